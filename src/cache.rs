@@ -1,0 +1,20 @@
+//! The folder for what can be fetched or rebuilt: the runtime, converted models and downloads.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+/// The cache's subfolder `name`, created if need be.
+pub fn folder(name: &str) -> Result<PathBuf> {
+    let root = match std::env::var_os("COTLAKE_CACHE").filter(|root| !root.is_empty()) {
+        Some(root) => PathBuf::from(root),
+        None => dirs::cache_dir()
+            .context("this account has no cache folder; name one in COTLAKE_CACHE")?
+            .join("cotlake"),
+    };
+    let folder = root.join(name);
+    std::fs::create_dir_all(&folder).with_context(|| {
+        format!("cannot create {}; name a writable folder in COTLAKE_CACHE", folder.display())
+    })?;
+    Ok(folder)
+}

@@ -1,0 +1,123 @@
+//! All that follows from a trace's text: its spans, its steps and its grade.
+
+use std::ops::Range;
+
+use anyhow::{Result, anyhow};
+
+use super::Reading;
+use super::corpus::{Corpus, Entry};
+use crate::input::{Record, Response, Step};
+use crate::store::identity;
+use crate::store::rows::TraceRow;
+use crate::terminal::shorten;
+use crate::text::grading::{self, Attempt, Leniency};
+use crate::text::spans::Tags;
+use crate::text::steps;
+
+/// Where a response's reasoning and steps lie, in bytes.
+#[derive(Default)]
+pub struct Anatomy {
+    /// The reasoning span.
+    pub reasoning: Range<usize>,
+    /// The steps, which cover it.
+    pub steps: Vec<Range<usize>>,
+}
+
+/// A given response as one text. Thinking from a field of its own goes between the tags.
+pub fn compose(response: &Response, tags: &Tags) -> String {
+    let joined = || response.steps.iter().map(|step| step.text.as_str()).collect::<Vec<_>>().join("\n");
+    let text = response.text.as_deref().filter(|text| !text.trim().is_empty());
+    let thinking = response.thinking.as_deref().map(|thinking| {
+        let inner = tags.spans(thinking, false).reasoning;
+        &thinking[inner]
+    });
+    match (thinking, text) {
+        (None, None) if !response.steps.is_empty() => joined(),
+        (None, _) => response.text.clone().unwrap_or_default(),
+        // Some logs keep the thinking in both places.
+        (Some(_), Some(text)) if text.contains(&tags.close) => text.to_owned(),
+        (Some(thinking), Some(text)) => format!("{}{thinking}{}{text}", tags.open, tags.close),
+        (Some(thinking), None) => format!("{}{thinking}", tags.open),
+    }
+}
+
+/// Where the given steps lie in a response.
+pub fn locate_steps(response: &str, reasoning: Range<usize>, given: &[Step]) -> Result<Vec<Range<usize>>> {
+    if given.is_empty() {
+        return Ok(Vec::new());
+    }
+    steps::locate(response, reasoning, given.iter().map(|step| step.text.as_str())).map_err(|index| {
+        anyhow!(
+            "step {index} ('{}') is not in the response; ignore one of them with --field steps= or --field response=",
+            shorten(given[index].text.trim(), 40)
+        )
+    })
+}
+
+/// The row of a record's response number `sample`, as far as the input alone decides it.
+pub fn outline(corpus: &Corpus, entry: &Entry, record: &Record, sample: u32) -> TraceRow {
+    let given = record.responses.get(sample as usize);
+    TraceRow {
+        trace_id: identity::trace_id(&corpus.name, entry.row, sample),
+        id: record.id.clone().unwrap_or_else(|| entry.row.to_string()),
+        dataset: corpus.name.clone(),
+        question_id: record.question_id.clone().unwrap_or_default(),
+        sample,
+        generator: given.and_then(|given| given.generator.clone()),
+        question: record.question.clone(),
+        response: given.map(|given| compose(given, &corpus.reading.tags)).unwrap_or_default(),
+        gold: record.gold.as_deref().map(grading::gold_answer),
+        given_label: given.and_then(|given| given.label),
+        given_answer: given.and_then(|given| given.answer.clone()),
+        tolerance: record.tolerance,
+        fields: record.fields.clone(),
+        ..TraceRow::default()
+    }
+}
+
+/// Fills in a row's answer and correctness, and returns our own verdict, whatever its label says.
+pub fn grade(row: &mut TraceRow, reading: &Reading) -> Option<bool> {
+    let conclusion = &row.response[reading.tags.spans(&row.response, false).conclusion..];
+    let attempt = Attempt {
+        question: &row.question,
+        gold: row.gold.as_deref(),
+        conclusion: (!row.truncated).then_some(conclusion),
+        stated: row.given_answer.as_deref(),
+    };
+    let tolerance = reading.leniency.tolerance.or(row.tolerance);
+    let verdict = grading::grade(&attempt, Leniency { tolerance, ..reading.leniency });
+    (row.answer, row.answer_key, row.correct) =
+        (verdict.answer, verdict.key, row.given_label.or(verdict.correct));
+    verdict.correct
+}
+
+/// How a response began and ended, as far as its text does not show it.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    /// Its reasoning was open before its first character.
+    pub opened: bool,
+    /// It stopped at a token limit.
+    pub cut_off: bool,
+}
+
+impl Ends {
+    /// Those of a given response.
+    pub fn of(response: &Response, corpus: &Corpus) -> Self {
+        let empty = response.text.as_deref().is_some_and(|text| text.trim().is_empty());
+        Self {
+            opened: corpus.opened && response.cut_off.is_none() && !empty,
+            cut_off: response.cut_off == Some(true),
+        }
+    }
+}
+
+/// Finds the spans and steps of a row's response, and marks the row if it is truncated.
+pub fn dissect(row: &mut TraceRow, given: &[Step], ends: Ends, reading: &Reading) -> Result<Anatomy> {
+    let spans = reading.tags.spans(&row.response, ends.opened);
+    row.truncated = ends.cut_off || spans.unclosed;
+    let mut steps = locate_steps(&row.response, spans.reasoning.clone(), given)?;
+    if given.is_empty() {
+        steps = steps::split(&row.response, spans.reasoning.clone(), reading.split.unwrap_or_default());
+    }
+    Ok(Anatomy { reasoning: spans.reasoning, steps })
+}

@@ -1,0 +1,227 @@
+//! A whole input, checked and parked on disk, so that memory does not grow with its text.
+
+use std::fs::File;
+use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Reading, anatomy, replay, settings};
+use crate::input::{self, ChoiceGold, ChoiceSurvey, Record};
+use crate::math::hash;
+use crate::store::identity::{self, MAX_RESPONSES, MAX_ROWS};
+use crate::store::{Store, dataset::Dataset};
+use crate::tasks;
+use crate::terminal::{self, count};
+use crate::text::spans::Think;
+
+/// Where one row of the input is parked.
+pub struct Entry {
+    /// The hash of its question's id, by which questions are ordered.
+    pub order: u64,
+    /// Its number in the input.
+    pub row: u64,
+    /// The number of its given responses.
+    pub responses: u32,
+    offset: u64,
+    length: usize,
+}
+
+/// One data set, as its input has it.
+pub struct Corpus {
+    /// The data set's name.
+    pub name: String,
+    /// How it is understood.
+    pub reading: Reading,
+    /// Its rows, by the order of their questions.
+    pub entries: Vec<Entry>,
+    /// Whether a given response with no tags was cut off inside its reasoning.
+    pub opened: bool,
+    /// Whether given responses are to be read as reasoning between tags at all.
+    pub tagged: bool,
+    /// Fingerprints of its texts, and of its gold answers and labels.
+    pub fingerprints: (String, String),
+    /// The store and data set that it was read from.
+    pub origin: Option<(Store, Dataset)>,
+    choice_gold: Option<ChoiceGold>,
+    file: File,
+}
+
+struct Builder {
+    reading: Reading,
+    generate: bool,
+    file: BufWriter<File>,
+    offset: u64,
+    entries: Vec<Entry>,
+    choices: ChoiceSurvey,
+    texts: Xxh3,
+    labels: Xxh3,
+    left_out: std::collections::BTreeMap<String, usize>,
+    given: usize,
+    closing: usize,
+    tagged: bool,
+}
+
+const NO_SCRATCH: &str = "cannot write to the folder for temporary files; free some space or set TMPDIR";
+
+impl Builder {
+    fn new(reading: Reading, generate: bool) -> Result<Self> {
+        Ok(Self {
+            reading,
+            generate,
+            file: BufWriter::new(tempfile::tempfile().context(NO_SCRATCH)?),
+            offset: 0,
+            entries: Vec::new(),
+            choices: ChoiceSurvey::default(),
+            texts: Xxh3::new(),
+            labels: Xxh3::new(),
+            left_out: Default::default(),
+            given: 0,
+            closing: 0,
+            tagged: false,
+        })
+    }
+
+    fn add(&mut self, row: u64, mut record: Record) -> Result<()> {
+        if let Some(reason) = record.left_out {
+            *self.left_out.entry(reason).or_default() += 1;
+            return Ok(());
+        }
+        if self.generate {
+            record.responses.clear();
+        }
+        let responses = record.responses.len();
+        ensure!(row < MAX_ROWS, "a data set has at most {MAX_ROWS} rows; split the input");
+        ensure!(
+            responses <= MAX_RESPONSES as usize,
+            "a row has at most {MAX_RESPONSES} responses; spread them over rows"
+        );
+        let id = record.question_id.get_or_insert_with(|| identity::question_id(&record.question));
+        let order = hash::of_text(id);
+        self.choices.add(&record);
+        // Both fingerprints are of fields named here, so a field added to a record changes neither.
+        let Record { id, question_id, question, messages, prompt, gold, .. } = &record;
+        self.texts.update(&serde_json::to_vec(&(row, id, question_id, question, messages, prompt))?);
+        self.labels.update(&serde_json::to_vec(gold)?);
+        for response in &record.responses {
+            let tags = &self.reading.tags;
+            let text = anatomy::compose(response, tags);
+            anatomy::locate_steps(&text, tags.spans(&text, false).reasoning, &response.steps)?;
+            self.given += usize::from(!text.trim().is_empty());
+            // Tags that we put round a field of thinking say nothing of how the other responses began.
+            self.closing += usize::from(response.thinking.is_none() && text.contains(&tags.close));
+            self.tagged |= text.contains(&tags.close) || text.contains(&tags.open);
+            let (steps, faulty): (Vec<_>, Vec<_>) =
+                response.steps.iter().map(|step| (&step.text, step.faulty)).unzip();
+            self.texts.update(&serde_json::to_vec(&(text, steps))?);
+            self.labels.update(&serde_json::to_vec(&(response.label, faulty))?);
+        }
+        let bytes = serde_json::to_vec(&record)?;
+        self.file.write_all(&bytes).context(NO_SCRATCH)?;
+        self.entries.push(Entry {
+            order,
+            row,
+            responses: responses as u32,
+            offset: self.offset,
+            length: bytes.len(),
+        });
+        self.offset += bytes.len() as u64;
+        Ok(())
+    }
+
+    fn finish(mut self, name: String, origin: Option<(Store, Dataset)>) -> Result<Corpus> {
+        for (reason, rows) in &self.left_out {
+            terminal::note(format!("Skipped {}, each because {reason}", count(*rows, "row")));
+        }
+        ensure!(!self.entries.is_empty(), "data set '{name}' has no usable row");
+        let choice_gold =
+            self.choices.reading(self.reading.choice_gold).with_context(|| format!("data set '{name}'"))?;
+        if let Some(reading) = choice_gold {
+            terminal::note(reading.describe());
+            self.labels.update(&serde_json::to_vec(&reading)?);
+        }
+        self.entries.sort_by_key(|entry| (entry.order, entry.row));
+        let opened = match self.reading.think {
+            Think::Auto => 2 * self.closing > self.given,
+            think => think == Think::Opened,
+        };
+        Ok(Corpus {
+            name,
+            reading: self.reading,
+            entries: self.entries,
+            opened,
+            tagged: opened || self.tagged,
+            fingerprints: (
+                format!("{:032x}", self.texts.digest128()),
+                format!("{:032x}", self.labels.digest128()),
+            ),
+            origin,
+            choice_gold,
+            file: self.file.into_inner().context(NO_SCRATCH)?,
+        })
+    }
+}
+
+impl Corpus {
+    /// Reads the sources: one data set, or each of a store's. With `generate`, no response is kept.
+    pub fn load(sources: &[String], reading: &Reading, generate: bool) -> Result<Vec<Self>> {
+        if let Some(root) = sources.iter().map(Path::new).find(|path| Store::exists(path)) {
+            ensure!(sources.len() == 1, "{} is a store, which must be the only input", root.display());
+            return Self::from_store(&Store::open(root)?, reading, generate);
+        }
+        let mut builder = Builder::new(reading.clone(), generate)?;
+        let mut rows = 0..;
+        let mut add = |record| builder.add(rows.next().unwrap_or(u64::MAX), record);
+        let task = sources[0].strip_prefix(tasks::PREFIX).filter(|_| sources.len() == 1);
+        if let Some(task) = task {
+            for tasks::Problem { question, answer, kind } in tasks::problems(task)? {
+                let fields = [("kind".to_owned(), kind.to_owned())].into();
+                add(Record { question, gold: Some(answer.to_string()), fields, ..Record::default() })?;
+            }
+        } else {
+            input::read(sources, &reading.field, add)?.lines().iter().for_each(terminal::note);
+        }
+        let name = reading.dataset.clone().unwrap_or_else(|| settings::default_name(&sources[0]));
+        Ok(vec![builder.finish(name, None)?])
+    }
+
+    fn from_store(store: &Store, reading: &Reading, generate: bool) -> Result<Vec<Self>> {
+        ensure!(reading.field.is_empty(), "--field is for files, and {} is a store", store.root().display());
+        let mut datasets = store.datasets()?;
+        if let Some(name) = reading.dataset.as_ref().filter(|_| datasets.len() > 1) {
+            datasets.retain(|dataset| dataset.name == *name);
+        }
+        ensure!(
+            !datasets.is_empty(),
+            "{} has no such data set; drop --dataset to read all",
+            store.root().display()
+        );
+        let load = |dataset: Dataset| {
+            let mut builder = Builder::new(replay::inherit(reading, &dataset)?, generate)?;
+            replay::records(store, &dataset.name, reading.split.is_none(), |row, record| {
+                builder.add(row, record)
+            })?;
+            let name = reading.dataset.clone().unwrap_or(dataset.name.clone());
+            builder.finish(name, Some((store.clone(), dataset)))
+        };
+        datasets.into_iter().map(load).collect()
+    }
+
+    /// The rows of each question, in the order in which questions are taken.
+    pub fn questions(&self) -> impl Iterator<Item = &[Entry]> {
+        self.entries.chunk_by(|a, b| a.order == b.order)
+    }
+
+    /// What a row holds.
+    pub fn record(&self, entry: &Entry) -> Result<Record> {
+        let mut bytes = vec![0; entry.length];
+        (&self.file).seek(SeekFrom::Start(entry.offset))?;
+        (&self.file).read_exact(&mut bytes)?;
+        let mut record = serde_json::from_slice(&bytes)?;
+        if let Some(reading) = self.choice_gold {
+            reading.apply(&mut record);
+        }
+        Ok(record)
+    }
+}

@@ -1,0 +1,223 @@
+//! A dump: from an input to committed shards.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::corpus::{Corpus, Entry};
+use super::estimate::Estimate;
+use super::generator::{Generator, Workshop};
+use super::plan::{self, Batch, Retention};
+use super::progress::Progress;
+use super::prompts::Prompts;
+use super::reader::{self, Reader};
+use super::reduce::Reducer;
+use super::settings::{Keeping, Settings};
+use super::sink::{self, Finished};
+use super::trace::Drafter;
+use crate::model::{Checkpoint, Network, Tokenizer};
+use crate::store::dataset::Dataset;
+use crate::store::{ModelInfo, Store};
+use crate::terminal;
+
+/// The default batch, where its cache fits [`CACHE_BYTES`].
+const BATCH_SIZE: usize = 64;
+const CACHE_BYTES: usize = 4 << 30;
+
+/// Dumps data sets into one model's store. The model is loaded once, and only if there is work.
+pub struct Dumper {
+    model: String,
+    root: PathBuf,
+    found: Option<(Checkpoint, Tokenizer)>,
+    network: Option<Network>,
+}
+
+/// The settings that decide what a data set's rows are, by the names of their flags.
+fn recorded(corpus: &Corpus, prompts: &Prompts, retention: &Retention, settings: &Settings) -> Result<Value> {
+    let decoding = &settings.decoding;
+    let mut parts =
+        vec![json!({"generate": decoding.generate}), json!(retention), json!(corpus.reading), json!(prompts)];
+    if corpus.entries.iter().any(|entry| entry.responses == 0) {
+        parts.push(json!({
+            "samples": decoding.samples, "max-new-tokens": decoding.max_new_tokens,
+            "seed": decoding.seed, "stop": decoding.stop,
+        }));
+        parts.push(json!(decoding.sampling()?));
+    }
+    Ok(Value::Object(parts.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()))
+}
+
+fn model_info(
+    checkpoint: &Checkpoint,
+    tokenizer: &Tokenizer,
+    keeping: &Keeping,
+    stored: Option<&ModelInfo>,
+) -> ModelInfo {
+    let same_files = stored.filter(|stored| stored.revision == checkpoint.revision);
+    ModelInfo {
+        // A folder may be renamed or moved between runs.
+        name: same_files.map_or(&checkpoint.name, |stored| &stored.name).clone(),
+        revision: checkpoint.revision.clone(),
+        tokenizer: tokenizer.fingerprint.clone(),
+        layers: checkpoint.architecture.blocks + 1,
+        width: checkpoint.architecture.width,
+        vocabulary: checkpoint.architecture.vocabulary,
+        precision: "f32".into(),
+        dtype: keeping.dtype.or(stored.map(|stored| stored.dtype)).unwrap_or_default(),
+        final_norm: keeping.final_norm.or(stored.map(|stored| stored.final_norm)).unwrap_or(true),
+    }
+}
+
+impl Dumper {
+    /// A dumper of the model with this hub name or folder.
+    pub fn new(model: &str, store: &Path) -> Self {
+        Self { model: model.to_owned(), root: store.to_owned(), found: None, network: None }
+    }
+
+    /// Adds to the store whatever of this input it lacks.
+    pub fn dump(&mut self, settings: &Settings) -> Result<()> {
+        settings.decoding.sampling()?;
+        for corpus in Corpus::load(&settings.input, &settings.reading, settings.decoding.generate)? {
+            self.dump_corpus(&corpus, settings)?;
+        }
+        Ok(())
+    }
+
+    fn dump_corpus(&mut self, corpus: &Corpus, settings: &Settings) -> Result<()> {
+        let prompts = Prompts::new(&settings.prompting, corpus)?;
+        let existing = Store::exists(&self.root).then(|| Store::open(&self.root)).transpose()?;
+        let stored_model = existing.as_ref().map(Store::model);
+        let (checkpoint, tokenizer) = match &mut self.found {
+            Some(found) => found,
+            empty => {
+                // A store stays with the commit that it began with, whatever the hub has by now.
+                let pinned = stored_model.filter(|stored| stored.name == self.model);
+                let checkpoint =
+                    Checkpoint::find(&self.model, pinned.map(|stored| stored.revision.as_str()))?;
+                let tokenizer = Tokenizer::load(&checkpoint)?;
+                empty.insert((checkpoint, tokenizer))
+            }
+        };
+        let model = model_info(checkpoint, tokenizer, &settings.keeping, stored_model);
+        checkpoint.name.clone_from(&model.name);
+        let existing = existing.map(|_| Store::open_or_create(&self.root, model.clone())).transpose()?;
+
+        let drafter =
+            Drafter { corpus, checkpoint, tokenizer, prompts: &prompts, samples: settings.decoding.samples };
+        let questions: Vec<&[Entry]> = corpus.questions().collect();
+        let traces: Vec<usize> =
+            questions.iter().map(|rows| rows.iter().map(|row| drafter.count(row)).sum()).collect();
+        let estimate = Estimate::new(&drafter, settings.decoding.max_new_tokens)?;
+        let begun = existing.as_ref().map(|store| store.dataset(&corpus.name)).transpose()?.flatten();
+        let stored_keep =
+            begun.as_ref().and_then(|begun| serde_json::from_value(begun.settings["keep"].clone()).ok());
+        let keep = match settings.keeping.keep.or(stored_keep) {
+            Some(keep) => keep,
+            None => estimate.default_keep(&model, &settings.keeping, traces.iter().sum())?,
+        };
+        let retention = Retention::new(&settings.keeping, keep, model.layers)?;
+        let mut dataset = Dataset {
+            name: corpus.name.clone(),
+            questions: questions.len(),
+            shard_size: plan::shard_size(questions.len()),
+            texts: corpus.fingerprints.0.clone(),
+            labels: corpus.fingerprints.1.clone(),
+            settings: recorded(corpus, &prompts, &retention, settings)?,
+        };
+        let mut committed = Vec::new();
+        if let Some(store) = existing.as_ref().filter(|_| begun.is_some()) {
+            dataset = store.add_dataset(&dataset)?;
+            committed = store.shards()?;
+            committed.iter().flat_map(|shard| &shard.files).try_for_each(|file| store.verify_size(file))?;
+        }
+        let batches = plan::remaining(&dataset, &committed, &settings.job, &traces);
+        if batches.is_empty() {
+            terminal::note(format!("{}: nothing to do; the store is up to date", corpus.name));
+            return Ok(());
+        }
+        warn_of_idle_flags(corpus, &prompts, settings)?;
+        let total = batches.iter().map(|batch| batch.traces).sum();
+        estimate.check_disk(&corpus.name, &self.root, &model, &retention, total)?;
+
+        let network = match &mut self.network {
+            Some(network) => network,
+            empty => {
+                let cores = std::thread::available_parallelism().map_or(1, usize::from);
+                empty.insert(Network::load(
+                    checkpoint,
+                    model.final_norm,
+                    settings.job.threads.unwrap_or(cores),
+                )?)
+            }
+        };
+        // Nothing is recorded before all that can be refused has been, so a failed start binds no setting.
+        let store = Store::open_or_create(&self.root, model)?;
+        store.add_dataset(&dataset)?;
+        let staging = store.staging()?;
+        let reducer =
+            Reducer { store: &store, staging: &staging, reading: &corpus.reading, retention: &retention };
+        let fitting =
+            CACHE_BYTES / (checkpoint.architecture.cache_bytes() * estimate.longest_generated.max(1));
+        let slots = settings.job.batch_size.unwrap_or(fitting.clamp(1, BATCH_SIZE)).min(total);
+        let mut progress = Progress::new(&corpus.name, total);
+        sink::with_sink(&reducer, &batches, |sink| {
+            let generator = Generator::new(network, tokenizer, &settings.decoding, slots)?;
+            let shop = Workshop { network, sink, progress: &mut progress };
+            run(shop, generator, &drafter, &reducer, &questions, &batches, settings.job.chunk)
+        })?;
+        progress.report();
+        Ok(())
+    }
+}
+
+/// A flag that changes nothing would let its user believe that it did.
+fn warn_of_idle_flags(corpus: &Corpus, prompts: &Prompts, settings: &Settings) -> Result<()> {
+    let decoding = &settings.decoding;
+    if corpus.entries.iter().all(|entry| entry.responses > 0)
+        && (decoding.samples > 1 || decoding.temperature.is_some())
+    {
+        terminal::warn(format!(
+            "{}: every row has a response, so none is sampled; add --generate for that",
+            corpus.name
+        ));
+    }
+    if *prompts != Prompts::default() && corpus.record(&corpus.entries[0])?.prompt.is_some() {
+        terminal::warn(format!(
+            "{}: rows that have their own prompt keep it; add --field prompt= to replace it",
+            corpus.name
+        ));
+    }
+    Ok(())
+}
+
+fn run(
+    mut shop: Workshop,
+    mut generator: Generator,
+    drafter: &Drafter,
+    reducer: &Reducer,
+    questions: &[&[Entry]],
+    batches: &[Batch],
+    chunk: usize,
+) -> Result<()> {
+    for (shard, batch) in batches.iter().enumerate() {
+        // Shards share no prefix, so a resumed run does the very same arithmetic as an unbroken one.
+        let mut reader = Reader::new(shop.network, reducer.retention, reducer.staging.path(), chunk)?;
+        for entry in questions[batch.range.start..batch.range.end].iter().copied().flatten() {
+            for trace in drafter.draft(entry)? {
+                if trace.row.skipped.is_some() {
+                    shop.hand_on(Finished { shard, trace, activations: None })?;
+                } else if trace.response.is_some() {
+                    let activations =
+                        reader.read(shop.network, &trace, reader::SPOOL_BYTES, shop.progress)?;
+                    shop.hand_on(Finished { shard, trace, activations: Some(activations) })?;
+                } else {
+                    let activations =
+                        reader.read(shop.network, &trace, generator.spool_bytes(), shop.progress)?;
+                    generator.start(&mut shop, shard, trace, activations, &reader.cache)?;
+                }
+            }
+        }
+    }
+    generator.drain(&mut shop)
+}

@@ -1,0 +1,25 @@
+//! Stage 1: the passes that fill a store's tables.
+
+mod anatomy;
+mod corpus;
+mod dump;
+mod estimate;
+mod generator;
+mod layers;
+mod plan;
+mod preview;
+mod progress;
+mod prompts;
+mod reader;
+mod reduce;
+mod regrade;
+mod replay;
+mod settings;
+mod sink;
+mod spool;
+mod trace;
+
+pub use dump::Dumper;
+pub use preview::{Preview, Previewed};
+pub use regrade::{Regrading, regrade};
+pub use settings::{Reading, Settings};

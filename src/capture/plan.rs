@@ -1,0 +1,99 @@
+//! What a dump stores, and which shards are still to do.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::settings::{Job, Keep, Keeping};
+use crate::store::dataset::Dataset;
+use crate::store::{Commit, Shard};
+
+/// One of several independent jobs, written `I/N`.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    index: usize,
+    of: usize,
+}
+
+impl FromStr for Part {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse =
+            |(index, of): (&str, &str)| Some(Self { index: index.parse().ok()?, of: of.parse().ok()? });
+        let part = text.split_once('/').and_then(parse).filter(|part| part.index < part.of);
+        part.ok_or("expected I/N with I from 0 to N − 1, such as 0/4")
+    }
+}
+
+/// What is stored of each trace.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Retention {
+    /// The finest unit.
+    pub keep: Keep,
+    /// The layers in `hidden`; none unless tokens are kept.
+    pub layers: Vec<usize>,
+    /// Whether `hidden` has the prompt's tokens.
+    pub prompt_states: bool,
+    /// Whether `logits` is written.
+    pub logits: bool,
+}
+
+impl Retention {
+    /// The settings at this unit, for a model with `layers` layers.
+    pub fn new(settings: &Keeping, keep: Keep, layers: usize) -> Result<Self> {
+        ensure!(
+            keep == Keep::Tokens || !Self::needs_tokens(settings),
+            "--layers and --prompt-states are about `hidden`; drop them, or use --keep tokens"
+        );
+        let layers = match &settings.layers {
+            _ if keep != Keep::Tokens => Vec::new(),
+            Some(chosen) => chosen.resolve(layers)?,
+            None => (0..layers).collect(),
+        };
+        Ok(Self { keep, layers, prompt_states: settings.prompt_states, logits: settings.logits })
+    }
+
+    /// Whether the settings make sense only if tokens are kept.
+    pub fn needs_tokens(settings: &Keeping) -> bool {
+        settings.layers.is_some() || settings.prompt_states
+    }
+}
+
+/// A range of questions that is written and committed as one.
+pub struct Batch {
+    /// The questions.
+    pub range: Shard,
+    /// The number of their traces.
+    pub traces: usize,
+}
+
+/// The questions in a full shard: few enough that a kill loses little, and at most 256 shards
+/// until the input is very large.
+pub fn shard_size(questions: usize) -> usize {
+    questions.div_ceil(256).clamp(16, 4096)
+}
+
+/// The ranges that this job must add. `traces` has the number of each question's traces.
+///
+/// A shard that an earlier `--limit` cut short is completed by a range of its own.
+pub fn remaining(dataset: &Dataset, committed: &[Commit<Shard>], job: &Job, traces: &[usize]) -> Vec<Batch> {
+    let ours = committed.iter().map(|commit| &commit.content).filter(|shard| shard.dataset == dataset.name);
+    let ends: HashMap<usize, usize> = ours.map(|shard| (shard.start, shard.end)).collect();
+    let wanted = job.limit.map_or(traces.len(), |limit| limit.min(traces.len()));
+    let mut batches = Vec::new();
+    for mut start in (0..wanted).step_by(dataset.shard_size).skip(job.part.index).step_by(job.part.of) {
+        let end = wanted.min(start + dataset.shard_size);
+        while let Some(&next) = ends.get(&start).filter(|&&next| start < end && next > start) {
+            start = next;
+        }
+        if start < end {
+            let range = Shard { dataset: dataset.name.clone(), start, end };
+            batches.push(Batch { range, traces: traces[start..end].iter().sum() });
+        }
+    }
+    batches
+}

@@ -1,0 +1,105 @@
+//! How an input is understood and graded, with no model.
+
+use anyhow::Result;
+
+use super::Reading;
+use super::anatomy::{self, Ends};
+use super::corpus::Corpus;
+use crate::store::rows::TraceRow;
+use crate::terminal::count;
+
+/// One trace, as far as its text decides it.
+pub struct Previewed {
+    /// Its row, without the prompt and the counts of tokens.
+    pub row: TraceRow,
+    /// Whether the input gives its response.
+    pub given: bool,
+    /// Its reasoning span.
+    pub reasoning: String,
+    /// Its steps, each with its label.
+    pub steps: Vec<(String, Option<bool>)>,
+    /// Our own verdict, whatever its label says.
+    pub graded: Option<bool>,
+}
+
+/// An input that has been read without fault.
+pub struct Preview(Vec<Corpus>);
+
+impl Preview {
+    /// Reads the sources.
+    pub fn load(sources: &[String], reading: &Reading) -> Result<Self> {
+        Corpus::load(sources, reading, false).map(Self)
+    }
+
+    /// Hands every trace to `show` in the input's order, and returns the counts as lines of text.
+    pub fn each(self, mut show: impl FnMut(Previewed) -> Result<()>) -> Result<Vec<String>> {
+        let mut counts = Vec::new();
+        for mut corpus in self.0 {
+            let questions = corpus.questions().count();
+            corpus.entries.sort_by_key(|entry| entry.row);
+            let (mut given, mut right, mut unlabelled, mut truncated, mut empty, mut compared) =
+                (0, 0, 0, 0, 0, 0);
+            let mut disagreements = Vec::new();
+            for entry in &corpus.entries {
+                let record = corpus.record(entry)?;
+                if record.responses.is_empty() {
+                    let row = anatomy::outline(&corpus, entry, &record, 0);
+                    show(Previewed {
+                        row,
+                        given: false,
+                        reasoning: String::new(),
+                        steps: Vec::new(),
+                        graded: None,
+                    })?;
+                }
+                for (sample, response) in (0..).zip(&record.responses) {
+                    let mut row = anatomy::outline(&corpus, entry, &record, sample);
+                    let parts = anatomy::dissect(
+                        &mut row,
+                        &response.steps,
+                        Ends::of(response, &corpus),
+                        &corpus.reading,
+                    )?;
+                    let graded = anatomy::grade(&mut row, &corpus.reading);
+                    given += 1;
+                    right += usize::from(row.correct == Some(true));
+                    unlabelled += usize::from(row.correct.is_none());
+                    truncated += usize::from(row.truncated);
+                    empty += usize::from(row.response.trim().is_empty());
+                    if let (Some(label), Some(graded)) = (row.given_label, graded) {
+                        compared += 1;
+                        disagreements.extend((label != graded).then(|| row.id.clone()));
+                    }
+                    let faulty = |index: usize| response.steps.get(index).and_then(|step| step.faulty);
+                    let steps = parts.steps.into_iter().enumerate();
+                    let steps =
+                        steps.map(|(index, step)| (row.response[step].to_owned(), faulty(index))).collect();
+                    show(Previewed {
+                        reasoning: row.response[parts.reasoning].to_owned(),
+                        row,
+                        given: true,
+                        steps,
+                        graded,
+                    })?;
+                }
+            }
+            let missing = corpus.entries.iter().filter(|entry| entry.responses == 0).count();
+            counts.push(format!(
+            "{}: {}; {missing} to generate; {} ({right} right, {unlabelled} with no gold answer or label, \
+             {truncated} truncated, {empty} empty)",
+            corpus.name,
+            count(questions, "question"),
+            count(given, "given response"),
+        ));
+            if compared > 0 {
+                let ids = disagreements.iter().take(10).map(String::as_str).collect::<Vec<_>>().join(", ");
+                let which = if ids.is_empty() { ids } else { format!("; the labels win (first ids: {ids})") };
+                counts.push(format!(
+                    "{} of {compared} given labels disagree with our grading{which}",
+                    disagreements.len()
+                ));
+            }
+        }
+        Ok(counts)
+    }
+}

@@ -1,0 +1,93 @@
+//! From a record to the tokens of its prompt.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::anatomy;
+use super::corpus::Corpus;
+use super::settings::Prompting;
+use crate::input::{self, Record};
+use crate::model::Tokenizer;
+use crate::text::align::Tokenised;
+use crate::text::template::Message;
+
+/// The prompt settings, with the examples read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Prompts {
+    prompt: Option<String>,
+    system: Option<String>,
+    /// Each example's question and solution.
+    few_shot: Vec<(String, String)>,
+}
+
+impl Prompts {
+    /// Reads the examples. With no prompt setting at all, a corpus from a store keeps the store's.
+    pub fn new(settings: &Prompting, corpus: &Corpus) -> Result<Self> {
+        let mut few_shot = Vec::new();
+        if let Some(path) = &settings.few_shot {
+            input::read(&[path.to_string_lossy().into_owned()], &[], |record| {
+                if few_shot.len() < settings.shots {
+                    let response = record
+                        .responses
+                        .first()
+                        .map(|response| anatomy::compose(response, &corpus.reading.tags));
+                    let solution = response.or(record.fields.get("solution").cloned()).or(record.gold);
+                    few_shot.push((
+                        record.question,
+                        solution.context("an example needs a response or an answer")?,
+                    ));
+                }
+                Ok(())
+            })?;
+            ensure!(!few_shot.is_empty(), "{} holds no example", path.display());
+        }
+        let prompts = Self { prompt: settings.prompt.clone(), system: settings.system.clone(), few_shot };
+        Ok(Self::of_origin(corpus).filter(|_| prompts == Self::default()).unwrap_or(prompts))
+    }
+
+    /// The settings with which a corpus from a store was dumped there.
+    pub fn of_origin(corpus: &Corpus) -> Option<Self> {
+        serde_json::from_value(corpus.origin.as_ref()?.1.settings.clone()).ok()
+    }
+
+    fn messages(&self, record: &Record) -> Vec<Message> {
+        let ask = |question: &str| match &self.prompt {
+            Some(prompt) => prompt.replace("{question}", question),
+            None => question.to_owned(),
+        };
+        let mut turns = record.messages.clone();
+        if turns.is_empty() {
+            turns.push(Message::new("user", &record.question));
+        }
+        if let Some(last) = turns.iter_mut().rfind(|turn| turn.role == "user") {
+            last.content = ask(&last.content);
+        }
+        let own_system = (turns[0].role == "system").then(|| turns.remove(0));
+        let system = self.system.as_ref().map(|system| Message::new("system", system)).or(own_system);
+        // A question is never shown solved before it is asked.
+        let examples = self.few_shot.iter().filter(|(question, _)| *question != record.question);
+        let examples = examples.flat_map(|(question, solution)| {
+            [Message::new("user", ask(question)), Message::new("assistant", solution)]
+        });
+        system.into_iter().chain(examples).chain(turns).collect()
+    }
+
+    /// The prompt before a given response, or before one that is to be generated.
+    pub fn build(
+        &self,
+        tokenizer: &Tokenizer,
+        corpus: &Corpus,
+        record: &Record,
+        given: Option<&str>,
+    ) -> Result<Tokenised> {
+        if let Some(own) = &record.prompt {
+            return tokenizer.encode_prompt(own, false);
+        }
+        let rendered = tokenizer.render(&self.messages(record))?;
+        let tags = &corpus.reading.tags;
+        let drops_opening = given.is_some_and(|response| !corpus.tagged || tags.opening(response).is_some());
+        let prompt = tags.without_opening(&rendered).filter(|_| drops_opening && tokenizer.has_template());
+        tokenizer.encode_prompt(prompt.unwrap_or(&rendered), tokenizer.has_template())
+    }
+}

@@ -1,0 +1,77 @@
+//! A store as an input, so that nothing has to be sampled twice.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::Reading;
+use crate::input::{Record, Response, Step};
+use crate::store::rows::{StepRow, TokenRow, TraceRow};
+use crate::store::{Store, Table, dataset::Dataset, identity};
+use crate::text::align::{Segment, Tokenised};
+use crate::text::spans::Tags;
+
+/// `reading`, with the data set's own tags and leniency wherever it leaves them at their defaults.
+pub fn inherit(reading: &Reading, dataset: &Dataset) -> Result<Reading> {
+    let stored: Reading = serde_json::from_value(dataset.settings.clone())?;
+    let mut reading = reading.clone();
+    if reading.tags == Tags::default() {
+        reading.tags = stored.tags;
+    }
+    reading.split = reading.split.or(stored.split);
+    reading.leniency.tolerance = reading.leniency.tolerance.or(stored.leniency.tolerance);
+    reading.leniency.decimal_comma |= stored.leniency.decimal_comma;
+    Ok(reading)
+}
+
+/// Hands each stored row of a data set to `sink`, with its number in the original input.
+///
+/// Without `keep_steps`, only steps that carry labels stay as they are.
+pub fn records(
+    store: &Store,
+    dataset: &str,
+    keep_steps: bool,
+    mut sink: impl FnMut(u64, Record) -> Result<()>,
+) -> Result<()> {
+    for shard in store.shards()?.iter().filter(|shard| shard.content.dataset == dataset) {
+        let mut steps: HashMap<i64, Vec<Step>> = HashMap::new();
+        for StepRow { trace_id, text, faulty, category, fields, .. } in
+            store.read_rows(shard, Table::Steps)?
+        {
+            steps.entry(trace_id).or_default().push(Step { text, faulty, category, fields });
+        }
+        steps.retain(|_, steps| keep_steps || steps.iter().any(|step| step.faulty.is_some()));
+        let mut tokens: HashMap<i64, (Tokenised, Tokenised)> = HashMap::new();
+        for token in store.read_rows::<TokenRow, _>(shard, Table::Tokens)? {
+            let (prompt, response) = tokens.entry(token.trace_id).or_default();
+            if token.segment == Segment::Prompt.name() { prompt } else { response }
+                .push(token.token_id, &token.text);
+        }
+        let mut traces: Vec<TraceRow> = store.read_rows(shard, Table::Traces)?;
+        traces.sort_by_key(|trace| trace.trace_id);
+        for row in traces.chunk_by(|a, b| identity::row_of(a.trace_id) == identity::row_of(b.trace_id)) {
+            let response = |trace: &TraceRow| Response {
+                thinking: None,
+                text: Some(trace.response.clone()),
+                steps: steps.remove(&trace.trace_id).unwrap_or_default(),
+                label: trace.given_label,
+                answer: trace.given_answer.clone(),
+                generator: trace.generator.clone(),
+                cut_off: Some(trace.truncated),
+                tokens: tokens.remove(&trace.trace_id).map(|(mut prompt, mut response)| {
+                    (prompt.text, response.text) = (trace.prompt.clone(), trace.response.clone());
+                    (prompt, response)
+                }),
+            };
+            let TraceRow { trace_id, id, question_id, question, gold, tolerance, fields, .. } =
+                row[0].clone();
+            let responses = row.iter().map(response).collect();
+            let (id, question_id) = (Some(id), Some(question_id));
+            sink(
+                identity::row_of(trace_id),
+                Record { id, question_id, question, gold, tolerance, fields, responses, ..Record::default() },
+            )?;
+        }
+    }
+    Ok(())
+}

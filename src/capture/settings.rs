@@ -1,0 +1,223 @@
+//! The settings of a dump. A pipeline file's keys are these flags.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
+use serde::{Deserialize, Serialize};
+
+use super::layers::Layers;
+use super::plan::Part;
+use crate::input::{self, ChoiceGold, FieldFlag};
+use crate::model::Sampling;
+use crate::store::{Dtype, identity::MAX_RESPONSES};
+use crate::tasks;
+use crate::text::grading::Leniency;
+use crate::text::spans::{Tags, Think};
+use crate::text::steps::Split;
+
+fn from_one() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+}
+
+/// How an input is understood.
+#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[command(next_help_heading = "Reading the input")]
+#[serde(rename_all = "kebab-case")]
+pub struct Reading {
+    /// The data set's name [default: the file's]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[serde(skip)]
+    pub dataset: Option<String>,
+    /// Gives a role to a field, as in question=doc.q; ROLE= ignores the role
+    #[arg(long, value_name = "ROLE=PATH")]
+    #[serde(skip)]
+    pub field: Vec<FieldFlag>,
+    /// What a gold answer beside options means when it is not a letter [default: what fits all rows]
+    #[arg(long, value_name = "HOW")]
+    #[serde(skip)]
+    pub choice_gold: Option<ChoiceGold>,
+    /// How to take a given response that has no tags
+    #[arg(long, value_enum, default_value_t)]
+    pub think: Think,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub tags: Tags,
+    /// The unit of a step, where the input gives no steps [default: line]
+    #[arg(long, value_name = "UNIT")]
+    #[serde(serialize_with = "split_or_default")]
+    pub split: Option<Split>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub leniency: Leniency,
+}
+
+fn split_or_default<S: serde::Serializer>(split: &Option<Split>, out: S) -> Result<S::Ok, S::Error> {
+    split.unwrap_or_default().serialize(out)
+}
+
+/// What goes before a response.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Prompts")]
+pub struct Prompting {
+    /// The user's turn, with {question} where the question goes
+    #[arg(long, value_name = "TEXT", value_parser = with_question)]
+    pub prompt: Option<String>,
+    /// A system message
+    #[arg(long, value_name = "TEXT")]
+    pub system: Option<String>,
+    /// A file of solved examples, which go before each question
+    #[arg(long, value_name = "FILE")]
+    pub few_shot: Option<PathBuf>,
+    /// How many of the examples, from the first
+    #[arg(long, value_name = "N", default_value_t = 4, requires = "few_shot", value_parser = from_one())]
+    pub shots: usize,
+}
+
+fn with_question(text: &str) -> Result<String, &'static str> {
+    if text.contains("{question}") { Ok(text.to_owned()) } else { Err("it must contain {question}") }
+}
+
+/// How missing responses are written.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Generating")]
+pub struct Decoding {
+    /// Generates responses even where the input gives some
+    #[arg(long)]
+    pub generate: bool,
+    /// Responses to generate for each question
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_RESPONSES)))]
+    pub samples: u32,
+    /// The most tokens in a generated response
+    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = from_one())]
+    pub max_new_tokens: usize,
+    /// 0 takes the likeliest token [default: 0, but 1 with --samples, --top-p or --top-k]
+    #[arg(long, value_name = "T")]
+    pub temperature: Option<f64>,
+    /// Draws from the fewest tokens that reach this probability
+    #[arg(long, value_name = "P")]
+    pub top_p: Option<f64>,
+    /// Draws from this many of the likeliest tokens
+    #[arg(long, value_name = "K", value_parser = from_one())]
+    pub top_k: Option<usize>,
+    /// Ends a response before this text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    pub stop: Vec<String>,
+    /// Seed of the sampling
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
+impl Decoding {
+    /// How tokens are drawn.
+    pub fn sampling(&self) -> Result<Sampling> {
+        let draws = self.samples > 1 || self.top_p.is_some() || self.top_k.is_some();
+        let temperature = self.temperature.unwrap_or(if draws { 1.0 } else { 0.0 });
+        ensure!(
+            temperature.is_finite() && temperature >= 0.0,
+            "--temperature is {temperature}; it must be 0 or more"
+        );
+        ensure!(self.top_p.is_none_or(|p| p > 0.0 && p <= 1.0), "--top-p must be above 0 and at most 1");
+        ensure!(
+            temperature > 0.0 || self.samples == 1,
+            "--temperature 0 would make all {} samples the same; raise it, or drop --samples",
+            self.samples
+        );
+        Ok(Sampling { temperature, top_p: self.top_p, top_k: self.top_k })
+    }
+}
+
+/// The finest unit whose states are stored.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Keep {
+    /// Every token's states too, in `hidden`
+    Tokens,
+    /// Each step's mean and last state too
+    Steps,
+    /// Each segment's mean and last state: enough for all trace scores
+    Traces,
+}
+
+/// What is stored.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Storing")]
+pub struct Keeping {
+    /// The finest unit whose states are stored [default: the finest within 2 GB for the whole input]
+    #[arg(long, value_name = "UNIT")]
+    pub keep: Option<Keep>,
+    /// The layers in `hidden`, as in 0,10-12,last or 0:30:5 [default: all]
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    pub layers: Option<Layers>,
+    /// Puts the prompt's tokens in `hidden` too
+    #[arg(long)]
+    pub prompt_states: bool,
+    /// Stores every response token's whole vector of logits
+    #[arg(long)]
+    pub logits: bool,
+    /// The type of the values in `hidden` and `logits` [default: the store's, else f32]
+    #[arg(long)]
+    pub dtype: Option<Dtype>,
+    /// Whether the last layer is read after the final norm [default: the store's, else true]
+    #[arg(long, value_name = "BOOL")]
+    pub final_norm: Option<bool>,
+}
+
+/// How much is done now, and how. None of it changes a result beyond rounding.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "This job")]
+pub struct Job {
+    /// Takes a fair sample of N questions, which a larger N extends
+    #[arg(long, value_name = "N", value_parser = from_one())]
+    pub limit: Option<usize>,
+    /// Takes every Nth shard, from shard I; I counts from 0
+    #[arg(long, value_name = "I/N", default_value = "0/1")]
+    pub part: Part,
+    /// Responses generated at a time [default: 64, or what fits a cache of 4 GB]
+    #[arg(long, value_name = "N", value_parser = from_one())]
+    pub batch_size: Option<usize>,
+    /// The most tokens read in one call of the model
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = from_one())]
+    pub chunk: usize,
+    /// Threads for the model [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    pub threads: Option<usize>,
+}
+
+/// All settings of one data set's dump.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Settings {
+    /// A file, folder, glob, store or URL, or builtin:word-problems
+    #[arg(long, value_name = "SOURCE", required = true, num_args = 1..)]
+    pub input: Vec<String>,
+    #[command(flatten)]
+    pub reading: Reading,
+    #[command(flatten)]
+    pub prompting: Prompting,
+    #[command(flatten)]
+    pub decoding: Decoding,
+    #[command(flatten)]
+    pub keeping: Keeping,
+    #[command(flatten)]
+    pub job: Job,
+}
+
+impl Settings {
+    /// The data set's name.
+    pub fn name(&self) -> String {
+        self.reading.dataset.clone().unwrap_or_else(|| default_name(&self.input[0]))
+    }
+
+    /// Refuses a local input that is not there, without reading any.
+    pub fn require_inputs(&self) -> Result<()> {
+        self.input
+            .iter()
+            .filter(|source| !source.starts_with(tasks::PREFIX))
+            .try_for_each(|source| input::require_present(source))
+    }
+}
+
+/// The name of the data set that a source holds.
+pub fn default_name(source: &str) -> String {
+    source.strip_prefix(tasks::PREFIX).map_or_else(|| input::default_name(source), str::to_owned)
+}

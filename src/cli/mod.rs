@@ -1,0 +1,111 @@
+//! The command line: one file for each command.
+
+mod check;
+mod dump;
+mod features;
+mod grade;
+mod preview;
+mod run;
+mod sql;
+mod sweep;
+mod table;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::report::Format;
+use crate::terminal;
+
+/// The stack of the thread that runs a command. SQL planning recurses in large frames.
+const STACK_BYTES: usize = 64 << 20;
+
+/// Measure a language model's reasoning from the inside.
+#[derive(Parser)]
+#[command(name = "cotlake", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run all stages of a pipeline file, skipping those that are current
+    Run(run::Arguments),
+    /// Run a model over an input, and write its states to a store
+    Dump(Box<dump::Arguments>),
+    /// Show how an input is understood and graded, with no model
+    Preview(preview::Arguments),
+    /// Grade a store again, with no model
+    Grade(grade::Arguments),
+    /// Compute every score that a store's tables allow
+    Features(features::Arguments),
+    /// Print each method's metrics, with intervals
+    Table(table::Arguments),
+    /// Print the metrics of kinetics over a range of γ
+    Sweep(sweep::Arguments),
+    /// Query a store
+    Sql(sql::Arguments),
+    /// Verify every file of a store against its checksum
+    Check(check::Arguments),
+}
+
+/// The flag of every command that prints rows.
+#[derive(clap::Args)]
+struct Output {
+    /// How rows are printed
+    #[arg(long, value_enum, default_value_t, help_heading = None)]
+    format: Format,
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Run(arguments) => arguments.run(),
+            Self::Dump(arguments) => arguments.run(),
+            Self::Preview(arguments) => arguments.run(),
+            Self::Grade(arguments) => arguments.run(),
+            Self::Features(arguments) => arguments.run(),
+            Self::Table(arguments) => arguments.run(),
+            Self::Sweep(arguments) => arguments.run(),
+            Self::Sql(arguments) => arguments.run(),
+            Self::Check(arguments) => arguments.run(),
+        }
+    }
+}
+
+/// Runs one command line, whose first word is the program's name.
+///
+/// Results go to standard output, and progress and errors to standard error. The code is 0 on
+/// success, 1 on an error and 2 on a mistake in the arguments.
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    let command = match Cli::try_parse_from(arguments.into_iter().map(Into::into)) {
+        Ok(cli) => cli.command,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(error.exit_code() as u8);
+        }
+    };
+    let outcome = match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| command.run()) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(error) => Err(error.into()),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads our output, such as `head`, has all that it wants.
+        Err(error)
+            if error.chain().count() == 1
+                && error
+                    .downcast_ref::<std::io::Error>()
+                    .is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            terminal::error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! `cotlake preview`
+
+use serde_json::{Value, json};
+
+use super::Output;
+use crate::capture::{self, Previewed, Reading};
+use crate::report::{Format, Printer};
+use crate::terminal::shorten;
+
+const COLUMNS: [&str; 15] = [
+    "id",
+    "question",
+    "response",
+    "reasoning",
+    "gold",
+    "answer",
+    "correct",
+    "truncated",
+    "steps",
+    "faulty",
+    "graded",
+    "generator",
+    "question_id",
+    "dataset",
+    "fields",
+];
+/// The terminal shows this many of the columns, each this many characters wide.
+const NARROW: (usize, usize) = (9, 28);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A file, folder, glob, store or URL, or builtin:word-problems
+    #[arg(required = true, value_name = "SOURCE")]
+    input: Vec<String>,
+    /// Prints only the first N traces; the counts still cover all
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn cells(Previewed { row, given, reasoning, steps, graded }: Previewed, narrow: bool) -> Vec<Value> {
+    let (steps, faulty): (Vec<String>, Vec<Option<bool>>) = steps.into_iter().unzip();
+    let mut cells = vec![
+        json!(row.id),
+        json!(row.question),
+        json!(given.then_some(row.response)),
+        json!(given.then_some(reasoning)),
+        json!(row.gold),
+        json!(row.answer),
+        json!(row.correct),
+        json!(row.truncated),
+        if narrow { json!(steps.len()) } else { json!(steps) },
+        json!(faulty),
+        json!(graded),
+        json!(row.generator),
+        json!(row.question_id),
+        json!(row.dataset),
+        json!(row.fields),
+    ];
+    if narrow {
+        cells.truncate(NARROW.0);
+        for cell in &mut cells {
+            if let Value::String(text) = cell {
+                *text = shorten(text, NARROW.1);
+            }
+        }
+    }
+    cells
+}
+
+impl Arguments {
+    pub fn run(self) -> anyhow::Result<()> {
+        let narrow = self.output.format == Format::Table;
+        let columns =
+            COLUMNS.iter().take(if narrow { NARROW.0 } else { COLUMNS.len() }).map(|name| (*name).to_owned());
+        let preview = capture::Preview::load(&self.input, &self.reading)?;
+        let mut out = std::io::BufWriter::new(std::io::stdout().lock());
+        let mut printer = Printer::new(self.output.format, columns.collect(), &mut out)?;
+        let mut left = 0..self.limit.unwrap_or(usize::MAX);
+        let counts =
+            preview.each(|trace| left.next().map_or(Ok(()), |_| printer.row(cells(trace, narrow))))?;
+        printer.finish()?;
+        counts.iter().for_each(crate::terminal::note);
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! Stage 2: DataFusion over a store's committed files, with cotlake's SQL functions.
+
+mod functions;
+mod session;
+mod tables;
+mod vectors;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+
+pub use session::{Parameters, Query, Session};
+
+/// What queries may use.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Resources {
+    /// Memory for a query's working state, as in 500M or 8G; beyond it, that spills to disk
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<usize>,
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power = match unit.to_uppercase().trim_end_matches(['B', 'I']) {
+        "" => Some(0),
+        unit => ["K", "M", "G", "T"].iter().position(|known| *known == unit).map(|at| at as i32 + 1),
+    };
+    let bytes =
+        number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power));
+    bytes
+        .filter(|&bytes| bytes >= 1_048_576.0)
+        .map(|bytes| bytes as usize)
+        .ok_or("expected 1M or more, such as 500M or 8G")
+}
+
+/// The threads and the memory pool that sessions share.
+pub struct Engine {
+    threads: tokio::runtime::Runtime,
+    environment: Arc<RuntimeEnv>,
+    memory_limit: Option<usize>,
+}
+
+impl Engine {
+    /// Starts the threads.
+    pub fn new(resources: &Resources) -> Result<Self> {
+        let mut environment = RuntimeEnvBuilder::new();
+        if let Some(limit) = resources.memory_limit {
+            environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit)));
+        }
+        Ok(Self {
+            // The planning crates are built without optimisation, so their frames are large.
+            threads: tokio::runtime::Builder::new_multi_thread()
+                .thread_stack_size(16 << 20)
+                .enable_all()
+                .build()?,
+            environment: environment.build_arc()?,
+            memory_limit: resources.memory_limit,
+        })
+    }
+}

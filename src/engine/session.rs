@@ -1,0 +1,144 @@
+//! Running SQL.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{ScalarValue, TableReference};
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::sql::parser::{DFParser, Statement};
+use datafusion::sql::resolve::resolve_table_references;
+use datafusion::sql::sqlparser::ast;
+use futures::TryStreamExt;
+
+use super::{Engine, functions};
+use crate::store::Table;
+
+/// The size that a batch of the widest rows should have.
+const BATCH_BYTES: usize = 2 << 20;
+const MOST_BATCH_ROWS: usize = 8192;
+
+/// The values of `$name` parameters.
+pub type Parameters = BTreeMap<String, f64>;
+
+/// One parsed statement.
+#[derive(Clone, Debug)]
+pub struct Query(Statement);
+
+impl Query {
+    /// The statements in a text.
+    pub fn parse_all(sql: &str) -> Result<Vec<Self>> {
+        Ok(DFParser::parse_sql(sql).map_err(plain)?.into_iter().map(Self).collect())
+    }
+
+    /// The one SELECT that a text must hold.
+    pub fn select(sql: &str) -> Result<Self> {
+        match &Self::parse_all(sql)?[..] {
+            [only @ Self(Statement::Statement(inner))] if matches!(**inner, ast::Statement::Query(_)) => {
+                Ok(only.clone())
+            }
+            _ => bail!("it must hold exactly one SELECT"),
+        }
+    }
+
+    /// The store tables that it names, each with the name that its store is attached under.
+    pub fn tables(&self) -> Result<Vec<(Option<String>, Table)>> {
+        let known = |name: TableReference| {
+            let table = Table::ALL.into_iter().find(|table| table.name() == name.table())?;
+            Some((name.schema().filter(|schema| *schema != "public").map(str::to_owned), table))
+        };
+        Ok(resolve_table_references(&self.0, true).map_err(plain)?.0.into_iter().filter_map(known).collect())
+    }
+}
+
+/// DataFusion's error without its wrappers and its advice to report a bug.
+pub(super) fn plain(error: DataFusionError) -> anyhow::Error {
+    match error.find_root() {
+        DataFusionError::ResourcesExhausted(_) => {
+            anyhow::anyhow!("the query needs more memory; raise --memory-limit")
+        }
+        root => anyhow::anyhow!("{}", root.strip_backtrace()),
+    }
+}
+
+/// A set of tables to query.
+pub struct Session<'a> {
+    pub(super) engine: &'a Engine,
+    pub(super) context: SessionContext,
+    /// The length of the longest list of floats in any table.
+    pub(super) list_length: usize,
+}
+
+impl Engine {
+    /// A session with no tables yet.
+    pub fn session(&self) -> Session<'_> {
+        let config = SessionConfig::new().with_information_schema(true);
+        let context = SessionContext::new_with_config_rt(config, self.environment.clone());
+        functions::register(&context);
+        Session { engine: self, context, list_length: 1 }
+    }
+}
+
+impl Session<'_> {
+    /// The rows in a batch. DataFusion's default would make one of logits 5 GB.
+    fn batch_rows(&self, plan: &LogicalPlan) -> Result<usize> {
+        let mut widest = 1;
+        plan.apply_with_subqueries(|node| {
+            for field in node.schema().fields() {
+                widest = widest.max(match field.data_type() {
+                    DataType::FixedSizeList(_, length) => *length as usize * size_of::<f32>(),
+                    DataType::List(_) if matches!(field.name().as_str(), "mean" | "last") => {
+                        self.list_length * size_of::<f32>()
+                    }
+                    _ => 1,
+                });
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let bytes = self.engine.memory_limit.map_or(BATCH_BYTES, |limit| BATCH_BYTES.min(limit / 256));
+        Ok((bytes / widest).clamp(1, MOST_BATCH_ROWS))
+    }
+
+    /// Runs a statement and hands its batches to `each`; the first is empty, and gives the columns.
+    pub fn run(
+        &self,
+        query: &Query,
+        parameters: &Parameters,
+        mut each: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        self.engine.threads.block_on(async {
+            let mut plan = self.context.state().statement_to_plan(query.0.clone()).await.map_err(plain)?;
+            if matches!(plan, LogicalPlan::Dml(_)) {
+                bail!("SQL cannot change a store; write results elsewhere with COPY (…) TO 'FILE'");
+            }
+            let mut values = Vec::new();
+            for name in plan.get_parameter_names().map_err(plain)? {
+                let name = name.trim_start_matches('$');
+                let Some(&value) = parameters.get(name) else { bail!("the parameter ${name} has no value") };
+                values.push((name.to_owned(), ScalarValue::from(value)));
+            }
+            if !values.is_empty() {
+                plan = plan.with_param_values(values).map_err(plain)?;
+            }
+            let rows = self.batch_rows(&plan)?.to_string();
+            self.context
+                .state_ref()
+                .write()
+                .config_mut()
+                .options_mut()
+                .set("datafusion.execution.batch_size", &rows)?;
+            let frame = self.context.execute_logical_plan(plan).await.map_err(plain)?;
+            let mut batches = frame.execute_stream().await.map_err(plain)?;
+
+            each(RecordBatch::new_empty(batches.schema()))?;
+            while let Some(batch) = batches.try_next().await.map_err(plain)? {
+                each(batch)?;
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! Conversations, and the replies of chat APIs.
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use crate::input::Response;
+use crate::input::roles::Role;
+use crate::input::row::{Row, quoted, unpacked};
+use crate::text::template::Message;
+
+fn speaker(message: &Value) -> Option<&str> {
+    Some(match message["role"].as_str().or(message["from"].as_str())? {
+        "human" => "user",
+        "gpt" | "model" | "bot" => "assistant",
+        "developer" => "system",
+        other => other,
+    })
+}
+
+/// A message's text and thinking, from plain content or a list of parts.
+fn said(message: &Value) -> Result<Response> {
+    let thinking =
+        ["reasoning_content", "reasoning", "thinking"].into_iter().find_map(|key| message[key].as_str());
+    let mut reply = Response {
+        thinking: thinking.filter(|text| !text.is_empty()).map(str::to_owned),
+        ..Response::default()
+    };
+    match message.get("content").or(message.get("value")).unwrap_or(&message["text"]) {
+        Value::Null => {}
+        Value::String(text) => reply.text = Some(text.clone()),
+        Value::Array(parts) => {
+            for part in parts {
+                let (into, text) = match part["type"].as_str() {
+                    Some("thinking" | "reasoning" | "reasoning_text") => {
+                        (&mut reply.thinking, part.get("thinking").unwrap_or(&part["text"]))
+                    }
+                    _ => (&mut reply.text, part.get("text").unwrap_or(part)),
+                };
+                let text = text
+                    .as_str()
+                    .with_context(|| format!("a message has a part that is not text: {}", quoted(part)))?;
+                into.get_or_insert_default().push_str(text);
+            }
+        }
+        other => bail!("a message's content is {}, not text", quoted(other)),
+    }
+    Ok(reply)
+}
+
+/// The responses in a message or in an API's reply; `None` if the value is neither.
+pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
+    let reply = |choice: &Value| -> Result<Response> {
+        let reason =
+            ["finish_reason", "stop_reason", "done_reason"].into_iter().find_map(|key| choice[key].as_str());
+        Ok(Response {
+            generator: value["model"].as_str().map(str::to_owned),
+            cut_off: matches!(reason, Some("length" | "max_tokens")).then_some(true),
+            ..said(choice.get("message").unwrap_or(choice))?
+        })
+    };
+    if let Some(choices) = value["choices"].as_array() {
+        return choices.iter().map(reply).collect::<Result<_>>().map(Some);
+    }
+    if let Some(items) = value["output"].as_array().filter(|_| value["object"] == "response") {
+        let parts: Vec<&Value> =
+            items.iter().filter_map(|item| item["content"].as_array()).flatten().collect();
+        let reason = (value["incomplete_details"]["reason"] == "max_output_tokens").then_some("length");
+        return Ok(Some(vec![reply(&serde_json::json!({"content": parts, "finish_reason": reason}))?]));
+    }
+    let is_message = speaker(value).is_some() || speaker(&value["message"]).is_some();
+    is_message.then(|| reply(value).map(|reply| vec![reply])).transpose()
+}
+
+/// Removes a row's conversation and returns it up to the last reply, which becomes the response.
+pub fn take_conversation(row: &mut Row) -> Result<Vec<Message>> {
+    if row.get("prompt").is_some_and(|prompt| speaker(&prompt[0]).is_some()) {
+        row.assign(Role::Messages, "prompt");
+    }
+    // A row may be an API's reply itself, with the question added.
+    if row.get("choices").is_some_and(|choices| choices[0].get("message").is_some()) {
+        let reply = serde_json::json!({"choices": row.remove("choices")});
+        row.settle(Role::Response, "choices", reply);
+    } else if row.get("message").is_some_and(|message| speaker(message).is_some()) {
+        row.assign(Role::Response, "message");
+    }
+    let mut turns = match row.take(Role::Messages)?.map(unpacked) {
+        None => return Ok(Vec::new()),
+        Some(Value::Array(turns)) => turns,
+        Some(other) => {
+            bail!("the messages are {}, not a JSON list; ignore them with --field messages=", quoted(&other))
+        }
+    };
+    if let Some(reply) = turns.pop_if(|last| speaker(last) == Some("assistant"))
+        && !row.has(Role::Response)
+    {
+        row.settle(Role::Response, "the last message", reply);
+    }
+    let message = |turn: &Value| {
+        let role = speaker(turn).with_context(|| format!("the message {} has no role", quoted(turn)))?;
+        Ok(Message::new(role, said(turn)?.text.unwrap_or_default()))
+    };
+    turns.iter().map(message).collect()
+}

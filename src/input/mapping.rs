@@ -1,0 +1,253 @@
+//! From a row to a record, and the account of which field had which role.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use super::roles::{FieldFlag, Role};
+use super::row::{Row, is_blank, text};
+use super::{Record, choices, layouts::chat, responses};
+
+/// TheoremQA's own allowance for its answers of type float.
+const FLOAT_TOLERANCE: f64 = 0.04;
+
+#[derive(Default)]
+struct Account {
+    sources: BTreeMap<Role, BTreeSet<String>>,
+    notes: BTreeSet<String>,
+}
+
+/// How an input was understood.
+#[derive(Clone, Default)]
+pub struct Mapping(Rc<RefCell<Account>>);
+
+impl Mapping {
+    pub(super) fn record(&self, role: Role, source: &str) {
+        let mut account = self.0.borrow_mut();
+        let sources = account.sources.entry(role).or_default();
+        if !sources.contains(source.trim()) {
+            sources.insert(source.trim().to_owned());
+        }
+    }
+
+    /// Adds a remark, once.
+    pub fn note(&self, note: impl Into<String>) {
+        self.0.borrow_mut().notes.insert(note.into());
+    }
+
+    /// Refuses a `--field` whose path no row had: it was probably mistyped.
+    pub(super) fn require_found(&self, flags: &[FieldFlag]) -> Result<()> {
+        let account = self.0.borrow();
+        match flags.iter().find(|flag| !flag.path.is_empty() && !account.sources.contains_key(&flag.role)) {
+            Some(flag) => bail!("no row has '{}'; correct --field {}", flag.path, flag.role.name()),
+            None => Ok(()),
+        }
+    }
+
+    /// The mapping and its remarks, a line each.
+    pub fn lines(&self) -> Vec<String> {
+        let account = self.0.borrow();
+        let role = |(role, sources): (&Role, &BTreeSet<String>)| {
+            format!(
+                "{} ← {}",
+                role.name(),
+                sources.iter().map(String::as_str).collect::<Vec<_>>().join(" | ")
+            )
+        };
+        let roles: Vec<String> = account.sources.iter().map(role).collect();
+        let fields = (!roles.is_empty()).then(|| format!("Fields: {}", roles.join(", ")));
+        fields.into_iter().chain(account.notes.iter().cloned()).collect()
+    }
+}
+
+/// Settles the names that mean one thing or another by the fields beside them.
+fn settle_clashes(row: &mut Row) {
+    let labelled = row.has(Role::Correct) || row.get("label").is_some_and(Value::is_boolean);
+    if row.get("solution").is_some() && !row.has(Role::Response) && !row.is_settled(Role::Response) {
+        if labelled {
+            row.assign(Role::Response, "solution");
+        } else {
+            row.mapping().note(
+                "'solution' is the makers' reference; --field response=solution reads it as the response",
+            );
+        }
+    }
+    if row.has(Role::Reasoning) && !row.has(Role::Response) {
+        row.assign(Role::Response, "content");
+    }
+    let answered =
+        [Role::Response, Role::Steps, Role::Reasoning, Role::Messages].into_iter().any(|role| row.has(role));
+    if answered && (row.get("target").is_some() || row.get("gt_answer").is_some()) {
+        row.assign(Role::Answer, "answer");
+    }
+    match row.get("label").map(|label| text(label).trim().parse::<f64>().is_ok() || is_blank(label)) {
+        Some(true) if row.has(Role::Steps) && !row.has(Role::FirstError) => {
+            row.assign(Role::FirstError, "label")
+        }
+        Some(_) if !answered && !row.has(Role::Gold) => row.assign(Role::Gold, "label"),
+        Some(_) if answered && !row.has(Role::Correct) => row.assign(Role::Correct, "label"),
+        _ => {}
+    }
+}
+
+/// The question with what belongs before it.
+fn question(row: &mut Row) -> Result<Option<String>> {
+    let (instruction, body) = (row.get("instruction").is_some(), row.get("body").is_some());
+    let Some(mut question) = row.take_text(Role::Question)? else { return Ok(None) };
+    if instruction
+        && row.get("instruction").is_none()
+        && row.get("input").is_some_and(|input| input.is_string())
+    {
+        question = format!("{question}\n\n{}", text(&row.remove("input")));
+    }
+    let question = question.trim();
+    Ok(Some(match row.take_text(Role::Passage)? {
+        Some(passage) => format!("{}{}{question}", passage.trim(), if body { " " } else { "\n\n" }),
+        None => question.to_owned(),
+    }))
+}
+
+/// What a row means.
+pub fn record(mut row: Row) -> Result<Record> {
+    let names = row.names();
+    let messages = chat::take_conversation(&mut row)?;
+    settle_clashes(&mut row);
+    let has_question = row.has(Role::Question);
+    let prompt = row.take_text(Role::Prompt)?;
+    let asked =
+        messages.iter().rfind(|message| message.role == "user").map(|message| message.content.clone());
+    let question = question(&mut row)?.or(asked).or_else(|| prompt.clone());
+    if prompt.is_some() {
+        row.mapping().note(
+            "The prompt is used as it stands, with no chat template; --field question=prompt applies one",
+        );
+    }
+    let mut record = Record {
+        id: row.take_text(Role::Id)?.map(|id| id.trim().to_owned()),
+        question_id: row.take_text(Role::QuestionId)?.map(|id| id.trim().to_owned()),
+        question: match question {
+            Some(question) => question,
+            None if has_question => bail!("the question is missing or empty; fill it in or remove the row"),
+            None => bail!(
+                "no field looks like the question (there are: {names}); name it with --field question=NAME"
+            ),
+        },
+        messages,
+        prompt,
+        ..Record::default()
+    };
+    let gold = gold(&mut row)?;
+    record.gold = gold.as_ref().map(text);
+    choices::add(&mut row, &mut record, gold.as_ref())?;
+    if let Some(kind) = row.take_text(Role::AnswerType)? {
+        record.tolerance = kind.contains("float").then_some(FLOAT_TOLERANCE);
+        // It stays among the fields, so that tables can be grouped by it.
+        row.set_default("answer_type", kind.into());
+    }
+    if row.take(Role::Picture)?.is_some_and(|picture| !text(&picture).eq_ignore_ascii_case("none")) {
+        record.left_out = Some("it needs a picture".into());
+    }
+    record.responses = responses::take(&mut row)?;
+    record.fields = row.into_rest();
+    Ok(record)
+}
+
+fn gold(row: &mut Row) -> Result<Option<Value>> {
+    let reference = row.get("solution").filter(|solution| text(solution).contains("\\boxed"));
+    if reference.is_some() && !row.has(Role::Gold) {
+        row.assign(Role::Gold, "solution");
+    }
+    let gold = row.take(Role::Gold)?;
+    if gold.as_ref().is_some_and(Value::is_object) {
+        bail!("the gold answer is an object; name the part to use with --field gold=PATH");
+    }
+    Ok(gold)
+}
+
+/// A new gold answer or label, and what identifies the traces that it is for.
+#[derive(Clone, Debug, Default)]
+pub struct Correction {
+    /// The id of one trace.
+    pub trace_id: Option<i64>,
+    /// The data set.
+    pub dataset: Option<String>,
+    /// The id of a row.
+    pub id: Option<String>,
+    /// The id of a question.
+    pub question_id: Option<String>,
+    /// The question.
+    pub question: Option<String>,
+    /// The number of a row's response.
+    pub sample: Option<u32>,
+    /// The model that wrote the response.
+    pub generator: Option<String>,
+    /// The response.
+    pub response: Option<String>,
+    /// The gold field as it was written.
+    pub gold: Option<String>,
+    /// The label.
+    pub label: Option<bool>,
+}
+
+/// What a row of a file for `grade` says: labels, or else a gold answer.
+pub fn corrections(mut row: Row, labels: bool) -> Result<Vec<Correction>> {
+    let names = row.names();
+    if labels && !row.has(Role::Correct) && !row.has(Role::Steps) {
+        row.assign(Role::Correct, "label");
+    }
+    settle_clashes(&mut row);
+    let mut number = |name: &str| -> Result<Option<i64>> {
+        let value = Some(row.remove(name)).filter(|value| !is_blank(value));
+        value
+            .map(|value| {
+                text(&value).trim().parse().with_context(|| format!("{name} is {value}, not a whole number"))
+            })
+            .transpose()
+    };
+    let (trace_id, sample) = (number("trace_id")?, number("sample")?.map(|sample| sample as u32));
+    let mut record = Record { question: question(&mut row)?.unwrap_or_default(), ..Record::default() };
+    let has_gold = row.has(Role::Gold);
+    let gold = if labels { None } else { gold(&mut row)? };
+    record.gold = gold.as_ref().map(text);
+    choices::add(&mut row, &mut record, gold.as_ref())?;
+    let correction = Correction {
+        trace_id,
+        sample,
+        dataset: row.get("dataset").filter(|name| !is_blank(name)).map(text),
+        id: row.take_text(Role::Id)?.map(|id| id.trim().to_owned()),
+        question_id: row.take_text(Role::QuestionId)?.map(|id| id.trim().to_owned()),
+        question: Some(record.question).filter(|question| !question.is_empty()),
+        gold: record.gold,
+        ..Correction::default()
+    };
+    if !labels {
+        if !has_gold && gold.is_none() {
+            bail!("no field looks like the gold answer (there are: {names}); name it with --field gold=NAME");
+        }
+        return Ok(gold.map(|_| correction).into_iter().collect());
+    }
+    let has_label = row.has(Role::Correct);
+    let mut responses = responses::take(&mut row)?;
+    if responses.is_empty() {
+        let label = row.take(Role::Correct)?.as_ref().map(responses::label).transpose()?;
+        responses.push(super::Response {
+            label,
+            generator: row.take_text(Role::Generator)?,
+            ..Default::default()
+        });
+    }
+    if !has_label && responses.iter().all(|response| response.label.is_none()) {
+        bail!("no field looks like a label (there are: {names}); name it with --field correct=NAME");
+    }
+    let labelled = responses.into_iter().filter(|response| response.label.is_some());
+    let one = |response: super::Response| Correction {
+        label: response.label,
+        generator: response.generator,
+        response: response.text.filter(|_| response.thinking.is_none()),
+        ..correction.clone()
+    };
+    Ok(labelled.map(one).collect())
+}

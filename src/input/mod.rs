@@ -1,0 +1,90 @@
+//! Reading questions and responses from the files that people have.
+//!
+//! A source names files, a format turns each into rows, a layout flattens the rows of a known tool,
+//! and a table of aliases gives each field its role.
+
+mod choices;
+mod formats;
+mod layouts;
+mod mapping;
+mod record;
+mod remote;
+mod responses;
+mod roles;
+mod row;
+mod sources;
+
+use anyhow::{Context, Result, ensure};
+
+pub use choices::{ChoiceGold, ChoiceSurvey};
+pub use formats::read_text;
+pub use mapping::{Correction, Mapping};
+pub use record::{Record, Response, Step};
+pub use roles::FieldFlag;
+pub use sources::{default_name, is_remote, require_present};
+
+use formats::Place;
+use layouts::Layouts;
+use row::Row;
+
+/// Hands every row of the sources to `visit` in order, ready for its fields to be taken.
+fn each_row(
+    sources: &[String],
+    flags: &[FieldFlag],
+    mut visit: impl FnMut(Row) -> Result<()>,
+) -> Result<Mapping> {
+    let files = sources::expand(sources)?;
+    let mapping = Mapping::default();
+    let mut layouts = Layouts::default();
+    let mut deliver = |row: Row, place: &Place| visit(row).with_context(|| place.to_string());
+    for file in &files {
+        let mut number = 0;
+        let mut accept = |object, place: Place| {
+            let mut row = Row::new(object, flags, number, &mapping);
+            number += 1;
+            if files.len() > 1 {
+                row.set_default("file", file.label.clone().into());
+            }
+            match layouts.flatten(row, &place).with_context(|| place.to_string())? {
+                Some(row) => deliver(row, &place),
+                None => Ok(()),
+            }
+        };
+        if file.path.is_dir() {
+            accept(layouts::anchors::read(file)?, Place::whole(&file.shown))?;
+        } else {
+            formats::read(file, flags, &mut accept)?;
+        }
+    }
+    for (row, place) in layouts.finish(&mapping)? {
+        deliver(row, &place)?;
+    }
+    mapping.require_found(flags).with_context(|| sources.join(", "))?;
+    Ok(mapping)
+}
+
+/// Reads the sources and hands each record to `sink`, in order.
+pub fn read(
+    sources: &[String],
+    flags: &[FieldFlag],
+    mut sink: impl FnMut(Record) -> Result<()>,
+) -> Result<Mapping> {
+    let mut any = false;
+    let mapping = each_row(sources, flags, |row| {
+        let record = mapping::record(row)?;
+        any = true;
+        sink(record)
+    })?;
+    ensure!(any, "{} holds no rows; it needs at least one question", sources.join(", "));
+    Ok(mapping)
+}
+
+/// Reads a file of gold answers or labels, whose rows need no question.
+pub fn read_corrections(source: &str, flags: &[FieldFlag], labels: bool) -> Result<Vec<Correction>> {
+    let mut corrections = Vec::new();
+    each_row(&[source.to_owned()], flags, |row| {
+        corrections.extend(mapping::corrections(row, labels)?);
+        Ok(())
+    })?;
+    Ok(corrections)
+}

@@ -1,0 +1,71 @@
+//! What one row of an input means.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::align::Tokenised;
+use crate::text::template::Message;
+
+/// A question and the responses that came with it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    /// The input's id for the row.
+    pub id: Option<String>,
+    /// The input's id for the question.
+    pub question_id: Option<String>,
+    /// The question, with its passage and options.
+    pub question: String,
+    /// The conversation up to the response, where the input gives one.
+    pub messages: Vec<Message>,
+    /// The exact prompt, where the input gives one.
+    pub prompt: Option<String>,
+    /// The gold field as it was written; it may be a worked solution.
+    pub gold: Option<String>,
+    /// Whether the options came in a field of their own.
+    pub has_choices: bool,
+    /// What a gold number beside options means by the habit of its source, where that is known.
+    pub usual_choice_gold: Option<super::ChoiceGold>,
+    /// The relative error that the answer's type allows.
+    pub tolerance: Option<f64>,
+    /// The fields that have no role.
+    pub fields: BTreeMap<String, String>,
+    /// None if the response is still to be generated.
+    pub responses: Vec<Response>,
+    /// Why the row is not used at all.
+    pub left_out: Option<String>,
+}
+
+/// A given response.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Response {
+    /// Thinking that was kept in a field of its own.
+    pub thinking: Option<String>,
+    /// The text; absent if there is only thinking, or only steps.
+    pub text: Option<String>,
+    /// The given steps.
+    pub steps: Vec<Step>,
+    /// Whether the input calls it right.
+    pub label: Option<bool>,
+    /// Its answer, where a field states that.
+    pub answer: Option<String>,
+    /// The model that wrote it.
+    pub generator: Option<String>,
+    /// Whether it was cut off, where the input says.
+    pub cut_off: Option<bool>,
+    /// Its prompt and itself as the very tokens that a store holds.
+    pub tokens: Option<(Tokenised, Tokenised)>,
+}
+
+/// A given step.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Step {
+    /// Its text.
+    pub text: String,
+    /// Whether the input calls it faulty.
+    pub faulty: Option<bool>,
+    /// Its kind.
+    pub category: Option<String>,
+    /// Its other fields.
+    pub fields: BTreeMap<String, String>,
+}

@@ -1,0 +1,130 @@
+//! From what the user names (files, folders, globs, URLs) to the files to read.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::layouts::{anchors, batch};
+use super::remote;
+
+/// The endings of the files that are read from a folder, before any `.gz`.
+const EXTENSIONS: [&str; 6] = ["jsonl", "ndjson", "json", "csv", "tsv", "parquet"];
+/// Deeper folders are taken for a loop of links.
+const MAX_DEPTH: usize = 32;
+
+/// A file to read, or a folder that holds one trace.
+pub struct InputFile {
+    /// Where it is.
+    pub path: PathBuf,
+    /// How messages name it.
+    pub shown: String,
+    /// Its path within the folder that was named, without its endings.
+    pub label: String,
+}
+
+/// Whether a source is a URL.
+pub fn is_remote(source: &str) -> bool {
+    ["https://", "http://", "hf://"].iter().any(|scheme| source.starts_with(scheme))
+}
+
+/// A name without `.gz`, split at a known ending.
+pub fn split_ending(name: &str) -> (&str, Option<&'static str>) {
+    let name = name.strip_suffix(".gz").unwrap_or(name);
+    let known = |(stem, ending): (_, &str)| {
+        Some((stem, EXTENSIONS.into_iter().find(|known| ending.eq_ignore_ascii_case(known))?))
+    };
+    name.rsplit_once('.').and_then(known).map_or((name, None), |(stem, ending)| (stem, Some(ending)))
+}
+
+fn is_glob(source: &str) -> bool {
+    source.contains(['*', '?', '['])
+}
+
+/// Refuses a plain path that leads nowhere.
+pub fn require_present(source: &str) -> Result<()> {
+    ensure!(
+        is_remote(source) || is_glob(source) || Path::new(source).exists(),
+        "{source} does not exist; check the path"
+    );
+    Ok(())
+}
+
+/// The name of the data set that a source holds: its file's, or its folder's.
+pub fn default_name(source: &str) -> String {
+    let source = if is_remote(source) { source.split(['?', '#']).next().unwrap_or(source) } else { source };
+    let path = Path::new(source);
+    let fixed =
+        path.ancestors().find(|part| part.exists() || !is_glob(&part.to_string_lossy())).unwrap_or(path);
+    let whole = || Path::new(".").join(fixed).canonicalize().ok()?.file_name().map(ToOwned::to_owned);
+    let name = fixed.file_name().map(ToOwned::to_owned).or_else(whole).unwrap_or("input".into());
+    split_ending(&name.to_string_lossy()).0.to_owned()
+}
+
+fn local(path: PathBuf, base: &Path) -> InputFile {
+    let below = path.strip_prefix(base).ok().filter(|below| !below.as_os_str().is_empty());
+    let label = below
+        .map_or(path.file_name().unwrap_or_default(), Path::as_os_str)
+        .to_string_lossy()
+        .replace('\\', "/");
+    InputFile { shown: path.display().to_string(), label: split_ending(&label).0.to_owned(), path }
+}
+
+fn walk(path: &Path, base: &Path, depth: usize, files: &mut Vec<InputFile>) -> Result<()> {
+    if !path.is_dir() || anchors::is_trace_folder(path) {
+        files.push(local(path.to_owned(), base));
+        return Ok(());
+    }
+    ensure!(depth < MAX_DEPTH, "{} is more than {MAX_DEPTH} folders deep; does a link loop?", path.display());
+    let list =
+        || std::fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>();
+    let mut entries = list().with_context(|| format!("cannot read {}", path.display()))?;
+    entries.sort();
+    for entry in entries {
+        let name = entry.file_name().unwrap_or_default().to_string_lossy();
+        if !name.starts_with('.') && name != "__MACOSX" && (entry.is_dir() || split_ending(&name).1.is_some())
+        {
+            walk(&entry, base, depth + 1, files)?;
+        }
+    }
+    Ok(())
+}
+
+/// The files that the sources name, in order.
+pub fn expand(sources: &[String]) -> Result<Vec<InputFile>> {
+    let mut files = Vec::new();
+    for source in sources {
+        let (path, before) = (Path::new(source), files.len());
+        if is_remote(source) {
+            files.push(InputFile {
+                path: remote::fetch(source)?,
+                shown: source.clone(),
+                label: default_name(source),
+            });
+        } else if path.exists() {
+            walk(path, path, 0, &mut files)?;
+        } else {
+            require_present(source)?;
+            let base = path.ancestors().find(|part| !is_glob(&part.to_string_lossy())).unwrap_or(path);
+            let options =
+                glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+            for found in glob::glob_with(source, options)
+                .with_context(|| format!("{source} is not a valid pattern"))?
+            {
+                walk(&found?, base, 0, &mut files)?;
+            }
+        }
+        ensure!(
+            files.len() > before,
+            "{source} holds no file to read; one must end in .{}",
+            EXTENSIONS.join(", .")
+        );
+    }
+    let mut seen = std::collections::HashSet::new();
+    files.retain(|file| seen.insert(file.path.canonicalize().unwrap_or(file.path.clone())));
+    if let [only] = &files[..]
+        && let Some(requests) = batch::requests_beside(&only.path)
+    {
+        files.push(local(requests.clone(), &requests));
+    }
+    Ok(files)
+}

@@ -1,0 +1,167 @@
+//! Everything that needs a whole row of logits, so that the row itself can be dropped.
+
+use multiversion::multiversion;
+
+/// The temperature of `temp_scaled` and `logit_energy`.
+pub const TEMPERATURE: f32 = 0.7;
+/// How many of the likeliest tokens a summary keeps.
+pub const TOP: usize = 5;
+
+const LANES: usize = 16;
+/// Partial sums move to f64 after this many values, which bounds their rounding error.
+const BLOCK: usize = 1024;
+
+/// One next-token distribution, in nats.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    /// The log-probability of the token that came next.
+    pub logprob: f32,
+    /// The distribution's entropy.
+    pub entropy: f32,
+    /// The largest probability.
+    pub max_prob: f32,
+    /// The largest probability at [`TEMPERATURE`].
+    pub temp_scaled: f32,
+    /// T·logsumexp(logits/T) at [`TEMPERATURE`].
+    pub logit_energy: f32,
+    /// KL(uniform ‖ p).
+    pub self_certainty: f32,
+    /// The likeliest tokens and their logits, best first.
+    pub top: Vec<(u32, f32)>,
+}
+
+/// e^x for x ≤ 0, within 3e-7 relative down to e^-60. Unlike `f32::exp` it vectorises.
+#[inline(always)]
+pub fn exp_negative(x: f32) -> f32 {
+    // Adding 1.5·2^23 rounds to a whole number, which is left in the low bits.
+    const ROUND: f32 = 12_582_912.0;
+    // Stopping at -60 keeps later products clear of subnormal numbers, which are slow.
+    let x = if x < -60.0 { -60.0 } else { x };
+    let shifted = x * std::f32::consts::LOG2_E + ROUND;
+    let power = shifted - ROUND;
+    // ln 2 in two parts, the first exact in few bits.
+    let r = x - power * (355.0 / 512.0) + power * 2.121_944_4e-4;
+    let tail = 1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0));
+    let series = 1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * tail)));
+    series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
+}
+
+/// The `count` largest logits with their ids, best first; the lower id wins a tie.
+pub fn top(logits: &[f32], count: usize) -> Vec<(u32, f32)> {
+    let mut best: Vec<(u32, f32)> = Vec::with_capacity(count + 1);
+    let mut floor = f32::NEG_INFINITY;
+    for (block, values) in logits.chunks(64).enumerate() {
+        if !values.iter().fold(false, |any, &logit| any | (logit > floor)) {
+            continue;
+        }
+        for (offset, &logit) in values.iter().enumerate() {
+            if logit > floor {
+                let place = best.partition_point(|&(_, other)| other >= logit);
+                best.insert(place, ((block * 64 + offset) as u32, logit));
+                best.truncate(count);
+                if best.len() == count {
+                    floor = best[count - 1].1;
+                }
+            }
+        }
+    }
+    best
+}
+
+/// Σe^z, Σz·e^z, Σe^(z/T) and Σz, with z = logit − max.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn sums(logits: &[f32], max: f32) -> [f64; 4] {
+    let mut totals = [0.0f64; 4];
+    for block in logits.chunks(BLOCK) {
+        let (rows, rest) = block.as_chunks::<LANES>();
+        let mut partial = [[0.0f32; LANES]; 4];
+        let mut add = |lane: usize, logit: f32| {
+            let z = logit - max;
+            let weight = exp_negative(z);
+            partial[0][lane] += weight;
+            partial[1][lane] += z * weight;
+            partial[2][lane] += exp_negative(z * (1.0 / TEMPERATURE));
+            partial[3][lane] += z;
+        };
+        for row in rows {
+            for (lane, &logit) in row.iter().enumerate() {
+                add(lane, logit);
+            }
+        }
+        for (lane, &logit) in rest.iter().enumerate() {
+            add(lane, logit);
+        }
+        for (total, partial) in totals.iter_mut().zip(partial) {
+            *total += partial.into_iter().map(f64::from).sum::<f64>();
+        }
+    }
+    totals
+}
+
+/// Summarises the distribution from which `token` came. `None` if a logit is not finite.
+pub fn summarise(logits: &[f32], token: u32) -> Option<Summary> {
+    let top = top(logits, TOP);
+    let max = top.first()?.1;
+    let [mass, weighted, cooled, total] = sums(logits, max);
+    let size = logits.len() as f64;
+    total.is_finite().then_some(())?;
+    Some(Summary {
+        logprob: (f64::from(logits.get(token as usize)? - max) - mass.ln()) as f32,
+        entropy: (mass.ln() - weighted / mass) as f32,
+        max_prob: mass.recip() as f32,
+        temp_scaled: cooled.recip() as f32,
+        logit_energy: (f64::from(max) + f64::from(TEMPERATURE) * cooled.ln()) as f32,
+        self_certainty: (mass.ln() - total / size - size.ln()) as f32,
+        top,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+
+    use super::*;
+
+    fn softmax(logits: &[f32], temperature: f64) -> (Vec<f64>, f64) {
+        let weights: Vec<f64> = logits.iter().map(|&x| (f64::from(x) / temperature).exp()).collect();
+        let mass: f64 = weights.iter().sum();
+        (weights.iter().map(|weight| weight / mass).collect(), mass)
+    }
+
+    #[test]
+    fn the_summary_matches_a_naive_softmax() {
+        let mut rng = ChaCha8Rng::seed_from_u64(2);
+        for size in [1, 3, 16, 17, 1000, 5003, 50_000] {
+            for spread in [0.1, 5.0, 60.0] {
+                let logits: Vec<f32> = (0..size).map(|_| rng.random_range(-spread..spread)).collect();
+                let token = rng.random_range(0..size);
+                let summary = summarise(&logits, token as u32).unwrap();
+                let (p, _) = softmax(&logits, 1.0);
+                let (cooled, cooled_mass) = softmax(&logits, 0.7);
+                let uniform = 1.0 / size as f64;
+                for (ours, naive) in [
+                    (summary.logprob, p[token].ln()),
+                    (summary.entropy, -p.iter().map(|p| p * p.ln()).sum::<f64>()),
+                    (summary.max_prob, p.iter().copied().fold(0.0, f64::max)),
+                    (summary.temp_scaled, cooled.iter().copied().fold(0.0, f64::max)),
+                    (summary.logit_energy, 0.7 * cooled_mass.ln()),
+                    (summary.self_certainty, p.iter().map(|p| uniform * (uniform / p).ln()).sum()),
+                ] {
+                    let error = (f64::from(ours) - naive).abs();
+                    assert!(error < 1e-5 * naive.abs().max(1.0), "{ours} against {naive}");
+                }
+                let mut sorted: Vec<(u32, f32)> = (0..).zip(logits).collect();
+                sorted.sort_by(|a, b| b.1.total_cmp(&a.1));
+                sorted.truncate(TOP);
+                assert_eq!(summary.top, sorted);
+            }
+        }
+    }
+
+    #[test]
+    fn logits_that_are_not_finite_have_no_summary() {
+        for fault in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            assert_eq!(summarise(&[1.0, fault, 2.0], 0), None);
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Kernels on slices.
+
+pub mod hash;
+pub mod logits;
+pub mod path;
+pub mod vector;

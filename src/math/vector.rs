@@ -1,0 +1,77 @@
+//! Geometry of vectors of equal length. What is undefined is `None`.
+
+use multiversion::multiversion;
+
+/// Independent partial sums, which let the compiler use vector instructions.
+const LANES: usize = 8;
+
+#[inline(always)]
+fn sum_pairs(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
+    let (a_blocks, a_rest) = a.as_chunks::<LANES>();
+    let (b_blocks, b_rest) = b.as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
+    for (a, b) in a_blocks.iter().zip(b_blocks) {
+        for lane in 0..LANES {
+            sums[lane] += term(a[lane], b[lane]);
+        }
+    }
+    let rest = a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b));
+    sums.into_iter().chain(rest).sum()
+}
+
+/// The inner product.
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
+    sum_pairs(a, b, |a, b| a * b)
+}
+
+/// The Euclidean length.
+pub fn norm(a: &[f64]) -> f64 {
+    dot(a, a).sqrt()
+}
+
+/// The Euclidean distance.
+pub fn distance(a: &[f64], b: &[f64]) -> f64 {
+    sum_pairs(a, b, |a, b| (a - b) * (a - b)).sqrt()
+}
+
+/// The cosine of the angle between two vectors, neither of them zero.
+pub fn cosine(a: &[f64], b: &[f64]) -> Option<f64> {
+    let scale = (dot(a, a) * dot(b, b)).sqrt();
+    (scale > 0.0).then(|| (dot(a, b) / scale).clamp(-1.0, 1.0))
+}
+
+/// The angle between two vectors, in radians.
+pub fn angle(a: &[f64], b: &[f64]) -> Option<f64> {
+    cosine(a, b).map(f64::acos)
+}
+
+/// Adds `weight` times `values` to a running sum.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn accumulate(sum: &mut [f64], values: &[f32], weight: f64) {
+    for (sum, &value) in sum.iter_mut().zip(values) {
+        *sum += weight * f64::from(value);
+    }
+}
+
+/// The index of the first NaN or infinity.
+pub fn first_non_finite(values: &[f32]) -> Option<usize> {
+    // The fold has no early exit, so it vectorises; the search runs only on a fault.
+    let all_finite = values.iter().fold(true, |all, value| all & value.is_finite());
+    if all_finite { None } else { values.iter().position(|value| !value.is_finite()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_worked_by_hand() {
+        let long: Vec<f64> = (1..=19).map(f64::from).collect();
+        assert_eq!(dot(&long, &long), 19.0 * 20.0 * 39.0 / 6.0);
+        assert_eq!(distance(&[1.0, 1.0], &[4.0, 5.0]), 5.0);
+        assert_eq!(cosine(&[3.0, 4.0], &[1.0, 0.0]), Some(0.6));
+        assert_eq!(angle(&long, &long), Some(0.0));
+        assert_eq!(cosine(&[0.0, 0.0], &[1.0, 0.0]), None);
+        assert_eq!(first_non_finite(&[70_000.0, f32::INFINITY, f32::NAN]), Some(1));
+    }
+}

@@ -1,0 +1,186 @@
+//! The built-in methods, and those that a store has been given.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Method;
+use crate::store::{self, Store};
+use crate::{input, terminal};
+
+/// The method that tables compare all others with.
+pub const REFERENCE: &str = "kinetics";
+/// The method that exists only where questions have several responses.
+pub const VOTING: &str = "self_consistency";
+/// The γ that the built-in files declare.
+pub const DEFAULT_GAMMA: f64 = 0.8;
+/// The file in a store that lists the methods added to it.
+const ADDED: &str = "methods.json";
+
+/// A name, a file, and the parameters in which the method differs from the file's own.
+type BuiltIn = (&'static str, &'static str, &'static [(&'static str, f64)]);
+
+/// In every store and every table.
+const CORE: [BuiltIn; 11] = [
+    (REFERENCE, include_str!("sql/scores/kinetics.sql"), &[]),
+    ("coe_r", include_str!("sql/scores/coe_r.sql"), &[]),
+    ("coe_c", include_str!("sql/scores/coe_c.sql"), &[]),
+    ("max_prob", include_str!("sql/scores/max_prob.sql"), &[]),
+    ("logprob", include_str!("sql/scores/logprob.sql"), &[]),
+    ("entropy", include_str!("sql/scores/entropy.sql"), &[]),
+    ("temp_scaled", include_str!("sql/scores/temp_scaled.sql"), &[]),
+    ("logit_energy", include_str!("sql/scores/logit_energy.sql"), &[]),
+    ("self_certainty", include_str!("sql/scores/self_certainty.sql"), &[]),
+    (VOTING, include_str!("sql/scores/self_consistency.sql"), &[]),
+    ("length", include_str!("sql/scores/length.sql"), &[]),
+];
+
+const LAYER_RANGE: &str = include_str!("sql/ablations/layer_range.sql");
+const SHIFTED_SPAN: &str = include_str!("sql/ablations/shifted_span.sql");
+
+/// Added one by one, or all together as `ablations`.
+const ABLATIONS: [BuiltIn; 11] = [
+    ("momentum", include_str!("sql/ablations/momentum.sql"), &[]),
+    ("curvature", include_str!("sql/ablations/curvature.sql"), &[]),
+    ("kinetics_unnormalised", include_str!("sql/ablations/unnormalised.sql"), &[]),
+    ("kinetics_last_token", include_str!("sql/ablations/last_token.sql"), &[]),
+    ("kinetics_whole_response", include_str!("sql/ablations/whole_response.sql"), &[]),
+    ("kinetics_query_entropy", include_str!("sql/ablations/query_entropy.sql"), &[]),
+    ("kinetics_early_layers", LAYER_RANGE, &[("last", 1.0 / 3.0)]),
+    ("kinetics_middle_layers", LAYER_RANGE, &[("first", 1.0 / 3.0), ("last", 2.0 / 3.0)]),
+    ("kinetics_late_layers", LAYER_RANGE, &[("first", 2.0 / 3.0)]),
+    ("kinetics_span_earlier", SHIFTED_SPAN, &[("shift", -1.0)]),
+    ("kinetics_span_later", SHIFTED_SPAN, &[]),
+];
+
+fn built_in(&(name, sql, parameters): &BuiltIn) -> Result<Method> {
+    Ok(Method::parse(name, sql)?
+        .with(&parameters.iter().map(|&(name, value)| (name.to_owned(), value)).collect()))
+}
+
+/// The file that makes the table `kinetics`.
+pub(super) fn kinetics_table() -> Result<Method> {
+    Method::parse("terms", include_str!("sql/kinetics.sql"))
+}
+
+/// The methods of every store.
+pub(super) fn core() -> Result<Vec<Method>> {
+    CORE.iter().map(built_in).collect()
+}
+
+/// Changes to a store's methods.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Choice {
+    /// Adds a method to the store for good: a .sql file, an ablation's name, or `ablations`
+    #[arg(long, alias = "methods", value_name = "FILE|NAME")]
+    pub method: Vec<String>,
+    /// Removes an added method and its scores
+    #[arg(long, value_name = "NAME")]
+    pub forget: Vec<String>,
+}
+
+/// The methods added to a store: a user's with its SQL, a built-in one by its name alone.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Added(BTreeMap<String, Option<String>>);
+
+fn ablations(name: &str) -> Vec<&'static str> {
+    ABLATIONS
+        .iter()
+        .map(|ablation| ablation.0)
+        .filter(|known| name == "ablations" || name == *known)
+        .collect()
+}
+
+impl Choice {
+    /// Reads and parses the files, so that a fault shows before any long work.
+    pub fn check(&self) -> Result<()> {
+        self.additions().map(drop)
+    }
+
+    fn additions(&self) -> Result<Vec<(String, Option<String>)>> {
+        let mut additions = Vec::new();
+        for entry in self.method.iter().filter(|entry| CORE.iter().all(|core| core.0 != *entry)) {
+            let (names, path) = (ablations(entry), Path::new(entry));
+            if !names.is_empty() {
+                additions.extend(names.into_iter().map(|name| (name.to_owned(), None)));
+                continue;
+            }
+            ensure!(
+                path.extension().is_some() || path.exists(),
+                "there is no method '{entry}'; name a .sql file, or one of: ablations, {}",
+                ablations("ablations").join(", ")
+            );
+            let (name, sql) =
+                (path.file_stem().unwrap_or_default().to_string_lossy(), input::read_text(path)?);
+            ensure!(
+                CORE.iter().all(|core| core.0 != name),
+                "{entry}: '{name}' is a built-in method; rename the file"
+            );
+            Method::parse(&name, &sql).with_context(|| entry.clone())?;
+            additions.push((name.into_owned(), Some(sql)));
+        }
+        Ok(additions)
+    }
+}
+
+impl Added {
+    pub fn load(store: &Store) -> Result<Self> {
+        let path = store.root().join(ADDED);
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        serde_json::from_str(&input::read_text(&path)?)
+            .with_context(|| format!("{} is damaged; delete it, and add its methods again", path.display()))
+    }
+
+    pub fn save(&self, store: &Store) -> Result<()> {
+        store::write_atomically(&store.root().join(ADDED), &serde_json::to_vec_pretty(self)?)
+    }
+
+    pub fn with(&self, choice: &Choice) -> Result<Self> {
+        let mut added = self.clone();
+        for name in &choice.forget {
+            let before = added.0.len();
+            added.0.retain(|known, sql| known != name && !(sql.is_none() && name == "ablations"));
+            if added.0.len() == before {
+                bail!("no method '{name}' was added to this store, so it cannot be forgotten");
+            }
+        }
+        for (name, sql) in choice.additions()? {
+            if sql.as_ref().is_some_and(|sql| {
+                Method::parse(&name, sql).is_ok_and(|method| method.lower_is_better.is_none())
+            }) {
+                terminal::warn(format!(
+                    "'{name}' has no line `-- direction: higher` or `lower`; higher is taken for right"
+                ));
+            }
+            added.0.insert(name, sql);
+        }
+        Ok(added)
+    }
+
+    /// The ablations in their own order, and then the user's methods.
+    pub fn methods(&self) -> Result<Vec<Method>> {
+        let chosen = ABLATIONS.iter().filter(|ablation| self.0.get(ablation.0) == Some(&None)).map(built_in);
+        let own = self.0.iter().filter_map(|(name, sql)| Some(Method::parse(name, sql.as_ref()?)));
+        chosen.chain(own).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn built_in_files_declare_a_direction_and_one_gamma() {
+        for method in CORE.iter().chain(&ABLATIONS).map(|entry| built_in(entry).unwrap()) {
+            assert_eq!((method.lower_is_better, method.per_trace), (Some(false), true), "{}", method.name);
+            assert_eq!(
+                method.parameters.get("gamma"),
+                method.sql.contains("$gamma").then_some(&DEFAULT_GAMMA)
+            );
+        }
+    }
+}

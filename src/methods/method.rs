@@ -1,0 +1,85 @@
+//! A method's file: one SELECT below comments that declare how to use it.
+
+use anyhow::{Context, Result, bail};
+
+use crate::engine::{Parameters, Query};
+use crate::store::Table;
+
+/// A parsed SQL file.
+#[derive(Clone, Debug)]
+pub struct Method {
+    /// Its name in `scores` and in tables.
+    pub name: String,
+    /// The file's text.
+    pub sql: String,
+    /// The parameters' values.
+    pub parameters: Parameters,
+    /// Whether a lower value means "more likely right"; `None` if the file does not say.
+    pub lower_is_better: Option<bool>,
+    /// Whether its values are probabilities of being right.
+    pub is_probability: bool,
+    /// Whether a trace's value needs only its own question's rows, so that shards can go in groups.
+    pub per_trace: bool,
+    pub(super) query: Query,
+    pub(super) tables: Vec<Table>,
+}
+
+/// Reads `NAME=NUMBER`.
+pub fn parameter(text: &str) -> Result<(String, f64), String> {
+    let read = |(name, value): (&str, &str)| {
+        let value = value.trim().parse().ok().filter(|value: &f64| value.is_finite())?;
+        Some((name.trim().trim_start_matches('$').to_owned(), value))
+    };
+    text.split_once('=').and_then(read).ok_or_else(|| "expected NAME=NUMBER, such as gamma=0.8".into())
+}
+
+impl Method {
+    /// Parses a file's text.
+    pub fn parse(name: &str, sql: &str) -> Result<Self> {
+        let query = Query::select(sql)?;
+        let mut method = Self {
+            name: name.to_owned(),
+            sql: sql.to_owned(),
+            parameters: Parameters::new(),
+            lower_is_better: None,
+            is_probability: false,
+            per_trace: false,
+            tables: query.tables()?.into_iter().map(|(_, table)| table).collect(),
+            query,
+        };
+        for (number, line) in (1..).zip(sql.lines()) {
+            if let Some((key, value)) =
+                line.trim().strip_prefix("--").and_then(|comment| comment.split_once(':'))
+            {
+                method
+                    .declare(&key.trim().to_lowercase(), value.trim())
+                    .with_context(|| format!("line {number}"))?;
+            }
+        }
+        Ok(method)
+    }
+
+    fn declare(&mut self, key: &str, value: &str) -> Result<()> {
+        match (key, value.to_lowercase().as_str()) {
+            ("direction", "higher") => self.lower_is_better = Some(false),
+            ("direction", "lower") => self.lower_is_better = Some(true),
+            ("direction", _) => bail!("the direction is '{value}'; write higher or lower"),
+            ("scope", "trace") => self.per_trace = true,
+            ("scope", "store") => self.per_trace = false,
+            ("scope", _) => bail!("the scope is '{value}'; write trace or store"),
+            ("kind", "probability") => self.is_probability = true,
+            ("param", _) => self.parameters.extend([parameter(value).map_err(anyhow::Error::msg)?]),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The method with new values for those of its parameters that `values` has.
+    pub fn with(&self, values: &Parameters) -> Self {
+        let mut method = self.clone();
+        for (name, value) in &mut method.parameters {
+            *value = values.get(name).copied().unwrap_or(*value);
+        }
+        method
+    }
+}

@@ -1,0 +1,156 @@
+//! Turning a checkpoint into cached ONNX files.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::graph::{self, Placement, WEIGHTS_FILE};
+use super::weights::Weights;
+use super::{Architecture, Checkpoint};
+use crate::math::hash;
+use crate::{cache, terminal};
+
+/// Raised whenever the graphs or the layout of the weights change, so that none is reused.
+const GRAPH_VERSION: u32 = 1;
+/// ONNX Runtime maps weights into memory; this suits every system's page size.
+const ALIGNMENT: u64 = 1 << 16;
+
+/// The graph files of a checkpoint.
+pub struct Graphs {
+    /// From tokens to the states of all layers.
+    pub body: PathBuf,
+    /// From the last layer's states to logits.
+    pub head: PathBuf,
+}
+
+fn graphs(folder: &Path, final_norm: bool) -> Graphs {
+    let variant = if final_norm { "" } else { "-raw" };
+    Graphs {
+        body: folder.join(format!("body{variant}.onnx")),
+        head: folder.join(format!("head{variant}.onnx")),
+    }
+}
+
+/// The checkpoint's graphs, from the cache or else written there now.
+pub fn cached(checkpoint: &Checkpoint, final_norm: bool) -> Result<Graphs> {
+    let parent = cache::folder("models")?;
+    let key = hash::fingerprint(format!("{GRAPH_VERSION} {}", checkpoint.revision));
+    let folder = parent.join(&key);
+    let cannot_write =
+        || format!("cannot write to {}; free some space or set COTLAKE_CACHE", parent.display());
+    // Jobs that start together convert once. Where there are no locks, they must start one by one.
+    let lock = File::create(parent.join(format!("{key}.lock"))).with_context(cannot_write)?;
+    let _ = lock.lock();
+    if !folder.exists() {
+        let weights = Weights::open(&checkpoint.weight_files()?)?;
+        terminal::note(format!("Converting {} to ONNX, once, in {}", checkpoint.name, folder.display()));
+        let unfinished = parent.join(format!("{key}.unfinished"));
+        std::fs::create_dir_all(&unfinished).with_context(cannot_write)?;
+        let written = write(&checkpoint.architecture, &weights, &unfinished)
+            .and_then(|()| Ok(std::fs::rename(&unfinished, &folder)?));
+        if written.is_err() {
+            let _ = std::fs::remove_dir_all(&unfinished);
+        }
+        written.with_context(|| format!("cannot convert {} into {}", checkpoint.name, parent.display()))?;
+    }
+    Ok(graphs(&folder, final_norm))
+}
+
+struct WeightsFile {
+    file: BufWriter<File>,
+    length: u64,
+    placements: HashMap<String, Placement>,
+}
+
+impl WeightsFile {
+    fn add(&mut self, name: &str, shape: &[usize], values: &[f32]) -> Result<()> {
+        let offset = self.length.next_multiple_of(ALIGNMENT);
+        self.file.write_all(&vec![0; (offset - self.length) as usize])?;
+        self.file.write_all(bytemuck::cast_slice(values))?;
+        self.length = offset + size_of_val(values) as u64;
+        self.placements.insert(name.to_owned(), Placement { shape: shape.to_vec(), offset });
+        Ok(())
+    }
+}
+
+/// Widens each head's run of `unit`-sized items to the padded width. Rotation pairs item i with
+/// item i + half, so each half is padded on its own.
+fn pad_heads(model: &Architecture, values: Vec<f32>, unit: usize) -> Vec<f32> {
+    if model.padded_head_width() == model.head_width {
+        return values;
+    }
+    let zeros = vec![0.0; (model.padded_head_width() - model.head_width) / 2 * unit];
+    values.chunks(model.head_width / 2 * unit).flat_map(|half| [half, &zeros].concat()).collect()
+}
+
+/// The rotation angles by position, worked in float32 as `transformers` works them.
+fn angles(model: &Architecture) -> Vec<f32> {
+    let frequency = |pair: usize| model.rope_base.powf((2 * pair) as f32 / model.head_width as f32).recip();
+    let frequencies: Vec<f32> = (0..model.padded_head_width() / 2).map(frequency).collect();
+    (0..model.context).flat_map(|position| frequencies.iter().map(move |f| position as f32 * f)).collect()
+}
+
+fn write(model: &Architecture, weights: &Weights, folder: &Path) -> Result<()> {
+    let file = BufWriter::new(File::create(folder.join(WEIGHTS_FILE))?);
+    let mut out = WeightsFile { file, length: 0, placements: HashMap::new() };
+    let (width, padded) = (model.width, model.padded_head_width());
+    let copy = |out: &mut WeightsFile, name: &str, source: &str, shape: &[usize]| {
+        out.add(name, shape, &weights.read(&format!("{source}.weight"), shape)?)
+    };
+    let table = [model.vocabulary, width];
+    // A tied checkpoint may hold the one table under either name.
+    let only_head = model.tied && !weights.has("model.embed_tokens.weight");
+    copy(&mut out, "embedding", if only_head { "lm_head" } else { "model.embed_tokens" }, &table)?;
+    if model.tied {
+        out.placements.insert("head".into(), out.placements["embedding"].clone());
+    } else {
+        copy(&mut out, "head", "lm_head", &table)?;
+    }
+    copy(&mut out, "final_norm", "model.norm", &[width])?;
+    let angles = angles(model);
+    for (name, function) in [("cos", f32::cos as fn(f32) -> f32), ("sin", f32::sin)] {
+        out.add(
+            name,
+            &[model.context, padded / 2],
+            &angles.iter().copied().map(function).collect::<Vec<_>>(),
+        )?;
+    }
+    for block in 0..model.blocks {
+        let source = format!("model.layers.{block}");
+        for (name, part, shape) in [
+            ("attention_norm", "input_layernorm", &[width][..]),
+            ("mlp_norm", "post_attention_layernorm", &[width]),
+            ("gate", "mlp.gate_proj", &[model.inner_width, width]),
+            ("up", "mlp.up_proj", &[model.inner_width, width]),
+            ("down", "mlp.down_proj", &[width, model.inner_width]),
+        ] {
+            copy(&mut out, &format!("{block}.{name}"), &format!("{source}.{part}"), shape)?;
+        }
+        let projection = |name: &str, shape: [usize; 2]| {
+            weights.read(&format!("{source}.self_attn.{name}_proj.weight"), &shape)
+        };
+        let mut fused = Vec::new();
+        for (name, heads) in [("q", model.heads), ("k", model.kv_heads), ("v", model.kv_heads)] {
+            fused.extend(pad_heads(model, projection(name, [heads * model.head_width, width])?, width));
+        }
+        out.add(&format!("{block}.qkv"), &[fused.len() / width, width], &fused)?;
+        let merge = pad_heads(model, projection("o", [width, model.heads * model.head_width])?, 1);
+        out.add(&format!("{block}.merge"), &[width, model.heads * padded], &merge)?;
+    }
+    out.file.into_inner()?.sync_all()?;
+    for final_norm in [true, false] {
+        let Graphs { body, head } = graphs(folder, final_norm);
+        for (path, bytes) in [
+            (body, graph::body(model, &out.placements, final_norm)),
+            (head, graph::head(model, &out.placements, final_norm)),
+        ] {
+            let mut file = File::create(path)?;
+            file.write_all(&bytes)?;
+            file.sync_all()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! The two graphs of a decoder: its body, tapped at every layer, and its head.
+//!
+//! They are apart so that logits are computed only where they are needed.
+
+use std::collections::HashMap;
+
+use super::Architecture;
+use super::onnx::{Element, Graph, MICROSOFT};
+
+/// The file of weights beside the graphs. A graph's own file cannot pass 2 GB.
+pub const WEIGHTS_FILE: &str = "weights.bin";
+/// The body's input of token ids, by slot.
+pub const TOKENS: &str = "tokens";
+/// The body's input of each slot's last position, counting the new tokens.
+pub const LAST_POSITIONS: &str = "last_positions";
+/// The body's input of the longest slot's length, counting the new tokens.
+pub const LONGEST: &str = "longest";
+/// The body's output, each token's layers side by side; also the head's input, one layer wide.
+pub const STATES: &str = "states";
+/// The head's output.
+pub const LOGITS: &str = "logits";
+
+/// The input and the output of cache tensor `index`: a block's keys, then its values.
+pub fn cache_names(index: usize) -> (String, String) {
+    (format!("past.{index}"), format!("present.{index}"))
+}
+
+/// Where a weight lies in [`WEIGHTS_FILE`].
+#[derive(Clone)]
+pub struct Placement {
+    /// Its shape; a matrix has a row for each output.
+    pub shape: Vec<usize>,
+    /// Its first byte.
+    pub offset: u64,
+}
+
+struct Builder<'a> {
+    graph: Graph,
+    model: &'a Architecture,
+    weights: &'a HashMap<String, Placement>,
+}
+
+impl Builder<'_> {
+    fn weight(&mut self, name: &str) {
+        let Placement { shape, offset } = &self.weights[name];
+        self.graph.weight(name, shape, WEIGHTS_FILE, *offset);
+    }
+
+    fn norm(&mut self, input: &str, weight: &str) -> String {
+        self.weight(weight);
+        let output = format!("{weight}.output");
+        let node = self.graph.node("SimplifiedLayerNormalization", &[input, weight], &[&output]);
+        node.float("epsilon", self.model.epsilon).int("axis", -1);
+        output
+    }
+
+    fn linear_into(&mut self, input: &str, weight: &str, output: &str) {
+        self.weight(weight);
+        self.graph.node("FusedMatMul", &[input, weight], &[output]).domain(MICROSOFT).int("transB", 1);
+    }
+
+    fn linear(&mut self, input: &str, weight: &str) -> String {
+        let output = format!("{weight}.output");
+        self.linear_into(input, weight, &output);
+        output
+    }
+
+    fn combine(&mut self, operator: &str, a: &str, b: &str, output: String) -> String {
+        self.graph.node(operator, &[a, b], &[&output]);
+        output
+    }
+
+    fn attention(&mut self, block: usize, input: &str) -> String {
+        let model = self.model;
+        let qkv = self.linear(input, &format!("{block}.qkv"));
+        let (keys, values) = (cache_names(2 * block), cache_names(2 * block + 1));
+        let shape = format!("slots {} capacity {}", model.kv_heads, model.padded_head_width());
+        for (past, present) in [&keys, &values] {
+            self.graph.input(past, Element::Float, &shape);
+            self.graph.output(present, &shape);
+        }
+        let heads = format!("{block}.heads");
+        let inputs = [&qkv, "", "", &keys.0, &values.0, LAST_POSITIONS, LONGEST, "cos", "sin"];
+        self.graph
+            .node("GroupQueryAttention", &inputs, &[&heads, &keys.1, &values.1])
+            .domain(MICROSOFT)
+            .int("num_heads", model.heads as i64)
+            .int("kv_num_heads", model.kv_heads as i64)
+            .int("do_rotary", 1)
+            .float("scale", (model.head_width as f32).sqrt().recip());
+        self.linear(&heads, &format!("{block}.merge"))
+    }
+
+    fn feed_forward(&mut self, block: usize, input: &str) -> String {
+        let gate = self.linear(input, &format!("{block}.gate"));
+        let up = self.linear(input, &format!("{block}.up"));
+        let activated = format!("{block}.silu");
+        // x·sigmoid(αx), which at α = 1 is SiLU.
+        self.graph.node("QuickGelu", &[&gate], &[&activated]).domain(MICROSOFT).float("alpha", 1.0);
+        let gated = self.combine("Mul", &activated, &up, format!("{block}.gated"));
+        self.linear(&gated, &format!("{block}.down"))
+    }
+
+    fn block(&mut self, block: usize, input: &str) -> String {
+        let normed = self.norm(input, &format!("{block}.attention_norm"));
+        let attended = self.attention(block, &normed);
+        let middle = self.combine("Add", input, &attended, format!("{block}.middle"));
+        let normed = self.norm(&middle, &format!("{block}.mlp_norm"));
+        let fed = self.feed_forward(block, &normed);
+        self.combine("Add", &middle, &fed, format!("layer.{}", block + 1))
+    }
+}
+
+/// The body's file. With `final_norm` its last layer is normed.
+pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, final_norm: bool) -> Vec<u8> {
+    let mut builder = Builder { graph: Graph::default(), model, weights };
+    builder.graph.input(TOKENS, Element::Int64, "slots new");
+    builder.graph.input(LAST_POSITIONS, Element::Int32, "slots");
+    builder.graph.input(LONGEST, Element::Int32, "1");
+    for name in ["embedding", "cos", "sin"] {
+        builder.weight(name);
+    }
+    let mut layers = vec![builder.combine("Gather", "embedding", TOKENS, "layer.0".into())];
+    for block in 0..model.blocks {
+        layers.push(builder.block(block, &layers[block]));
+    }
+    if final_norm {
+        layers[model.blocks] = builder.norm(&layers[model.blocks], "final_norm");
+    }
+    let layers: Vec<&str> = layers.iter().map(String::as_str).collect();
+    builder.graph.node("Concat", &layers, &[STATES]).int("axis", -1);
+    builder.graph.output(STATES, &format!("slots new {}", model.state_values()));
+    builder.graph.into_file("body")
+}
+
+/// The head's file. It applies the final norm if the body does not.
+pub fn head(model: &Architecture, weights: &HashMap<String, Placement>, final_norm: bool) -> Vec<u8> {
+    let mut builder = Builder { graph: Graph::default(), model, weights };
+    builder.graph.input(STATES, Element::Float, &format!("rows {}", model.width));
+    let normed = if final_norm { STATES.to_owned() } else { builder.norm(STATES, "final_norm") };
+    builder.linear_into(&normed, "head", LOGITS);
+    builder.graph.output(LOGITS, &format!("rows {}", model.vocabulary));
+    builder.graph.into_file("head")
+}

@@ -1,0 +1,148 @@
+//! Finding or fetching the ONNX Runtime library, and loading it.
+
+use std::env::consts::{ARCH, OS};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ort::environment::Environment;
+use sha2::{Digest, Sha256};
+
+use crate::{cache, terminal};
+
+const VERSION: &str = "1.32.0";
+
+/// Microsoft's wheel for a system.
+struct Wheel {
+    system: (&'static str, &'static str),
+    platform: &'static str,
+    library: &'static str,
+    sha256: &'static str,
+}
+
+/// The wheels for CPython 3.12. The library in them does not use Python, so any pip can fetch them.
+const WHEELS: [Wheel; 5] = [
+    Wheel {
+        system: ("linux", "x86_64"),
+        platform: "manylinux_2_28_x86_64",
+        library: "libonnxruntime.so.1.32.0",
+        sha256: "99e1074c4b2197accd5073052a465361be17b89c093b8ffb6e6bd8f986c52df8",
+    },
+    Wheel {
+        system: ("linux", "aarch64"),
+        platform: "manylinux_2_28_aarch64",
+        library: "libonnxruntime.so.1.32.0",
+        sha256: "e36c187006e7a7c8b8d6d57f1a209dd63f52430dca6c282b177718ad6b841054",
+    },
+    Wheel {
+        system: ("macos", "aarch64"),
+        platform: "macosx_14_0_arm64",
+        library: "libonnxruntime.1.32.0.dylib",
+        sha256: "d52510bbbcc880c13b826f7d75cdf33ac5cf0bb864d960000fc29ce73f0cb83e",
+    },
+    Wheel {
+        system: ("windows", "x86_64"),
+        platform: "win_amd64",
+        library: "onnxruntime.dll",
+        sha256: "efe7456952c243a05a53d5b8732953625144642c2f3989094277f6217f0c0c40",
+    },
+    Wheel {
+        system: ("windows", "aarch64"),
+        platform: "win_arm64",
+        library: "onnxruntime.dll",
+        sha256: "64d394c69d561af3efd4d4f49dcac8f11d0ce135a20701c16d53b74056cd4cf8",
+    },
+];
+
+/// The process's one environment. It is never dropped: unloading the library at exit can crash.
+pub fn environment() -> Result<&'static Environment> {
+    static ENVIRONMENT: OnceLock<Result<Environment, String>> = OnceLock::new();
+    let load = || -> Result<Environment> {
+        let path = locate()?;
+        let builder = ort::init_from(&path).map_err(|error| {
+            anyhow!(
+                "cannot load ONNX Runtime from {}; point ORT_DYLIB_PATH at the library of version {VERSION}, \
+                 or unset it to have that fetched: {error}",
+                path.display()
+            )
+        })?;
+        let environment = builder.with_name("cotlake").with_telemetry(false).build()?;
+        // Its errors reach us as results; its own log would print them a second time.
+        environment.set_log_level(ort::logging::LogLevel::Fatal);
+        Ok(environment)
+    };
+    let loaded = ENVIRONMENT.get_or_init(|| load().map_err(|error| format!("{error:#}")));
+    loaded.as_ref().map_err(|error| anyhow!("{error}"))
+}
+
+fn locate() -> Result<PathBuf> {
+    if let Some(path) = std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()) {
+        return Ok(path.into());
+    }
+    let wheel = WHEELS.iter().find(|wheel| wheel.system == (OS, ARCH)).with_context(|| {
+        format!(
+            "ONNX Runtime {VERSION} has no wheel for {OS} on {ARCH}; build it, and name it in ORT_DYLIB_PATH"
+        )
+    })?;
+    let folder = cache::folder(&format!("onnxruntime-{VERSION}-{}", wheel.platform))?;
+    let path = folder.join(wheel.library);
+    if !path.exists() {
+        terminal::note(format!("Fetching ONNX Runtime {VERSION}, once, into {}", folder.display()));
+        fetch(wheel, &folder).with_context(|| {
+            format!(
+                "cannot fetch ONNX Runtime {VERSION}; either make pip work and run again, \
+                 or download it from Microsoft's releases and name its library in ORT_DYLIB_PATH"
+            )
+        })?;
+    }
+    Ok(path)
+}
+
+fn pip_download(wheel: &Wheel, into: &Path) -> Result<()> {
+    let mut failure = "no pip was found".to_owned();
+    for pip in
+        [&["pip3"][..], &["pip"], &["python3", "-m", "pip"], &["python", "-m", "pip"], &["py", "-m", "pip"]]
+    {
+        let output = Command::new(pip[0])
+            .args(&pip[1..])
+            .args([
+                "download",
+                "--no-deps",
+                "--only-binary=:all:",
+                "--implementation=cp",
+                "--python-version=3.12",
+            ])
+            .args(["--platform", wheel.platform, &format!("onnxruntime=={VERSION}"), "--dest", "."])
+            .current_dir(into)
+            .output();
+        let Ok(output) = output else { continue };
+        if output.status.success() {
+            return Ok(());
+        }
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        failure = format!("{} said: {}", pip[0], complaint.lines().next_back().unwrap_or_default());
+        // A pip that runs and fails would fail under its other names too.
+        if complaint.contains("ERROR:") {
+            break;
+        }
+    }
+    bail!(failure)
+}
+
+fn fetch(wheel: &Wheel, folder: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir_in(folder)?;
+    pip_download(wheel, scratch.path())?;
+    let downloaded = std::fs::read_dir(scratch.path())?.next().context("pip saved no file")??;
+    let bytes = std::fs::read(downloaded.path())?;
+    let sha256: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+    ensure!(sha256 == wheel.sha256, "the wheel's SHA-256 is {sha256}, not {}", wheel.sha256);
+    let mut archive = zip::ZipArchive::new(std::io::Cursor::new(bytes))?;
+    let unpacked = scratch.path().join(wheel.library);
+    let mut file = File::create(&unpacked)?;
+    std::io::copy(&mut archive.by_name(&format!("onnxruntime/capi/{}", wheel.library))?, &mut file)?;
+    file.sync_all()?;
+    drop(file);
+    Ok(std::fs::rename(unpacked, folder.join(wheel.library))?)
+}

@@ -1,0 +1,110 @@
+//! Running a model: extend one sequence, advance a batch of slots, apply the head.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use ort::memory::MemoryInfo;
+use ort::session::Session;
+use ort::value::{Tensor, TensorRef};
+
+use super::{Architecture, Checkpoint, KvCache, convert, graph, library};
+
+/// Rows of equal length that a graph gave, one for each token.
+pub struct Rows {
+    tensor: Tensor<f32>,
+    width: usize,
+}
+
+impl Rows {
+    /// All values, row after row.
+    pub fn values(&self) -> &[f32] {
+        self.tensor.extract_tensor().1
+    }
+
+    /// The rows in order.
+    pub fn iter(&self) -> std::slice::Chunks<'_, f32> {
+        self.values().chunks(self.width)
+    }
+}
+
+/// A model loaded into ONNX Runtime.
+pub struct Network {
+    architecture: Architecture,
+    body: Session,
+    head: Session,
+}
+
+fn session(path: &Path, threads: usize) -> Result<Session> {
+    let environment = library::environment()?;
+    let load = || -> ort::Result<Session> {
+        Session::builder(environment)?
+            .with_intra_threads(threads)?
+            // Shapes change with every call, so a plan made for one would only hold memory.
+            .with_memory_pattern(false)?
+            // Between calls the cores are needed for the other graph and for our own work.
+            .with_config_entry("session.force_spinning_stop", "1")?
+            .commit_from_file(path)
+    };
+    load().with_context(|| {
+        format!("cannot load {}; delete its folder to convert the model again", path.display())
+    })
+}
+
+impl Network {
+    /// Loads a checkpoint, converting it first if that was never done.
+    pub fn load(checkpoint: &Checkpoint, final_norm: bool, threads: usize) -> Result<Self> {
+        library::environment()?;
+        let graphs = convert::cached(checkpoint, final_norm)?;
+        Ok(Self {
+            architecture: checkpoint.architecture.clone(),
+            body: session(&graphs.body, threads)?,
+            head: session(&graphs.head, threads)?,
+        })
+    }
+
+    /// The model's shape.
+    pub fn architecture(&self) -> &Architecture {
+        &self.architecture
+    }
+
+    /// A cache of empty slots.
+    pub fn cache(&self, slots: usize) -> Result<KvCache> {
+        KvCache::new(&self.architecture, slots)
+    }
+
+    /// Appends tokens to the cache and gives their states, each token's layers side by side.
+    ///
+    /// A cache of one slot takes any number of tokens, and a larger one exactly one for each slot:
+    /// the attention operator runs no other batch on top of a cache.
+    pub fn extend(&mut self, cache: &mut KvCache, tokens: &[u32]) -> Result<Rows> {
+        let (slots, new) = (cache.slots(), tokens.len() / cache.slots());
+        assert!(slots * new == tokens.len() && (slots == 1 || new == 1));
+        let longest = cache.lengths.iter().max().unwrap_or(&0) + new;
+        cache.reserve(longest)?;
+        let ids: Vec<i64> = tokens.iter().map(|&token| token.into()).collect();
+        let last: Vec<i32> = cache.lengths.iter().map(|length| (length + new - 1) as i32).collect();
+        let mut binding = self.body.create_binding()?;
+        binding.bind_input(graph::TOKENS, &Tensor::from_array(([slots, new], ids))?)?;
+        binding.bind_input(graph::LAST_POSITIONS, &Tensor::from_array(([slots], last))?)?;
+        binding.bind_input(graph::LONGEST, &Tensor::from_array(([1usize], vec![longest as i32]))?)?;
+        binding.bind_output_to_device(graph::STATES, &MemoryInfo::default())?;
+        for (index, tensor) in cache.tensors.iter_mut().enumerate() {
+            let (past, present) = graph::cache_names(index);
+            binding.bind_input(past, &*tensor)?;
+            binding.bind_output(present, tensor)?;
+        }
+        let mut outputs = self.body.run_binding(&binding).context("the model failed")?;
+        let tensor = outputs.remove(graph::STATES).context("the model gave no states")?.downcast()?;
+        cache.lengths.iter_mut().for_each(|length| *length += new);
+        Ok(Rows { tensor, width: self.architecture.state_values() })
+    }
+
+    /// The logits that follow each of these last-layer states.
+    pub fn logits(&mut self, states: &[f32]) -> Result<Rows> {
+        let width = self.architecture.width;
+        let input = TensorRef::from_array_view(([states.len() / width, width], states))?;
+        let mut outputs = self.head.run(ort::inputs![input]).context("the model's head failed")?;
+        let tensor = outputs.remove(graph::LOGITS).context("the model gave no logits")?.downcast()?;
+        Ok(Rows { tensor, width: self.architecture.vocabulary })
+    }
+}

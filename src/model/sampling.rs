@@ -1,0 +1,90 @@
+//! Choosing the next token.
+
+use serde::{Deserialize, Serialize};
+
+use crate::math::logits::{exp_negative, top};
+
+/// How tokens are drawn. Temperature applies first, then top-k, then top-p.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Sampling {
+    /// 0 takes the likeliest token.
+    pub temperature: f64,
+    /// Keeps the fewest tokens that reach this probability.
+    pub top_p: Option<f64>,
+    /// Keeps this many tokens.
+    pub top_k: Option<usize>,
+}
+
+impl Sampling {
+    /// The token at `uniform`, a number in [0, 1).
+    ///
+    /// Candidates are laid out by id, not by rank, so a rounding error in the logits changes the
+    /// choice only when `uniform` falls right at a boundary.
+    pub fn choose(&self, logits: &[f32], uniform: f64) -> u32 {
+        let (best, max) = top(logits, 1).first().copied().unwrap_or_default();
+        if self.temperature == 0.0 {
+            return best;
+        }
+        let heat = self.temperature.recip().min(1e30) as f32;
+        let weights: Vec<f32> = logits.iter().map(|logit| exp_negative((logit - max) * heat)).collect();
+        let floor = self.floor(&weights);
+        let kept = || (0..).zip(&weights).filter(|&(_, &weight)| weight >= floor);
+        let mut left = uniform * kept().map(|(_, &weight)| f64::from(weight)).sum::<f64>();
+        let chosen = kept().find(|&(_, &weight)| {
+            left -= f64::from(weight);
+            left < 0.0
+        });
+        chosen.map_or(best, |(token, _)| token)
+    }
+
+    /// The least weight that stays a candidate.
+    fn floor(&self, weights: &[f32]) -> f32 {
+        let mut floor = 0.0;
+        if let Some(k) = self.top_k.filter(|&k| k < weights.len()) {
+            floor = *weights.to_vec().select_nth_unstable_by(k - 1, |a, b| b.total_cmp(a)).1;
+        }
+        let Some(share) = self.top_p.filter(|&share| share < 1.0) else { return floor };
+        let mass: f64 =
+            weights.iter().filter(|&&weight| weight >= floor).map(|&weight| f64::from(weight)).sum();
+        // All tokens below this weight together hold less than what is cut, so they need no sorting.
+        let negligible = floor.max((mass * (1.0 - share) / weights.len() as f64) as f32);
+        let mut likely: Vec<f32> = weights.iter().copied().filter(|&weight| weight >= negligible).collect();
+        likely.sort_unstable_by(|a, b| b.total_cmp(a));
+        let mut left = mass * share;
+        let last = likely.into_iter().find(|&weight| {
+            left -= f64::from(weight);
+            left <= 0.0
+        });
+        last.unwrap_or(negligible)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_come_in_the_shares_worked_by_hand() {
+        let logits = [0.1f32, 0.4, 0.2, 0.3].map(f32::ln);
+        for (temperature, top_p, top_k, expected) in [
+            (0.0, None, None, [0.0, 1.0, 0.0, 0.0]),
+            (1.0, None, None, [0.1, 0.4, 0.2, 0.3]),
+            (0.5, None, None, [1.0, 16.0, 4.0, 9.0].map(|weight| weight / 30.0)),
+            (1.0, Some(0.8), None, [0.0, 4.0 / 9.0, 2.0 / 9.0, 3.0 / 9.0]),
+            (1.0, None, Some(2), [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0]),
+            (1.0, Some(0.75), Some(3), [0.0, 4.0 / 7.0, 0.0, 3.0 / 7.0]),
+        ] {
+            let mut shares = [0.0; 4];
+            for i in 0..1000 {
+                let token =
+                    Sampling { temperature, top_p, top_k }.choose(&logits, (f64::from(i) + 0.5) / 1000.0);
+                shares[token as usize] += 0.001;
+            }
+            assert!(
+                shares.iter().zip(expected).all(|(a, b): (&f64, f64)| (a - b).abs() < 0.002),
+                "{shares:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Between text and tokens, keeping track of where each token lies.
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::{Map, Value};
+
+use super::Checkpoint;
+use crate::math::hash;
+use crate::text::align::Tokenised;
+use crate::text::template::{self, ChatTemplate, Message};
+
+/// A model's tokenizer, chat template and special tokens.
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    template: Option<ChatTemplate>,
+    /// The token that the tokenizer puts before any text, if it does.
+    added_start: Option<u32>,
+    ends: Vec<u32>,
+    vocabulary: usize,
+    /// Equal for models that read any conversation as the same tokens.
+    pub fingerprint: String,
+}
+
+fn template_source(checkpoint: &Checkpoint, config: &Value) -> Result<Option<String>> {
+    if let Some(path) = checkpoint.optional_file("chat_template.jinja")? {
+        return Ok(Some(
+            std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?,
+        ));
+    }
+    let source = match &config["chat_template"] {
+        Value::Array(named) => {
+            named.iter().find(|entry| entry["name"] == "default").map(|entry| &entry["template"])
+        }
+        source => Some(source),
+    };
+    Ok(source.and_then(Value::as_str).map(str::to_owned))
+}
+
+impl Tokenizer {
+    /// Loads a checkpoint's tokenizer.
+    pub fn load(checkpoint: &Checkpoint) -> Result<Self> {
+        let path = checkpoint.file("tokenizer.json")?;
+        let unreadable = |error| anyhow!("cannot read {}: {error}", path.display());
+        let mut inner = tokenizers::Tokenizer::from_file(&path).map_err(unreadable)?;
+        // Some files carry these from training; they would cut or pad a trace silently.
+        inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
+        let config = checkpoint.json("tokenizer_config.json")?;
+        let older = checkpoint.json("special_tokens_map.json")?;
+        let mut specials = Map::new();
+        for name in ["bos_token", "eos_token", "pad_token", "unk_token"] {
+            let spellings = [&config[name], &config[name]["content"], &older[name], &older[name]["content"]];
+            if let Some(token) = spellings.into_iter().find_map(Value::as_str) {
+                specials.insert(name.into(), token.into());
+            }
+        }
+        let mut ends: Vec<u32> = Vec::new();
+        ends.extend(specials.get("eos_token").and_then(|token| inner.token_to_id(token.as_str()?)));
+        for file in ["generation_config.json", "config.json"] {
+            let ids = checkpoint.json(file)?["eos_token_id"].clone();
+            let ids = ids.as_array().map_or(std::slice::from_ref(&ids), Vec::as_slice);
+            ends.extend(ids.iter().filter_map(Value::as_u64).map(|id| id as u32));
+        }
+        let probe = inner.encode("a", true).map_err(unreadable)?;
+        let added_start = (probe.get_special_tokens_mask().first() == Some(&1)).then(|| probe.get_ids()[0]);
+        let source = template_source(checkpoint, &config)?;
+        let fingerprint =
+            hash::fingerprint(serde_json::to_vec(&(hash::of_file(&path)?, &source, &specials))?);
+        let template = source.map(|source| ChatTemplate::new(source, specials)).transpose();
+        let template = template.with_context(|| format!("the model '{}'", checkpoint.name))?;
+        Ok(Self {
+            inner,
+            template,
+            added_start,
+            ends,
+            vocabulary: checkpoint.architecture.vocabulary,
+            fingerprint,
+        })
+    }
+
+    /// Whether a token ends a response.
+    pub fn is_end(&self, token: u32) -> bool {
+        self.ends.contains(&token)
+    }
+
+    /// Whether prompts come from a chat template.
+    pub fn has_template(&self) -> bool {
+        self.template.is_some()
+    }
+
+    /// The prompt that asks for the turn after these.
+    pub fn render(&self, messages: &[Message]) -> Result<String> {
+        self.template.as_ref().map_or_else(|| Ok(template::plain(messages)), |chat| chat.render(messages))
+    }
+
+    /// The tokens of a text, with none added.
+    pub fn encode(&self, text: &str) -> Result<Tokenised> {
+        let encoding = self.inner.encode(text, false).map_err(|error| anyhow!("cannot tokenise: {error}"))?;
+        if let Some(id) = encoding.get_ids().iter().find(|&&id| id as usize >= self.vocabulary) {
+            bail!(
+                "the tokenizer gives the id {id}, which the model lacks; use the tokenizer it was trained with"
+            );
+        }
+        // Tokenizers may trim white space from their offsets. A gap goes to the token after it.
+        let mut covered = 0;
+        let range = |&(start, end): &(usize, usize)| {
+            let start = text.floor_char_boundary(start.min(covered));
+            covered = text.ceil_char_boundary(end.max(covered));
+            start..covered
+        };
+        let ranges = encoding.get_offsets().iter().map(range).collect();
+        Ok(Tokenised { text: text.to_owned(), ids: encoding.get_ids().to_vec(), ranges })
+    }
+
+    /// The tokens of a prompt. One that no chat template made gets the tokenizer's start token.
+    /// None has that token twice.
+    pub fn encode_prompt(&self, text: &str, from_template: bool) -> Result<Tokenised> {
+        let mut tokens = self.encode(text)?;
+        let Some(start) = self.added_start else { return Ok(tokens) };
+        if tokens.ids.starts_with(&[start, start]) {
+            return self.encode_prompt(&text[tokens.ranges[0].end.max(1)..], from_template);
+        }
+        if !from_template && tokens.ids.first() != Some(&start) {
+            let spelling = self.inner.id_to_token(start).unwrap_or_default();
+            tokens
+                .ranges
+                .iter_mut()
+                .for_each(|range| *range = range.start + spelling.len()..range.end + spelling.len());
+            tokens.ranges.insert(0, 0..spelling.len());
+            tokens.ids.insert(0, start);
+            tokens.text.insert_str(0, &spelling);
+        }
+        Ok(tokens)
+    }
+
+    fn decode(&self, ids: &[u32]) -> Result<String> {
+        self.inner.decode(ids, false).map_err(|error| anyhow!("cannot turn tokens into text: {error}"))
+    }
+}
+
+/// Text that grows a token at a time, and keeps those very tokens.
+#[derive(Default)]
+pub struct Transcript {
+    tokens: Tokenised,
+    /// Decoding starts at this token: decoders treat the first one that they see differently.
+    context: usize,
+}
+
+impl Transcript {
+    /// The text so far, short of a character whose bytes have not all come.
+    pub fn text(&self) -> &str {
+        &self.tokens.text
+    }
+
+    /// The number of tokens.
+    pub fn length(&self) -> usize {
+        self.tokens.ids.len()
+    }
+
+    /// Adds a token.
+    pub fn push(&mut self, tokenizer: &Tokenizer, token: u32) -> Result<()> {
+        self.tokens.ids.push(token);
+        self.settle(tokenizer, false)
+    }
+
+    /// Gives the waiting tokens their text, unless it ends in an unfinished character.
+    fn settle(&mut self, tokenizer: &Tokenizer, last: bool) -> Result<()> {
+        let Tokenised { text, ids, ranges } = &mut self.tokens;
+        let decoded = tokenizer.decode(&ids[self.context..])?;
+        if decoded.ends_with(char::REPLACEMENT_CHARACTER) && !last {
+            return Ok(());
+        }
+        let known = tokenizer.decode(&ids[self.context..ranges.len()])?;
+        let piece = match decoded.strip_prefix(&known) {
+            Some(piece) => piece.to_owned(),
+            None => tokenizer.decode(&ids[ranges.len()..])?,
+        };
+        self.context = ranges.len();
+        ranges.resize(ids.len(), text.len()..text.len() + piece.len());
+        text.push_str(&piece);
+        Ok(())
+    }
+
+    /// The whole text; or, with `end`, the text before that byte and the tokens that begin in it.
+    pub fn finish(mut self, tokenizer: &Tokenizer, end: Option<usize>) -> Result<Tokenised> {
+        self.settle(tokenizer, true)?;
+        let mut tokens = self.tokens;
+        if let Some(end) = end {
+            tokens.text.truncate(end);
+            tokens.ranges.retain(|range| range.start < end);
+            tokens.ranges.iter_mut().for_each(|range| range.end = range.end.min(end));
+            tokens.ids.truncate(tokens.ranges.len());
+        }
+        Ok(tokens)
+    }
+}

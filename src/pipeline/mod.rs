@@ -1,0 +1,88 @@
+//! Pipeline files: every stage of an experiment, each skipped when its result is current.
+
+mod file;
+mod section;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+pub use file::Overrides;
+use file::Pipeline;
+
+use crate::capture::Dumper;
+use crate::engine::Engine;
+use crate::methods::{Choice, Features};
+use crate::report::{self, Format, Report};
+use crate::store::{self, Store};
+use crate::terminal;
+
+/// The name of a model's store: its hub name, or its folder's.
+fn store_name(model: &str) -> Result<String> {
+    let path = Path::new(model);
+    Ok(if path.is_dir() {
+        path.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    } else {
+        model.replace(['/', '\\', ':'], "--")
+    })
+}
+
+fn save(report: &Report, out: &Path, name: &str) -> Result<()> {
+    for (format, ending) in [(Format::Csv, "csv"), (Format::Markdown, "md"), (Format::Latex, "tex")] {
+        let mut bytes = Vec::new();
+        report.write(format, &mut bytes)?;
+        store::write_atomically(&out.join(format!("{name}.{ending}")), &bytes)?;
+    }
+    Ok(())
+}
+
+/// Runs a pipeline file, prints its tables and saves them in its `out` folder.
+pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
+    let pipeline = Pipeline::read(path, overrides)?;
+    let mut stores: Vec<PathBuf> = Vec::new();
+    for model in &pipeline.models {
+        let root = pipeline.out.join(store_name(model)?);
+        if stores.contains(&root) {
+            bail!(
+                "{}: two models would share the store {}; remove or rename one",
+                path.display(),
+                root.display()
+            );
+        }
+        stores.push(root);
+    }
+    for (model, root) in pipeline.models.iter().zip(&stores) {
+        terminal::note(format!("Model {model}, store {}", root.display()));
+        let mut dumper = Dumper::new(model, root);
+        pipeline.datasets.iter().try_for_each(|dataset| dumper.dump(dataset))?;
+    }
+    let engine = Engine::new(&pipeline.features.resources)?;
+    for root in &stores {
+        Features::all(&engine, &Store::open(root)?, &pipeline.features.choice)?;
+    }
+    let mut reports = Vec::new();
+    for (index, settings) in pipeline.tables.iter().enumerate() {
+        let report = report::table(&engine, &stores, &Choice::default(), settings)?;
+        save(
+            &report,
+            &pipeline.out,
+            &if index == 0 { "table".to_owned() } else { format!("table-{}", index + 1) },
+        )?;
+        reports.push(report);
+    }
+    if let Some(settings) = &pipeline.sweep {
+        let sweep = report::sweep(&engine, &stores, settings)?;
+        save(&sweep.curve, &pipeline.out, "sweep")?;
+        save(&sweep.best, &pipeline.out, "sweep-best")?;
+        reports.push(sweep.best);
+    }
+    // Tables with different columns would not make one CSV.
+    for (index, report) in reports.iter().take(if format.is_data() { 1 } else { usize::MAX }).enumerate() {
+        if index > 0 {
+            std::io::Write::write_all(&mut std::io::stdout(), b"\n")?;
+        }
+        report.print(format)?;
+    }
+    terminal::note(format!("The tables are saved in {}", pipeline.out.display()));
+    Ok(())
+}

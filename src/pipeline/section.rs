@@ -1,0 +1,156 @@
+//! A section of a pipeline file, read by the very parser that reads the flags of the same names.
+
+use anyhow::{Result, anyhow, bail};
+use clap::error::ContextKind;
+use clap::{Args, Command, FromArgMatches};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+/// A pipeline file's name and text, for placing errors.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub name: &'a str,
+    pub text: &'a str,
+}
+
+impl Source<'_> {
+    /// The file and the line of a byte.
+    pub fn place(self, at: usize) -> String {
+        format!(
+            "{}, line {}",
+            self.name,
+            self.text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1
+        )
+    }
+}
+
+/// One key with its values as a command line would give them.
+#[derive(Clone)]
+pub struct Entry {
+    pub key: String,
+    pub values: Vec<String>,
+    pub place: String,
+}
+
+/// Keys and their values.
+#[derive(Clone, Default)]
+pub struct Section {
+    pub entries: Vec<Entry>,
+    pub place: String,
+}
+
+fn scalar(value: &DeValue) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) => {
+            i128::from_str_radix(number.as_str(), number.radix()).ok().map(|number| number.to_string())
+        }
+        DeValue::Float(number) => Some(number.as_str().to_owned()),
+        DeValue::Boolean(truth) => Some(truth.to_string()),
+        _ => None,
+    }
+}
+
+impl Entry {
+    /// A list repeats its flag, and a table gives it each `KEY=VALUE`.
+    pub fn read(source: Source, key: &Spanned<impl AsRef<str>>, value: &DeValue) -> Result<Self> {
+        let values: Option<Vec<String>> = match value {
+            DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+            DeValue::Table(pairs) => pairs
+                .iter()
+                .map(|(name, item)| Some(format!("{}={}", name.get_ref(), scalar(item.get_ref())?)))
+                .collect(),
+            one => scalar(one).map(|one| vec![one]),
+        };
+        let (place, key) = (source.place(key.span().start), key.get_ref().as_ref().replace('_', "-"));
+        let values = values.ok_or_else(|| {
+            anyhow!("{place}: '{key}' is an unknown section, or is not text, a number or a list of them")
+        })?;
+        Ok(Self { key, values, place })
+    }
+}
+
+impl Section {
+    /// The sections of `[name]` or `[[name]]`.
+    pub fn read_all(source: Source, value: &Spanned<DeValue>) -> Result<Vec<Self>> {
+        let place = source.place(value.span().start);
+        let read = |table: &DeTable| {
+            table.iter().map(|(key, value)| Entry::read(source, key, value.get_ref())).collect::<Result<_>>()
+        };
+        match value.get_ref() {
+            DeValue::Table(table) => Ok(vec![Self { entries: read(table)?, place }]),
+            DeValue::Array(items) => Ok(items
+                .iter()
+                .map(|item| Self::read_all(source, item))
+                .collect::<Result<Vec<_>>>()?
+                .concat()),
+            _ => bail!("{place}: this must be a section, with its name in brackets"),
+        }
+    }
+
+    /// Removes a key.
+    pub fn take(&mut self, key: &str) -> Option<Entry> {
+        self.entries.iter().position(|entry| entry.key == key).map(|at| self.entries.remove(at))
+    }
+
+    /// Gives a key these values, in place of any that it has.
+    pub fn set(&mut self, key: &str, values: Vec<String>) {
+        let place = self.take(key).map_or(self.place.clone(), |entry| entry.place);
+        self.entries.push(Entry { key: key.to_owned(), values, place });
+    }
+
+    /// Changes each value of a key.
+    pub fn map(&mut self, key: &str, change: impl Fn(&str) -> String) {
+        for value in
+            self.entries.iter_mut().filter(|entry| entry.key == key).flat_map(|entry| &mut entry.values)
+        {
+            *value = change(value);
+        }
+    }
+
+    /// The settings that the same flags would give.
+    pub fn parse<T: Args + FromArgMatches>(&self) -> Result<T> {
+        let command = T::augment_args(Command::new("pipeline")).no_binary_name(true).disable_help_flag(true);
+        let mut words = Vec::new();
+        for Entry { key, values, place } in &self.entries {
+            let named = |flag: &&clap::Arg| {
+                flag.get_long() == Some(key)
+                    || flag.get_all_aliases().is_some_and(|aliases| aliases.contains(&key.as_str()))
+            };
+            let Some(flag) = command.get_arguments().find(named) else {
+                let keys: Vec<&str> = command.get_arguments().filter_map(|flag| flag.get_long()).collect();
+                let nearest = keys
+                    .iter()
+                    .min_by_key(|known| strsim::levenshtein(known, key))
+                    .filter(|known| strsim::levenshtein(known, key) <= 2);
+                let remedy = nearest.map_or_else(
+                    || format!("the keys here are: {}", keys.join(", ")),
+                    |known| format!("did you mean '{known}'?"),
+                );
+                bail!("{place}: unknown key '{key}'; {remedy}");
+            };
+            match (flag.get_action(), &values.iter().map(String::as_str).collect::<Vec<_>>()[..]) {
+                (clap::ArgAction::SetTrue, ["true"]) => words.push(format!("--{key}")),
+                (clap::ArgAction::SetTrue, ["false"]) => {}
+                (clap::ArgAction::SetTrue, _) => bail!("{place}: '{key}' must be true or false"),
+                (_, values) if key == "layers" => words.push(format!("--{key}={}", values.join(","))),
+                (_, values) => words.extend(values.iter().map(|value| format!("--{key}={value}"))),
+            }
+        }
+        let parsed = command.try_get_matches_from(words).and_then(|matches| T::from_arg_matches(&matches));
+        parsed.map_err(|error| {
+            let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+            let at_fault =
+                self.entries.iter().find(|entry| flag.split(' ').next() == Some(&format!("--{}", entry.key)));
+            let message = error.render().to_string();
+            let cause = message
+                .split("\n\n")
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+                .replace("'--", "'")
+                .replace(" --", " ");
+            anyhow!("{}: {cause}", at_fault.map_or(&self.place, |entry| &entry.place))
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! From Arrow's columns to cells.
+
+use anyhow::Result;
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float32Type};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use serde_json::{Map, Value};
+
+/// A float by its shortest spelling, so that a float32 gains no false digits.
+fn number(text: &str) -> Value {
+    text.parse().map_or_else(|_| text.into(), Value::Number)
+}
+
+fn cells(column: &dyn Array) -> Result<Vec<Value>> {
+    let rows = 0..column.len();
+    let mut values: Vec<Value> = match column.data_type() {
+        DataType::Boolean => column.as_boolean().iter().map(Value::from).collect(),
+        DataType::Float32 => column
+            .as_primitive::<Float32Type>()
+            .values()
+            .iter()
+            .map(|value| number(&format!("{value:?}")))
+            .collect(),
+        DataType::List(_) => {
+            rows.map(|row| Ok(cells(&column.as_list::<i32>().value(row))?.into())).collect::<Result<_>>()?
+        }
+        DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            cells(&cast(column, &DataType::List(item.clone()))?)?
+        }
+        DataType::Map(..) => {
+            let entries = |row| -> Result<Value> {
+                let entries = column.as_map().value(row);
+                let keys = cells(entries.column(0))?
+                    .into_iter()
+                    .map(|key| key.as_str().map_or_else(|| key.to_string(), str::to_owned));
+                Ok(keys.zip(cells(entries.column(1))?).collect::<Map<_, _>>().into())
+            };
+            rows.map(entries).collect::<Result<_>>()?
+        }
+        DataType::Struct(fields) => {
+            let parts =
+                column.as_struct().columns().iter().map(|part| cells(part)).collect::<Result<Vec<_>>>()?;
+            let members = |row: usize| {
+                fields
+                    .iter()
+                    .zip(&parts)
+                    .map(|(field, part)| (field.name().clone(), part[row].clone()))
+                    .collect::<Map<_, _>>()
+            };
+            rows.map(|row| members(row).into()).collect()
+        }
+        other => {
+            let formatter = ArrayFormatter::try_new(column, &FormatOptions::default())?;
+            let texts = rows.map(|row| formatter.value(row).try_to_string());
+            texts
+                .map(|text| Ok(if other.is_numeric() { number(&text?) } else { text?.into() }))
+                .collect::<Result<_>>()?
+        }
+    };
+    if let Some(nulls) = column.logical_nulls() {
+        values.iter_mut().zip(&nulls).filter(|(_, valid)| !valid).for_each(|(value, _)| *value = Value::Null);
+    }
+    Ok(values)
+}
+
+/// A batch, row by row.
+pub fn rows_of(batch: &RecordBatch) -> Result<Vec<Vec<Value>>> {
+    let mut rows = vec![Vec::with_capacity(batch.num_columns()); batch.num_rows()];
+    for column in batch.columns() {
+        rows.iter_mut().zip(cells(column)?).for_each(|(row, cell)| row.push(cell));
+    }
+    Ok(rows)
+}

@@ -1,0 +1,43 @@
+//! Keeping users' text as text in Markdown and LaTeX.
+
+use crate::terminal::inert;
+
+pub fn markdown(text: &str) -> String {
+    let characters: Vec<char> = inert(text).chars().collect();
+    let mut escaped = String::new();
+    for (at, &c) in characters.iter().enumerate() {
+        let word_at =
+            |at: Option<usize>| at.and_then(|at| characters.get(at)).is_some_and(|c| c.is_alphanumeric());
+        // Inside a word an underscore is plain, and brackets make a link only before a target.
+        let special = match c {
+            '_' => !(word_at(at.checked_sub(1)) && word_at(Some(at + 1))),
+            ']' => matches!(characters.get(at + 1), Some('(' | '[' | ':')),
+            '#' => at == 0,
+            _ => "\\`*<>|~$&".contains(c),
+        };
+        escaped.extend(special.then_some('\\').into_iter().chain([c]));
+    }
+    escaped
+}
+
+pub fn latex(text: &str) -> String {
+    let mut escaped = String::new();
+    for (at, c) in inert(text).chars().enumerate() {
+        match c {
+            '&' | '%' | '$' | '#' | '_' | '{' | '}' => escaped.extend(['\\', c]),
+            // After a row's \\ these would be read as its options.
+            '[' | '*' if at == 0 => escaped.extend(['{', c, '}']),
+            '\\' => escaped.push_str("\\textbackslash{}"),
+            '~' => escaped.push_str("\\textasciitilde{}"),
+            '^' => escaped.push_str("\\textasciicircum{}"),
+            '<' => escaped.push_str("\\textless{}"),
+            '>' => escaped.push_str("\\textgreater{}"),
+            '|' => escaped.push_str("\\textbar{}"),
+            'γ' => escaped.push_str("$\\gamma$"),
+            'Δ' => escaped.push_str("$\\Delta$"),
+            '†' => escaped.push_str("\\dag{}"),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}

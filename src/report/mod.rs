@@ -1,0 +1,16 @@
+//! Result tables, and their printing.
+
+mod cells;
+mod cohort;
+mod escape;
+mod metrics;
+mod paper;
+mod printer;
+mod selection;
+mod sweep;
+mod table;
+
+pub use cells::rows_of;
+pub use printer::{Format, Printer, Report};
+pub use sweep::{SweepSettings, sweep};
+pub use table::{TableSettings, table};

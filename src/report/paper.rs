@@ -1,0 +1,106 @@
+//! The metrics as people read them: a table for each cohort, or one that is laid out as in a paper.
+
+use serde_json::Value;
+
+use super::cohort::estimate_text;
+use super::metrics::{Block, Line};
+use super::printer::Sheet;
+use crate::methods::REFERENCE;
+use crate::stats::bootstrap::Estimate;
+
+/// A metric's heading, how to get it, and the sign that makes higher better.
+type Metric = (&'static str, fn(&Line) -> Estimate, f64);
+
+const AUROC: Metric = ("AUROC", |line| line.auroc, 1.0);
+const AUPR: Metric = ("AUPR", |line| line.aupr, 1.0);
+const FPR95: Metric = ("FPR@95", |line| line.fpr95, -1.0);
+
+fn bare(estimate: Estimate) -> Estimate {
+    Estimate { interval: None, ..estimate }
+}
+
+/// Whether no line shows a better value, so that values that print alike are marked alike.
+fn is_best(line: &Line, lines: &[Line], (_, metric, sign): Metric) -> bool {
+    let shown = |line: &Line| metric(line).value.map(|value| (sign * value * 1000.0).round());
+    shown(line).is_some() && lines.iter().all(|other| shown(other) <= shown(line))
+}
+
+/// One cohort's table.
+pub fn long((cohort, lines): &Block) -> Sheet {
+    let mut metrics =
+        vec![AUROC, AUPR, FPR95, ("PRR", |line| bare(line.prr), 1.0), ("ECE", |line| bare(line.ece), -1.0)];
+    if cohort.counts()[0] > 0 {
+        metrics.push(("AUROC, finished", |line| line.finished, 1.0));
+    }
+    let headings = metrics.iter().map(|metric| metric.0.to_owned());
+    let mut sheet = Sheet::new(
+        ["method".to_owned(), "n".to_owned()]
+            .into_iter()
+            .chain(headings)
+            .chain([format!("Δ AUROC vs {REFERENCE}")]),
+    );
+    let chance = lines.first().and_then(Line::chance).map(|chance| format!("; chance AUPR {chance:.3}"));
+    sheet.title = vec![
+        format!("{} on {}", cohort.marked_model(), cohort.place()),
+        cohort.census() + &chance.unwrap_or_default(),
+    ];
+    for line in lines {
+        let mut row: Vec<Value> = vec![line.method.as_str().into(), line.n.into()];
+        for &metric in &metrics {
+            sheet.best.extend(is_best(line, lines, metric).then_some((sheet.rows.len(), row.len())));
+            row.push(estimate_text(metric.1(line), false));
+        }
+        row.push(if line.method == REFERENCE { "-".into() } else { estimate_text(line.difference, true) });
+        sheet.rows.push(row);
+    }
+    sheet
+}
+
+fn distinct(all: impl Iterator<Item = String>) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    all.filter(|item| seen.insert(item.clone())).collect()
+}
+
+/// Models and methods down, data sets across; and a table of the counts behind it.
+pub fn wide(blocks: &[Block]) -> [Sheet; 2] {
+    const METRICS: [Metric; 3] =
+        [AUROC, ("AUPR", |line| bare(line.aupr), 1.0), ("FPR@95", |line| bare(line.fpr95), -1.0)];
+    let places = distinct(blocks.iter().map(|(cohort, _)| cohort.place()));
+    let headings = places.iter().flat_map(|place| METRICS.map(|metric| format!("{place} {}", metric.0)));
+    let mut sheet = Sheet::new(["model".to_owned(), "method".to_owned()].into_iter().chain(headings));
+    for model in distinct(blocks.iter().map(|(cohort, _)| cohort.model.clone())) {
+        let own: Vec<&Block> = blocks.iter().filter(|(cohort, _)| cohort.model == model).collect();
+        let name = own.iter().map(|(cohort, _)| cohort.marked_model()).max().unwrap_or(model);
+        for method in distinct(own.iter().flat_map(|(_, lines)| lines.iter().map(|line| line.method.clone())))
+        {
+            let mut row: Vec<Value> = vec![name.as_str().into(), method.as_str().into()];
+            for place in &places {
+                let lines = own
+                    .iter()
+                    .find(|(cohort, _)| cohort.place() == *place)
+                    .map_or(&[][..], |(_, lines)| lines);
+                let line = lines.iter().find(|line| line.method == method);
+                for metric in METRICS {
+                    sheet.best.extend(
+                        line.filter(|line| is_best(line, lines, metric))
+                            .map(|_| (sheet.rows.len(), row.len())),
+                    );
+                    row.push(estimate_text(line.map(metric.1).unwrap_or_default(), false));
+                }
+            }
+            sheet.rows.push(row);
+        }
+    }
+    let mut counts =
+        Sheet::new(["model", "data set", "traces", "chance AUPR", &format!("{REFERENCE} AUROC, finished")]);
+    for (cohort, lines) in blocks {
+        let chance = Estimate { value: lines.first().and_then(Line::chance), interval: None };
+        let finished =
+            lines.iter().find(|line| line.method == REFERENCE).map(|line| line.finished).unwrap_or_default();
+        let texts = [cohort.marked_model(), cohort.place(), cohort.census()].map(Value::from);
+        counts.rows.push(
+            texts.into_iter().chain([estimate_text(chance, false), estimate_text(finished, false)]).collect(),
+        );
+    }
+    [sheet, counts]
+}

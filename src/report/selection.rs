@@ -1,0 +1,102 @@
+//! Best-of-N: how often the response that a score picks is right, beside a majority vote.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::cohort::{Cohort, Member, Scoring, estimate_cells, estimate_text};
+use super::metrics::applicable;
+use super::printer::{Report, Sheet};
+use crate::methods::{Method, Scores, VOTING};
+use crate::stats::bootstrap::Bootstrap;
+use crate::stats::selection::{best_of, majority};
+
+/// The further columns of `traces` that selection needs.
+pub const COLUMNS: [&str; 2] = ["question", "answer_key"];
+
+/// An empty report with the columns for programs.
+pub fn report(scoring: &Scoring) -> Report {
+    let columns =
+        "method questions responses accuracy accuracy_low accuracy_high diff diff_low diff_high own_traces";
+    Report {
+        data: Sheet::new(Cohort::key_columns(scoring).into_iter().chain(columns.split(' '))),
+        ..Report::default()
+    }
+}
+
+/// Adds a cohort's rows, if it has questions with several labelled responses.
+pub fn add(report: &mut Report, cohort: &Cohort, methods: &[(Method, Scores)], bootstrap: Bootstrap) {
+    // By the text too: translations share an id, but are not responses to one question.
+    let mut questions: BTreeMap<(u32, Option<&str>), Vec<&Member>> = BTreeMap::new();
+    for member in cohort.members.iter().filter(|member| member.correct.is_some()) {
+        questions
+            .entry((member.question_index, member.more.get("question").and_then(Value::as_str)))
+            .or_default()
+            .push(member);
+    }
+    questions.retain(|_, responses| responses.len() > 1);
+    if questions.is_empty() {
+        return;
+    }
+    let right = |member: &Member| member.correct == Some(true);
+    let picking = |score: &dyn Fn(&Member) -> Option<f64>| -> Vec<f64> {
+        questions
+            .values()
+            .map(|responses| best_of(responses.iter().map(|member| (score(member), right(member)))))
+            .collect()
+    };
+    let vote = |responses: &Vec<&Member>| {
+        majority(
+            &responses
+                .iter()
+                .map(|member| (member.more.get("answer_key").and_then(Value::as_str), right(member)))
+                .collect::<Vec<_>>(),
+        )
+    };
+    let mut pickers: Vec<(&str, Vec<f64>)> =
+        vec![("majority", questions.values().map(vote).collect()), ("random", picking(&|_| None))];
+    for (method, scores) in applicable(cohort, methods).filter(|(method, _)| method.name != VOTING) {
+        pickers.push((&method.name, picking(&|member| scores.get(&member.trace_id).copied())));
+    }
+    pickers.push(("oracle", picking(&|member| right(member).then_some(1.0))));
+    let estimates = bootstrap.estimate(&cohort.questions, |weights| {
+        let weights: Vec<f64> =
+            questions.keys().map(|&(question, _)| weights[question as usize].into()).collect();
+        let total: f64 = weights.iter().sum();
+        let accuracy =
+            |outcomes: &[f64]| (total > 0.0).then(|| crate::math::vector::dot(outcomes, &weights) / total);
+        let voted = accuracy(&pickers[0].1);
+        pickers
+            .iter()
+            .map(|(_, outcomes)| accuracy(outcomes))
+            .flat_map(|own| [own, own.zip(voted).map(|(own, voted)| own - voted)])
+            .collect()
+    });
+
+    let responses: usize = questions.values().map(Vec::len).sum();
+    let mut sheet = Sheet::new(["picked by", "accuracy", "Δ vs majority"]);
+    sheet.title = vec![
+        format!("{} on {}", cohort.marked_model(), cohort.place()),
+        format!("{responses} responses to {} questions", questions.len()),
+    ];
+    let pairs = estimates.as_chunks::<2>().0;
+    let best = pairs[..pairs.len() - 1].iter().filter_map(|[accuracy, _]| accuracy.value).fold(0.0, f64::max);
+    for ((name, _), &[accuracy, difference]) in pickers.iter().zip(pairs) {
+        let mut row = cohort.keys();
+        row.extend([(*name).into(), questions.len().into(), responses.into()]);
+        row.extend(
+            [accuracy, difference].into_iter().flat_map(estimate_cells).chain([cohort.own_traces.into()]),
+        );
+        report.data.rows.push(row);
+        sheet.best.extend(
+            (accuracy.value == Some(best) && sheet.rows.len() + 1 < pickers.len())
+                .then_some((sheet.rows.len(), 1)),
+        );
+        sheet.rows.push(vec![
+            (*name).into(),
+            estimate_text(accuracy, false),
+            estimate_text(difference, true),
+        ]);
+    }
+    report.sheets.push(sheet);
+}

@@ -1,0 +1,128 @@
+//! The tables of `cotlake sweep`.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::cohort::{self, Cohort, Scoring, estimate_cells, estimate_text};
+use super::printer::{Report, Sheet};
+use crate::engine::Engine;
+use crate::methods::{DEFAULT_GAMMA, Features};
+use crate::stats::bootstrap::{Bootstrap, Estimate};
+use crate::stats::sweep::{self, FOLDS, Grid, Terms};
+
+/// The settings of a sweep.
+#[derive(Clone, Debug, clap::Args)]
+pub struct SweepSettings {
+    /// The values of γ, with both ends. Entropy varies far less than the other terms, so reach far
+    #[arg(long, value_name = "FROM:TO:STEP", default_value = "0:100:0.1", allow_hyphen_values = true)]
+    gamma: Grid,
+    #[command(flatten)]
+    scoring: Scoring,
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+}
+
+/// The results of a sweep.
+pub struct Sweep {
+    /// The metrics at each γ.
+    pub curve: Report,
+    /// The best γ, and what tuning it is worth on held-out questions.
+    pub best: Report,
+}
+
+#[derive(Deserialize)]
+struct TermsRow {
+    trace_id: i64,
+    motion: f64,
+    entropy: f64,
+}
+
+/// Sweeps γ on every data set of the stores.
+pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> Result<Sweep> {
+    let scoring = &settings.scoring;
+    let sheet = |columns: &[&str]| Sheet::new(Cohort::key_columns(scoring).iter().chain(columns));
+    let mut curve = Report { data: sheet(&["gamma", "auroc", "aupr", "fpr95"]), ..Report::default() };
+    let columns = "n best_gamma held_out_auroc held_out_low held_out_high untuned_auroc untuned_low untuned_high fold_gammas";
+    let mut best = Report { data: sheet(&columns.split(' ').collect::<Vec<_>>()), ..Report::default() };
+    let untuned = format!("at γ = {DEFAULT_GAMMA}");
+    let mut summary =
+        Sheet::new(["model", "data set", "n", "best γ", "held-out AUROC", &untuned, "γ by fold"]);
+    let mut all = Vec::new();
+    for (name, store) in cohort::open_stores(stores)? {
+        let features = Features::terms(engine, &store)?;
+        let rows: Vec<TermsRow> = features.rows("SELECT trace_id, momentum + curvature AS motion, entropy FROM kinetics WHERE momentum IS NOT NULL")?;
+        let rows: HashMap<i64, TermsRow> = rows.into_iter().map(|row| (row.trace_id, row)).collect();
+        for cohort in cohort::cohorts(&name, &store, &features, scoring, &[])? {
+            let terms = cohort.members.iter().filter_map(|member| {
+                let row = rows.get(&member.trace_id)?;
+                Some(Terms { base: scoring.case(member, row.motion)?, entropy: scoring.sign() * row.entropy })
+            });
+            let terms: Vec<Terms> = terms.collect();
+            let points = sweep::curve(&terms, &cohort.questions, &settings.gamma, scoring.convention);
+            let mut sheet = Sheet::new(["γ", "AUROC", "AUPR", "FPR@95"]);
+            sheet.title = vec![format!("{} on {}", cohort.marked_model(), cohort.place()), cohort.census()];
+            for point in &points {
+                let gamma = Value::from(point.gamma);
+                curve.data.rows.push(
+                    cohort
+                        .keys()
+                        .into_iter()
+                        .chain([gamma.clone()])
+                        .chain(point.metrics.map(Value::from))
+                        .collect(),
+                );
+                let texts =
+                    point.metrics.map(|value| estimate_text(Estimate { value, interval: None }, false));
+                sheet.rows.push([gamma].into_iter().chain(texts).collect());
+            }
+            curve.sheets.push(sheet);
+
+            let held = sweep::held_out(&terms, &cohort.questions, &points, DEFAULT_GAMMA, settings.bootstrap);
+            let chosen =
+                held.chosen.map(|gamma| gamma.map_or("-".into(), |gamma| gamma.to_string())).join(" ");
+            let mut row = cohort.keys();
+            row.extend([terms.len().into(), held.gamma.into()]);
+            row.extend(
+                [held.auroc, held.untuned]
+                    .into_iter()
+                    .flat_map(estimate_cells)
+                    .chain([chosen.as_str().into()]),
+            );
+            best.data.rows.push(row);
+            let (tuned, fixed) = (estimate_text(held.auroc, false), estimate_text(held.untuned, false));
+            let (model, place) = (cohort.marked_model(), cohort.place());
+            curve.notes.push(match (held.gamma, tuned.as_str(), fixed.as_str()) {
+                (Some(gamma), Some(tuned), Some(fixed)) => format!(
+                    "{model} on {place}: best γ {gamma}; held-out AUROC {tuned}, against {fixed} {untuned}."
+                ),
+                _ => format!(
+                    "{model} on {place}: no best γ, since there are not both right and wrong answers."
+                ),
+            });
+            summary.rows.push(vec![
+                model.into(),
+                place.into(),
+                terms.len().into(),
+                held.gamma.into(),
+                tuned,
+                fixed,
+                chosen.into(),
+            ]);
+            all.push(cohort);
+        }
+    }
+    best.sheets.push(summary);
+    let method = format!(
+        "Held out: each of {FOLDS} folds of questions is scored at the γ that the others prefer. The curve's own peak is optimistic."
+    );
+    for report in [&mut curve, &mut best] {
+        report
+            .notes
+            .extend([method.clone(), scoring.note()].into_iter().chain(cohort::reader_note(all.iter())));
+    }
+    Ok(Sweep { curve, best })
+}

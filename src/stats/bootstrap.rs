@@ -1,0 +1,118 @@
+//! A seeded Poisson bootstrap over questions.
+//!
+//! A question's weight in a resample comes from its hash alone. So its traces move together, every
+//! method sees the same resamples, and the order of rows is of no account.
+
+use std::collections::HashMap;
+
+use rayon::prelude::*;
+
+use crate::math::hash;
+
+/// How intervals are drawn.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Bootstrap {
+    /// Resamples of the questions behind each 95% interval; 0 for no intervals
+    #[arg(long, default_value_t = 1000, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100_000))]
+    pub resamples: u32,
+    /// Seed of the resamples
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    pub seed: u64,
+}
+
+/// A statistic and its 95% percentile interval.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    /// The statistic on the data as they are.
+    pub value: Option<f64>,
+    /// Absent when the statistic is undefined in more than half of the resamples.
+    pub interval: Option<(f64, f64)>,
+}
+
+/// Numbers questions as they come and remembers their hashes.
+#[derive(Default)]
+pub struct Questions {
+    indices: HashMap<u64, u32>,
+    hashes: Vec<u64>,
+}
+
+impl Questions {
+    /// The index of the question with this id.
+    pub fn index(&mut self, id: &str) -> u32 {
+        let hash = hash::of_text(id);
+        *self.indices.entry(hash).or_insert_with(|| {
+            self.hashes.push(hash);
+            self.hashes.len() as u32 - 1
+        })
+    }
+
+    /// Each question's fold. The hash is mixed anew because `--limit` takes the lowest ones.
+    pub fn folds(&self, folds: usize) -> Vec<usize> {
+        self.hashes.iter().map(|&hash| (hash::mix(hash, u64::MAX) % folds as u64) as usize).collect()
+    }
+}
+
+/// A draw from Poisson(1), by inverting its distribution at a uniform hash.
+fn poisson(hash: u64) -> u32 {
+    let uniform = hash::uniform(hash);
+    let (mut mass, mut below, mut count) = (std::f64::consts::E.recip(), 0.0, 0);
+    for k in 1..=10 {
+        below += mass;
+        count += u32::from(uniform >= below);
+        mass /= f64::from(k);
+    }
+    count
+}
+
+fn quantile(sorted: &[f64], share: f64) -> f64 {
+    let place = share * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+    below + (above - below) * place.fract()
+}
+
+impl Bootstrap {
+    /// Estimates every entry of `statistics`, a function of the weights by question index.
+    pub fn estimate(
+        &self,
+        questions: &Questions,
+        statistics: impl Fn(&[u32]) -> Vec<Option<f64>> + Sync,
+    ) -> Vec<Estimate> {
+        let resample = |number: u32| {
+            let salt = hash::mix(self.seed, number.into());
+            let weight = |&question: &u64| poisson(hash::mix(question, salt));
+            statistics(&questions.hashes.iter().map(weight).collect::<Vec<_>>())
+        };
+        let resamples: Vec<_> = (0..self.resamples).into_par_iter().map(resample).collect();
+        let values = statistics(&vec![1; questions.hashes.len()]);
+        let estimate = |(i, value): (usize, Option<f64>)| {
+            let mut defined: Vec<f64> = resamples.iter().filter_map(|values| values[i]).collect();
+            defined.sort_by(f64::total_cmp);
+            let interval = (2 * defined.len() > resamples.len())
+                .then(|| (quantile(&defined, 0.025), quantile(&defined, 0.975)));
+            Estimate { value, interval }
+        };
+        values.into_iter().enumerate().map(estimate).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_of_a_share_is_the_textbook_one() {
+        let mut questions = Questions::default();
+        for id in 0..400 {
+            questions.index(&id.to_string());
+        }
+        let share = |weights: &[u32]| {
+            let (right, all): (u32, u32) = (weights[..200].iter().sum(), weights.iter().sum());
+            vec![Some(f64::from(right) / f64::from(all))]
+        };
+        let estimate = Bootstrap { resamples: 4000, seed: 0 }.estimate(&questions, share)[0];
+        let (low, high) = estimate.interval.unwrap();
+        assert_eq!(estimate.value, Some(0.5));
+        // 0.5 ± 1.96·sqrt(0.25/400)
+        assert!((low - 0.451).abs() < 0.004 && (high - 0.549).abs() < 0.004, "{low} {high}");
+    }
+}

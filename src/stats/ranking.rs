@@ -1,0 +1,223 @@
+//! How well a score ranks positives above negatives. Tied scores move as one group, so no result
+//! depends on the order of the cases.
+
+/// One scored case.
+#[derive(Clone, Copy, Debug)]
+pub struct Case {
+    /// Higher means more likely positive. Never NaN.
+    pub score: f64,
+    /// The case's class.
+    pub positive: bool,
+    /// The index of its question, the unit that resamples and folds weight.
+    pub question: u32,
+}
+
+/// Which of the rival definitions of AUPR and FPR@95 to use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Convention {
+    /// Average precision, and the rate at the first threshold that reaches 95% recall
+    #[default]
+    Standard,
+    /// Chain-of-Embedding's: trapezoid AUPR and interpolated FPR@95
+    Coe,
+}
+
+/// Cases from the highest score to the lowest.
+pub struct Ranking(Vec<Case>);
+
+impl Ranking {
+    /// Sorts the cases, once for any number of weightings.
+    pub fn new(mut cases: Vec<Case>) -> Self {
+        cases.sort_unstable_by(|a, b| b.score.total_cmp(&a.score));
+        Self(cases)
+    }
+
+    /// The cases, best first.
+    pub fn cases(&self) -> &[Case] {
+        &self.0
+    }
+
+    /// The curve with each case counted as often as `weight` says of its question.
+    pub fn curve(&self, weight: impl Fn(u32) -> u32) -> Curve {
+        let mut points = vec![(0, 0); self.0.len() + 2];
+        let (mut filled, mut hits, mut misses) = (1, 0u32, 0u32);
+        // Free of branches that depend on the data: this loop is all of a bootstrap's time.
+        for (i, case) in self.0.iter().enumerate() {
+            let weight = weight(case.question);
+            hits += weight * u32::from(case.positive);
+            misses += weight * u32::from(!case.positive);
+            points[filled] = (hits, misses);
+            let group_ends = self.0.get(i + 1).is_none_or(|next| next.score != case.score);
+            filled += usize::from(group_ends & (points[filled - 1] != (hits, misses)));
+        }
+        points.truncate(filled);
+        Curve(points)
+    }
+
+    /// Expected calibration error over ten equal bins, taking each score as a probability.
+    pub fn calibration_error(&self, weight: impl Fn(u32) -> u32) -> Option<f64> {
+        let (mut gaps, mut total) = ([0.0; 10], 0.0);
+        for case in &self.0 {
+            let weight = f64::from(weight(case.question));
+            let bin = ((case.score * 10.0) as usize).min(9);
+            gaps[bin] += weight * (case.score - f64::from(u8::from(case.positive)));
+            total += weight;
+        }
+        (total > 0.0).then(|| gaps.iter().map(|gap| gap.abs()).sum::<f64>() / total)
+    }
+}
+
+/// The true and false positives at each threshold, from none to all.
+pub struct Curve(Vec<(u32, u32)>);
+
+impl Curve {
+    fn points(&self) -> impl Iterator<Item = ((f64, f64), (f64, f64))> {
+        let real = |(hits, misses): (u32, u32)| (f64::from(hits), f64::from(misses));
+        self.0.windows(2).map(move |pair| (real(pair[0]), real(pair[1])))
+    }
+
+    /// The numbers of positives and negatives, if there are some of both.
+    pub fn classes(&self) -> Option<(f64, f64)> {
+        let &(positives, negatives) = self.0.last()?;
+        (positives > 0 && negatives > 0).then(|| (positives.into(), negatives.into()))
+    }
+
+    /// The chance that a positive outranks a negative, a tie counting half.
+    pub fn auroc(&self) -> Option<f64> {
+        let (positives, negatives) = self.classes()?;
+        let pairs = self
+            .0
+            .windows(2)
+            .map(|pair| u64::from(pair[1].1 - pair[0].1) * (u64::from(pair[0].0) + u64::from(pair[1].0)));
+        Some(pairs.sum::<u64>() as f64 / (2.0 * positives * negatives))
+    }
+
+    /// The area under the precision-recall curve.
+    pub fn aupr(&self, convention: Convention) -> Option<f64> {
+        let (positives, _) = self.classes()?;
+        let (mut area, mut before) = (0.0, 1.0);
+        for (from, to) in self.points() {
+            let precision = to.0 / (to.0 + to.1);
+            let height = match convention {
+                Convention::Standard => precision,
+                Convention::Coe => (precision + before) / 2.0,
+            };
+            area += (to.0 - from.0) * height;
+            before = precision;
+        }
+        Some(area / positives)
+    }
+
+    /// The false-positive rate at 95% recall.
+    pub fn fpr95(&self, convention: Convention) -> Option<f64> {
+        let (positives, negatives) = self.classes()?;
+        let (from, to) = self.points().find(|(_, to)| to.0 * 100.0 >= positives * 95.0)?;
+        let share = match convention {
+            Convention::Standard => 1.0,
+            Convention::Coe => (0.95 * positives - from.0) / (to.0 - from.0),
+        };
+        Some((from.1 + share * (to.1 - from.1)) / negatives)
+    }
+
+    /// The prediction rejection ratio: the mean share of positives among the k best, over all k,
+    /// scaled so that a random order gives 0 and a perfect one 1.
+    pub fn prr(&self) -> Option<f64> {
+        let (positives, negatives) = self.classes()?;
+        let oracle = Self(vec![(0, 0), (positives as u32, 0), (positives as u32, negatives as u32)]);
+        Some((self.kept_share_sum() - positives) / (oracle.kept_share_sum() - positives))
+    }
+
+    /// Σ over k of the share of positives among the k best, with ties in their expected order.
+    fn kept_share_sum(&self) -> f64 {
+        let mut sum = 0.0;
+        for (from, to) in self.points() {
+            let (start, end) = (from.0 + from.1, to.0 + to.1);
+            let rate = (to.0 - from.0) / (end - start);
+            for k in start as u64 + 1..=end as u64 {
+                sum += (from.0 + rate * (k as f64 - start)) / k as f64;
+            }
+        }
+        sum
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+
+    use super::{Convention::*, *};
+
+    fn ranking(scores: &[f64], labels: &[u8]) -> Ranking {
+        let cases = (0..).zip(scores.iter().zip(labels));
+        let case = |(question, (&score, &label))| Case { score, positive: label == 1, question };
+        Ranking::new(cases.map(case).collect())
+    }
+
+    fn curve(scores: &[f64], labels: &[u8]) -> Curve {
+        ranking(scores, labels).curve(|_| 1)
+    }
+
+    #[track_caller]
+    fn assert_close(ours: Option<f64>, expected: f64) {
+        assert!((ours.unwrap() - expected).abs() < 1e-12, "{ours:?} against {expected}");
+    }
+
+    #[test]
+    fn ties_are_grouped_in_any_order() {
+        for (scores, labels) in [([0.5, 0.9, 0.5], [0, 1, 1]), ([0.5, 0.5, 0.9], [1, 0, 1])] {
+            assert_close(curve(&scores, &labels).auroc(), 0.75);
+            assert_close(curve(&scores, &labels).aupr(Standard), 5.0 / 6.0);
+        }
+        assert_close(curve(&[0.0, -0.0], &[1, 0]).auroc(), 0.5);
+    }
+
+    #[test]
+    fn one_class_has_no_metric() {
+        let curve = curve(&[0.1, 0.2], &[1, 1]);
+        let metrics = [curve.auroc(), curve.aupr(Standard), curve.fpr95(Standard), curve.prr()];
+        assert_eq!(metrics, [None; 4]);
+    }
+
+    #[test]
+    fn the_rival_conventions() {
+        let distinct = curve(&[5.0, 4.0, 3.0, 2.0, 1.0], &[1, 1, 0, 1, 0]);
+        assert_close(distinct.auroc(), 5.0 / 6.0);
+        assert_close(distinct.aupr(Standard), 11.0 / 12.0);
+        assert_close(distinct.aupr(Coe), 65.0 / 72.0);
+        let tied = curve(&[0.9, 0.5, 0.5, 0.1], &[1, 1, 0, 0]);
+        assert_close(tied.fpr95(Standard), 0.5);
+        assert_close(tied.fpr95(Coe), 0.45);
+    }
+
+    #[test]
+    fn rejection_and_calibration_worked_by_hand() {
+        assert_close(curve(&[3.0, 2.0, 1.0], &[1, 1, 0]).prr(), 1.0);
+        assert_close(curve(&[1.0, 1.0, 1.0], &[1, 1, 0]).prr(), 0.0);
+        // Shares kept: 1, 1/2, 2/3; a perfect order keeps 1, 1, 2/3; chance 2/3 each time.
+        assert_close(curve(&[3.0, 2.0, 1.0], &[1, 0, 1]).prr(), 0.25);
+        let error = ranking(&[0.95, 1.0, 0.25, 0.25], &[1, 0, 1, 0]).calibration_error(|_| 1);
+        assert_close(error, (0.95 + 0.5) / 4.0);
+    }
+
+    #[test]
+    fn auroc_counts_pairs_and_a_weight_is_a_repeat() {
+        let mut rng = ChaCha8Rng::seed_from_u64(3);
+        for _ in 0..200 {
+            let scores: Vec<f64> = (0..40).map(|_| rng.random_range(0..6).into()).collect();
+            let labels: Vec<u8> = (0..40).map(|_| rng.random_range(0..2)).collect();
+            let weights: Vec<u32> = (0..40).map(|_| rng.random_range(0..4)).collect();
+            let (copies, copy_labels): (Vec<f64>, Vec<u8>) =
+                (0..40).flat_map(|i| vec![(scores[i], labels[i]); weights[i] as usize]).unzip();
+            let weighted = ranking(&scores, &labels).curve(|question| weights[question as usize]);
+            assert_eq!(weighted.0, curve(&copies, &copy_labels).0);
+            let (mut wins, mut pairs) = (0.0, 0.0);
+            for (a, _) in copies.iter().zip(&copy_labels).filter(|(_, label)| **label == 1) {
+                for (b, _) in copies.iter().zip(&copy_labels).filter(|(_, label)| **label == 0) {
+                    wins += if a == b { 0.5 } else { f64::from(u8::from(a > b)) };
+                    pairs += 1.0;
+                }
+            }
+            assert_close(weighted.auroc(), wins / pairs);
+        }
+    }
+}

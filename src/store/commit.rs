@@ -1,0 +1,207 @@
+//! Commits: the small files that make table files part of the store.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{StagedFile, Store, Table, files};
+
+pub(super) const FOLDER: &str = "commits";
+
+/// A committed file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredFile {
+    /// The table, which is also its folder.
+    pub table: Table,
+    /// Its name in that folder.
+    pub name: String,
+    /// Its size.
+    pub bytes: u64,
+    /// Its number of rows.
+    pub rows: usize,
+    /// The 128-bit XXH3 hash of its bytes.
+    pub checksum: String,
+}
+
+/// Files that were added together, and what they hold.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Commit<C> {
+    /// The stem of the commit's file, and of its table files.
+    pub name: String,
+    /// What the files hold.
+    #[serde(flatten)]
+    pub content: C,
+    /// The files.
+    pub files: Vec<StoredFile>,
+}
+
+/// A kind of commit.
+pub trait Content: Serialize + DeserializeOwned {
+    /// Its folder below `commits/`.
+    const KIND: &str;
+}
+
+/// The traces of a range of a data set's questions, in the order of their hashes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shard {
+    /// The data set.
+    pub dataset: String,
+    /// The rank of the first question.
+    pub start: usize,
+    /// The rank after the last question's.
+    pub end: usize,
+}
+
+impl Content for Shard {
+    const KIND: &str = "shards";
+}
+
+/// The result of a SQL file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Derived {
+    /// A fingerprint of the SQL, its parameters and the files that it read.
+    pub fingerprint: String,
+}
+
+impl Content for Derived {
+    const KIND: &str = "derived";
+}
+
+impl<C> Commit<C> {
+    /// The number of rows that the commit adds to a table.
+    pub fn rows(&self, table: Table) -> usize {
+        self.files.iter().filter(|file| file.table == table).map(|file| file.rows).sum()
+    }
+}
+
+impl Store {
+    /// Where a committed file lies.
+    pub fn path_of(&self, file: &StoredFile) -> PathBuf {
+        self.root.join(file.table.name()).join(&file.name)
+    }
+
+    fn commit_path<C: Content>(&self, name: &str) -> PathBuf {
+        self.root.join(FOLDER).join(C::KIND).join(format!("{name}.json"))
+    }
+
+    fn commits<C: Content>(&self) -> Result<Vec<Commit<C>>> {
+        let read = |path: &PathBuf| {
+            let commit: Commit<C> = files::read_json(path)?;
+            // Stores are passed around, and these names are used to delete files.
+            let plain = |name: &str| Path::new(name).file_name().is_some_and(|last| last == name);
+            let sound = plain(&commit.name) && commit.files.iter().all(|file| plain(&file.name));
+            ensure!(sound, "{} is damaged: it names a file outside its table", path.display());
+            Ok(commit)
+        };
+        files::list(&self.root.join(FOLDER).join(C::KIND), "json")?.iter().map(read).collect()
+    }
+
+    /// The dumped shards, by data set and then by rank.
+    pub fn shards(&self) -> Result<Vec<Commit<Shard>>> {
+        let mut shards = self.commits::<Shard>()?;
+        shards.sort_by_cached_key(|shard| (shard.content.dataset.clone(), shard.content.start));
+        Ok(shards)
+    }
+
+    /// The stored results of SQL files.
+    pub fn derived(&self) -> Result<Vec<Commit<Derived>>> {
+        self.commits()
+    }
+
+    /// Every committed file.
+    pub fn files(&self) -> Result<Vec<StoredFile>> {
+        let dumped = self.shards()?.into_iter().flat_map(|commit| commit.files);
+        Ok(dumped.chain(self.derived()?.into_iter().flat_map(|commit| commit.files)).collect())
+    }
+
+    /// Keeps other jobs from committing until the result is dropped.
+    fn lock(&self) -> Result<File> {
+        let path = self.root.join(".lock");
+        let file = File::create(&path).with_context(|| files::cannot_write(&path))?;
+        // Some cluster file systems have no locks. Jobs with different parts need none.
+        let _ = file.lock();
+        Ok(file)
+    }
+
+    /// Adds a commit, unless another job has added one of that name first.
+    pub fn add<C: Content>(&self, name: String, content: C, staged: Vec<StagedFile>) -> Result<()> {
+        let _lock = self.lock()?;
+        if !self.commit_path::<C>(&name).exists() {
+            self.publish(Commit { name, content, files: Vec::new() }, staged, false)?;
+        }
+        Ok(())
+    }
+
+    /// Writes a commit anew, with the staged files in place of its own in the same tables.
+    pub fn replace<C: Content>(&self, mut commit: Commit<C>, staged: Vec<StagedFile>) -> Result<Commit<C>> {
+        let _lock = self.lock()?;
+        commit.files.retain(|file| staged.iter().all(|new| new.file.table != file.table));
+        self.publish(commit, staged, true)
+    }
+
+    fn publish<C: Content>(
+        &self,
+        mut commit: Commit<C>,
+        staged: Vec<StagedFile>,
+        again: bool,
+    ) -> Result<Commit<C>> {
+        let mut folders = Vec::new();
+        for StagedFile { path, mut file } in staged {
+            // A replacement takes a new name, so the old commit holds until the new one is there.
+            let version = if again { format!(".{}", &file.checksum[..12]) } else { String::new() };
+            file.name = format!("{}{version}.parquet", commit.name);
+            let (folder, target) = (self.root.join(file.table.name()), self.path_of(&file));
+            files::create_folder(&folder)?;
+            path.persist(&target)
+                .map_err(|failure| failure.error)
+                .with_context(|| files::cannot_write(&target))?;
+            files::sync_folder(&folder);
+            folders.push((folder, target));
+            commit.files.push(file);
+        }
+        files::write_atomically(&self.commit_path::<C>(&commit.name), &serde_json::to_vec_pretty(&commit)?)?;
+        for (folder, current) in folders.iter().filter(|_| again) {
+            remove_versions(folder, &commit.name, Some(current))?;
+        }
+        Ok(commit)
+    }
+
+    /// Removes what a job left behind that was stopped in the middle of replacing a commit.
+    pub fn remove_superseded<C>(&self, commit: &Commit<C>, table: Table) -> Result<()>
+    where
+        C: Content,
+    {
+        let _lock = self.lock()?;
+        let commit: Commit<C> = files::read_json(&self.commit_path::<C>(&commit.name))?;
+        let current = commit.files.iter().find(|file| file.table == table).map(|file| self.path_of(file));
+        remove_versions(&self.root.join(table.name()), &commit.name, current.as_deref())
+    }
+
+    /// Removes a derived result. Its files go first: without them it is merely out of date.
+    pub fn remove(&self, commit: &Commit<Derived>) -> Result<()> {
+        let _lock = self.lock()?;
+        for file in &commit.files {
+            remove_versions(&self.root.join(file.table.name()), &commit.name, None)?;
+        }
+        let path = self.commit_path::<Derived>(&commit.name);
+        if path.exists() {
+            std::fs::remove_file(&path).with_context(|| files::cannot_write(&path))?;
+        }
+        Ok(())
+    }
+}
+
+/// Removes a commit's files from a table's folder, but for `current`.
+fn remove_versions(folder: &Path, commit: &str, current: Option<&Path>) -> Result<()> {
+    let prefix = format!("{commit}.");
+    for path in files::list(folder, "parquet")? {
+        let ours = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix));
+        if ours && Some(path.as_path()) != current {
+            std::fs::remove_file(&path).with_context(|| files::cannot_write(&path))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! Small files that appear whole or not at all, and survive a power cut.
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Serialize, de::DeserializeOwned};
+
+/// The context of a failed write.
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {} (free some space or fix the permissions, then run again)", path.display())
+}
+
+pub fn create_folder(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path).with_context(|| cannot_write(path))
+}
+
+/// Makes a rename in `folder` durable. Some systems cannot sync a folder, and need not.
+pub fn sync_folder(folder: &Path) {
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+}
+
+fn write(path: &Path, bytes: &[u8], replace: bool) -> std::io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    std::fs::create_dir_all(folder)?;
+    // Made with the usual permissions, so that colleagues can read the store.
+    let mut sibling = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    sibling.as_file_mut().write_all(bytes)?;
+    sibling.as_file().sync_all()?;
+    match if replace { sibling.persist(path) } else { sibling.persist_noclobber(path) } {
+        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => return Err(failure.error),
+        _ => sync_folder(folder),
+    }
+    Ok(())
+}
+
+/// Writes or replaces a file.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    write(path, bytes, true).with_context(|| cannot_write(path))
+}
+
+/// Writes a file, unless another job has done so first.
+pub fn create_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write(path, &serde_json::to_vec_pretty(value)?, false).with_context(|| cannot_write(path))
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    serde_json::from_slice(&bytes)
+        .with_context(|| format!("{} is damaged; restore it from a copy", path.display()))
+}
+
+/// The files in a folder with an extension, in order. A missing folder has none.
+pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let entries = match std::fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.with_context(|| format!("cannot read {}", folder.display()))?,
+    };
+    let mut paths = Vec::new();
+    for entry in entries {
+        let entry = entry?;
+        // Copies made on macOS put a hidden twin beside each file.
+        let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        if !hidden && entry.path().extension().is_some_and(|found| found == extension) {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,51 @@
+//! What holds for a whole store. It is written once and never changed.
+
+use serde::{Deserialize, Serialize};
+
+/// The version of the layout and of `schemas/`.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The contents of `manifest.json`.
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    /// See [`FORMAT_VERSION`].
+    pub format_version: u32,
+    /// The model and how its states are kept.
+    #[serde(flatten)]
+    pub model: ModelInfo,
+}
+
+/// How the values in `hidden` and `logits` are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dtype {
+    /// Exactly as computed
+    #[default]
+    F32,
+    /// Half the size, with the same range and about three digits
+    Bf16,
+}
+
+/// A model, and how its states are kept.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ModelInfo {
+    /// The hub name, or the folder's name.
+    #[serde(rename = "model")]
+    pub name: String,
+    /// The hub commit, or a fingerprint of the folder's files.
+    pub revision: String,
+    /// A fingerprint of the tokenizer and chat template.
+    pub tokenizer: String,
+    /// The number of hidden layers: one more than the blocks.
+    pub layers: usize,
+    /// The length of a state.
+    pub width: usize,
+    /// The length of a row of logits.
+    pub vocabulary: usize,
+    /// The precision in which the model ran.
+    pub precision: String,
+    /// The type of packed values.
+    pub dtype: Dtype,
+    /// Whether the last layer was read after the final norm.
+    pub final_norm: bool,
+}

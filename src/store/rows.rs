@@ -1,0 +1,98 @@
+//! The rows of the tables that hold text. `schemas/` describes each field.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::json::ArrayWriter;
+use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Commit, Store, Table};
+
+/// A row of `traces`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TraceRow {
+    pub trace_id: i64,
+    pub id: String,
+    pub dataset: String,
+    pub question_id: String,
+    pub sample: u32,
+    pub generator: Option<String>,
+    pub question: String,
+    pub prompt: String,
+    pub response: String,
+    pub gold: Option<String>,
+    pub answer: Option<String>,
+    pub answer_key: Option<String>,
+    pub correct: Option<bool>,
+    pub truncated: bool,
+    pub skipped: Option<String>,
+    pub prompt_tokens: usize,
+    pub response_tokens: usize,
+    pub reasoning_tokens: usize,
+    pub given_label: Option<bool>,
+    pub given_answer: Option<String>,
+    pub tolerance: Option<f64>,
+    pub fields: BTreeMap<String, String>,
+}
+
+/// A row of `steps`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StepRow {
+    pub trace_id: i64,
+    pub step: usize,
+    pub text: String,
+    pub tokens: usize,
+    pub faulty: Option<bool>,
+    pub category: Option<String>,
+    pub fields: BTreeMap<String, String>,
+}
+
+/// A row of `tokens`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct TokenRow {
+    pub trace_id: i64,
+    pub position: usize,
+    pub segment: String,
+    pub step: Option<usize>,
+    pub token_id: u32,
+    pub text: String,
+    pub logprob: Option<f32>,
+    pub entropy: Option<f32>,
+    pub max_prob: Option<f32>,
+    pub temp_scaled: Option<f32>,
+    pub logit_energy: Option<f32>,
+    pub self_certainty: Option<f32>,
+    pub top_ids: Option<Vec<u32>>,
+    pub top_logits: Option<Vec<f32>>,
+}
+
+/// A batch's rows, with each column in the field of its name.
+pub fn from_batch<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
+    let mut writer = ArrayWriter::new(Vec::new());
+    writer.write(batch)?;
+    writer.finish()?;
+    Ok(serde_json::from_slice(&writer.into_inner())?)
+}
+
+impl Store {
+    /// The rows that one commit added to a table, after checking them against their checksum.
+    pub fn read_rows<T: DeserializeOwned, C>(&self, commit: &Commit<C>, table: Table) -> Result<Vec<T>> {
+        let mut rows = Vec::new();
+        for file in commit.files.iter().filter(|file| file.table == table) {
+            self.verify(file)?;
+            let path = self.path_of(file);
+            let mut read = || -> Result<()> {
+                for batch in ParquetRecordBatchReaderBuilder::try_new(File::open(&path)?)?.build()? {
+                    rows.extend(from_batch(&batch?)?);
+                }
+                Ok(())
+            };
+            read().with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,118 @@
+//! Writing one Parquet file of a table.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::json::ReaderBuilder;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::basic::{Compression, ZstdLevel};
+use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
+use datafusion::parquet::schema::types::ColumnPath;
+use serde::Serialize;
+use tempfile::TempPath;
+
+use super::{Staging, Store, StoredFile, Table, files};
+use crate::math::hash;
+
+/// A lane becomes a row group once it holds this much.
+const ROW_GROUP_BYTES: usize = 3 << 20;
+
+/// A finished file that awaits its commit.
+pub struct StagedFile {
+    pub(super) path: TempPath,
+    pub(super) file: StoredFile,
+}
+
+#[derive(Default)]
+struct Lane {
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+}
+
+/// Writes rows in lanes. No row group mixes lanes, so a query on one lane skips the others.
+pub struct TableWriter {
+    table: Table,
+    schema: SchemaRef,
+    writer: ArrowWriter<File>,
+    path: TempPath,
+    lanes: BTreeMap<usize, Lane>,
+    rows: usize,
+}
+
+/// Vectors go as they are: compression saves little on them and costs much.
+fn properties(schema: &SchemaRef) -> WriterProperties {
+    let mut properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+    for field in schema.fields() {
+        let path: &[&str] = match field.data_type() {
+            DataType::FixedSizeBinary(_) => &[field.name()],
+            DataType::List(item) if item.data_type().is_floating() => &[field.name(), "list", "item"],
+            _ => continue,
+        };
+        let path = ColumnPath::new(path.iter().map(|part| (*part).to_owned()).collect());
+        properties = properties
+            .set_column_compression(path.clone(), Compression::UNCOMPRESSED)
+            .set_column_dictionary_enabled(path.clone(), false)
+            .set_column_statistics_enabled(path, EnabledStatistics::None);
+    }
+    properties.build()
+}
+
+impl TableWriter {
+    /// Starts a file in a job's staging folder.
+    pub fn new(store: &Store, staging: &Staging, table: Table) -> Result<Self> {
+        let schema = table.schema(store.model());
+        let file = tempfile::Builder::new()
+            .prefix(table.name())
+            .make_in(staging.path(), |path| File::create_new(path));
+        let (file, path) = file.with_context(|| files::cannot_write(staging.path()))?.into_parts();
+        let writer = ArrowWriter::try_new(file, schema.clone(), Some(properties(&schema)))?;
+        Ok(Self { table, schema, writer, path, lanes: BTreeMap::new(), rows: 0 })
+    }
+
+    /// Adds rows whose fields are named as the table's columns.
+    pub fn write_rows(&mut self, rows: &[impl Serialize]) -> Result<()> {
+        let mut decoder = ReaderBuilder::new(self.schema.clone()).with_strict_mode(true).build_decoder()?;
+        decoder.serialize(rows)?;
+        decoder.flush()?.map_or(Ok(()), |batch| self.write_columns(0, batch.columns().to_vec()))
+    }
+
+    /// Adds rows, given as the table's columns in order.
+    pub fn write_columns(&mut self, lane: usize, columns: Vec<ArrayRef>) -> Result<()> {
+        let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
+        self.rows += batch.num_rows();
+        let waiting = self.lanes.entry(lane).or_default();
+        for column in batch.columns() {
+            waiting.bytes += column.to_data().get_slice_memory_size()?;
+        }
+        waiting.batches.push(batch);
+        if waiting.bytes >= ROW_GROUP_BYTES {
+            let full = std::mem::take(waiting);
+            self.flush(full)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, lane: Lane) -> Result<()> {
+        let written = lane.batches.iter().try_for_each(|batch| self.writer.write(batch));
+        written.and_then(|()| self.writer.flush()).with_context(|| files::cannot_write(&self.path))
+    }
+
+    /// Closes the file and syncs it to disk.
+    pub fn finish(mut self) -> Result<StagedFile> {
+        for lane in std::mem::take(&mut self.lanes).into_values() {
+            self.flush(lane)?;
+        }
+        let Self { table, mut writer, path, rows, .. } = self;
+        let mut close = || -> Result<StoredFile> {
+            writer.finish()?;
+            writer.inner().sync_all()?;
+            let (bytes, checksum) = (path.metadata()?.len(), hash::of_file(&path)?);
+            Ok(StoredFile { table, name: String::new(), bytes, rows, checksum })
+        };
+        let file = close().with_context(|| files::cannot_write(&path))?;
+        Ok(StagedFile { path, file })
+    }
+}

@@ -1,0 +1,171 @@
+//! A scratch folder in which to run the binary.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+pub const TINY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tiny-llama");
+pub const TRACES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/traces.jsonl");
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Values recorded from a peer by tests/reference/record.py.
+pub fn recorded(name: &str) -> Vec<Value> {
+    json_lines(&std::fs::read_to_string(project("tests/data").join(name)).unwrap())
+}
+
+/// One column of some rows, as a JSON list.
+pub fn column(rows: &[Value], name: &str) -> Value {
+    rows.iter().map(|row| row[name].clone()).collect()
+}
+
+#[track_caller]
+pub fn assert_close(ours: &Value, expected: &Value, tolerance: f64) {
+    let (a, b) = (ours.as_f64(), expected.as_f64());
+    let close = a.zip(b).is_some_and(|(a, b)| (a - b).abs() <= tolerance * b.abs().max(0.1));
+    assert!(close, "{ours} against {expected}");
+}
+
+/// Questions with short responses, of which every third is wrong.
+pub fn sums(count: usize) -> Vec<Value> {
+    let sum = |n: usize| {
+        let said = 2 * n + 7 + usize::from(n.is_multiple_of(3));
+        let response = format!("Add {n} and {}.\n{}The answer is {said}.", n + 7, "Check.\n".repeat(n % 4));
+        json!({"id": n, "question": format!("What is {n} + {}?", n + 7), "answer": 2 * n + 7, "response": response, "parity": n % 2})
+    };
+    (0..count).map(sum).collect()
+}
+
+pub struct Lab(tempfile::TempDir);
+
+impl Lab {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// A lab whose store `s` has the tiny model's view of these rows, from `in.jsonl`.
+    #[track_caller]
+    pub fn with_store(rows: &[Value], flags: &str) -> Self {
+        let lab = Self::new();
+        lab.write_rows("in.jsonl", rows);
+        lab.dump("s", flags);
+        lab
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn write_rows(&self, name: &str, rows: &[Value]) {
+        self.write(name, rows.iter().map(|row| format!("{row}\n")).collect::<String>());
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The files in a folder, in order.
+    pub fn files(&self, folder: &str) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(self.path(folder)).into_iter().flatten();
+        let mut files: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+        files.sort();
+        files
+    }
+
+    /// A copy of the tiny model, with one of its JSON files changed.
+    pub fn model(&self, name: &str, file: &str, change: impl FnOnce(&mut Value)) {
+        for entry in std::fs::read_dir(TINY).unwrap().map(Result::unwrap) {
+            self.write(&format!("{name}/{}", entry.file_name().display()), std::fs::read(entry.path()).unwrap());
+        }
+        let file = format!("{name}/{file}");
+        let mut contents = serde_json::from_str(&self.read(&file)).unwrap();
+        change(&mut contents);
+        self.write(&file, contents.to_string());
+    }
+
+    /// Words are split at spaces, but not between backticks. TINY and TRACES stand for their paths.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cotlake"));
+        for (index, part) in line.split('`').enumerate() {
+            let words = if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() };
+            command.args(words.into_iter().map(|word| match word {
+                "TINY" => TINY,
+                "TRACES" => TRACES,
+                word => word,
+            }));
+        }
+        // The runtime and the converted models stay between runs, apart from the user's own.
+        command.current_dir(self.0.path()).env("COTLAKE_CACHE", env!("CARGO_TARGET_TMPDIR"));
+        command
+    }
+
+    /// Standard output and standard error of a command that must succeed.
+    #[track_caller]
+    pub fn both(&self, line: &str) -> (String, String) {
+        let Output { status, stdout, stderr } = self.command(line).output().unwrap();
+        let stderr = String::from_utf8(stderr).unwrap();
+        assert_eq!(status.code(), Some(0), "{line}\n{stderr}");
+        (String::from_utf8(stdout).unwrap(), stderr)
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        self.both(line).0
+    }
+
+    /// Dumps `in.jsonl` with the tiny model, and returns standard error.
+    #[track_caller]
+    pub fn dump(&self, store: &str, flags: &str) -> String {
+        self.both(&format!("dump --model TINY --input in.jsonl --store {store} {flags}")).1
+    }
+
+    #[track_caller]
+    pub fn rows(&self, line: &str) -> Vec<Value> {
+        json_lines(&self.ok(&format!("{line} --format json")))
+    }
+
+    #[track_caller]
+    pub fn sql(&self, store: &str, query: &str) -> Vec<Value> {
+        self.rows(&format!("sql {store} `{query}`"))
+    }
+
+    /// The first cell of a query.
+    #[track_caller]
+    pub fn value(&self, store: &str, query: &str) -> Value {
+        self.sql(store, query)[0].as_object().unwrap().values().next().unwrap().clone()
+    }
+
+    /// Every dumped row of a store, in an order that depends on the rows alone.
+    pub fn contents(&self, store: &str) -> Vec<String> {
+        let query = ["traces", "steps", "tokens", "pooled", "hidden"].map(|table| format!("SELECT * FROM {table}")).join(";");
+        let mut lines: Vec<String> = self.ok(&format!("sql {store} `{query}` --format csv")).lines().map(str::to_owned).collect();
+        lines.sort();
+        lines
+    }
+
+    /// The command must fail with one line of error that has all of these parts.
+    #[track_caller]
+    pub fn refuses(&self, line: &str, parts: &[&str]) {
+        assert_refusal(self.command(line).output().unwrap(), parts);
+    }
+}
+
+#[track_caller]
+pub fn assert_refusal(output: Output, parts: &[&str]) {
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    let last = stderr.lines().next_back().unwrap_or_default();
+    assert_eq!(output.status.code(), Some(1), "{stderr}");
+    assert!(last.starts_with("error: ") && parts.iter().all(|part| last.contains(part)), "{parts:?} in {stderr}");
+}

@@ -1,0 +1,15 @@
+//! Tests of the real binary on the real runtime. They are one binary, so that they link once.
+
+mod durability;
+mod errors;
+mod formats;
+mod generation;
+mod grading;
+mod lab;
+mod layouts;
+mod methods;
+mod pipelines;
+mod prompts;
+mod queries;
+mod states;
+mod tables;

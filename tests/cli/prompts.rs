@@ -1,0 +1,76 @@
+//! What a model is shown.
+
+use serde_json::{Value, json};
+
+use crate::lab::{Lab, column};
+
+/// Opens the reasoning itself, and drops that of past turns, as the R1 templates do.
+const THINKING: &str = "{{ bos_token }}{% for turn in messages %}{{ turn.content.split('</think>')[-1] }}|{% endfor %}{{ '<think>\\n' }}";
+
+fn dump(template: Value, rows: &[Value], flags: &str) -> Vec<Value> {
+    let lab = Lab::new();
+    lab.model("m", "tokenizer_config.json", |config| config["chat_template"] = template);
+    lab.write_rows("in.jsonl", rows);
+    lab.write_rows("shots.jsonl", &[json!({"question": "E", "answer": "So.\n#### 1"}), json!({"question": "Q", "answer": "2"})]);
+    lab.ok(&format!("dump --model m --input in.jsonl --store s {flags}"));
+    let query = "SELECT prompt, truncated, answer, starts, reasoning FROM traces JOIN (
+                     SELECT trace_id, count(*) FILTER (WHERE token_id = 0) AS starts,
+                            string_agg(text, '' ORDER BY position) FILTER (WHERE segment = 'reasoning') AS reasoning
+                     FROM tokens GROUP BY trace_id) t USING (trace_id) ORDER BY id";
+    lab.sql("s", query)
+}
+
+fn responses(texts: &[&str]) -> Vec<Value> {
+    texts.iter().map(|text| json!({"question": "Q", "response": text})).collect()
+}
+
+#[test]
+fn a_template_that_opens_the_reasoning_opens_it_once() {
+    let rows = dump(THINKING.into(), &responses(&["a</think>1", "<think>b</think>2", "c</think>3", "4"]), "");
+    assert_eq!(column(&rows, "prompt"), json!(["<s>Q|<think>\n", "<s>Q|", "<s>Q|<think>\n", "<s>Q|<think>\n"]));
+    assert_eq!(column(&rows, "reasoning"), json!(["a", "b", "c", "4"]));
+    assert_eq!(column(&rows, "answer"), json!(["1", "2", "3", null]));
+    assert_eq!(column(&rows, "truncated"), json!([false, false, false, true]));
+}
+
+#[test]
+fn a_data_set_without_tags_is_not_read_as_open_reasoning() {
+    let rows = dump(THINKING.into(), &responses(&["4"]), "");
+    assert_eq!((&rows[0]["prompt"], &rows[0]["truncated"]), (&json!("<s>Q|"), &json!(false)));
+    let rows = dump(THINKING.into(), &responses(&["4"]), "--think opened");
+    assert_eq!((&rows[0]["prompt"], &rows[0]["truncated"]), (&json!("<s>Q|<think>\n"), &json!(true)));
+}
+
+#[test]
+fn a_generated_response_that_never_closes_its_reasoning_is_truncated() {
+    let questions: Vec<Value> = (0..8).map(|n| json!({"question": format!("Is {n} odd?")})).collect();
+    let rows = dump(THINKING.into(), &questions, "--max-new-tokens 300");
+    assert!(!rows.is_empty() && rows.iter().all(|row| row["truncated"] == true && row["answer"].is_null()));
+}
+
+#[test]
+fn there_is_always_exactly_one_start_token() {
+    let own = [json!({"prompt": "Raw:", "response": "1"}), json!({"prompt": "<s>Raw:", "response": "1"})];
+    for (template, rows, prompts) in [
+        (Value::Null, responses(&["1"]), json!(["<s>Q\n"])),
+        (json!("{{ bos_token }}{{ bos_token }}{{ messages[0].content }}"), responses(&["1"]), json!(["<s>Q"])),
+        (json!(THINKING), own.to_vec(), json!(["<s>Raw:", "<s>Raw:"])),
+    ] {
+        let rows = dump(template, &rows, "");
+        assert_eq!(column(&rows, "prompt"), prompts);
+        assert!(rows.iter().all(|row| row["starts"] == 1));
+    }
+}
+
+#[test]
+fn system_and_examples_come_first_and_never_give_the_question_away() {
+    let template = "{% for turn in messages %}{{ turn.role }}:{{ turn.content }};{% endfor %}";
+    let rows = dump(template.into(), &responses(&["1"]), "--system S --few-shot shots.jsonl --prompt `{question} \\boxed{}`");
+    assert_eq!(rows[0]["prompt"], "system:S;user:E \\boxed{};assistant:So.\n#### 1;user:Q \\boxed{};");
+}
+
+#[test]
+fn other_tags_can_be_set() {
+    let rows = dump(Value::Null, &responses(&["[[1]]2"]), "--think-open [[ --think-close ]]");
+    assert_eq!((&rows[0]["reasoning"], &rows[0]["answer"]), (&json!("1"), &json!("2")));
+}
