@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::Xxh3;
@@ -45,7 +46,7 @@ pub struct Corpus {
     /// The store and data set that it was read from.
     pub origin: Option<(Store, Dataset)>,
     choice_gold: Option<ChoiceGold>,
-    file: File,
+    file: Mutex<File>,
 }
 
 struct Builder {
@@ -101,9 +102,9 @@ impl Builder {
         let order = hash::of_text(id);
         self.choices.add(&record);
         // Both fingerprints are of fields named here, so a field added to a record changes neither.
-        let Record { id, question_id, question, messages, prompt, gold, .. } = &record;
-        self.texts.update(&serde_json::to_vec(&(row, id, question_id, question, messages, prompt))?);
-        self.labels.update(&serde_json::to_vec(gold)?);
+        let Record { id, question_id, question, messages, prompt, gold, tolerance, fields, .. } = &record;
+        self.texts.update(&serde_json::to_vec(&(row, id, question_id, question, messages, prompt, fields))?);
+        self.labels.update(&serde_json::to_vec(&(gold, tolerance))?);
         for response in &record.responses {
             let tags = &self.reading.tags;
             let text = anatomy::compose(response, tags);
@@ -114,8 +115,8 @@ impl Builder {
             self.tagged |= text.contains(&tags.close) || text.contains(&tags.open);
             let (steps, faulty): (Vec<_>, Vec<_>) =
                 response.steps.iter().map(|step| (&step.text, step.faulty)).unzip();
-            self.texts.update(&serde_json::to_vec(&(text, steps))?);
-            self.labels.update(&serde_json::to_vec(&(response.label, faulty))?);
+            self.texts.update(&serde_json::to_vec(&(text, steps, &response.generator, response.cut_off))?);
+            self.labels.update(&serde_json::to_vec(&(response.label, &response.answer, faulty))?);
         }
         let bytes = serde_json::to_vec(&record)?;
         self.file.write_all(&bytes).context(NO_SCRATCH)?;
@@ -158,7 +159,7 @@ impl Builder {
             ),
             origin,
             choice_gold,
-            file: self.file.into_inner().context(NO_SCRATCH)?,
+            file: Mutex::new(self.file.into_inner().context(NO_SCRATCH)?),
         })
     }
 }
@@ -216,8 +217,9 @@ impl Corpus {
     /// What a row holds.
     pub fn record(&self, entry: &Entry) -> Result<Record> {
         let mut bytes = vec![0; entry.length];
-        (&self.file).seek(SeekFrom::Start(entry.offset))?;
-        (&self.file).read_exact(&mut bytes)?;
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        file.seek(SeekFrom::Start(entry.offset))?;
+        file.read_exact(&mut bytes)?;
         let mut record = serde_json::from_slice(&bytes)?;
         if let Some(reading) = self.choice_gold {
             reading.apply(&mut record);

@@ -3,34 +3,30 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::corpus::{Corpus, Entry};
+use super::crew::{Crew, Work};
 use super::estimate::Estimate;
-use super::generator::{Generator, Workshop};
-use super::plan::{self, Batch, Retention};
+use super::plan::{self, Retention};
 use super::progress::Progress;
 use super::prompts::Prompts;
-use super::reader::{self, Reader};
 use super::reduce::Reducer;
 use super::settings::{Keeping, Settings};
-use super::sink::{self, Finished};
+use super::sink;
 use super::trace::Drafter;
 use crate::model::{Checkpoint, Network, Tokenizer};
 use crate::store::dataset::Dataset;
 use crate::store::{ModelInfo, Store};
 use crate::terminal;
 
-/// The default batch, where its cache fits [`CACHE_BYTES`].
-const BATCH_SIZE: usize = 64;
-const CACHE_BYTES: usize = 4 << 30;
-
 /// Dumps data sets into one model's store. The model is loaded once, and only if there is work.
 pub struct Dumper {
     model: String,
     root: PathBuf,
     found: Option<(Checkpoint, Tokenizer)>,
-    network: Option<Network>,
+    networks: Vec<Network>,
 }
 
 /// The settings that decide what a data set's rows are, by the names of their flags.
@@ -72,7 +68,7 @@ fn model_info(
 impl Dumper {
     /// A dumper of the model with this hub name or folder.
     pub fn new(model: &str, store: &Path) -> Self {
-        Self { model: model.to_owned(), root: store.to_owned(), found: None, network: None }
+        Self { model: model.to_owned(), root: store.to_owned(), found: None, networks: Vec::new() }
     }
 
     /// Adds to the store whatever of this input it lacks.
@@ -140,32 +136,29 @@ impl Dumper {
         let total = batches.iter().map(|batch| batch.traces).sum();
         estimate.check_disk(&corpus.name, &self.root, &model, &retention, total)?;
 
-        let network = match &mut self.network {
-            Some(network) => network,
-            empty => {
-                let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                empty.insert(Network::load(
-                    checkpoint,
-                    model.final_norm,
-                    settings.job.threads.unwrap_or(cores),
-                )?)
-            }
-        };
+        let wanted = settings.job.limit.map_or(questions.len(), |limit| limit.min(questions.len()));
+        let crew = Crew::new(&settings.job, &checkpoint.architecture, &estimate, wanted, total);
+        if self.networks.len() != crew.workers {
+            self.networks.clear();
+            let load = |_| Network::load(checkpoint, model.final_norm, crew.threads);
+            self.networks = (0..crew.workers).into_par_iter().map(load).collect::<Result<_>>()?;
+        }
         // Nothing is recorded before all that can be refused has been, so a failed start binds no setting.
         let store = Store::open_or_create(&self.root, model)?;
         store.add_dataset(&dataset)?;
         let staging = store.staging()?;
         let reducer =
             Reducer { store: &store, staging: &staging, reading: &corpus.reading, retention: &retention };
-        let fitting =
-            CACHE_BYTES / (checkpoint.architecture.cache_bytes() * estimate.longest_generated.max(1));
-        let slots = settings.job.batch_size.unwrap_or(fitting.clamp(1, BATCH_SIZE)).min(total);
-        let mut progress = Progress::new(&corpus.name, total);
-        sink::with_sink(&reducer, &batches, |sink| {
-            let generator = Generator::new(network, tokenizer, &settings.decoding, slots)?;
-            let shop = Workshop { network, sink, progress: &mut progress };
-            run(shop, generator, &drafter, &reducer, &questions, &batches, settings.job.chunk)
-        })?;
+        let progress = Progress::new(&corpus.name, total);
+        let work = Work {
+            drafter: &drafter,
+            reducer: &reducer,
+            questions: &questions,
+            batches: &batches,
+            settings,
+            progress: &progress,
+        };
+        sink::with_sink(&reducer, &batches, |sink| crew.run(&mut self.networks, &work, sink))?;
         progress.report();
         Ok(())
     }
@@ -189,35 +182,4 @@ fn warn_of_idle_flags(corpus: &Corpus, prompts: &Prompts, settings: &Settings) -
         ));
     }
     Ok(())
-}
-
-fn run(
-    mut shop: Workshop,
-    mut generator: Generator,
-    drafter: &Drafter,
-    reducer: &Reducer,
-    questions: &[&[Entry]],
-    batches: &[Batch],
-    chunk: usize,
-) -> Result<()> {
-    for (shard, batch) in batches.iter().enumerate() {
-        // Shards share no prefix, so a resumed run does the very same arithmetic as an unbroken one.
-        let mut reader = Reader::new(shop.network, reducer.retention, reducer.staging.path(), chunk)?;
-        for entry in questions[batch.range.start..batch.range.end].iter().copied().flatten() {
-            for trace in drafter.draft(entry)? {
-                if trace.row.skipped.is_some() {
-                    shop.hand_on(Finished { shard, trace, activations: None })?;
-                } else if trace.response.is_some() {
-                    let activations =
-                        reader.read(shop.network, &trace, reader::SPOOL_BYTES, shop.progress)?;
-                    shop.hand_on(Finished { shard, trace, activations: Some(activations) })?;
-                } else {
-                    let activations =
-                        reader.read(shop.network, &trace, generator.spool_bytes(), shop.progress)?;
-                    generator.start(&mut shop, shard, trace, activations, &reader.cache)?;
-                }
-            }
-        }
-    }
-    generator.drain(&mut shop)
 }

@@ -28,6 +28,8 @@ pub struct Estimate {
     response_tokens: f64,
     spans: f64,
     steps: f64,
+    /// The longest sequence in the sample that is read.
+    pub longest: usize,
     /// The longest sequence that generation may reach; 0 if nothing in the sample is generated.
     pub longest_generated: usize,
 }
@@ -44,6 +46,9 @@ impl Estimate {
                 }
                 let prompt = trace.prompt.ids.len();
                 sum.prompt_tokens += prompt as f64;
+                sum.longest = sum
+                    .longest
+                    .max(prompt + trace.response.as_ref().map_or(0, |response| response.ids.len()));
                 sum.spans += if drafter.corpus.tagged || trace.response.is_none() { 3.0 } else { 2.0 };
                 if let Some(response) = &trace.response {
                     sum.response_tokens += response.ids.len() as f64;

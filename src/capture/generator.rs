@@ -11,8 +11,8 @@ use crate::math::{hash, logits};
 use crate::model::{KvCache, Network, Sampling, Tokenizer, Transcript};
 use crate::store::identity;
 
-/// What all slots' states may take in memory together.
-const SPOOL_BYTES: usize = 512 << 20;
+/// What one generator's states may take in memory.
+const SPOOL_BYTES: usize = 256 << 20;
 /// Moving a slot's cache costs about as much as running this many steps on an idle one.
 const MOVE_COST: usize = 3;
 
@@ -39,13 +39,13 @@ pub struct Generator<'a> {
 }
 
 /// What a step needs of the job around it.
-pub struct Workshop<'a, 'b> {
+pub struct Workshop<'a> {
     /// The model.
     pub network: &'a mut Network,
     /// Takes finished traces.
     pub sink: &'a Sink,
     /// Counts tokens and traces.
-    pub progress: &'b mut Progress,
+    pub progress: &'a Progress,
 }
 
 impl<'a> Generator<'a> {
@@ -211,7 +211,7 @@ impl<'a> Generator<'a> {
     }
 }
 
-impl Workshop<'_, '_> {
+impl Workshop<'_> {
     /// Counts a finished trace and sends it to be stored.
     pub fn hand_on(&mut self, finished: Finished) -> Result<()> {
         self.progress.add_trace(finished.trace.row.skipped.as_deref());

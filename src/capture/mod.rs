@@ -2,6 +2,7 @@
 
 mod anatomy;
 mod corpus;
+mod crew;
 mod dump;
 mod estimate;
 mod generator;

@@ -1,6 +1,7 @@
 //! How far a dump is: a bar on a terminal, and a line now and then in a log.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar};
@@ -14,78 +15,74 @@ pub struct Progress {
     name: String,
     bar: ProgressBar,
     start: Instant,
-    logged: Instant,
+    total: usize,
+    counts: Mutex<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
     tokens: usize,
     traces: usize,
-    total: usize,
     skipped: BTreeMap<String, usize>,
+    /// When the last line went to the log.
+    logged: Duration,
 }
 
 impl Progress {
     /// Starts the clock on `total` traces.
     pub fn new(name: &str, total: usize) -> Self {
-        let (bar, now) = (terminal::bar(total as u64, "{wide_bar} {msg}"), Instant::now());
-        Self {
-            name: name.to_owned(),
-            bar,
-            start: now,
-            logged: now,
-            tokens: 0,
-            traces: 0,
-            total,
-            skipped: BTreeMap::new(),
-        }
+        let bar = terminal::bar(total as u64, "{wide_bar} {msg}");
+        Self { name: name.to_owned(), bar, start: Instant::now(), total, counts: Mutex::default() }
     }
 
-    fn rate(&self) -> f64 {
-        self.tokens as f64 / self.start.elapsed().as_secs_f64()
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn status(&self) -> String {
-        let left = match self.traces {
+    fn status(&self, counts: &Counts) -> String {
+        let elapsed = self.start.elapsed();
+        let left = match counts.traces {
             0 => String::new(),
-            done => format!(
-                ", {} left",
-                HumanDuration(self.start.elapsed().mul_f64((self.total - done) as f64 / done as f64))
-            ),
+            done => {
+                format!(", {} left", HumanDuration(elapsed.mul_f64((self.total - done) as f64 / done as f64)))
+            }
         };
-        format!("{}: {}/{} traces, {:.0} tokens/s{left}", self.name, self.traces, self.total, self.rate())
+        let rate = counts.tokens as f64 / elapsed.as_secs_f64();
+        format!("{}: {}/{} traces, {rate:.0} tokens/s{left}", self.name, counts.traces, self.total)
     }
 
     /// Counts tokens whose states are known.
-    pub fn add_tokens(&mut self, tokens: usize) {
-        self.tokens += tokens;
+    pub fn add_tokens(&self, tokens: usize) {
+        let mut counts = self.counts();
+        counts.tokens += tokens;
         if !self.bar.is_hidden() {
-            self.bar.set_message(terminal::inert(&self.status()));
-        } else if self.logged.elapsed() > LOG_EVERY {
-            self.logged = Instant::now();
-            terminal::note(self.status());
+            self.bar.set_message(terminal::inert(&self.status(&counts)));
+        } else if self.start.elapsed() > counts.logged + LOG_EVERY {
+            counts.logged = self.start.elapsed();
+            terminal::note(self.status(&counts));
         }
     }
 
     /// Counts a trace, with the reason if it was skipped.
-    pub fn add_trace(&mut self, skipped: Option<&str>) {
-        self.traces += 1;
+    pub fn add_trace(&self, skipped: Option<&str>) {
+        let mut counts = self.counts();
+        counts.traces += 1;
         self.bar.inc(1);
         if let Some(reason) = skipped {
-            *self.skipped.entry(reason.to_owned()).or_default() += 1;
+            *counts.skipped.entry(reason.to_owned()).or_default() += 1;
         }
     }
 
     /// Prints the totals.
     pub fn report(&self) {
         self.bar.finish_and_clear();
-        let (traces, seconds) = (count(self.traces, "trace"), self.start.elapsed().as_secs_f64());
-        terminal::note(format!(
-            "{}: {traces}, {} tokens in {seconds:.1} s ({:.0} tokens/s)",
-            self.name,
-            self.tokens,
-            self.rate()
-        ));
-        for (reason, traces) in &self.skipped {
+        let (name, seconds) = (&self.name, self.start.elapsed().as_secs_f64());
+        let Counts { tokens, traces, skipped, .. } = &*self.counts();
+        let (traces, rate) = (count(*traces, "trace"), *tokens as f64 / seconds);
+        terminal::note(format!("{name}: {traces}, {tokens} tokens in {seconds:.1} s ({rate:.0} tokens/s)"));
+        for (reason, traces) in skipped {
             terminal::warn(format!(
-                "{}: skipped {}: {reason}; see traces.skipped",
-                self.name,
+                "{name}: skipped {}: {reason}; see traces.skipped",
                 count(*traces, "trace")
             ));
         }

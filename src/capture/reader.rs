@@ -41,7 +41,7 @@ impl<'a> Reader<'a> {
         network: &mut Network,
         trace: &Trace,
         spool_bytes: usize,
-        progress: &mut Progress,
+        progress: &Progress,
     ) -> Result<Activations> {
         let model = network.architecture().clone();
         let spool = |width| Spool::new(width, spool_bytes, self.folder);

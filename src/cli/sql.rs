@@ -78,12 +78,12 @@ impl Shell<'_> {
                 self.session.add_store(name.as_deref(), store, &store.files()?)?;
                 self.unscored.remove(at);
             }
-            self.print(&query, &parameters)?;
+            self.print(query, &parameters)?;
         }
         Ok(())
     }
 
-    fn print(&self, query: &Query, parameters: &Parameters) -> Result<()> {
+    fn print(&self, query: Query, parameters: &Parameters) -> Result<()> {
         let mut out = BufWriter::new(std::io::stdout().lock());
         let (mut unused, mut printer) = (Some(&mut out), None);
         self.session.run(query, parameters, |batch| {

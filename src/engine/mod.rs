@@ -39,7 +39,8 @@ fn size(text: &str) -> Result<usize, &'static str> {
 pub struct Engine {
     threads: tokio::runtime::Runtime,
     environment: Arc<RuntimeEnv>,
-    memory_limit: Option<usize>,
+    /// The size of the pool, if it has one.
+    pub memory_limit: Option<usize>,
 }
 
 impl Engine {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -21,12 +21,13 @@ use crate::store::Table;
 /// The size that a batch of the widest rows should have.
 const BATCH_BYTES: usize = 2 << 20;
 const MOST_BATCH_ROWS: usize = 8192;
+/// The least memory for each partition. Smaller shares of the pool leave no room to spill.
+const PARTITION_BYTES: usize = 128 << 20;
 
 /// The values of `$name` parameters.
 pub type Parameters = BTreeMap<String, f64>;
 
-/// One parsed statement.
-#[derive(Clone, Debug)]
+/// One parsed statement. It is not `Clone`: copying a syntax tree would add minutes to the build.
 pub struct Query(Statement);
 
 impl Query {
@@ -37,12 +38,9 @@ impl Query {
 
     /// The one SELECT that a text must hold.
     pub fn select(sql: &str) -> Result<Self> {
-        match &Self::parse_all(sql)?[..] {
-            [only @ Self(Statement::Statement(inner))] if matches!(**inner, ast::Statement::Query(_)) => {
-                Ok(only.clone())
-            }
-            _ => bail!("it must hold exactly one SELECT"),
-        }
+        let mut all = Self::parse_all(sql)?;
+        let is_select = |query: &Self| matches!(&query.0, Statement::Statement(inner) if matches!(**inner, ast::Statement::Query(_)));
+        all.pop().filter(|only| all.is_empty() && is_select(only)).context("it must hold exactly one SELECT")
     }
 
     /// The store tables that it names, each with the name that its store is attached under.
@@ -77,6 +75,12 @@ impl Engine {
     /// A session with no tables yet.
     pub fn session(&self) -> Session<'_> {
         let config = SessionConfig::new().with_information_schema(true);
+        let partitions = self.memory_limit.map_or(usize::MAX, |limit| limit / PARTITION_BYTES);
+        let partitions = partitions.clamp(1, config.target_partitions());
+        // What each sort sets aside for spilling would by itself be more than a small pool.
+        let reserve = config.options().execution.sort_spill_reservation_bytes;
+        let reserve = self.memory_limit.map_or(reserve, |limit| reserve.min(limit / 16));
+        let config = config.with_target_partitions(partitions).with_sort_spill_reservation_bytes(reserve);
         let context = SessionContext::new_with_config_rt(config, self.environment.clone());
         functions::register(&context);
         Session { engine: self, context, list_length: 1 }
@@ -106,12 +110,12 @@ impl Session<'_> {
     /// Runs a statement and hands its batches to `each`; the first is empty, and gives the columns.
     pub fn run(
         &self,
-        query: &Query,
+        query: Query,
         parameters: &Parameters,
         mut each: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         self.engine.threads.block_on(async {
-            let mut plan = self.context.state().statement_to_plan(query.0.clone()).await.map_err(plain)?;
+            let mut plan = self.context.state().statement_to_plan(query.0).await.map_err(plain)?;
             if matches!(plan, LogicalPlan::Dml(_)) {
                 bail!("SQL cannot change a store; write results elsewhere with COPY (…) TO 'FILE'");
             }

@@ -64,7 +64,7 @@ impl Mapping {
 }
 
 /// Settles the names that mean one thing or another by the fields beside them.
-fn settle_clashes(row: &mut Row) {
+fn settle_clashes(row: &mut Row) -> Result<()> {
     let labelled = row.has(Role::Correct) || row.get("label").is_some_and(Value::is_boolean);
     if row.get("solution").is_some() && !row.has(Role::Response) && !row.is_settled(Role::Response) {
         if labelled {
@@ -88,9 +88,14 @@ fn settle_clashes(row: &mut Row) {
             row.assign(Role::FirstError, "label")
         }
         Some(_) if !answered && !row.has(Role::Gold) => row.assign(Role::Gold, "label"),
+        Some(_) if !labelled && row.has(Role::Choices) && !row.has(Role::Gold) => bail!(
+            "'label' could be the right option, or say whether the response is right; \
+     choose with --field gold=label or --field correct=label"
+        ),
         Some(_) if answered && !row.has(Role::Correct) => row.assign(Role::Correct, "label"),
         _ => {}
     }
+    Ok(())
 }
 
 /// The question with what belongs before it.
@@ -114,7 +119,7 @@ fn question(row: &mut Row) -> Result<Option<String>> {
 pub fn record(mut row: Row) -> Result<Record> {
     let names = row.names();
     let messages = chat::take_conversation(&mut row)?;
-    settle_clashes(&mut row);
+    settle_clashes(&mut row)?;
     let has_question = row.has(Role::Question);
     let prompt = row.take_text(Role::Prompt)?;
     let asked =
@@ -160,9 +165,25 @@ fn gold(row: &mut Row) -> Result<Option<Value>> {
     if reference.is_some() && !row.has(Role::Gold) {
         row.assign(Role::Gold, "solution");
     }
-    let gold = row.take(Role::Gold)?;
+    let gold = row.take(Role::Gold)?.map(|gold| match gold.as_array() {
+        // A list of texts holds the parts of an answer, most often just one.
+        Some(parts) if parts.iter().all(Value::is_string) => {
+            parts.iter().map(text).collect::<Vec<_>>().join(", ").into()
+        }
+        _ => gold,
+    });
+    let gold = gold.filter(|gold| !is_blank(gold));
     if gold.as_ref().is_some_and(Value::is_object) {
         bail!("the gold answer is an object; name the part to use with --field gold=PATH");
+    }
+    let is_filler = |gold: &Value| {
+        let gold = text(gold).trim().to_lowercase();
+        matches!(gold.as_str(), "nan" | "n/a" | "#n/a" | "#name?")
+            || gold.starts_with('#') && !gold.starts_with("##") && gold.ends_with('!')
+    };
+    if gold.as_ref().is_some_and(is_filler) {
+        row.mapping().note("A gold answer of NaN, N/A or a spreadsheet's error counts as missing");
+        return Ok(None);
     }
     Ok(gold)
 }
@@ -198,7 +219,7 @@ pub fn corrections(mut row: Row, labels: bool) -> Result<Vec<Correction>> {
     if labels && !row.has(Role::Correct) && !row.has(Role::Steps) {
         row.assign(Role::Correct, "label");
     }
-    settle_clashes(&mut row);
+    settle_clashes(&mut row)?;
     let mut number = |name: &str| -> Result<Option<i64>> {
         let value = Some(row.remove(name)).filter(|value| !is_blank(value));
         value

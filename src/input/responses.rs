@@ -11,6 +11,10 @@ use super::{Response, Step};
 /// MR-GSM8K's own release counts this field's steps from 1. Every other step index counts from 0.
 const FIRST_ERROR_FROM_ONE: &str = "model_output_solution_first_error_step";
 
+/// Under these names, a CSV cell that holds a JSON list is several responses.
+const PLURALS: [&str; 7] =
+    ["responses", "completions", "outputs", "generations", "solutions", "samples", "predictions"];
+
 /// Whether a label says "right".
 pub fn label(value: &Value) -> Result<bool> {
     match text(value).trim().to_lowercase().as_str() {
@@ -28,8 +32,8 @@ pub fn label(value: &Value) -> Result<bool> {
 fn cut_off(value: &Value) -> Option<bool> {
     let at_limit =
         matches!(text(value).to_lowercase().as_str(), "length" | "max_tokens" | "max_output_tokens");
-    // A plain "stop" says nothing of a reasoning span that was left open.
-    (at_limit || label(value).unwrap_or(false)).then_some(true)
+    // A plain "stop" says nothing of a reasoning span that was left open, and a number is a stop token's id.
+    (at_limit || !value.is_number() && label(value).unwrap_or(false)).then_some(true)
 }
 
 /// A step from text, or from an object with its text and more.
@@ -172,9 +176,10 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
     let has_response_field = row.has(Role::Response);
     let ignored = row.ignores(Role::Response);
     let steps = steps(row)?;
+    let plural = PLURALS.iter().any(|key| row.get(key).is_some());
     let mut responses = match row.take_any(Role::Response)? {
         Value::Null => Vec::new(),
-        value => from_value(row, value, depth)?,
+        value => from_value(row, if plural { unpacked(value) } else { value }, depth)?,
     };
     if responses.is_empty() && steps.is_none() && !ignored {
         if row.has(Role::Reasoning) && !has_response_field {

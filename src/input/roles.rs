@@ -50,22 +50,22 @@ impl Role {
             Self::Messages => &["messages conversations conversation"],
             Self::Prompt => &["prompt"],
             Self::Gold => &[
+                "answer_number",
                 "gold gold_answer target gt gt_answer ground_truth ground_truth_answer gtruth_answer \
                  expected expected_answer expected_output correct_answer correct_answer_num true_answer \
-                 reference reference_answer answer_key answer",
-                "answer_number final_answer",
+                 reference reference_answer answer_key final_answer answer",
             ],
             Self::AnswerType => &["answer_type"],
             Self::Picture => &["picture image"],
             Self::Reasoning => &[
                 "reasoning_content reasoning thinking thought thoughts think message_thinking reasoning_text \
-                 thinking_content thinking_trace reasoning_trace",
+                 thinking_content thinking_trace reasoning_trace cot chain_of_thought",
             ],
             Self::Response => &[
                 "response responses model_answer model_response model_output completion completions output \
                  outputs generation generations generated_text generated_solution message_content",
                 "solutions samples",
-                "cot chain_of_thought trace",
+                "trace",
                 "prediction predictions",
             ],
             Self::Steps => &["steps model_output_steps solution_steps reasoning_steps"],

@@ -20,6 +20,8 @@ use crate::store::{Commit, Derived, Staging, Store, StoredFile, Table, TableWrit
 const FUNCTIONS_VERSION: u32 = 1;
 /// Shards are scored in groups whose reasoning means stay under this, since joins do not spill.
 const GROUP_BYTES: usize = 128 << 20;
+/// How many times a group's means must fit a memory limit: aggregates copy and widen them.
+const WORKING_COPIES: usize = 32;
 const GROUP_TRACES: usize = 1 << 15;
 /// The `run` of a method with the parameters that its file declares.
 const RUN: &str = "default";
@@ -50,9 +52,10 @@ pub struct Features<'a> {
     verified: RefCell<HashSet<String>>,
 }
 
-fn groups(store: &Store) -> Result<Vec<Group>> {
+fn groups(store: &Store, memory_limit: Option<usize>) -> Result<Vec<Group>> {
     let model = store.model();
-    let most = (GROUP_BYTES / (model.layers * model.width * size_of::<f32>())).min(GROUP_TRACES);
+    let bytes = memory_limit.map_or(GROUP_BYTES, |limit| GROUP_BYTES.min(limit / WORKING_COPIES));
+    let most = (bytes / (model.layers * model.width * size_of::<f32>())).min(GROUP_TRACES);
     let mut groups: Vec<Group> = Vec::new();
     let (mut dataset, mut traces) = (None, 0);
     for shard in store.shards()? {
@@ -92,7 +95,7 @@ impl<'a> Features<'a> {
             staging: OnceCell::new(),
             verified: RefCell::default(),
         };
-        let (method, mut groups) = (catalogue::kinetics_table()?, groups(store)?);
+        let (method, mut groups) = (catalogue::kinetics_table()?, groups(store, engine.memory_limit)?);
         features.remove_others(
             Table::Kinetics,
             groups.iter().map(|group| commit_name(group, &method, Table::Kinetics)),
@@ -192,7 +195,7 @@ impl<'a> Features<'a> {
                 vec![Arc::new(Int64Array::from(ids)), method, run, Arc::new(Float64Array::from(values))],
             )?;
         } else {
-            self.run(&group.files, &method.query, &method.parameters, |batch| {
+            self.run(&group.files, &method.sql, &method.parameters, |batch| {
                 writer.write_columns(0, batch.columns().to_vec())
             })?;
         }
@@ -205,10 +208,11 @@ impl<'a> Features<'a> {
     fn run(
         &self,
         files: &[StoredFile],
-        query: &Query,
+        sql: &str,
         parameters: &Parameters,
         each: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
+        let query = Query::select(sql)?;
         let tables = query.tables()?;
         let files: Vec<StoredFile> =
             files.iter().filter(|file| tables.contains(&(None, file.table))).cloned().collect();
@@ -227,7 +231,7 @@ impl<'a> Features<'a> {
     fn evaluate(&self, group: &Group, method: &Method) -> Result<Vec<(i64, Option<f64>)>> {
         let mut values = Vec::new();
         let sign = if method.lower_is_better == Some(true) { -1.0 } else { 1.0 };
-        let outcome = self.run(&group.files, &method.query, &method.parameters, |batch| {
+        let outcome = self.run(&group.files, &method.sql, &method.parameters, |batch| {
             for (id, value) in pairs(&batch)? {
                 if method.is_probability && value.is_some_and(|value| sign < 0.0 || !(0.0..=1.0).contains(&value)) {
                     bail!("it is declared a probability of being right, so it needs direction higher and values from 0 to 1");
@@ -258,7 +262,7 @@ impl<'a> Features<'a> {
                 self.scores.get(&method.name).map_or(&[][..], Vec::as_slice),
                 "SELECT trace_id, value FROM scores",
             );
-            self.run(files, &Query::select(query)?, &Parameters::new(), |batch| pairs(&batch).map(&mut add))?;
+            self.run(files, query, &Parameters::new(), |batch| pairs(&batch).map(&mut add))?;
         } else {
             self.in_scope(method, |group| self.evaluate(group, &changed).map(&mut add))?;
         }
@@ -268,7 +272,7 @@ impl<'a> Features<'a> {
     /// The rows of a query over the dumped tables and `kinetics`.
     pub fn rows<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        self.run(&whole(&self.groups).files, &Query::select(sql)?, &Parameters::new(), |batch| {
+        self.run(&whole(&self.groups).files, sql, &Parameters::new(), |batch| {
             rows::from_batch(&batch).map(|rows| all.extend(rows))
         })?;
         Ok(all)

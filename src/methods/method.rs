@@ -20,7 +20,7 @@ pub struct Method {
     pub is_probability: bool,
     /// Whether a trace's value needs only its own question's rows, so that shards can go in groups.
     pub per_trace: bool,
-    pub(super) query: Query,
+
     pub(super) tables: Vec<Table>,
 }
 
@@ -45,7 +45,6 @@ impl Method {
             is_probability: false,
             per_trace: false,
             tables: query.tables()?.into_iter().map(|(_, table)| table).collect(),
-            query,
         };
         for (number, line) in (1..).zip(sql.lines()) {
             if let Some((key, value)) =

@@ -108,6 +108,12 @@ impl Architecture {
         (self.blocks + 1) * self.width
     }
 
+    /// About the bytes that a loaded copy of the model takes.
+    pub fn weight_bytes(&self) -> usize {
+        let block = 2 * (self.heads + self.kv_heads) * self.padded_head_width() + 3 * self.inner_width;
+        (self.blocks * block + self.vocabulary) * self.width * size_of::<f32>()
+    }
+
     /// The bytes that one token takes in the key-value cache.
     pub fn cache_bytes(&self) -> usize {
         2 * self.blocks * self.kv_heads * self.padded_head_width() * size_of::<f32>()

@@ -68,7 +68,7 @@ impl Store {
         })?;
         if stored.texts != asked.texts {
             bail!(
-                "{place} came from an input with other questions or responses; use another --dataset or --store"
+                "{place} came from an input with other questions, responses or fields; use another --dataset or --store"
             );
         }
         if stored.labels != asked.labels {

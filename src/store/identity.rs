@@ -1,5 +1,7 @@
 //! Ids that follow from the input alone, so that independent jobs agree on them.
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::math::hash;
 
 /// The most rows in a data set.
@@ -22,8 +24,10 @@ pub fn row_of(trace_id: i64) -> u64 {
     trace_id as u64 / u64::from(MAX_RESPONSES) % MAX_ROWS
 }
 
-/// The id of a question that came with none. White space makes no difference to it.
+/// The id of a question that came with none. White space and the encoding of accents make no
+/// difference to it.
 pub fn question_id(question: &str) -> String {
+    let question: String = question.nfc().collect();
     format!("{:016x}", hash::of_text(&question.split_whitespace().collect::<Vec<_>>().join(" ")))
 }
 

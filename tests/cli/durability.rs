@@ -44,7 +44,10 @@ fn a_limit_is_a_sample_that_a_larger_one_extends() {
     assert_eq!(lab.value("s", "SELECT count(*) FROM scores WHERE method = 'kinetics'"), 21);
     assert!(lab.dump("s", "--limit 9").contains("nothing to do"));
     lab.dump("s", "");
-    assert_eq!(lab.sql("s", "SELECT count(*) AS n, count(DISTINCT trace_id) AS ids FROM kinetics"), [json!({"n": 50, "ids": 50})]);
+    assert_eq!(
+        lab.sql("s", "SELECT count(*) AS n, count(DISTINCT trace_id) AS ids FROM kinetics"),
+        [json!({"n": 50, "ids": 50})]
+    );
 }
 
 #[test]
@@ -66,7 +69,13 @@ fn a_second_data_set_is_added_and_any_change_is_refused_by_name() {
     let lab = Lab::with_store(&sums(4), "--keep steps");
     let before = lab.contents("s");
     let dump = "dump --model TINY --input in.jsonl --store s";
-    for (flags, named) in [("--keep traces", "--keep"), ("--split sentence", "--split"), ("--system Hi", "--system"), ("--dtype bf16", "dtype"), ("--generate", "--generate")] {
+    for (flags, named) in [
+        ("--keep traces", "--keep"),
+        ("--split sentence", "--split"),
+        ("--system Hi", "--system"),
+        ("--dtype bf16", "dtype"),
+        ("--generate", "--generate"),
+    ] {
         lab.refuses(&format!("{dump} {flags}"), &[named, "in the store"]);
     }
     lab.model("other", "config.json", |config| config["rope_theta"] = 5.into());
@@ -75,6 +84,9 @@ fn a_second_data_set_is_added_and_any_change_is_refused_by_name() {
     rows[0]["answer"] = 0.into();
     lab.write_rows("in.jsonl", &rows);
     lab.refuses(dump, &["other gold answers", "cotlake grade"]);
+    rows[0]["parity"] = 9.into();
+    lab.write_rows("in.jsonl", &rows);
+    lab.refuses(dump, &["or fields"]);
     lab.write_rows("in.jsonl", &sums(5));
     lab.refuses(dump, &["other questions"]);
     assert_eq!(lab.contents("s"), before);
@@ -119,7 +131,10 @@ fn a_write_that_fails_loses_nothing() {
     let dump = lab.command("dump --model TINY --input in.jsonl --store s");
     // A cap on the size of files makes writes fail as on a full disk.
     let mut capped = std::process::Command::new("sh");
-    capped.args(["-c", "trap '' XFSZ; ulimit -f 100; exec \"$@\"", "sh"]).arg(dump.get_program()).args(dump.get_args());
+    capped
+        .args(["-c", "trap '' XFSZ; ulimit -f 100; exec \"$@\"", "sh"])
+        .arg(dump.get_program())
+        .args(dump.get_args());
     capped.current_dir(lab.path("")).env("COTLAKE_CACHE", env!("CARGO_TARGET_TMPDIR"));
     assert_refusal(capped.output().unwrap(), &["cannot write", "free some space"]);
     assert_eq!(lab.contents("s"), before);
@@ -130,6 +145,9 @@ fn a_write_that_fails_loses_nothing() {
 #[test]
 fn a_store_of_a_later_format_is_refused() {
     let lab = Lab::with_store(&sums(1), "");
-    lab.write("s/manifest.json", lab.read("s/manifest.json").replace("\"format_version\": 1", "\"format_version\": 2"));
+    lab.write(
+        "s/manifest.json",
+        lab.read("s/manifest.json").replace("\"format_version\": 1", "\"format_version\": 2"),
+    );
     lab.refuses("table s", &["format version 2", "upgrade"]);
 }

@@ -10,14 +10,24 @@ fn faults_in_an_input() {
     lab.refuses("dump --model TINY --input none.jsonl --store s", &["none.jsonl does not exist"]);
     let good = "{\"question\": \"Q\", \"answer\": 1}\n";
     for (bad, parts) in [
+        (
+            r#"{"question": "Q", "choices": ["x", "y"], "label": 1, "response": "A"}"#,
+            &["--field gold=label"][..],
+        ),
         ("{\"question\": \"Q\", ", &["line 3", "not valid JSON"][..]),
         ("oops", &["line 3", "expected a JSON object"]),
         ("{\"frage\": \"Q\"}", &["line 3", "frage", "--field question="]),
         ("{\"question\": \" \"}", &["line 3", "question is missing"]),
-        ("{\"question\": \"Q\", \"problem\": \"P\"}", &["line 3", "'question' and 'problem'", "--field question="]),
+        (
+            "{\"question\": \"Q\", \"problem\": \"P\"}",
+            &["line 3", "'question' and 'problem'", "--field question="],
+        ),
         ("{\"question\": \"Q\", \"answer\": 1, \"gold\": 2}", &["'answer' and 'gold'", "--field gold="]),
         ("{\"question\": \"Q\", \"response\": \"R\", \"correct\": \"maybe\"}", &["line 3", "maybe"]),
-        ("{\"question\": \"Q\", \"response\": \"R\", \"steps\": [\"S\"]}", &["line 3", "step 0", "not in the response"]),
+        (
+            "{\"question\": \"Q\", \"response\": \"R\", \"steps\": [\"S\"]}",
+            &["line 3", "step 0", "not in the response"],
+        ),
         ("{\"question\": \"Q\", \"steps\": [\"S\"], \"label\": 1}", &["line 3", "count from 0"]),
     ] {
         lab.write("in.jsonl", format!("{good}\n{bad}\n{good}"));
@@ -73,7 +83,10 @@ fn without_pip_the_error_gives_both_ways_to_a_runtime() {
     let mut dump = lab.command("dump --model TINY --input TRACES --store s");
     dump.env("COTLAKE_CACHE", lab.path("cache")).env("PATH", "").env_remove("ORT_DYLIB_PATH");
     assert_refusal(dump.output().unwrap(), &["pip", "ORT_DYLIB_PATH"]);
-    assert_refusal(dump.env("ORT_DYLIB_PATH", lab.path("none.so")).output().unwrap(), &["none.so", "ORT_DYLIB_PATH"]);
+    assert_refusal(
+        dump.env("ORT_DYLIB_PATH", lab.path("none.so")).output().unwrap(),
+        &["none.so", "ORT_DYLIB_PATH"],
+    );
 }
 
 #[test]

@@ -63,6 +63,7 @@ fn a_file_that_cannot_be_read_right_is_refused() {
         ("latin.jsonl", b"{\"question\": \"Caf\xe9?\"}", &["line 1", "not UTF-8"]),
         ("quote.csv", b"answer,question\n1,\"Open\n2,Next\n", &["line 2", "never closes"]),
         ("ragged.csv", b"question,answer\r\nOne?,1\r\nMany?,1,250\r\n", &["line 3", "3 cells"]),
+        ("marks.csv", b"question;answer\nMany?;1.250\n", &["line 2", "1.250", "thousands"]),
         ("twice.csv", b"question,answer,answer\nOne?,1,2\n", &["two columns"]),
         ("names.csv", b"Frage,Antwort\nEins?,1\n", &["Frage", "--field question="]),
         ("cut.json", b"[{\"question\": \"Q\"},", &["cut off"]),
@@ -83,6 +84,11 @@ fn files_without_a_header() {
     let rows = lab.rows("preview exam.csv");
     assert_eq!(rows[0]["question"], "Pick, please.\nChoices:\n(A) 0,1\n(B) input\n(C) c\n(D) d");
     assert_eq!(column(&rows, "gold"), json!(["B", "D"]));
+    lab.write("spaced.csv", "question, answer, response\nOne?, NaN, It is 1.\n");
+    let row = &lab.rows("preview spaced.csv")[0];
+    assert_eq!([&row["gold"], &row["response"]], [&Value::Null, &json!("It is 1.")]);
+    lab.write("quotes.tsv", "\"Hi\" she said?\t1\n\"Open?\t2\n");
+    assert_eq!(column(&lab.rows("preview quotes.tsv"), "question"), json!(["\"Hi\" she said?", "\"Open?"]));
     lab.write("odd.csv", "7,x,Why?\n");
     assert_eq!(lab.rows("preview odd.csv --field question=2 --field gold=0")[0]["gold"], "7");
 }
@@ -111,7 +117,8 @@ fn serve(listener: TcpListener) -> Vec<String> {
         let request = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
         // A body that ends before its stated length is a broken download.
         let length = CSV.len() + usize::from(request.contains("broken"));
-        write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{CSV}").unwrap();
+        write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{CSV}")
+            .unwrap();
         request
     };
     listener.incoming().take(3).map(answer).collect()
@@ -125,7 +132,10 @@ fn a_url_is_fetched_once_and_only_the_hub_gets_the_token() {
     let server = std::thread::spawn(|| serve(listener));
     let preview = |source: &str| {
         let mut command = lab.command(&format!("preview {source} --format json"));
-        command.env("COTLAKE_CACHE", lab.path("cache")).env("HF_ENDPOINT", &address).env("HF_TOKEN", "made-up");
+        command
+            .env("COTLAKE_CACHE", lab.path("cache"))
+            .env("HF_ENDPOINT", &address)
+            .env("HF_TOKEN", "made-up");
         command.env("NO_PROXY", "127.0.0.1").output().unwrap()
     };
     let sources = [format!("{address}/sums.csv?raw=1"), "hf://datasets/owner/name@v2/data/sums.csv".into()];
@@ -136,6 +146,9 @@ fn a_url_is_fetched_once_and_only_the_hub_gets_the_token() {
     assert_refusal(preview(&format!("{address}/broken.csv")), &["cannot fetch", "broken.csv"]);
     let requests = server.join().unwrap();
     assert!(!requests[0].contains("made-up"));
-    assert!(requests[1].starts_with("GET /datasets/owner/name/resolve/v2/data/sums.csv") && requests[1].contains("Bearer made-up"));
+    assert!(
+        requests[1].starts_with("GET /datasets/owner/name/resolve/v2/data/sums.csv")
+            && requests[1].contains("Bearer made-up")
+    );
     assert_eq!(lab.files("cache/inputs").len(), 2);
 }

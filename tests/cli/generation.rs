@@ -31,7 +31,7 @@ fn greedy_responses_are_those_of_transformers_in_any_batch() {
 fn a_seed_gives_the_same_samples_whatever_the_batch() {
     let flags = "--generate --samples 3 --max-new-tokens 40 --top-p 0.95 --top-k 50 --temperature 0.9";
     let lab = Lab::with_store(&sums(20), &format!("{flags} --seed 1"));
-    lab.dump("small", &format!("{flags} --seed 1 --batch-size 5"));
+    lab.dump("small", &format!("{flags} --seed 1 --batch-size 5 --workers 3"));
     lab.dump("reseeded", &format!("{flags} --seed 2"));
     assert_eq!(sampled(&lab, "s"), sampled(&lab, "small"));
     assert_ne!(sampled(&lab, "s"), sampled(&lab, "reseeded"));
@@ -40,7 +40,8 @@ fn a_seed_gives_the_same_samples_whatever_the_batch() {
 
 #[test]
 fn reading_a_store_again_keeps_its_tokens_and_gives_its_states() {
-    let lab = Lab::with_store(&sums(20), "--generate --samples 2 --max-new-tokens 60 --logits --system Hello");
+    let lab =
+        Lab::with_store(&sums(20), "--generate --samples 2 --max-new-tokens 60 --logits --system Hello");
     lab.ok("dump --model TINY --input s --store again --split sentence --logits");
     assert_eq!(sampled(&lab, "s"), sampled(&lab, "again"));
     let traces = "SELECT * FROM traces ORDER BY trace_id";
@@ -69,7 +70,10 @@ fn a_stop_string_ends_a_response_before_it() {
         let text = whole["response"].as_str().unwrap();
         let end = text.find(['e', '4']);
         stops += usize::from(end.is_some());
-        assert_eq!(stopped, end.map_or(whole.clone(), |end| json!({"response": text[..end], "truncated": false})));
+        assert_eq!(
+            stopped,
+            end.map_or(whole.clone(), |end| json!({"response": text[..end], "truncated": false}))
+        );
     }
     assert!(stops > 5);
     let counted = "SELECT (SELECT count(*) FROM hidden WHERE layer = 0) = sum(response_tokens) FROM traces WHERE skipped IS NULL";
@@ -81,7 +85,10 @@ fn generation_ends_at_the_models_context() {
     let lab = Lab::new();
     lab.model("short", "config.json", |config| config["max_position_embeddings"] = 32.into());
     lab.ok("dump --model short --input TRACES --store s --generate");
-    let rows = lab.sql("s", "SELECT prompt_tokens + response_tokens AS total, truncated FROM traces WHERE skipped IS NULL");
+    let rows = lab.sql(
+        "s",
+        "SELECT prompt_tokens + response_tokens AS total, truncated FROM traces WHERE skipped IS NULL",
+    );
     assert_eq!(rows, [json!({"total": 32, "truncated": true}), json!({"total": 32, "truncated": true})]);
 }
 
@@ -90,5 +97,8 @@ fn only_missing_responses_are_generated() {
     let mut rows = sums(2);
     rows[1]["response"] = Value::Null;
     let lab = Lab::with_store(&rows, "--max-new-tokens 8");
-    assert_eq!(column(&lab.sql("s", "SELECT generator FROM traces ORDER BY id"), "generator"), json!([null, "tiny-llama"]));
+    assert_eq!(
+        column(&lab.sql("s", "SELECT generator FROM traces ORDER BY id"), "generator"),
+        json!([null, "tiny-llama"])
+    );
 }

@@ -87,7 +87,10 @@ impl Lab {
     /// A copy of the tiny model, with one of its JSON files changed.
     pub fn model(&self, name: &str, file: &str, change: impl FnOnce(&mut Value)) {
         for entry in std::fs::read_dir(TINY).unwrap().map(Result::unwrap) {
-            self.write(&format!("{name}/{}", entry.file_name().display()), std::fs::read(entry.path()).unwrap());
+            self.write(
+                &format!("{name}/{}", entry.file_name().display()),
+                std::fs::read(entry.path()).unwrap(),
+            );
         }
         let file = format!("{name}/{file}");
         let mut contents = serde_json::from_str(&self.read(&file)).unwrap();
@@ -149,8 +152,11 @@ impl Lab {
 
     /// Every dumped row of a store, in an order that depends on the rows alone.
     pub fn contents(&self, store: &str) -> Vec<String> {
-        let query = ["traces", "steps", "tokens", "pooled", "hidden"].map(|table| format!("SELECT * FROM {table}")).join(";");
-        let mut lines: Vec<String> = self.ok(&format!("sql {store} `{query}` --format csv")).lines().map(str::to_owned).collect();
+        let query = ["traces", "steps", "tokens", "pooled", "hidden"]
+            .map(|table| format!("SELECT * FROM {table}"))
+            .join(";");
+        let mut lines: Vec<String> =
+            self.ok(&format!("sql {store} `{query}` --format csv")).lines().map(str::to_owned).collect();
         lines.sort();
         lines
     }
@@ -167,5 +173,8 @@ pub fn assert_refusal(output: Output, parts: &[&str]) {
     let stderr = String::from_utf8(output.stderr).unwrap();
     let last = stderr.lines().next_back().unwrap_or_default();
     assert_eq!(output.status.code(), Some(1), "{stderr}");
-    assert!(last.starts_with("error: ") && parts.iter().all(|part| last.contains(part)), "{parts:?} in {stderr}");
+    assert!(
+        last.starts_with("error: ") && parts.iter().all(|part| last.contains(part)),
+        "{parts:?} in {stderr}"
+    );
 }

@@ -33,6 +33,8 @@ fn names_that_mean_one_thing_or_another() {
             json!({"Question": "Q", "Answer": 1.42, "Answer_type": "float", "Picture": null, "response": "1.41"}),
             json!({"Question": "Left out", "Answer": 1, "Picture": "images/1.png"}),
             json!({"question": "Q", "answer": 1, "response": "2", "label": 1}),
+            json!({"question": "Q", "final_answer": ["$2$"], "cot": "hm", "output": "2", "stop_reason": 1}),
+            json!({"question": "Q", "responses": "[\"1\", \"2\"]"}),
         ],
         &[
             json!({"id": "0", "gold": "1200", "correct": true}),
@@ -42,6 +44,9 @@ fn names_that_mean_one_thing_or_another() {
             json!({"id": "c-1", "question": "Two cats. How many?", "gold": "2"}),
             json!({"correct": true}),
             json!({"id": "7", "correct": true}),
+            json!({"gold": "2", "reasoning": "hm", "correct": true}),
+            json!({"response": "1"}),
+            json!({"response": "2"}),
         ],
     );
 }
@@ -118,8 +123,16 @@ fn a_response_logged_under_two_filters_is_one_trace() {
                "arguments": {"gen_args_0": {"arg_0": "Question: Q\nAnswer:"}}, "resps": [["It is 7."]], "filtered_resps": ["7"]})
     };
     assert_reads(
-        &[logged(4, "strict", 0.0), logged(5, "strict", 0.0), logged(4, "flexible", 1.0), logged(5, "flexible", 0.0)],
-        &[json!({"id": "4", "question": "Q", "gold": "7", "correct": true}), json!({"id": "5", "correct": false, "graded": true})],
+        &[
+            logged(4, "strict", 0.0),
+            logged(5, "strict", 0.0),
+            logged(4, "flexible", 1.0),
+            logged(5, "flexible", 0.0),
+        ],
+        &[
+            json!({"id": "4", "question": "Q", "gold": "7", "correct": true}),
+            json!({"id": "5", "correct": false, "graded": true}),
+        ],
     );
 }
 
@@ -129,7 +142,10 @@ fn batch_results_find_their_requests_in_any_order() {
     let request = |id: &str| json!({"custom_id": id, "body": {"model": "m", "messages": [{"role": "user", "content": format!("Q{id}")}]}});
     let result = |id: &str| json!({"id": "x", "custom_id": id, "response": {"body": {"choices": [{"message": {"role": "assistant", "content": format!("R{id}")}}]}}});
     lab.write_rows("job/a_input.jsonl", &["1", "2", "3"].map(request));
-    lab.write_rows("job/a_output.jsonl", &[result("2"), json!({"custom_id": "3", "response": null, "error": {"code": 500}}), result("1")]);
+    lab.write_rows(
+        "job/a_output.jsonl",
+        &[result("2"), json!({"custom_id": "3", "response": null, "error": {"code": 500}}), result("1")],
+    );
     for source in ["job", "job/a_output.jsonl", "job/a_output.jsonl job/a_input.jsonl"] {
         let rows = lab.rows(&format!("preview {source}"));
         assert_eq!(column(&rows, "question"), json!(["Q1", "Q2", "Q3"]));
@@ -142,14 +158,28 @@ fn batch_results_find_their_requests_in_any_order() {
 #[test]
 fn a_thought_anchors_folder() {
     let lab = Lab::new();
-    let write = |name: &str, value: Value| lab.write(&format!("anchors/big-model/correct_base_solution/problem_1/{name}.json"), value.to_string());
+    let write = |name: &str, value: Value| {
+        lab.write(
+            &format!("anchors/big-model/correct_base_solution/problem_1/{name}.json"),
+            value.to_string(),
+        )
+    };
     write("problem", json!({"problem": "Q", "gt_answer": "\\frac12", "level": "Level 5"}));
     let solution = "One. Two.\n</think>\\boxed{0.5}";
-    write("base_solution", json!({"prompt": "Q<think>\n", "solution": solution, "full_cot": format!("Q<think>\n{solution}"), "answer": "0.5", "is_correct": true}));
-    write("chunks_labeled", json!([{"chunk": "One.", "accuracy": 0.25, "function_tags": ["plan"]}, {"chunk": "Two.", "accuracy": 1.0}]));
+    write(
+        "base_solution",
+        json!({"prompt": "Q<think>\n", "solution": solution, "full_cot": format!("Q<think>\n{solution}"), "answer": "0.5", "is_correct": true}),
+    );
+    write(
+        "chunks_labeled",
+        json!([{"chunk": "One.", "accuracy": 0.25, "function_tags": ["plan"]}, {"chunk": "Two.", "accuracy": 1.0}]),
+    );
     lab.ok("dump --model TINY --input anchors --store s");
     let steps = lab.sql("s", "SELECT prompt, generator, text, category, steps.fields['accuracy'] AS accuracy FROM steps JOIN traces USING (trace_id) ORDER BY step");
-    assert_eq!(steps[0], json!({"prompt": "<s>Q<think>\n", "generator": "big-model", "text": "One. ", "category": "plan", "accuracy": "0.25"}));
+    assert_eq!(
+        steps[0],
+        json!({"prompt": "<s>Q<think>\n", "generator": "big-model", "text": "One. ", "category": "plan", "accuracy": "0.25"})
+    );
     assert_eq!(steps[1]["text"], "Two.\n");
 }
 
@@ -161,7 +191,12 @@ fn a_gold_option_becomes_its_letter() {
     assert_eq!(golds(&[listed(1.into()), listed(3.into())]), json!(["A", "C"]));
     assert_eq!(golds(&[listed("z".into())]), json!(["C"]));
     assert_eq!(golds(&[json!({"en": "Q\n(A) x\n(B) y", "answer": "1"})]), json!(["A"]));
-    assert_eq!(golds(&[json!({"question": "Q", "choices": {"label": ["1", "2"], "text": ["x", "y"]}, "answerKey": "2"})]), json!(["B"]));
+    assert_eq!(
+        golds(&[
+            json!({"question": "Q", "choices": {"label": ["1", "2"], "text": ["x", "y"]}, "answerKey": "2"})
+        ]),
+        json!(["B"])
+    );
     let open = json!({"question": "Open", "answer": "2"});
     assert_eq!(golds(&[json!({"question": "Q\nA. x\nB. y", "answer": "2"}), open]), json!(["2", "2"]));
 

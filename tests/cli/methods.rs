@@ -1,8 +1,8 @@
 //! Users' own methods, and features that are never stale.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::lab::{Lab, sums};
+use crate::lab::{Lab, assert_close, sums};
 
 #[test]
 fn a_method_stays_follows_its_file_and_its_inputs_and_can_be_forgotten() {
@@ -14,7 +14,10 @@ fn a_method_stays_follows_its_file_and_its_inputs_and_can_be_forgotten() {
     assert!(lab.both("features s").1.contains("0 files computed"));
     lab.dump("s", "");
     assert_eq!(total(), 80.0);
-    lab.write("mine.sql", "-- direction: lower\n-- scope: trace\nSELECT trace_id, CAST(correct AS INT) AS value FROM traces");
+    lab.write(
+        "mine.sql",
+        "-- direction: lower\n-- scope: trace\nSELECT trace_id, CAST(correct AS INT) AS value FROM traces",
+    );
     lab.ok("features s --method mine.sql");
     assert_eq!(total(), -26.0);
     lab.write("labels.csv", "id,correct\n0,true\n");
@@ -58,10 +61,15 @@ fn a_store_several_times_the_memory_limit_is_scored() {
     let bytes: u64 = lab.files("s/hidden").iter().map(|file| file.metadata().unwrap().len()).sum();
     assert!(bytes > 5 * (8 << 20), "{bytes}");
     lab.ok("features s --memory-limit 8M");
-    let query = "SELECT trace_id, path_momentum(layer, state) AS momentum
-                 FROM (SELECT trace_id, layer, vector_mean(state) AS state FROM hidden GROUP BY 1, 2) means GROUP BY 1 ORDER BY 1";
-    let again = lab.rows(&format!("sql s `{query}` --memory-limit 8M"));
-    let stored = lab.sql("s", "SELECT momentum FROM kinetics ORDER BY trace_id");
-    assert_eq!((again.len(), stored.len()), (2400, 2400));
-    again.iter().zip(&stored).for_each(|(a, b)| crate::lab::assert_close(&a["momentum"], &b["momentum"], 1e-6));
+    assert_eq!(lab.files("s/kinetics").len(), 9);
+    let query = "SELECT sum(norm(state)) AS total FROM (SELECT vector_mean(state) AS state FROM hidden GROUP BY trace_id, layer) means";
+    let pooled =
+        lab.value("s", "SELECT sum(norm(mean)) FROM pooled WHERE segment = 'reasoning' AND step IS NULL");
+    assert_close(&lab.rows(&format!("sql s `{query}` --memory-limit 8M"))[0]["total"], &pooled, 1e-6);
+
+    let limited = lab.rows("sql s `SELECT * FROM scores` --memory-limit 8M");
+    let free = lab.sql("s", "SELECT * FROM scores");
+    assert_eq!((limited.len(), free.len(), lab.files("s/kinetics").len()), (24_000, 24_000, 1));
+    let total = |rows: &[Value]| json!(rows.iter().map(|row| row["value"].as_f64().unwrap()).sum::<f64>());
+    assert_close(&total(&limited), &total(&free), 1e-9);
 }

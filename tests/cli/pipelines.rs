@@ -37,12 +37,22 @@ fn a_pipeline_runs_all_stages_once_with_paths_from_its_file() {
     assert!(table.contains("\nm,sums,mine,12,"), "{table}");
     assert_eq!(lab.read("work/runs/table.csv"), table);
     assert_eq!(lab.read("work/runs/sweep.csv").lines().count(), 4);
-    assert_eq!(lab.value("work/runs/m", "SELECT bool_and(prompt LIKE '%?_Box it.%') AND (SELECT count(*) FROM hidden) = 0 FROM traces"), true);
+    assert_eq!(
+        lab.value(
+            "work/runs/m",
+            "SELECT bool_and(prompt LIKE '%?_Box it.%') AND (SELECT count(*) FROM hidden) = 0 FROM traces"
+        ),
+        true
+    );
 
     // Saved by another editor, it is the same pipeline, with nothing left to do.
     let saved = format!("\u{feff}{}", PIPELINE.replace('\n', "\r\n"));
     lab.write("work/p.toml", saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-    let again = lab.command("run work/p.toml --limit 12 --format csv").env("ORT_DYLIB_PATH", "none").output().unwrap();
+    let again = lab
+        .command("run work/p.toml --limit 12 --format csv")
+        .env("ORT_DYLIB_PATH", "none")
+        .output()
+        .unwrap();
     assert_eq!(String::from_utf8(again.stdout).unwrap(), table);
 }
 
@@ -69,20 +79,45 @@ fn a_fault_is_placed_and_found_before_any_work() {
 fn every_shipped_pipeline_runs_on_local_copies() {
     let lab = Lab::new();
     let open = [json!({"question": "One?", "answer": "1"}), json!({"question": "Two?", "answer": "2"})];
-    for name in ["gsm8k/test.jsonl", "math500/test.jsonl", "theoremqa_test.json", "mmlu/a.jsonl", "commonsenseqa.jsonl", "belebele.jsonl"] {
+    for name in [
+        "gsm8k/test.jsonl",
+        "math500/test.jsonl",
+        "theoremqa_test.json",
+        "mmlu/a.jsonl",
+        "commonsenseqa.jsonl",
+        "belebele.jsonl",
+    ] {
         lab.write_rows(&format!("copies/questions/{name}"), &open);
     }
     for language in ["bn", "de", "en", "es", "fr", "ja", "ru", "sw", "te", "th", "zh"] {
-        lab.write(&format!("copies/mgsm_{language}.tsv"), format!("{language} one?\t1\n{language} two?\t2\n"));
+        lab.write(
+            &format!("copies/mgsm_{language}.tsv"),
+            format!("{language} one?\t1\n{language} two?\t2\n"),
+        );
     }
     let mut datasets = Vec::new();
     for file in std::fs::read_dir(project("pipelines")).unwrap().map(|entry| entry.unwrap().path()) {
         let name = file.file_stem().unwrap().to_str().unwrap();
-        let rows = lab.rows(&format!("run `{}` --model TINY --data copies --limit 1 --max-new-tokens 4 --out {name}", file.display()));
+        let rows = lab.rows(&format!(
+            "run `{}` --model TINY --data copies --limit 1 --max-new-tokens 4 --out {name}",
+            file.display()
+        ));
         datasets.push((name.to_owned(), rows.iter().filter(|row| row["method"] == "kinetics").count()));
     }
     datasets.sort();
-    assert_eq!(json!(datasets), json!([["ablations", 2], ["gamma", 6], ["main", 6], ["multilingual", 11], ["quickstart", 1], ["selection", 2], ["size", 2]]));
-    let shared = lab.sql("multilingual/tiny-llama", "SELECT count(*) AS languages FROM traces GROUP BY question_id");
+    assert_eq!(
+        json!(datasets),
+        json!([
+            ["ablations", 2],
+            ["gamma", 6],
+            ["main", 6],
+            ["multilingual", 11],
+            ["quickstart", 1],
+            ["selection", 2],
+            ["size", 2]
+        ])
+    );
+    let shared =
+        lab.sql("multilingual/tiny-llama", "SELECT count(*) AS languages FROM traces GROUP BY question_id");
     assert_eq!(column(&shared, "languages"), json!([11]));
 }

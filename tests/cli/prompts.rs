@@ -11,7 +11,10 @@ fn dump(template: Value, rows: &[Value], flags: &str) -> Vec<Value> {
     let lab = Lab::new();
     lab.model("m", "tokenizer_config.json", |config| config["chat_template"] = template);
     lab.write_rows("in.jsonl", rows);
-    lab.write_rows("shots.jsonl", &[json!({"question": "E", "answer": "So.\n#### 1"}), json!({"question": "Q", "answer": "2"})]);
+    lab.write_rows(
+        "shots.jsonl",
+        &[json!({"question": "E", "answer": "So.\n#### 1"}), json!({"question": "Q", "answer": "2"})],
+    );
     lab.ok(&format!("dump --model m --input in.jsonl --store s {flags}"));
     let query = "SELECT prompt, truncated, answer, starts, reasoning FROM traces JOIN (
                      SELECT trace_id, count(*) FILTER (WHERE token_id = 0) AS starts,
@@ -27,7 +30,10 @@ fn responses(texts: &[&str]) -> Vec<Value> {
 #[test]
 fn a_template_that_opens_the_reasoning_opens_it_once() {
     let rows = dump(THINKING.into(), &responses(&["a</think>1", "<think>b</think>2", "c</think>3", "4"]), "");
-    assert_eq!(column(&rows, "prompt"), json!(["<s>Q|<think>\n", "<s>Q|", "<s>Q|<think>\n", "<s>Q|<think>\n"]));
+    assert_eq!(
+        column(&rows, "prompt"),
+        json!(["<s>Q|<think>\n", "<s>Q|", "<s>Q|<think>\n", "<s>Q|<think>\n"])
+    );
     assert_eq!(column(&rows, "reasoning"), json!(["a", "b", "c", "4"]));
     assert_eq!(column(&rows, "answer"), json!(["1", "2", "3", null]));
     assert_eq!(column(&rows, "truncated"), json!([false, false, false, true]));
@@ -53,7 +59,11 @@ fn there_is_always_exactly_one_start_token() {
     let own = [json!({"prompt": "Raw:", "response": "1"}), json!({"prompt": "<s>Raw:", "response": "1"})];
     for (template, rows, prompts) in [
         (Value::Null, responses(&["1"]), json!(["<s>Q\n"])),
-        (json!("{{ bos_token }}{{ bos_token }}{{ messages[0].content }}"), responses(&["1"]), json!(["<s>Q"])),
+        (
+            json!("{{ bos_token }}{{ bos_token }}{{ messages[0].content }}"),
+            responses(&["1"]),
+            json!(["<s>Q"]),
+        ),
         (json!(THINKING), own.to_vec(), json!(["<s>Raw:", "<s>Raw:"])),
     ] {
         let rows = dump(template, &rows, "");
@@ -65,7 +75,11 @@ fn there_is_always_exactly_one_start_token() {
 #[test]
 fn system_and_examples_come_first_and_never_give_the_question_away() {
     let template = "{% for turn in messages %}{{ turn.role }}:{{ turn.content }};{% endfor %}";
-    let rows = dump(template.into(), &responses(&["1"]), "--system S --few-shot shots.jsonl --prompt `{question} \\boxed{}`");
+    let rows = dump(
+        template.into(),
+        &responses(&["1"]),
+        "--system S --few-shot shots.jsonl --prompt `{question} \\boxed{}`",
+    );
     assert_eq!(rows[0]["prompt"], "system:S;user:E \\boxed{};assistant:So.\n#### 1;user:Q \\boxed{};");
 }
 

@@ -13,8 +13,13 @@ fn a_query_comes_from_an_argument_a_file_or_standard_input() {
     lab.write("q.sql", "\u{feff}-- param: k = 2\r\nSELECT count(*) * $k AS n\r\nFROM traces;\r\n");
     assert_eq!(lab.rows("sql s q.sql"), [json!({"n": 6.0})]);
     assert_eq!(lab.rows("sql s q.sql --param k=5"), [json!({"n": 15.0})]);
-    let mut job = lab.command("sql s --format csv").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    job.stdin.take().unwrap().write_all(b"CREATE VIEW v AS SELECT * FROM kinetics; SELECT count(*) AS n FROM v").unwrap();
+    let mut job =
+        lab.command("sql s --format csv").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    job.stdin
+        .take()
+        .unwrap()
+        .write_all(b"CREATE VIEW v AS SELECT * FROM kinetics; SELECT count(*) AS n FROM v")
+        .unwrap();
     assert_eq!(job.wait_with_output().unwrap().stdout, b"n\n3\n");
     lab.refuses("sql s `SELECT colour FROM traces`", &["colour"]);
     lab.refuses("sql s `INSERT INTO steps SELECT * FROM steps`", &["cannot change a store"]);
@@ -26,7 +31,10 @@ fn files_can_be_attached() {
     lab.write("a.csv", "id,weight\n1,10\n");
     lab.write("b.json", "[{\"id\": 1, \"weight\": 200}]");
     let query = "SELECT a.weight + b.weight + c.answer AS n FROM a JOIN b USING (id) JOIN c USING (id)";
-    assert_eq!(lab.rows(&format!("sql s `{query}` --attach a=a.csv --attach b=b.json --attach c=in.jsonl")), [json!({"n": 219})]);
+    assert_eq!(
+        lab.rows(&format!("sql s `{query}` --attach a=a.csv --attach b=b.json --attach c=in.jsonl")),
+        [json!({"n": 219})]
+    );
 }
 
 #[test]
@@ -35,19 +43,24 @@ fn users_text_stays_text_in_every_format() {
     let lab = Lab::new();
     lab.write_rows("in.jsonl", &[json!({"question": text, "response": "1"})]);
     lab.dump("`it's [a] *store`", "--dataset `'; DROP --`");
-    let printed = |format: &str| lab.ok(&format!("sql `it's [a] *store` `SELECT question AS q FROM traces JOIN kinetics USING (trace_id)` --format {format}"));
+    let printed = |format: &str| {
+        lab.ok(&format!("sql `it's [a] *store` `SELECT question AS q FROM traces JOIN kinetics USING (trace_id)` --format {format}"))
+    };
     assert_eq!(printed("json"), format!("{}\n", json!({"q": text})));
     assert_eq!(printed("csv"), format!("q\n\"{}\"\n", text.replace('"', "\"\"")));
     assert!(printed("table").ends_with("a|b \\u{1b}[31m<i>_x_ 5% {\"q\",\\n\\y}\n"));
     assert!(printed("markdown").ends_with("| a\\|b \\\\u{1b}[31m\\<i\\>\\_x\\_ 5% {\"q\",\\\\n\\\\y} |\n"));
-    assert!(printed("latex").contains("\\textless{}i\\textgreater{}\\_x\\_ 5\\% \\{\"q\",\\textbackslash{}n"));
+    assert!(
+        printed("latex").contains("\\textless{}i\\textgreater{}\\_x\\_ 5\\% \\{\"q\",\\textbackslash{}n")
+    );
     assert_eq!(lab.rows("table `it's [a] *store`")[0]["dataset"], "'; DROP --");
 }
 
 #[test]
 fn a_closed_pipe_is_success() {
     let lab = Lab::with_store(&sums(20), "");
-    let mut job = lab.command("sql s `SELECT * FROM hidden` --format csv").stdout(Stdio::piped()).spawn().unwrap();
+    let mut job =
+        lab.command("sql s `SELECT * FROM hidden` --format csv").stdout(Stdio::piped()).spawn().unwrap();
     job.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
     assert_eq!(job.wait().unwrap().code(), Some(0));
 }
@@ -56,7 +69,11 @@ fn a_closed_pipe_is_success() {
 fn the_sql_in_the_docs_runs() {
     let lab = Lab::with_store(&sums(12), "");
     let mut blocks = 0;
-    for page in std::fs::read_dir(project("docs")).unwrap().map(|entry| entry.unwrap().path()).chain([project("README.md")]) {
+    for page in std::fs::read_dir(project("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain([project("README.md")])
+    {
         for block in std::fs::read_to_string(&page).unwrap().split("```sql\n").skip(1) {
             lab.write("q.sql", block.split("```").next().unwrap());
             assert!(!lab.rows("sql s q.sql").is_empty(), "{block}");

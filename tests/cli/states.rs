@@ -69,13 +69,21 @@ fn a_state_is_at_its_own_position_and_its_logits_one_before() {
         let (ours, norms) = (lab.sql("s", &query), expected["first_state_norms"].as_array().unwrap());
         assert_eq!(ours.len(), norms.len());
         ours.iter().zip(norms).for_each(|(ours, norm)| assert_close(&ours["norm"], norm, 1e-4));
-        let first = lab.value("s", &query.replace("norm(state) AS norm FROM hidden", "top_ids[1] FROM tokens").replace("ORDER BY layer", ""));
+        let first = lab.value(
+            "s",
+            &query
+                .replace("norm(state) AS norm FROM hidden", "top_ids[1] FROM tokens")
+                .replace("ORDER BY layer", ""),
+        );
         assert_eq!(first, expected["greedy"][0]);
     }
     let agrees = "SELECT bool_and(logits[top_ids[1] + 1] = top_logits[1]) AS top, count(*) = (SELECT sum(response_tokens) FROM traces) AS whole
                   FROM logits JOIN tokens USING (trace_id, position)";
     assert_eq!(lab.sql("s", agrees), [json!({"top": true, "whole": true})]);
-    assert_eq!(lab.value("s", "SELECT count(*) FROM hidden WHERE layer = 0"), lab.value("s", "SELECT count(*) FROM tokens"));
+    assert_eq!(
+        lab.value("s", "SELECT count(*) FROM hidden WHERE layer = 0"),
+        lab.value("s", "SELECT count(*) FROM tokens")
+    );
 }
 
 #[test]
@@ -85,7 +93,8 @@ fn tokens_steps_and_pools_agree_with_each_other() {
     let spelt = "SELECT bool_and(spelt = prompt || response) FROM traces
                  JOIN (SELECT trace_id, string_agg(text, '' ORDER BY position) AS spelt FROM tokens GROUP BY trace_id) t USING (trace_id)";
     assert_eq!(lab.value("s", spelt), true);
-    let steps = lab.sql("s", "SELECT text FROM steps JOIN traces USING (trace_id) WHERE id = 'tagged' ORDER BY step");
+    let steps =
+        lab.sql("s", "SELECT text FROM steps JOIN traces USING (trace_id) WHERE id = 'tagged' ORDER BY step");
     assert_eq!(column(&steps, "text"), json!(["\nHalf of 84 is 42.\n\n", "  Half again is 21.\n"]));
     let pooled = "SELECT max(distance(mean, again) / norm(mean)) < 1e-6 AND bool_and(pooled.tokens = n)
                     AND count(*) = 7 * (SELECT count(*) FROM steps)
@@ -108,18 +117,27 @@ fn a_trace_has_the_same_states_alone_and_among_others() {
     let query = "SELECT max(distance(a.mean, b.mean) / norm(a.mean)) < 1e-5 AND count(*) = 21
                  FROM pooled a JOIN traces USING (trace_id) JOIN alone.pooled b
                  ON a.layer = b.layer AND a.segment = b.segment AND coalesce(a.step, -1) = coalesce(b.step, -1) WHERE id = 'again'";
-    assert_eq!(lab.ok(&format!("sql s `{query}` --attach alone=alone --format csv")).lines().last(), Some("true"));
+    assert_eq!(
+        lab.ok(&format!("sql s `{query}` --attach alone=alone --format csv")).lines().last(),
+        Some("true")
+    );
 }
 
 #[test]
 fn chosen_layers_in_bf16_are_the_float32_ones_rounded() {
     let lab = Lab::with_store(&sums(3), "");
     lab.dump("half", "--dtype bf16 --layers 1,last");
-    assert_eq!(column(&lab.sql("half", "SELECT DISTINCT layer FROM hidden ORDER BY 1"), "layer"), json!([1, 6]));
+    assert_eq!(
+        column(&lab.sql("half", "SELECT DISTINCT layer FROM hidden ORDER BY 1"), "layer"),
+        json!([1, 6])
+    );
     let error = "SELECT max(distance(a.state, b.state) / norm(a.state)) AS error FROM hidden a JOIN half.hidden b USING (trace_id, layer, position)";
     let error = lab.rows(&format!("sql s `{error}` --attach half=half"))[0]["error"].as_f64().unwrap();
     assert!(error > 0.0 && error < 1.0 / 256.0, "{error}");
-    assert_eq!(lab.sql("half", "SELECT * FROM kinetics ORDER BY 1"), lab.sql("s", "SELECT * FROM kinetics ORDER BY 1"));
+    assert_eq!(
+        lab.sql("half", "SELECT * FROM kinetics ORDER BY 1"),
+        lab.sql("s", "SELECT * FROM kinetics ORDER BY 1")
+    );
 }
 
 #[test]
@@ -131,7 +149,10 @@ fn a_raw_last_layer_is_recorded_and_never_mixed() {
     assert!(same("raw", "SELECT state FROM hidden WHERE layer = 5 ORDER BY trace_id, position"));
     assert!(!same("raw", "SELECT state FROM hidden WHERE layer = 6 ORDER BY trace_id, position"));
     lab.refuses("table s raw", &["final_norm"]);
-    lab.refuses("dump --model TINY --input in.jsonl --store raw --dataset other --final-norm true", &["final_norm is false"]);
+    lab.refuses(
+        "dump --model TINY --input in.jsonl --store raw --dataset other --final-norm true",
+        &["final_norm is false"],
+    );
 }
 
 /// Sets every value of the tiny model's embedding to one bfloat16.
@@ -163,8 +184,13 @@ fn empty_and_overlong_traces_are_recorded_as_skipped() {
     let lab = Lab::new();
     lab.write_rows("in.jsonl", &rows);
     let log = lab.dump("s", "");
-    assert!(log.contains("skipped 1 trace: empty response") && log.contains("skipped 1 trace: longer than the model's context of 512"), "{log}");
-    let skipped = lab.sql("s", "SELECT id, length(response) AS kept FROM traces WHERE skipped IS NOT NULL ORDER BY id");
+    assert!(
+        log.contains("skipped 1 trace: empty response")
+            && log.contains("skipped 1 trace: longer than the model's context of 512"),
+        "{log}"
+    );
+    let skipped =
+        lab.sql("s", "SELECT id, length(response) AS kept FROM traces WHERE skipped IS NOT NULL ORDER BY id");
     assert_eq!(skipped, [json!({"id": "empty", "kept": 1}), json!({"id": "overlong", "kept": 1200})]);
     let row = &lab.rows("table s")[0];
     assert_eq!((&row["n"], &row["skipped"]), (&json!(2), &json!(2)));
@@ -177,7 +203,8 @@ fn the_files_have_the_columns_that_the_schemas_declare() {
 
     let lab = Lab::with_store(&sums(2), "--logits");
     lab.ok("features s");
-    let schemas: Vec<_> = std::fs::read_dir(project("schemas/v1")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let schemas: Vec<_> =
+        std::fs::read_dir(project("schemas/v1")).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert_eq!(schemas.len(), 8);
     for schema in schemas {
         let table = schema.file_stem().unwrap().to_str().unwrap();
@@ -197,7 +224,8 @@ fn the_files_have_the_columns_that_the_schemas_declare() {
             json!([field.name(), kind.to_lowercase(), field.is_nullable()])
         });
         let columns = declared["columns"].as_array().unwrap().iter();
-        let columns: Vec<Value> = columns.map(|column| json!([column["name"], column["type"], column["nullable"]])).collect();
+        let columns: Vec<Value> =
+            columns.map(|column| json!([column["name"], column["type"], column["nullable"]])).collect();
         assert_eq!(found.collect::<Vec<_>>(), columns, "{table}");
         for group in reader.metadata().row_groups().iter().filter(|_| table == "hidden") {
             let layers = group.column(1).statistics().unwrap();

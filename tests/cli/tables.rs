@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::lab::{Lab, assert_close, column, recorded, sums};
 
 /// A method that reads each trace's score from the input.
-const GIVEN: &str = "-- direction: higher\nSELECT trace_id, CAST(fields['score'] AS DOUBLE) AS value FROM traces";
+const GIVEN: &str =
+    "-- direction: higher\nSELECT trace_id, CAST(fields['score'] AS DOUBLE) AS value FROM traces";
 
 fn line(rows: &[Value], method: &str) -> Value {
     rows.iter().find(|row| row["method"] == method).unwrap().clone()
@@ -15,7 +16,9 @@ fn line(rows: &[Value], method: &str) -> Value {
 fn metrics_on_tied_scores_are_those_of_scikit_learn() {
     let (cases, mut rows) = (recorded("scikit-learn.jsonl"), Vec::new());
     for (case, values) in cases.iter().enumerate() {
-        for (score, label) in values["scores"].as_array().unwrap().iter().zip(values["labels"].as_array().unwrap()) {
+        for (score, label) in
+            values["scores"].as_array().unwrap().iter().zip(values["labels"].as_array().unwrap())
+        {
             rows.push(json!({"question": format!("Q{}", rows.len()), "response": "R", "correct": label, "score": score, "case": case}));
         }
     }
@@ -46,13 +49,22 @@ fn intervals_resample_questions_and_differences_are_paired() {
     let lab = Lab::with_store(&sums(40), "--keep traces");
     let header = "model,dataset,method,n,positives,auroc,auroc_low,auroc_high,aupr,fpr95,";
     assert!(lab.ok("table s --format csv").starts_with(header));
-    lab.write("twin.sql", "-- direction: lower\nSELECT trace_id, -2 * value AS value FROM scores WHERE method = 'kinetics'");
+    lab.write(
+        "twin.sql",
+        "-- direction: lower\nSELECT trace_id, -2 * value AS value FROM scores WHERE method = 'kinetics'",
+    );
     let once = lab.rows("table s --method twin.sql");
     let (kinetics, twin) = (line(&once, "kinetics"), line(&once, "twin"));
-    assert!(kinetics["auroc_low"].as_f64() < kinetics["auroc"].as_f64() && kinetics["auroc"].as_f64() < kinetics["auroc_high"].as_f64());
+    assert!(
+        kinetics["auroc_low"].as_f64() < kinetics["auroc"].as_f64()
+            && kinetics["auroc"].as_f64() < kinetics["auroc_high"].as_f64()
+    );
     assert_eq!([&twin["auroc_diff"], &twin["auroc_diff_low"], &twin["auroc_diff_high"]], [0.0; 3]);
     assert_eq!((&kinetics["chance_aupr"], &kinetics["own_traces"]), (&json!(0.65), &json!(false)));
-    assert_ne!(line(&lab.rows("table s --seed 1"), "length")["auroc_low"], line(&once, "length")["auroc_low"]);
+    assert_ne!(
+        line(&lab.rows("table s --seed 1"), "length")["auroc_low"],
+        line(&once, "length")["auroc_low"]
+    );
 
     // Three copies of each trace, in another order, are no more evidence than one.
     let copies: Vec<Value> = [sums(40), sums(40), sums(40)].concat().into_iter().rev().collect();
@@ -71,36 +83,66 @@ fn a_sweep_agrees_with_the_table_and_rewrites_nothing() {
     let files = lab.files("s/scores");
     let curve = lab.rows("sweep s --gamma 0:1:0.25");
     assert_eq!(column(&curve, "gamma"), json!([0.0, 0.25, 0.5, 0.75, 1.0]));
-    assert!(lab.ok("sweep s --format csv").starts_with("model,dataset,gamma,auroc,aupr,fpr95\ntiny-llama,in,0"));
+    assert!(
+        lab.ok("sweep s --format csv").starts_with("model,dataset,gamma,auroc,aupr,fpr95\ntiny-llama,in,0")
+    );
     for point in [&curve[0], &curve[3]] {
         let row = line(&lab.rows(&format!("table s --gamma {}", point["gamma"])), "kinetics");
-        let query = format!("SELECT auroc(momentum + curvature - {} * entropy, correct) FROM kinetics JOIN traces USING (trace_id)", point["gamma"]);
-        assert_eq!([&row["auroc"], &row["aupr"], &row["fpr95"]], [&point["auroc"], &point["aupr"], &point["fpr95"]]);
+        let query = format!(
+            "SELECT auroc(momentum + curvature - {} * entropy, correct) FROM kinetics JOIN traces USING (trace_id)",
+            point["gamma"]
+        );
+        assert_eq!(
+            [&row["auroc"], &row["aupr"], &row["fpr95"]],
+            [&point["auroc"], &point["aupr"], &point["fpr95"]]
+        );
         assert_eq!(lab.value("s", &query), point["auroc"]);
     }
     assert_ne!(curve[0]["auroc"], curve[3]["auroc"]);
     assert_eq!(lab.files("s/scores"), files);
-    let peak = curve.iter().rev().max_by(|a, b| a["auroc"].as_f64().partial_cmp(&b["auroc"].as_f64()).unwrap()).unwrap();
+    let peak = curve
+        .iter()
+        .rev()
+        .max_by(|a, b| a["auroc"].as_f64().partial_cmp(&b["auroc"].as_f64()).unwrap())
+        .unwrap();
     assert_eq!(lab.rows("sweep s --gamma 0:1:0.25 --best")[0]["best_gamma"], peak["gamma"]);
 }
 
 #[test]
 fn truncation_is_counted_and_set_apart() {
     let trace = |n: usize, response: &str, score: f64| json!({"question": format!("Q{n}"), "answer": 1, "response": response, "score": score});
-    let lab = Lab::with_store(&[trace(0, "1", 5.0), trace(1, "2", 6.0), trace(2, "<think>1", 1.0), trace(3, "<think>1", 2.0)], "");
+    let lab = Lab::with_store(
+        &[trace(0, "1", 5.0), trace(1, "2", 6.0), trace(2, "<think>1", 1.0), trace(3, "<think>1", 2.0)],
+        "",
+    );
     lab.write("given.sql", GIVEN);
     let row = line(&lab.rows("table s --method given.sql"), "given");
     assert_close(&row["auroc"], &json!(2.0 / 3.0), 1e-12);
     assert_eq!((&row["auroc_finished"], &row["truncated"]), (&json!(0.0), &json!(2)));
-    assert!(lab.rows("table s --by truncated").iter().filter(|row| row["group"] == "true").all(|row| row["auroc"].is_null()));
+    assert!(
+        lab.rows("table s --by truncated")
+            .iter()
+            .filter(|row| row["group"] == "true")
+            .all(|row| row["auroc"].is_null())
+    );
     lab.refuses("table s --by colour", &["'colour'", "score"]);
 }
 
 #[test]
 fn voting_and_best_of_n_worked_by_hand() {
     let question = |n: usize, responses: [&str; 3]| json!({"question": format!("Q{n}"), "answer": 0.5, "responses": responses});
-    let lab = Lab::with_store(&[question(0, ["It is 1/2", "So it is 0.50", "7"]), question(1, ["It is surely 2", "So it is 2", "0.5"]), question(2, ["?", "??", "3"])], "");
-    let votes = lab.sql("s", "SELECT round(value * 3) AS votes FROM scores WHERE method = 'self_consistency' ORDER BY trace_id");
+    let lab = Lab::with_store(
+        &[
+            question(0, ["It is 1/2", "So it is 0.50", "7"]),
+            question(1, ["It is surely 2", "So it is 2", "0.5"]),
+            question(2, ["?", "??", "3"]),
+        ],
+        "",
+    );
+    let votes = lab.sql(
+        "s",
+        "SELECT round(value * 3) AS votes FROM scores WHERE method = 'self_consistency' ORDER BY trace_id",
+    );
     assert_eq!(column(&votes, "votes"), json!([2.0, 2.0, 1.0, 2.0, 2.0, 1.0, 0.0, 0.0, 1.0]));
     let rows = lab.rows("table s --of selection");
     for (picker, right) in [("majority", 1.0), ("random", 1.0), ("length", 1.0), ("oracle", 2.0)] {
@@ -118,9 +160,16 @@ fn the_best_is_bold_and_the_control_is_always_there() {
     let table = "table s --method given.sql --only given --resamples 0";
     assert_eq!(column(&lab.rows(table), "method"), json!(["length", "given"]));
     let markdown = lab.ok(&format!("{table} --layout wide --format markdown"));
-    assert!(markdown.contains("| model | method | a_b\\|c% AUROC |") && markdown.contains("| tiny-llama † | given | **1.000** | **1.000** | **0.000** |"), "{markdown}");
+    assert!(
+        markdown.contains("| model | method | a_b\\|c% AUROC |")
+            && markdown.contains("| tiny-llama † | given | **1.000** | **1.000** | **0.000** |"),
+        "{markdown}"
+    );
     let latex = lab.ok(&format!("{table} --format latex"));
-    assert!(latex.contains("a\\_b\\textbar{}c\\%") && latex.contains("given & 30 & \\textbf{1.000}"), "{latex}");
+    assert!(
+        latex.contains("a\\_b\\textbar{}c\\%") && latex.contains("given & 30 & \\textbf{1.000}"),
+        "{latex}"
+    );
     lab.refuses("table s --only typo", &["'typo'"]);
     lab.refuses("table s --param gama=1", &["gama"]);
 }

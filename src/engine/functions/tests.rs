@@ -10,7 +10,7 @@ use crate::engine::{Engine, Parameters, Query, Resources, Session};
 
 fn first_row(session: &Session, sql: &str) -> anyhow::Result<Vec<Option<f64>>> {
     let mut row = Vec::new();
-    session.run(&Query::select(sql)?, &Parameters::new(), |batch| {
+    session.run(Query::select(sql)?, &Parameters::new(), |batch| {
         if row.is_empty() && batch.num_rows() > 0 {
             row.extend(
                 batch

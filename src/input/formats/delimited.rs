@@ -11,11 +11,15 @@ use super::{Accept, MAX_ROW_BYTES, Place, too_long};
 use crate::input::FieldFlag;
 use crate::input::roles::{Role, key};
 use crate::terminal::shorten;
+use crate::text::{Pattern, pattern};
 
 /// The rows in which a header is looked for, below any titles.
 const HEADER_SEARCH: usize = 30;
 /// A row added after the file's end. If it does not arrive on its own, an open quote swallowed it.
 const END: &str = "\u{1}end\u{1}";
+
+/// Semicolons come from places where 1.250 and 1,250 mean the opposite of what they do in English.
+static TWO_READINGS: Pattern = Pattern::new(|| pattern(r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"));
 
 /// How a file's rows are to be read.
 struct Layout {
@@ -25,8 +29,22 @@ struct Layout {
     names: Vec<String>,
 }
 
-fn reader<R: Read>(source: R, delimiter: u8) -> csv::Reader<R> {
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(source)
+/// Whether text follows the closing quote of a tab-separated cell. No writer that quotes cells does
+/// that, so in such a file quotes are ordinary characters.
+fn has_bare_quotes(sample: &[u8]) -> bool {
+    static QUOTED: Pattern = Pattern::new(|| pattern(r#"(?:^|[\t\n])"(?:[^"]|"")*""#));
+    let text = String::from_utf8_lossy(sample);
+    QUOTED.find_iter(&text).any(|cell| text[cell.end()..].starts_with(|c| !"\t\r\n\"".contains(c)))
+}
+
+fn reader<R: Read>(source: R, delimiter: u8, sample: &[u8]) -> csv::Reader<R> {
+    let quoting = delimiter != b'\t' || !has_bare_quotes(sample);
+    ReaderBuilder::new()
+        .delimiter(delimiter)
+        .quoting(quoting)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(source)
 }
 
 /// A row's cells, without the empty ones at its end.
@@ -78,7 +96,7 @@ fn implied_names(cells: &[String], flags: &[FieldFlag]) -> Option<Vec<String>> {
 fn layout(sample: &[u8], tabs_first: bool, flags: &[FieldFlag]) -> Result<Layout> {
     let delimiters = if tabs_first { *b"\t,;|" } else { *b",;\t|" };
     let rows = |delimiter| -> Vec<Vec<String>> {
-        reader(sample, delimiter)
+        reader(sample, delimiter, sample)
             .byte_records()
             .take(HEADER_SEARCH)
             .flatten()
@@ -110,9 +128,13 @@ fn layout(sample: &[u8], tabs_first: bool, flags: &[FieldFlag]) -> Result<Layout
         even.then_some(Layout { delimiter: *delimiter, skip, names })
     });
     match (best, headerless) {
-        // An option that happens to read "input" is no header, if rows of data come before it.
+        // An option that happens to read "input" does not make its row a header.
         (Some((_, header)), Some(plain))
-            if plain.skip + 1 < header.skip && header_score(&header.names, flags) < 2 =>
+            if header_score(&header.names, flags) < 2
+                && (plain.skip + 1 < header.skip
+                    || header_score(&header.names[..1], flags) == 0
+                        && plain.names.len() > 2
+                        && plain.names[0] == "question") =>
         {
             Ok(plain)
         }
@@ -163,8 +185,8 @@ pub fn read(
     let row_bytes = Cell::new(0);
     let ending = format!("\n{END}\n");
     let mut reader =
-        reader(Limited { source: source.chain(ending.as_bytes()), row_bytes: &row_bytes }, delimiter);
-    let mut record = ByteRecord::new();
+        reader(Limited { source: source.chain(ending.as_bytes()), row_bytes: &row_bytes }, delimiter, sample);
+    let (mut record, mut spaced) = (ByteRecord::new(), false);
     for number in 0.. {
         row_bytes.set(0);
         let before = file.at("line", reader.position().line());
@@ -183,6 +205,10 @@ pub fn read(
             "{place}: a quote opens here and never closes; close it, or double it"
         );
         let cells = filled(&record);
+        if number as usize + 1 == skip {
+            // A header written "a, b, c" says that the space belongs to the separator.
+            spaced = record.len() > 1 && record.iter().skip(1).all(|cell| cell.starts_with(b" "));
+        }
         if (number as usize) < skip || cells.is_empty() || (cells == names && skip > 0) {
             continue;
         }
@@ -197,6 +223,12 @@ pub fn read(
             let Ok(cell) = std::str::from_utf8(cell) else {
                 bail!("{place}: the text is not UTF-8; save the file as UTF-8")
             };
+            let cell = cell.strip_prefix(' ').filter(|_| spaced).unwrap_or(cell);
+            ensure!(
+                delimiter != b';' || !Role::Gold.is_alias(&key(name)) || !TWO_READINGS.is_match(cell.trim()),
+                "{place}: in a file with semicolons, the answer {cell} may have a decimal or a thousands mark; \
+     drop a thousands mark, or add a 0 to the decimals"
+            );
             row.insert(name.clone(), cell.replace("\r\n", "\n").into());
         }
         accept(row, place)?;

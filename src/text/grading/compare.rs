@@ -29,11 +29,10 @@ pub fn equal(gold: &str, answer: &str, leniency: Leniency) -> bool {
         return true;
     }
     let whole = |gold: &str, answer: &str| {
-        let one_number = Quantity::parse(gold).is_some() && Quantity::parse(answer).is_some();
-        let (gold_shape, answer_shape) = (shape(gold), shape(answer));
-        // A comma is a separator of digits first, and of items only where the other side has items.
-        let gold_is_list = Quantity::parse(gold).is_none() || !one_number;
-        terms(gold, answer, leniency) || (gold_is_list && shapes(&gold_shape, &answer_shape, leniency))
+        // A comma before three digits is part of a number; "1,2" may also be a list.
+        let short_group = gold.rsplit_once(',').is_some_and(|(_, tail)| tail.len() < 3);
+        let numbers = !short_group && Quantity::parse(gold).is_some() && Quantity::parse(answer).is_some();
+        terms(gold, answer, leniency) || (!numbers && shapes(&shape(gold), &shape(answer), leniency))
     };
     if whole(&gold, &answer) {
         return true;
@@ -46,7 +45,9 @@ pub fn equal(gold: &str, answer: &str, leniency: Leniency) -> bool {
         (None, _) if is_relation => false,
         (None, named) => {
             let result = answer.rsplit_once('=').map(|(_, result)| result.trim());
-            let single = !answer.contains(',') && !answer.contains(" or ") && !answer.contains(" and ");
+            let single = !answer.contains([',', '<', '>', '!'])
+                && !answer.contains(" or ")
+                && !answer.contains(" and ");
             named.into_iter().chain(result.filter(|_| single)).any(|answer| whole(&gold, answer))
         }
     }

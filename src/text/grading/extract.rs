@@ -1,44 +1,46 @@
 //! Finding the answer in a response. The gold answer's kind guides the search; its value never does.
 
 use super::notation::{ascii, tidy, words};
-use super::{Kind, number};
-use crate::text::{Pattern, choices, pattern};
+use super::number::{self, Quantity};
+use super::{Kind, expression, options};
+use crate::text::{Pattern, pattern};
 
 static BOX: Pattern = Pattern::new(|| pattern(r"\\(?:boxed|fbox)\b\s*"));
+static BETWEEN_BOXES: Pattern =
+    Pattern::new(|| pattern(r"^\}(?:[ $]|\\[()])*(?:,|and|or|, and)(?:[ $]|\\[()])*$"));
 static TAGGED: Pattern = Pattern::new(|| pattern(r"(?s)<answer>(.*?)</answer>"));
+static KEYED: Pattern = Pattern::new(|| pattern(r#""(?:final_)?answer"\s*:\s*(?:"([^"]*)"|([^\s,}\[]+))"#));
 /// `####` is also a Markdown heading, so it must come before a number alone or on the last line.
 static HASHES: Pattern =
     Pattern::new(|| pattern(r"####[ \t]*(?:([-$]*[0-9][0-9,./]*)[ \t!%]*\r?\n|([^\s#][^\n]*)\s*$)"));
+static LAST_LINE: Pattern = Pattern::new(|| pattern(r"(?:^|\n)A:[ \t]*([^\n]+)\s*$"));
 static PHRASE: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"(?i)\b(?:answer|(?:correct|best) (?:option|choice))",
-        r"(?:(?: to (?:the|this|your) \w+)? (?:is|are|would be|should be|must be)\b[ :*]*|[ *]*[:=][ *]*)",
-        r"|(?m:^#+ (?:final )?answer[ \r]*$)",
+        r"(?: to (?:the|this|your) \w+)? (?:is|are|would be|should be|must be)\b[ :*]*",
         r"|(?:antwort|respuesta|réponse|ответ|jibu|উত্তর|సమాధానం|คำตอบ|答案|答え)",
         r"(?: (?:ist|lautet|es|est|ni)\b|คือ|是|为|は|[ *]*:)[ :*]*",
+        r"|(?<heading>(?:(?m:^)[ #*]*|[.!] +\**|\b(?:final|correct) )answer[ *]*[:=][ *]*",
+        r"|(?m:^#+ (?:final )?answer[ \r]*$))",
     ))
 });
-static LAST_LINE: Pattern = Pattern::new(|| pattern(r"(?:^|\n)A:[ \t]*([^\n]+)\s*$"));
+static END_TOKEN: Pattern = Pattern::new(|| pattern(r"<[|｜][^<>]{1,40}[|｜]>|</s>"));
 static SENTENCE_END: Pattern = Pattern::new(|| pattern(r"[.!?]\s+\p{Lu}|。"));
+static ASIDE: Pattern = Pattern::new(|| pattern(r"[,;] | \(| (?:since|because|as|which)\b"));
+static LIST_ITEM: Pattern = Pattern::new(|| pattern(r"^\s*\n\s*1[.)] "));
 static FORMULA: Pattern =
     Pattern::new(|| pattern(r"(?s)\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|\$([^\s$](?:[^$\n]*[^\s$])?)\$"));
-static BOLD: Pattern = Pattern::new(|| pattern(r"\*\*([^*\n]+)\*\*"));
+/// What makes a number's neighbours part of it: a command, a power, a ratio or a variable.
+static MORE_THAN_A_NUMBER: Pattern = Pattern::new(|| pattern(r"\\|[0-9]\^|[0-9]:[0-9]|[0-9][a-z\p{Greek}]$"));
+static INEQUALITY: Pattern = Pattern::new(|| pattern(r"[<>]|!=|\\(?:le|ge|ne)q?\b"));
 static BRACKETED: Pattern = Pattern::new(|| pattern(r"\[[^\[\]\n]*,[^\[\]\n]*\]"));
-static LEADING_LETTER: Pattern = Pattern::new(|| {
-    pattern(
-        r"^(?:(?i:option|choice) )?(?:[(\[] ?([a-zA-Z]) ?[)\]]|([a-zA-Z])(?:[.):]|$)|([B-HJ])[ ,]|(A)(?:,| (?:because|since|as|is|-)))",
-    )
-});
-static NAMED_LETTER: Pattern = Pattern::new(|| {
-    pattern(r"\(([a-jA-J])\)|\b(?i:option|choice) ([A-J])\b|\bis ([A-J])(?:[.)]|$)|(?:^| )([A-J])\)")
-});
-static TRUTH: Pattern = Pattern::new(|| pattern(r"(?i)\b(not )?(true|false)\b|\b(yes|no)(?:[.,!]|$)"));
+static TRUTH: Pattern =
+    Pattern::new(|| pattern(r"(?i)(\bnot |n['’]t )?\b(true|false)\b|\b(yes|no)(?:[.,!]|$)"));
 
-/// The contents of the last box; `Some(None)` if it is never closed.
-fn boxed(text: &str) -> Option<Option<&str>> {
-    let rest = &text[BOX.find_iter(text).last()?.end()..];
-    let Some(inside) = rest.strip_prefix('{') else {
-        return Some(rest.split(['$', ' ', '\n']).next());
+/// The contents of the box whose command ends at `start`; `None` if it is never closed.
+fn contents(text: &str, start: usize) -> Option<&str> {
+    let Some(inside) = text[start..].strip_prefix('{') else {
+        return text[start..].split(['$', ' ', '\n']).next();
     };
     let (mut depth, mut escaped) = (1, false);
     let end = inside.find(|c| {
@@ -48,7 +50,29 @@ fn boxed(text: &str) -> Option<Option<&str>> {
         escaped = c == '\\' && !escaped;
         depth == 0
     });
-    Some(end.map(|end| inside[..end].trim()))
+    end.map(|end| &inside[..end])
+}
+
+/// The last box that is not empty, with those listed right before it; `Some(None)` if it never closes.
+fn boxed(text: &str) -> Option<Option<String>> {
+    let filled = |command: &regex::Match| !text[command.end()..].starts_with("{}");
+    let mut commands: Vec<regex::Match> = BOX.find_iter(text).filter(filled).collect();
+    let mut next = commands.pop()?;
+    let Some(last) = contents(text, next.end()) else { return Some(None) };
+    let mut items = vec![last.trim()];
+    while let Some((command, item)) =
+        commands.pop().and_then(|found| Some((found, contents(text, found.end())?)))
+    {
+        let gap = text.get(command.end() + 1 + item.len()..next.start());
+        if !gap.is_some_and(|gap| BETWEEN_BOXES.is_match(gap)) {
+            break;
+        }
+        items.insert(0, item.trim());
+        next = command;
+    }
+    // One value in two forms is not a list.
+    items.dedup_by_key(|item| super::compare::key(item));
+    Some(Some(items.join(", ")))
 }
 
 fn last_group<'a>(pattern: &Pattern, text: &'a str) -> Option<&'a str> {
@@ -58,50 +82,69 @@ fn last_group<'a>(pattern: &Pattern, text: &'a str) -> Option<&'a str> {
 
 /// What follows the last of the marks that exist only to give an answer.
 fn marked(text: &str) -> Option<&str> {
-    [&TAGGED, &HASHES, &LAST_LINE].into_iter().find_map(|mark| last_group(mark, text))
+    [&TAGGED, &KEYED, &HASHES, &LAST_LINE].into_iter().find_map(|mark| last_group(mark, text))
 }
 
-/// The sentence after each phrase such as "the answer is", last first.
-fn announced(text: &str) -> impl Iterator<Item = &str> {
-    let ends: Vec<usize> = PHRASE.find_iter(text).map(|phrase| phrase.end()).collect();
+/// The sentence after each phrase such as "the answer is", last first. With it comes whether the
+/// phrase is a mere heading, which working may follow as well as an answer.
+fn announced(text: &str) -> impl Iterator<Item = (&str, bool)> {
+    let phrases: Vec<regex::Captures> = PHRASE.captures_iter(text).collect();
     // A model that loops may announce thousands; only the last few can matter.
-    ends.into_iter().rev().take(8).filter_map(|end| {
-        let rest = text[end..].trim_start();
-        let formula = FORMULA.find(rest).filter(|formula| formula.start() == 0);
-        let line = &rest[..rest.find('\n').unwrap_or(rest.len()).max(formula.map_or(0, |f| f.end()))];
+    phrases.into_iter().rev().take(8).filter_map(|phrase| {
+        let rest = Some(&text[phrase.get(0)?.end()..]).filter(|rest| !LIST_ITEM.is_match(rest))?.trim_start();
+        let formula_end =
+            FORMULA.find(rest).filter(|formula| formula.start() == 0).map_or(0, |formula| formula.end());
+        let line = &rest[..rest.find('\n').unwrap_or(rest.len()).max(formula_end)];
         let sentence = SENTENCE_END.find(line).map_or(line, |end| &line[..end.start()]);
-        Some(sentence).filter(|sentence| !sentence.is_empty())
+        (!sentence.is_empty()).then_some((sentence, phrase.name("heading").is_some()))
     })
 }
 
 /// The answer within a gold field, which may hold a whole worked solution.
 pub fn gold_answer(field: &str) -> String {
     let field = field.trim();
-    let worked = || announced(field).next().map(|answer| answer.trim_end_matches('.'));
-    let answer = boxed(field).flatten().or_else(|| marked(field)).or_else(worked);
-    number::plain(answer.unwrap_or(field).trim().to_owned())
+    let worked = || announced(field).next().map(|(answer, _)| answer.trim_end_matches('.'));
+    let unboxed = || marked(field).or_else(worked).unwrap_or(field).trim().to_owned();
+    number::plain(boxed(field).flatten().unwrap_or_else(unboxed))
 }
 
-/// The answer that a response gives.
-pub(super) fn answer(response: &str, kind: &Kind) -> Option<String> {
+/// The answer that a response gives. One `stated` apart from it counts only if it marks none itself.
+pub(super) fn answer(response: &str, stated: Option<&str>, kind: &Kind) -> Option<String> {
     if let Some(contents) = boxed(response) {
-        return read(contents?, kind);
+        return read(&contents?, kind);
     }
-    let text = ascii(response);
+    let text = ascii(&END_TOKEN.replace_all(response, ""));
     if let Some(mark) = marked(&text) {
         return in_statement(mark, kind).or_else(|| read(mark, kind));
     }
-    announced(&text).find_map(|sentence| in_statement(sentence, kind)).or_else(|| in_prose(&text, kind))
+    let states_it = |&(sentence, heading): &(&str, bool)| {
+        let wants_number = matches!(kind, Kind::Number | Kind::Unknown);
+        !(heading
+            && wants_number
+            && tidy(sentence).starts_with(char::is_alphabetic)
+            && sentence.contains(' '))
+    };
+    let announced = announced(&text).filter(states_it).find_map(|(sentence, _)| in_statement(sentence, kind));
+    announced.or_else(|| stated.map_or_else(|| in_prose(&text, kind), |stated| read(stated, kind)))
 }
 
 /// An answer that stands alone, in its kind's own spelling.
 pub(super) fn read(answer: &str, kind: &Kind) -> Option<String> {
     let spelt = match kind {
-        Kind::Choice(options) => choice(answer, options),
+        Kind::Choice(options) => options::leading(answer, options),
         Kind::Boolean => boolean(&words(answer)).map(|truth| truth.to_string()),
+        Kind::Number => among_words(&tidy(answer)),
         _ => None,
     };
     spelt.or_else(|| Some(answer.trim().to_owned()).filter(|answer| !answer.is_empty()))
+}
+
+/// The number in a text such as "USD 18", if words alone come before it.
+fn among_words(text: &str) -> Option<String> {
+    let (at, number) = number::find_all(text).next()?;
+    let is_word = |word: &str| word.len() > 1 && word.chars().all(char::is_alphabetic) && word != "not";
+    let wordy = text[..at].ends_with(' ') && text[..at].split_whitespace().all(is_word);
+    (wordy && Quantity::parse(&text[at..]).is_some()).then(|| number.to_owned())
 }
 
 /// The truth that a lower-case word names.
@@ -113,74 +156,76 @@ pub(super) fn boolean(word: &str) -> Option<bool> {
     }
 }
 
-/// The letter that a text starts with, or of the option that it spells out.
-fn choice(text: &str, options: &[&str]) -> Option<String> {
-    let letter = last_group(&LEADING_LETTER, &tidy(text)).map(str::to_uppercase);
-    let listed =
-        |letter: &String| options.is_empty() || usize::from(letter.as_bytes()[0] - b'A') < options.len();
-    letter
-        .filter(listed)
-        .or_else(|| only_option(options, |option| tidy(option).to_lowercase() == tidy(text).to_lowercase()))
+fn truths(text: &str) -> impl Iterator<Item = String> {
+    TRUTH.captures_iter(text).filter_map(|found| {
+        let word = found.get(2).or(found.get(3))?.as_str().to_lowercase();
+        Some((boolean(&word)? != found.get(1).is_some()).to_string())
+    })
 }
 
-fn only_option(options: &[&str], fits: impl Fn(&str) -> bool) -> Option<String> {
-    let mut fitting = (0..options.len()).filter(|&index| fits(options[index]));
-    let first = fitting.next()?;
-    fitting.next().is_none().then(|| choices::letter(first).to_string())
+/// A number in a tidied text; or all of the word that it is in, if that is a formula: 2\pi is not 2.
+fn with_formula(text: &str, (at, number): (usize, &str)) -> String {
+    let outside = |c: char| c == ' ' || c == '=' || !c.is_ascii() && !matches!(c, 'α'..='ω');
+    let (before, after) = (&text[..at], &text[at + number.len()..]);
+    let start = before.trim_end_matches(|c| !outside(c)).len();
+    let word = &text[start..at + number.len() + after.find(outside).unwrap_or(after.len())];
+    let word = word.trim_end_matches(['.', ',', ';', '!', '?']);
+    if word != number && MORE_THAN_A_NUMBER.is_match(word) { word } else { number }.to_owned()
 }
 
-/// The one option that a text names, by letter or else in words. Naming several is no answer.
-fn mentioned_choice(text: &str, options: &[&str]) -> Option<String> {
-    let tidied = tidy(text);
-    let mut letters = NAMED_LETTER
-        .captures_iter(&tidied)
-        .filter_map(|found| choice(found.iter().skip(1).flatten().next()?.as_str(), options));
-    if let Some(first) = letters.next() {
-        return letters.all(|letter| letter == first).then_some(first);
-    }
-    let text = format!(" {} ", words(text));
-    only_option(options, |option| text.contains(&format!(" {} ", words(option))))
+/// A line's last bold text with a digit, unless it is a label or a sum goes on after it.
+fn bold_result(line: &str) -> Option<&str> {
+    let parts: Vec<&str> = line.split("**").collect();
+    let at = (1..parts.len() - 1).step_by(2).rfind(|&at| parts[at].contains(|c: char| c.is_ascii_digit()))?;
+    let is_label = parts[at].ends_with(':') || parts[at + 1].starts_with(':');
+    (!is_label && parts[at + 1..].iter().all(|rest| !rest.contains('='))).then_some(parts[at])
 }
 
-fn truth(text: &str) -> Option<String> {
-    let found = TRUTH.captures_iter(text).last()?;
-    let word = found.get(2).or(found.get(3))?.as_str().to_lowercase();
-    Some((boolean(&word)? != found.get(1).is_some()).to_string())
-}
-
+/// The last line's number in bold, else the last number.
 fn last_number(text: &str) -> Option<String> {
-    text.lines().rev().find_map(|line| Some(number::find_all(&tidy(line)).last()?.1.to_owned()))
+    let in_line = |line: &str| {
+        let line = tidy(line);
+        number::find_all(&line).last().map(|found| with_formula(&line, found))
+    };
+    text.lines().rev().find_map(|line| bold_result(line).and_then(in_line).or_else(|| in_line(line)))
 }
 
-/// The right side of the last formula in a text.
 fn last_formula(text: &str) -> Option<String> {
     Some(last_group(&FORMULA, text)?.trim().to_owned())
 }
 
+/// The number that a sentence states: the one that it starts with, or the result of its sum.
+fn stated_number(sentence: &str) -> Option<String> {
+    let tidied = tidy(sentence);
+    if INEQUALITY.is_match(&tidied) && !tidied.contains(">>") {
+        return Some(tidied);
+    }
+    let leads = number::find_all(&tidied).next()?.0 == 0;
+    let clause = ASIDE.find(&tidied).filter(|_| leads).map_or(&tidied[..], |aside| &tidied[..aside.start()]);
+    let dangles = clause.ends_with(['+', '-', '*', '/', '=']) || clause.ends_with("\\times");
+    let result = if dangles { &tidied } else { clause }.rsplit('=').next()?.trim();
+    let is_formula = result.contains(['\\', '^', '+', '*']) && expression::value(result, 0).is_some();
+    match number::find_all(result).next()? {
+        _ if is_formula && Quantity::parse(result).is_none() => Some(result.to_owned()),
+        first @ (0, _) => Some(with_formula(result, first)),
+        _ => last_number(sentence),
+    }
+}
+
 /// The answer in a sentence whose job is to state it.
 fn in_statement(sentence: &str, kind: &Kind) -> Option<String> {
-    let tidied = tidy(sentence);
     let whole = || Some(sentence.trim().trim_end_matches(['.', '*', '!']).trim().to_owned());
     let leading_formula = || {
         let found = FORMULA.find(sentence).filter(|formula| formula.start() == 0)?;
         last_formula(found.as_str()).filter(|_| !sentence[found.end()..].contains(['$', '\\', '=']))
     };
-    let numeric = || {
-        let result = tidied.rsplit('=').next()?.trim_start();
-        let (at, first) = number::find_all(result).next()?;
-        if at > 0 {
-            return last_group(&BOLD, sentence).and_then(last_number).or_else(|| last_number(result));
-        }
-        // What goes on as a formula is all one answer: 2\pi is not 2.
-        let goes_on = result[first.len()..].trim_start().starts_with(['\\', '^', '+', '*', '/']);
-        Some(if goes_on { result } else { first }.to_owned())
-    };
-    let is_formula = || tidied.starts_with(['\\', '-']) && !tidied.contains('=') && tidied.contains('\\');
     let answer = match kind {
-        Kind::Choice(options) => choice(sentence, options).or_else(|| mentioned_choice(sentence, options)),
-        Kind::Boolean => tidied.split([' ', ',']).next().and_then(truth).or_else(|| truth(&tidied)),
-        Kind::Number => leading_formula().or_else(|| whole().filter(|_| is_formula())).or_else(numeric),
-        Kind::Unknown => leading_formula().or_else(numeric).or_else(whole),
+        Kind::Choice(all) => options::leading(sentence, all).or_else(|| options::mentioned(sentence, all)),
+        Kind::Boolean => {
+            truths(tidy(sentence).split(' ').next()?).next().or_else(|| truths(&tidy(sentence)).last())
+        }
+        Kind::Number => leading_formula().or_else(|| stated_number(sentence)),
+        Kind::Unknown => leading_formula().or_else(|| stated_number(sentence)).or_else(whole),
         Kind::Other => leading_formula().or_else(whole),
     };
     answer.filter(|answer| !answer.is_empty())
@@ -188,45 +233,24 @@ fn in_statement(sentence: &str, kind: &Kind) -> Option<String> {
 
 /// The answer in a response that marks none: the last thing of the right kind.
 fn in_prose(text: &str, kind: &Kind) -> Option<String> {
-    let text = text.trim();
-    let (first_line, last_line) = (text.lines().next()?, text.lines().next_back()?);
+    let text = Some(text.trim()).filter(|text| !text.is_empty())?;
     let bare = || Some(text.to_owned()).filter(|text| !text.contains('\n') && text.len() <= 200);
-    let only_a_formula = || {
-        bare().filter(|text| {
-            !text.contains('=')
-                && super::expression::value(&tidy(text), 0).is_some()
-                && text.contains(['\\', '^'])
-        })
-    };
+    let long_words = text.split(' ').filter(|word| word.len() > 1 && word.chars().all(char::is_alphabetic));
+    let is_prose = long_words.count() > 1;
     match kind {
-        Kind::Choice(options) => {
-            let lists_options = !choices::listed(text).is_empty();
-            let opening = || choice(first_line, options).filter(|_| !lists_options);
-            let closing = || {
-                mentioned_choice(last_line, options)
-                    .filter(|_| choices::listed(text).is_empty() || choice(last_line, options).is_none())
+        Kind::Choice(all) => options::in_prose(text, all),
+        Kind::Boolean => text.lines().rev().find_map(|line| truths(&tidy(line)).last()),
+        Kind::Number | Kind::Unknown => {
+            let is_formula = |text: &String| {
+                !is_prose && text.contains('\\') && expression::value(&tidy(text), 0).is_some()
             };
-            opening().or_else(closing)
+            bare().filter(is_formula).or_else(|| last_number(text))
         }
-        Kind::Boolean => tidy(first_line).split(' ').next().and_then(truth).or_else(|| truth(&tidy(text))),
-        Kind::Number | Kind::Unknown => only_a_formula().or_else(|| last_number(text)),
         Kind::Other => {
             let one_formula = FORMULA.find_iter(text).count() == 1 || text.contains('\n');
-            let list = || {
-                BRACKETED
-                    .find_iter(text)
-                    .last()
-                    .map(|list| list.as_str().to_owned())
-                    .filter(|_| !text.contains('\\'))
-            };
-            let prose = text
-                .split(' ')
-                .filter(|word| word.len() > 1 && word.chars().all(char::is_alphabetic))
-                .count()
-                > 1;
-            let inside =
-                || last_formula(text).filter(|_| one_formula || prose).or_else(|| list().filter(|_| prose));
-            inside().or_else(bare).or_else(|| last_number(text))
+            let list = || BRACKETED.find_iter(text).last().filter(|_| is_prose && !text.contains('\\'));
+            let inside = last_formula(text).filter(|_| one_formula || is_prose);
+            inside.or_else(|| Some(list()?.as_str().to_owned())).or_else(bare).or_else(|| last_number(text))
         }
     }
 }

@@ -5,6 +5,7 @@ mod expression;
 mod extract;
 mod notation;
 mod number;
+mod options;
 mod structure;
 #[cfg(test)]
 mod tests;
@@ -93,17 +94,20 @@ pub struct Verdict {
 /// Grades one response.
 pub fn grade(attempt: &Attempt, leniency: Leniency) -> Verdict {
     let kind = Kind::of(attempt.question, attempt.gold);
-    let answer = attempt.conclusion.and_then(|conclusion| match attempt.stated {
-        Some(stated) => extract::read(stated, &kind),
-        None => extract::answer(conclusion, &kind),
-    });
+    let answer = attempt.conclusion.and_then(|conclusion| extract::answer(conclusion, attempt.stated, &kind));
     let matches = |gold: &str, answer: &str| match kind {
         Kind::Choice(_) | Kind::Boolean => extract::read(gold, &kind).as_deref() == Some(answer),
         _ => compare::equal(gold, answer, leniency),
     };
     let correct = attempt.gold.map(|gold| answer.as_ref().is_some_and(|answer| matches(gold, answer)));
     Verdict {
-        key: answer.as_deref().map(compare::key),
+        key: answer.as_deref().map(|answer| {
+            let number = number::Quantity::parse(&notation::tidy(answer));
+            let thousands = number
+                .and_then(|number| number.swapped)
+                .filter(|_| leniency.decimal_comma && answer.contains('.'));
+            thousands.map_or_else(|| compare::key(answer), |value| value.to_string())
+        }),
         // A number keeps its spelling where the dot in it might be a thousands separator.
         answer: answer.map(|answer| if leniency.decimal_comma { answer } else { number::plain(answer) }),
         correct,

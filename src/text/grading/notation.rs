@@ -5,6 +5,9 @@ use unicode_normalization::UnicodeNormalization;
 use crate::text::{Pattern, pattern};
 
 static DIGIT: Pattern = Pattern::new(|| pattern(r"^\p{Nd}$"));
+/// As in 5万7500, which is 57,500.
+static MYRIADS: Pattern = Pattern::new(|| pattern(r"([0-9])[万萬]([0-9]{1,4})"));
+static NEGATIVE: Pattern = Pattern::new(|| pattern(r"\bnegative ([0-9])"));
 static STYLE: Pattern = Pattern::new(|| {
     pattern(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it|sf)|mbox|operatorname|boldsymbol)\s*\{([^{}]*)\}")
 });
@@ -34,7 +37,8 @@ fn digit(c: char) -> Option<u32> {
 /// Spells digits, signs and mathematical symbols in ASCII or LaTeX; other text stays.
 pub fn ascii(text: &str) -> String {
     let mut spelt = String::with_capacity(text.len());
-    for c in text.chars() {
+    let is_raised = |c: char| "⁰¹²³⁴⁵⁶⁷⁸⁹⁻".contains(c);
+    for (at, c) in text.char_indices() {
         match c {
             _ if c.is_ascii() => spelt.push(c),
             '−' | '–' | '‐' | '‑' => spelt.push('-'),
@@ -52,8 +56,10 @@ pub fn ascii(text: &str) -> String {
             '≤' => spelt.push_str("\\le "),
             '≥' => spelt.push_str("\\ge "),
             '≈' => spelt.push_str("\\approx "),
-            '²' => spelt.push_str("^2"),
-            '³' => spelt.push_str("^3"),
+            _ if is_raised(c) => {
+                spelt.extend((!text[..at].ends_with(is_raised)).then_some('^'));
+                spelt.extend(c.nfkc().map(|c| if c == '−' { '-' } else { c }));
+            }
             '¼'..='¾' | '⅐'..='⅞' => {
                 spelt.push(' ');
                 spelt.extend(c.nfkc().map(|c| if c == '⁄' { '/' } else { c }));
@@ -64,7 +70,9 @@ pub fn ascii(text: &str) -> String {
             _ => spelt.push(digit(c).and_then(|value| char::from_digit(value, 10)).unwrap_or(c)),
         }
     }
-    spelt
+    let joined =
+        MYRIADS.replace_all(&spelt, |found: &regex::Captures| format!("{}{:0>4}", &found[1], &found[2]));
+    NEGATIVE.replace_all(&joined, "-$1").into_owned()
 }
 
 /// An answer without delimiters, styles, spacing, currency, degrees, a typeset unit or a full stop.
@@ -75,7 +83,11 @@ pub fn tidy(answer: &str) -> String {
     let text =
         SPACING.replace_all(&text, |found: &regex::Captures| if &found[0] == "\\\\" { "\\\\" } else { " " });
     let text = SILENT.replace_all(&text, "");
-    let mut text = text.trim().trim_end_matches(['.', '。', ' ']).to_owned();
+    let mut text = text
+        .trim_start_matches(['*', ' ', '\n'])
+        .trim_end()
+        .trim_end_matches(['.', '。', ' ', '*'])
+        .to_owned();
     if UNIT.find(&text).is_some_and(|unit| !SCALE_OR_CONSTANT.is_match(unit.as_str())) {
         text = UNIT.replace(&text, "$1").into_owned();
     }

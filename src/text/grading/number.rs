@@ -24,7 +24,7 @@ static NUMBER: Pattern = Pattern::new(|| {
 /// What may follow a number without changing it. One letter is a variable, unless set apart.
 static UNIT: Pattern = Pattern::new(|| {
     pattern(
-        r"^(?:\x20?(?:[a-zA-Z]{2,}|[^\x00-\x7F])|\x20[mgslLhCFKNJVW]\b)(?:[\p{L}\p{M}\x20./']|\^\{?[23]\}?)*$",
+        r"^(?:[\x20/]?(?:\p{L}{2,}|[\p{L}--\p{ASCII}--\p{Greek}])|\x20[mgslLhCFKNJVW]\b)(?:[\p{L}\p{M}\x20./']|\^\{?[23]\}?)*$",
     )
 });
 static NOT_A_UNIT: Pattern = Pattern::new(|| pattern(r"^\x20?(?:pi|sqrt|[a-c]{2,3}|[x-z]{2,3})\b"));

@@ -32,6 +32,25 @@ fn numbers_in_prose() {
         true,
         &[
             ("18", "She makes $18.00."),
+            ("18", "To find the answer:\n1. Subtract: 16-7=9\n2. Multiply: 9*2=18\nShe makes $18."),
+            ("18", "**Answer:**\n\n1. **Left:** 16 - 7 = 9\n\nShe makes **$18**."),
+            ("18", "Answer: She has 16 eggs. So she makes $18."),
+            ("18", "The answer is 18.\n\nTo check this answer: 16 - 7 = 9."),
+            ("18", "The answer is $18, since 16 - 7 = 9 are sold."),
+            ("460", "She earns **$460** for 45 hours."),
+            ("12", "**Step 3:** That leaves 12."),
+            ("18", "{\"answer\": 18, \"confidence\": 0.9}"),
+            ("1024", "So there are $2^{10}$ ways."),
+            ("18", "The answer is $18/day."),
+            ("18", "The answer is *18*."),
+            ("18", "\\boxed{USD 18}"),
+            ("18", "\\boxed{18}, in \\boxed{} as asked."),
+            ("57500", "答えは5万7500ドルです。"),
+            ("-5", "The answer is negative 5."),
+            ("14", "The answer is 2 * (3 + 4) = 14."),
+            ("3, 5", "They are $\\boxed{3}$ and $\\boxed{5}$."),
+            ("0.5", "\\boxed{\\frac12} or \\boxed{0.5}"),
+            ("762", "**Total**: 612 + 150 = **762**"),
             ("1250", "That is 1,250 eggs"),
             ("9", "It is 9, all told, then."),
             ("Add.\n#### 2,125", "#### 2125!!!"),
@@ -73,6 +92,15 @@ fn numbers_in_prose() {
         "",
         false,
         &[
+            ("2", "The answer is x = \\sqrt{2}."),
+            ("2", "So there are $2^{10}$ ways."),
+            ("2", "So the area is 2π."),
+            ("2", "The answer is 2x."),
+            ("2", "\\boxed{2θ}"),
+            ("10", "\\boxed{10⁴}"),
+            ("5", "\\boxed{x >= 5}"),
+            ("5", "The answer is x > 5."),
+            ("3", "The answer is 3:4."),
             ("3", "The answer is -3."),
             ("-3", "It is 3"),
             ("18", "It is 180"),
@@ -83,7 +111,6 @@ fn numbers_in_prose() {
             ("0.25%", "25%"),
             ("12345678901234567890", "12345678901234567891"),
             ("4", "\\boxed{4"),
-            ("4", "4, so \\boxed{}"),
             ("2", "The answer is $\\sqrt{2}$."),
             ("0", "It is 0.0000001"),
         ],
@@ -169,6 +196,16 @@ fn choices_booleans_and_words() {
         true,
         &[
             ("B", "B"),
+            ("B", "Option A is wrong.\nOption B is right."),
+            ("B", "Answer: **B**\n\nSo the answer is not a bank."),
+            ("B", "Let us see.\n\n**B**"),
+            ("B", "(A) no\n(B) yes\nTherefore B is correct."),
+            ("B", "The answer is *B*."),
+            ("B", "Answer: B<|im_end|>"),
+            ("B", "{\"answer\": \"B\"}"),
+            ("B", "故选B。"),
+            ("B", "答案:B选项"),
+            ("A", "\\boxed{A \\text{ bank}}"),
             ("B", "The answer is (B)."),
             ("B", "\\boxed{\\text{B}}"),
             ("B", "**Answer: B**"),
@@ -184,6 +221,10 @@ fn choices_booleans_and_words() {
         OPTIONS,
         false,
         &[
+            ("B", "The answer is not (B)."),
+            ("B", "The answer is B or C."),
+            ("B", "Answer: B, C"),
+            ("A", "A) is wrong."),
             ("A", "A library holds books."),
             ("B", "The answer is (A)."),
             ("B", "It is (A) or (B)"),
@@ -195,6 +236,9 @@ fn choices_booleans_and_words() {
         "",
         true,
         &[
+            ("False", "True and False is False.\nSo the result is False."),
+            ("yes", "No one doubts it, so yes."),
+            ("False", "The statement isn't true."),
             ("(c)", "Therefore the answer is (C)."),
             ("False", "So the claim is not true."),
             ("true", "\\boxed{Yes}"),
@@ -219,6 +263,16 @@ fn leniency_is_only_as_asked() {
     assert_eq!(verdict("", "1.42", "1.48", tolerant).correct, Some(false));
     let german = Leniency { tolerance: None, decimal_comma: true };
     assert_eq!(verdict("", "70000", "Es sind 70.000 Euro.", german).correct, Some(true));
+}
+
+#[test]
+fn a_stated_answer_counts_only_where_the_response_marks_none() {
+    let answer = |response| {
+        let attempt =
+            Attempt { question: "", gold: Some("4"), conclusion: Some(response), stated: Some("4") };
+        grade(&attempt, Leniency::default()).answer.unwrap()
+    };
+    assert_eq!([answer("The answer is 5"), answer("Add 1 and 3")], ["5", "4"]);
 }
 
 #[test]

@@ -1,0 +1,55 @@
+"""Running the cotlake binary, and printing a result beside its target."""
+
+import json
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+PROJECT = Path(__file__).parent.parent
+BINARY = Path(os.environ.get("CARGO_TARGET_DIR", PROJECT / "target")) / "release" / "cotlake"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+def cotlake(*arguments: object) -> Run:
+    """Runs a whole command, from start to exit."""
+    start = time.perf_counter()
+    with subprocess.Popen([BINARY, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        raise SystemExit(f"cotlake {arguments[0]} failed")
+    return Run(time.perf_counter() - start, usage.ru_maxrss * 1024, output)
+
+
+def rows(*arguments: object) -> list[Row]:
+    return [json.loads(line) for line in cotlake(*arguments, "--format", "json").output.splitlines()]
+
+
+def write_rows(path: Path, all_rows: list[Row]) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in all_rows))
+    return path
+
+
+def warm_up(scratch: Path) -> None:
+    """Fetches and converts the model, which happens once and is not what is measured."""
+    source = write_rows(scratch / "warm.jsonl", [{"question": "One?", "response": "1"}])
+    cotlake("dump", "--model", MODEL, "--input", source, "--store", scratch / "warm")
+
+
+def verdict(what: str, met: bool) -> None:
+    print(f"{what}: {'met' if met else 'MISSED'}")
+    if not met:
+        raise SystemExit(1)

@@ -1,0 +1,29 @@
+"""Peak memory on one trace of 8,000 tokens, with every token's states kept. For Linux.
+
+Usage: python benches/memory.py
+"""
+
+import tempfile
+from pathlib import Path
+
+from harness import MODEL, cotlake, rows, verdict, warm_up, write_rows
+
+WEIGHT_BYTES = 134_515_008 * 4
+ALLOWANCE = 1.5e9
+
+
+def main() -> None:
+    response = "".join(f"{n} + 1 = {n + 1}\n" for n in range(1000, 1575))
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, store = Path(folder), Path(folder) / "store"
+        warm_up(scratch)
+        source = write_rows(scratch / "long.jsonl", [{"question": "Count on.", "response": response}])
+        run = cotlake("dump", "--model", MODEL, "--input", source, "--store", store, "--keep", "tokens")
+        tokens = rows("sql", store, "SELECT count(*) AS n FROM hidden WHERE layer = 0")[0]["n"]
+    assert tokens >= 8000
+    print(f"{tokens} tokens: peak {run.peak_bytes / 1e9:.2f} GB, beside {WEIGHT_BYTES / 1e9:.2f} GB of weights")
+    verdict(f"target {(WEIGHT_BYTES + ALLOWANCE) / 1e9:.2f} GB", run.peak_bytes < WEIGHT_BYTES + ALLOWANCE)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""DuckDB and pyarrow read every table of a store as cotlake does.
+
+Usage: python tests/other_readers.py PATH_TO_COTLAKE
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow.parquet as pq
+
+PROJECT = Path(__file__).parent.parent
+DATA = PROJECT / "tests" / "data"
+
+
+def cotlake(*arguments):
+    return subprocess.run([sys.argv[1], *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def first_row(store, query):
+    return json.loads(cotlake("sql", store, query, "--format", "json").splitlines()[0])
+
+
+def check(store, dtype):
+    flags = ["--store", store, "--logits", "--dtype", dtype]
+    cotlake("dump", "--model", DATA / "tiny-llama", "--input", DATA / "traces.jsonl", *flags)
+    cotlake("features", store)
+    for schema in (PROJECT / "schemas" / "v1").iterdir():
+        table = schema.stem
+        columns = [column["name"] for column in json.loads(schema.read_text())["columns"]]
+        rows = first_row(store, f"SELECT count(*) AS n FROM {table}")["n"]
+        arrow, duck = pq.read_table(store / table), duckdb.read_parquet(f"{store}/{table}/*.parquet")
+        assert arrow.num_rows == len(duck.fetchall()) == rows > 0, table
+        assert arrow.column_names == duck.columns == columns, table
+
+    order = "ORDER BY trace_id, layer DESC, position LIMIT 1"
+    packed = duckdb.sql(f"SELECT state FROM '{store}/hidden/*.parquet' {order}").fetchone()[0]
+    if dtype == "f32":
+        state = np.frombuffer(packed, "<f4")
+    else:
+        state = (np.frombuffer(packed, "<u2").astype("<u4") << 16).view("<f4")
+    assert np.array_equal(state, np.float32(first_row(store, f"SELECT state FROM hidden {order}")["state"]))
+
+
+with tempfile.TemporaryDirectory() as folder:
+    for dtype in ("f32", "bf16"):
+        check(Path(folder) / dtype, dtype)
+print("DuckDB and pyarrow agree with cotlake")
