@@ -38,7 +38,7 @@ def check(store, dtype):
         assert arrow.column_names == duck.columns == columns, table
 
     order = "ORDER BY trace_id, layer DESC, position LIMIT 1"
-    packed = duckdb.sql(f"SELECT state FROM '{store}/hidden/*.parquet' {order}").fetchone()[0]
+    packed = duckdb.sql(f"SELECT state FROM '{store}/hidden/*.parquet' {order}").fetchall()[0][0]
     if dtype == "f32":
         state = np.frombuffer(packed, "<f4")
     else:

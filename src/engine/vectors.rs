@@ -51,6 +51,8 @@ pub fn list_array(vectors: impl IntoIterator<Item = Option<Vec<f64>>>) -> ArrayR
         lengths.push(vector.as_ref().map_or(0, Vec::len));
         values.extend(vector.unwrap_or_default());
     }
+    // The memory pool counts spare capacity too.
+    values.shrink_to_fit();
     let item = Arc::new(Field::new_list_field(DataType::Float64, true));
     let nulls = Some(NullBuffer::from(present));
     Arc::new(ListArray::new(

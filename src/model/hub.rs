@@ -77,9 +77,19 @@ impl Snapshot {
         if path.exists() {
             return Ok(Some(path));
         }
+        // The cache's own way to remember that a commit lacks a file, so that a rerun needs no network.
+        // The client writes it only if the server's refusal names the commit, and mirrors' may not.
+        let absent =
+            self.folder.ancestors().nth(2).unwrap_or(&self.folder).join(".no_exist").join(&self.commit);
+        if absent.join(name).exists() {
+            return Ok(None);
+        }
         match download(&self.repository, name, &self.commit) {
             Ok(path) => Ok(Some(path)),
-            Err(HFError::EntryNotFound { .. }) => Ok(None),
+            Err(HFError::EntryNotFound { .. }) => {
+                let _ = std::fs::create_dir_all(&absent).and_then(|()| std::fs::write(absent.join(name), ""));
+                Ok(None)
+            }
             Err(error) => Err(error).with_context(|| {
                 format!(
                     "cannot fetch {name} of {}; check the connection and run again",

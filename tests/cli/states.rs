@@ -45,6 +45,8 @@ fn a_real_model_from_the_hub_matches_transformers() {
     assert_matches(&lab, "read", "smollm2-135m-instruct.jsonl", true);
     lab.ok(&format!("{dump} --store written --generate --max-new-tokens 24"));
     crate::generation::assert_greedy(&lab, "written", "smollm2-135m-instruct.jsonl");
+    let mut offline = lab.command(&format!("{dump} --store offline --limit 1"));
+    assert!(offline.env("HF_HUB_OFFLINE", "1").status().unwrap().success());
 }
 
 #[test]
