@@ -29,11 +29,12 @@ pub fn label(value: &Value) -> Result<bool> {
     }
 }
 
-fn cut_off(value: &Value) -> Option<bool> {
+/// Only a flag can be true or 1. In a reason for stopping, a number is a stop token's id.
+fn cut_off(value: &Value, is_flag: bool) -> Option<bool> {
     let at_limit =
         matches!(text(value).to_lowercase().as_str(), "length" | "max_tokens" | "max_output_tokens");
-    // A plain "stop" says nothing of a reasoning span that was left open, and a number is a stop token's id.
-    (at_limit || !value.is_number() && label(value).unwrap_or(false)).then_some(true)
+    // A plain "stop" says nothing of a reasoning span that was left open.
+    (at_limit || is_flag && label(value).unwrap_or(false)).then_some(true)
 }
 
 /// A step from text, or from an object with its text and more.
@@ -213,6 +214,7 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
     if responses.is_empty() {
         return Ok(responses);
     }
+    let is_flag = row.is_settled(Role::Truncated) || row.get("truncated").is_some_and(|flag| !is_blank(flag));
     for role in [Role::Reasoning, Role::Correct, Role::Answer, Role::Generator, Role::Truncated] {
         for (value, response) in spread(row, role, responses.len())?.into_iter().zip(&mut responses) {
             let Some(value) = value else { continue };
@@ -221,7 +223,7 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
                 Role::Correct => response.label = Some(label(&value)?),
                 Role::Answer => response.answer = Some(text(&value)),
                 Role::Generator => drop(response.generator.get_or_insert(text(&value))),
-                _ => response.cut_off = cut_off(&value),
+                _ => response.cut_off = cut_off(&value, is_flag),
             }
         }
     }

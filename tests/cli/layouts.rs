@@ -104,6 +104,8 @@ fn chats_and_thinking_in_a_field_of_its_own() {
             json!({"question": "Q", "reasoning_content": "maybe 5", "content": null, "answer": 5}),
             json!({"question": "Q", "response": "6", "finish_reason": "length", "answer": 6}),
             json!({"messages": [user]}),
+            json!({"question": "Q", "response": "6", "truncated": 1}),
+            json!({"question": "Q", "response": "6", "stop_reason": "1"}),
         ],
         &[
             json!({"question": "Q", "response": "<think>hm 2</think>1", "reasoning": "hm 2", "answer": "1"}),
@@ -112,6 +114,8 @@ fn chats_and_thinking_in_a_field_of_its_own() {
             json!({"reasoning": "maybe 5", "truncated": true, "answer": null, "correct": false}),
             json!({"truncated": true, "correct": false}),
             json!({"question": "Q", "response": null}),
+            json!({"truncated": true}),
+            json!({"truncated": false}),
         ],
     );
 }
