@@ -1,7 +1,7 @@
 //! The `cotlake` command.
 
 /// ONNX Runtime offers this choice only through the environment. On a CPU its plain attention
-/// took 30 to 40% less time than its tiled one, in reading and in generating.
+/// took up to 40% less time than its tiled one, in reading and in generating.
 const PLAIN_ATTENTION: &str = "ORT_GQA_DISABLE_FLASH_ATTENTION";
 
 fn main() -> std::process::ExitCode {

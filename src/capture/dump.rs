@@ -136,7 +136,7 @@ impl Dumper {
         let total = batches.iter().map(|batch| batch.traces).sum();
         estimate.check_disk(&corpus.name, &self.root, &model, &retention, total)?;
 
-        let wanted = settings.job.limit.map_or(questions.len(), |limit| limit.min(questions.len()));
+        let wanted = settings.job.wanted(questions.len());
         let crew = Crew::new(&settings.job, &checkpoint.architecture, &estimate, wanted, total);
         if self.networks.len() != crew.workers {
             self.networks.clear();

@@ -83,7 +83,7 @@ pub fn shard_size(questions: usize) -> usize {
 pub fn remaining(dataset: &Dataset, committed: &[Commit<Shard>], job: &Job, traces: &[usize]) -> Vec<Batch> {
     let ours = committed.iter().map(|commit| &commit.content).filter(|shard| shard.dataset == dataset.name);
     let ends: HashMap<usize, usize> = ours.map(|shard| (shard.start, shard.end)).collect();
-    let wanted = job.limit.map_or(traces.len(), |limit| limit.min(traces.len()));
+    let wanted = job.wanted(traces.len());
     let mut batches = Vec::new();
     for mut start in (0..wanted).step_by(dataset.shard_size).skip(job.part.index).step_by(job.part.of) {
         let end = wanted.min(start + dataset.shard_size);

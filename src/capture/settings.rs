@@ -187,6 +187,13 @@ pub struct Job {
     pub workers: Option<usize>,
 }
 
+impl Job {
+    /// How many of a data set's questions the job asks for.
+    pub fn wanted(&self, questions: usize) -> usize {
+        self.limit.map_or(questions, |limit| limit.min(questions))
+    }
+}
+
 /// All settings of one data set's dump.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Settings {

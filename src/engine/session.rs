@@ -27,7 +27,7 @@ const PARTITION_BYTES: usize = 128 << 20;
 /// The values of `$name` parameters.
 pub type Parameters = BTreeMap<String, f64>;
 
-/// One parsed statement. It is not `Clone`: copying a syntax tree would add minutes to the build.
+/// One parsed statement.
 pub struct Query(Statement);
 
 impl Query {

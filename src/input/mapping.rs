@@ -90,7 +90,7 @@ fn settle_clashes(row: &mut Row) -> Result<()> {
         Some(_) if !answered && !row.has(Role::Gold) => row.assign(Role::Gold, "label"),
         Some(_) if !labelled && row.has(Role::Choices) && !row.has(Role::Gold) => bail!(
             "'label' could be the right option, or say whether the response is right; \
-     choose with --field gold=label or --field correct=label"
+             choose with --field gold=label or --field correct=label"
         ),
         Some(_) if answered && !row.has(Role::Correct) => row.assign(Role::Correct, "label"),
         _ => {}

@@ -227,7 +227,7 @@ pub fn read(
             ensure!(
                 delimiter != b';' || !Role::Gold.is_alias(&key(name)) || !TWO_READINGS.is_match(cell.trim()),
                 "{place}: in a file with semicolons, the answer {cell} may have a decimal or a thousands mark; \
-     drop a thousands mark, or add a 0 to the decimals"
+                 drop a thousands mark, or add a 0 to the decimals"
             );
             row.insert(name.clone(), cell.replace("\r\n", "\n").into());
         }

@@ -3,7 +3,7 @@
 use num_complex::Complex64;
 
 use super::notation::{tidy, words};
-use super::number::Quantity;
+use super::number::{Quantity, may_be_list};
 use super::structure::{Shape, shape, unnamed};
 use super::{Leniency, expression};
 use crate::text::{Pattern, pattern};
@@ -29,9 +29,8 @@ pub fn equal(gold: &str, answer: &str, leniency: Leniency) -> bool {
         return true;
     }
     let whole = |gold: &str, answer: &str| {
-        // A comma before three digits is part of a number; "1,2" may also be a list.
-        let short_group = gold.rsplit_once(',').is_some_and(|(_, tail)| tail.len() < 3);
-        let numbers = !short_group && Quantity::parse(gold).is_some() && Quantity::parse(answer).is_some();
+        let numbers =
+            !may_be_list(gold) && Quantity::parse(gold).is_some() && Quantity::parse(answer).is_some();
         terms(gold, answer, leniency) || (!numbers && shapes(&shape(gold), &shape(answer), leniency))
     };
     if whole(&gold, &answer) {

@@ -91,6 +91,13 @@ pub struct Verdict {
     pub correct: Option<bool>,
 }
 
+/// With a decimal comma, 70.000 votes with 70000.
+fn vote_key(answer: &str, leniency: Leniency) -> String {
+    let grouped = Some(answer).filter(|answer| leniency.decimal_comma && answer.contains('.'));
+    let thousands = grouped.and_then(|answer| number::Quantity::parse(&notation::tidy(answer))?.swapped);
+    thousands.map_or_else(|| compare::key(answer), |value| value.to_string())
+}
+
 /// Grades one response.
 pub fn grade(attempt: &Attempt, leniency: Leniency) -> Verdict {
     let kind = Kind::of(attempt.question, attempt.gold);
@@ -101,13 +108,7 @@ pub fn grade(attempt: &Attempt, leniency: Leniency) -> Verdict {
     };
     let correct = attempt.gold.map(|gold| answer.as_ref().is_some_and(|answer| matches(gold, answer)));
     Verdict {
-        key: answer.as_deref().map(|answer| {
-            let number = number::Quantity::parse(&notation::tidy(answer));
-            let thousands = number
-                .and_then(|number| number.swapped)
-                .filter(|_| leniency.decimal_comma && answer.contains('.'));
-            thousands.map_or_else(|| compare::key(answer), |value| value.to_string())
-        }),
+        key: answer.as_deref().map(|answer| vote_key(answer, leniency)),
         // A number keeps its spelling where the dot in it might be a thousands separator.
         answer: answer.map(|answer| if leniency.decimal_comma { answer } else { number::plain(answer) }),
         correct,

@@ -129,15 +129,19 @@ pub fn find_all(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
+/// A comma before three digits is part of a number, but "1,2" may also be a list.
+pub fn may_be_list(number: &str) -> bool {
+    number.rsplit_once(',').is_some_and(|(_, tail)| tail.len() < 3)
+}
+
 /// A lone decimal in plain form, so that `$1,250.00` becomes `1250`; anything else as it is.
 pub fn plain(answer: String) -> String {
     let tidy = super::notation::tidy(&answer);
     let bare = tidy.ends_with(|c: char| c.is_ascii_digit());
-    // "1,2" may be a list, and the zeros of "007" may be meant.
-    let short_group = tidy.rsplit_once(',').is_some_and(|(_, tail)| tail.len() < 3);
+    // The zeros of "007" may be meant.
     let padded = tidy.len() > 1 && tidy.starts_with('0') && !tidy.starts_with("0.");
     match Quantity::parse(&tidy).and_then(|quantity| quantity.decimal) {
-        Some(decimal) if bare && !short_group && !padded && !tidy.contains('^') => decimal,
+        Some(decimal) if bare && !may_be_list(&tidy) && !padded && !tidy.contains('^') => decimal,
         _ => answer,
     }
 }
