@@ -10,6 +10,7 @@ mod capture;
 mod cli;
 mod engine;
 mod input;
+mod learn;
 mod math;
 mod methods;
 mod model;

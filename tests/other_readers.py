@@ -28,6 +28,8 @@ def first_row(store, query):
 def check(store, dtype):
     flags = ["--store", store, "--logits", "--dtype", dtype]
     cotlake("dump", "--model", DATA / "tiny-llama", "--input", DATA / "traces.jsonl", *flags)
+    for kind in ("answers --target own", "outcomes", "rollouts --max-new-tokens 4", "categories --categories a,b"):
+        cotlake("measure", store, *kind.split())
     cotlake("features", store)
     for schema in (PROJECT / "schemas" / "v1").iterdir():
         table = schema.stem

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 
 use super::Reading;
 use super::corpus::{Corpus, Entry};
 use crate::input::{Record, Response, Step};
 use crate::store::identity;
-use crate::store::rows::TraceRow;
+use crate::store::rows::{StepRow, TraceRow};
 use crate::terminal::shorten;
+use crate::text::arithmetic::Results;
 use crate::text::grading::{self, Attempt, Leniency};
 use crate::text::spans::Tags;
 use crate::text::steps;
@@ -120,4 +121,38 @@ pub fn dissect(row: &mut TraceRow, given: &[Step], ends: Ends, reading: &Reading
         steps = steps::split(&row.response, spans.reasoning.clone(), reading.split.unwrap_or_default());
     }
     Ok(Anatomy { reasoning: spans.reasoning, steps })
+}
+
+impl Anatomy {
+    /// The rows of its steps, with their labels. Their tokens are not counted yet.
+    pub fn step_rows(&self, row: &TraceRow, given: &[Step]) -> Result<Vec<StepRow>> {
+        let step_row = |(step, range): (usize, &Range<usize>)| {
+            let Step { faulty, category, fields, .. } = given.get(step).cloned().unwrap_or_default();
+            let text = row.response[range.clone()].to_owned();
+            StepRow { trace_id: row.trace_id, step, text, tokens: 0, faulty, category, fields }
+        };
+        let mut rows: Vec<StepRow> = self.steps.iter().enumerate().map(step_row).collect();
+        check_results(row, &mut rows)?;
+        Ok(rows)
+    }
+}
+
+/// Labels steps by the true results that their row gives, up to the first that is wrong.
+fn check_results(row: &TraceRow, steps: &mut [StepRow]) -> Result<()> {
+    let unlabelled = steps.iter().all(|step| step.faulty.is_none());
+    let Some(field) = row.fields.get(Results::FIELD).filter(|_| unlabelled) else { return Ok(()) };
+    let results = Results::parse(field).with_context(|| {
+        format!("{}: '{}' must be an object of numbers, such as {{\"3x\": 12}}", row.name(), Results::FIELD)
+    })?;
+    // The last step of a response that was cut off may end in the middle of a number.
+    let whole = steps.len().saturating_sub(usize::from(row.truncated));
+    let mut erred = false;
+    for step in &mut steps[..whole] {
+        if let Some((name, wrong)) = results.judge(&step.text) {
+            step.category.get_or_insert_with(|| name.to_owned());
+            step.faulty = (!erred).then_some(wrong);
+            erred |= wrong;
+        }
+    }
+    Ok(())
 }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Reading, anatomy, replay, settings};
+use super::{Reading, anatomy, replay};
 use crate::input::{self, ChoiceGold, ChoiceSurvey, Record};
 use crate::math::hash;
 use crate::store::identity::{self, MAX_RESPONSES, MAX_ROWS};
@@ -173,17 +173,12 @@ impl Corpus {
         }
         let mut builder = Builder::new(reading.clone(), generate)?;
         let mut rows = 0..;
-        let mut add = |record| builder.add(rows.next().unwrap_or(u64::MAX), record);
-        let task = sources[0].strip_prefix(tasks::PREFIX).filter(|_| sources.len() == 1);
-        if let Some(task) = task {
-            for tasks::Problem { question, answer, kind } in tasks::problems(task)? {
-                let fields = [("kind".to_owned(), kind.to_owned())].into();
-                add(Record { question, gold: Some(answer.to_string()), fields, ..Record::default() })?;
-            }
-        } else {
-            input::read(sources, &reading.field, add)?.lines().iter().for_each(terminal::note);
+        let add = |record| builder.add(rows.next().unwrap_or(u64::MAX), record);
+        let mapping = input::read(sources, &reading.field, add)?;
+        if tasks::name(&sources[0]).is_none() {
+            mapping.lines().iter().for_each(terminal::note);
         }
-        let name = reading.dataset.clone().unwrap_or_else(|| settings::default_name(&sources[0]));
+        let name = reading.dataset.clone().unwrap_or_else(|| input::default_name(&sources[0]));
         Ok(vec![builder.finish(name, None)?])
     }
 

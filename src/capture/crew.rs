@@ -1,4 +1,4 @@
-//! Dividing a dump among the cores.
+//! Dividing a job among the cores.
 //!
 //! Workers with a copy of the model each, on different questions, lose no time waiting for one
 //! another as the threads of one copy do. Copies cost memory, so large models get one.
@@ -6,18 +6,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
+use rayon::prelude::*;
 
-use super::corpus::Entry;
-use super::estimate::Estimate;
-use super::generator::{Generator, Workshop};
-use super::plan::Batch;
-use super::progress::Progress;
-use super::reader::{self, Reader};
-use super::reduce::Reducer;
-use super::settings::{Job, Settings};
-use super::sink::{Finished, Sink};
-use super::trace::Drafter;
-use crate::model::{Architecture, Network};
+use super::settings::Job;
+use crate::model::{Architecture, Checkpoint, Network};
 
 /// The default batch of each worker, where all their caches fit [`CACHE_BYTES`].
 const BATCH_SIZE: usize = 64;
@@ -29,97 +21,83 @@ const WORKING_BYTES: usize = 300_000_000;
 /// With fewer questions each, some workers would stand idle for most of the time.
 const QUESTIONS_PER_WORKER: usize = 8;
 
-/// How a dump is divided.
+/// How a job is divided.
 pub struct Crew {
     /// The copies of the model.
     pub workers: usize,
     /// The threads of each.
     pub threads: usize,
     /// The responses that each generates at a time.
-    slots: usize,
+    pub slots: usize,
 }
 
-/// What all workers share.
-pub struct Work<'a> {
-    pub drafter: &'a Drafter<'a>,
-    pub reducer: &'a Reducer<'a>,
-    pub questions: &'a [&'a [Entry]],
-    pub batches: &'a [Batch],
-    pub settings: &'a Settings,
-    pub progress: &'a Progress,
+/// The size of a job.
+#[derive(Default)]
+pub struct Demand {
+    /// The questions that it asks for.
+    pub questions: usize,
+    /// The sequences that are still to do.
+    pub sequences: usize,
+    /// The tokens in the longest one that is read.
+    pub longest: usize,
+    /// The tokens that generation may reach; 0 if there is none.
+    pub longest_generated: usize,
+}
+
+impl Demand {
+    /// Takes in more sequences.
+    pub fn add(&mut self, more: &Self) {
+        self.sequences += more.sequences;
+        self.longest = self.longest.max(more.longest);
+        self.longest_generated = self.longest_generated.max(more.longest_generated);
+    }
+}
+
+/// The threads that were asked for, else one for each core.
+pub fn cores(asked: Option<usize>) -> usize {
+    asked.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
 }
 
 impl Crew {
-    /// The division for a job that asks for `questions`, of which `traces` are still to do.
-    ///
     /// The number of workers does not depend on what is done already, so neither does the arithmetic.
-    pub fn new(
-        job: &Job,
-        model: &Architecture,
-        estimate: &Estimate,
-        questions: usize,
-        traces: usize,
-    ) -> Self {
-        let cores =
-            job.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        let each = WORKING_BYTES + model.cache_bytes() * estimate.longest;
+    pub fn new(job: &Job, model: &Architecture, demand: &Demand) -> Self {
+        let cores = cores(job.threads);
+        let each = WORKING_BYTES + model.cache_bytes() * demand.longest;
         let suits = |&workers: &usize| {
             cores.is_multiple_of(workers)
-                && workers * QUESTIONS_PER_WORKER <= questions
+                && workers * QUESTIONS_PER_WORKER <= demand.questions
                 && (workers - 1) * model.weight_bytes() + workers * each <= SPARE_BYTES
         };
         let workers = job.workers.unwrap_or_else(|| (1..=cores).rfind(suits).unwrap_or(1));
-        let fitting = CACHE_BYTES / (model.cache_bytes() * estimate.longest_generated.max(1));
-        let batch = job.batch_size.unwrap_or(fitting.clamp(1, BATCH_SIZE * workers)).min(traces);
+        let fitting = CACHE_BYTES / (model.cache_bytes() * demand.longest_generated.max(1));
+        let batch = job.batch_size.unwrap_or(fitting.clamp(1, BATCH_SIZE * workers)).min(demand.sequences);
         Self { workers, threads: (cores / workers).max(1), slots: batch.div_ceil(workers) }
     }
 
-    /// Does the work, each network on a thread of its own. The first to fail stops the others.
-    pub fn run(&self, networks: &mut [Network], work: &Work, sink: &Sink) -> Result<()> {
-        let failed = &AtomicBool::new(false);
-        std::thread::scope(|scope| {
-            let start = |(index, network)| {
-                let shop = Workshop { network, sink, progress: work.progress };
-                scope.spawn(move || {
-                    self.share(index, shop, work, failed)
-                        .inspect_err(|_| failed.store(true, Ordering::Relaxed))
-                })
-            };
-            let workers: Vec<_> = networks.iter_mut().enumerate().map(start).collect();
-            workers
-                .into_iter()
-                .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
+    /// A copy of the model for each worker.
+    pub fn load(&self, checkpoint: &Checkpoint, final_norm: bool) -> Result<Vec<Network>> {
+        (0..self.workers)
+            .into_par_iter()
+            .map(|_| Network::load(checkpoint, final_norm, self.threads))
+            .collect()
     }
+}
 
-    /// One worker's part: every so many questions of each shard, always the same ones.
-    fn share(&self, index: usize, mut shop: Workshop, work: &Work, failed: &AtomicBool) -> Result<()> {
-        let Work { drafter, reducer, settings, .. } = work;
-        let mut generator = Generator::new(shop.network, drafter.tokenizer, &settings.decoding, self.slots)?;
-        for (shard, Batch { range, .. }) in work.batches.iter().enumerate() {
-            // Shards share no prefix, so a resumed run does the very same arithmetic as an unbroken one.
-            let mut reader =
-                Reader::new(shop.network, reducer.retention, reducer.staging.path(), settings.job.chunk)?;
-            let own = (range.start..range.end).filter(|rank| rank % self.workers == index);
-            for entry in own.flat_map(|rank| work.questions[rank]) {
-                if failed.load(Ordering::Relaxed) {
-                    return Ok(());
-                }
-                for trace in drafter.draft(entry)? {
-                    if trace.row.skipped.is_some() {
-                        shop.hand_on(Finished { shard, trace, activations: None })?;
-                    } else if trace.response.is_some() {
-                        let activations =
-                            reader.read(shop.network, &trace, reader::SPOOL_BYTES, shop.progress)?;
-                        shop.hand_on(Finished { shard, trace, activations: Some(activations) })?;
-                    } else {
-                        let activations =
-                            reader.read(shop.network, &trace, generator.spool_bytes(), shop.progress)?;
-                        generator.start(&mut shop, shard, trace, activations, &reader.cache)?;
-                    }
-                }
-            }
-        }
-        generator.drain(&mut shop)
-    }
+/// Runs each worker on a thread of its own, with its index and a flag that is raised when one fails.
+pub fn side_by_side<W: Send>(
+    workers: &mut [W],
+    work: impl Fn(usize, &mut W, &AtomicBool) -> Result<()> + Sync,
+) -> Result<()> {
+    let (failed, work) = (&AtomicBool::new(false), &work);
+    std::thread::scope(|scope| {
+        let start = |(index, worker)| {
+            scope.spawn(move || {
+                work(index, worker, failed).inspect_err(|_| failed.store(true, Ordering::Relaxed))
+            })
+        };
+        let threads: Vec<_> = workers.iter_mut().enumerate().map(start).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
 }

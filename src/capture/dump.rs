@@ -3,17 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rayon::prelude::*;
+
 use serde_json::{Value, json};
 
 use super::corpus::{Corpus, Entry};
-use super::crew::{Crew, Work};
+use super::crew::{self, Crew, Demand};
 use super::estimate::Estimate;
 use super::plan::{self, Retention};
 use super::progress::Progress;
 use super::prompts::Prompts;
 use super::reduce::Reducer;
 use super::settings::{Keeping, Settings};
+use super::share::Work;
 use super::sink;
 use super::trace::Drafter;
 use crate::model::{Checkpoint, Network, Tokenizer};
@@ -27,6 +28,7 @@ pub struct Dumper {
     root: PathBuf,
     found: Option<(Checkpoint, Tokenizer)>,
     networks: Vec<Network>,
+    threads: usize,
 }
 
 /// The settings that decide what a data set's rows are, by the names of their flags.
@@ -36,10 +38,9 @@ fn recorded(corpus: &Corpus, prompts: &Prompts, retention: &Retention, settings:
         vec![json!({"generate": decoding.generate}), json!(retention), json!(corpus.reading), json!(prompts)];
     if corpus.entries.iter().any(|entry| entry.responses == 0) {
         parts.push(json!({
-            "samples": decoding.samples, "max-new-tokens": decoding.max_new_tokens,
-            "seed": decoding.seed, "stop": decoding.stop,
+            "samples": decoding.samples, "seed": decoding.seed
         }));
-        parts.push(json!(decoding.sampling()?));
+        parts.push(json!(decoding.manner()?));
     }
     Ok(Value::Object(parts.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()))
 }
@@ -68,12 +69,18 @@ fn model_info(
 impl Dumper {
     /// A dumper of the model with this hub name or folder.
     pub fn new(model: &str, store: &Path) -> Self {
-        Self { model: model.to_owned(), root: store.to_owned(), found: None, networks: Vec::new() }
+        Self {
+            model: model.to_owned(),
+            root: store.to_owned(),
+            found: None,
+            networks: Vec::new(),
+            threads: 0,
+        }
     }
 
     /// Adds to the store whatever of this input it lacks.
     pub fn dump(&mut self, settings: &Settings) -> Result<()> {
-        settings.decoding.sampling()?;
+        settings.decoding.manner()?;
         for corpus in Corpus::load(&settings.input, &settings.reading, settings.decoding.generate)? {
             self.dump_corpus(&corpus, settings)?;
         }
@@ -98,6 +105,10 @@ impl Dumper {
         let model = model_info(checkpoint, tokenizer, &settings.keeping, stored_model);
         checkpoint.name.clone_from(&model.name);
         let existing = existing.map(|_| Store::open_or_create(&self.root, model.clone())).transpose()?;
+
+        if let Some((store, folder)) = existing.as_ref().zip(checkpoint.folder()) {
+            store.set_model_folder(folder)?;
+        }
 
         let drafter =
             Drafter { corpus, checkpoint, tokenizer, prompts: &prompts, samples: settings.decoding.samples };
@@ -137,14 +148,20 @@ impl Dumper {
         estimate.check_disk(&corpus.name, &self.root, &model, &retention, total)?;
 
         let wanted = settings.job.wanted(questions.len());
-        let crew = Crew::new(&settings.job, &checkpoint.architecture, &estimate, wanted, total);
-        if self.networks.len() != crew.workers {
+        let demand = Demand {
+            questions: wanted,
+            sequences: total,
+            longest: estimate.longest,
+            longest_generated: estimate.longest_generated,
+        };
+        let crew = Crew::new(&settings.job, &checkpoint.architecture, &demand);
+        if self.threads != crew.threads || self.networks.len() != crew.workers {
             self.networks.clear();
-            let load = |_| Network::load(checkpoint, model.final_norm, crew.threads);
-            self.networks = (0..crew.workers).into_par_iter().map(load).collect::<Result<_>>()?;
+            (self.networks, self.threads) = (crew.load(checkpoint, model.final_norm)?, crew.threads);
         }
         // Nothing is recorded before all that can be refused has been, so a failed start binds no setting.
         let store = Store::open_or_create(&self.root, model)?;
+        checkpoint.folder().map(|folder| store.set_model_folder(folder)).transpose()?;
         store.add_dataset(&dataset)?;
         let staging = store.staging()?;
         let reducer =
@@ -158,7 +175,11 @@ impl Dumper {
             settings,
             progress: &progress,
         };
-        sink::with_sink(&reducer, &batches, |sink| crew.run(&mut self.networks, &work, sink))?;
+        sink::with_sink(&reducer, &batches, |sink| {
+            crew::side_by_side(&mut self.networks, |index, network, failed| {
+                work.share(&crew, index, network, sink, failed)
+            })
+        })?;
         progress.report();
         Ok(())
     }

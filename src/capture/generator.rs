@@ -1,85 +1,100 @@
 //! Generating responses in a batch of slots, each refilled as soon as its response ends.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rayon::prelude::*;
+use serde::Serialize;
 
 use super::progress::Progress;
-use super::settings::Decoding;
-use super::sink::{Finished, Sink};
-use super::trace::{Activations, EMPTY, Trace};
-use crate::math::{hash, logits};
+use crate::math::hash;
 use crate::model::{KvCache, Network, Sampling, Tokenizer, Transcript};
-use crate::store::identity;
+use crate::text::align::Tokenised;
 
-/// What one generator's states may take in memory.
-const SPOOL_BYTES: usize = 256 << 20;
 /// Moving a slot's cache costs about as much as running this many steps on an idle one.
 const MOVE_COST: usize = 3;
 
-/// A response in progress.
-struct Slot {
-    shard: usize,
-    trace: Trace,
-    activations: Activations,
-    transcript: Transcript,
-    /// The last-layer state that gives the next token's logits.
-    predictor: Vec<f32>,
-    /// The trace's own stream of random numbers, so that its batch has no say in its text.
-    seed: u64,
-    most_tokens: usize,
+/// How responses are written.
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Manner {
+    #[serde(flatten)]
+    pub sampling: Sampling,
+    /// Texts before which a response ends.
+    pub stop: Vec<String>,
+    pub max_new_tokens: usize,
 }
 
-/// Writes responses, capturing their states as it goes.
-pub struct Generator<'a> {
-    slots: Vec<Option<Slot>>,
+/// Goes with one response, and sees what the model does on it.
+pub trait Witness: Send {
+    /// Sees the logits that the token at `position` was drawn from, and whether that is an end token.
+    fn drew(&mut self, logits: &[f32], token: u32, position: usize, ends: bool) -> Result<()>;
+
+    /// Sees the states of the token at `position`.
+    fn read(&mut self, _states: &[f32], _width: usize, _position: usize) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A response to write.
+pub struct Request<W> {
+    pub witness: W,
+    /// The last-layer state that gives the next token's logits.
+    pub predictor: Vec<f32>,
+    /// Its own stream of random numbers.
+    pub seed: u64,
+}
+
+/// A response that has ended.
+pub struct Written<W> {
+    pub witness: W,
+    pub response: Tokenised,
+    /// Whether it met a token limit.
+    pub cut_off: bool,
+}
+
+/// A response in progress.
+struct Slot<W> {
+    request: Request<W>,
+    transcript: Transcript,
+    /// The position of its first token.
+    start: usize,
+}
+
+/// Writes responses.
+pub struct Generator<'a, W> {
+    slots: Vec<Option<Slot<W>>>,
     cache: KvCache,
     tokenizer: &'a Tokenizer,
-    decoding: &'a Decoding,
-    sampling: Sampling,
+    manner: &'a Manner,
 }
 
 /// What a step needs of the job around it.
-pub struct Workshop<'a> {
+pub struct Workshop<'a, W> {
     /// The model.
     pub network: &'a mut Network,
-    /// Takes finished traces.
-    pub sink: &'a Sink,
-    /// Counts tokens and traces.
+    /// Counts tokens.
     pub progress: &'a Progress,
+    /// Takes the responses that end.
+    pub done: &'a mut dyn FnMut(Written<W>) -> Result<()>,
 }
 
-impl<'a> Generator<'a> {
+impl<'a, W: Witness> Generator<'a, W> {
     /// A generator with this many empty slots.
     pub fn new(
         network: &Network,
         tokenizer: &'a Tokenizer,
-        decoding: &'a Decoding,
+        manner: &'a Manner,
         slots: usize,
     ) -> Result<Self> {
-        let empty = (0..slots).map(|_| None).collect();
         Ok(Self {
-            slots: empty,
+            slots: (0..slots).map(|_| None).collect(),
             cache: network.cache(slots)?,
             tokenizer,
-            decoding,
-            sampling: decoding.sampling()?,
+            manner,
         })
     }
 
-    /// What one trace's states may take in memory.
-    pub fn spool_bytes(&self) -> usize {
-        (SPOOL_BYTES / self.slots.len()).min(super::reader::SPOOL_BYTES)
-    }
-
-    /// Starts a trace whose prompt has been read into `prefix`, as soon as a slot is free.
-    pub fn start(
-        &mut self,
-        shop: &mut Workshop,
-        shard: usize,
-        trace: Trace,
-        activations: Activations,
-        prefix: &KvCache,
-    ) -> Result<()> {
+    /// Starts a response after the tokens in `prefix`, as soon as a slot is free.
+    pub fn start(&mut self, shop: &mut Workshop<W>, request: Request<W>, prefix: &KvCache) -> Result<()> {
         let free = loop {
             match self.slots.iter().position(Option::is_none) {
                 Some(free) => break free,
@@ -87,23 +102,12 @@ impl<'a> Generator<'a> {
             }
         };
         self.cache.copy_from(free, prefix)?;
-        let model = shop.network.architecture();
-        let row = &trace.row;
-        let parts = [self.decoding.seed, identity::row_of(row.trace_id), row.sample.into()];
-        self.slots[free] = Some(Slot {
-            shard,
-            predictor: activations.prompt_pool.last[model.state_values() - model.width..].to_vec(),
-            seed: parts.into_iter().fold(hash::of_text(&row.question_id), hash::mix),
-            most_tokens: self.decoding.max_new_tokens.min(model.context - trace.prompt.ids.len()),
-            transcript: Transcript::default(),
-            trace,
-            activations,
-        });
+        self.slots[free] = Some(Slot { request, transcript: Transcript::default(), start: prefix.length(0) });
         Ok(())
     }
 
     /// Runs all responses to their ends, shrinking the batch whenever that has become worth it.
-    pub fn drain(&mut self, shop: &mut Workshop) -> Result<()> {
+    pub fn drain(&mut self, shop: &mut Workshop<W>) -> Result<()> {
         let mut wasted = 0;
         loop {
             let busy: Vec<usize> = (0..self.slots.len()).filter(|&slot| self.slots[slot].is_some()).collect();
@@ -129,27 +133,21 @@ impl<'a> Generator<'a> {
             .zip(&mut drawn)
             .filter_map(|(slot, drawn)| Some((slot.as_mut()?, drawn)))
             .collect();
-        let predictors: Vec<f32> = busy.iter().flat_map(|(slot, _)| slot.predictor.iter().copied()).collect();
+        let predictors: Vec<f32> =
+            busy.iter().flat_map(|(slot, _)| slot.request.predictor.iter().copied()).collect();
         let rows = network.logits(&predictors)?;
         let rows = rows.values().par_chunks(network.architecture().vocabulary);
-        let (sampling, tokenizer) = (self.sampling, self.tokenizer);
-        busy.par_iter_mut().zip(rows).try_for_each(|((slot, drawn), row)| -> Result<()> {
+        let (sampling, tokenizer) = (self.manner.sampling, self.tokenizer);
+        busy.par_iter_mut().zip(rows).try_for_each(|((slot, drawn), row)| {
             let length = slot.transcript.length();
-            let token = sampling.choose(row, hash::uniform(hash::mix(slot.seed, length as u64)));
-            let summary = logits::summarise(row, token);
-            let summary =
-                summary.with_context(|| slot.trace.bad_logits(slot.trace.prompt.ids.len() + length))?;
-            if !tokenizer.is_end(token) {
-                **drawn = Some(token);
-                slot.activations.summaries.push(summary);
-                slot.activations.logits.as_mut().map(|spool| spool.push(row)).transpose()?;
-            }
-            Ok(())
+            let token = sampling.choose(row, hash::uniform(hash::mix(slot.request.seed, length as u64)));
+            **drawn = Some(token).filter(|&token| !tokenizer.is_end(token));
+            slot.request.witness.drew(row, token, slot.start + length, drawn.is_none())
         })?;
         Ok(drawn)
     }
 
-    fn step(&mut self, shop: &mut Workshop) -> Result<()> {
+    fn step(&mut self, shop: &mut Workshop<W>) -> Result<()> {
         let drawn = self.draw(shop.network)?;
         for index in (0..drawn.len()).filter(|&index| drawn[index].is_none()) {
             self.finish(shop, index, None, false)?;
@@ -159,12 +157,11 @@ impl<'a> Generator<'a> {
         }
         let tokens: Vec<u32> = drawn.iter().map(|token| token.unwrap_or(0)).collect();
         let rows = shop.network.extend(&mut self.cache, &tokens)?;
-        let width = shop.network.architecture().width;
+        let (width, context) = (shop.network.architecture().width, shop.network.architecture().context);
         for (index, row) in rows.iter().enumerate() {
             let Some(slot) = &mut self.slots[index] else { continue };
-            slot.trace.require_finite(row, width, slot.trace.prompt.ids.len() + slot.transcript.length())?;
-            slot.activations.states.push(row)?;
-            slot.predictor.copy_from_slice(&row[row.len() - width..]);
+            slot.request.witness.read(row, width, slot.start + slot.transcript.length())?;
+            slot.request.predictor.copy_from_slice(&row[row.len() - width..]);
             let before = slot.transcript.text().len();
             slot.transcript.push(self.tokenizer, tokens[index])?;
             shop.progress.add_tokens(1);
@@ -173,48 +170,30 @@ impl<'a> Generator<'a> {
                 let from = text.floor_char_boundary(before.saturating_sub(stop.len()));
                 Some(from + text[from..].find(stop)?)
             };
-            let stop = self.decoding.stop.iter().filter_map(find).min();
-            if stop.is_some() || slot.transcript.length() == slot.most_tokens {
+            let stop = self.manner.stop.iter().filter_map(find).min();
+            if stop.is_some()
+                || slot.transcript.length() == self.manner.max_new_tokens.min(context - slot.start)
+            {
                 self.finish(shop, index, stop, stop.is_none())?;
             }
         }
         Ok(())
     }
 
-    /// Empties a slot, and hands on its trace if it has one.
+    /// Empties a slot, and hands on its response if it has one.
     fn finish(
         &mut self,
-        shop: &mut Workshop,
+        shop: &mut Workshop<W>,
         index: usize,
         stop: Option<usize>,
         cut_off: bool,
     ) -> Result<()> {
         self.cache.truncate(index, 0);
-        let Some(Slot { shard, mut trace, mut activations, transcript, .. }) = self.slots[index].take()
-        else {
-            return Ok(());
-        };
-        let response = transcript.finish(self.tokenizer, stop)?;
-        activations.summaries.truncate(response.ids.len());
-        for spool in activations.logits.iter_mut().chain([&mut activations.states]) {
-            spool.truncate(response.ids.len());
-        }
-        trace.row.response.clone_from(&response.text);
-        trace.row.skipped = response.text.trim().is_empty().then(|| EMPTY.to_owned());
-        trace.ends.cut_off = cut_off;
-        trace.response = Some(response);
-        shop.hand_on(Finished {
-            shard,
-            activations: trace.row.skipped.is_none().then_some(activations),
-            trace,
+        let Some(Slot { request, transcript, .. }) = self.slots[index].take() else { return Ok(()) };
+        (shop.done)(Written {
+            witness: request.witness,
+            response: transcript.finish(self.tokenizer, stop)?,
+            cut_off,
         })
-    }
-}
-
-impl Workshop<'_> {
-    /// Counts a finished trace and sends it to be stored.
-    pub fn hand_on(&mut self, finished: Finished) -> Result<()> {
-        self.progress.add_trace(finished.trace.row.skipped.as_deref());
-        self.sink.send(finished)
     }
 }

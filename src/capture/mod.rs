@@ -1,12 +1,14 @@
 //! Stage 1: the passes that fill a store's tables.
 
 mod anatomy;
+mod chains;
 mod corpus;
 mod crew;
 mod dump;
 mod estimate;
 mod generator;
 mod layers;
+pub mod measure;
 mod plan;
 mod preview;
 mod progress;
@@ -16,11 +18,14 @@ mod reduce;
 mod regrade;
 mod replay;
 mod settings;
+mod share;
 mod sink;
 mod spool;
 mod trace;
 
+pub use chains::{Chain, chains, questions};
+pub use crew::{cores, side_by_side};
 pub use dump::Dumper;
 pub use preview::{Preview, Previewed};
 pub use regrade::{Regrading, regrade};
-pub use settings::{Reading, Settings};
+pub use settings::{Reading, Settings, from_one};

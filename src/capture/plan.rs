@@ -17,6 +17,13 @@ pub struct Part {
     of: usize,
 }
 
+impl Part {
+    /// Whether this job takes the shard of this number.
+    pub fn takes(self, shard: usize) -> bool {
+        shard % self.of == self.index
+    }
+}
+
 impl FromStr for Part {
     type Err = &'static str;
 

@@ -70,10 +70,8 @@ impl Preview {
                         compared += 1;
                         disagreements.extend((label != graded).then(|| row.id.clone()));
                     }
-                    let faulty = |index: usize| response.steps.get(index).and_then(|step| step.faulty);
-                    let steps = parts.steps.into_iter().enumerate();
-                    let steps =
-                        steps.map(|(index, step)| (row.response[step].to_owned(), faulty(index))).collect();
+                    let steps = parts.step_rows(&row, &response.steps)?;
+                    let steps = steps.into_iter().map(|step| (step.text, step.faulty)).collect();
                     show(Previewed {
                         reasoning: row.response[parts.reasoning].to_owned(),
                         row,

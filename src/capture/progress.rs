@@ -1,4 +1,4 @@
-//! How far a dump is: a bar on a terminal, and a line now and then in a log.
+//! How far a job is: a bar on a terminal, and a line now and then in a log.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -8,7 +8,9 @@ use super::corpus::Corpus;
 use super::settings::Prompting;
 use crate::input::{self, Record};
 use crate::model::Tokenizer;
+use crate::store::dataset::Dataset;
 use crate::text::align::Tokenised;
+use crate::text::spans::Tags;
 use crate::text::template::Message;
 
 /// The prompt settings, with the examples read.
@@ -48,7 +50,12 @@ impl Prompts {
 
     /// The settings with which a corpus from a store was dumped there.
     pub fn of_origin(corpus: &Corpus) -> Option<Self> {
-        serde_json::from_value(corpus.origin.as_ref()?.1.settings.clone()).ok()
+        Self::of_dataset(&corpus.origin.as_ref()?.1)
+    }
+
+    /// The settings with which a data set was dumped.
+    pub fn of_dataset(dataset: &Dataset) -> Option<Self> {
+        serde_json::from_value(dataset.settings.clone()).ok()
     }
 
     fn messages(&self, record: &Record) -> Vec<Message> {
@@ -84,10 +91,21 @@ impl Prompts {
         if let Some(own) = &record.prompt {
             return tokenizer.encode_prompt(own, false);
         }
-        let rendered = tokenizer.render(&self.messages(record))?;
         let tags = &corpus.reading.tags;
         let drops_opening = given.is_some_and(|response| !corpus.tagged || tags.opening(response).is_some());
-        let prompt = tags.without_opening(&rendered).filter(|_| drops_opening && tokenizer.has_template());
+        self.render(tokenizer, record, drops_opening.then_some(tags))
+    }
+
+    /// The prompt that the model's template makes, less an opening tag of `dropped` at its end.
+    pub fn render(
+        &self,
+        tokenizer: &Tokenizer,
+        record: &Record,
+        dropped: Option<&Tags>,
+    ) -> Result<Tokenised> {
+        let rendered = tokenizer.render(&self.messages(record))?;
+        let prompt =
+            dropped.filter(|_| tokenizer.has_template()).and_then(|tags| tags.without_opening(&rendered));
         tokenizer.encode_prompt(prompt.unwrap_or(&rendered), tokenizer.has_template())
     }
 }

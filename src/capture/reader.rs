@@ -14,8 +14,6 @@ use crate::model::{KvCache, Network};
 
 /// What one trace's states may take in memory while it is read.
 pub const SPOOL_BYTES: usize = 64 << 20;
-/// What one call of the head may return.
-const LOGITS_BYTES: usize = 64 << 20;
 
 /// Runs one sequence at a time, and computes only once what a prompt shares with the one before.
 pub struct Reader<'a> {
@@ -73,7 +71,7 @@ impl<'a> Reader<'a> {
         // Chunks of even size: every call reads all the weights, however few its tokens.
         let even = tokens.len().div_ceil(tokens.len().div_ceil(self.chunk).max(1)).max(1);
         for chunk in tokens.chunks(even) {
-            for row in network.extend(&mut self.cache, chunk).with_context(|| trace.name())?.iter() {
+            for row in network.extend(&mut self.cache, chunk).with_context(|| trace.row.name())?.iter() {
                 trace.require_finite(row, model.width, position)?;
                 position += 1;
                 if position <= prompt.len() {
@@ -104,9 +102,9 @@ impl Activations {
 
 /// Summarises the next response tokens, one for each of the states that came before them.
 fn score(network: &mut Network, trace: &Trace, predictors: &[f32], out: &mut Activations) -> Result<()> {
-    let (width, vocabulary) = (network.architecture().width, network.architecture().vocabulary);
+    let vocabulary = network.architecture().vocabulary;
     let response = trace.response.as_ref().map_or(&[][..], |response| &response.ids);
-    for states in predictors.chunks((LOGITS_BYTES / size_of::<f32>() / vocabulary).max(1) * width) {
+    for states in predictors.chunks(network.head_chunk()) {
         let rows = network.logits(states)?;
         let pairs = rows.values().par_chunks(vocabulary).zip(&response[out.summaries.len()..]);
         for summary in pairs.map(|(row, &token)| logits::summarise(row, token)).collect::<Vec<_>>() {

@@ -16,7 +16,7 @@ use super::plan::Retention;
 use super::settings::{Keep, Reading};
 use super::spool::{Pool, Spool};
 use super::trace::{Activations, Trace};
-use crate::store::rows::{StepRow, TokenRow};
+use crate::store::rows::TokenRow;
 use crate::store::{StagedFile, Staging, Store, Table, TableWriter};
 use crate::text::align::{Place, Segment, Tokenised};
 
@@ -102,20 +102,7 @@ impl<'a> ShardWriter<'a> {
     }
 
     fn add_steps(&mut self, trace: &Trace, anatomy: &Anatomy, places: &[Place]) -> Result<()> {
-        let mut rows = Vec::new();
-        for (step, range) in anatomy.steps.iter().enumerate() {
-            let given = trace.steps.get(step).cloned().unwrap_or_default();
-            let (trace_id, text) = (trace.row.trace_id, trace.row.response[range.clone()].to_owned());
-            rows.push(StepRow {
-                trace_id,
-                step,
-                text,
-                tokens: 0,
-                faulty: given.faulty,
-                category: given.category,
-                fields: given.fields,
-            });
-        }
+        let mut rows = anatomy.step_rows(&trace.row, &trace.steps)?;
         places.iter().filter_map(|place| place.step).for_each(|step| rows[step].tokens += 1);
         if rows.is_empty() { Ok(()) } else { self.table(Table::Steps)?.write_rows(&rows) }
     }

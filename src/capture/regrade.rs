@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Reading, anatomy};
+use super::{Reading, anatomy, measure};
 use crate::input::{self, ChoiceGold, ChoiceSurvey, Correction, FieldFlag, Record};
 use crate::store::rows::TraceRow;
 use crate::store::{Store, Table, TableWriter, identity};
@@ -148,6 +148,7 @@ pub fn regrade(store: &Store, settings: &Regrading) -> Result<()> {
 
     let staging = store.staging()?;
     let (mut total, mut changed, mut right, mut disagreements) = (0, 0, 0, 0);
+    let measured = store.measured()?;
     for shard in shards {
         let dataset = store
             .dataset(&shard.content.dataset)?
@@ -172,6 +173,8 @@ pub fn regrade(store: &Store, settings: &Regrading) -> Result<()> {
             right += usize::from(trace.correct == Some(true));
         }
         total += traces.len();
+        let rollouts = measured.iter().filter(|commit| commit.content.shard == shard.name);
+        measure::regrade_rollouts(store, &staging, &shard, rollouts, &traces, &reading)?;
         if traces == before {
             store.remove_superseded(&shard, Table::Traces)?;
         } else {

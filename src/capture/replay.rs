@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use serde::Deserialize;
 
 use super::Reading;
 use crate::input::{Record, Response, Step};
-use crate::store::rows::{StepRow, TokenRow, TraceRow};
-use crate::store::{Store, Table, dataset::Dataset, identity};
+use crate::store::rows::{StepRow, TraceRow};
+use crate::store::{Commit, Shard, Store, Table, dataset::Dataset, identity};
 use crate::text::align::{Segment, Tokenised};
 use crate::text::spans::Tags;
 
@@ -22,6 +23,26 @@ pub fn inherit(reading: &Reading, dataset: &Dataset) -> Result<Reading> {
     reading.leniency.tolerance = reading.leniency.tolerance.or(stored.leniency.tolerance);
     reading.leniency.decimal_comma |= stored.leniency.decimal_comma;
     Ok(reading)
+}
+
+#[derive(Deserialize)]
+struct Token {
+    trace_id: i64,
+    segment: String,
+    token_id: u32,
+    text: String,
+}
+
+/// The prompt and the response of each trace in a shard, as the tokens that the model read.
+pub fn tokens(store: &Store, shard: &Commit<Shard>) -> Result<HashMap<i64, (Tokenised, Tokenised)>> {
+    let mut tokens: HashMap<i64, (Tokenised, Tokenised)> = HashMap::new();
+    let columns = ["trace_id", "segment", "token_id", "text"];
+    for token in store.read_columns::<Token, _>(shard, Table::Tokens, Some(&columns))? {
+        let (prompt, response) = tokens.entry(token.trace_id).or_default();
+        if token.segment == Segment::Prompt.name() { prompt } else { response }
+            .push(token.token_id, &token.text);
+    }
+    Ok(tokens)
 }
 
 /// Hands each stored row of a data set to `sink`, with its number in the original input.
@@ -41,12 +62,7 @@ pub fn records(
             steps.entry(trace_id).or_default().push(Step { text, faulty, category, fields });
         }
         steps.retain(|_, steps| keep_steps || steps.iter().any(|step| step.faulty.is_some()));
-        let mut tokens: HashMap<i64, (Tokenised, Tokenised)> = HashMap::new();
-        for token in store.read_rows::<TokenRow, _>(shard, Table::Tokens)? {
-            let (prompt, response) = tokens.entry(token.trace_id).or_default();
-            if token.segment == Segment::Prompt.name() { prompt } else { response }
-                .push(token.token_id, &token.text);
-        }
+        let mut tokens = tokens(store, shard)?;
         let mut traces: Vec<TraceRow> = store.read_rows(shard, Table::Traces)?;
         traces.sort_by_key(|trace| trace.trace_id);
         for row in traces.chunk_by(|a, b| identity::row_of(a.trace_id) == identity::row_of(b.trace_id)) {

@@ -6,17 +6,18 @@ use anyhow::{Result, ensure};
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use serde::{Deserialize, Serialize};
 
+use super::generator::Manner;
 use super::layers::Layers;
 use super::plan::Part;
 use crate::input::{self, ChoiceGold, FieldFlag};
 use crate::model::Sampling;
 use crate::store::{Dtype, identity::MAX_RESPONSES};
-use crate::tasks;
 use crate::text::grading::Leniency;
 use crate::text::spans::{Tags, Think};
 use crate::text::steps::Split;
 
-fn from_one() -> RangedU64ValueParser<usize> {
+/// Reads a count that is not 0.
+pub fn from_one() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
 }
 
@@ -109,8 +110,8 @@ pub struct Decoding {
 }
 
 impl Decoding {
-    /// How tokens are drawn.
-    pub fn sampling(&self) -> Result<Sampling> {
+    /// How responses are written.
+    pub fn manner(&self) -> Result<Manner> {
         let draws = self.samples > 1 || self.top_p.is_some() || self.top_k.is_some();
         let temperature = self.temperature.unwrap_or(if draws { 1.0 } else { 0.0 });
         ensure!(
@@ -123,7 +124,8 @@ impl Decoding {
             "--temperature 0 would make all {} samples the same; raise it, or drop --samples",
             self.samples
         );
-        Ok(Sampling { temperature, top_p: self.top_p, top_k: self.top_k })
+        let sampling = Sampling { temperature, top_p: self.top_p, top_k: self.top_k };
+        Ok(Manner { sampling, stop: self.stop.clone(), max_new_tokens: self.max_new_tokens })
     }
 }
 
@@ -197,7 +199,7 @@ impl Job {
 /// All settings of one data set's dump.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Settings {
-    /// A file, folder, glob, store or URL, or builtin:word-problems
+    /// A file, folder, glob, store or URL, or a task such as builtin:word-problems
     #[arg(long, value_name = "SOURCE", required = true, num_args = 1..)]
     pub input: Vec<String>,
     #[command(flatten)]
@@ -215,19 +217,6 @@ pub struct Settings {
 impl Settings {
     /// The data set's name.
     pub fn name(&self) -> String {
-        self.reading.dataset.clone().unwrap_or_else(|| default_name(&self.input[0]))
+        self.reading.dataset.clone().unwrap_or_else(|| input::default_name(&self.input[0]))
     }
-
-    /// Refuses a local input that is not there, without reading any.
-    pub fn require_inputs(&self) -> Result<()> {
-        self.input
-            .iter()
-            .filter(|source| !source.starts_with(tasks::PREFIX))
-            .try_for_each(|source| input::require_present(source))
-    }
-}
-
-/// The name of the data set that a source holds.
-pub fn default_name(source: &str) -> String {
-    source.strip_prefix(tasks::PREFIX).map_or_else(|| input::default_name(source), str::to_owned)
 }

@@ -42,17 +42,12 @@ pub struct Activations {
 }
 
 impl Trace {
-    /// How messages name the trace.
-    pub fn name(&self) -> String {
-        format!("trace '{}' of data set '{}'", self.row.id, self.row.dataset)
-    }
-
     /// Refuses a token's states if the model overflowed.
     pub fn require_finite(&self, states: &[f32], width: usize, position: usize) -> Result<()> {
         match vector::first_non_finite(states) {
             Some(at) => bail!(
                 "{}: the state at layer {}, position {position} is not finite; check the model's weights",
-                self.name(),
+                self.row.name(),
                 at / width
             ),
             None => Ok(()),
@@ -63,7 +58,7 @@ impl Trace {
     pub fn bad_logits(&self, position: usize) -> String {
         format!(
             "{}: the logits for position {position} are not finite; check the model's weights",
-            self.name()
+            self.row.name()
         )
     }
 }
@@ -139,7 +134,7 @@ impl Drafter<'_> {
         {
             Some(EMPTY.into())
         } else if prompt.ids.len() + response.map_or(1, |response| response.ids.len()) > context {
-            Some(format!("longer than the model's context of {context} tokens"))
+            Some(too_long(context))
         } else {
             None
         }
@@ -148,3 +143,8 @@ impl Drafter<'_> {
 
 /// Why a trace with no text is skipped.
 pub const EMPTY: &str = "empty response";
+
+/// Why a trace that does not fit is skipped.
+pub fn too_long(context: usize) -> String {
+    format!("longer than the model's context of {context} tokens")
+}

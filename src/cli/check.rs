@@ -20,6 +20,7 @@ impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
         let store = Store::open(&self.store)?;
         store.datasets()?;
+        store.runs()?;
         let files = store.files()?;
         let faults: Vec<anyhow::Error> =
             files.par_iter().filter_map(|file| store.verify(file).err()).collect();

@@ -4,11 +4,13 @@ mod check;
 mod dump;
 mod features;
 mod grade;
+mod measure;
 mod preview;
 mod run;
 mod sql;
 mod sweep;
 mod table;
+mod train;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -40,6 +42,10 @@ enum Command {
     Preview(preview::Arguments),
     /// Grade a store again, with no model
     Grade(grade::Arguments),
+    /// Run a model over a store's traces again, and add a table
+    Measure(Box<measure::Arguments>),
+    /// Train a supervisor or an outcome model
+    Train(Box<train::Arguments>),
     /// Compute every score that a store's tables allow
     Features(features::Arguments),
     /// Print each method's metrics, with intervals
@@ -67,6 +73,8 @@ impl Command {
             Self::Dump(arguments) => arguments.run(),
             Self::Preview(arguments) => arguments.run(),
             Self::Grade(arguments) => arguments.run(),
+            Self::Measure(arguments) => arguments.run(),
+            Self::Train(arguments) => arguments.run(),
             Self::Features(arguments) => arguments.run(),
             Self::Table(arguments) => arguments.run(),
             Self::Sweep(arguments) => arguments.run(),

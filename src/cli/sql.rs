@@ -55,8 +55,7 @@ struct Shell<'a> {
 
 impl Shell<'_> {
     fn add_store(&mut self, name: Option<String>, store: Store) -> Result<()> {
-        let dumped: Vec<_> = store.shards()?.into_iter().flat_map(|shard| shard.files).collect();
-        self.session.add_store(name.as_deref(), &store, &dumped)?;
+        self.session.add_store(name.as_deref(), &store, &store.captured_files()?)?;
         self.unscored.push((name, store));
         Ok(())
     }
@@ -70,7 +69,7 @@ impl Shell<'_> {
         for query in Query::parse_all(sql)? {
             let tables = query.tables()?;
             let wanted = |(name, _): &mut (Option<String>, Store)| {
-                [Table::Kinetics, Table::Scores].iter().any(|&table| tables.contains(&(name.clone(), table)))
+                tables.iter().any(|(store, table)| store == name && table.is_derived())
             };
             while let Some(at) = self.unscored.iter_mut().position(wanted) {
                 let (name, store) = &self.unscored[at];

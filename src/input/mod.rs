@@ -21,11 +21,13 @@ pub use formats::read_text;
 pub use mapping::{Correction, Mapping};
 pub use record::{Record, Response, Step};
 pub use roles::FieldFlag;
-pub use sources::{default_name, is_remote, require_present};
+pub use sources::{default_name, is_path, is_remote, require_present};
 
 use formats::Place;
 use layouts::Layouts;
 use row::Row;
+
+use crate::tasks;
 
 /// Hands every row of the sources to `visit` in order, ready for its fields to be taken.
 fn each_row(
@@ -33,10 +35,17 @@ fn each_row(
     flags: &[FieldFlag],
     mut visit: impl FnMut(Row) -> Result<()>,
 ) -> Result<Mapping> {
-    let files = sources::expand(sources)?;
+    let (built_in, sources): (Vec<String>, Vec<String>) =
+        sources.iter().cloned().partition(|source| tasks::name(source).is_some());
+    let files = sources::expand(&sources)?;
     let mapping = Mapping::default();
     let mut layouts = Layouts::default();
     let mut deliver = |row: Row, place: &Place| visit(row).with_context(|| place.to_string());
+    for source in &built_in {
+        for (number, row) in tasks::rows(source)?.enumerate() {
+            deliver(Row::new(serde_json::from_value(row)?, flags, number, &mapping), &Place::whole(source))?;
+        }
+    }
     for file in &files {
         let mut number = 0;
         let mut accept = |object, place: Place| {
@@ -59,7 +68,7 @@ fn each_row(
     for (row, place) in layouts.finish(&mapping)? {
         deliver(row, &place)?;
     }
-    mapping.require_found(flags).with_context(|| sources.join(", "))?;
+    mapping.require_found(flags).with_context(|| [built_in, sources].concat().join(", "))?;
     Ok(mapping)
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::layouts::{anchors, batch};
 use super::remote;
+use crate::tasks;
 
 /// The endings of the files that are read from a folder, before any `.gz`.
 const EXTENSIONS: [&str; 6] = ["jsonl", "ndjson", "json", "csv", "tsv", "parquet"];
@@ -27,6 +28,11 @@ pub fn is_remote(source: &str) -> bool {
     ["https://", "http://", "hf://"].iter().any(|scheme| source.starts_with(scheme))
 }
 
+/// Whether a source is on this machine's disks, and is neither a URL nor a built-in task.
+pub fn is_path(source: &str) -> bool {
+    !is_remote(source) && tasks::name(source).is_none()
+}
+
 /// A name without `.gz`, split at a known ending.
 pub fn split_ending(name: &str) -> (&str, Option<&'static str>) {
     let name = name.strip_suffix(".gz").unwrap_or(name);
@@ -40,8 +46,11 @@ fn is_glob(source: &str) -> bool {
     source.contains(['*', '?', '['])
 }
 
-/// Refuses a plain path that leads nowhere.
+/// Refuses a plain path that leads nowhere, and a task that is not built in.
 pub fn require_present(source: &str) -> Result<()> {
+    if tasks::name(source).is_some() {
+        return tasks::rows(source).map(drop);
+    }
     ensure!(
         is_remote(source) || is_glob(source) || Path::new(source).exists(),
         "{source} does not exist; check the path"
@@ -51,6 +60,9 @@ pub fn require_present(source: &str) -> Result<()> {
 
 /// The name of the data set that a source holds: its file's, or its folder's.
 pub fn default_name(source: &str) -> String {
+    if let Some(task) = tasks::name(source) {
+        return task.to_owned();
+    }
     let source = if is_remote(source) { source.split(['?', '#']).next().unwrap_or(source) } else { source };
     let path = Path::new(source);
     let fixed =

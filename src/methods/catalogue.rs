@@ -14,6 +14,8 @@ use crate::{input, terminal};
 pub const REFERENCE: &str = "kinetics";
 /// The method that exists only where questions have several responses.
 pub const VOTING: &str = "self_consistency";
+/// The step methods that need no `measure`. Tables compare all others with the first.
+pub const STEP_CONTROLS: [&str; 4] = ["step_length", "step_position", "step_entropy", "step_outcome"];
 /// The γ that the built-in files declare.
 pub const DEFAULT_GAMMA: f64 = 0.8;
 /// The file in a store that lists the methods added to it.
@@ -22,8 +24,8 @@ const ADDED: &str = "methods.json";
 /// A name, a file, and the parameters in which the method differs from the file's own.
 type BuiltIn = (&'static str, &'static str, &'static [(&'static str, f64)]);
 
-/// In every store and every table.
-const CORE: [BuiltIn; 11] = [
+/// In every store that has their tables.
+const CORE: [BuiltIn; 18] = [
     (REFERENCE, include_str!("sql/scores/kinetics.sql"), &[]),
     ("coe_r", include_str!("sql/scores/coe_r.sql"), &[]),
     ("coe_c", include_str!("sql/scores/coe_c.sql"), &[]),
@@ -35,6 +37,13 @@ const CORE: [BuiltIn; 11] = [
     ("self_certainty", include_str!("sql/scores/self_certainty.sql"), &[]),
     (VOTING, include_str!("sql/scores/self_consistency.sql"), &[]),
     ("length", include_str!("sql/scores/length.sql"), &[]),
+    ("info_gain", include_str!("sql/steps/info_gain.sql"), &[]),
+    ("orm", include_str!("sql/steps/orm.sql"), &[]),
+    ("math_shepherd", include_str!("sql/steps/math_shepherd.sql"), &[]),
+    (STEP_CONTROLS[0], include_str!("sql/steps/length.sql"), &[]),
+    (STEP_CONTROLS[1], include_str!("sql/steps/position.sql"), &[]),
+    (STEP_CONTROLS[2], include_str!("sql/steps/entropy.sql"), &[]),
+    (STEP_CONTROLS[3], include_str!("sql/steps/outcome.sql"), &[]),
 ];
 
 const LAYER_RANGE: &str = include_str!("sql/ablations/layer_range.sql");

@@ -1,16 +1,14 @@
 //! Keeping a store's derived tables current, and reading scores from them.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::{Context, Result, bail, ensure};
-use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringArray};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
+use anyhow::{Context, Result};
+use datafusion::arrow::array::RecordBatch;
 use serde::de::DeserializeOwned;
 
 use super::catalogue::{self, Added};
+use super::values::{self, Score};
 use super::{Choice, Method};
 use crate::engine::{Engine, Parameters, Query};
 use crate::math::hash;
@@ -23,11 +21,11 @@ const GROUP_BYTES: usize = 128 << 20;
 /// How many times a group's means must fit a memory limit: aggregates copy and widen them.
 const WORKING_COPIES: usize = 32;
 const GROUP_TRACES: usize = 1 << 15;
-/// The `run` of a method with the parameters that its file declares.
-const RUN: &str = "default";
 
 /// Each trace's score, where it has one. Higher means more likely right.
 pub type Scores = HashMap<i64, f64>;
+/// The same for each trace and step. Higher means more likely sound.
+pub type StepScores = HashMap<(i64, i32), f64>;
 
 /// Shards that are scored together, and what has been derived from them.
 struct Group {
@@ -45,7 +43,7 @@ pub struct Features<'a> {
     pub computed: Cell<usize>,
     /// With `kinetics` and the core methods' scores: what other methods may read.
     groups: Vec<Group>,
-    /// Each method's files in `scores`.
+    /// Each method's files in `scores` or `step_scores`.
     scores: HashMap<String, Vec<StoredFile>>,
     stored: HashMap<String, Commit<Derived>>,
     staging: OnceCell<Staging>,
@@ -58,7 +56,12 @@ fn groups(store: &Store, memory_limit: Option<usize>) -> Result<Vec<Group>> {
     let most = (bytes / (model.layers * model.width * size_of::<f32>())).min(GROUP_TRACES);
     let mut groups: Vec<Group> = Vec::new();
     let (mut dataset, mut traces) = (None, 0);
-    for shard in store.shards()? {
+    let mut measured = HashMap::<String, Vec<StoredFile>>::new();
+    for commit in store.measured()? {
+        measured.entry(commit.content.shard).or_default().extend(commit.files);
+    }
+    for mut shard in store.shards()? {
+        shard.files.extend(measured.remove(&shard.name).unwrap_or_default());
         traces += shard.rows(Table::Traces);
         match groups.last_mut() {
             Some(group) if dataset.as_ref() == Some(&shard.content.dataset) && traces <= most => {
@@ -76,8 +79,8 @@ fn groups(store: &Store, memory_limit: Option<usize>) -> Result<Vec<Group>> {
 
 fn commit_name(group: &Group, method: &Method, table: Table) -> String {
     match table {
-        Table::Scores => format!("{}-{}", group.name, identity::file_stem(&method.name)),
-        _ => format!("{}-{}", group.name, table.name()),
+        Table::Kinetics => format!("{}-{}", group.name, table.name()),
+        _ => format!("{}-{}", group.name, identity::file_stem(&method.name)),
     }
 }
 
@@ -114,15 +117,28 @@ impl<'a> Features<'a> {
         let (core, added) = (catalogue::core()?, after.methods()?);
         let mut features = Self::terms(engine, store)?;
         let mut groups = std::mem::take(&mut features.groups);
-        let names = |method: &Method| -> Vec<String> {
-            let name = |group: &Group| commit_name(group, method, Table::Scores);
-            if method.per_trace { groups.iter().map(name).collect() } else { vec![name(&whole(&[]))] }
+        // A built-in method has no file where nothing was measured for it.
+        let applies = |group: &Group, method: &Method| {
+            let mut measured = method.tables.iter().filter(|table| table.is_measured());
+            added.iter().any(|added| added.name == method.name)
+                || measured.all(|table| group.files.iter().any(|file| file.table == *table))
         };
-        features.remove_others(Table::Scores, core.iter().chain(&added).flat_map(names))?;
+        let names = |method: &Method| -> Vec<String> {
+            let name = |group: &Group| commit_name(group, method, method.table());
+            if method.per_trace {
+                groups.iter().filter(|group| applies(group, method)).map(name).collect()
+            } else {
+                vec![name(&whole(&[]))]
+            }
+        };
+        for table in [Table::Scores, Table::StepScores] {
+            let methods = core.iter().chain(&added).filter(|method| method.table() == table);
+            features.remove_others(table, methods.flat_map(names))?;
+        }
         for group in &mut groups {
             let mut made = Vec::new();
-            for method in &core {
-                let files = features.current(group, method, Table::Scores)?;
+            for method in core.iter().filter(|method| applies(group, method)) {
+                let files = features.current(group, method, method.table())?;
                 features.scores.entry(method.name.clone()).or_default().extend(files.clone());
                 made.extend(files);
             }
@@ -132,7 +148,7 @@ impl<'a> Features<'a> {
         for method in &added {
             let mut files = Vec::new();
             features.in_scope(method, |group| {
-                features.current(group, method, Table::Scores).map(|made| files.extend(made))
+                features.current(group, method, method.table()).map(|made| files.extend(made))
             })?;
             features.scores.insert(method.name.clone(), files);
         }
@@ -184,20 +200,12 @@ impl<'a> Features<'a> {
             None => self.store.staging().map(|staging| self.staging.get_or_init(|| staging))?,
         };
         let mut writer = TableWriter::new(self.store, staging, table)?;
-        if table == Table::Scores {
-            let (ids, values): (Vec<i64>, Vec<Option<f64>>) =
-                self.evaluate(group, method)?.into_iter().unzip();
-            let constant =
-                |text: &str| Arc::new(StringArray::from_iter_values(std::iter::repeat_n(text, ids.len())));
-            let (method, run) = (constant(&method.name), constant(RUN));
-            writer.write_columns(
-                0,
-                vec![Arc::new(Int64Array::from(ids)), method, run, Arc::new(Float64Array::from(values))],
-            )?;
-        } else {
+        if table == Table::Kinetics {
             self.run(&group.files, &method.sql, &method.parameters, |batch| {
                 writer.write_columns(0, batch.columns().to_vec())
             })?;
+        } else {
+            writer.write_columns(0, values::columns(method, &self.evaluate(group, method)?))?;
         }
         self.computed.set(self.computed.get() + 1);
         let commit = Commit { name, content: Derived { fingerprint }, files: Vec::new() };
@@ -227,49 +235,66 @@ impl<'a> Features<'a> {
         session.run(query, parameters, each)
     }
 
-    /// A method's values for a group, by trace, turned so that higher is better.
-    fn evaluate(&self, group: &Group, method: &Method) -> Result<Vec<(i64, Option<f64>)>> {
-        let mut values = Vec::new();
-        let sign = if method.lower_is_better == Some(true) { -1.0 } else { 1.0 };
+    /// A method's values for a group, turned so that higher is better.
+    fn evaluate(&self, group: &Group, method: &Method) -> Result<Vec<Score>> {
+        let mut scores = Vec::new();
         let outcome = self.run(&group.files, &method.sql, &method.parameters, |batch| {
-            for (id, value) in pairs(&batch)? {
-                if method.is_probability && value.is_some_and(|value| sign < 0.0 || !(0.0..=1.0).contains(&value)) {
-                    bail!("it is declared a probability of being right, so it needs direction higher and values from 0 to 1");
-                }
-                values.push((id, value.filter(|value| value.is_finite()).map(|value| sign * value)));
-            }
-            Ok(())
+            values::read(&batch, method.per_step).map(|more| scores.extend(more))
         });
-        let checked = outcome.and_then(|()| {
-            values.sort_unstable_by_key(|&(id, _)| id);
-            match values.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-                Some(pair) => bail!("it gives trace {} more than one row; group by trace_id", pair[0].0),
-                None => Ok(values),
-            }
-        });
-        checked.with_context(|| format!("the method '{}'", method.name))
+        outcome
+            .and_then(|()| values::settle(method, scores))
+            .with_context(|| format!("the method '{}'", method.name))
     }
 
-    /// A method's scores. With other parameters than its file's, they are computed and not stored.
-    pub fn scores(&self, method: &Method, parameters: &Parameters) -> Result<Scores> {
-        let mut scores = Scores::new();
-        let mut add = |pairs: Vec<(i64, Option<f64>)>| {
-            scores.extend(pairs.into_iter().filter_map(|(id, value)| Some((id, value?))));
+    /// Visits a method's values. With other parameters than its file's, they are computed and not stored.
+    fn each_value(
+        &self,
+        method: &Method,
+        parameters: &Parameters,
+        mut visit: impl FnMut(&Score, f64),
+    ) -> Result<()> {
+        let mut add = |scores: Vec<Score>| {
+            scores
+                .iter()
+                .filter_map(|score| Some((score, score.value?)))
+                .for_each(|(score, value)| visit(score, value));
         };
         let changed = method.with(parameters);
-        if changed.parameters == method.parameters {
-            let (files, query) = (
-                self.scores.get(&method.name).map_or(&[][..], Vec::as_slice),
-                "SELECT trace_id, value FROM scores",
-            );
-            self.run(files, query, &Parameters::new(), |batch| pairs(&batch).map(&mut add))?;
-        } else {
-            self.in_scope(method, |group| self.evaluate(group, &changed).map(&mut add))?;
+        if changed.parameters != method.parameters {
+            return self.in_scope(method, |group| self.evaluate(group, &changed).map(&mut add));
         }
+        let files = self.scores.get(&method.name).map_or(&[][..], Vec::as_slice);
+        let query = if method.per_step {
+            "SELECT trace_id, step, run, value FROM step_scores"
+        } else {
+            "SELECT trace_id, value FROM scores"
+        };
+        self.run(files, query, &Parameters::new(), |batch| {
+            values::read(&batch, method.per_step).map(&mut add)
+        })
+    }
+
+    /// The scores of a method for traces.
+    pub fn scores(&self, method: &Method, parameters: &Parameters) -> Result<Scores> {
+        let mut scores = Scores::new();
+        self.each_value(method, parameters, |score, value| scores.extend([(score.trace_id, value)]))?;
         Ok(scores)
     }
 
-    /// The rows of a query over the dumped tables and `kinetics`.
+    /// The scores of a method for steps, by run.
+    pub fn step_scores(
+        &self,
+        method: &Method,
+        parameters: &Parameters,
+    ) -> Result<BTreeMap<String, StepScores>> {
+        let mut runs = BTreeMap::<String, StepScores>::new();
+        self.each_value(method, parameters, |score, value| {
+            runs.entry(score.run().to_owned()).or_default().insert((score.trace_id, score.step), value);
+        })?;
+        Ok(runs)
+    }
+
+    /// The rows of a query over the store's tables.
     pub fn rows<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
         let mut all = Vec::new();
         self.run(&whole(&self.groups).files, sql, &Parameters::new(), |batch| {
@@ -282,27 +307,4 @@ impl<'a> Features<'a> {
 /// All groups as one.
 fn whole(groups: &[Group]) -> Group {
     Group { name: "all".into(), files: groups.iter().flat_map(|group| group.files.iter().cloned()).collect() }
-}
-
-/// The columns `trace_id` and `value`; beside `trace_id`, a lone column is the value by any name.
-fn pairs(batch: &RecordBatch) -> Result<Vec<(i64, Option<f64>)>> {
-    let ids = batch.column_by_name("trace_id").filter(|ids| ids.data_type().is_integer());
-    let other = || {
-        let at = batch.schema().index_of("trace_id").ok()?;
-        (batch.num_columns() == 2).then(|| batch.column(1 - at))
-    };
-    let is_number = |values: &&ArrayRef| {
-        values.data_type().is_numeric() || matches!(values.data_type(), DataType::Boolean | DataType::Null)
-    };
-    let values = batch.column_by_name("value").or_else(other).filter(is_number);
-    let (ids, values) = ids.zip(values).context("it must return trace_id, and a number named value")?;
-    let (ids, values) = (cast(ids, &DataType::Int64)?, cast(values, &DataType::Float64)?);
-    ensure!(ids.null_count() == 0, "it returns a row whose trace_id is NULL");
-    Ok(ids
-        .as_primitive::<Int64Type>()
-        .values()
-        .iter()
-        .copied()
-        .zip(values.as_primitive::<Float64Type>())
-        .collect())
 }

@@ -20,6 +20,8 @@ pub struct Method {
     pub is_probability: bool,
     /// Whether a trace's value needs only its own question's rows, so that shards can go in groups.
     pub per_trace: bool,
+    /// Whether it scores steps, and not whole traces.
+    pub per_step: bool,
 
     pub(super) tables: Vec<Table>,
 }
@@ -44,6 +46,7 @@ impl Method {
             lower_is_better: None,
             is_probability: false,
             per_trace: false,
+            per_step: false,
             tables: query.tables()?.into_iter().map(|(_, table)| table).collect(),
         };
         for (number, line) in (1..).zip(sql.lines()) {
@@ -66,11 +69,19 @@ impl Method {
             ("scope", "trace") => self.per_trace = true,
             ("scope", "store") => self.per_trace = false,
             ("scope", _) => bail!("the scope is '{value}'; write trace or store"),
+            ("unit", "step") => self.per_step = true,
+            ("unit", "trace") => self.per_step = false,
+            ("unit", _) => bail!("the unit is '{value}'; write trace or step"),
             ("kind", "probability") => self.is_probability = true,
             ("param", _) => self.parameters.extend([parameter(value).map_err(anyhow::Error::msg)?]),
             _ => {}
         }
         Ok(())
+    }
+
+    /// The table of its values.
+    pub(super) fn table(&self) -> Table {
+        if self.per_step { Table::StepScores } else { Table::Scores }
     }
 
     /// The method with new values for those of its parameters that `values` has.

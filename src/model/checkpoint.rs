@@ -80,24 +80,32 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
+    /// Its folder, unless it is on the hub.
+    pub fn folder(&self) -> Option<&Path> {
+        match &self.home {
+            Home::Folder(folder) => Some(folder),
+            Home::Hub(_) => None,
+        }
+    }
+
     /// A file that a checkpoint may lack.
-    pub(super) fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
+    pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
         self.home.file(name)
     }
 
     /// A file that a checkpoint must have.
-    pub(super) fn file(&self, name: &str) -> Result<PathBuf> {
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
         let remedy = "save it with `save_pretrained` of a current `transformers`";
         self.home.file(name)?.with_context(|| format!("the model '{}' has no {name}; {remedy}", self.name))
     }
 
     /// A JSON file's contents; null if there is no such file.
-    pub(super) fn json(&self, name: &str) -> Result<Value> {
+    pub fn json(&self, name: &str) -> Result<Value> {
         self.home.json(name)
     }
 
     /// The safetensors files, fetched if need be.
-    pub(super) fn weight_files(&self) -> Result<Vec<PathBuf>> {
+    pub fn weight_files(&self) -> Result<Vec<PathBuf>> {
         if let Some(single) = self.home.file("model.safetensors")? {
             return Ok(vec![single]);
         }

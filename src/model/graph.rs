@@ -4,13 +4,15 @@
 
 use std::collections::HashMap;
 
-use super::Architecture;
 use super::onnx::{Element, Graph, MICROSOFT};
+use super::{Activation, Architecture, Family};
 
 /// The file of weights beside the graphs. A graph's own file cannot pass 2 GB.
 pub const WEIGHTS_FILE: &str = "weights.bin";
 /// The body's input of token ids, by slot.
 pub const TOKENS: &str = "tokens";
+/// The body's input of the tokens' positions, where those are learnt.
+pub const POSITIONS: &str = "positions";
 /// The body's input of each slot's last position, counting the new tokens.
 pub const LAST_POSITIONS: &str = "last_positions";
 /// The body's input of the longest slot's length, counting the new tokens.
@@ -46,17 +48,32 @@ impl Builder<'_> {
         self.graph.weight(name, shape, WEIGHTS_FILE, *offset);
     }
 
+    /// Declares the bias that goes with a weight, if the model has one.
+    fn bias(&mut self, weight: &str) -> Option<String> {
+        let name = Some(format!("{weight}.bias")).filter(|name| self.weights.contains_key(name))?;
+        self.weight(&name);
+        Some(name)
+    }
+
     fn norm(&mut self, input: &str, weight: &str) -> String {
         self.weight(weight);
         let output = format!("{weight}.output");
-        let node = self.graph.node("SimplifiedLayerNormalization", &[input, weight], &[&output]);
+        let node = match self.bias(weight) {
+            Some(bias) => self.graph.node("LayerNormalization", &[input, weight, &bias], &[&output]),
+            None => self.graph.node("SimplifiedLayerNormalization", &[input, weight], &[&output]),
+        };
         node.float("epsilon", self.model.epsilon).int("axis", -1);
         output
     }
 
     fn linear_into(&mut self, input: &str, weight: &str, output: &str) {
         self.weight(weight);
-        self.graph.node("FusedMatMul", &[input, weight], &[output]).domain(MICROSOFT).int("transB", 1);
+        let bias = self.bias(weight);
+        let product = if bias.is_some() { &format!("{weight}.product") } else { output };
+        self.graph.node("FusedMatMul", &[input, weight], &[product]).domain(MICROSOFT).int("transB", 1);
+        if let Some(bias) = bias {
+            self.graph.node("Add", &[product, &bias], &[output]);
+        }
     }
 
     fn linear(&mut self, input: &str, weight: &str) -> String {
@@ -80,25 +97,55 @@ impl Builder<'_> {
             self.graph.output(present, &shape);
         }
         let heads = format!("{block}.heads");
-        let inputs = [&qkv, "", "", &keys.0, &values.0, LAST_POSITIONS, LONGEST, "cos", "sin"];
+        let rotary = matches!(model.family, Family::Llama { .. });
+        let mut inputs = vec![&*qkv, "", "", &keys.0, &values.0, LAST_POSITIONS, LONGEST];
+        if rotary {
+            inputs.extend(["cos", "sin"]);
+        }
         self.graph
             .node("GroupQueryAttention", &inputs, &[&heads, &keys.1, &values.1])
             .domain(MICROSOFT)
             .int("num_heads", model.heads as i64)
             .int("kv_num_heads", model.kv_heads as i64)
-            .int("do_rotary", 1)
+            .int("do_rotary", rotary.into())
             .float("scale", (model.head_width as f32).sqrt().recip());
         self.linear(&heads, &format!("{block}.merge"))
     }
 
     fn feed_forward(&mut self, block: usize, input: &str) -> String {
-        let gate = self.linear(input, &format!("{block}.gate"));
         let up = self.linear(input, &format!("{block}.up"));
-        let activated = format!("{block}.silu");
-        // x·sigmoid(αx), which at α = 1 is SiLU.
-        self.graph.node("QuickGelu", &[&gate], &[&activated]).domain(MICROSOFT).float("alpha", 1.0);
-        let gated = self.combine("Mul", &activated, &up, format!("{block}.gated"));
-        self.linear(&gated, &format!("{block}.down"))
+        let mut activated = format!("{block}.activated");
+        match self.model.family {
+            Family::Llama { .. } => {
+                let gate = self.linear(input, &format!("{block}.gate"));
+                // x·sigmoid(αx), which at α = 1 is SiLU.
+                self.graph.node("QuickGelu", &[&gate], &[&activated]).domain(MICROSOFT).float("alpha", 1.0);
+                activated = self.combine("Mul", &activated, &up, format!("{block}.gated"));
+            }
+            Family::Gpt2(activation) => {
+                let (operator, domain) = match activation {
+                    Activation::GeluTanh => ("FastGelu", MICROSOFT),
+                    Activation::Gelu => ("Gelu", ""),
+                    Activation::Relu => ("Relu", ""),
+                };
+                self.graph.node(operator, &[&up], &[&activated]).domain(domain);
+            }
+        }
+        self.linear(&activated, &format!("{block}.down"))
+    }
+
+    fn embedding(&mut self) -> String {
+        self.weight("embedding");
+        let tokens = self.combine("Gather", "embedding", TOKENS, "embedded".into());
+        if matches!(self.model.family, Family::Llama { .. }) {
+            self.weight("cos");
+            self.weight("sin");
+            return tokens;
+        }
+        self.weight("places");
+        self.graph.input(POSITIONS, Element::Int64, "slots new");
+        let places = self.combine("Gather", "places", POSITIONS, "placed".into());
+        self.combine("Add", &tokens, &places, "layer.0".into())
     }
 
     fn block(&mut self, block: usize, input: &str) -> String {
@@ -117,10 +164,7 @@ pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, final_no
     builder.graph.input(TOKENS, Element::Int64, "slots new");
     builder.graph.input(LAST_POSITIONS, Element::Int32, "slots");
     builder.graph.input(LONGEST, Element::Int32, "1");
-    for name in ["embedding", "cos", "sin"] {
-        builder.weight(name);
-    }
-    let mut layers = vec![builder.combine("Gather", "embedding", TOKENS, "layer.0".into())];
+    let mut layers = vec![builder.embedding()];
     for block in 0..model.blocks {
         layers.push(builder.block(block, &layers[block]));
     }

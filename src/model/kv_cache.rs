@@ -31,6 +31,11 @@ impl KvCache {
         self.lengths.len()
     }
 
+    /// The number of tokens in a slot.
+    pub fn length(&self, slot: usize) -> usize {
+        self.lengths[slot]
+    }
+
     /// Forgets all but the first `length` tokens of a slot.
     pub fn truncate(&mut self, slot: usize, length: usize) {
         self.lengths[slot] = self.lengths[slot].min(length);

@@ -7,7 +7,10 @@ use ort::memory::MemoryInfo;
 use ort::session::Session;
 use ort::value::{Tensor, TensorRef};
 
-use super::{Architecture, Checkpoint, KvCache, convert, graph, library};
+use super::{Architecture, Checkpoint, Family, KvCache, convert, graph, library};
+
+/// What one call of the head may return.
+const LOGITS_BYTES: usize = 64 << 20;
 
 /// Rows of equal length that a graph gave, one for each token.
 pub struct Rows {
@@ -87,6 +90,11 @@ impl Network {
         binding.bind_input(graph::TOKENS, &Tensor::from_array(([slots, new], ids))?)?;
         binding.bind_input(graph::LAST_POSITIONS, &Tensor::from_array(([slots], last))?)?;
         binding.bind_input(graph::LONGEST, &Tensor::from_array(([1usize], vec![longest as i32]))?)?;
+        if matches!(self.architecture.family, Family::Gpt2(_)) {
+            let positions: Vec<i64> =
+                cache.lengths.iter().flat_map(|&length| length as i64..(length + new) as i64).collect();
+            binding.bind_input(graph::POSITIONS, &Tensor::from_array(([slots, new], positions))?)?;
+        }
         binding.bind_output_to_device(graph::STATES, &MemoryInfo::default())?;
         for (index, tensor) in cache.tensors.iter_mut().enumerate() {
             let (past, present) = graph::cache_names(index);
@@ -97,6 +105,11 @@ impl Network {
         let tensor = outputs.remove(graph::STATES).context("the model gave no states")?.downcast()?;
         cache.lengths.iter_mut().for_each(|length| *length += new);
         Ok(Rows { tensor, width: self.architecture.state_values() })
+    }
+
+    /// The most values that one call of [`Self::logits`] should be given.
+    pub fn head_chunk(&self) -> usize {
+        (LOGITS_BYTES / size_of::<f32>() / self.architecture.vocabulary).max(1) * self.architecture.width
     }
 
     /// The logits that follow each of these last-layer states.

@@ -131,6 +131,18 @@ impl Tokenizer {
         Ok(tokens)
     }
 
+    /// The tokens of a prompt and of the texts after it, each tokenised apart; and where each ends.
+    pub fn encode_apart(&self, pieces: &[String]) -> Result<(Vec<u32>, Vec<usize>)> {
+        let (mut tokens, mut ends) = (Vec::new(), Vec::new());
+        for piece in pieces {
+            tokens.extend(
+                if ends.is_empty() { self.encode_prompt(piece, false)? } else { self.encode(piece)? }.ids,
+            );
+            ends.push(tokens.len());
+        }
+        Ok((tokens, ends))
+    }
+
     fn decode(&self, ids: &[u32]) -> Result<String> {
         self.inner.decode(ids, false).map_err(|error| anyhow!("cannot turn tokens into text: {error}"))
     }

@@ -16,18 +16,22 @@ struct Entry {
 }
 
 /// The tensors of a checkpoint, by name.
-pub struct Weights(HashMap<String, Entry>);
+pub struct Weights {
+    entries: HashMap<String, Entry>,
+    notes: HashMap<String, String>,
+}
 
 impl Weights {
     /// Reads the files' headers.
     pub fn open(files: &[PathBuf]) -> Result<Self> {
-        let mut entries = HashMap::new();
+        let (mut entries, mut notes) = (HashMap::new(), HashMap::new());
         for path in files {
             let damaged = || format!("{} is not a whole safetensors file; download it again", path.display());
             let file = File::open(path).with_context(damaged)?;
             // SAFETY: the map is read only for its header, and is gone when this turn of the loop ends.
             let map = unsafe { memmap2::Mmap::map(&file) }.with_context(damaged)?;
             let (header, metadata) = SafeTensors::read_metadata(&map).with_context(damaged)?;
+            notes.extend(metadata.metadata().clone().unwrap_or_default());
             for (name, info) in metadata.tensors() {
                 entries.insert(
                     name,
@@ -35,19 +39,28 @@ impl Weights {
                 );
             }
         }
-        Ok(Self(entries))
+        Ok(Self { entries, notes })
+    }
+
+    /// A text in a file's header.
+    pub fn note(&self, key: &str) -> Option<&str> {
+        self.notes.get(key).map(String::as_str)
     }
 
     /// Whether there is a tensor of this name.
     pub fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.entry(name).is_some()
+    }
+
+    /// A checkpoint that was saved from GPT-2's body alone lacks the first part of each name.
+    fn entry(&self, name: &str) -> Option<&Entry> {
+        self.entries.get(name).or_else(|| self.entries.get(name.strip_prefix("transformer.")?))
     }
 
     /// The values of a tensor that must have this shape.
     pub fn read(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
         let Entry { file, data_start, info } = self
-            .0
-            .get(name)
+            .entry(name)
             .with_context(|| format!("the weights lack {name}, which config.json calls for"))?;
         ensure!(
             info.shape == shape,

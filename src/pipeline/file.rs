@@ -1,15 +1,20 @@
 //! From a pipeline file to settings. All of it is checked before any work starts.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml::de::DeTable;
 
+use super::paths::{self, beside};
 use super::section::{Entry, Section, Source};
-use crate::capture::Settings;
+use super::stages::Stages;
+use crate::capture::measure::Kind;
+use crate::capture::{Regrading, Settings};
 use crate::engine::Resources;
 use crate::input;
+use crate::learn::Training;
 use crate::methods::Choice;
+use crate::model::Objective;
 use crate::report::{SweepSettings, TableSettings};
 
 /// What the command line changes in a pipeline.
@@ -24,12 +29,15 @@ pub struct Overrides {
     /// Takes a fair sample of N questions from each data set
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// The most tokens in a generated response
+    /// The most tokens in a generated response or a rollout
     #[arg(long, value_name = "N")]
-    max_new_tokens: Option<usize>,
+    pub(super) max_new_tokens: Option<usize>,
+    /// Ends each training after this many updates
+    #[arg(long, value_name = "N")]
+    pub(super) updates: Option<usize>,
     /// A folder with local copies of the inputs that the file names by URL
     #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
+    pub(super) data: Option<PathBuf>,
     /// Runs only this data set; may be repeated
     #[arg(long, value_name = "NAME")]
     dataset: Vec<String>,
@@ -48,45 +56,22 @@ pub struct FeatureSettings {
 pub struct Pipeline {
     pub out: PathBuf,
     pub models: Vec<String>,
+    pub trainings: Vec<(Objective, Training)>,
     pub datasets: Vec<Settings>,
+    pub gradings: Vec<Regrading>,
+    pub measures: Vec<Kind>,
     pub features: FeatureSettings,
     pub tables: Vec<TableSettings>,
     pub sweep: Option<SweepSettings>,
 }
 
-/// A path from the file, as seen from here.
-fn beside(folder: &Path, path: &str) -> String {
-    let mut joined = folder.to_owned();
-    for part in Path::new(path).components() {
-        // Stepping back out of a link would lead elsewhere.
-        let steps_back = part == Component::ParentDir && joined.file_name().is_some() && !joined.is_symlink();
-        if steps_back {
-            joined.pop();
-        } else {
-            joined.push(part);
-        }
-    }
-    if joined.as_os_str().is_empty() { ".".into() } else { joined.to_string_lossy().into_owned() }
-}
-
-/// The shallowest file or folder below `data` whose path ends in `name`.
-fn local_copy(data: &Path, name: &str) -> Result<String> {
-    let pattern =
-        format!("{}/**/{}", glob::Pattern::escape(&data.to_string_lossy()), glob::Pattern::escape(name));
-    let found = glob::glob(&pattern)?.flatten().min_by_key(|path| path.components().count());
-    let found = found.with_context(|| {
-        format!("{} holds no {name}; put a copy there, or choose data sets with --dataset", data.display())
-    })?;
-    Ok(found.to_string_lossy().into_owned())
-}
-
-/// A data set's settings; `None` if `--dataset` leaves it out.
+/// A data set's settings, and whether `--dataset` leaves it in.
 fn dataset(
     mut section: Section,
     defaults: &Section,
     folder: &Path,
     overrides: &Overrides,
-) -> Result<Option<Settings>> {
+) -> Result<(Settings, bool)> {
     if let Some(name) = section.take("name") {
         section.set("dataset", name.values);
     }
@@ -98,38 +83,23 @@ fn dataset(
         .collect();
     section.entries.extend(inherited);
     let local = section.take("local");
-    section.map("input", |input| {
-        if input::is_remote(input) || input.starts_with(crate::tasks::PREFIX) {
-            input.to_owned()
-        } else {
-            beside(folder, input)
-        }
-    });
-    section
-        .map("few-shot", |path| if input::is_remote(path) { path.to_owned() } else { beside(folder, path) });
+    for key in ["input", "few-shot"] {
+        section.map(key, |source| paths::source(folder, source));
+    }
     for (key, value) in [("limit", overrides.limit), ("max-new-tokens", overrides.max_new_tokens)] {
         value.inspect(|value| section.set(key, vec![value.to_string()]));
     }
     let mut settings: Settings = section.parse()?;
-    settings.decoding.sampling().with_context(|| section.place.clone())?;
+    settings.decoding.manner().with_context(|| section.place.clone())?;
     let name = settings.name();
     if !overrides.dataset.is_empty() && !overrides.dataset.contains(&name) {
-        return Ok(None);
+        return Ok((settings, false));
     }
-    if let Some(data) =
-        overrides.data.as_ref().filter(|_| settings.input.iter().any(|input| input::is_remote(input)))
-    {
-        let last_parts =
-            || settings.input.iter().map(|url| url.rsplit('/').next().unwrap_or(url).to_owned()).collect();
-        let copies: Vec<String> = local.map_or_else(last_parts, |local| local.values);
-        settings.input = copies
-            .iter()
-            .map(|copy| local_copy(data, copy))
-            .collect::<Result<_>>()
-            .with_context(|| section.place.clone())?;
-        settings.reading.dataset = Some(name);
-    }
-    Ok(Some(settings))
+    paths::localise(&mut settings.input, local, overrides.data.as_deref())
+        .with_context(|| section.place.clone())?;
+    settings.reading.dataset =
+        Some(name).filter(|name| *name != settings.name()).or(settings.reading.dataset);
+    Ok((settings, true))
 }
 
 impl Pipeline {
@@ -147,9 +117,13 @@ impl Pipeline {
         // A key above all sections that is not the pipeline's own holds for every data set.
         let mut top = Section { entries: Vec::new(), place: name.clone() };
         let [mut datasets, mut features, mut tables, mut sweeps] = <[Vec<Section>; 4]>::default();
+        let [mut trainings, mut gradings, mut measures] = <[Vec<Section>; 3]>::default();
         for (key, value) in document.get_ref() {
             match key.get_ref().as_ref() {
                 "dataset" | "datasets" => datasets.extend(Section::read_all(source, value)?),
+                "train" => trainings = Section::read_all(source, value)?,
+                "grade" => gradings = Section::read_all(source, value)?,
+                "measure" => measures = Section::read_all(source, value)?,
                 "features" => features = Section::read_all(source, value)?,
                 "table" => tables = Section::read_all(source, value)?,
                 "sweep" => sweeps = Section::read_all(source, value)?,
@@ -174,14 +148,17 @@ impl Pipeline {
             anyhow!("{error} (above the sections go out, models, and defaults for the data sets)")
         })?;
 
-        let mut chosen: Vec<Settings> = Vec::new();
+        let (mut chosen, mut left_out) = (Vec::<Settings>::new(), Vec::new());
         for section in datasets {
             let place = section.place.clone();
-            let Some(settings) = dataset(section, &top, folder, overrides)? else { continue };
+            let (settings, is_chosen) = dataset(section, &top, folder, overrides)?;
+            if !is_chosen {
+                left_out.push(settings.name());
+                continue;
+            }
             if chosen.iter().any(|other| other.name() == settings.name()) {
                 bail!("{place}: two data sets are named '{}'; give each its own name", settings.name());
             }
-            settings.require_inputs().with_context(|| place)?;
             chosen.push(settings);
         }
         if let Some(unknown) =
@@ -191,13 +168,18 @@ impl Pipeline {
         }
         ensure!(!chosen.is_empty(), "{name} has no data set; add a [[dataset]] with an input");
 
-        let folder_or_hub = |model: &String| {
-            Some(beside(folder, model))
-                .filter(|path| Path::new(path).is_dir() || model.starts_with('.'))
-                .unwrap_or(model.clone())
-        };
-        let models = if overrides.model.is_empty() {
-            models.iter().map(folder_or_hub).collect()
+        let default_out = || format!("runs/{}", path.file_stem().unwrap_or_default().to_string_lossy());
+        let out =
+            overrides.out.clone().unwrap_or_else(|| beside(folder, &out.unwrap_or_else(default_out)).into());
+        let names = chosen.iter().map(Settings::name).collect();
+        let mut stages =
+            Stages { folder, out: &out, overrides, chosen: names, left_out, trained: Vec::new() };
+        let trainings =
+            trainings.into_iter().map(|section| stages.training(section)).collect::<Result<_>>()?;
+        let gradings = stages.each(gradings, Stages::grading)?;
+        let measures = stages.each(measures, Stages::measure)?;
+        let models: Vec<String> = if overrides.model.is_empty() {
+            models.iter().map(|model| stages.model(model)).collect()
         } else {
             overrides.model.clone()
         };
@@ -220,16 +202,16 @@ impl Pipeline {
         if tables.is_empty() {
             tables.push(Section::default());
         }
-        let default_out = || format!("runs/{}", path.file_stem().unwrap_or_default().to_string_lossy());
+        let tables = stages.each(tables, |_, section| section.parse())?;
         Ok(Self {
-            out: overrides
-                .out
-                .clone()
-                .unwrap_or_else(|| beside(folder, &out.unwrap_or_else(default_out)).into()),
+            out,
             models,
+            trainings,
             datasets: chosen,
+            gradings,
+            measures,
             features,
-            tables: tables.iter().map(Section::parse).collect::<Result<_>>()?,
+            tables,
             sweep: sweeps.first().map(Section::parse).transpose()?,
         })
     }

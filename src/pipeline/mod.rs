@@ -1,7 +1,9 @@
 //! Pipeline files: every stage of an experiment, each skipped when its result is current.
 
 mod file;
+mod paths;
 mod section;
+mod stages;
 
 use std::path::{Path, PathBuf};
 
@@ -10,12 +12,12 @@ use anyhow::{Result, bail};
 pub use file::Overrides;
 use file::Pipeline;
 
-use crate::capture::Dumper;
+use crate::capture::{self, Dumper, measure};
 use crate::engine::Engine;
 use crate::methods::{Choice, Features};
 use crate::report::{self, Format, Report};
 use crate::store::{self, Store};
-use crate::terminal;
+use crate::{learn, terminal};
 
 /// The name of a model's store: its hub name, or its folder's.
 fn store_name(model: &str) -> Result<String> {
@@ -39,6 +41,9 @@ fn save(report: &Report, out: &Path, name: &str) -> Result<()> {
 /// Runs a pipeline file, prints its tables and saves them in its `out` folder.
 pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
     let pipeline = Pipeline::read(path, overrides)?;
+    for (objective, training) in &pipeline.trainings {
+        learn::train(*objective, training)?;
+    }
     let mut stores: Vec<PathBuf> = Vec::new();
     for model in &pipeline.models {
         let root = pipeline.out.join(store_name(model)?);
@@ -55,6 +60,10 @@ pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
         terminal::note(format!("Model {model}, store {}", root.display()));
         let mut dumper = Dumper::new(model, root);
         pipeline.datasets.iter().try_for_each(|dataset| dumper.dump(dataset))?;
+        drop(dumper);
+        let store = Store::open(root)?;
+        pipeline.gradings.iter().try_for_each(|grading| capture::regrade(&store, grading))?;
+        pipeline.measures.iter().try_for_each(|kind| measure::measure(&store, kind))?;
     }
     let engine = Engine::new(&pipeline.features.resources)?;
     for root in &stores {

@@ -17,12 +17,13 @@ use crate::terminal::count;
 const GROUPING_COLUMNS: [&str; 5] = ["generator", "sample", "truncated", "question_id", "gold"];
 
 /// The class that metrics call positive.
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Positive {
-    /// The answer is right
-    #[default]
+    /// The answer is right, or the step sound
+    #[value(alias = "sound")]
     Right,
-    /// The answer is wrong; scores are negated
+    /// The answer is wrong, or the step faulty; scores are negated
+    #[value(alias = "faulty")]
     Wrong,
 }
 
@@ -35,9 +36,9 @@ pub struct Scoring {
     /// Gives each value of an input field, or of `generator`, rows of its own
     #[arg(long, alias = "group-by", value_name = "FIELD")]
     pub by: Option<String>,
-    /// The positive class
-    #[arg(long, value_enum, default_value_t, value_name = "CLASS")]
-    pub positive: Positive,
+    /// The positive class [default: right for traces, wrong for steps]
+    #[arg(long, value_name = "CLASS")]
+    pub positive: Option<Positive>,
     /// The definitions of AUPR and FPR@95
     #[arg(long, value_enum, default_value_t)]
     pub convention: Convention,
@@ -46,26 +47,31 @@ pub struct Scoring {
 impl Scoring {
     /// The sign that turns a score for "right" into one for the positive class.
     pub fn sign(&self) -> f64 {
-        if self.positive == Positive::Right { 1.0 } else { -1.0 }
+        if self.positive != Some(Positive::Wrong) { 1.0 } else { -1.0 }
     }
 
     /// The positive class in a word.
     pub fn positive_name(&self) -> &'static str {
-        if self.positive == Positive::Right { "right" } else { "wrong" }
+        if self.positive != Some(Positive::Wrong) { "right" } else { "wrong" }
     }
 
-    /// The sentence that every table carries.
+    /// The sentence that every table of traces carries.
     pub fn note(&self) -> String {
+        self.note_for(&format!("the answer is {}", self.positive_name()))
+    }
+
+    /// The same for any positive class.
+    pub fn note_for(&self, class: &str) -> String {
         let convention = match self.convention {
             Convention::Standard => "AUPR is average precision",
             Convention::Coe => "AUPR is a trapezoid area and FPR@95 is interpolated",
         };
-        format!("Positive class: the answer is {}. {convention}.", self.positive_name())
+        format!("Positive class: {class}. {convention}.")
     }
 
     /// A labelled trace with this score.
     pub fn case(&self, member: &Member, score: f64) -> Option<Case> {
-        let positive = member.correct? == (self.positive == Positive::Right);
+        let positive = member.correct? == (self.positive != Some(Positive::Wrong));
         Some(Case { score: self.sign() * score, positive, question: member.question_index })
     }
 }
@@ -80,7 +86,7 @@ pub struct Member {
     pub question_index: u32,
     pub correct: Option<bool>,
     pub truncated: bool,
-    skipped: bool,
+    pub skipped: bool,
     generator: Option<String>,
     /// Further columns, where they were asked for.
     #[serde(flatten)]

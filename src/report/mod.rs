@@ -1,5 +1,6 @@
 //! Result tables, and their printing.
 
+mod accuracy;
 mod cells;
 mod cohort;
 mod escape;
@@ -7,6 +8,7 @@ mod metrics;
 mod paper;
 mod printer;
 mod selection;
+mod steps;
 mod sweep;
 mod table;
 

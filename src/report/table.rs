@@ -1,6 +1,5 @@
 //! The tables of `cotlake table`.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
@@ -8,9 +7,10 @@ use anyhow::{Result, bail, ensure};
 use super::cohort::{self, Scoring};
 use super::metrics::{self, Block};
 use super::printer::Report;
-use super::{paper, selection};
+use super::steps::{StepSettings, StepTables};
+use super::{accuracy, paper, selection};
 use crate::engine::{Engine, Parameters};
-use crate::methods::{self, Choice, DEFAULT_GAMMA, Features, Method, REFERENCE, Scores};
+use crate::methods::{self, Choice, DEFAULT_GAMMA, Features, Method, REFERENCE, STEP_CONTROLS, Scores};
 use crate::stats::bootstrap::Bootstrap;
 
 /// The control that every table shows.
@@ -24,6 +24,12 @@ enum Subject {
     Traces,
     /// Best-of-N by each score, against a majority vote
     Selection,
+    /// The share of right answers
+    Accuracy,
+    /// How well each step score finds the faulty steps; for people, the table of gain too
+    Steps,
+    /// Mean step scores by step index, label and category
+    Gain,
 }
 
 /// How a table is laid out for people.
@@ -55,6 +61,8 @@ pub struct TableSettings {
     #[arg(long, value_enum, default_value_t)]
     layout: Layout,
     #[command(flatten)]
+    steps: StepSettings,
+    #[command(flatten)]
     scoring: Scoring,
     #[command(flatten)]
     bootstrap: Bootstrap,
@@ -64,6 +72,34 @@ fn finite(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("expected a number, such as 0.8")
 }
 
+impl TableSettings {
+    fn parameters(&self) -> Parameters {
+        self.param.iter().cloned().chain(self.gamma.map(|gamma| ("gamma".to_owned(), gamma))).collect()
+    }
+
+    /// Whether a method has a row.
+    fn shows(&self, method: &Method) -> bool {
+        self.only.is_empty()
+            || self.only.contains(&method.name)
+            || [CONTROL, STEP_CONTROLS[0]].contains(&&*method.name)
+    }
+
+    /// Refuses a name in `--only` or `--param` that none of the methods has.
+    fn require_known(&self, methods: &[Method]) -> Result<()> {
+        let mut names = self.only.iter().filter(|name| methods.iter().all(|method| method.name != **name));
+        let mut parameters = self.parameters().into_keys();
+        let parameter =
+            parameters.find(|name| methods.iter().all(|method| !method.parameters.contains_key(name)));
+        if let Some(unknown) = names.next().cloned().or(parameter.map(|name| format!("${name}"))) {
+            bail!(
+                "the stores have no method or parameter '{unknown}' for this table; \
+                 check --of, --only and --param, or add it with --method"
+            );
+        }
+        Ok(())
+    }
+}
+
 /// Makes a table of the stores, computing whatever features they lack.
 pub fn table(
     engine: &Engine,
@@ -71,24 +107,52 @@ pub fn table(
     choice: &Choice,
     settings: &TableSettings,
 ) -> Result<Report> {
+    let of_steps = matches!(settings.of, Subject::Steps | Subject::Gain);
+    ensure!(of_steps || !settings.steps.is_set(), "--step and --category are for --of steps and --of gain");
+    match settings.of {
+        Subject::Accuracy => accuracy::table(engine, stores, &settings.scoring, settings.bootstrap),
+        Subject::Steps | Subject::Gain => step_table(engine, stores, choice, settings),
+        Subject::Traces | Subject::Selection => trace_table(engine, stores, choice, settings),
+    }
+}
+
+fn step_table(
+    engine: &Engine,
+    stores: &[PathBuf],
+    choice: &Choice,
+    settings: &TableSettings,
+) -> Result<Report> {
+    let detects = settings.of == Subject::Steps;
+    let mut tables = StepTables::new(&settings.steps, &settings.scoring, settings.bootstrap, detects);
+    let mut known = Vec::new();
+    for (name, store) in cohort::open_stores(stores)? {
+        let features = Features::all(engine, &store, choice)?;
+        let methods: Vec<&Method> = features.methods.iter().filter(|method| method.per_step).collect();
+        known.extend(methods.iter().copied().cloned());
+        let shown: Vec<&Method> = methods.into_iter().filter(|method| settings.shows(method)).collect();
+        tables.add(&name, &store, &features, &shown, &settings.parameters())?;
+    }
+    settings.require_known(&known)?;
+    Ok(tables.finish())
+}
+
+fn trace_table(
+    engine: &Engine,
+    stores: &[PathBuf],
+    choice: &Choice,
+    settings: &TableSettings,
+) -> Result<Report> {
     let TableSettings { scoring, bootstrap, .. } = settings;
-    let parameters: Parameters = settings
-        .param
-        .iter()
-        .cloned()
-        .chain(settings.gamma.map(|gamma| ("gamma".to_owned(), gamma)))
-        .collect();
+    let parameters = settings.parameters();
     let (mut blocks, mut report) = (Vec::<Block>::new(), selection::report(scoring));
-    let (mut known, mut unscored) = (HashSet::new(), Vec::new());
+    let (mut known, mut unscored) = (Vec::new(), Vec::new());
     for (name, store) in cohort::open_stores(stores)? {
         let features = Features::all(engine, &store, choice)?;
         let mut methods: Vec<(Method, Scores)> = Vec::new();
         let mut reference = Scores::new();
-        for method in &features.methods {
-            known
-                .extend(method.parameters.keys().map(|name| format!("${name}")).chain([method.name.clone()]));
-            let shown =
-                settings.only.is_empty() || settings.only.contains(&method.name) || method.name == CONTROL;
+        for method in features.methods.iter().filter(|method| !method.per_step) {
+            known.push(method.clone());
+            let shown = settings.shows(method);
             if shown || method.name == REFERENCE {
                 let scores = features.scores(method, &parameters)?;
                 if method.name == REFERENCE {
@@ -103,19 +167,15 @@ pub fn table(
         let columns: &[&str] = if settings.of == Subject::Selection { &selection::COLUMNS } else { &[] };
         for cohort in cohort::cohorts(&name, &store, &features, scoring, columns)? {
             let mut lines = Vec::new();
-            match settings.of {
-                Subject::Traces => lines = metrics::lines(&cohort, &methods, &reference, scoring, *bootstrap),
-                Subject::Selection => selection::add(&mut report, &cohort, &methods, *bootstrap),
+            if settings.of == Subject::Selection {
+                selection::add(&mut report, &cohort, &methods, *bootstrap);
+            } else {
+                lines = metrics::lines(&cohort, &methods, &reference, scoring, *bootstrap);
             }
             blocks.push((cohort, lines));
         }
     }
-    let mut asked = settings.only.iter().cloned().chain(parameters.keys().map(|name| format!("${name}")));
-    if let Some(unknown) = asked.find(|name| !known.contains(name)) {
-        bail!(
-            "the stores have no method or parameter '{unknown}'; check --only and --param, or add it with --method"
-        );
-    }
+    settings.require_known(&known)?;
 
     if settings.of == Subject::Selection {
         ensure!(
@@ -138,12 +198,7 @@ pub fn table(
     let mut shown = parameters.clone();
     let gamma = shown.remove("gamma").unwrap_or(DEFAULT_GAMMA);
     let others: String = shown.iter().map(|(name, value)| format!(", {name} = {value}")).collect();
-    let intervals = match bootstrap.resamples {
-        0 => String::new(),
-        resamples => {
-            format!(" Intervals: 95%, from {resamples} resamples of the questions; differences are paired.")
-        }
-    };
+    let intervals = bootstrap.note().map_or(String::new(), |note| format!(" {note}"));
     report.notes.push(format!("γ = {gamma}{others}.{intervals}"));
     report.notes.extend(cohort::reader_note(blocks.iter().map(|(cohort, _)| cohort)));
     unscored.sort();

@@ -70,7 +70,30 @@ fn quantile(sorted: &[f64], share: f64) -> f64 {
     below + (above - below) * place.fract()
 }
 
+/// The mean of values that are each counted as often as their question's weight says.
+pub fn weighted_mean<'a>(values: impl IntoIterator<Item = &'a (u32, f64)>, weights: &[u32]) -> Option<f64> {
+    let (mut sum, mut total) = (0.0, 0.0);
+    for &(question, value) in values {
+        let weight = f64::from(weights[question as usize]);
+        (sum, total) = (sum + weight * value, total + weight);
+    }
+    (total > 0.0).then(|| sum / total)
+}
+
 impl Bootstrap {
+    /// What a table says of its intervals; nothing if it has none.
+    pub fn note(&self) -> Option<String> {
+        let resamples = self.resamples;
+        (resamples > 0).then(|| {
+            format!("Intervals: 95%, from {resamples} resamples of the questions; differences are paired.")
+        })
+    }
+
+    /// The mean of each list of values, given with their questions' indices.
+    pub fn means(&self, questions: &Questions, lists: &[Vec<(u32, f64)>]) -> Vec<Estimate> {
+        self.estimate(questions, |weights| lists.iter().map(|list| weighted_mean(list, weights)).collect())
+    }
+
     /// Estimates every entry of `statistics`, a function of the weights by question index.
     pub fn estimate(
         &self,

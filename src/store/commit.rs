@@ -59,6 +59,21 @@ impl Content for Shard {
     const KIND: &str = "shards";
 }
 
+/// What one run of `measure` has found for the traces of one shard.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Measured {
+    /// The table that the run fills.
+    pub measure: Table,
+    /// The run.
+    pub run: String,
+    /// The name of the shard's commit.
+    pub shard: String,
+}
+
+impl Content for Measured {
+    const KIND: &str = "measured";
+}
+
 /// The result of a SQL file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Derived {
@@ -106,15 +121,26 @@ impl Store {
         Ok(shards)
     }
 
+    /// What the runs of `measure` have added.
+    pub fn measured(&self) -> Result<Vec<Commit<Measured>>> {
+        self.commits()
+    }
+
     /// The stored results of SQL files.
     pub fn derived(&self) -> Result<Vec<Commit<Derived>>> {
         self.commits()
     }
 
+    /// The files that `dump` and `measure` have committed.
+    pub fn captured_files(&self) -> Result<Vec<StoredFile>> {
+        let dumped = self.shards()?.into_iter().flat_map(|commit| commit.files);
+        Ok(dumped.chain(self.measured()?.into_iter().flat_map(|commit| commit.files)).collect())
+    }
+
     /// Every committed file.
     pub fn files(&self) -> Result<Vec<StoredFile>> {
-        let dumped = self.shards()?.into_iter().flat_map(|commit| commit.files);
-        Ok(dumped.chain(self.derived()?.into_iter().flat_map(|commit| commit.files)).collect())
+        let derived = self.derived()?.into_iter().flat_map(|commit| commit.files);
+        Ok(self.captured_files()?.into_iter().chain(derived).collect())
     }
 
     /// Keeps other jobs from committing until the result is dropped.
@@ -180,17 +206,13 @@ impl Store {
         remove_versions(&self.root.join(table.name()), &commit.name, current.as_deref())
     }
 
-    /// Removes a derived result. Its files go first: without them it is merely out of date.
-    pub fn remove(&self, commit: &Commit<Derived>) -> Result<()> {
+    /// Removes a commit and its files. Whatever a stop leaves of them, a second call removes.
+    pub fn remove<C: Content>(&self, commit: &Commit<C>) -> Result<()> {
         let _lock = self.lock()?;
         for file in &commit.files {
             remove_versions(&self.root.join(file.table.name()), &commit.name, None)?;
         }
-        let path = self.commit_path::<Derived>(&commit.name);
-        if path.exists() {
-            std::fs::remove_file(&path).with_context(|| files::cannot_write(&path))?;
-        }
-        Ok(())
+        files::remove(&self.commit_path::<C>(&commit.name))
     }
 }
 

@@ -32,7 +32,7 @@ pub fn require_same(stored: &Value, asked: &Value, prefix: &str) -> Result<()> {
         |value: &Value| if value.is_null() { "not set".into() } else { shorten(&value.to_string(), 60) };
     for name in [stored, asked].into_iter().filter_map(Value::as_object).flat_map(|object| object.keys()) {
         if stored[name] != asked[name] {
-            bail!("{prefix}{name} is {} in the store, but {} now", show(&stored[name]), show(&asked[name]));
+            bail!("{prefix}{name} was {}, but is {} now", show(&stored[name]), show(&asked[name]));
         }
     }
     Ok(())

@@ -7,6 +7,7 @@ pub mod identity;
 mod manifest;
 pub mod packed;
 pub mod rows;
+mod run;
 mod schema;
 mod staging;
 mod verify;
@@ -16,15 +17,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-pub use commit::{Commit, Derived, Shard, StoredFile};
+pub use commit::{Commit, Derived, Measured, Shard, StoredFile};
 pub use files::write_atomically;
 pub use manifest::{Dtype, ModelInfo};
 use manifest::{FORMAT_VERSION, Manifest};
+pub use run::Run;
 pub use schema::Table;
 pub use staging::Staging;
 pub use writer::{StagedFile, TableWriter};
 
 const MANIFEST: &str = "manifest.json";
+/// Apart from the manifest, since it changes when the folder moves.
+const MODEL_FOLDER: &str = "model_folder.json";
 
 /// One model's view of any number of data sets.
 #[derive(Clone, Debug)]
@@ -94,5 +98,20 @@ impl Store {
     /// The model whose states the store holds.
     pub fn model(&self) -> &ModelInfo {
         &self.model
+    }
+
+    /// Where the model lay when it was last dumped from, unless it is on the hub.
+    pub fn model_folder(&self) -> Result<Option<String>> {
+        let path = self.root.join(MODEL_FOLDER);
+        path.exists().then(|| files::read_json(&path)).transpose()
+    }
+
+    /// Notes where the model lies, for `measure` to find it.
+    pub fn set_model_folder(&self, folder: &Path) -> Result<()> {
+        let folder = folder.canonicalize()?.to_string_lossy().into_owned();
+        if self.model_folder().ok().flatten().as_ref() == Some(&folder) {
+            return Ok(());
+        }
+        write_atomically(&self.root.join(MODEL_FOLDER), &serde_json::to_vec(&folder)?)
     }
 }

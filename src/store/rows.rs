@@ -6,11 +6,13 @@ use std::fs::File;
 use anyhow::{Context, Result};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::json::ArrayWriter;
+use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Store, Table};
+use super::{Commit, Store, Table, identity};
+use crate::math::hash;
 
 /// A row of `traces`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +39,19 @@ pub struct TraceRow {
     pub given_answer: Option<String>,
     pub tolerance: Option<f64>,
     pub fields: BTreeMap<String, String>,
+}
+
+impl TraceRow {
+    /// The trace's own stream of random numbers, so that its batch has no say in its text.
+    pub fn seed(&self, seed: u64) -> u64 {
+        let parts = [seed, identity::row_of(self.trace_id), self.sample.into()];
+        parts.into_iter().fold(hash::of_text(&self.question_id), hash::mix)
+    }
+
+    /// How messages name the trace.
+    pub fn name(&self) -> String {
+        format!("trace '{}' of data set '{}'", self.id, self.dataset)
+    }
 }
 
 /// A row of `steps`.
@@ -81,12 +96,26 @@ pub fn from_batch<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
 impl Store {
     /// The rows that one commit added to a table, after checking them against their checksum.
     pub fn read_rows<T: DeserializeOwned, C>(&self, commit: &Commit<C>, table: Table) -> Result<Vec<T>> {
+        self.read_columns(commit, table, None)
+    }
+
+    /// The same, from only these columns if they are named.
+    pub fn read_columns<T: DeserializeOwned, C>(
+        &self,
+        commit: &Commit<C>,
+        table: Table,
+        columns: Option<&[&str]>,
+    ) -> Result<Vec<T>> {
         let mut rows = Vec::new();
         for file in commit.files.iter().filter(|file| file.table == table) {
             self.verify(file)?;
             let path = self.path_of(file);
             let mut read = || -> Result<()> {
-                for batch in ParquetRecordBatchReaderBuilder::try_new(File::open(&path)?)?.build()? {
+                let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(&path)?)?;
+                let mask = columns.map_or_else(ProjectionMask::all, |columns| {
+                    ProjectionMask::columns(reader.parquet_schema(), columns.iter().copied())
+                });
+                for batch in reader.with_projection(mask).build()? {
                     rows.extend(from_batch(&batch?)?);
                 }
                 Ok(())

@@ -20,6 +20,12 @@ pub enum Table {
     Logits,
     Kinetics,
     Scores,
+    Answers,
+    Outcomes,
+    Rollouts,
+    Categories,
+    Skips,
+    StepScores,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +64,7 @@ enum Kind {
 
 impl Table {
     /// Every table.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 14] = [
         Self::Traces,
         Self::Steps,
         Self::Tokens,
@@ -67,6 +73,12 @@ impl Table {
         Self::Logits,
         Self::Kinetics,
         Self::Scores,
+        Self::Answers,
+        Self::Outcomes,
+        Self::Rollouts,
+        Self::Categories,
+        Self::Skips,
+        Self::StepScores,
     ];
 
     fn declared(self) -> (&'static str, &'static str) {
@@ -79,12 +91,28 @@ impl Table {
             Self::Logits => ("logits", include_str!("../../schemas/v1/logits.json")),
             Self::Kinetics => ("kinetics", include_str!("../../schemas/v1/kinetics.json")),
             Self::Scores => ("scores", include_str!("../../schemas/v1/scores.json")),
+            Self::Answers => ("answers", include_str!("../../schemas/v1/answers.json")),
+            Self::Outcomes => ("outcomes", include_str!("../../schemas/v1/outcomes.json")),
+            Self::Rollouts => ("rollouts", include_str!("../../schemas/v1/rollouts.json")),
+            Self::Categories => ("categories", include_str!("../../schemas/v1/categories.json")),
+            Self::Skips => ("skips", include_str!("../../schemas/v1/skips.json")),
+            Self::StepScores => ("step_scores", include_str!("../../schemas/v1/step_scores.json")),
         }
     }
 
     /// Its name in SQL, and its folder's.
     pub fn name(self) -> &'static str {
         self.declared().0
+    }
+
+    /// Whether SQL files make it from the other tables.
+    pub fn is_derived(self) -> bool {
+        matches!(self, Self::Kinetics | Self::Scores | Self::StepScores)
+    }
+
+    /// Whether `measure` writes it.
+    pub fn is_measured(self) -> bool {
+        matches!(self, Self::Answers | Self::Outcomes | Self::Rollouts | Self::Categories | Self::Skips)
     }
 
     /// Its columns in the files of a store of `model`.

@@ -12,7 +12,10 @@ impl Store {
     fn damaged(&self, file: &StoredFile, fault: &str) -> Result<()> {
         let stem = file.name.split('.').next().unwrap_or_default();
         let remedy = match file.table {
-            Table::Kinetics | Table::Scores => "delete it and run `cotlake features`".to_owned(),
+            table if table.is_measured() => {
+                format!("restore it from a copy, or delete commits/measured/{stem}.json and measure again")
+            }
+            table if table.is_derived() => "delete it and run `cotlake features`".to_owned(),
             _ => format!("restore it from a copy, or delete commits/shards/{stem}.json and dump again"),
         };
         bail!("{} {fault}; {remedy}", self.path_of(file).display())

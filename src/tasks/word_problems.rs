@@ -1,15 +1,15 @@
 //! Word problems of one or two operations, of which a very small model gets some right.
 
-use std::collections::HashSet;
+use rand::RngExt;
+use serde_json::{Value, json};
 
-use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+use super::Random;
 
-use super::Problem;
+pub const NAMES: [&str; 8] = ["Ana", "Ben", "Chloe", "Dev", "Emma", "Femi", "Grace", "Hugo"];
+pub const THINGS: [&str; 8] =
+    ["apples", "pencils", "marbles", "stickers", "books", "cookies", "shells", "coins"];
 
-const NAMES: [&str; 8] = ["Ana", "Ben", "Chloe", "Dev", "Emma", "Femi", "Grace", "Hugo"];
-const THINGS: [&str; 8] = ["apples", "pencils", "marbles", "stickers", "books", "cookies", "shells", "coins"];
-
-fn problem(rng: &mut ChaCha8Rng) -> Problem {
+pub fn row(rng: &mut Random) -> Value {
     let name = NAMES[rng.random_range(0..NAMES.len())];
     let things = THINGS[rng.random_range(0..THINGS.len())];
     let a: i64 = rng.random_range(10..40);
@@ -32,27 +32,17 @@ fn problem(rng: &mut ChaCha8Rng) -> Problem {
             ("multiply-add", b * c + a, story, "have")
         }
     };
-    Problem { question: format!("{name} {story}. How many {things} does {name} {ask}?"), answer, kind }
-}
-
-/// `count` problems, no two alike.
-pub fn generate(count: usize) -> Vec<Problem> {
-    let mut rng = ChaCha8Rng::seed_from_u64(0);
-    let mut seen = HashSet::new();
-    std::iter::repeat_with(|| problem(&mut rng))
-        .filter(|problem| seen.insert(problem.question.clone()))
-        .take(count)
-        .collect()
+    let question = format!("{name} {story}. How many {things} does {name} {ask}?");
+    json!({"question": question, "answer": answer, "kind": kind})
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn every_answer_follows_from_the_numbers_in_its_text() {
-        for problem in super::generate(1000) {
-            let digits = problem.question.split(|c: char| !c.is_ascii_digit());
-            let n: Vec<i64> = digits.filter_map(|part| part.parse().ok()).collect();
-            let says = |words| problem.question.contains(words);
+        for row in crate::tasks::rows("builtin:word-problems").unwrap() {
+            let n = crate::tasks::numbers(&row["question"]);
+            let says = |words| row["question"].to_string().contains(words);
             let expected = match n[..] {
                 [a, b] if says("more") => a + b,
                 [a, b] if says("gives away") => a - b,
@@ -60,9 +50,9 @@ mod tests {
                 [a, b] if says("boxes") => a * b,
                 [a, b, c] if says("loses") => a + b - c,
                 [a, b, c] if says("packs") => a * b + c,
-                _ => panic!("{}", problem.question),
+                _ => panic!("{row}"),
             };
-            assert!(problem.answer == expected && expected > 0, "{}", problem.question);
+            assert!(row["answer"] == expected && expected > 0, "{row}");
         }
     }
 }

@@ -65,11 +65,25 @@ impl Tokenised {
         })
     }
 
-    /// Places each token by its first character that is not white space, else by its first.
+    /// The byte by which a token is placed: its first that is not white space, else its first.
+    fn anchor(&self, range: &Range<usize>) -> usize {
+        range.start + self.text[range.clone()].find(|c: char| !c.is_whitespace()).unwrap_or(0)
+    }
+
+    /// The number of tokens that are placed before a byte.
+    pub fn count_before(&self, at: usize) -> usize {
+        self.ranges.partition_point(|range| self.anchor(range) < at)
+    }
+
+    /// Whether each token is only white space.
+    pub fn blanks(&self) -> impl Iterator<Item = bool> {
+        self.ranges.iter().map(|range| !range.is_empty() && self.text[range.clone()].trim().is_empty())
+    }
+
+    /// Where each token lies.
     pub fn places(&self, reasoning: &Range<usize>, steps: &[Range<usize>]) -> Vec<Place> {
         let place = |range: &Range<usize>| {
-            let visible = self.text[range.clone()].find(|c: char| !c.is_whitespace());
-            let at = range.start + visible.unwrap_or(0);
+            let at = self.anchor(range);
             if reasoning.contains(&at) {
                 let step = steps.partition_point(|step| step.end <= at);
                 Place { segment: Segment::Reasoning, step: (step < steps.len()).then_some(step) }

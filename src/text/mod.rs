@@ -1,6 +1,8 @@
 //! Prompts, spans, steps and grading: all that is decided from text alone.
 
 pub mod align;
+pub mod arithmetic;
+pub mod chain;
 pub mod choices;
 pub mod grading;
 pub mod spans;

@@ -76,7 +76,7 @@ fn a_second_data_set_is_added_and_any_change_is_refused_by_name() {
         ("--dtype bf16", "dtype"),
         ("--generate", "--generate"),
     ] {
-        lab.refuses(&format!("{dump} {flags}"), &[named, "in the store"]);
+        lab.refuses(&format!("{dump} {flags}"), &[named, ", but is "]);
     }
     lab.model("other", "config.json", |config| config["rope_theta"] = 5.into());
     lab.refuses("dump --model other --input in.jsonl --store s", &["one model's states"]);

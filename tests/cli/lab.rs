@@ -6,6 +6,7 @@ use std::process::{Command, Output};
 use serde_json::{Value, json};
 
 pub const TINY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tiny-llama");
+pub const GPT2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tiny-gpt2");
 pub const TRACES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/traces.jsonl");
 
 pub fn project(path: &str) -> PathBuf {
@@ -16,7 +17,7 @@ pub fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-/// Values recorded from a peer by tests/reference/record.py.
+/// Values recorded from a peer by the scripts in tests/reference.
 pub fn recorded(name: &str) -> Vec<Value> {
     json_lines(&std::fs::read_to_string(project("tests/data").join(name)).unwrap())
 }
@@ -24,6 +25,10 @@ pub fn recorded(name: &str) -> Vec<Value> {
 /// One column of some rows, as a JSON list.
 pub fn column(rows: &[Value], name: &str) -> Value {
     rows.iter().map(|row| row[name].clone()).collect()
+}
+
+pub fn numbers(list: &Value) -> Vec<f64> {
+    list.as_array().unwrap().iter().map(|number| number.as_f64().unwrap()).collect()
 }
 
 #[track_caller]
@@ -98,13 +103,14 @@ impl Lab {
         self.write(&file, contents.to_string());
     }
 
-    /// Words are split at spaces, but not between backticks. TINY and TRACES stand for their paths.
+    /// Words are split at spaces, but not between backticks. TINY, GPT2 and TRACES stand for their paths.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cotlake"));
         for (index, part) in line.split('`').enumerate() {
             let words = if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() };
             command.args(words.into_iter().map(|word| match word {
                 "TINY" => TINY,
+                "GPT2" => GPT2,
                 "TRACES" => TRACES,
                 word => word,
             }));
@@ -126,6 +132,16 @@ impl Lab {
     #[track_caller]
     pub fn ok(&self, line: &str) -> String {
         self.both(line).0
+    }
+
+    /// Gives the store `s` a run of every kind of `measure`, and its features.
+    pub fn measure_all(&self) {
+        for kind in
+            ["answers", "outcomes", "rollouts --samples 2 --max-new-tokens 4", "categories --categories a,b"]
+        {
+            self.ok(&format!("measure s {kind}"));
+        }
+        self.ok("features s");
     }
 
     /// Dumps `in.jsonl` with the tiny model, and returns standard error.

@@ -3,6 +3,7 @@
 mod durability;
 mod errors;
 mod formats;
+mod gain;
 mod generation;
 mod grading;
 mod lab;
@@ -11,5 +12,8 @@ mod methods;
 mod pipelines;
 mod prompts;
 mod queries;
+mod rollouts;
 mod states;
+mod steps;
 mod tables;
+mod training;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab::{Lab, column, project, sums};
+use crate::lab::{GPT2, Lab, TINY, column, project, sums};
 
 const PIPELINE: &str = r#"out = "runs"
 models = ["../m"]
@@ -20,6 +20,8 @@ methods = ["mine.sql"]
 [sweep]
 gamma = "0:2:1"
 "#;
+
+const OF_STEPS: [&str; 4] = ["arithmetic", "controlled", "step-labels", "toy"];
 
 fn lab() -> Lab {
     let lab = Lab::new();
@@ -67,6 +69,9 @@ fn a_fault_is_placed_and_found_before_any_work() {
         ("[sweep]", "[sweeps]", &["line 14", "sweeps"]),
         ("[sweep]", "[sweep", &["line 14", "not valid TOML"]),
         ("data/in", "data/out", &["line 5", "out.jsonl does not exist"]),
+        ("[sweep]", "[[measure]]\nkind = \"gains\"\n[sweep]", &["line 14", "answers"]),
+        ("[sweep]", "[[measure]]\nkind = \"answers\"\ndataset = \"sum\"\n[sweep]", &["line 16", "'sum'"]),
+        ("[sweep]", "[[train]]\nkind = \"orm\"\ninput = \"none.csv\"\n[sweep]", &["line 16", "none.csv"]),
         ("input = \"data/in.jsonl\"", "", &["line 5", "input"]),
     ] {
         lab.write("work/p.toml", PIPELINE.replace(good, bad));
@@ -98,6 +103,9 @@ fn every_shipped_pipeline_runs_on_local_copies() {
     let mut datasets = Vec::new();
     for file in std::fs::read_dir(project("pipelines")).unwrap().map(|entry| entry.unwrap().path()) {
         let name = file.file_stem().unwrap().to_str().unwrap();
+        if OF_STEPS.contains(&name) {
+            continue;
+        }
         let rows = lab.rows(&format!(
             "run `{}` --model TINY --data copies --limit 1 --max-new-tokens 4 --out {name}",
             file.display()
@@ -120,4 +128,47 @@ fn every_shipped_pipeline_runs_on_local_copies() {
     let shared =
         lab.sql("multilingual/tiny-llama", "SELECT count(*) AS languages FROM traces GROUP BY question_id");
     assert_eq!(column(&shared, "languages"), json!([11]));
+}
+
+#[test]
+fn every_shipped_pipeline_of_steps_runs_with_small_models() {
+    let lab = Lab::new();
+    let solved =
+        |n: usize| json!({"question": format!("Twice {n}?"), "answer": format!("Add.\n#### {}", 2 * n)});
+    lab.write_rows("copies/gsm8k/train.jsonl", &(10..70).map(solved).collect::<Vec<_>>());
+    lab.write_rows("copies/gsm8k/test.jsonl", &[solved(1)]);
+    let steps = json!([{"text": "Add.", "rating": 1}, {"text": "It is 3.", "rating": -1}]);
+    lab.write_rows(
+        "copies/processbench_gsm8k.json",
+        &[json!({"problem": "Twice 1?", "steps": steps, "label": 1})],
+    );
+    for name in ["multistep_arithmetic.jsonl", "prm800k/a.jsonl"] {
+        lab.write_rows(
+            &format!("copies/{name}"),
+            &[json!({"input": "Twice 2?", "target": "4", "steps": steps})],
+        );
+    }
+    let sizes = regex::Regex::new(r"-training:\d+").unwrap();
+    let mut runs = Vec::new();
+    for name in OF_STEPS {
+        let text = std::fs::read_to_string(project(&format!("pipelines/{name}.toml"))).unwrap();
+        let mut text = sizes.replace_all(&text, "-training:100").replace("distilbert/distilgpt2", GPT2);
+        for (model, small) in [("135M", TINY), ("360M", if name == "arithmetic" { TINY } else { GPT2 })] {
+            text = text.replace(&format!("HuggingFaceTB/SmolLM2-{model}-Instruct"), small);
+        }
+        lab.write("p.toml", text);
+        let run = format!("run p.toml --data copies --limit 2 --updates 2 --max-new-tokens 4 --out {name}");
+        lab.ok(&run);
+        assert!(!lab.both(&run).1.contains("tokens/s"));
+        let store = lab.files(name).into_iter().find(|path| path.join("manifest.json").exists()).unwrap();
+        let query = "SELECT DISTINCT method || ' ' || run AS name FROM step_scores WHERE method NOT LIKE 'step%' ORDER BY 1";
+        runs.push(column(&lab.sql(store.to_str().unwrap(), query), "name"));
+    }
+    let expected = json!([
+        ["info_gain with examples", "info_gain without examples", "math_shepherd default", "orm default"],
+        ["info_gain default", "orm default"],
+        ["info_gain 360M", "info_gain default", "info_gain distilgpt2-gsm8k", "math_shepherd default"],
+        ["info_gain default", "info_gain trusting", "math_shepherd simulated", "orm default"],
+    ]);
+    assert_eq!(json!(runs), expected);
 }

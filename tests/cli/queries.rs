@@ -68,6 +68,7 @@ fn a_closed_pipe_is_success() {
 #[test]
 fn the_sql_in_the_docs_runs() {
     let lab = Lab::with_store(&sums(12), "");
+    lab.measure_all();
     let mut blocks = 0;
     for page in std::fs::read_dir(project("docs"))
         .unwrap()

@@ -153,7 +153,7 @@ fn a_raw_last_layer_is_recorded_and_never_mixed() {
     lab.refuses("table s raw", &["final_norm"]);
     lab.refuses(
         "dump --model TINY --input in.jsonl --store raw --dataset other --final-norm true",
-        &["final_norm is false"],
+        &["final_norm was false"],
     );
 }
 
@@ -204,10 +204,10 @@ fn the_files_have_the_columns_that_the_schemas_declare() {
     use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
     let lab = Lab::with_store(&sums(2), "--logits");
-    lab.ok("features s");
+    lab.measure_all();
     let schemas: Vec<_> =
         std::fs::read_dir(project("schemas/v1")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(schemas.len(), 8);
+    assert_eq!(schemas.len(), 14);
     for schema in schemas {
         let table = schema.file_stem().unwrap().to_str().unwrap();
         let declared: Value = serde_json::from_slice(&std::fs::read(&schema).unwrap()).unwrap();

@@ -2,6 +2,7 @@
 
 mod geometry;
 mod metrics;
+mod operation;
 mod path;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,7 @@ pub use unpack::unpack;
 
 /// Adds every function to a session.
 pub fn register(context: &SessionContext) {
-    geometry::all().for_each(|function| context.register_udf(function));
+    geometry::all().chain([operation::function()]).for_each(|function| context.register_udf(function));
     let aggregates = path::all().chain(metrics::all()).chain([vector_mean::function()]);
     aggregates.for_each(|function| context.register_udaf(function));
 }

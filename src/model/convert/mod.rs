@@ -1,5 +1,8 @@
 //! Turning a checkpoint into cached ONNX files.
 
+mod gpt2;
+mod llama;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -9,7 +12,7 @@ use anyhow::{Context, Result};
 
 use super::graph::{self, Placement, WEIGHTS_FILE};
 use super::weights::Weights;
-use super::{Architecture, Checkpoint};
+use super::{Architecture, Checkpoint, Family};
 use crate::math::hash;
 use crate::{cache, terminal};
 
@@ -17,6 +20,7 @@ use crate::{cache, terminal};
 const GRAPH_VERSION: u32 = 1;
 /// ONNX Runtime maps weights into memory; this suits every system's page size.
 const ALIGNMENT: u64 = 1 << 16;
+const HEAD: &str = "lm_head.weight";
 
 /// The graph files of a checkpoint.
 pub struct Graphs {
@@ -86,59 +90,27 @@ fn pad_heads(model: &Architecture, values: Vec<f32>, unit: usize) -> Vec<f32> {
     values.chunks(model.head_width / 2 * unit).flat_map(|half| [half, &zeros].concat()).collect()
 }
 
-/// The rotation angles by position, worked in float32 as `transformers` works them.
-fn angles(model: &Architecture) -> Vec<f32> {
-    let frequency = |pair: usize| model.rope_base.powf((2 * pair) as f32 / model.head_width as f32).recip();
-    let frequencies: Vec<f32> = (0..model.padded_head_width() / 2).map(frequency).collect();
-    (0..model.context).flat_map(|position| frequencies.iter().map(move |f| position as f32 * f)).collect()
-}
-
 fn write(model: &Architecture, weights: &Weights, folder: &Path) -> Result<()> {
     let file = BufWriter::new(File::create(folder.join(WEIGHTS_FILE))?);
     let mut out = WeightsFile { file, length: 0, placements: HashMap::new() };
-    let (width, padded) = (model.width, model.padded_head_width());
-    let copy = |out: &mut WeightsFile, name: &str, source: &str, shape: &[usize]| {
-        out.add(name, shape, &weights.read(&format!("{source}.weight"), shape)?)
+    let table = [model.vocabulary, model.width];
+    let embedding = match model.family {
+        Family::Llama { rope_base } => {
+            llama::write(model, rope_base, weights, &mut out)?;
+            "model.embed_tokens.weight"
+        }
+        Family::Gpt2(_) => {
+            gpt2::write(model, weights, &mut out)?;
+            "transformer.wte.weight"
+        }
     };
-    let table = [model.vocabulary, width];
     // A tied checkpoint may hold the one table under either name.
-    let only_head = model.tied && !weights.has("model.embed_tokens.weight");
-    copy(&mut out, "embedding", if only_head { "lm_head" } else { "model.embed_tokens" }, &table)?;
+    let only_head = model.tied && !weights.has(embedding);
+    out.add("embedding", &table, &weights.read(if only_head { HEAD } else { embedding }, &table)?)?;
     if model.tied {
         out.placements.insert("head".into(), out.placements["embedding"].clone());
     } else {
-        copy(&mut out, "head", "lm_head", &table)?;
-    }
-    copy(&mut out, "final_norm", "model.norm", &[width])?;
-    let angles = angles(model);
-    for (name, function) in [("cos", f32::cos as fn(f32) -> f32), ("sin", f32::sin)] {
-        out.add(
-            name,
-            &[model.context, padded / 2],
-            &angles.iter().copied().map(function).collect::<Vec<_>>(),
-        )?;
-    }
-    for block in 0..model.blocks {
-        let source = format!("model.layers.{block}");
-        for (name, part, shape) in [
-            ("attention_norm", "input_layernorm", &[width][..]),
-            ("mlp_norm", "post_attention_layernorm", &[width]),
-            ("gate", "mlp.gate_proj", &[model.inner_width, width]),
-            ("up", "mlp.up_proj", &[model.inner_width, width]),
-            ("down", "mlp.down_proj", &[width, model.inner_width]),
-        ] {
-            copy(&mut out, &format!("{block}.{name}"), &format!("{source}.{part}"), shape)?;
-        }
-        let projection = |name: &str, shape: [usize; 2]| {
-            weights.read(&format!("{source}.self_attn.{name}_proj.weight"), &shape)
-        };
-        let mut fused = Vec::new();
-        for (name, heads) in [("q", model.heads), ("k", model.kv_heads), ("v", model.kv_heads)] {
-            fused.extend(pad_heads(model, projection(name, [heads * model.head_width, width])?, width));
-        }
-        out.add(&format!("{block}.qkv"), &[fused.len() / width, width], &fused)?;
-        let merge = pad_heads(model, projection("o", [width, model.heads * model.head_width])?, 1);
-        out.add(&format!("{block}.merge"), &[width, model.heads * padded], &merge)?;
+        out.add("head", &table, &weights.read(HEAD, &table)?)?;
     }
     out.file.into_inner()?.sync_all()?;
     for final_norm in [true, false] {

@@ -1,0 +1,80 @@
+//! The table `answers`: the answer's log-probability after every prefix.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::driver::drive;
+use super::scoring::{Asker, Inquiry, Questionnaire, Scoring};
+use super::settings::{Answers, Target};
+use super::stored::{Source, Stored};
+use super::supervisor::Supervisor;
+use crate::model::Objective;
+use crate::store::{Store, Table};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct AnswerRow {
+    prefix: usize,
+    answer_logprob: f64,
+    target: Target,
+    answer: String,
+    tokens: usize,
+}
+
+struct AnswerInquiry<'a> {
+    asker: Asker<'a>,
+    target: Target,
+}
+
+impl AnswerInquiry<'_> {
+    /// Empty if the trace has none.
+    fn answer<'t>(&self, trace: &'t Stored) -> &'t str {
+        match self.target {
+            Target::Gold => trace.row.gold.as_deref().unwrap_or_default(),
+            Target::Own => trace.row.answer.as_deref().unwrap_or_default(),
+        }
+    }
+}
+
+impl Inquiry for AnswerInquiry<'_> {
+    type Row = AnswerRow;
+
+    fn objection(&self, trace: &Stored) -> Option<String> {
+        let reason = match self.target {
+            Target::Gold => "no gold answer (add one with `grade --gold FILE`, or use --target own)",
+            Target::Own => "no answer of its own",
+        };
+        self.answer(trace).trim().is_empty().then(|| reason.to_owned())
+    }
+
+    /// `grade` may have changed the answer.
+    fn holds(&self, trace: &Stored, row: &AnswerRow) -> bool {
+        row.answer == self.answer(trace)
+    }
+
+    fn ask(&self, trace: &Stored, source: &Source) -> Result<Questionnaire> {
+        self.asker.ask(trace, source, &[self.answer(trace)])
+    }
+
+    fn row(&self, trace: &Stored, asked: &Questionnaire, prefix: usize, logprobs: &[f64]) -> AnswerRow {
+        AnswerRow {
+            prefix,
+            answer_logprob: logprobs[0],
+            target: self.target,
+            answer: self.answer(trace).to_owned(),
+            tokens: asked.replies[0].len(),
+        }
+    }
+}
+
+pub fn measure(store: &Store, Answers { target, asking, scope }: &Answers) -> Result<()> {
+    let supervisor = Supervisor::find(store, scope)?;
+    let asker = Asker::new(&supervisor, asking, Objective::Answer)?;
+    let mut settings = asker.settings();
+    settings["target"] = json!(target);
+    let mut run = supervisor.run(Table::Answers, settings);
+    if scope.run.is_none() && *target == Target::Own {
+        run.name += "-own";
+    }
+    drive(store, &Scoring(&supervisor, AnswerInquiry { asker, target: *target }), &run, scope)
+}

@@ -1,0 +1,81 @@
+//! The table `categories`: the kind of each step, as a prompted model labels it.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::driver::drive;
+use super::scoring::{Inquiry, Questionnaire, Scoring, shares};
+use super::settings::Categories;
+use super::stored::{Source, Stored};
+use super::supervisor::Supervisor;
+use crate::model::Tokenizer;
+use crate::store::{Store, Table};
+use crate::text::chain;
+use crate::text::template::Message;
+
+const CUE: &str = "The step's category is";
+/// It follows each name, so that `add` takes none of the probability of `add and check`.
+const END: &str = ".";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct CategoryRow {
+    step: usize,
+    category: String,
+    probability: f64,
+}
+
+struct CategoryInquiry<'a> {
+    tokenizer: &'a Tokenizer,
+    names: &'a [&'a str],
+}
+
+impl Inquiry for CategoryInquiry<'_> {
+    type Row = CategoryRow;
+
+    fn ask(&self, trace: &Stored, source: &Source) -> Result<Questionnaire> {
+        let (tokenizer, question, names) = (self.tokenizer, &trace.row.question, self.names.join(", "));
+        let context = |step: &str| {
+            let request = format!(
+                "Put one step of a solution into one of these categories: {names}.\n\n\
+                 Problem: {question}\n\nStep: {}",
+                step.trim()
+            );
+            let prompt = tokenizer.render(&[Message::new("user", request)])?;
+            let prompt = source.reading.tags.without_opening(&prompt).unwrap_or(&prompt);
+            Ok((0, tokenizer.encode_prompt(&format!("{prompt}{CUE}"), tokenizer.has_template())?.ids))
+        };
+        let reply = |name: &&str| Ok(tokenizer.encode(&(chain::reply(name) + END))?.ids);
+        Ok(Questionnaire {
+            trunk: Vec::new(),
+            contexts: trace.steps().map(context).collect::<Result<_>>()?,
+            replies: self.names.iter().map(reply).collect::<Result<_>>()?,
+        })
+    }
+
+    fn row(&self, _: &Stored, _: &Questionnaire, step: usize, logprobs: &[f64]) -> CategoryRow {
+        let best = self.names.iter().zip(shares(logprobs)).max_by(|a, b| a.1.total_cmp(&b.1));
+        let (category, probability) =
+            best.map(|(name, share)| ((*name).to_owned(), share)).unwrap_or_default();
+        CategoryRow { step, category, probability }
+    }
+}
+
+pub fn measure(store: &Store, Categories { categories, scope }: &Categories) -> Result<()> {
+    let names: Vec<&str> = categories.iter().map(|name| name.trim()).collect();
+    ensure!(
+        names.len() > 1 && HashSet::<&&str>::from_iter(&names).len() == names.len() && !names.contains(&""),
+        "--categories needs two or more different names, as in plan,calculation,check"
+    );
+    let supervisor = Supervisor::find(store, scope)?;
+    supervisor.require_untrained()?;
+    let run = supervisor.run(Table::Categories, json!({"categories": names}));
+    drive(
+        store,
+        &Scoring(&supervisor, CategoryInquiry { tokenizer: &supervisor.tokenizer, names: &names }),
+        &run,
+        scope,
+    )
+}

@@ -1,0 +1,92 @@
+//! A rollout's row, and its rewards.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::ledger::{Entry, Ledger};
+use super::stored::Stored;
+use crate::capture::{Reading, anatomy};
+use crate::math::hash;
+use crate::store::rows::TraceRow;
+use crate::store::{Commit, Measured, Shard, Staging, Store, Table};
+
+/// A row of `rollouts`.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct RolloutRow {
+    pub prefix: usize,
+    pub rollout: u32,
+    pub text: String,
+    /// `None` for a simulated model, whose last line is its answer.
+    pub tokens: Option<usize>,
+    pub truncated: bool,
+    answer: Option<String>,
+    answer_key: Option<String>,
+    gold: Option<String>,
+    correct: Option<bool>,
+    same: Option<bool>,
+}
+
+impl RolloutRow {
+    /// The rollouts that a trace lacks, if it has `held` and should have `samples` from each prefix.
+    pub fn missing(trace: &Stored, held: &[Self], samples: u32) -> Vec<Self> {
+        let first = held.iter().map(|row| row.rollout + 1).max().unwrap_or(0);
+        let of_prefix =
+            |prefix| (first..samples).map(move |rollout| Self { prefix, rollout, ..Self::default() });
+        (0..trace.bounds.len()).flat_map(of_prefix).collect()
+    }
+
+    /// Its own stream of random numbers, so that a run in parts samples what one whole run does.
+    pub fn seed(&self, trace: &Stored, seed: u64) -> u64 {
+        [self.prefix as u64, self.rollout.into()].into_iter().fold(trace.row.seed(seed), hash::mix)
+    }
+
+    /// The prefix with the continuation.
+    pub fn response(&self, trace: &Stored) -> String {
+        format!("{}{}", &trace.row.response[..trace.bounds[self.prefix]], self.text)
+    }
+
+    /// Grades the whole response as a trace would be.
+    pub fn grade(&mut self, trace: &Stored, reading: &Reading) {
+        let response = self.response(trace);
+        let mut row = TraceRow {
+            given_answer: response.lines().next_back().filter(|_| self.tokens.is_none()).map(str::to_owned),
+            response,
+            question: trace.row.question.clone(),
+            gold: trace.row.gold.clone(),
+            tolerance: trace.row.tolerance,
+            truncated: self.truncated,
+            ..TraceRow::default()
+        };
+        self.correct = anatomy::grade(&mut row, reading);
+        self.same = trace.row.answer_key.as_ref().map(|own| row.answer_key.as_ref() == Some(own));
+        (self.answer, self.answer_key, self.gold) = (row.answer, row.answer_key, row.gold);
+    }
+}
+
+/// Grades the rollouts among a shard's commits again, by the new rows of its traces.
+pub fn regrade_rollouts<'a>(
+    store: &Store,
+    staging: &Staging,
+    shard: &Commit<Shard>,
+    commits: impl Iterator<Item = &'a Commit<Measured>>,
+    rows: &[TraceRow],
+    reading: &Reading,
+) -> Result<()> {
+    let rows: HashMap<i64, &TraceRow> = rows.iter().map(|row| (row.trace_id, row)).collect();
+    for commit in commits.filter(|commit| commit.content.measure == Table::Rollouts) {
+        let mut ledger = Ledger::<RolloutRow>::read(store, commit)?;
+        for mut trace in Stored::load(store, shard, reading)? {
+            let id = trace.row.trace_id;
+            let mut rollouts = ledger.rows(id).to_vec();
+            if let Some(&row) = rows.get(&id).filter(|_| !rollouts.is_empty()) {
+                trace.row.clone_from(row);
+                rollouts.iter_mut().for_each(|rollout| rollout.grade(&trace, reading));
+                ledger.set(id, Entry::Rows(rollouts));
+            }
+        }
+        ledger.save(store, staging)?;
+    }
+    Ok(())
+}

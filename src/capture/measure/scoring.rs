@@ -1,0 +1,159 @@
+//! Passes that ask a supervisor how likely some replies are.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::driver::{Desk, Pass, Plan};
+use super::ledger::Row;
+use super::settings::{Asking, Layout};
+use super::stored::{Source, Stored};
+use super::supervisor::Supervisor;
+use crate::capture::crew::Demand;
+use crate::capture::trace::too_long;
+use crate::model::{Network, Objective, Sequence};
+use crate::text::chain;
+
+/// Contexts that begin alike, and the replies that are scored after each.
+pub struct Questionnaire {
+    /// The tokens that the contexts begin with.
+    pub trunk: Vec<u32>,
+    /// Each context: so many tokens of the trunk, and then its own.
+    pub contexts: Vec<(usize, Vec<u32>)>,
+    pub replies: Vec<Vec<u32>>,
+}
+
+/// What one such pass asks, and what it makes of the log-probabilities.
+pub trait Inquiry: Sync {
+    type Row: Row;
+
+    /// Why a trace is left out, if it is.
+    fn objection(&self, _trace: &Stored) -> Option<String> {
+        None
+    }
+
+    /// Whether a row from before still answers what would be asked now.
+    fn holds(&self, _trace: &Stored, _row: &Self::Row) -> bool {
+        true
+    }
+
+    fn ask(&self, trace: &Stored, source: &Source) -> Result<Questionnaire>;
+
+    /// The row for context `index`, from the log-probability of each reply.
+    fn row(&self, trace: &Stored, asked: &Questionnaire, index: usize, logprobs: &[f64]) -> Self::Row;
+}
+
+/// An inquiry as a pass.
+pub struct Scoring<'a, I>(pub &'a Supervisor<'a>, pub I);
+
+impl<I: Inquiry> Pass for Scoring<'_, I> {
+    type Row = I::Row;
+    type Task = Questionnaire;
+    type Worker = Network;
+
+    fn plan(&self, trace: &Stored, source: &Source, rows: &[I::Row]) -> Result<Plan<Questionnaire>> {
+        let Self(supervisor, inquiry) = self;
+        let no_steps = || (trace.bounds.len() < 2).then(|| "it has no steps".to_owned());
+        if let Some(reason) =
+            inquiry.objection(trace).or_else(no_steps).or_else(|| supervisor.objection(trace))
+        {
+            return Ok(Plan::Skip(reason));
+        }
+        if rows.first().is_some_and(|row| inquiry.holds(trace, row)) {
+            return Ok(Plan::Current);
+        }
+        let asked = inquiry.ask(trace, source)?;
+        let lengths = || asked.contexts.iter().map(|(shared, own)| shared + own.len());
+        ensure!(
+            lengths().chain(asked.replies.iter().map(Vec::len)).all(|length| length > 0),
+            "the supervisor's tokenizer makes no token of the cue or of the reply"
+        );
+        let longest = lengths().max().unwrap_or(0) + asked.replies.iter().map(Vec::len).max().unwrap_or(0);
+        let context = supervisor.checkpoint.architecture.context;
+        Ok(if longest > context {
+            Plan::Skip(too_long(context))
+        } else {
+            Plan::Replace(asked, Demand { sequences: 1, longest, ..Demand::default() })
+        })
+    }
+
+    fn workers(&self, demand: &Demand) -> Result<Vec<Network>> {
+        Ok(self.0.load(demand)?.1)
+    }
+
+    fn work(&self, network: &mut Network, desk: &Desk<Questionnaire, I::Row>) -> Result<()> {
+        let mut sequence = Sequence::new(network, self.0.scope.job.chunk)?;
+        while let Some((trace, asked)) = desk.take() {
+            let queries = asked.contexts.iter().flat_map(|(shared, own)| {
+                asked.replies.iter().map(move |reply| ([&asked.trunk[..*shared], own].concat(), &reply[..]))
+            });
+            let logprobs = sequence.logprobs(network, queries).with_context(|| trace.row.name())?;
+            desk.progress.add_tokens(std::mem::take(&mut sequence.computed));
+            let rows = logprobs.chunks(asked.replies.len()).enumerate();
+            desk.hand_on(
+                trace,
+                rows.map(|(index, logprobs)| self.1.row(trace, asked, index, logprobs)).collect(),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Each reply's share of the probability that all have together.
+pub fn shares(logprobs: &[f64]) -> Vec<f64> {
+    logprobs.iter().map(|own| logprobs.iter().map(|other| (other - own).exp()).sum::<f64>().recip()).collect()
+}
+
+/// Asks after every prefix of a trace.
+pub struct Asker<'a> {
+    supervisor: &'a Supervisor<'a>,
+    layout: Layout,
+    cue: Option<&'a str>,
+    /// The default cue in context, after its line break.
+    phrase: &'static str,
+}
+
+impl<'a> Asker<'a> {
+    /// Refuses a model that was trained to predict something else.
+    pub fn new(supervisor: &'a Supervisor, asking: &'a Asking, objective: Objective) -> Result<Self> {
+        let trained = supervisor.card.as_ref().map(|card| card.objective);
+        let (train, measure) = trained.unwrap_or(objective).commands();
+        ensure!(
+            trained.is_none_or(|trained| trained == objective),
+            "'{}' comes from `train {train}`, so it is for `measure STORE {measure}`; name another with --supervisor",
+            supervisor.checkpoint.name
+        );
+        Ok(Self {
+            supervisor,
+            layout: asking.layout.unwrap_or(if trained.is_some() { Layout::Chain } else { Layout::Prompt }),
+            cue: asking.cue.as_deref(),
+            phrase: match objective {
+                Objective::Answer => "The answer is",
+                Objective::Outcome => "Will this lead to the right answer, yes or no? Reply:",
+            },
+        })
+    }
+
+    /// The settings that decide what is asked.
+    pub fn settings(&self) -> Value {
+        json!({"layout": self.layout, "cue": self.cue})
+    }
+
+    pub fn ask(&self, trace: &Stored, source: &Source, replies: &[&str]) -> Result<Questionnaire> {
+        let prefixes = self.supervisor.prefixes(trace, source, self.layout)?;
+        let (tags, text) = (&source.reading.tags, &trace.row.response);
+        let thinks = prefixes.opened || text.contains(&tags.open) || text.contains(&tags.close);
+        let cue = match self.cue {
+            Some(cue) => cue.to_owned(),
+            None if self.layout == Layout::Chain => chain::CUE.to_owned(),
+            None if thinks => format!("\n{}\n\n{}", tags.close, self.phrase),
+            None => format!("\n{}", self.phrase),
+        };
+        let encode = |text: &str| self.supervisor.tokenizer.encode(text).map(|tokens| tokens.ids);
+        let cue = encode(&cue)?;
+        Ok(Questionnaire {
+            trunk: prefixes.tokens,
+            contexts: prefixes.trimmed.into_iter().map(|end| (end, cue.clone())).collect(),
+            replies: replies.iter().map(|reply| encode(&chain::reply(reply))).collect::<Result<_>>()?,
+        })
+    }
+}

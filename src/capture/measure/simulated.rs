@@ -1,0 +1,59 @@
+//! The table `rollouts` for the toy task, whose simulated models continue their own chains.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::driver::{Desk, Pass, Plan, drive};
+use super::rewards::RolloutRow;
+use super::settings::Rollouts;
+use super::stored::{Source, Stored};
+use crate::capture::crew::{self, Demand};
+use crate::store::{Run, Store, Table};
+use crate::tasks::toy::{self, SIMULATOR};
+
+struct Simulator<'a>(&'a Rollouts);
+
+impl Pass for Simulator<'_> {
+    type Row = RolloutRow;
+    /// The rollouts, written but not graded.
+    type Task = Vec<RolloutRow>;
+    type Worker = ();
+
+    fn plan(&self, trace: &Stored, _: &Source, rows: &[RolloutRow]) -> Result<Plan<Self::Task>> {
+        let mut missing = RolloutRow::missing(trace, rows, self.0.samples);
+        let states: Vec<&str> = [trace.row.question.as_str()].into_iter().chain(trace.steps()).collect();
+        let generator = trace.row.generator.as_deref().unwrap_or_default();
+        for row in &mut missing {
+            let seed = row.seed(trace, self.0.seed);
+            match toy::continuation(generator, states[row.prefix], row.prefix, seed) {
+                Some(steps) => row.text = steps.join("\n"),
+                None => return Ok(Plan::Skip("it is not a chain of the toy task".into())),
+            }
+        }
+        Ok(if missing.is_empty() { Plan::Current } else { Plan::Add(missing, Demand::default()) })
+    }
+
+    fn workers(&self, _: &Demand) -> Result<Vec<()>> {
+        Ok(vec![(); crew::cores(self.0.scope.job.threads)])
+    }
+
+    fn work(&self, (): &mut (), desk: &Desk<Self::Task, RolloutRow>) -> Result<()> {
+        while let Some((trace, rows)) = desk.take() {
+            let mut rows = rows.clone();
+            rows.iter_mut().for_each(|row| row.grade(trace, &desk.source.reading));
+            desk.hand_on(trace, rows)?;
+        }
+        Ok(())
+    }
+}
+
+pub fn measure(store: &Store, settings: &Rollouts) -> Result<()> {
+    let run = Run {
+        measure: Table::Rollouts,
+        name: settings.scope.run.clone().unwrap_or("simulated".into()),
+        model: SIMULATOR.into(),
+        revision: SIMULATOR.into(),
+        settings: json!({"seed": settings.seed}),
+    };
+    drive(store, &Simulator(settings), &run, &settings.scope)
+}

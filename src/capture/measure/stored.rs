@@ -1,0 +1,80 @@
+//! A shard's traces, as a pass needs them.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::capture::prompts::Prompts;
+use crate::capture::{Reading, replay};
+use crate::math::hash;
+use crate::store::rows::{StepRow, TraceRow};
+use crate::store::{Commit, Shard, Store, Table};
+use crate::text::align::Tokenised;
+
+/// How a data set was dumped.
+pub struct Source {
+    pub reading: Reading,
+    pub prompts: Prompts,
+    /// The texts that ended its responses.
+    pub stop: Vec<String>,
+    /// The number of questions in a full shard.
+    pub shard_size: usize,
+}
+
+impl Source {
+    pub fn of(store: &Store, dataset: &str) -> Result<Self> {
+        let dataset =
+            store.dataset(dataset)?.context("a file is missing from the store's datasets folder")?;
+        Ok(Self {
+            prompts: Prompts::of_dataset(&dataset).unwrap_or_default(),
+            stop: serde_json::from_value(dataset.settings["stop"].clone()).unwrap_or_default(),
+            shard_size: dataset.shard_size.max(1),
+            reading: serde_json::from_value(dataset.settings)?,
+        })
+    }
+}
+
+/// A trace with its tokens and steps.
+pub struct Stored {
+    pub row: TraceRow,
+    /// Its question's place in the order in which `--limit` takes them.
+    pub rank: usize,
+    pub prompt: Tokenised,
+    pub response: Tokenised,
+    /// The byte of the response at which each prefix ends: one more than there are steps.
+    pub bounds: Vec<usize>,
+}
+
+impl Stored {
+    /// The texts of its steps.
+    pub fn steps(&self) -> impl Iterator<Item = &str> {
+        self.bounds.windows(2).map(|pair| &self.row.response[pair[0]..pair[1]])
+    }
+
+    /// A shard's traces. Those that the dump skipped have no tokens and no steps.
+    pub fn load(store: &Store, shard: &Commit<Shard>, reading: &Reading) -> Result<Vec<Self>> {
+        let mut rows: Vec<TraceRow> = store.read_rows(shard, Table::Traces)?;
+        rows.sort_by_key(|row| row.trace_id);
+        let order = |row: &TraceRow| hash::of_text(&row.question_id);
+        let questions = Vec::from_iter(rows.iter().map(order).collect::<BTreeSet<u64>>());
+        let mut lengths: HashMap<i64, Vec<usize>> = HashMap::new();
+        for step in store.read_rows::<StepRow, _>(shard, Table::Steps)? {
+            lengths.entry(step.trace_id).or_default().push(step.text.len());
+        }
+        let mut tokens = replay::tokens(store, shard)?;
+        let mut traces = Vec::new();
+        for row in rows {
+            let (mut prompt, mut response) = tokens.remove(&row.trace_id).unwrap_or_default();
+            (prompt.text, response.text) = (row.prompt.clone(), row.response.clone());
+            let mut bounds = vec![reading.tags.spans(&row.response, false).reasoning.start];
+            for length in lengths.remove(&row.trace_id).unwrap_or_default() {
+                bounds.push(bounds[bounds.len() - 1] + length);
+            }
+            let fits = bounds.iter().all(|&bound| row.response.is_char_boundary(bound));
+            ensure!(fits, "{}: its steps do not fit its response; dump it again", row.name());
+            let rank = shard.content.start + questions.partition_point(|&other| other < order(&row));
+            traces.push(Self { row, rank, prompt, response, bounds });
+        }
+        Ok(traces)
+    }
+}

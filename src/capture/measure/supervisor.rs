@@ -1,0 +1,143 @@
+//! The model that a pass runs, and a trace's prefixes in its tokens.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::settings::{Layout, Scope};
+use super::stored::{Source, Stored};
+use crate::capture::crew::{Crew, Demand};
+use crate::capture::prompts::Prompts;
+use crate::input::Record;
+use crate::model::{Card, Checkpoint, Network, Tokenizer};
+use crate::store::{Run, Store, Table, identity};
+use crate::terminal;
+use crate::text::chain;
+
+/// The name of a run of the store's own model.
+const DEFAULT_RUN: &str = "default";
+
+/// All prefixes of a trace, as beginnings of one list of tokens.
+pub struct Prefixes {
+    pub tokens: Vec<u32>,
+    /// The length of each prefix, from that of no steps.
+    pub ends: Vec<usize>,
+    /// The same without the response's white-space tokens at each one's end.
+    pub trimmed: Vec<usize>,
+    /// Whether the prompt opens the reasoning.
+    pub opened: bool,
+}
+
+pub struct Supervisor<'a> {
+    pub checkpoint: Checkpoint,
+    pub tokenizer: Tokenizer,
+    pub card: Option<Card>,
+    pub scope: &'a Scope,
+    /// Whether it is the store's model.
+    is_own: bool,
+    /// Whether it reads the store's tokens as the store's model does.
+    same_tokens: bool,
+}
+
+fn own_model(store: &Store) -> Result<Checkpoint> {
+    let (model, remedy) = (store.model(), "name it with --supervisor");
+    let checkpoint = match store.model_folder()? {
+        Some(folder) => {
+            ensure!(Path::new(&folder).is_dir(), "the store's model is no longer in {folder}; {remedy}");
+            Checkpoint::find(&folder, None)
+        }
+        None => Checkpoint::find(&model.name, Some(&model.revision)),
+    };
+    let checkpoint = checkpoint.with_context(|| format!("cannot find the store's model; {remedy}"))?;
+    ensure!(checkpoint.revision == model.revision, "'{}' has changed since the dump; {remedy}", model.name);
+    Ok(checkpoint)
+}
+
+impl<'a> Supervisor<'a> {
+    /// Finds the model. A hub model stays at the commit at which the store has used it.
+    pub fn find(store: &Store, scope: &'a Scope) -> Result<Self> {
+        let model = store.model();
+        let checkpoint = match &scope.supervisor {
+            None => own_model(store)?,
+            Some(name) => {
+                let runs =
+                    store.runs()?.into_iter().filter(|_| !scope.fresh).map(|run| (run.model, run.revision));
+                let mut used = [(model.name.clone(), model.revision.clone())].into_iter().chain(runs);
+                Checkpoint::find(name, used.find(|used| used.0 == *name).map(|used| used.1).as_deref())?
+            }
+        };
+        let (tokenizer, card) = (Tokenizer::load(&checkpoint)?, Card::of(&checkpoint)?);
+        if card.as_ref().is_some_and(|card| !card.finished) {
+            terminal::warn(format!(
+                "the training of '{}' has not ended; run it again to resume",
+                checkpoint.name
+            ));
+        }
+        let same_tokens = tokenizer.fingerprint == model.tokenizer;
+        let is_own = same_tokens && checkpoint.revision == model.revision;
+        Ok(Self { checkpoint, tokenizer, card, scope, is_own, same_tokens })
+    }
+
+    /// Its run into a table, with these settings.
+    pub fn run(&self, measure: Table, mut settings: Value) -> Run {
+        let Checkpoint { name, revision, .. } = &self.checkpoint;
+        settings["supervisor's tokenizer"] = self.tokenizer.fingerprint.clone().into();
+        let default = || if self.is_own { DEFAULT_RUN.to_owned() } else { name.clone() };
+        let (model, revision) = (name.clone(), revision.clone());
+        Run { measure, name: self.scope.run.clone().unwrap_or_else(default), model, revision, settings }
+    }
+
+    /// Refuses a model from `train`, which follows no prompt.
+    pub fn require_untrained(&self) -> Result<()> {
+        ensure!(
+            self.card.is_none(),
+            "'{}' comes from `train`, and follows no prompt; name a model that does with --model",
+            self.checkpoint.name
+        );
+        Ok(())
+    }
+
+    /// Why it must not be scored on a trace, if it must not.
+    pub fn objection(&self, trace: &Stored) -> Option<String> {
+        let seen = self.card.as_ref()?.questions.contains(&identity::question_id(&trace.row.question));
+        seen.then(|| "the supervisor was trained on its question".to_owned())
+    }
+
+    /// The division of a job, and a copy of the model for each worker.
+    pub fn load(&self, demand: &Demand) -> Result<(Crew, Vec<Network>)> {
+        let crew = Crew::new(&self.scope.job, &self.checkpoint.architecture, demand);
+        crew.load(&self.checkpoint, true).map(|networks| (crew, networks))
+    }
+
+    /// A trace's prefixes. The store's tokens are kept wherever this model shares them.
+    pub fn prefixes(&self, trace: &Stored, source: &Source, layout: Layout) -> Result<Prefixes> {
+        if layout == Layout::Chain {
+            let (tokens, ends) =
+                self.tokenizer.encode_apart(&chain::pieces(&trace.row.question, trace.steps()))?;
+            return Ok(Prefixes { tokens, trimmed: ends.clone(), ends, opened: false });
+        }
+        let (tags, text) = (&source.reading.tags, &trace.row.response);
+        let prompt = if self.same_tokens && layout == Layout::Prompt {
+            &trace.prompt
+        } else {
+            let prompts = if layout == Layout::Prompt { &source.prompts } else { &Prompts::default() };
+            let begins_opened = tags.opening(text).is_none()
+                && (text.contains(&tags.close) || tags.without_opening(&trace.prompt.text).is_some());
+            let record = Record { question: trace.row.question.clone(), ..Record::default() };
+            &prompts.render(&self.tokenizer, &record, (!begins_opened).then_some(tags))?
+        };
+        let response = if self.same_tokens { &trace.response } else { &self.tokenizer.encode(text)? };
+        let ends: Vec<usize> =
+            trace.bounds.iter().map(|&bound| prompt.ids.len() + response.count_before(bound)).collect();
+        let blank: Vec<bool> =
+            std::iter::repeat_n(false, prompt.ids.len()).chain(response.blanks()).collect();
+        let trimmed = |&end: &usize| blank[..end].iter().rposition(|blank| !blank).map_or(0, |last| last + 1);
+        Ok(Prefixes {
+            tokens: [&prompt.ids[..], &response.ids].concat(),
+            trimmed: ends.iter().map(trimmed).collect(),
+            ends,
+            opened: tags.without_opening(&prompt.text).is_some(),
+        })
+    }
+}

@@ -1,0 +1,14 @@
+//! All that is trained, on `burn`.
+
+mod examples;
+mod gpt2;
+mod optimiser;
+mod origin;
+mod schedule;
+mod settings;
+mod supervisor;
+mod tensors;
+mod trainer;
+
+pub use settings::Training;
+pub use supervisor::train;

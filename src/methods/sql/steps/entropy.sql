@@ -1,0 +1,8 @@
+-- A control: a step that the store's model is less sure of is taken for faulty.
+-- direction: higher
+-- scope: trace
+-- unit: step
+SELECT trace_id, step, -avg(entropy) AS value
+FROM tokens
+WHERE step IS NOT NULL
+GROUP BY trace_id, step

@@ -1,0 +1,7 @@
+-- How much a step adds to the probability that the chain ends right.
+-- direction: higher
+-- scope: trace
+-- unit: step
+SELECT a.trace_id, a.prefix AS step, a.run, b.probability - a.probability AS value
+FROM outcomes a
+JOIN outcomes b ON b.trace_id = a.trace_id AND b.run = a.run AND b.prefix = a.prefix + 1

@@ -1,0 +1,50 @@
+//! A GPT-2 checkpoint's weights, under the graph's names.
+
+use anyhow::Result;
+
+use super::{WeightsFile, pad_heads};
+use crate::model::{Architecture, Weights};
+
+/// Writes all but the embedding and the head.
+pub fn write(model: &Architecture, weights: &Weights, out: &mut WeightsFile) -> Result<()> {
+    let (width, inner) = (model.width, model.inner_width);
+    let read = |source: &str, part: &str, shape: &[usize]| {
+        weights.read(&format!("transformer.{source}.{part}"), shape)
+    };
+    // GPT-2 keeps a row for each input, and the graph one for each output.
+    let matrix = |source: &str, inputs: usize, outputs: usize| -> Result<Vec<f32>> {
+        let values = read(source, "weight", &[inputs, outputs])?;
+        Ok((0..outputs).flat_map(|output| values[output..].iter().step_by(outputs).copied()).collect())
+    };
+    let mut add = |name: &str, source: &str, shape: &[usize], values: Vec<f32>, outputs: usize| {
+        out.add(name, shape, &values)?;
+        let bias = read(source, "bias", &[outputs])?;
+        let bias = if shape[0] == outputs { bias } else { pad_heads(model, bias, 1) };
+        out.add(&format!("{name}.bias"), &shape[..1], &bias)
+    };
+    add("final_norm", "ln_f", &[width], read("ln_f", "weight", &[width])?, width)?;
+    let padded = model.heads * model.padded_head_width();
+    for block in 0..model.blocks {
+        for (name, part) in [("attention_norm", "ln_1"), ("mlp_norm", "ln_2")] {
+            let source = format!("h.{block}.{part}");
+            add(&format!("{block}.{name}"), &source, &[width], read(&source, "weight", &[width])?, width)?;
+        }
+        for (name, part, inputs, outputs, shape) in [
+            ("qkv", "attn.c_attn", width, 3 * width, [3 * padded, width]),
+            ("merge", "attn.c_proj", width, width, [width, padded]),
+            ("up", "mlp.c_fc", width, inner, [inner, width]),
+            ("down", "mlp.c_proj", inner, width, [width, inner]),
+        ] {
+            let source = format!("h.{block}.{part}");
+            let values = matrix(&source, inputs, outputs)?;
+            let values = match name {
+                "qkv" => pad_heads(model, values, width),
+                "merge" => pad_heads(model, values, 1),
+                _ => values,
+            };
+            add(&format!("{block}.{name}"), &source, &shape, values, outputs)?;
+        }
+    }
+    let places = [model.context, width];
+    out.add("places", &places, &read("wpe", "weight", &places)?)
+}

@@ -1,0 +1,58 @@
+//! What the paths and URLs in a pipeline file stand for.
+
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result};
+
+use super::section::Entry;
+use crate::input;
+
+/// A path from the file, as seen from here.
+pub fn beside(folder: &Path, path: &str) -> String {
+    let mut joined = folder.to_owned();
+    for part in Path::new(path).components() {
+        // Stepping back out of a link would lead elsewhere.
+        let steps_back = part == Component::ParentDir && joined.file_name().is_some() && !joined.is_symlink();
+        if steps_back {
+            joined.pop();
+        } else {
+            joined.push(part);
+        }
+    }
+    if joined.as_os_str().is_empty() { ".".into() } else { joined.to_string_lossy().into_owned() }
+}
+
+/// The shallowest file or folder below `data` whose path ends in `name`.
+fn local_copy(data: &Path, name: &str) -> Result<String> {
+    let pattern =
+        format!("{}/**/{}", glob::Pattern::escape(&data.to_string_lossy()), glob::Pattern::escape(name));
+    let found = glob::glob(&pattern)?.flatten().min_by_key(|path| path.components().count());
+    let found = found.with_context(|| {
+        format!("{} holds no {name}; put a copy there, or choose data sets with --dataset", data.display())
+    })?;
+    Ok(found.to_string_lossy().into_owned())
+}
+
+/// An input from the file, as seen from here.
+pub fn source(folder: &Path, source: &str) -> String {
+    if input::is_path(source) { beside(folder, source) } else { source.to_owned() }
+}
+
+/// A model from the file: a folder beside it if there is one, else a name.
+pub fn model(folder: &Path, model: &str) -> String {
+    Some(beside(folder, model))
+        .filter(|path| Path::new(path).is_dir() || model.starts_with('.'))
+        .unwrap_or(model.to_owned())
+}
+
+/// Replaces URLs by their copies below `data`: those that `local` names, else those of their
+/// files' names. Then refuses any input that is not there.
+pub fn localise(sources: &mut Vec<String>, local: Option<Entry>, data: Option<&Path>) -> Result<()> {
+    if let Some(data) = data.filter(|_| sources.iter().any(|source| input::is_remote(source))) {
+        let last_parts =
+            || sources.iter().map(|url| url.rsplit('/').next().unwrap_or(url).to_owned()).collect();
+        let copies: Vec<String> = local.map_or_else(last_parts, |local| local.values);
+        *sources = copies.iter().map(|copy| local_copy(data, copy)).collect::<Result<_>>()?;
+    }
+    sources.iter().try_for_each(|source| input::require_present(source))
+}

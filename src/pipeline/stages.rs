@@ -1,0 +1,124 @@
+//! The sections `[[train]]`, `[[grade]]` and `[[measure]]`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::file::Overrides;
+use super::paths;
+use super::section::Section;
+use crate::capture::Regrading;
+use crate::capture::measure::Kind;
+use crate::learn::Training;
+use crate::model::Objective;
+
+/// The folder below `out` for what is trained.
+const TRAINED: &str = "trained";
+
+/// What those sections refer to.
+pub struct Stages<'a> {
+    /// The pipeline file's folder.
+    pub folder: &'a Path,
+    pub out: &'a Path,
+    pub overrides: &'a Overrides,
+    /// The data sets that are run.
+    pub chosen: Vec<String>,
+    /// Those that `--dataset` leaves out.
+    pub left_out: Vec<String>,
+    /// The names of the trainings so far.
+    pub trained: Vec<String>,
+}
+
+fn word(section: &mut Section, key: &str) -> Option<String> {
+    section.take(key).map(|entry| entry.values.join(" "))
+}
+
+impl Stages<'_> {
+    /// A training's folder if one has this name, else the model as the file means it.
+    pub fn model(&self, name: &str) -> String {
+        if self.trained.iter().any(|trained| trained == name) {
+            self.out.join(TRAINED).join(name).to_string_lossy().into_owned()
+        } else {
+            paths::model(self.folder, name)
+        }
+    }
+
+    /// Resolves a key's inputs. The key `local` names the copies of one of a section's keys.
+    fn inputs(&self, section: &mut Section, key: &str, takes_local: bool) -> Result<()> {
+        section.map(key, |source| paths::source(self.folder, source));
+        let Some(mut entry) = section.take(key) else { return Ok(()) };
+        let local = takes_local.then(|| section.take("local")).flatten();
+        paths::localise(&mut entry.values, local, self.overrides.data.as_deref())
+            .with_context(|| entry.place.clone())?;
+        section.entries.push(entry);
+        Ok(())
+    }
+
+    pub fn training(&mut self, mut section: Section) -> Result<(Objective, Training)> {
+        let (kind, place) = (word(&mut section, "kind").unwrap_or_default(), section.place.clone());
+        let objective =
+            [Objective::Answer, Objective::Outcome].into_iter().find(|known| known.commands().0 == kind);
+        let objective =
+            objective.with_context(|| format!("{place}: set kind to \"supervisor\" or \"orm\""))?;
+        let name = word(&mut section, "name").unwrap_or(kind);
+        ensure!(
+            Path::new(&name).file_name().is_some_and(|last| *last == *name) && !self.trained.contains(&name),
+            "{place}: give the training a name of its own, with no slash"
+        );
+        ensure!(
+            section.take("out").is_none(),
+            "{place}: a training's folder follows from its name; remove 'out'"
+        );
+        self.inputs(&mut section, "input", true)?;
+        self.inputs(&mut section, "exclude", false)?;
+        ["model", "base"].iter().for_each(|key| section.map(key, |model| self.model(model)));
+        self.overrides.updates.inspect(|updates| section.set("updates", vec![updates.to_string()]));
+        self.trained.push(name.clone());
+        section.set("out", vec![self.model(&name)]);
+        Ok((objective, section.parse()?))
+    }
+
+    /// Reads each section, but for those whose data sets are all left out.
+    pub fn each<T>(&self, sections: Vec<Section>, read: fn(&Self, Section) -> Result<T>) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        for mut section in sections {
+            if let Some(mut entry) = section.take("dataset") {
+                let known = |name: &&String| self.chosen.contains(name) || self.left_out.contains(name);
+                if let Some(name) = entry.values.iter().find(|name| !known(name)) {
+                    bail!("{}: the file has no data set '{name}'", entry.place);
+                }
+                entry.values.retain(|name| self.chosen.contains(name));
+                if entry.values.is_empty() {
+                    continue;
+                }
+                section.entries.push(entry);
+            }
+            all.push(read(self, section)?);
+        }
+        Ok(all)
+    }
+
+    pub fn grading(&self, mut section: Section) -> Result<Regrading> {
+        ["gold", "labels"].iter().try_for_each(|key| self.inputs(&mut section, key, true))?;
+        section.parse()
+    }
+
+    pub fn measure(&self, mut section: Section) -> Result<Kind> {
+        ["supervisor", "model"].iter().for_each(|key| section.map(key, |model| self.model(model)));
+        Ok(match word(&mut section, "kind").unwrap_or_default().as_str() {
+            "answers" => Kind::Answers(section.parse()?),
+            "outcomes" => Kind::Outcomes(section.parse()?),
+            "categories" => Kind::Categories(section.parse()?),
+            "rollouts" => {
+                self.overrides
+                    .max_new_tokens
+                    .inspect(|most| section.set("max-new-tokens", vec![most.to_string()]));
+                Kind::Rollouts(section.parse()?)
+            }
+            _ => bail!(
+                "{}: set kind to \"answers\", \"outcomes\", \"rollouts\" or \"categories\"",
+                section.place
+            ),
+        })
+    }
+}

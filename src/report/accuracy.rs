@@ -1,0 +1,38 @@
+//! The share of right answers in each data set or group.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::cohort::{self, Cohort, Scoring, estimate_cells, estimate_text};
+use super::printer::{Report, Sheet};
+use crate::engine::Engine;
+use crate::methods::Features;
+use crate::stats::bootstrap::Bootstrap;
+
+pub fn table(engine: &Engine, stores: &[PathBuf], scoring: &Scoring, bootstrap: Bootstrap) -> Result<Report> {
+    let columns = "n accuracy accuracy_low accuracy_high truncated skipped unlabelled own_traces";
+    let mut data = Sheet::new(Cohort::key_columns(scoring).into_iter().chain(columns.split(' ')));
+    let mut sheet = Sheet::new(["model", "data set", "traces", "accuracy"]);
+    let mut all = Vec::new();
+    for (name, store) in cohort::open_stores(stores)? {
+        for cohort in cohort::cohorts(&name, &store, &Features::terms(engine, &store)?, scoring, &[])? {
+            let read = cohort.members.iter().filter(|member| !member.skipped);
+            let outcomes: Vec<(u32, f64)> = read
+                .filter_map(|member| Some((member.question_index, u8::from(member.correct?).into())))
+                .collect();
+            let mut row = cohort.keys();
+            row.push(outcomes.len().into());
+            let accuracy = bootstrap.means(&cohort.questions, &[outcomes])[0];
+            row.extend(estimate_cells(accuracy).into_iter().chain(cohort.counts().map(Value::from)));
+            row.push(cohort.own_traces.into());
+            data.rows.push(row);
+            let texts = [cohort.marked_model(), cohort.place(), cohort.census()].map(Value::from);
+            sheet.rows.push(texts.into_iter().chain([estimate_text(accuracy, false)]).collect());
+            all.push(cohort);
+        }
+    }
+    let notes = bootstrap.note().into_iter().chain(cohort::reader_note(all.iter())).collect();
+    Ok(Report { data, sheets: vec![sheet], notes })
+}

@@ -1,0 +1,75 @@
+//! What holds for one run of `measure`. It is written once and never changed.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Store, Table, dataset, files, identity};
+
+const FOLDER: &str = "runs";
+
+/// The contents of a file in `runs/`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    /// The table that it fills.
+    pub measure: Table,
+    /// Its name.
+    pub name: String,
+    /// The name of the model that it ran.
+    pub model: String,
+    /// That model's hub commit, or a fingerprint of its folder's files.
+    pub revision: String,
+    /// The flags that decide its rows, by name.
+    pub settings: Value,
+}
+
+impl Store {
+    fn run_path(&self, measure: Table, name: &str) -> PathBuf {
+        self.root.join(FOLDER).join(format!("{}-{}.json", measure.name(), identity::file_stem(name)))
+    }
+
+    /// Every run that has been begun.
+    pub fn runs(&self) -> Result<Vec<Run>> {
+        files::list(&self.root.join(FOLDER), "json")?.iter().map(|path| files::read_json(path)).collect()
+    }
+
+    /// Refuses a run that differs from the store's of that name.
+    pub fn check_run(&self, asked: &Run) -> Result<()> {
+        let path = self.run_path(asked.measure, &asked.name);
+        if !path.exists() {
+            return Ok(());
+        }
+        let stored: Run = files::read_json(&path)?;
+        let model = |run: &Run| serde_json::json!({"the model's revision": run.revision});
+        let same = dataset::require_same(&model(&stored), &model(asked), "")
+            .and_then(|()| dataset::require_same(&stored.settings, &asked.settings, "--"));
+        same.with_context(|| {
+            format!(
+                "the run '{}' of {} was begun with another model or other settings; \
+                 repeat them, name another --run, or discard it with --fresh",
+                asked.name,
+                asked.measure.name()
+            )
+        })
+    }
+
+    /// Records a run. One that is there already must have the same settings.
+    pub fn add_run(&self, run: &Run) -> Result<()> {
+        let path = self.run_path(run.measure, &run.name);
+        if !path.exists() {
+            files::create_json(&path, run)?;
+        }
+        self.check_run(run)
+    }
+
+    /// Removes a run and its rows.
+    pub fn remove_run(&self, measure: Table, name: &str) -> Result<()> {
+        let measured = self.measured()?;
+        let own =
+            measured.iter().filter(|commit| commit.content.measure == measure && commit.content.run == name);
+        own.into_iter().try_for_each(|commit| self.remove(commit))?;
+        files::remove(&self.run_path(measure, name))
+    }
+}
