@@ -18,7 +18,7 @@ use super::share::Work;
 use super::sink;
 use super::trace::Drafter;
 use crate::model::{Checkpoint, Network, Tokenizer};
-use crate::store::dataset::Dataset;
+use crate::store::dataset::{self, Dataset};
 use crate::store::{ModelInfo, Store};
 use crate::terminal;
 
@@ -42,7 +42,7 @@ fn recorded(corpus: &Corpus, prompts: &Prompts, retention: &Retention, settings:
         }));
         parts.push(json!(decoding.manner()?));
     }
-    Ok(Value::Object(parts.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()))
+    Ok(dataset::merged(&parts))
 }
 
 fn model_info(

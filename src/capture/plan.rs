@@ -18,6 +18,9 @@ pub struct Part {
 }
 
 impl Part {
+    /// The only job.
+    pub const WHOLE: Self = Self { index: 0, of: 1 };
+
     /// Whether this job takes the shard of this number.
     pub fn takes(self, shard: usize) -> bool {
         shard % self.of == self.index

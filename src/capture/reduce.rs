@@ -10,8 +10,10 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::{Buffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, Field};
+use serde::Serialize;
 
 use super::anatomy::{self, Anatomy};
+use super::geometry::Steps;
 use super::plan::Retention;
 use super::settings::{Keep, Reading};
 use super::spool::{Pool, Spool};
@@ -69,6 +71,10 @@ impl<'a> ShardWriter<'a> {
         })
     }
 
+    fn add_rows(&mut self, table: Table, rows: &[impl Serialize]) -> Result<()> {
+        if rows.is_empty() { Ok(()) } else { self.table(table)?.write_rows(rows) }
+    }
+
     /// Closes the files.
     pub fn finish(self) -> Result<Vec<StagedFile>> {
         self.tables.into_values().map(TableWriter::finish).collect()
@@ -94,6 +100,7 @@ impl<'a> ShardWriter<'a> {
         self.add_tokens(&trace, &response, &places, &activations)?;
         self.add_pool(trace_id, PROMPT, &activations.prompt_pool)?;
         self.add_pools(trace_id, &places, &activations.states)?;
+        self.add_geometry(trace_id, &places, &activations.states)?;
         if let Some(states) = &activations.prompt_states {
             self.add_hidden(trace_id, 0, &vec![PROMPT; start], states)?;
         }
@@ -104,7 +111,7 @@ impl<'a> ShardWriter<'a> {
     fn add_steps(&mut self, trace: &Trace, anatomy: &Anatomy, places: &[Place]) -> Result<()> {
         let mut rows = anatomy.step_rows(&trace.row, &trace.steps)?;
         places.iter().filter_map(|place| place.step).for_each(|step| rows[step].tokens += 1);
-        if rows.is_empty() { Ok(()) } else { self.table(Table::Steps)?.write_rows(&rows) }
+        self.add_rows(Table::Steps, &rows)
     }
 
     fn add_tokens(
@@ -178,6 +185,20 @@ impl<'a> ShardWriter<'a> {
         })?;
         self.add_pool(trace_id, Place { segment: Segment::Reasoning, step: None }, &reasoning)?;
         self.add_pool(trace_id, Place { segment: Segment::Answer, step: None }, &answer)
+    }
+
+    /// What SARE needs of the states. `features` makes the energies where `hidden` has every layer.
+    fn add_geometry(&mut self, trace_id: i64, places: &[Place], states: &Spool) -> Result<()> {
+        let (model, retention) = (self.reducer.store.model(), self.reducer.retention);
+        if retention.keep == Keep::Traces {
+            return Ok(());
+        }
+        let steps = Steps { trace_id, places, states, width: model.width, layers: model.layers };
+        self.add_rows(Table::Spectra, &steps.spectra()?)?;
+        if retention.layers.len() < model.layers {
+            self.add_rows(Table::Energies, &steps.energies()?)?;
+        }
+        Ok(())
     }
 
     fn packed<'v>(&self, vectors: impl ExactSizeIterator<Item = &'v [f32]>, length: usize) -> ArrayRef {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::{Reading, anatomy, measure};
+use super::{anatomy, measure};
 use crate::input::{self, ChoiceGold, ChoiceSurvey, Correction, FieldFlag, Record};
 use crate::store::rows::TraceRow;
 use crate::store::{Store, Table, TableWriter, identity};
@@ -150,10 +150,7 @@ pub fn regrade(store: &Store, settings: &Regrading) -> Result<()> {
     let (mut total, mut changed, mut right, mut disagreements) = (0, 0, 0, 0);
     let measured = store.measured()?;
     for shard in shards {
-        let dataset = store
-            .dataset(&shard.content.dataset)?
-            .context("a file is missing from the store's datasets folder")?;
-        let reading: Reading = serde_json::from_value(dataset.settings)?;
+        let reading = measure::Source::of(store, &shard.content.dataset)?.reading;
         let before: Vec<TraceRow> = store.read_rows(&shard, Table::Traces)?;
         let mut traces = before.clone();
         for (trace, before) in traces.iter_mut().zip(&before) {
@@ -179,7 +176,7 @@ pub fn regrade(store: &Store, settings: &Regrading) -> Result<()> {
             store.remove_superseded(&shard, Table::Traces)?;
         } else {
             let mut writer = TableWriter::new(store, &staging, Table::Traces)?;
-            traces.chunks(1024).try_for_each(|rows| writer.write_rows(rows))?;
+            writer.write_rows(&traces)?;
             store.replace(shard, vec![writer.finish()?])?;
         }
     }

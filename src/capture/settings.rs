@@ -16,6 +16,8 @@ use crate::text::grading::Leniency;
 use crate::text::spans::{Tags, Think};
 use crate::text::steps::Split;
 
+const DEFAULT_CHUNK: usize = 512;
+
 /// Reads a count that is not 0.
 pub fn from_one() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
@@ -179,7 +181,7 @@ pub struct Job {
     #[arg(long, value_name = "N", value_parser = from_one())]
     pub batch_size: Option<usize>,
     /// The most tokens read in one call of the model
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = from_one())]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_CHUNK, value_parser = from_one())]
     pub chunk: usize,
     /// Threads for the model [default: one for each core]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
@@ -187,6 +189,19 @@ pub struct Job {
     /// Copies of the model among which the threads are divided [default: as many as fit 1.5 GB]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
     pub workers: Option<usize>,
+}
+
+impl Default for Job {
+    fn default() -> Self {
+        Self {
+            limit: None,
+            part: Part::WHOLE,
+            batch_size: None,
+            chunk: DEFAULT_CHUNK,
+            threads: None,
+            workers: None,
+        }
+    }
 }
 
 impl Job {

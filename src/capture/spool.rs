@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -63,6 +64,24 @@ impl Spool {
     pub fn truncate(&mut self, rows: usize) {
         self.rows_on_disk = self.rows_on_disk.min(rows);
         self.memory.truncate((rows - self.rows_on_disk) * self.width);
+    }
+
+    /// Some columns of some rows, row after row.
+    pub fn slice(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Vec<f32>> {
+        let mut values = vec![0.0; rows.len() * columns.len()];
+        for (row, target) in rows.zip(values.chunks_mut(columns.len())) {
+            match self.file.as_ref().filter(|_| row < self.rows_on_disk) {
+                Some(mut file) => {
+                    file.seek(SeekFrom::Start(
+                        ((row * self.width + columns.start) * size_of::<f32>()) as u64,
+                    ))?;
+                    file.read_exact(bytemuck::cast_slice_mut(target))?;
+                }
+                None => target
+                    .copy_from_slice(&self.memory[(row - self.rows_on_disk) * self.width..][columns.clone()]),
+            }
+        }
+        Ok(values)
     }
 
     /// Hands all rows to `visit` in blocks, each with the number of its first row.
@@ -139,6 +158,8 @@ mod tests {
                 };
                 spool.blocks(collect).unwrap();
                 assert_eq!(read, plain);
+                let ends: Vec<f32> = plain.chunks(3).skip(1).flat_map(|row| row[1..].to_vec()).collect();
+                assert_eq!(spool.slice(1..spool.rows(), 1..3).unwrap(), ends);
             }
         }
     }

@@ -22,7 +22,7 @@ impl Arguments {
         let (store, engine) = (Store::open(&self.store)?, Engine::new(&self.resources)?);
         let features = Features::all(&engine, &store, &self.choice)?;
         let methods = count(features.methods.len(), "method");
-        terminal::note(format!("{methods} up to date; {} computed", count(features.computed.get(), "file")));
+        terminal::note(format!("{methods} up to date; {} computed", count(features.computed(), "file")));
         Ok(())
     }
 }

@@ -2,8 +2,19 @@
 
 use std::path::PathBuf;
 
-use crate::capture::measure::{self, Kind};
-use crate::store::Store;
+use crate::capture::measure;
+use crate::learn::Application;
+use crate::store::{Store, Table};
+
+#[derive(clap::Subcommand)]
+enum Kind {
+    #[command(flatten)]
+    Pass(Box<measure::Kind>),
+    /// The predictions of a probe that was trained on another store of the same model
+    Probe(Application),
+    /// The values of the prefixes, by a critic that was trained on another store
+    Critic(Application),
+}
 
 #[derive(clap::Args)]
 #[command(subcommand_value_name = "KIND", subcommand_help_heading = "Kinds")]
@@ -16,6 +27,11 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
-        measure::measure(&Store::open(&self.store)?, &self.kind)
+        let store = Store::open(&self.store)?;
+        match &self.kind {
+            Kind::Pass(kind) => measure::measure(&store, kind),
+            Kind::Probe(settings) => settings.apply(&store, Table::Probes),
+            Kind::Critic(settings) => settings.apply(&store, Table::Critics),
+        }
     }
 }

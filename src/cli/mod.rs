@@ -44,7 +44,7 @@ enum Command {
     Grade(grade::Arguments),
     /// Run a model over a store's traces again, and add a table
     Measure(Box<measure::Arguments>),
-    /// Train a supervisor or an outcome model
+    /// Train a supervisor, an outcome model, a probe or a critic
     Train(Box<train::Arguments>),
     /// Compute every score that a store's tables allow
     Features(features::Arguments),

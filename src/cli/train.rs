@@ -1,7 +1,10 @@
 //! `cotlake train`
 
-use crate::learn::{self, Training};
+use super::Output;
+use crate::engine::{Engine, Resources};
+use crate::learn::{self, Critic, Probe, Training};
 use crate::model::Objective;
+use crate::report;
 
 #[derive(clap::Subcommand)]
 enum Kind {
@@ -9,6 +12,15 @@ enum Kind {
     Supervisor(Training),
     /// A GPT-2 that predicts whether a chain ends right, for `measure STORE outcomes`
     Orm(Training),
+    /// A linear probe and an MLP that predict a label from stored states, with their controls
+    Probe {
+        #[command(flatten)]
+        probe: Probe,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// A model that predicts the value of a prefix, from its text or from stored states
+    Critic(Critic),
 }
 
 #[derive(clap::Args)]
@@ -23,6 +35,12 @@ impl Arguments {
         match &self.kind {
             Kind::Supervisor(settings) => learn::train(Objective::Answer, settings),
             Kind::Orm(settings) => learn::train(Objective::Outcome, settings),
+            Kind::Probe { probe, output } => {
+                probe.train()?;
+                report::probe(&Engine::new(&Resources::default())?, &probe.destination.store, &probe.name())?
+                    .print(output.format)
+            }
+            Kind::Critic(critic) => critic.train(),
         }
     }
 }

@@ -6,6 +6,7 @@
 
 use anyhow::Result;
 
+use crate::capture::too_long;
 use crate::model::Tokenizer;
 use crate::text::chain;
 
@@ -21,17 +22,26 @@ pub struct Lesson {
     pub question: String,
     pub pieces: Vec<String>,
     pub reply: String,
+    /// For a critic, each prefix's value: the share of the reply, against that of the other verdict.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<Option<f64>>,
+}
+
+/// The cue and a reply, after one prefix.
+struct Branch {
+    /// The length of the prefix.
+    end: usize,
+    tokens: Vec<u32>,
+    /// The weight of the reply's loss.
+    share: f32,
 }
 
 /// A lesson's tokens.
 pub struct Example {
-    pub trunk: Vec<u32>,
-    /// The length of each prefix.
-    pub ends: Vec<usize>,
-    /// The cue and the reply.
-    pub branch: Vec<u32>,
-    /// The number of the reply's tokens.
-    pub reply: usize,
+    trunk: Vec<u32>,
+    branches: Vec<Branch>,
+    /// The number of the cue's tokens.
+    cue: usize,
 }
 
 impl Example {
@@ -39,11 +49,22 @@ impl Example {
     pub fn new(lesson: &Lesson, tokenizer: &Tokenizer, context: usize) -> Result<Result<Self, String>> {
         let (trunk, ends) = tokenizer.encode_apart(&lesson.pieces)?;
         let (cue, reply) = (tokenizer.encode(chain::CUE)?.ids, tokenizer.encode(&lesson.reply)?.ids);
-        let example = Self { trunk, ends, reply: reply.len(), branch: [&cue[..], &reply].concat() };
+        let other = tokenizer.encode(&chain::reply(chain::VERDICTS[1]))?.ids;
+        let mut branches = Vec::new();
+        for (prefix, end) in ends.into_iter().enumerate() {
+            let Some(value) = lesson.values.get(prefix).copied().unwrap_or(Some(1.0)) else { continue };
+            for (reply, share) in
+                [(&reply, value), (&other, 1.0 - value)].into_iter().filter(|pair| pair.1 > 0.0)
+            {
+                branches.push(Branch { end, tokens: [&cue[..], reply].concat(), share: share as f32 });
+            }
+        }
+        let longest = branches.iter().map(|branch| trunk.len() + branch.tokens.len()).max().unwrap_or(0);
+        let example = Self { trunk, branches, cue: cue.len() };
         Ok(if cue.is_empty() || reply.is_empty() {
             Err("the tokenizer makes no token of the cue or of the reply".into())
-        } else if example.trunk.len() + example.branch.len() > context {
-            Err(format!("longer than the model's context of {context} tokens"))
+        } else if longest > context {
+            Err(too_long(context))
         } else if example.length() > LONGEST_SEQUENCE {
             Err(format!("longer than {LONGEST_SEQUENCE} tokens with a reply after each prefix"))
         } else {
@@ -53,12 +74,15 @@ impl Example {
 
     /// The tokens in its sequence. A reply's last token is predicted, but not read.
     pub fn length(&self) -> usize {
-        self.trunk.len() + self.ends.len() * (self.branch.len() - 1)
+        self.trunk.len() + self.branches.iter().map(|branch| branch.tokens.len() - 1).sum::<usize>()
     }
 
-    /// The tokens that its loss is taken on.
-    pub fn targets(&self) -> usize {
-        self.ends.len() * self.reply
+    /// The tokens that its loss is taken on, each counted by its share.
+    pub fn targets(&self) -> f64 {
+        self.branches
+            .iter()
+            .map(|branch| (branch.tokens.len() - self.cue) as f64 * f64::from(branch.share))
+            .sum()
     }
 }
 
@@ -74,19 +98,22 @@ pub struct Packed {
     pub predictors: Vec<i64>,
     /// What each of those predicts.
     pub targets: Vec<i64>,
+    /// The weight of each target's loss.
+    pub shares: Vec<f32>,
 }
 
 impl Packed {
     pub fn new(examples: &[&Example]) -> Self {
         let length = examples.iter().map(|example| example.length()).max().unwrap_or(0);
         let mut packed = Self { length, ..Self::default() };
-        for Example { trunk, ends, branch, reply } in examples {
+        for Example { trunk, branches, cue } in examples {
             for (position, &token) in trunk.iter().enumerate() {
                 packed.push(token, position, position, 0);
             }
-            for &end in ends {
-                for (offset, pair) in branch.windows(2).enumerate() {
-                    if offset + 1 + reply >= branch.len() {
+            for &Branch { end, ref tokens, share } in branches {
+                for (offset, pair) in tokens.windows(2).enumerate() {
+                    if offset + 1 >= *cue {
+                        packed.shares.push(share);
                         packed.predictors.push(packed.tokens.len() as i64);
                         packed.targets.push(pair[1].into());
                     }

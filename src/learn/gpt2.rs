@@ -62,7 +62,7 @@ impl Gpt2 {
         }
     }
 
-    /// Minus the log-probability of the targets, summed.
+    /// Minus the log-probability of the targets, summed by their shares.
     pub fn loss(&self, weights: &Tensors, packed: &Packed) -> Tensor<1> {
         let Architecture { blocks, width, heads, head_width, epsilon, .. } = self.shape;
         let (rows, length) = (packed.tokens.len() / packed.length, packed.length);
@@ -103,6 +103,7 @@ impl Gpt2 {
         }
         let logits = norm(x, "ln_f").matmul(get("wte", "weight").transpose());
         let targets = indices(&packed.targets).reshape([packed.targets.len(), 1]);
-        log_softmax(logits, 1).gather(1, targets).sum().neg()
+        let shares = TensorData::new(packed.shares.clone(), [packed.shares.len(), 1]);
+        (log_softmax(logits, 1).gather(1, targets) * Tensor::<2>::from_data(shares, &device)).sum().neg()
     }
 }

@@ -4,11 +4,13 @@ mod examples;
 mod gpt2;
 mod optimiser;
 mod origin;
+mod probing;
 mod schedule;
 mod settings;
 mod supervisor;
 mod tensors;
 mod trainer;
 
+pub use probing::{Application, Critic, Probe};
 pub use settings::Training;
 pub use supervisor::train;

@@ -4,14 +4,16 @@ use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::capture::{Reading, from_one};
+use crate::store::dataset;
 
 fn within(range: std::ops::RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(range)
 }
 
-fn positive(text: &str) -> Result<f64, &'static str> {
+pub fn positive(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
         .filter(|number: &f64| number.is_finite() && *number > 0.0)
@@ -74,21 +76,12 @@ pub struct Course {
     pub seed: u64,
 }
 
-/// All settings of one training.
+/// Which GPT-2 is trained, and how.
 #[derive(Clone, Debug, clap::Args)]
-pub struct Training {
-    /// The chains: a file, folder, glob, store or URL, or a task such as builtin:toy-training
-    #[arg(long, value_name = "SOURCE", required = true, num_args = 1..)]
-    pub input: Vec<String>,
-    /// The checkpoint's folder, to create or resume
-    #[arg(long, value_name = "DIR", default_value = "supervisor")]
-    pub out: PathBuf,
+pub struct Recipe {
     /// The GPT-2 checkpoint to fine-tune [default: openai-community/gpt2]
     #[arg(long, visible_alias = "base", value_name = "NAME|DIR")]
     pub model: Option<String>,
-    /// Leaves out the questions of this input, so that they can be measured; may be repeated
-    #[arg(long, value_name = "SOURCE")]
-    pub exclude: Vec<String>,
     /// Takes a fair sample of N questions
     #[arg(long, value_name = "N", value_parser = from_one())]
     pub limit: Option<usize>,
@@ -99,6 +92,38 @@ pub struct Training {
     pub course: Course,
     #[command(flatten)]
     pub shape: Shape,
+}
+
+impl Recipe {
+    /// The checkpoint that it begins with, unless that is a new one.
+    pub fn base(&self) -> Option<&str> {
+        (!self.shape.from_scratch).then(|| self.model.as_deref().unwrap_or("openai-community/gpt2"))
+    }
+
+    /// The flags that decide the weights, by name.
+    pub fn recorded(&self) -> Value {
+        dataset::merged(&[
+            json!({"limit": self.limit, "model": self.base()}),
+            json!(self.shape),
+            json!(self.course),
+        ])
+    }
+}
+
+/// All settings of one training on an input.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Training {
+    /// The chains: a file, folder, glob, store or URL, or a task such as builtin:toy-training
+    #[arg(long, value_name = "SOURCE", required = true, num_args = 1..)]
+    pub input: Vec<String>,
+    /// The checkpoint's folder, to create or resume
+    #[arg(long, value_name = "DIR", default_value = "supervisor")]
+    pub out: PathBuf,
+    /// Leaves out the questions of this input, so that they can be measured; may be repeated
+    #[arg(long, value_name = "SOURCE")]
+    pub exclude: Vec<String>,
+    #[command(flatten)]
+    pub recipe: Recipe,
     #[command(flatten)]
     pub reading: Reading,
 }

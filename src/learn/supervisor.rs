@@ -1,4 +1,4 @@
-//! Training a supervisor or an outcome model: from an input to a checkpoint's folder.
+//! Training a GPT-2 on prefixes: from chains to a checkpoint's folder.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::examples::{Example, Lesson};
 use super::gpt2::Gpt2;
 use super::origin;
-use super::settings::Training;
+use super::settings::{Recipe, Training};
 use super::trainer::{STATE, Trainer};
 use crate::capture::{self, Chain};
 use crate::model::{Architecture, Card, Checkpoint, Objective, Tokenizer};
@@ -19,7 +19,6 @@ use crate::store::{dataset, identity, write_atomically};
 use crate::terminal::{self, count};
 use crate::text::chain;
 
-const DEFAULT_BASE: &str = "openai-community/gpt2";
 const MOST_VALIDATION: usize = 256;
 
 /// The numbers of chains that are not trained on, by reason.
@@ -40,14 +39,16 @@ fn lesson(chain: &Chain, objective: Objective, excluded: &HashSet<String>) -> Re
         Objective::Answer => {
             chain.gold.as_deref().filter(|gold| !gold.trim().is_empty()).ok_or("no gold answer")?
         }
-        Objective::Outcome => chain::VERDICTS[usize::from(!chain.correct.ok_or("no gold answer or label")?)],
+        Objective::Outcome | Objective::Value => {
+            chain::VERDICTS[usize::from(!chain.correct.ok_or("no gold answer or label")?)]
+        }
     };
     let pieces = chain::pieces(&chain.question, chain.steps.iter().map(String::as_str));
-    Ok(Lesson { question, pieces, reply: chain::reply(reply) })
+    Ok(Lesson { question, pieces, reply: chain::reply(reply), values: Vec::new() })
 }
 
-/// The lessons to train on, and those to validate on. No question is in both.
-fn lessons(objective: Objective, settings: &Training) -> Result<(Vec<Lesson>, Vec<Lesson>)> {
+/// An input's lessons, by question.
+fn lessons(objective: Objective, settings: &Training) -> Result<Vec<Vec<Lesson>>> {
     let mut excluded = HashSet::new();
     for source in &settings.exclude {
         excluded.extend(
@@ -56,7 +57,8 @@ fn lessons(objective: Objective, settings: &Training) -> Result<(Vec<Lesson>, Ve
     }
     let (chains, mut left_out) = capture::chains(&settings.input, &settings.reading)?;
     let mut questions: Vec<Vec<Lesson>> = Vec::new();
-    for chains in chains.chunk_by(|a, b| a.order == b.order).take(settings.limit.unwrap_or(usize::MAX)) {
+    for chains in chains.chunk_by(|a, b| a.order == b.order).take(settings.recipe.limit.unwrap_or(usize::MAX))
+    {
         let lessons = chains.iter().filter_map(|chain| {
             lesson(chain, objective, &excluded)
                 .inspect_err(|&reason| *left_out.entry(reason.into()).or_default() += 1)
@@ -65,11 +67,20 @@ fn lessons(objective: Objective, settings: &Training) -> Result<(Vec<Lesson>, Ve
         questions.extend(Some(lessons.collect::<Vec<_>>()).filter(|lessons| !lessons.is_empty()));
     }
     report(left_out);
-    let apart = settings.course.validation.unwrap_or((questions.len() / 10).clamp(1, MOST_VALIDATION));
+    Ok(questions)
+}
+
+/// The lessons to train on, and those to validate on. No question is in both.
+fn divide(
+    Pupil { objective, recipe, .. }: &Pupil,
+    mut questions: Vec<Vec<Lesson>>,
+    source: &str,
+) -> Result<[Vec<Lesson>; 2]> {
+    questions.truncate(recipe.limit.unwrap_or(usize::MAX));
+    let apart = recipe.course.validation.unwrap_or((questions.len() / 10).clamp(1, MOST_VALIDATION));
     ensure!(
         questions.len() > apart,
-        "{} has {} to train on, and validation alone takes {apart}; give more, or lower --validation",
-        settings.input.join(", "),
+        "{source} has {} to train on, and validation alone takes {apart}; give more, or lower --validation",
         count(questions.len(), "question")
     );
     let validation: Vec<Lesson> =
@@ -79,14 +90,14 @@ fn lessons(objective: Objective, settings: &Training) -> Result<(Vec<Lesson>, Ve
     let training: Vec<Lesson> =
         questions.into_iter().flatten().filter(|lesson| !apart.contains(&*lesson.question)).collect();
     ensure!(
-        objective == Objective::Answer || training.iter().any(|lesson| lesson.reply != training[0].reply),
+        *objective != Objective::Outcome || training.iter().any(|lesson| lesson.reply != training[0].reply),
         "the chains are all right or all wrong, and an outcome model needs both; train on a model's own responses"
     );
-    Ok((training, validation))
+    Ok([training, validation])
 }
 
 /// All that decides the weights, by the names of the flags.
-fn recorded(settings: &Training, base: Option<&Checkpoint>, lessons: [&[Lesson]; 2]) -> Result<Value> {
+fn recorded(recipe: &Recipe, base: Option<&Checkpoint>, lessons: [&[Lesson]; 2]) -> Result<Value> {
     let mut input = Xxh3::new();
     for lesson in lessons.into_iter().flatten() {
         input.update(&serde_json::to_vec(lesson)?);
@@ -94,8 +105,7 @@ fn recorded(settings: &Training, base: Option<&Checkpoint>, lessons: [&[Lesson];
     // The hub's newest commit may change under one name, which is no reason to refuse a resumption.
     let model = base.map(|base| if base.folder().is_some() { &base.revision } else { &base.name });
     let input = json!({"input": format!("{:032x}", input.digest128()), "model": model});
-    let parts = [json!({"limit": settings.limit}), json!(settings.shape), json!(settings.course), input];
-    Ok(Value::Object(parts.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()))
+    Ok(dataset::merged(&[recipe.recorded(), input]))
 }
 
 fn examples(
@@ -126,19 +136,36 @@ fn begun(out: &Path) -> Result<Option<Card>> {
     Ok(Some(Card::read(&path)?).filter(|card| card.finished || out.join(STATE).exists()))
 }
 
-/// Trains a model, or resumes its training, or finds it trained.
+/// A model that is to be trained.
+pub struct Pupil<'a> {
+    pub objective: Objective,
+    pub recipe: &'a Recipe,
+    /// Its checkpoint's folder.
+    pub out: &'a Path,
+}
+
+/// Trains a supervisor or an outcome model on an input.
 pub fn train(objective: Objective, settings: &Training) -> Result<()> {
-    let Training { out, shape, .. } = settings;
-    let begun = begun(out)?;
-    let base = settings.model.as_deref().unwrap_or(DEFAULT_BASE);
-    let base = (!shape.from_scratch).then(|| Checkpoint::find(base, None)).transpose()?;
+    let pupil = Pupil { objective, recipe: &settings.recipe, out: &settings.out };
+    teach(&pupil, || lessons(objective, settings), &settings.input.join(", "))
+}
+
+/// Trains a model on the lessons from `source`, or resumes its training, or finds it trained.
+pub fn teach(
+    pupil: &Pupil,
+    questions: impl FnOnce() -> Result<Vec<Vec<Lesson>>>,
+    source: &str,
+) -> Result<()> {
+    let Pupil { objective, recipe, out } = *pupil;
+    let (begun, shape) = (begun(out)?, &recipe.shape);
+    let base = recipe.base().map(|base| Checkpoint::find(base, None)).transpose()?;
     if let Some(base) = &base {
         Gpt2::new(&base.architecture).with_context(|| base.name.clone())?;
     } else {
         Architecture::from_config(&origin::config(shape, 1)).context("--width and --heads")?;
     }
-    let (training, validation) = lessons(objective, settings)?;
-    let asked = recorded(settings, base.as_ref(), [&training, &validation])?;
+    let [training, validation] = divide(pupil, questions()?, source)?;
+    let asked = recorded(recipe, base.as_ref(), [&training, &validation])?;
     let save = |card: &Card| write_atomically(&out.join(Card::FILE), &serde_json::to_vec_pretty(card)?);
     let mut card = if let Some(card) = begun {
         let other = || {
@@ -164,7 +191,7 @@ pub fn train(objective: Objective, settings: &Training) -> Result<()> {
         save(&card)?;
         match &base {
             Some(base) => origin::copy(base, out)?,
-            None => origin::create(shape, &training, settings.course.seed, out)?,
+            None => origin::create(shape, &training, recipe.course.seed, out)?,
         }
         card
     };
@@ -191,7 +218,7 @@ pub fn train(objective: Objective, settings: &Training) -> Result<()> {
         training.iter().map(Example::length).sum::<usize>(),
         validation.len(),
     ));
-    Trainer::open(&model, settings)?.run(&training, &validation)?;
+    Trainer::open(&model, recipe, out)?.run(&training, &validation)?;
     card.finished = true;
     save(&card)?;
     let _ = std::fs::remove_file(out.join(STATE));

@@ -12,7 +12,7 @@ use super::gpt2::Gpt2;
 use super::optimiser::Learner;
 use super::origin::WEIGHTS;
 use super::schedule::Schedule;
-use super::settings::Training;
+use super::settings::Recipe;
 use super::tensors::{self, Tensors};
 use crate::capture::{cores, side_by_side};
 use crate::model::Weights;
@@ -82,16 +82,17 @@ impl Worker {
 
 pub struct Trainer<'a> {
     model: &'a Gpt2,
-    settings: &'a Training,
+    settings: &'a Recipe,
+    out: &'a Path,
     workers: Vec<Worker>,
     learner: Learner,
     curve: Vec<Point>,
 }
 
 impl<'a> Trainer<'a> {
-    /// Takes up the training in the settings' folder where it was last saved.
-    pub fn open(model: &'a Gpt2, settings: &'a Training) -> Result<Self> {
-        let (shapes, state) = (model.shapes(), settings.out.join(STATE));
+    /// Takes up the training in `out` where it was last saved.
+    pub fn open(model: &'a Gpt2, settings: &'a Recipe, out: &'a Path) -> Result<Self> {
+        let (shapes, state) = (model.shapes(), out.join(STATE));
         let (learner, curve) = if state.exists() {
             let damaged = || format!("{} is damaged; delete it to begin anew", state.display());
             let saved = Weights::open(std::slice::from_ref(&state)).ok().with_context(damaged)?;
@@ -100,10 +101,7 @@ impl<'a> Trainer<'a> {
             let learner = Learner { weights: read("")?, first: read("first.")?, second: read("second.")? };
             (learner, history.with_context(damaged)?)
         } else {
-            (
-                Learner::new(tensors::read(&Weights::open(&[settings.out.join(WEIGHTS)])?, "", &shapes)?),
-                Vec::new(),
-            )
+            (Learner::new(tensors::read(&Weights::open(&[out.join(WEIGHTS)])?, "", &shapes)?), Vec::new())
         };
         let cores = cores(settings.threads);
         let count = cores
@@ -114,13 +112,20 @@ impl<'a> Trainer<'a> {
             let pool = ThreadPoolBuilder::new().num_threads(cores / count).build()?;
             Ok(Worker { pool, loss: 0.0, gradients: Tensors::new() })
         };
-        Ok(Self { model, settings, workers: (0..count).map(worker).collect::<Result<_>>()?, learner, curve })
+        Ok(Self {
+            model,
+            settings,
+            out,
+            workers: (0..count).map(worker).collect::<Result<_>>()?,
+            learner,
+            curve,
+        })
     }
 
     /// The mean loss of the examples' targets; with its gradients, if it `learns`.
     fn loss(&mut self, mut examples: Vec<&Example>, learns: bool) -> Result<(f64, Tensors)> {
         examples.sort_by_key(|example| std::cmp::Reverse(example.length()));
-        let weight = (examples.iter().map(|example| example.targets()).sum::<usize>() as f64).recip();
+        let weight = (examples.iter().map(|example| example.targets()).sum::<f64>()).recip();
         let (model, weights, count) = (self.model, &self.learner.weights, self.workers.len());
         side_by_side(&mut self.workers, |index, worker, _| {
             let own: Vec<&Example> = examples.iter().copied().skip(index).step_by(count).collect();
@@ -145,7 +150,7 @@ impl<'a> Trainer<'a> {
         format!(
             "the loss is not finite after {updates} updates; {} keeps the best weights so far. \
              Train into another --out with a lower --learning-rate",
-            self.settings.out.display()
+            self.out.display()
         )
     }
 
@@ -153,7 +158,7 @@ impl<'a> Trainer<'a> {
     fn checkpoint(&mut self, mut point: Point, validation: &[Example], resumable: bool) -> Result<()> {
         point.validation_loss = self.loss(validation.iter().collect(), false)?.0;
         ensure!(point.validation_loss.is_finite(), self.diverged(point.updates));
-        let (out, shapes): (&Path, _) = (&self.settings.out, self.model.shapes());
+        let (out, shapes) = (self.out, self.model.shapes());
         let Learner { weights, first, second } = &self.learner;
         let is_best = point.updates > 0
             && self.curve.iter().all(|before| point.validation_loss < before.validation_loss);
@@ -183,7 +188,7 @@ impl<'a> Trainer<'a> {
 
     /// Trains to the end.
     pub fn run(mut self, training: &[Example], validation: &[Example]) -> Result<()> {
-        let Training { course, shape, .. } = self.settings;
+        let Recipe { course, shape, .. } = self.settings;
         let mut schedule = Schedule::new(course, shape.from_scratch, training.len());
         let mut at = self.curve.last().cloned().unwrap_or_default();
         match at.updates {

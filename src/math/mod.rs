@@ -1,6 +1,8 @@
 //! Kernels on slices.
 
+pub mod gram;
 pub mod hash;
 pub mod logits;
 pub mod path;
+pub mod spectrum;
 pub mod vector;

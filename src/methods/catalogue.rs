@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Method;
+use super::{Method, trained};
 use crate::store::{self, Store};
 use crate::{input, terminal};
 
@@ -18,6 +18,8 @@ pub const VOTING: &str = "self_consistency";
 pub const STEP_CONTROLS: [&str; 4] = ["step_length", "step_position", "step_entropy", "step_outcome"];
 /// The γ that the built-in files declare.
 pub const DEFAULT_GAMMA: f64 = 0.8;
+/// The query of the labels that `table --of importance` ranks by, and that probes learn.
+pub const IMPORTANCE_LABELS: &str = include_str!("sql/importance.sql");
 /// The file in a store that lists the methods added to it.
 const ADDED: &str = "methods.json";
 
@@ -25,7 +27,7 @@ const ADDED: &str = "methods.json";
 type BuiltIn = (&'static str, &'static str, &'static [(&'static str, f64)]);
 
 /// In every store that has their tables.
-const CORE: [BuiltIn; 18] = [
+const CORE: [BuiltIn; 26] = [
     (REFERENCE, include_str!("sql/scores/kinetics.sql"), &[]),
     ("coe_r", include_str!("sql/scores/coe_r.sql"), &[]),
     ("coe_c", include_str!("sql/scores/coe_c.sql"), &[]),
@@ -38,8 +40,16 @@ const CORE: [BuiltIn; 18] = [
     (VOTING, include_str!("sql/scores/self_consistency.sql"), &[]),
     ("length", include_str!("sql/scores/length.sql"), &[]),
     ("info_gain", include_str!("sql/steps/info_gain.sql"), &[]),
+    ("info_contrast", include_str!("sql/steps/info_contrast.sql"), &[]),
     ("orm", include_str!("sql/steps/orm.sql"), &[]),
     ("math_shepherd", include_str!("sql/steps/math_shepherd.sql"), &[]),
+    ("advantage", include_str!("sql/steps/advantage.sql"), &[]),
+    ("advantage_correct", include_str!("sql/steps/advantage_correct.sql"), &[]),
+    ("judge", include_str!("sql/steps/judge.sql"), &[]),
+    ("critic", include_str!("sql/steps/critic.sql"), &[]),
+    ("probe", include_str!("sql/steps/probe.sql"), &[]),
+    ("probe_mlp", include_str!("sql/steps/probe_mlp.sql"), &[]),
+    ("sare", include_str!("sql/steps/sare.sql"), &[]),
     (STEP_CONTROLS[0], include_str!("sql/steps/length.sql"), &[]),
     (STEP_CONTROLS[1], include_str!("sql/steps/position.sql"), &[]),
     (STEP_CONTROLS[2], include_str!("sql/steps/entropy.sql"), &[]),
@@ -94,6 +104,10 @@ pub struct Choice {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Added(BTreeMap<String, Option<String>>);
 
+fn is_core(name: &str) -> bool {
+    CORE.iter().any(|core| core.0 == name) || trained::methods().iter().any(|method| method.name == name)
+}
+
 fn ablations(name: &str) -> Vec<&'static str> {
     ABLATIONS
         .iter()
@@ -110,7 +124,7 @@ impl Choice {
 
     fn additions(&self) -> Result<Vec<(String, Option<String>)>> {
         let mut additions = Vec::new();
-        for entry in self.method.iter().filter(|entry| CORE.iter().all(|core| core.0 != *entry)) {
+        for entry in self.method.iter().filter(|entry| !is_core(entry)) {
             let (names, path) = (ablations(entry), Path::new(entry));
             if !names.is_empty() {
                 additions.extend(names.into_iter().map(|name| (name.to_owned(), None)));
@@ -123,10 +137,7 @@ impl Choice {
             );
             let (name, sql) =
                 (path.file_stem().unwrap_or_default().to_string_lossy(), input::read_text(path)?);
-            ensure!(
-                CORE.iter().all(|core| core.0 != name),
-                "{entry}: '{name}' is a built-in method; rename the file"
-            );
+            ensure!(!is_core(&name), "{entry}: '{name}' is a built-in method; rename the file");
             Method::parse(&name, &sql).with_context(|| entry.clone())?;
             additions.push((name.into_owned(), Some(sql)));
         }

@@ -2,11 +2,39 @@
 
 use anyhow::{Context, Result, bail};
 
+use super::depot::Group;
 use crate::engine::{Parameters, Query};
-use crate::store::Table;
+use crate::store::{Table, identity};
 
-/// A parsed SQL file.
-#[derive(Clone, Debug)]
+/// What a step's stored value says of its importance.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Importance {
+    /// The higher, the more.
+    #[default]
+    Higher,
+    /// The lower, the more.
+    Lower,
+    /// The further from zero, the more.
+    Magnitude,
+    /// The higher, the more; and it says nothing of whether the step is sound.
+    Only,
+    /// Nothing.
+    None,
+}
+
+impl Importance {
+    /// A value as one that is higher for a more important step.
+    pub fn of(self, value: f64) -> f64 {
+        match self {
+            Self::Lower => -value,
+            Self::Magnitude => value.abs(),
+            _ => value,
+        }
+    }
+}
+
+/// A parsed SQL file, or a score that is fitted.
+#[derive(Clone, Debug, Default)]
 pub struct Method {
     /// Its name in `scores` and in tables.
     pub name: String,
@@ -22,6 +50,10 @@ pub struct Method {
     pub per_trace: bool,
     /// Whether it scores steps, and not whole traces.
     pub per_step: bool,
+    /// What a step's value says of its importance.
+    pub importance: Importance,
+    /// Whether it is fitted to labels, and so has no file.
+    pub is_trained: bool,
 
     pub(super) tables: Vec<Table>,
 }
@@ -42,12 +74,8 @@ impl Method {
         let mut method = Self {
             name: name.to_owned(),
             sql: sql.to_owned(),
-            parameters: Parameters::new(),
-            lower_is_better: None,
-            is_probability: false,
-            per_trace: false,
-            per_step: false,
             tables: query.tables()?.into_iter().map(|(_, table)| table).collect(),
+            ..Self::default()
         };
         for (number, line) in (1..).zip(sql.lines()) {
             if let Some((key, value)) =
@@ -58,7 +86,13 @@ impl Method {
                     .with_context(|| format!("line {number}"))?;
             }
         }
+
         Ok(method)
+    }
+
+    /// A score of traces that is fitted.
+    pub(super) fn trained(name: &str) -> Self {
+        Self { name: name.to_owned(), per_trace: true, is_trained: true, ..Self::default() }
     }
 
     fn declare(&mut self, key: &str, value: &str) -> Result<()> {
@@ -72,6 +106,14 @@ impl Method {
             ("unit", "step") => self.per_step = true,
             ("unit", "trace") => self.per_step = false,
             ("unit", _) => bail!("the unit is '{value}'; write trace or step"),
+            ("importance", "higher") => self.importance = Importance::Higher,
+            ("importance", "lower") => self.importance = Importance::Lower,
+            ("importance", "magnitude") => self.importance = Importance::Magnitude,
+            ("importance", "only") => self.importance = Importance::Only,
+            ("importance", "none") => self.importance = Importance::None,
+            ("importance", _) => {
+                bail!("the importance is '{value}'; write higher, lower, magnitude, only or none")
+            }
             ("kind", "probability") => self.is_probability = true,
             ("param", _) => self.parameters.extend([parameter(value).map_err(anyhow::Error::msg)?]),
             _ => {}
@@ -82,6 +124,11 @@ impl Method {
     /// The table of its values.
     pub(super) fn table(&self) -> Table {
         if self.per_step { Table::StepScores } else { Table::Scores }
+    }
+
+    /// The name of its commit for a group.
+    pub(super) fn commit(&self, group: &Group) -> String {
+        format!("{}-{}", group.name, identity::file_stem(&self.name))
     }
 
     /// The method with new values for those of its parameters that `values` has.

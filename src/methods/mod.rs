@@ -1,11 +1,16 @@
-//! Methods, each one SQL file, and the features that they add to a store.
+//! Methods, most of them one SQL file, and the features that they add to a store.
 
+mod advantages;
 mod catalogue;
+mod depot;
+mod energies;
 mod features;
+mod matrix;
 mod method;
+mod trained;
 mod values;
 
-pub use catalogue::{Choice, DEFAULT_GAMMA, REFERENCE, STEP_CONTROLS, VOTING};
+pub use catalogue::{Choice, DEFAULT_GAMMA, IMPORTANCE_LABELS, REFERENCE, STEP_CONTROLS, VOTING};
 pub use features::{Features, Scores, StepScores};
-pub use method::{Method, parameter};
-pub use values::DEFAULT_RUN;
+pub use matrix::{Matrix, Span};
+pub use method::{Importance, Method, parameter};

@@ -10,9 +10,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
 
 use super::Method;
-
-/// The `run` of a method that reads no run of `measure`.
-pub const DEFAULT_RUN: &str = "default";
+use crate::store::DEFAULT_RUN;
 
 /// One value of a trace or of a step.
 pub struct Score {

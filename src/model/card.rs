@@ -17,6 +17,8 @@ pub enum Objective {
     Answer,
     /// Whether the chain ends right.
     Outcome,
+    /// Whether a rollout from the prefix is rewarded.
+    Value,
 }
 
 impl Objective {
@@ -25,6 +27,7 @@ impl Objective {
         match self {
             Self::Answer => ("supervisor", "answers"),
             Self::Outcome => ("orm", "outcomes"),
+            Self::Value => ("critic", "critic"),
         }
     }
 }

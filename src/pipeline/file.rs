@@ -7,7 +7,7 @@ use toml::de::DeTable;
 
 use super::paths::{self, beside};
 use super::section::{Entry, Section, Source};
-use super::stages::Stages;
+use super::stages::{Probing, Stages};
 use crate::capture::measure::Kind;
 use crate::capture::{Regrading, Settings};
 use crate::engine::Resources;
@@ -60,6 +60,7 @@ pub struct Pipeline {
     pub datasets: Vec<Settings>,
     pub gradings: Vec<Regrading>,
     pub measures: Vec<Kind>,
+    pub probings: Vec<Probing>,
     pub features: FeatureSettings,
     pub tables: Vec<TableSettings>,
     pub sweep: Option<SweepSettings>,
@@ -174,10 +175,12 @@ impl Pipeline {
         let names = chosen.iter().map(Settings::name).collect();
         let mut stages =
             Stages { folder, out: &out, overrides, chosen: names, left_out, trained: Vec::new() };
+        let (probings, trainings): (Vec<_>, Vec<_>) = trainings.into_iter().partition(Probing::is);
         let trainings =
             trainings.into_iter().map(|section| stages.training(section)).collect::<Result<_>>()?;
         let gradings = stages.each(gradings, Stages::grading)?;
         let measures = stages.each(measures, Stages::measure)?;
+        let probings = stages.each(probings, Stages::probing)?;
         let models: Vec<String> = if overrides.model.is_empty() {
             models.iter().map(|model| stages.model(model)).collect()
         } else {
@@ -210,6 +213,7 @@ impl Pipeline {
             datasets: chosen,
             gradings,
             measures,
+            probings,
             features,
             tables,
             sweep: sweeps.first().map(Section::parse).transpose()?,

@@ -64,6 +64,7 @@ pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
         let store = Store::open(root)?;
         pipeline.gradings.iter().try_for_each(|grading| capture::regrade(&store, grading))?;
         pipeline.measures.iter().try_for_each(|kind| measure::measure(&store, kind))?;
+        pipeline.probings.iter().try_for_each(|probing| probing.clone().train(root))?;
     }
     let engine = Engine::new(&pipeline.features.resources)?;
     for root in &stores {

@@ -45,10 +45,12 @@ pub fn model(folder: &Path, model: &str) -> String {
         .unwrap_or(model.to_owned())
 }
 
-/// Replaces URLs by their copies below `data`: those that `local` names, else those of their
+/// Replaces inputs by their copies below `data`: those that `local` names, else for URLs those of their
 /// files' names. Then refuses any input that is not there.
 pub fn localise(sources: &mut Vec<String>, local: Option<Entry>, data: Option<&Path>) -> Result<()> {
-    if let Some(data) = data.filter(|_| sources.iter().any(|source| input::is_remote(source))) {
+    if let Some(data) =
+        data.filter(|_| local.is_some() || sources.iter().any(|source| input::is_remote(source)))
+    {
         let last_parts =
             || sources.iter().map(|url| url.rsplit('/').next().unwrap_or(url).to_owned()).collect();
         let copies: Vec<String> = local.map_or_else(last_parts, |local| local.values);

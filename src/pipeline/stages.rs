@@ -9,11 +9,41 @@ use super::paths;
 use super::section::Section;
 use crate::capture::Regrading;
 use crate::capture::measure::Kind;
-use crate::learn::Training;
+use crate::learn::{Critic, Probe, Training};
 use crate::model::Objective;
 
 /// The folder below `out` for what is trained.
 const TRAINED: &str = "trained";
+
+/// A training that learns from each model's store, after the measures.
+#[derive(Clone)]
+pub enum Probing {
+    Probe(Probe),
+    Critic(Box<Critic>),
+}
+
+impl Probing {
+    /// Whether a section `[[train]]` is one.
+    pub fn is(section: &Section) -> bool {
+        section
+            .entries
+            .iter()
+            .any(|entry| entry.key == "kind" && (entry.values == ["probe"] || entry.values == ["critic"]))
+    }
+
+    pub fn train(mut self, store: &Path) -> Result<()> {
+        match &mut self {
+            Self::Probe(probe) => {
+                store.clone_into(&mut probe.destination.store);
+                probe.train()
+            }
+            Self::Critic(critic) => {
+                store.clone_into(&mut critic.destination.store);
+                critic.train()
+            }
+        }
+    }
+}
 
 /// What those sections refer to.
 pub struct Stages<'a> {
@@ -58,8 +88,9 @@ impl Stages<'_> {
         let (kind, place) = (word(&mut section, "kind").unwrap_or_default(), section.place.clone());
         let objective =
             [Objective::Answer, Objective::Outcome].into_iter().find(|known| known.commands().0 == kind);
-        let objective =
-            objective.with_context(|| format!("{place}: set kind to \"supervisor\" or \"orm\""))?;
+        let objective = objective.with_context(|| {
+            format!("{place}: set kind to \"supervisor\", \"orm\", \"probe\" or \"critic\"")
+        })?;
         let name = word(&mut section, "name").unwrap_or(kind);
         ensure!(
             Path::new(&name).file_name().is_some_and(|last| *last == *name) && !self.trained.contains(&name),
@@ -76,6 +107,30 @@ impl Stages<'_> {
         self.trained.push(name.clone());
         section.set("out", vec![self.model(&name)]);
         Ok((objective, section.parse()?))
+    }
+
+    pub fn probing(&self, mut section: Section) -> Result<Probing> {
+        if let Some(entry) = ["store", "input", "out"].iter().find_map(|key| section.take(key)) {
+            bail!(
+                "{}: it learns from each model's store, and is saved there; remove '{}'",
+                entry.place,
+                entry.key
+            );
+        }
+        section.set("store", vec![".".into()]);
+        if let Some(name) = section.take("name") {
+            section.set("run", name.values);
+        }
+        if word(&mut section, "kind").is_some_and(|kind| kind == "probe") {
+            return section.parse().map(Probing::Probe);
+        }
+        ["model", "base"].iter().for_each(|key| section.map(key, |model| self.model(model)));
+        let on_text = section.entries.iter().all(|entry| !matches!(&*entry.key, "states" | "activations"));
+        self.overrides
+            .updates
+            .filter(|_| on_text)
+            .inspect(|updates| section.set("updates", vec![updates.to_string()]));
+        section.parse().map(Probing::Critic)
     }
 
     /// Reads each section, but for those whose data sets are all left out.
@@ -104,10 +159,14 @@ impl Stages<'_> {
     }
 
     pub fn measure(&self, mut section: Section) -> Result<Kind> {
-        ["supervisor", "model"].iter().for_each(|key| section.map(key, |model| self.model(model)));
+        if section.entries.iter().all(|entry| entry.key != "server") {
+            ["supervisor", "model"].iter().for_each(|key| section.map(key, |model| self.model(model)));
+        }
         Ok(match word(&mut section, "kind").unwrap_or_default().as_str() {
             "answers" => Kind::Answers(section.parse()?),
             "outcomes" => Kind::Outcomes(section.parse()?),
+            "judge" => Kind::Judge(section.parse()?),
+            "necessity" => Kind::Necessity(section.parse()?),
             "categories" => Kind::Categories(section.parse()?),
             "rollouts" => {
                 self.overrides
@@ -116,7 +175,7 @@ impl Stages<'_> {
                 Kind::Rollouts(section.parse()?)
             }
             _ => bail!(
-                "{}: set kind to \"answers\", \"outcomes\", \"rollouts\" or \"categories\"",
+                "{}: set kind to \"answers\", \"outcomes\", \"rollouts\", \"categories\", \"judge\" or \"necessity\"",
                 section.place
             ),
         })

@@ -14,21 +14,21 @@ use crate::store::Store;
 use crate::terminal::count;
 
 /// The columns of `traces` that a table can be grouped by, beside the input's own fields.
-const GROUPING_COLUMNS: [&str; 5] = ["generator", "sample", "truncated", "question_id", "gold"];
+const GROUPING_COLUMNS: [&str; 6] = ["generator", "sample", "correct", "truncated", "question_id", "gold"];
 
 /// The class that metrics call positive.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Positive {
-    /// The answer is right, or the step sound
-    #[value(alias = "sound")]
+    /// The answer is right, or the step sound or important
+    #[value(aliases = ["sound", "important"])]
     Right,
-    /// The answer is wrong, or the step faulty; scores are negated
-    #[value(alias = "faulty")]
+    /// The answer is wrong, or the step faulty or unimportant; scores are negated
+    #[value(aliases = ["faulty", "unimportant", "removable"])]
     Wrong,
 }
 
 /// Which traces are scored, and how.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 pub struct Scoring {
     /// Takes only this data set; may be repeated
     #[arg(long, value_name = "NAME")]
@@ -36,7 +36,7 @@ pub struct Scoring {
     /// Gives each value of an input field, or of `generator`, rows of its own
     #[arg(long, alias = "group-by", value_name = "FIELD")]
     pub by: Option<String>,
-    /// The positive class [default: right for traces, wrong for steps]
+    /// The positive class [default: wrong for --of steps, else right]
     #[arg(long, value_name = "CLASS")]
     pub positive: Option<Positive>,
     /// The definitions of AUPR and FPR@95

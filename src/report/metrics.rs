@@ -11,6 +11,9 @@ use crate::stats::ranking::{Case, Ranking};
 /// One method on one cohort.
 pub struct Line {
     pub method: String,
+    pub is_trained: bool,
+    /// Its name for people.
+    pub label: String,
     pub n: usize,
     pub positives: usize,
     pub auroc: Estimate,
@@ -35,6 +38,11 @@ struct Rankings<'a> {
     finished: Option<Ranking>,
     /// The method and the reference on their common traces, where those are not all of both.
     common: Option<(Ranking, Ranking)>,
+}
+
+/// A method's name, marked if it is trained.
+pub fn label(method: &Method) -> String {
+    format!("{}{}", method.name, if method.is_trained { " ‡" } else { "" })
 }
 
 /// The methods that have something to say about a cohort.
@@ -126,6 +134,8 @@ pub fn lines(
         &[Estimate; STATISTICS],
     )| Line {
         method: ranked.method.name.clone(),
+        is_trained: ranked.method.is_trained,
+        label: label(ranked.method),
         n: ranked.all.cases().len(),
         positives: ranked.all.cases().iter().filter(|case| case.positive).count(),
         auroc,
@@ -150,7 +160,7 @@ impl Line {
 pub fn data(blocks: &[Block], scoring: &Scoring) -> Sheet {
     let columns = "method n positives auroc auroc_low auroc_high aupr fpr95 aupr_low aupr_high fpr95_low fpr95_high \
         prr prr_low prr_high ece ece_low ece_high auroc_finished auroc_finished_low auroc_finished_high \
-        auroc_diff auroc_diff_low auroc_diff_high chance_aupr truncated skipped unlabelled own_traces positive";
+        auroc_diff auroc_diff_low auroc_diff_high chance_aupr truncated skipped unlabelled own_traces positive trained";
     let mut sheet = Sheet::new(Cohort::key_columns(scoring).into_iter().chain(columns.split_whitespace()));
     for (cohort, lines) in blocks {
         for line in lines {
@@ -165,7 +175,7 @@ pub fn data(blocks: &[Block], scoring: &Scoring) -> Sheet {
             );
             row.push(line.chance().into());
             row.extend(cohort.counts().map(Value::from));
-            row.extend([cohort.own_traces.into(), scoring.positive_name().into()]);
+            row.extend([cohort.own_traces.into(), scoring.positive_name().into(), line.is_trained.into()]);
             sheet.rows.push(row);
         }
     }

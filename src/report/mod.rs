@@ -7,6 +7,7 @@ mod escape;
 mod metrics;
 mod paper;
 mod printer;
+mod probes;
 mod selection;
 mod steps;
 mod sweep;
@@ -14,5 +15,6 @@ mod table;
 
 pub use cells::rows_of;
 pub use printer::{Format, Printer, Report};
+pub use probes::probe;
 pub use sweep::{SweepSettings, sweep};
 pub use table::{TableSettings, table};

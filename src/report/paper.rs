@@ -45,7 +45,7 @@ pub fn long((cohort, lines): &Block) -> Sheet {
         cohort.census() + &chance.unwrap_or_default(),
     ];
     for line in lines {
-        let mut row: Vec<Value> = vec![line.method.as_str().into(), line.n.into()];
+        let mut row: Vec<Value> = vec![line.label.as_str().into(), line.n.into()];
         for &metric in &metrics {
             sheet.best.extend(is_best(line, lines, metric).then_some((sheet.rows.len(), row.len())));
             row.push(estimate_text(metric.1(line), false));
@@ -71,7 +71,7 @@ pub fn wide(blocks: &[Block]) -> [Sheet; 2] {
     for model in distinct(blocks.iter().map(|(cohort, _)| cohort.model.clone())) {
         let own: Vec<&Block> = blocks.iter().filter(|(cohort, _)| cohort.model == model).collect();
         let name = own.iter().map(|(cohort, _)| cohort.marked_model()).max().unwrap_or(model);
-        for method in distinct(own.iter().flat_map(|(_, lines)| lines.iter().map(|line| line.method.clone())))
+        for method in distinct(own.iter().flat_map(|(_, lines)| lines.iter().map(|line| line.label.clone())))
         {
             let mut row: Vec<Value> = vec![name.as_str().into(), method.as_str().into()];
             for place in &places {
@@ -79,7 +79,7 @@ pub fn wide(blocks: &[Block]) -> [Sheet; 2] {
                     .iter()
                     .find(|(cohort, _)| cohort.place() == *place)
                     .map_or(&[][..], |(_, lines)| lines);
-                let line = lines.iter().find(|line| line.method == method);
+                let line = lines.iter().find(|line| line.label == method);
                 for metric in METRICS {
                     sheet.best.extend(
                         line.filter(|line| is_best(line, lines, metric))

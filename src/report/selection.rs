@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::cohort::{Cohort, Member, Scoring, estimate_cells, estimate_text};
-use super::metrics::applicable;
+use super::metrics::{applicable, label};
 use super::printer::{Report, Sheet};
 use crate::methods::{Method, Scores, VOTING};
-use crate::stats::bootstrap::Bootstrap;
+use crate::stats::bootstrap::{Bootstrap, weighted_mean};
 use crate::stats::selection::{best_of, majority};
 
 /// The further columns of `traces` that selection needs.
@@ -39,11 +39,10 @@ pub fn add(report: &mut Report, cohort: &Cohort, methods: &[(Method, Scores)], b
         return;
     }
     let right = |member: &Member| member.correct == Some(true);
-    let picking = |score: &dyn Fn(&Member) -> Option<f64>| -> Vec<f64> {
-        questions
-            .values()
-            .map(|responses| best_of(responses.iter().map(|member| (score(member), right(member)))))
-            .collect()
+    let picking = |score: &dyn Fn(&Member) -> Option<f64>| -> Vec<(u32, f64)> {
+        let pick =
+            |responses: &[&Member]| best_of(responses.iter().map(|member| (score(member), right(member))));
+        questions.iter().map(|(key, responses)| (key.0, pick(responses))).collect()
     };
     let vote = |responses: &Vec<&Member>| {
         majority(
@@ -53,18 +52,15 @@ pub fn add(report: &mut Report, cohort: &Cohort, methods: &[(Method, Scores)], b
                 .collect::<Vec<_>>(),
         )
     };
-    let mut pickers: Vec<(&str, Vec<f64>)> =
-        vec![("majority", questions.values().map(vote).collect()), ("random", picking(&|_| None))];
+    let votes = questions.iter().map(|(key, responses)| (key.0, vote(responses)));
+    let mut pickers: Vec<(&str, Vec<(u32, f64)>)> =
+        vec![("majority", votes.collect()), ("random", picking(&|_| None))];
     for (method, scores) in applicable(cohort, methods).filter(|(method, _)| method.name != VOTING) {
         pickers.push((&method.name, picking(&|member| scores.get(&member.trace_id).copied())));
     }
     pickers.push(("oracle", picking(&|member| right(member).then_some(1.0))));
     let estimates = bootstrap.estimate(&cohort.questions, |weights| {
-        let weights: Vec<f64> =
-            questions.keys().map(|&(question, _)| weights[question as usize].into()).collect();
-        let total: f64 = weights.iter().sum();
-        let accuracy =
-            |outcomes: &[f64]| (total > 0.0).then(|| crate::math::vector::dot(outcomes, &weights) / total);
+        let accuracy = |outcomes| weighted_mean(outcomes, weights);
         let voted = accuracy(&pickers[0].1);
         pickers
             .iter()
@@ -92,8 +88,9 @@ pub fn add(report: &mut Report, cohort: &Cohort, methods: &[(Method, Scores)], b
             (accuracy.value == Some(best) && sheet.rows.len() + 1 < pickers.len())
                 .then_some((sheet.rows.len(), 1)),
         );
+        let method = methods.iter().find(|(method, _)| method.name == *name);
         sheet.rows.push(vec![
-            (*name).into(),
+            method.map_or((*name).into(), |(method, _)| label(method).into()),
             estimate_text(accuracy, false),
             estimate_text(difference, true),
         ]);

@@ -12,7 +12,8 @@ use super::printer::{Report, Sheet};
 use crate::engine::Engine;
 use crate::methods::{DEFAULT_GAMMA, Features};
 use crate::stats::bootstrap::{Bootstrap, Estimate};
-use crate::stats::sweep::{self, FOLDS, Grid, Terms};
+use crate::stats::folds::FOLDS;
+use crate::stats::sweep::{self, Grid, Terms};
 
 /// The settings of a sweep.
 #[derive(Clone, Debug, clap::Args)]

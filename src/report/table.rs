@@ -7,14 +7,18 @@ use anyhow::{Result, bail, ensure};
 use super::cohort::{self, Scoring};
 use super::metrics::{self, Block};
 use super::printer::Report;
-use super::steps::{StepSettings, StepTables};
-use super::{accuracy, paper, selection};
+use super::steps::{Part, StepSettings, StepTables};
+use super::{accuracy, paper, probes, selection};
 use crate::engine::{Engine, Parameters};
 use crate::methods::{self, Choice, DEFAULT_GAMMA, Features, Method, REFERENCE, STEP_CONTROLS, Scores};
 use crate::stats::bootstrap::Bootstrap;
 
 /// The control that every table shows.
 const CONTROL: &str = "length";
+
+const TRAINED_NOTE: &str = "‡ Trained on the labels of the data set's other folds of questions.";
+const UNTRAINED_NOTE: &str =
+    "A trained score needs about ten right and ten wrong traces; SARE's need --keep steps too.";
 
 /// What a table is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -30,6 +34,14 @@ enum Subject {
     Steps,
     /// Mean step scores by step index, label and category
     Gain,
+    /// How well each step score finds the important steps; for people, their correlations too
+    Importance,
+    /// The rank correlations between the step scores
+    Correlation,
+    /// SARE's energy by the kind of step, and its states' transitions
+    Energy,
+    /// Each probe beside its controls, by layer, and against the first store's
+    Probes,
 }
 
 /// How a table is laid out for people.
@@ -107,12 +119,27 @@ pub fn table(
     choice: &Choice,
     settings: &TableSettings,
 ) -> Result<Report> {
-    let of_steps = matches!(settings.of, Subject::Steps | Subject::Gain);
-    ensure!(of_steps || !settings.steps.is_set(), "--step and --category are for --of steps and --of gain");
+    let parts: &[Part] = match settings.of {
+        Subject::Steps => &[Part::Detection, Part::Gain],
+        Subject::Gain => &[Part::Gain],
+        Subject::Importance => &[Part::Importance, Part::Correlation],
+        Subject::Correlation => &[Part::Correlation],
+        Subject::Energy => &[Part::Energy],
+        Subject::Traces | Subject::Selection | Subject::Accuracy | Subject::Probes => &[],
+    };
+    ensure!(
+        !parts.is_empty() || !settings.steps.is_set(),
+        "--step and --category are for tables of steps, such as --of steps"
+    );
+    ensure!(
+        settings.of == Subject::Importance || settings.steps.top.is_none(),
+        "--top is for --of importance"
+    );
     match settings.of {
         Subject::Accuracy => accuracy::table(engine, stores, &settings.scoring, settings.bootstrap),
-        Subject::Steps | Subject::Gain => step_table(engine, stores, choice, settings),
+        Subject::Probes => probes::table(engine, stores, None, &settings.scoring, settings.bootstrap),
         Subject::Traces | Subject::Selection => trace_table(engine, stores, choice, settings),
+        _ => step_table(engine, stores, choice, settings, parts),
     }
 }
 
@@ -121,13 +148,14 @@ fn step_table(
     stores: &[PathBuf],
     choice: &Choice,
     settings: &TableSettings,
+    parts: &[Part],
 ) -> Result<Report> {
-    let detects = settings.of == Subject::Steps;
-    let mut tables = StepTables::new(&settings.steps, &settings.scoring, settings.bootstrap, detects);
+    let mut tables = StepTables::new(&settings.steps, &settings.scoring, settings.bootstrap, parts);
     let mut known = Vec::new();
     for (name, store) in cohort::open_stores(stores)? {
         let features = Features::all(engine, &store, choice)?;
-        let methods: Vec<&Method> = features.methods.iter().filter(|method| method.per_step).collect();
+        let has_place = |method: &&Method| method.per_step && parts.iter().any(|part| part.takes(method));
+        let methods: Vec<&Method> = features.methods.iter().filter(has_place).collect();
         known.extend(methods.iter().copied().cloned());
         let shown: Vec<&Method> = methods.into_iter().filter(|method| settings.shows(method)).collect();
         tables.add(&name, &store, &features, &shown, &settings.parameters())?;
@@ -145,7 +173,7 @@ fn trace_table(
     let TableSettings { scoring, bootstrap, .. } = settings;
     let parameters = settings.parameters();
     let (mut blocks, mut report) = (Vec::<Block>::new(), selection::report(scoring));
-    let (mut known, mut unscored) = (Vec::new(), Vec::new());
+    let (mut known, mut unscored, mut trained, mut untrained) = (Vec::new(), Vec::new(), false, false);
     for (name, store) in cohort::open_stores(stores)? {
         let features = Features::all(engine, &store, choice)?;
         let mut methods: Vec<(Method, Scores)> = Vec::new();
@@ -158,9 +186,12 @@ fn trace_table(
                 if method.name == REFERENCE {
                     reference.clone_from(&scores);
                 }
-                unscored.extend(
-                    (scores.is_empty() && method.name != methods::VOTING).then(|| method.name.clone()),
-                );
+                if method.is_trained {
+                    trained |= !scores.is_empty();
+                    untrained |= scores.is_empty() && !settings.only.is_empty();
+                } else if scores.is_empty() && method.name != methods::VOTING {
+                    unscored.push(method.name.clone());
+                }
                 methods.extend(shown.then(|| (method.clone(), scores)));
             }
         }
@@ -201,6 +232,8 @@ fn trace_table(
     let intervals = bootstrap.note().map_or(String::new(), |note| format!(" {note}"));
     report.notes.push(format!("γ = {gamma}{others}.{intervals}"));
     report.notes.extend(cohort::reader_note(blocks.iter().map(|(cohort, _)| cohort)));
+    report.notes.extend(trained.then(|| TRAINED_NOTE.into()));
+    report.notes.extend(untrained.then(|| UNTRAINED_NOTE.into()));
     unscored.sort();
     unscored.dedup();
     if !unscored.is_empty() {

@@ -7,17 +7,24 @@ use std::collections::HashMap;
 
 use rayon::prelude::*;
 
+use super::folds;
 use crate::math::hash;
 
 /// How intervals are drawn.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Bootstrap {
     /// Resamples of the questions behind each 95% interval; 0 for no intervals
-    #[arg(long, default_value_t = 1000, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100_000))]
+    #[arg(long, default_value_t = Self::default().resamples, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100_000))]
     pub resamples: u32,
     /// Seed of the resamples
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub seed: u64,
+}
+
+impl Default for Bootstrap {
+    fn default() -> Self {
+        Self { resamples: 1000, seed: 0 }
+    }
 }
 
 /// A statistic and its 95% percentile interval.
@@ -46,9 +53,9 @@ impl Questions {
         })
     }
 
-    /// Each question's fold. The hash is mixed anew because `--limit` takes the lowest ones.
-    pub fn folds(&self, folds: usize) -> Vec<usize> {
-        self.hashes.iter().map(|&hash| (hash::mix(hash, u64::MAX) % folds as u64) as usize).collect()
+    /// Each question's fold.
+    pub fn folds(&self) -> Vec<usize> {
+        self.hashes.iter().copied().map(folds::of_hash).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Flagging the steps whose score is under a threshold that was tuned on other questions.
 
-use super::sweep::FOLDS;
+use super::folds::FOLDS;
 
 /// A verdict that is right for thresholds above `low`, up to and including `high`.
 #[derive(Clone, Copy, Debug)]

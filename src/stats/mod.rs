@@ -1,7 +1,14 @@
-//! Metrics, intervals and held-out choices, on slices.
+//! Metrics, intervals, and what is fitted or chosen on held-out questions, on slices.
 
+pub mod advantage;
 pub mod bootstrap;
+pub mod changepoints;
+pub mod clusters;
+pub mod correlation;
 pub mod detection;
+pub mod dynamics;
+pub mod folds;
+pub mod logistic;
 pub mod ranking;
 pub mod selection;
 pub mod sweep;

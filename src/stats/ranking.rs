@@ -119,6 +119,15 @@ impl Curve {
         Some((from.1 + share * (to.1 - from.1)) / negatives)
     }
 
+    /// The share of positives among the best `share` of the cases. A tie at the cut counts in proportion.
+    pub fn precision_in_top(&self, share: f64) -> Option<f64> {
+        let (positives, negatives) = self.classes()?;
+        let taken = (share * (positives + negatives) - 1e-9).ceil().max(1.0);
+        let (from, to) = self.points().find(|(_, to)| to.0 + to.1 >= taken)?;
+        let (start, end) = (from.0 + from.1, to.0 + to.1);
+        Some((from.0 + (to.0 - from.0) * (taken - start) / (end - start)) / taken)
+    }
+
     /// The prediction rejection ratio: the mean share of positives among the k best, over all k,
     /// scaled so that a random order gives 0 and a perfect one 1.
     pub fn prr(&self) -> Option<f64> {
@@ -169,6 +178,14 @@ mod tests {
             assert_close(curve(&scores, &labels).aupr(Standard), 5.0 / 6.0);
         }
         assert_close(curve(&[0.0, -0.0], &[1, 0]).auroc(), 0.5);
+    }
+
+    #[test]
+    fn precision_in_the_top_shares_out_a_tie() {
+        let curve = curve(&[9.0, 5.0, 5.0, 5.0, 1.0], &[1, 1, 0, 0, 0]);
+        for (share, expected) in [(0.01, 1.0), (0.2, 1.0), (0.4, 2.0 / 3.0), (1.0, 0.4)] {
+            assert_close(curve.precision_in_top(share), expected);
+        }
     }
 
     #[test]

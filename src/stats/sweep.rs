@@ -5,10 +5,9 @@ use std::str::FromStr;
 use rayon::prelude::*;
 
 use super::bootstrap::{Bootstrap, Estimate, Questions};
+use super::folds::FOLDS;
 use super::ranking::{Case, Convention, Ranking};
 
-/// The folds of questions over which γ is chosen and scored.
-pub const FOLDS: usize = 5;
 const MAX_VALUES: f64 = 100_001.0;
 
 /// The values of γ to try, written `FROM:TO:STEP`, with both ends.
@@ -67,7 +66,7 @@ fn rank<'a>(terms: impl IntoIterator<Item = &'a Terms>, gamma: f64) -> Ranking {
 
 /// The metrics at every γ of the grid.
 pub fn curve(terms: &[Terms], questions: &Questions, grid: &Grid, convention: Convention) -> Vec<Point> {
-    let folds = questions.folds(FOLDS);
+    let folds = questions.folds();
     let point = |&gamma: &f64| {
         let ranking = rank(terms, gamma);
         let all = ranking.curve(|_| 1);
@@ -110,7 +109,7 @@ pub fn held_out(
     fixed_gamma: f64,
     bootstrap: Bootstrap,
 ) -> HeldOut {
-    let folds = questions.folds(FOLDS);
+    let folds = questions.folds();
     let chosen: [Option<f64>; FOLDS] =
         std::array::from_fn(|fold| Some(best(points, |point| point.without_fold[fold])?.0));
     let rankings = |fixed: Option<f64>| -> Vec<Ranking> {
@@ -159,7 +158,7 @@ mod tests {
     fn a_fold_has_no_say_in_its_own_gamma() {
         let mut questions = Questions::default();
         let indices: Vec<u32> = (0..200).map(|id| questions.index(&id.to_string())).collect();
-        let folds = questions.folds(FOLDS);
+        let folds = questions.folds();
         // In fold 0 alone, entropy marks the negatives; elsewhere it weakly marks the positives.
         let terms: Vec<Terms> = indices
             .iter()

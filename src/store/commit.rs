@@ -74,10 +74,10 @@ impl Content for Measured {
     const KIND: &str = "measured";
 }
 
-/// The result of a SQL file.
+/// What `features` has computed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Derived {
-    /// A fingerprint of the SQL, its parameters and the files that it read.
+    /// A fingerprint of how it was computed, and from which files.
     pub fingerprint: String,
 }
 
@@ -98,7 +98,7 @@ impl Store {
         self.root.join(file.table.name()).join(&file.name)
     }
 
-    fn commit_path<C: Content>(&self, name: &str) -> PathBuf {
+    pub(super) fn commit_path<C: Content>(&self, name: &str) -> PathBuf {
         self.root.join(FOLDER).join(C::KIND).join(format!("{name}.json"))
     }
 
@@ -126,7 +126,7 @@ impl Store {
         self.commits()
     }
 
-    /// The stored results of SQL files.
+    /// What `features` has stored.
     pub fn derived(&self) -> Result<Vec<Commit<Derived>>> {
         self.commits()
     }

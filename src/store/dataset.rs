@@ -26,6 +26,11 @@ pub struct Dataset {
     pub settings: Value,
 }
 
+/// Several objects of settings as one.
+pub fn merged(parts: &[Value]) -> Value {
+    Value::Object(parts.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect())
+}
+
 /// Names the first entry in which two objects of settings differ.
 pub fn require_same(stored: &Value, asked: &Value, prefix: &str) -> Result<()> {
     let show =

@@ -31,6 +31,11 @@ pub fn question_id(question: &str) -> String {
     format!("{:016x}", hash::of_text(&question.split_whitespace().collect::<Vec<_>>().join(" ")))
 }
 
+/// The hashes of a question's id and of its text, by which it gets its fold.
+pub fn names(id: &str, question: &str) -> [u64; 2] {
+    [hash::of_text(id), hash::of_text(&question_id(question))]
+}
+
 /// A name that is safe as part of a file's name on any system, and that no other name shares.
 pub fn file_stem(name: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };

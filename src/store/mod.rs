@@ -3,6 +3,7 @@
 mod commit;
 pub mod dataset;
 mod files;
+mod hidden;
 pub mod identity;
 mod manifest;
 pub mod packed;
@@ -21,7 +22,7 @@ pub use commit::{Commit, Derived, Measured, Shard, StoredFile};
 pub use files::write_atomically;
 pub use manifest::{Dtype, ModelInfo};
 use manifest::{FORMAT_VERSION, Manifest};
-pub use run::Run;
+pub use run::{DEFAULT_RUN, GIVEN_RUN, Run};
 pub use schema::Table;
 pub use staging::Staging;
 pub use writer::{StagedFile, TableWriter};

@@ -29,11 +29,18 @@ impl Dtype {
 
     /// The values in `bytes`.
     pub fn unpack(self, bytes: &[u8]) -> Vec<f32> {
+        let mut values = Vec::new();
+        self.unpack_onto(bytes, &mut values);
+        values
+    }
+
+    /// Appends the values in `bytes`.
+    pub fn unpack_onto(self, bytes: &[u8], values: &mut Vec<f32>) {
         match self {
-            Self::F32 => bytemuck::pod_collect_to_vec(bytes),
+            Self::F32 => values.extend(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)),
             Self::Bf16 => {
                 let widen = |&bits: &[u8; 2]| f32::from_bits(u32::from(u16::from_le_bytes(bits)) << 16);
-                bytes.as_chunks().0.iter().map(widen).collect()
+                values.extend(bytes.as_chunks().0.iter().map(widen));
             }
         }
     }

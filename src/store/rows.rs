@@ -85,6 +85,23 @@ pub struct TokenRow {
     pub top_logits: Option<Vec<f32>>,
 }
 
+/// A row of `energies`.
+#[derive(Serialize, Deserialize)]
+pub struct EnergyRow {
+    pub trace_id: i64,
+    pub step: usize,
+    pub layer: usize,
+    pub energy: Option<f64>,
+}
+
+/// A row of `spectra`.
+#[derive(Serialize, Deserialize)]
+pub struct SpectrumRow {
+    pub trace_id: i64,
+    pub step: usize,
+    pub eigenvalues: Vec<f64>,
+}
+
 /// A batch's rows, with each column in the field of its name.
 pub fn from_batch<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
     let mut writer = ArrayWriter::new(Vec::new());

@@ -6,9 +6,13 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Store, Table, dataset, files, identity};
+use super::{Commit, Measured, Store, Table, dataset, files, identity};
 
 const FOLDER: &str = "runs";
+/// The name of a run of the store's own model, and the `run` of a score that reads no run.
+pub const DEFAULT_RUN: &str = "default";
+/// The run of the values of prefixes that came with the input.
+pub const GIVEN_RUN: &str = "given";
 
 /// The contents of a file in `runs/`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,12 +68,16 @@ impl Store {
         self.check_run(run)
     }
 
-    /// Removes a run and its rows.
-    pub fn remove_run(&self, measure: Table, name: &str) -> Result<()> {
-        let measured = self.measured()?;
-        let own =
-            measured.iter().filter(|commit| commit.content.measure == measure && commit.content.run == name);
-        own.into_iter().try_for_each(|commit| self.remove(commit))?;
-        files::remove(&self.run_path(measure, name))
+    /// The commits of a run.
+    pub fn commits_of(&self, run: &Run) -> Result<Vec<Commit<Measured>>> {
+        let mut commits = self.measured()?;
+        commits.retain(|commit| commit.content.measure == run.measure && commit.content.run == run.name);
+        Ok(commits)
+    }
+
+    /// Removes the run of this one's name, and its rows.
+    pub fn remove_run(&self, run: &Run) -> Result<()> {
+        self.commits_of(run)?.iter().try_for_each(|commit| self.remove(commit))?;
+        files::remove(&self.run_path(run.measure, &run.name))
     }
 }

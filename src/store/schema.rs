@@ -26,6 +26,14 @@ pub enum Table {
     Categories,
     Skips,
     StepScores,
+    Energies,
+    Spectra,
+    States,
+    Advantages,
+    Judgements,
+    Necessity,
+    Critics,
+    Probes,
 }
 
 #[derive(Deserialize)]
@@ -64,7 +72,7 @@ enum Kind {
 
 impl Table {
     /// Every table.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 22] = [
         Self::Traces,
         Self::Steps,
         Self::Tokens,
@@ -79,6 +87,14 @@ impl Table {
         Self::Categories,
         Self::Skips,
         Self::StepScores,
+        Self::Energies,
+        Self::Spectra,
+        Self::States,
+        Self::Advantages,
+        Self::Judgements,
+        Self::Necessity,
+        Self::Critics,
+        Self::Probes,
     ];
 
     fn declared(self) -> (&'static str, &'static str) {
@@ -97,6 +113,14 @@ impl Table {
             Self::Categories => ("categories", include_str!("../../schemas/v1/categories.json")),
             Self::Skips => ("skips", include_str!("../../schemas/v1/skips.json")),
             Self::StepScores => ("step_scores", include_str!("../../schemas/v1/step_scores.json")),
+            Self::Energies => ("energies", include_str!("../../schemas/v1/energies.json")),
+            Self::Spectra => ("spectra", include_str!("../../schemas/v1/spectra.json")),
+            Self::States => ("states", include_str!("../../schemas/v1/states.json")),
+            Self::Advantages => ("advantages", include_str!("../../schemas/v1/advantages.json")),
+            Self::Judgements => ("judgements", include_str!("../../schemas/v1/judgements.json")),
+            Self::Necessity => ("necessity", include_str!("../../schemas/v1/necessity.json")),
+            Self::Critics => ("critics", include_str!("../../schemas/v1/critics.json")),
+            Self::Probes => ("probes", include_str!("../../schemas/v1/probes.json")),
         }
     }
 
@@ -105,14 +129,31 @@ impl Table {
         self.declared().0
     }
 
-    /// Whether SQL files make it from the other tables.
+    /// Whether `features` may make it from the other tables.
     pub fn is_derived(self) -> bool {
-        matches!(self, Self::Kinetics | Self::Scores | Self::StepScores)
+        matches!(
+            self,
+            Self::Kinetics
+                | Self::Scores
+                | Self::StepScores
+                | Self::Energies
+                | Self::States
+                | Self::Advantages
+        )
     }
 
-    /// Whether `measure` writes it.
-    pub fn is_measured(self) -> bool {
-        matches!(self, Self::Answers | Self::Outcomes | Self::Rollouts | Self::Categories | Self::Skips)
+    /// Whether every dump leads to it, whatever it keeps and with no `measure`.
+    pub fn is_basic(self) -> bool {
+        matches!(
+            self,
+            Self::Traces
+                | Self::Steps
+                | Self::Tokens
+                | Self::Pooled
+                | Self::Kinetics
+                | Self::Scores
+                | Self::StepScores
+        )
     }
 
     /// Its columns in the files of a store of `model`.

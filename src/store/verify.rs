@@ -5,18 +5,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use super::{Store, StoredFile, Table, files};
+use super::{Derived, Measured, Store, StoredFile, Table, files};
 use crate::math::hash;
 
 impl Store {
     fn damaged(&self, file: &StoredFile, fault: &str) -> Result<()> {
         let stem = file.name.split('.').next().unwrap_or_default();
-        let remedy = match file.table {
-            table if table.is_measured() => {
-                format!("restore it from a copy, or delete commits/measured/{stem}.json and measure again")
-            }
-            table if table.is_derived() => "delete it and run `cotlake features`".to_owned(),
-            _ => format!("restore it from a copy, or delete commits/shards/{stem}.json and dump again"),
+        let remedy = if self.commit_path::<Measured>(stem).exists() {
+            format!("restore it from a copy, or delete commits/measured/{stem}.json and measure again")
+        } else if self.commit_path::<Derived>(stem).exists() {
+            "delete it and run `cotlake features`".to_owned()
+        } else {
+            format!("restore it from a copy, or delete commits/shards/{stem}.json and dump again")
         };
         bail!("{} {fault}; {remedy}", self.path_of(file).display())
     }

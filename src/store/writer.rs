@@ -75,8 +75,10 @@ impl TableWriter {
     /// Adds rows whose fields are named as the table's columns.
     pub fn write_rows(&mut self, rows: &[impl Serialize]) -> Result<()> {
         let mut decoder = ReaderBuilder::new(self.schema.clone()).with_strict_mode(true).build_decoder()?;
-        decoder.serialize(rows)?;
-        decoder.flush()?.map_or(Ok(()), |batch| self.write_columns(0, batch.columns().to_vec()))
+        rows.chunks(1024).try_for_each(|rows| {
+            decoder.serialize(rows)?;
+            decoder.flush()?.map_or(Ok(()), |batch| self.write_columns(0, batch.columns().to_vec()))
+        })
     }
 
     /// Adds rows, given as the table's columns in order.

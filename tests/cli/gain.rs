@@ -198,3 +198,29 @@ fn a_prompted_model_labels_steps_and_tables_say_so() {
             .any(|row| row["grouping"] == "model-labelled (default)" && row["class"] == "a" && row["n"] == 2)
     );
 }
+
+#[test]
+fn the_contrast_is_the_size_of_the_difference_of_two_gains() {
+    let lab = Lab::with_store(&sums(6), "--keep traces");
+    lab.ok("measure s answers");
+    lab.ok("measure s answers --target own");
+    let values = |method: &str, run: &str| {
+        let query = format!(
+            "SELECT value FROM step_scores WHERE method = '{method}' AND run = '{run}' ORDER BY trace_id, step"
+        );
+        numbers(&column(&lab.sql("s", &query), "value"))
+    };
+    let (contrast, gold, own) = (
+        values("info_contrast", "default"),
+        values("info_gain", "default"),
+        values("info_gain", "default-own"),
+    );
+    assert_eq!((contrast.len(), contrast.iter().filter(|value| **value < -1e-3).count()), (19, 7));
+    assert!(
+        contrast
+            .iter()
+            .zip(gold.iter().zip(own))
+            .all(|(ours, (gold, own))| (ours + (gold - own).abs()).abs() < 1e-9)
+    );
+    assert_eq!(column(&lab.rows("table s --of accuracy --by correct"), "accuracy"), json!([0.0, 1.0]));
+}

@@ -136,11 +136,18 @@ impl Lab {
 
     /// Gives the store `s` a run of every kind of `measure`, and its features.
     pub fn measure_all(&self) {
-        for kind in
-            ["answers", "outcomes", "rollouts --samples 2 --max-new-tokens 4", "categories --categories a,b"]
-        {
+        for kind in [
+            "answers",
+            "outcomes",
+            "rollouts --samples 2 --max-new-tokens 4",
+            "categories --categories a,b",
+            "judge",
+            "necessity",
+        ] {
             self.ok(&format!("measure s {kind}"));
         }
+        self.ok("train probe --store s --label `step = 0`");
+        self.ok("train critic --store s --states");
         self.ok("features s");
     }
 

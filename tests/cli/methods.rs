@@ -23,9 +23,9 @@ fn a_method_stays_follows_its_file_and_its_inputs_and_can_be_forgotten() {
     lab.write("labels.csv", "id,correct\n0,true\n");
     lab.ok("grade s --labels labels.csv");
     assert_eq!(total(), -27.0);
-    assert_eq!(lab.files("s/scores").len(), 12);
+    assert_eq!(lab.files("s/scores").len(), 15);
     lab.ok("features s --forget mine");
-    assert_eq!((total(), lab.files("s/scores").len()), (json!(null), 11));
+    assert_eq!((total(), lab.files("s/scores").len()), (json!(null), 14));
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_store_several_times_the_memory_limit_is_scored() {
 
     let limited = lab.rows("sql s `SELECT * FROM scores` --memory-limit 8M");
     let free = lab.sql("s", "SELECT * FROM scores");
-    assert_eq!((limited.len(), free.len(), lab.files("s/kinetics").len()), (24_000, 24_000, 1));
+    assert_eq!((limited.len(), free.len(), lab.files("s/kinetics").len()), (31_200, 31_200, 1));
     let total = |rows: &[Value]| json!(rows.iter().map(|row| row["value"].as_f64().unwrap()).sum::<f64>());
     assert_close(&total(&limited), &total(&free), 1e-9);
 }

@@ -23,6 +23,8 @@ gamma = "0:2:1"
 
 const OF_STEPS: [&str; 4] = ["arithmetic", "controlled", "step-labels", "toy"];
 
+const OF_IMPORTANCE: [&str; 4] = ["advantage", "anchors", "probes", "sare"];
+
 fn lab() -> Lab {
     let lab = Lab::new();
     lab.model("m", "config.json", |_| {});
@@ -103,7 +105,7 @@ fn every_shipped_pipeline_runs_on_local_copies() {
     let mut datasets = Vec::new();
     for file in std::fs::read_dir(project("pipelines")).unwrap().map(|entry| entry.unwrap().path()) {
         let name = file.file_stem().unwrap().to_str().unwrap();
-        if OF_STEPS.contains(&name) {
+        if OF_STEPS.contains(&name) || OF_IMPORTANCE.contains(&name) {
             continue;
         }
         let rows = lab.rows(&format!(
@@ -161,14 +163,52 @@ fn every_shipped_pipeline_of_steps_runs_with_small_models() {
         lab.ok(&run);
         assert!(!lab.both(&run).1.contains("tokens/s"));
         let store = lab.files(name).into_iter().find(|path| path.join("manifest.json").exists()).unwrap();
-        let query = "SELECT DISTINCT method || ' ' || run AS name FROM step_scores WHERE method NOT LIKE 'step%' ORDER BY 1";
+        let query = "SELECT DISTINCT method || ' ' || run AS name FROM step_scores WHERE method NOT LIKE 'step%' AND method NOT IN ('advantage', 'advantage_correct', 'sare') ORDER BY 1";
         runs.push(column(&lab.sql(store.to_str().unwrap(), query), "name"));
     }
     let expected = json!([
         ["info_gain with examples", "info_gain without examples", "math_shepherd default", "orm default"],
         ["info_gain default", "orm default"],
-        ["info_gain 360M", "info_gain default", "info_gain distilgpt2-gsm8k", "math_shepherd default"],
+        [
+            "info_contrast default",
+            "info_gain 360M",
+            "info_gain default",
+            "info_gain default-own",
+            "info_gain distilgpt2-gsm8k",
+            "math_shepherd default"
+        ],
         ["info_gain default", "info_gain trusting", "math_shepherd simulated", "orm default"],
     ]);
     assert_eq!(json!(runs), expected);
+}
+
+#[test]
+fn every_shipped_pipeline_of_importance_runs_with_small_models() {
+    let lab = Lab::new();
+    let mut traces = sums(30);
+    lab.write_rows("copies/gsm8k_example_model_solutions.jsonl", &traces);
+    for (n, trace) in traces.iter_mut().enumerate() {
+        let step = |(at, text)| json!({"text": text, "accuracy": (n + at) % 3 / 2});
+        trace["steps"] = trace["response"].as_str().unwrap().lines().enumerate().map(step).collect();
+    }
+    lab.write_rows("copies/thought_anchors/a.jsonl", &traces);
+    let mut methods = Vec::new();
+    for name in OF_IMPORTANCE {
+        let text = std::fs::read_to_string(project(&format!("pipelines/{name}.toml"))).unwrap();
+        // A random model needs no step and has no advantages, so its probes get another label.
+        let text = regex::Regex::new(r#"label = ".*""#).unwrap().replace(&text, "label = \"tokens % 2 = 0\"");
+        lab.write(
+            "p.toml",
+            text.replace("distilbert/distilgpt2", GPT2).replace("samples = 50", "samples = 2"),
+        );
+        let run = format!(
+            "run p.toml --model TINY --data copies --limit 30 --updates 1 --max-new-tokens 12 --out {name}"
+        );
+        lab.ok(&run);
+        let again = lab.both(&run).1;
+        assert!(!again.contains("tokens/s") && !again.contains("is saved in"), "{again}");
+        methods.push(column(&lab.sql(&format!("{name}/tiny-llama"), "SELECT DISTINCT method FROM step_scores WHERE method IN ('critic', 'probe', 'sare') ORDER BY 1"), "method"));
+    }
+    let all = json!(["critic", "probe", "sare"]);
+    assert_eq!(json!(methods), json!([all, all, ["probe", "sare"], ["sare"]]));
 }

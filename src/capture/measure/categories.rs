@@ -11,10 +11,9 @@ use super::scoring::{Inquiry, Questionnaire, Scoring, shares};
 use super::settings::Categories;
 use super::stored::{Source, Stored};
 use super::supervisor::Supervisor;
-use crate::model::Tokenizer;
+
 use crate::store::{Store, Table};
 use crate::text::chain;
-use crate::text::template::Message;
 
 const CUE: &str = "The step's category is";
 /// It follows each name, so that `add` takes none of the probability of `add and check`.
@@ -28,7 +27,7 @@ struct CategoryRow {
 }
 
 struct CategoryInquiry<'a> {
-    tokenizer: &'a Tokenizer,
+    supervisor: &'a Supervisor<'a>,
     names: &'a [&'a str],
 }
 
@@ -36,16 +35,15 @@ impl Inquiry for CategoryInquiry<'_> {
     type Row = CategoryRow;
 
     fn ask(&self, trace: &Stored, source: &Source) -> Result<Questionnaire> {
-        let (tokenizer, question, names) = (self.tokenizer, &trace.row.question, self.names.join(", "));
+        let (tokenizer, question, names) =
+            (&self.supervisor.tokenizer, &trace.row.question, self.names.join(", "));
         let context = |step: &str| {
             let request = format!(
                 "Put one step of a solution into one of these categories: {names}.\n\n\
                  Problem: {question}\n\nStep: {}",
                 step.trim()
             );
-            let prompt = tokenizer.render(&[Message::new("user", request)])?;
-            let prompt = source.reading.tags.without_opening(&prompt).unwrap_or(&prompt);
-            Ok((0, tokenizer.encode_prompt(&format!("{prompt}{CUE}"), tokenizer.has_template())?.ids))
+            Ok((0, self.supervisor.request(request, CUE, source)?))
         };
         let reply = |name: &&str| Ok(tokenizer.encode(&(chain::reply(name) + END))?.ids);
         Ok(Questionnaire {
@@ -74,7 +72,7 @@ pub fn measure(store: &Store, Categories { categories, scope }: &Categories) -> 
     let run = supervisor.run(Table::Categories, json!({"categories": names}));
     drive(
         store,
-        &Scoring(&supervisor, CategoryInquiry { tokenizer: &supervisor.tokenizer, names: &names }),
+        &Scoring(&supervisor, CategoryInquiry { supervisor: &supervisor, names: &names }),
         &run,
         scope,
     )

@@ -61,14 +61,22 @@ pub struct Desk<'a, T, R> {
 impl<'a, T, R> Desk<'a, T, R> {
     /// A task that no other worker has.
     pub fn take(&self) -> Option<&'a (Stored, T)> {
-        self.tasks
-            .get(self.next.fetch_add(1, Ordering::Relaxed))
-            .filter(|_| !self.failed.load(Ordering::Relaxed))
+        self.tasks.get(self.next.fetch_add(1, Ordering::Relaxed)).filter(|_| !self.has_failed())
+    }
+
+    /// Whether some worker has failed.
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Ordering::Relaxed)
     }
 
     /// Takes all of a task's rows.
     pub fn hand_on(&self, trace: &Stored, rows: Vec<R>) -> Result<()> {
         self.progress.add_trace(None);
+        self.hand_on_part(trace, rows)
+    }
+
+    /// Takes some of them, from a pass that can resume a task.
+    pub fn hand_on_part(&self, trace: &Stored, rows: Vec<R>) -> Result<()> {
         (self.commit)(trace.row.trace_id, rows)
     }
 }
@@ -192,12 +200,7 @@ pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Resu
     let mut held = HashMap::new();
     if !scope.fresh {
         store.check_run(run)?;
-        let own = |commit: &Commit<Measured>| {
-            commit.content.measure == run.measure && commit.content.run == run.name
-        };
-        held.extend(
-            store.measured()?.into_iter().filter(own).map(|commit| (commit.content.shard.clone(), commit)),
-        );
+        held.extend(store.commits_of(run)?.into_iter().map(|commit| (commit.content.shard.clone(), commit)));
     }
     let driver = Driver { store, pass, run, scope, held };
     // Each shard is planned twice, so that only one is in memory at a time.
@@ -212,7 +215,7 @@ pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Resu
     let mut workers = if survey.tasks > 0 { pass.workers(&survey.demand)? } else { Vec::new() };
     // Nothing is discarded or recorded before all that can be refused has been.
     if scope.fresh {
-        store.remove_run(run.measure, &run.name)?;
+        store.remove_run(run)?;
     }
     let progress = Progress::new(&name, survey.tasks);
     if !due.is_empty() {

@@ -99,7 +99,7 @@ impl<R: Row> Ledger<R> {
             match entry {
                 Entry::Rows(held) => {
                     let keyed = held.iter().map(|rest| Keyed { trace_id, run: run.clone(), rest });
-                    keyed.collect::<Vec<_>>().chunks(1024).try_for_each(|chunk| rows.write_rows(chunk))?;
+                    rows.write_rows(&keyed.collect::<Vec<_>>())?;
                 }
                 Entry::Skipped(reason) => {
                     let rest = Skip { measure: *measure, reason: reason.clone() };

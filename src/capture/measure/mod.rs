@@ -3,8 +3,12 @@
 mod answers;
 mod categories;
 mod driver;
+mod judge;
 mod ledger;
+mod necessity;
 mod outcomes;
+mod pruning;
+mod record;
 mod rewards;
 mod rollouts;
 mod scoring;
@@ -13,12 +17,15 @@ mod simulated;
 mod stored;
 mod supervisor;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
+pub use outcomes::{OutcomeRow, criticise};
+pub use record::{is_recorded, record};
 pub use rewards::regrade_rollouts;
-pub use settings::Kind;
+pub use settings::{Kind, Reward, Scope};
+pub use stored::Source;
 
-use crate::store::Store;
+use crate::store::{GIVEN_RUN, Store};
 use crate::tasks::toy::SIMULATOR;
 
 /// Adds to a store whatever it lacks of a run.
@@ -27,6 +34,11 @@ pub fn measure(store: &Store, kind: &Kind) -> Result<()> {
         Kind::Answers(settings) => answers::measure(store, settings),
         Kind::Outcomes(settings) => outcomes::measure(store, settings),
         Kind::Categories(settings) => categories::measure(store, settings),
+        Kind::Judge(settings) => judge::measure(store, settings),
+        Kind::Necessity(settings) => necessity::measure(store, settings),
+        Kind::Rollouts(settings) if settings.scope.run.as_deref() == Some(GIVEN_RUN) => {
+            bail!("the run '{GIVEN_RUN}' is that of values that come with an input; name another --run")
+        }
         Kind::Rollouts(settings) if settings.scope.supervisor.as_deref() == Some(SIMULATOR) => {
             simulated::measure(store, settings)
         }

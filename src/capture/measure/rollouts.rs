@@ -31,12 +31,21 @@ struct Rollout<'a> {
     row: RolloutRow,
 }
 
+/// Goes with a continuation of a trace of which only the text is wanted.
+pub struct Unwatched<'a>(pub &'a Stored);
+
 impl Witness for Rollout<'_> {
+    fn drew(&mut self, logits: &[f32], token: u32, position: usize, ends: bool) -> Result<()> {
+        Unwatched(self.trace).drew(logits, token, position, ends)
+    }
+}
+
+impl Witness for Unwatched<'_> {
     fn drew(&mut self, logits: &[f32], _: u32, position: usize, _: bool) -> Result<()> {
         ensure!(
             vector::first_non_finite(logits).is_none(),
             "{}: the logits for position {position} of a rollout are not finite; check the model's weights",
-            self.trace.row.name()
+            self.0.row.name()
         );
         Ok(())
     }
@@ -79,7 +88,7 @@ impl Pass for Completer<'_> {
         terminal::note(format!("{} to write: at most {most} tokens", count(demand.sequences, "rollout")));
         if self.lacks_gold.load(Ordering::Relaxed) {
             terminal::warn(
-                "some traces have no gold answer, which Math-Shepherd needs; `grade --gold FILE` can add it later",
+                "some traces have no gold answer, which the reward `correct` needs; `grade --gold FILE` can add it later",
             );
         }
         let (crew, networks) = self.supervisor.load(demand)?;

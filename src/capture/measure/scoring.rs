@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::driver::{Desk, Pass, Plan};
 use super::ledger::Row;
 use super::settings::{Asking, Layout};
-use super::stored::{Source, Stored};
-use super::supervisor::Supervisor;
+use super::stored::{NO_STEPS, Source, Stored};
+use super::supervisor::{Prefixes, Supervisor};
 use crate::capture::crew::Demand;
 use crate::capture::trace::too_long;
 use crate::model::{Network, Objective, Sequence};
@@ -25,6 +25,11 @@ pub struct Questionnaire {
 /// What one such pass asks, and what it makes of the log-probabilities.
 pub trait Inquiry: Sync {
     type Row: Row;
+
+    /// Whether a trace is this inquiry's to deal with, and not another's in the same run.
+    fn concerns(&self, _trace: &Stored) -> bool {
+        true
+    }
 
     /// Why a trace is left out, if it is.
     fn objection(&self, _trace: &Stored) -> Option<String> {
@@ -52,7 +57,10 @@ impl<I: Inquiry> Pass for Scoring<'_, I> {
 
     fn plan(&self, trace: &Stored, source: &Source, rows: &[I::Row]) -> Result<Plan<Questionnaire>> {
         let Self(supervisor, inquiry) = self;
-        let no_steps = || (trace.bounds.len() < 2).then(|| "it has no steps".to_owned());
+        if !inquiry.concerns(trace) {
+            return Ok(Plan::Current);
+        }
+        let no_steps = || (trace.bounds.len() < 2).then(|| NO_STEPS.to_owned());
         if let Some(reason) =
             inquiry.objection(trace).or_else(no_steps).or_else(|| supervisor.objection(trace))
         {
@@ -128,7 +136,9 @@ impl<'a> Asker<'a> {
             cue: asking.cue.as_deref(),
             phrase: match objective {
                 Objective::Answer => "The answer is",
-                Objective::Outcome => "Will this lead to the right answer, yes or no? Reply:",
+                Objective::Outcome | Objective::Value => {
+                    "Will this lead to the right answer, yes or no? Reply:"
+                }
             },
         })
     }
@@ -138,7 +148,8 @@ impl<'a> Asker<'a> {
         json!({"layout": self.layout, "cue": self.cue})
     }
 
-    pub fn ask(&self, trace: &Stored, source: &Source, replies: &[&str]) -> Result<Questionnaire> {
+    /// A trace's prefixes, and the tokens that follow each.
+    pub fn prefixes_and_cue(&self, trace: &Stored, source: &Source) -> Result<(Prefixes, Vec<u32>)> {
         let prefixes = self.supervisor.prefixes(trace, source, self.layout)?;
         let (tags, text) = (&source.reading.tags, &trace.row.response);
         let thinks = prefixes.opened || text.contains(&tags.open) || text.contains(&tags.close);
@@ -148,8 +159,12 @@ impl<'a> Asker<'a> {
             None if thinks => format!("\n{}\n\n{}", tags.close, self.phrase),
             None => format!("\n{}", self.phrase),
         };
+        Ok((prefixes, self.supervisor.tokenizer.encode(&cue)?.ids))
+    }
+
+    pub fn ask(&self, trace: &Stored, source: &Source, replies: &[&str]) -> Result<Questionnaire> {
+        let (prefixes, cue) = self.prefixes_and_cue(trace, source)?;
         let encode = |text: &str| self.supervisor.tokenizer.encode(text).map(|tokens| tokens.ids);
-        let cue = encode(&cue)?;
         Ok(Questionnaire {
             trunk: prefixes.tokens,
             contexts: prefixes.trimmed.into_iter().map(|end| (end, cue.clone())).collect(),

@@ -2,6 +2,7 @@
 
 use clap::builder::NonEmptyStringValueParser;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::capture::settings::{Decoding, Job, from_one};
 
@@ -12,10 +13,14 @@ pub enum Kind {
     Answers(Answers),
     /// The probability after every prefix that the chain ends right, for the ORM baseline
     Outcomes(Outcomes),
-    /// Continuations from every prefix with their rewards, for Math-Shepherd
+    /// Continuations from every prefix with their rewards, for step advantage and Math-Shepherd
     Rollouts(Rollouts),
     /// A model-labelled category for every step
     Categories(Categories),
+    /// A language model's score for what every step did, from a local model or a server
+    Judge(Judge),
+    /// Which steps of a right trace are important, and which removable
+    Necessity(Necessity),
 }
 
 /// Which model runs on which traces.
@@ -144,4 +149,107 @@ impl Rollouts {
             seed: self.seed,
         }
     }
+}
+
+/// What a rollout is rewarded for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reward {
+    /// The answer that the trace itself gives
+    #[default]
+    Same,
+    /// The gold answer
+    Correct,
+}
+
+fn request_field(text: &str) -> Result<(String, Value), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, such as max_tokens=200")?;
+    Ok((name.trim().to_owned(), serde_json::from_str(value).unwrap_or(value.into())))
+}
+
+/// How a server is reached.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "A judge on a server")]
+pub struct Serving {
+    /// An OpenAI-compatible server, such as http://localhost:8080/v1; --model is then a name that it knows
+    #[arg(long, value_name = "URL")]
+    pub server: Option<String>,
+    /// The environment variable that holds its key [default: OPENAI_API_KEY, if that is set]
+    #[arg(long, value_name = "NAME", requires = "server")]
+    pub key_env: Option<String>,
+    /// The longest wait for one reply
+    #[arg(long, value_name = "SECONDS", default_value_t = 120, requires = "server", value_parser = clap::value_parser!(u32).range(1..))]
+    pub timeout: u32,
+    /// Further attempts after a time-out, a lost connection or a busy server, each after twice the pause
+    #[arg(long, value_name = "N", default_value_t = 5, requires = "server")]
+    pub retries: u32,
+    /// The most requests at a time
+    #[arg(long, value_name = "N", default_value_t = 4, requires = "server", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub concurrency: u16,
+    /// A field of each request, as in max_tokens=200; temperature=null removes one
+    #[arg(long, value_name = "NAME=VALUE", requires = "server", value_parser = request_field)]
+    pub request: Vec<(String, Value)>,
+}
+
+/// The settings of `measure judge`.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Judge {
+    /// The ending whose chance the judge is asked about
+    #[arg(long, value_enum, default_value_t)]
+    pub reward: Reward,
+    #[command(flatten)]
+    pub scope: Scope,
+    #[command(flatten)]
+    pub serving: Serving,
+}
+
+/// The order in which steps are tried for deletion.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    /// Seeded, and different for each trace
+    #[default]
+    Random,
+    /// From the lowest information gain
+    Gain,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|share| *share > 0.0 && *share <= 1.0)
+        .ok_or("expected a number above 0 and at most 1")
+}
+
+fn temperature(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|heat| (0.0..f64::INFINITY).contains(heat)).ok_or("expected a number from 0")
+}
+
+/// The settings of `measure necessity`.
+#[derive(Clone, Debug, clap::Args, Serialize)]
+pub struct Necessity {
+    /// The order in which steps are tried for deletion
+    #[arg(long, value_enum, default_value_t)]
+    pub order: Order,
+    /// Answers that are forced after each subset of the steps
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=64))]
+    pub samples: u16,
+    /// Their sampling temperature
+    #[arg(long, value_name = "T", default_value_t = 0.6, value_parser = temperature)]
+    pub temperature: f64,
+    /// The share of them that must be right
+    #[arg(long, value_name = "SHARE", default_value_t = 0.8, value_parser = share)]
+    pub sufficiency: f64,
+    /// The share of the whole chain's fall in the answer's perplexity that a subset must keep
+    #[arg(long, value_name = "SHARE", default_value_t = 0.8, value_parser = share)]
+    pub attainability: f64,
+    /// Seed of the sampling and of the order
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub asking: Asking,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub scope: Scope,
 }

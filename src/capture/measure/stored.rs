@@ -11,6 +11,9 @@ use crate::store::rows::{StepRow, TraceRow};
 use crate::store::{Commit, Shard, Store, Table};
 use crate::text::align::Tokenised;
 
+/// Why a trace with no reasoning is skipped.
+pub const NO_STEPS: &str = "it has no steps";
+
 /// How a data set was dumped.
 pub struct Source {
     pub reading: Reading,

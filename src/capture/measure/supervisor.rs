@@ -11,12 +11,10 @@ use crate::capture::crew::{Crew, Demand};
 use crate::capture::prompts::Prompts;
 use crate::input::Record;
 use crate::model::{Card, Checkpoint, Network, Tokenizer};
-use crate::store::{Run, Store, Table, identity};
+use crate::store::{DEFAULT_RUN, Run, Store, Table, identity};
 use crate::terminal;
 use crate::text::chain;
-
-/// The name of a run of the store's own model.
-const DEFAULT_RUN: &str = "default";
+use crate::text::template::Message;
 
 /// All prefixes of a trace, as beginnings of one list of tokens.
 pub struct Prefixes {
@@ -110,6 +108,13 @@ impl<'a> Supervisor<'a> {
         crew.load(&self.checkpoint, true).map(|networks| (crew, networks))
     }
 
+    /// A user's turn, and the beginning of a reply with no thinking.
+    pub fn request(&self, request: String, cue: &str, source: &Source) -> Result<Vec<u32>> {
+        let prompt = self.tokenizer.render(&[Message::new("user", request)])?;
+        let prompt = source.reading.tags.without_opening(&prompt).unwrap_or(&prompt);
+        Ok(self.tokenizer.encode_prompt(&format!("{prompt}{cue}"), self.tokenizer.has_template())?.ids)
+    }
+
     /// A trace's prefixes. The store's tokens are kept wherever this model shares them.
     pub fn prefixes(&self, trace: &Stored, source: &Source, layout: Layout) -> Result<Prefixes> {
         if layout == Layout::Chain {
@@ -130,9 +135,10 @@ impl<'a> Supervisor<'a> {
         let response = if self.same_tokens { &trace.response } else { &self.tokenizer.encode(text)? };
         let ends: Vec<usize> =
             trace.bounds.iter().map(|&bound| prompt.ids.len() + response.count_before(bound)).collect();
-        let blank: Vec<bool> =
-            std::iter::repeat_n(false, prompt.ids.len()).chain(response.blanks()).collect();
-        let trimmed = |&end: &usize| blank[..end].iter().rposition(|blank| !blank).map_or(0, |last| last + 1);
+        let blank: Vec<bool> = response.blanks().collect();
+        let trimmed = |&end: &usize| {
+            end - blank[..end - prompt.ids.len()].iter().rev().take_while(|&&blank| blank).count()
+        };
         Ok(Prefixes {
             tokens: [&prompt.ids[..], &response.ids].concat(),
             trimmed: ends.iter().map(trimmed).collect(),

@@ -1,4 +1,5 @@
 //! `norm(v)`, and `dot`, `distance`, `cosine` and `angle` of two vectors.
+//! `cka` is the cosine of two results of `gram`.
 //!
 //! ```sql
 //! SELECT layer, avg(cosine(mean, last)) FROM pooled GROUP BY layer
@@ -34,8 +35,14 @@ struct Geometry {
 
 pub fn all() -> impl Iterator<Item = ScalarUDF> {
     use Measure::{Angle, Cosine, Distance, Dot, Norm};
-    let measures =
-        [("norm", Norm), ("dot", Dot), ("distance", Distance), ("cosine", Cosine), ("angle", Angle)];
+    let measures = [
+        ("norm", Norm),
+        ("dot", Dot),
+        ("distance", Distance),
+        ("cosine", Cosine),
+        ("angle", Angle),
+        ("cka", Cosine),
+    ];
     measures.into_iter().map(|(name, measure)| {
         Geometry { name, measure, signature: Signature::user_defined(Volatility::Immutable) }.into()
     })

@@ -1,5 +1,6 @@
 //! `path_momentum(layer, v)` and its kin: measures of the path through a group's vectors, taken in
 //! the order of `layer`. That is an argument because an ORDER BY would sort the whole input.
+//! `gram(position, v)` is their centred Gram matrix, row after row.
 //!
 //! ```sql
 //! SELECT trace_id, path_curvature(layer, mean) FROM pooled
@@ -16,16 +17,25 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
 
 use crate::engine::vectors::{Vectors, list_array, list_type, require_same_length, require_vector};
+use crate::math::gram;
 use crate::math::path::{self, Path};
 
-type Measure = fn(&Path) -> Option<f64>;
+#[derive(Clone, Copy)]
+enum Measure {
+    Number(fn(&Path) -> Option<f64>),
+    Gram,
+}
 
-const MEASURES: [(&str, Measure); 5] = [
-    ("path_momentum", path::momentum),
-    ("path_curvature", path::curvature),
-    ("path_chord", path::chord),
-    ("path_coe_r", path::coe_real),
-    ("path_coe_c", path::coe_complex),
+/// A Gram matrix of so many points takes 128 MB.
+const MOST_GRAM_POINTS: usize = 4096;
+
+const MEASURES: [(&str, Measure); 6] = [
+    ("path_momentum", Measure::Number(path::momentum)),
+    ("path_curvature", Measure::Number(path::curvature)),
+    ("path_chord", Measure::Number(path::chord)),
+    ("path_coe_r", Measure::Number(path::coe_real)),
+    ("path_coe_c", Measure::Number(path::coe_complex)),
+    ("gram", Measure::Gram),
 ];
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -59,7 +69,7 @@ impl AggregateUDFImpl for PathFunction {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(DataType::Float64)
+        Ok(if matches!(MEASURES[self.index].1, Measure::Gram) { list_type() } else { DataType::Float64 })
     }
 
     fn state_fields(&self, arguments: StateFieldsArgs) -> Result<Vec<FieldRef>> {
@@ -91,6 +101,9 @@ impl Points {
         }
         match self.points.insert(layer, point) {
             None => Ok(()),
+            Some(_) if matches!(MEASURES[self.index].1, Measure::Gram) => {
+                exec_err!("gram got position {layer} twice in one group; group by trace_id and layer too")
+            }
             Some(_) => exec_err!(
                 "{} got layer {layer} twice in one group; keep one span, as with segment = 'reasoning' AND step IS NULL",
                 MEASURES[self.index].0
@@ -134,7 +147,16 @@ impl Accumulator for Points {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let points: Vec<&[f64]> = self.points.values().map(Vec::as_slice).collect();
-        Ok(MEASURES[self.index].1(&points).filter(|_| !self.broken).into())
+        match MEASURES[self.index].1 {
+            Measure::Number(measure) => Ok(measure(&points).filter(|_| !self.broken).into()),
+            Measure::Gram if points.len() > MOST_GRAM_POINTS => {
+                exec_err!("gram takes at most {MOST_GRAM_POINTS} vectors in a group, not {}", points.len())
+            }
+            Measure::Gram => {
+                let gram = (!self.broken && !points.is_empty()).then(|| gram::centred(&points));
+                ScalarValue::try_from_array(&list_array([gram]), 0)
+            }
+        }
     }
 
     fn size(&self) -> usize {

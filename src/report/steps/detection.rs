@@ -8,8 +8,8 @@ use crate::report::cohort::{Cohort, Positive, Scoring, estimate_cells, estimate_
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::{Estimate, weighted_mean};
 use crate::stats::detection::{self, Call, Goal};
+use crate::stats::folds::FOLDS;
 use crate::stats::ranking::{Case, Ranking};
-use crate::stats::sweep::FOLDS;
 
 /// Each statistic's column for programs and, if they are shown it, for people.
 const STATISTICS: [(&str, Option<&str>); 10] = [
@@ -74,7 +74,7 @@ struct Line {
 
 impl Line {
     fn new(view: &View, scorer: &Scorer, scoring: &Scoring, whole_chains: bool) -> Self {
-        let folds = view.cohort.questions.folds(FOLDS);
+        let folds = view.cohort.questions.folds();
         let length =
             view.scorers.iter().copied().find(|scorer| scorer.method == STEP_CONTROLS[0]).unwrap_or(scorer);
         let labelled = |own: &Scorer, other: &Scorer| -> Vec<(f64, bool, u32)> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Scorer, Step, View};
+use super::{Step, View};
 use crate::report::cohort::{Cohort, Scoring, estimate_cells, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::Estimate;
@@ -13,7 +13,7 @@ use crate::stats::bootstrap::Estimate;
 const SINGLE_INDICES: i32 = 20;
 
 /// A grouping's rank and name, and the rank and name of a class within it.
-type Class = (u8, String, i64, String);
+pub type Class = (u8, String, i64, String);
 
 /// An empty report with the columns for programs.
 pub fn report(scoring: &Scoring) -> Report {
@@ -24,7 +24,8 @@ pub fn report(scoring: &Scoring) -> Report {
     }
 }
 
-fn classes(step: &Step) -> Vec<Class> {
+/// A step's classes in the table of gain.
+pub fn classes(step: &Step) -> Vec<Class> {
     let (first, index) = match step.step / SINGLE_INDICES {
         0 => (step.step, step.step.to_string()),
         times => {
@@ -32,16 +33,18 @@ fn classes(step: &Step) -> Vec<Class> {
             (first, format!("{first}-{}", 2 * first - 1))
         }
     };
+    [vec![(0, "step".into(), first.into(), index)], kinds(step)].concat()
+}
+
+/// Its classes by label and category.
+pub fn kinds(step: &Step) -> Vec<Class> {
     let (rank, label) = match step.faulty {
         Some(false) => (0, "sound"),
         Some(true) => (1, "faulty"),
         None => (2, "unlabelled"),
     };
-    let mut classes = vec![
-        (0, "step".into(), first.into(), index),
-        (1, "label".into(), rank, label.into()),
-        (3, "operation".into(), 0, step.operation.clone()),
-    ];
+    let mut classes =
+        vec![(1, "label".into(), rank, label.into()), (3, "operation".into(), 0, step.operation.clone())];
     classes.extend(
         step.category
             .iter()
@@ -59,9 +62,28 @@ fn faulty_share<'a>(steps: impl Iterator<Item = &'a Step>) -> Option<f64> {
     (!labels.is_empty()).then(|| labels.iter().filter(|&&faulty| faulty).count() as f64 / labels.len() as f64)
 }
 
+/// A row for programs.
+pub fn row(
+    view: &View,
+    class: [String; 2],
+    scorer: [&str; 2],
+    (n, mean): (usize, Estimate),
+    faulty: Option<f64>,
+) -> Vec<Value> {
+    let names = class.map(Value::from).into_iter().chain(scorer.map(Value::from));
+    view.cohort
+        .keys()
+        .into_iter()
+        .chain(names)
+        .chain([n.into()])
+        .chain(estimate_cells(mean))
+        .chain([faulty.into()])
+        .collect()
+}
+
 /// Adds a cohort's rows.
-pub fn add(report: &mut Report, view: &View) {
-    let scorers: Vec<&Scorer> = view.scorers.iter().copied().filter(|scorer| !scorer.is_control()).collect();
+pub fn add(report: &mut Report, view: &View, classes: fn(&Step) -> Vec<Class>) {
+    let scorers = view.scorers;
     if scorers.is_empty() {
         return;
     }
@@ -93,8 +115,8 @@ pub fn add(report: &mut Report, view: &View) {
     sheet.title = vec![format!("{}: mean scores", view.title()), view.cohort.census()];
     for ((_, grouping, _, class), steps) in &groups {
         let share = faulty_share(steps.iter().map(|step| step.1));
-        let names = [grouping, class].map(|name| Value::from(name.as_str()));
-        let mut shown = names.to_vec();
+        let names = [grouping, class].map(String::clone);
+        let mut shown = names.clone().map(Value::from).to_vec();
         shown.extend([steps.len().into(), estimate_text(Estimate { value: share, interval: None }, false)]);
         for (scorer, (n, mean)) in scorers.iter().zip(&mut cells) {
             shown.push(match estimate_text(mean, true) {
@@ -103,11 +125,7 @@ pub fn add(report: &mut Report, view: &View) {
             });
             let share =
                 faulty_share(steps.iter().map(|step| step.1).filter(|step| scorer.of(step).is_some()));
-            let mut row = view.cohort.keys();
-            row.extend(names.clone());
-            row.extend([scorer.method.as_str().into(), scorer.run.as_str().into(), n.into()]);
-            row.extend(estimate_cells(mean).into_iter().chain([share.into()]));
-            report.data.rows.push(row);
+            report.data.rows.push(row(view, names.clone(), [&scorer.method, &scorer.run], (n, mean), share));
         }
         sheet.rows.push(shown);
     }

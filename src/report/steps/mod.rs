@@ -1,7 +1,10 @@
-//! The tables of steps: which scores find the faulty ones, and the scores' means.
+//! The tables of steps: which scores find the faulty ones and the important ones, and the scores' means.
 
+mod correlation;
 mod detection;
+mod energy;
 mod gain;
+mod importance;
 mod runs;
 
 use std::collections::{BTreeMap, HashMap};
@@ -12,9 +15,9 @@ use serde::Deserialize;
 use super::cohort::{self, Cohort, Scoring};
 use super::printer::Report;
 use crate::engine::Parameters;
-use crate::methods::{DEFAULT_RUN, Features, Method, STEP_CONTROLS, StepScores};
+use crate::methods::{Features, Importance, Method, STEP_CONTROLS, StepScores};
 use crate::stats::bootstrap::Bootstrap;
-use crate::store::Store;
+use crate::store::{DEFAULT_RUN, Store};
 
 /// Which steps a table has, and how it sorts them.
 #[derive(Clone, Debug, clap::Args)]
@@ -25,10 +28,24 @@ pub struct StepSettings {
     /// The field of the input's steps that holds their category [default: category]
     #[arg(long, value_name = "FIELD")]
     category: Option<String>,
+    /// The share of the steps, in percent, in which --of importance takes the precision [default: 5]
+    #[arg(long, value_name = "K", value_parser = percentage)]
+    pub top: Option<f64>,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number
+        .filter(|number| *number > 0.0 && *number <= 100.0)
+        .ok_or("expected a number above 0 and at most 100")
 }
 
 impl StepSettings {
-    /// Whether any of them was given.
+    fn top(&self) -> f64 {
+        self.top.unwrap_or(5.0)
+    }
+
+    /// Whether steps are chosen or sorted in a way of their own.
     pub fn is_set(&self) -> bool {
         self.step.is_some() || self.category.is_some()
     }
@@ -41,6 +58,15 @@ struct Step {
     faulty: Option<bool>,
     category: Option<String>,
     operation: String,
+    /// Whether its trace ends right.
+    correct: Option<bool>,
+    /// The number of its trace's steps.
+    of: usize,
+    /// SARE's, and that of the last step before it that has one.
+    state: Option<i32>,
+    #[serde(skip)]
+    state_before: Option<i32>,
+
     #[serde(default)]
     fields: BTreeMap<String, String>,
     /// Its model-labelled category, by run.
@@ -63,6 +89,7 @@ type Chain<'a> = (u32, &'a [Step]);
 struct Scorer {
     method: String,
     run: String,
+    importance: Importance,
     scores: StepScores,
 }
 
@@ -71,8 +98,8 @@ impl Scorer {
         self.scores.get(&(step.trace_id, step.step)).copied()
     }
 
-    fn is_control(&self) -> bool {
-        STEP_CONTROLS.contains(&self.method.as_str())
+    fn importance_of(&self, step: &Step) -> Option<f64> {
+        self.of(step).map(|value| self.importance.of(value))
     }
 
     /// Its name for people.
@@ -81,14 +108,36 @@ impl Scorer {
     }
 }
 
+/// One of the tables of steps.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Detection,
+    Gain,
+    Importance,
+    Correlation,
+    Energy,
+}
+
+impl Part {
+    /// Whether it has a place for a method.
+    pub fn takes(self, method: &Method) -> bool {
+        let is_control = STEP_CONTROLS.contains(&method.name.as_str());
+        match self {
+            Self::Detection => method.importance != Importance::Only,
+            Self::Gain => method.importance != Importance::Only && !is_control && method.name != energy::SARE,
+            Self::Importance | Self::Correlation => method.importance != Importance::None,
+            Self::Energy => method.name == energy::SARE,
+        }
+    }
+}
+
 /// Collects the tables of several stores.
 pub struct StepTables<'a> {
     settings: &'a StepSettings,
     scoring: &'a Scoring,
     bootstrap: Bootstrap,
-    /// `None` if only the means were asked for.
-    detection: Option<Report>,
-    gain: Report,
+    /// The first is the one that programs get.
+    parts: Vec<(Part, Report)>,
     notes: Vec<String>,
     cohorts: Vec<Cohort>,
 }
@@ -98,19 +147,28 @@ impl<'a> StepTables<'a> {
         settings: &'a StepSettings,
         scoring: &'a Scoring,
         bootstrap: Bootstrap,
-        detects: bool,
+        parts: &[Part],
     ) -> Self {
-        let (detection, gain) = (detects.then(|| detection::report(scoring)), gain::report(scoring));
-        Self { settings, scoring, bootstrap, detection, gain, notes: Vec::new(), cohorts: Vec::new() }
+        let empty = |part| match part {
+            Part::Detection => detection::report(scoring),
+            Part::Gain | Part::Energy => gain::report(scoring),
+            Part::Importance => importance::report(scoring, settings.top()),
+            Part::Correlation => correlation::report(scoring),
+        };
+        let parts = parts.iter().map(|&part| (part, empty(part))).collect();
+        Self { settings, scoring, bootstrap, parts, notes: Vec::new(), cohorts: Vec::new() }
     }
 
     /// A store's steps, by trace.
     fn steps(&self, store: &Store, features: &Features) -> Result<HashMap<i64, Vec<Step>>> {
-        let StepSettings { step: only, category } = self.settings;
+        let StepSettings { step: only, category, .. } = self.settings;
         let field = category.as_ref().filter(|field| *field != "category");
         let mut steps: Vec<Step> = features.rows(&format!(
-            "SELECT trace_id, step, faulty, category, operation(text) AS operation{} FROM steps",
-            if field.is_some() { ", fields" } else { "" }
+            "SELECT s.trace_id, s.step, faulty, category, operation(text) AS operation, correct, state,
+                count(*) OVER (PARTITION BY s.trace_id) AS of{}
+             FROM steps s JOIN traces t ON t.trace_id = s.trace_id
+             LEFT JOIN states x ON x.trace_id = s.trace_id AND x.step = s.step",
+            if field.is_some() { ", s.fields" } else { "" }
         ))?;
         let place = store.root().display();
         if let Some(field) = field {
@@ -121,6 +179,12 @@ impl<'a> StepTables<'a> {
             );
         }
         steps.sort_by_key(|step| (step.trace_id, step.step));
+        for trace in steps.chunk_by_mut(|a, b| a.trace_id == b.trace_id) {
+            let mut last = None;
+            for step in trace {
+                (step.state_before, last) = (last, step.state.or(last));
+            }
+        }
         for row in features.rows::<Labelled>("SELECT trace_id, step, run, category FROM categories")? {
             if let Ok(at) =
                 steps.binary_search_by_key(&(row.trace_id, row.step), |step| (step.trace_id, step.step))
@@ -147,19 +211,32 @@ impl<'a> StepTables<'a> {
         parameters: &Parameters,
     ) -> Result<()> {
         let mut scorers = Vec::new();
-        for method in methods {
+        for &method in methods {
             let runs = features.step_scores(method, parameters)?.into_iter();
-            scorers.extend(runs.map(|(run, scores)| Scorer { method: method.name.clone(), run, scores }));
+            let scorer = |(run, scores)| Scorer {
+                method: method.name.clone(),
+                run,
+                importance: method.importance,
+                scores,
+            };
+            scorers.extend(runs.map(|run| (method, scorer(run))));
         }
-        scorers.sort_by_key(Scorer::is_control);
-        if scorers.iter().all(Scorer::is_control) {
-            self.notes.push(format!(
-                "{name} has only the controls; add gains with `cotlake measure STORE answers`."
-            ));
+        scorers.sort_by_key(|(method, _)| STEP_CONTROLS.contains(&method.name.as_str()));
+        let first = self.parts[0].0;
+        if matches!(first, Part::Detection | Part::Gain)
+            && !scorers.iter().any(|(method, _)| Part::Gain.takes(method))
+        {
+            self.notes.push(format!("{name} has no gains; add them with `cotlake measure STORE answers`."));
         }
         let (steps, cohorts) =
             (self.steps(store, features)?, cohort::cohorts(name, store, features, self.scoring, &[])?);
-        self.notes.extend(runs::notes(name, store, features, &cohorts)?);
+        if first != Part::Energy {
+            self.notes.extend(runs::notes(name, store, features, &cohorts)?);
+        }
+        let labels = (first == Part::Importance)
+            .then(|| importance::labels(features))
+            .transpose()?
+            .unwrap_or_default();
         for cohort in cohorts {
             let chain = |member: &cohort::Member| {
                 Some((member.question_index, steps.get(&member.trace_id)?.as_slice()))
@@ -168,26 +245,30 @@ impl<'a> StepTables<'a> {
             let has_scores = |scorer: &&Scorer| {
                 chains.iter().flat_map(|chain| chain.1).any(|step| scorer.of(step).is_some())
             };
-            let scorers: Vec<&Scorer> = scorers.iter().filter(has_scores).collect();
-            let view =
-                View { cohort: &cohort, chains: &chains, scorers: &scorers, bootstrap: self.bootstrap };
-            if let Some(report) = &mut self.detection {
-                detection::add(report, &view, self.scoring, self.settings.step);
+            for (part, report) in &mut self.parts {
+                let own = scorers.iter().filter(|(method, _)| part.takes(method)).map(|(_, scorer)| scorer);
+                let scorers: Vec<&Scorer> = own.filter(has_scores).collect();
+                let view =
+                    View { cohort: &cohort, chains: &chains, scorers: &scorers, bootstrap: self.bootstrap };
+                match part {
+                    Part::Detection => detection::add(report, &view, self.scoring, self.settings.step),
+                    Part::Gain => gain::add(report, &view, gain::classes),
+                    Part::Importance => {
+                        importance::add(report, &view, &labels, self.scoring, self.settings.top())
+                    }
+                    Part::Correlation => correlation::add(report, &view),
+                    Part::Energy => energy::add(report, &view),
+                }
             }
-            gain::add(&mut self.gain, &view);
             self.cohorts.push(cohort);
         }
         Ok(())
     }
 
     pub fn finish(self) -> Report {
-        let mut report = match self.detection {
-            Some(mut report) => {
-                report.sheets.extend(self.gain.sheets);
-                report
-            }
-            None => self.gain,
-        };
+        let mut parts = self.parts.into_iter().map(|(_, report)| report);
+        let mut report = parts.next().unwrap_or_default();
+        report.sheets.extend(parts.flat_map(|part| part.sheets));
         report.notes.extend(self.bootstrap.note().into_iter().chain(self.notes));
         report.notes.extend(cohort::reader_note(self.cohorts.iter()));
         report

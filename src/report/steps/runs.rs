@@ -12,11 +12,11 @@ use crate::terminal::count;
 
 /// Each trace that a run has dealt with, and why it gives no scores if it does not.
 const COVERAGE: &str = "
-    SELECT trace_id, measure, run, reason, 0 AS rollouts, 0 AS truncated FROM skips
+    SELECT trace_id, measure, run, reason, 0 AS parts, 0 AS failed FROM skips
     UNION ALL
     SELECT a.trace_id, 'answers', a.run,
         CASE WHEN a.answer = (CASE a.target WHEN 'gold' THEN t.gold ELSE t.answer END) THEN NULL
-        ELSE 'the answer has changed since; measure again' END, 0 AS rollouts, 0 AS truncated
+        ELSE 'the answer has changed since; measure again' END, 0 AS parts, 0 AS failed
     FROM answers a JOIN traces t ON t.trace_id = a.trace_id WHERE a.prefix = 0
     UNION ALL
     SELECT r.trace_id, 'rollouts', r.run,
@@ -24,9 +24,19 @@ const COVERAGE: &str = "
         count(*), sum(CAST(r.truncated AS INT))
     FROM rollouts r JOIN traces t ON t.trace_id = r.trace_id GROUP BY r.trace_id, r.run
     UNION ALL
-    SELECT trace_id, 'outcomes', run, NULL AS reason, 0 AS rollouts, 0 AS truncated FROM outcomes WHERE prefix = 0
+    SELECT trace_id, 'outcomes', run, NULL AS reason, 0 AS parts, 0 AS failed FROM outcomes WHERE prefix = 0
     UNION ALL
-    SELECT trace_id, 'categories', run, NULL AS reason, 0 AS rollouts, 0 AS truncated FROM categories WHERE step = 0";
+    SELECT trace_id, 'categories', run, NULL AS reason, 0 AS parts, 0 AS failed FROM categories WHERE step = 0
+    UNION ALL
+    SELECT trace_id, 'critics', run, NULL AS reason, 0 AS parts, 0 AS failed FROM critics WHERE prefix = 0
+    UNION ALL
+    SELECT trace_id, 'judgements', run, NULL AS reason, count(*), count(*) - count(score) FROM judgements GROUP BY trace_id, run
+    UNION ALL
+    SELECT n.trace_id, 'necessity', n.run,
+        CASE WHEN (n.answer = t.gold AND t.correct) IS NOT TRUE THEN 'it was graded anew; measure again'
+        WHEN fate = 'direct' THEN 'the model answers it with no reasoning'
+        WHEN fate = 'insufficient' THEN 'no prefix is valid' END, 0 AS parts, 0 AS failed
+    FROM necessity n JOIN traces t ON t.trace_id = n.trace_id WHERE n.step = 0";
 
 #[derive(Deserialize)]
 struct Covered {
@@ -34,11 +44,12 @@ struct Covered {
     measure: Table,
     run: String,
     reason: Option<String>,
-    rollouts: usize,
-    truncated: usize,
+    /// Its rollouts and the truncated ones, or its judgements and the unreadable ones.
+    parts: usize,
+    failed: usize,
 }
 
-/// A line for each run: its model, its truncated rollouts, and the cohorts' traces that it has no scores for.
+/// A line for each run: its model, what failed in it, and the cohorts' traces that it has no scores for.
 pub fn notes(name: &str, store: &Store, features: &Features, cohorts: &[Cohort]) -> Result<Vec<String>> {
     let shown: HashSet<i64> =
         cohorts.iter().flat_map(|cohort| &cohort.members).map(|member| member.trace_id).collect();
@@ -59,9 +70,14 @@ pub fn notes(name: &str, store: &Store, features: &Features, cohorts: &[Cohort])
         missing.extend(Some(("not measured", shown.len() - own.len())).filter(|&(_, traces)| traces > 0));
         let mut note =
             format!("{name}: the run '{}' of {} is by {}.", run.name, run.measure.name(), run.model);
-        if let truncated @ 1.. = own.iter().map(|row| row.truncated).sum() {
-            let rollouts: usize = own.iter().map(|row| row.rollouts).sum();
-            note += &format!(" Of its {rollouts} rollouts {truncated} are truncated, and count as wrong.");
+        if let failed @ 1.. = own.iter().map(|row| row.failed).sum() {
+            let parts: usize = own.iter().map(|row| row.parts).sum();
+            note += &match run.measure {
+                Table::Rollouts => {
+                    format!(" Of its {parts} rollouts {failed} are truncated, and earn no reward.")
+                }
+                _ => format!(" Of its {parts} replies {failed} are unreadable, and give no score."),
+            };
         }
         if run.settings["target"] == "own" {
             note += " It scores each trace's own answer.";

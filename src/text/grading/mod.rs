@@ -3,6 +3,7 @@
 mod compare;
 mod expression;
 mod extract;
+mod mention;
 mod notation;
 mod number;
 mod options;
@@ -13,6 +14,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub use extract::gold_answer;
+pub use mention::states;
 
 use super::choices;
 

@@ -2,6 +2,7 @@
 -- direction: higher
 -- scope: trace
 -- unit: step
+-- importance: lower
 SELECT trace_id, step, -avg(entropy) AS value
 FROM tokens
 WHERE step IS NOT NULL

@@ -2,6 +2,7 @@
 -- direction: higher
 -- scope: trace
 -- unit: step
+-- importance: magnitude
 SELECT a.trace_id, a.prefix AS step, a.run, b.answer_logprob - a.answer_logprob AS value
 FROM answers a
 JOIN answers b ON b.trace_id = a.trace_id AND b.run = a.run AND b.prefix = a.prefix + 1

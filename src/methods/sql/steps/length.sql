@@ -2,5 +2,6 @@
 -- direction: higher
 -- scope: trace
 -- unit: step
+-- importance: lower
 SELECT trace_id, step, -tokens AS value
 FROM steps

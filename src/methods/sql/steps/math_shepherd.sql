@@ -2,6 +2,7 @@
 -- direction: higher
 -- scope: trace
 -- unit: step
+-- importance: none
 SELECT r.trace_id, r.prefix - 1 AS step, r.run, avg(CAST(r.correct AS INT)) AS value
 FROM rollouts r
 JOIN traces t ON t.trace_id = r.trace_id AND t.gold = r.gold

@@ -2,6 +2,7 @@
 -- direction: higher
 -- scope: trace
 -- unit: step
+-- importance: magnitude
 SELECT a.trace_id, a.prefix AS step, a.run, b.probability - a.probability AS value
 FROM outcomes a
 JOIN outcomes b ON b.trace_id = a.trace_id AND b.run = a.run AND b.prefix = a.prefix + 1

@@ -2,5 +2,6 @@
 -- direction: higher
 -- scope: trace
 -- unit: step
+-- importance: none
 SELECT trace_id, step, CAST(correct AS INT) AS value
 FROM steps JOIN traces USING (trace_id)

@@ -1,0 +1,53 @@
+//! The table `judgements`: a language model's opinion of what each step did.
+
+mod local;
+mod remote;
+mod server;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::settings::{Judge, Reward};
+use super::stored::Stored;
+use crate::store::Store;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct JudgementRow {
+    step: usize,
+    score: Option<f64>,
+    reply: Option<String>,
+}
+
+/// Why a trace cannot be judged, if it cannot.
+fn objection(trace: &Stored, reward: Reward) -> Option<String> {
+    (reward == Reward::Same && trace.row.answer.is_none())
+        .then(|| "no answer of its own (use --reward correct)".to_owned())
+}
+
+/// The request about one step. What changes from step to step comes last, so that a cache serves the rest.
+fn request(trace: &Stored, reward: Reward, step: usize) -> String {
+    let ending = match (reward, &trace.row.answer) {
+        (Reward::Same, Some(answer)) => format!("the answer {answer}"),
+        _ => "the right answer".to_owned(),
+    };
+    let steps: String = (1..)
+        .zip(trace.steps().take(step + 1))
+        .map(|(number, text)| format!("Step {number}: {}\n", text.trim()))
+        .collect();
+    format!(
+        "Below is the beginning of a solution. By how much does its last step change the chance that the solver \
+         goes on to reach {ending}? Give a score from -1 (it takes that chance from certain to none) through 0 \
+         (no change) to 1 (from none to certain). End your reply with the score in brackets, as in Score: [0.2]\n\n\
+         Problem: {}\n\n{steps}\nScore step {}.",
+        trace.row.question.trim(),
+        step + 1
+    )
+}
+
+pub fn measure(store: &Store, settings: &Judge) -> Result<()> {
+    if settings.serving.server.is_some() {
+        remote::measure(store, settings)
+    } else {
+        local::measure(store, settings)
+    }
+}

@@ -1,0 +1,128 @@
+//! A model on a server as the judge.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::server::{Reply, Server};
+use super::{JudgementRow, objection, request};
+use crate::capture::crew::Demand;
+use crate::capture::measure::driver::{Desk, Pass, Plan, drive};
+use crate::capture::measure::settings::Judge;
+use crate::capture::measure::stored::{NO_STEPS, Source, Stored};
+use crate::store::{Run, Store, Table};
+use crate::terminal::{self, count};
+use crate::text::{Pattern, pattern};
+
+/// A number, with a point or a comma.
+const NUMBER: &str = r"([-+−–]?(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+))";
+/// The forms of a score, from the surest: after the word, in brackets at the end, and alone.
+static FORMS: [Pattern; 3] = [
+    Pattern::new(|| {
+        pattern(&format!(r"(?im)score\W{{0,2}}[:=][\s*]*(?:\[\s*{NUMBER}\s*\]|{NUMBER}[*. \r]*$)"))
+    }),
+    Pattern::new(|| pattern(&format!(r"\[\s*{NUMBER}\s*\][\s*.]*$"))),
+    Pattern::new(|| pattern(&format!(r"^[\s*]*{NUMBER}[\s*.]*$"))),
+];
+
+/// The score in a whole reply. A number out of range, or one in the model's thinking, is none.
+fn score(reply: &str) -> Option<f64> {
+    let conclusion = reply.rsplit("</think>").next().filter(|rest| !rest.contains("<think>"))?;
+    let found = FORMS.iter().find_map(|form| form.captures_iter(conclusion).last())?;
+    let number = found.iter().skip(1).flatten().next()?.as_str().replace(['−', '–'], "-").replace(',', ".");
+    number.parse().ok().filter(|score| (-1.0..=1.0).contains(score))
+}
+
+struct Client<'a> {
+    server: Server<'a>,
+    settings: &'a Judge,
+    unreadable: AtomicUsize,
+}
+
+impl Pass for Client<'_> {
+    type Row = JudgementRow;
+    /// The first step that is still to be judged.
+    type Task = usize;
+    type Worker = ();
+
+    fn plan(&self, trace: &Stored, _: &Source, rows: &[JudgementRow]) -> Result<Plan<usize>> {
+        Ok(match (objection(trace, self.settings.reward), trace.steps().count()) {
+            (Some(reason), _) => Plan::Skip(reason),
+            (None, 0) => Plan::Skip(NO_STEPS.into()),
+            (None, steps) if steps == rows.len() => Plan::Current,
+            (None, steps) => {
+                Plan::Add(rows.len(), Demand { sequences: steps - rows.len(), ..Demand::default() })
+            }
+        })
+    }
+
+    fn workers(&self, demand: &Demand) -> Result<Vec<()>> {
+        terminal::note(format!("{} to send to {}", count(demand.sequences, "request"), self.server.name()));
+        Ok(vec![(); self.settings.serving.concurrency.into()])
+    }
+
+    fn work(&self, (): &mut (), desk: &Desk<usize, JudgementRow>) -> Result<()> {
+        while let Some((trace, first)) = desk.take() {
+            // Replies may cost money, so each is handed on at once.
+            for step in (*first..trace.steps().count()).take_while(|_| !desk.has_failed()) {
+                let asked = self.server.ask(&request(trace, self.settings.reward, step));
+                let Reply { text, is_whole, tokens } =
+                    asked.with_context(|| format!("step {step} of {}", trace.row.name()))?;
+                let score = score(&text).filter(|_| is_whole);
+                self.unreadable.fetch_add(score.is_none().into(), Ordering::Relaxed);
+                desk.progress.add_tokens(tokens);
+                desk.hand_on_part(trace, vec![JudgementRow { step, score, reply: Some(text) }])?;
+            }
+            desk.progress.add_trace(None);
+        }
+        Ok(())
+    }
+}
+
+pub fn measure(store: &Store, settings: &Judge) -> Result<()> {
+    let Judge { reward, serving, scope } = settings;
+    let model =
+        scope.supervisor.as_deref().context("--server needs --model, the name that the server knows")?;
+    // The address is not recorded: it may hold a secret, and change while the model stays.
+    let run = Run {
+        measure: Table::Judgements,
+        name: scope.run.clone().unwrap_or(model.into()),
+        model: model.into(),
+        revision: format!("{model} on a server"),
+        settings: json!({"reward": reward, "request": serving.request}),
+    };
+    let client = Client { server: Server::new(serving, model)?, settings, unreadable: 0.into() };
+    drive(store, &client, &run, scope)?;
+    if let unreadable @ 1.. = client.unreadable.into_inner() {
+        terminal::warn(format!(
+            "no score could be read for {}; see judgements.reply",
+            count(unreadable, "step")
+        ));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_score_is_read_only_where_it_is_meant_as_one() {
+        for (reply, expected) in [
+            ("Step 3 adds 1. Score: [-0.5]", Some(-0.5)),
+            ("Score: [0.2] is the form.\n**Score:** −.25\nThat is all.", Some(-0.25)),
+            ("It helps. [0,4].", Some(0.4)),
+            (" 1\n", Some(1.0)),
+            ("<think>Score: [1]</think>score = 0", Some(0.0)),
+            ("<think>Score: [1]", None),
+            ("Score: [7]", None),
+            ("Score: 1/10", None),
+            ("The range is [-1, 1]", None),
+            ("Step 1 is fine.", None),
+            ("", None),
+        ] {
+            assert_eq!(score(reply), expected, "{reply}");
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! A client of OpenAI's chat completions, as many servers offer them.
+
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::StatusCode;
+use reqwest::blocking::Client;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
+use serde_json::{Value, json};
+use url::{Host, Url};
+
+use crate::capture::measure::settings::Serving;
+use crate::terminal::shorten;
+use crate::text::{Pattern, pattern};
+
+const DEFAULT_KEY: &str = "OPENAI_API_KEY";
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MOST_BYTES: u64 = 4 << 20;
+/// How OpenAI, vLLM and llama.cpp refuse a request that does not fit the model.
+static TOO_LONG: Pattern = Pattern::new(|| pattern(r"(?i)context[ _](length|size|window)|too long"));
+
+pub struct Reply {
+    pub text: String,
+    /// False if it met a token limit, or is the server's refusal of so long a request.
+    pub is_whole: bool,
+    pub tokens: usize,
+}
+
+/// A failure that may pass, and how long the server asked us to wait.
+struct Setback(anyhow::Error, Option<Duration>);
+
+pub struct Server<'a> {
+    client: Client,
+    url: Url,
+    key: Option<String>,
+    model: &'a str,
+    settings: &'a Serving,
+}
+
+impl<'a> Server<'a> {
+    pub fn new(settings: &'a Serving, model: &'a str) -> Result<Self> {
+        let url = settings.server.as_deref().and_then(|server| Url::parse(server).ok());
+        let mut url = url
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .context("--server must be an address such as http://localhost:8080/v1")?;
+        ensure!(
+            url.username().is_empty() && url.password().is_none(),
+            "--server must not hold a name or password; put the key in {DEFAULT_KEY}"
+        );
+        let base = url.path().trim_end_matches('/').trim_end_matches("/chat/completions");
+        url.set_path(&format!("{}/chat/completions", if base.is_empty() { "/v1" } else { base }));
+
+        let variable = settings.key_env.as_deref().unwrap_or(DEFAULT_KEY);
+        let key = std::env::var(variable).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        // The flag's value is not shown, since it may be the key itself.
+        ensure!(key.is_some() || settings.key_env.is_none(), "--key-env must name a variable that is set");
+        let mut headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        if let Some(key) = &key {
+            let value = HeaderValue::try_from(format!("Bearer {key}"));
+            let mut value =
+                value.ok().with_context(|| format!("{variable} holds a character that no key has"))?;
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
+        // Requests go to the server that was named and to no other.
+        let client = Client::builder()
+            .default_headers(headers)
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(Duration::from_secs(settings.timeout.into()));
+        let is_local = match url.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            host => host == Some(Host::Domain("localhost")),
+        };
+        let client = if is_local { client.no_proxy() } else { client }.build()?;
+        Ok(Self { client, url, key, model, settings })
+    }
+
+    /// Its address, without a query.
+    pub fn name(&self) -> String {
+        self.url[..url::Position::AfterPath].to_owned()
+    }
+
+    /// Servers quote a key that they refuse. A placeholder such as `none` is no secret, and may be part of a word.
+    fn scrubbed(&self, text: &str) -> String {
+        self.key
+            .as_ref()
+            .filter(|key| key.len() >= 8)
+            .map_or(text.to_owned(), |key| text.replace(key, "[key]"))
+    }
+
+    fn attempt(&self, body: &str) -> Result<Result<Reply, Setback>> {
+        let exchange = || {
+            let response = self.client.post(self.url.clone()).body(body.to_owned()).send();
+            let response = response.map_err(reqwest::Error::without_url)?;
+            let wait = response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
+            let (status, mut bytes) = (response.status(), Vec::new());
+            response.take(MOST_BYTES).read_to_end(&mut bytes)?;
+            anyhow::Ok((status, wait.map(Duration::from_secs), String::from_utf8_lossy(&bytes).into_owned()))
+        };
+        let (status, wait, text) = match exchange() {
+            Ok(exchanged) => exchanged,
+            Err(error) => return Ok(Err(Setback(error, None))),
+        };
+        let parsed: Value = serde_json::from_str(&text).unwrap_or_default();
+        let message =
+            shorten(self.scrubbed(parsed["error"]["message"].as_str().unwrap_or(&text)).trim(), 300);
+        let choice = &parsed["choices"][0];
+        match status {
+            _ if status.is_success() && choice["message"].is_object() => Ok(Ok(Reply {
+                text: self.scrubbed(choice["message"]["content"].as_str().unwrap_or_default()),
+                is_whole: choice["finish_reason"] != "length",
+                tokens: parsed["usage"]["total_tokens"].as_u64().unwrap_or(0) as usize,
+            })),
+            _ if status.is_success() => bail!("its reply is no chat completion; check --server: {message}"),
+            _ if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
+                Ok(Err(Setback(anyhow!("{status}: {message}"), wait)))
+            }
+            _ if status == StatusCode::PAYLOAD_TOO_LARGE
+                || status == StatusCode::BAD_REQUEST && TOO_LONG.is_match(&text) =>
+            {
+                Ok(Ok(Reply { text: format!("{status}: {message}"), is_whole: false, tokens: 0 }))
+            }
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                bail!(
+                    "{status}; check the key in {}: {message}",
+                    self.settings.key_env.as_deref().unwrap_or(DEFAULT_KEY)
+                )
+            }
+            _ => bail!("{status}; check --server, --model and --request: {message}"),
+        }
+    }
+
+    /// The model's reply to a user's turn.
+    pub fn ask(&self, request: &str) -> Result<Reply> {
+        let mut body = json!({"model": self.model, "messages": [{"role": "user", "content": request}], "temperature": 0});
+        self.settings.request.iter().for_each(|(name, value)| body[name] = value.clone());
+        body.as_object_mut().into_iter().for_each(|body| body.retain(|_, value| !value.is_null()));
+        let (body, mut attempts) = (body.to_string(), 0);
+        loop {
+            attempts += 1;
+            match self.attempt(&body).with_context(|| self.name())? {
+                Ok(reply) => return Ok(reply),
+                Err(Setback(error, _)) if attempts > self.settings.retries => {
+                    return Err(error).context(format!(
+                        "{} failed {attempts} times; run again to resume, or raise --retries or --timeout",
+                        self.name()
+                    ));
+                }
+                Err(Setback(_, wait)) => {
+                    let own = FIRST_WAIT * (1 << (attempts - 1).min(8));
+                    std::thread::sleep(wait.unwrap_or(own).min(LONGEST_WAIT));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The search for the steps that a chain cannot do without.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+/// What became of a step.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fate {
+    /// It survived.
+    Kept,
+    /// The chain stayed valid without it.
+    Deleted,
+    /// It comes after the shortest valid prefix.
+    After,
+    /// It gives the answer away.
+    Leak,
+    /// The question is answered with no step at all.
+    Direct,
+    /// No prefix is valid.
+    Insufficient,
+}
+
+impl Fate {
+    pub fn is_important(self) -> Option<bool> {
+        match self {
+            Self::Kept => Some(true),
+            Self::Deleted | Self::After => Some(false),
+            Self::Leak | Self::Direct | Self::Insufficient => None,
+        }
+    }
+}
+
+/// The fates of a chain's steps. `usable` are those that do not give the answer away, and deletions
+/// are tried from the lowest `rank` up, until none succeeds.
+pub fn prune(
+    steps: usize,
+    usable: &[usize],
+    rank: &[f64],
+    mut is_valid: impl FnMut(&[usize]) -> Result<bool>,
+) -> Result<Vec<Fate>> {
+    let mut length = 1;
+    while length <= usable.len() && !is_valid(&usable[..length])? {
+        length += 1;
+    }
+    let Some(prefix) = usable.get(..length) else { return Ok(vec![Fate::Insufficient; steps]) };
+    let mut fates = vec![Fate::Leak; steps];
+    usable.iter().for_each(|&step| fates[step] = Fate::After);
+    let (mut kept, mut order) = (prefix.to_vec(), prefix.to_vec());
+    order.sort_by(|&a, &b| rank[a].total_cmp(&rank[b]));
+    // Round and round, until every step that is left has failed since the last deletion.
+    let (mut next, mut failures) = (0, 0);
+    while failures < order.len() && order.len() > 1 {
+        next %= order.len();
+        let without: Vec<usize> = kept.iter().copied().filter(|&step| step != order[next]).collect();
+        if is_valid(&without)? {
+            fates[order.remove(next)] = Fate::Deleted;
+            (kept, failures) = (without, 0);
+        } else {
+            (next, failures) = (next + 1, failures + 1);
+        }
+    }
+    kept.iter().for_each(|&step| fates[step] = Fate::Kept);
+    Ok(fates)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+
+    use super::{Fate::*, *};
+    use crate::math::hash;
+
+    #[test]
+    fn the_planted_steps_survive() {
+        let needs = |steps: &[usize]| Ok(steps.contains(&1) && steps.contains(&4));
+        let fates = prune(7, &[0, 1, 3, 4, 5], &[0.0; 7], needs).unwrap();
+        assert_eq!(fates, [Deleted, Kept, Leak, Deleted, Kept, After, Leak]);
+        assert_eq!(prune(2, &[0], &[0.0; 2], needs).unwrap(), [Insufficient; 2]);
+        // Of two steps that say the same, the one of the lower rank goes.
+        let either = |steps: &[usize]| Ok(steps.len() > 1 && steps.contains(&2));
+        assert_eq!(prune(3, &[0, 1, 2], &[5.0, 1.0, 0.0], either).unwrap(), [Kept, Deleted, Kept]);
+    }
+
+    #[test]
+    fn what_survives_is_valid_and_can_lose_no_step() {
+        let mut rng = ChaCha8Rng::seed_from_u64(5);
+        for seed in 0..300 {
+            let valid = |steps: &[usize]| {
+                !steps.is_empty()
+                    && steps.iter().fold(seed, |all, &step| hash::mix(all, step as u64)) % 3 == 0
+            };
+            let rank: [f64; 9] = rng.random();
+            let fates = prune(9, &Vec::from_iter(0..9), &rank, |steps| Ok(valid(steps))).unwrap();
+            let kept: Vec<usize> = (0..9).filter(|&step| fates[step] == Kept).collect();
+            assert_eq!(valid(&kept), fates[0] != Insufficient);
+            assert!((0..kept.len()).all(|at| !valid(&[&kept[..at], &kept[at + 1..]].concat())));
+        }
+    }
+}

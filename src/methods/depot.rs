@@ -1,0 +1,182 @@
+//! A store's derived files: each is kept for as long as what it came from stays the same.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use datafusion::arrow::array::RecordBatch;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::engine::{Engine, Parameters, Query};
+use crate::math::hash;
+use crate::store::{Commit, Derived, Staging, Store, StoredFile, Table, TableWriter, rows};
+
+/// Raised whenever a SQL function's or a Rust feature's result changes, so that all are computed again.
+const FUNCTIONS_VERSION: u32 = 1;
+/// Shards are scored in groups whose reasoning means stay under this, since joins do not spill.
+const GROUP_BYTES: usize = 128 << 20;
+/// How many times a group's means must fit a memory limit: aggregates copy and widen them.
+const WORKING_COPIES: usize = 32;
+const GROUP_TRACES: usize = 1 << 15;
+
+/// Shards of one data set that are scored together, and what has been derived from them.
+pub struct Group {
+    pub name: String,
+    pub dataset: String,
+    pub files: Vec<StoredFile>,
+}
+
+impl Group {
+    /// Several groups as one.
+    pub fn whole(groups: &[Self]) -> Self {
+        let files = groups.iter().flat_map(|group| group.files.iter().cloned()).collect();
+        Self { name: "all".into(), dataset: String::new(), files }
+    }
+
+    /// Its files in a table.
+    pub fn files_of(&self, table: Table) -> impl Iterator<Item = &StoredFile> {
+        self.files.iter().filter(move |file| file.table == table)
+    }
+
+    pub fn has(&self, table: Table) -> bool {
+        self.files_of(table).next().is_some()
+    }
+
+    /// The name of its commit for a table that has one file for each group.
+    pub fn commit(&self, table: Table) -> String {
+        format!("{}-{}", self.name, table.name())
+    }
+
+    /// A fingerprint of a recipe, and of its files in the tables that the recipe reads.
+    pub fn fingerprint(&self, recipe: impl Serialize, tables: &[Table]) -> Result<String> {
+        let inputs = self.files.iter().filter(|file| tables.contains(&file.table));
+        let inputs: Vec<&str> = inputs.map(|file| file.checksum.as_str()).collect();
+        Ok(hash::fingerprint(serde_json::to_vec(&(FUNCTIONS_VERSION, recipe, inputs))?))
+    }
+}
+
+pub struct Depot<'a> {
+    engine: &'a Engine,
+    pub store: &'a Store,
+    /// The number of files that had to be computed.
+    pub computed: Cell<usize>,
+    stored: HashMap<String, Commit<Derived>>,
+    staging: OnceCell<Staging>,
+    verified: RefCell<HashSet<String>>,
+}
+
+impl<'a> Depot<'a> {
+    pub fn open(engine: &'a Engine, store: &'a Store) -> Result<Self> {
+        let stored = store.derived()?.into_iter().map(|commit| (commit.name.clone(), commit)).collect();
+        Ok(Self {
+            engine,
+            store,
+            computed: Cell::new(0),
+            stored,
+            staging: OnceCell::new(),
+            verified: RefCell::default(),
+        })
+    }
+
+    /// The store's captured files, by data set and then in the order of their questions.
+    pub fn groups(&self) -> Result<Vec<Group>> {
+        let model = self.store.model();
+        let bytes =
+            self.engine.memory_limit.map_or(GROUP_BYTES, |limit| GROUP_BYTES.min(limit / WORKING_COPIES));
+        let most = (bytes / (model.layers * model.width * size_of::<f32>())).min(GROUP_TRACES);
+        let (mut groups, mut traces) = (Vec::<Group>::new(), 0);
+        let mut measured = HashMap::<String, Vec<StoredFile>>::new();
+        for commit in self.store.measured()? {
+            measured.entry(commit.content.shard).or_default().extend(commit.files);
+        }
+        for mut shard in self.store.shards()? {
+            shard.files.extend(measured.remove(&shard.name).unwrap_or_default());
+            traces += shard.rows(Table::Traces);
+            match groups.last_mut() {
+                Some(group) if group.dataset == shard.content.dataset && traces <= most => {
+                    group.files.extend(shard.files)
+                }
+                _ => {
+                    traces = shard.rows(Table::Traces);
+                    groups.push(Group {
+                        name: shard.name,
+                        dataset: shard.content.dataset,
+                        files: shard.files,
+                    });
+                }
+            }
+        }
+        Ok(groups)
+    }
+
+    /// The job's folder in the store, made on first use.
+    pub fn staging(&self) -> Result<&Staging> {
+        match self.staging.get() {
+            Some(staging) => Ok(staging),
+            None => self.store.staging().map(|staging| self.staging.get_or_init(|| staging)),
+        }
+    }
+
+    /// Removes a table's derived commits but for these. It goes before any is written, so that no row is ever there twice.
+    pub fn keep_only(&mut self, table: Table, names: impl Iterator<Item = String>) -> Result<()> {
+        let names: HashSet<String> = names.collect();
+        let other = |name: &String, commit: &mut Commit<Derived>| {
+            !names.contains(name) && commit.files.iter().all(|file| file.table == table)
+        };
+        self.stored.extract_if(other).try_for_each(|(_, commit)| self.store.remove(&commit))
+    }
+
+    /// A commit's files, written anew unless those in the store have this fingerprint.
+    pub fn current(
+        &self,
+        name: String,
+        table: Table,
+        fingerprint: String,
+        write: impl FnOnce(&mut TableWriter) -> Result<()>,
+    ) -> Result<Vec<StoredFile>> {
+        let holds = |commit: &&Commit<Derived>| {
+            commit.content.fingerprint == fingerprint
+                && commit.files.iter().all(|file| self.store.verify_size(file).is_ok())
+        };
+        if let Some(commit) = self.stored.get(&name).filter(holds) {
+            return Ok(commit.files.clone());
+        }
+        let mut writer = TableWriter::new(self.store, self.staging()?, table)?;
+        write(&mut writer)?;
+        self.computed.set(self.computed.get() + 1);
+        let commit = Commit { name, content: Derived { fingerprint }, files: Vec::new() };
+        Ok(self.store.replace(commit, vec![writer.finish()?])?.files)
+    }
+
+    /// Runs a query over those of the files that it names, once their checksums have been checked.
+    pub fn run(
+        &self,
+        files: &[StoredFile],
+        sql: &str,
+        parameters: &Parameters,
+        each: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let query = Query::select(sql)?;
+        let tables = query.tables()?;
+        let files: Vec<StoredFile> =
+            files.iter().filter(|file| tables.contains(&(None, file.table))).cloned().collect();
+        for file in &files {
+            if self.verified.borrow_mut().insert(format!("{}/{}", file.table.name(), file.name)) {
+                self.store.verify(file)?;
+            }
+        }
+        let mut session = self.engine.session();
+        session.add_store(None, self.store, &files)?;
+        session.run(query, parameters, each)
+    }
+
+    /// The rows of a query over a group.
+    pub fn rows<T: DeserializeOwned>(&self, group: &Group, sql: &str) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.run(&group.files, sql, &Parameters::new(), |batch| {
+            rows::from_batch(&batch).map(|rows| all.extend(rows))
+        })?;
+        Ok(all)
+    }
+}

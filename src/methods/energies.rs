@@ -1,0 +1,48 @@
+//! The table `energies`, from `hidden`.
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::depot::Group;
+use crate::math::gram::{FEWEST_TOKENS, Gram};
+use crate::store::rows::EnergyRow;
+use crate::store::{Store, StoredFile, Table, TableWriter};
+
+/// Whether the dump has left the table to be made, which it does if `hidden` has every layer.
+pub fn is_due(group: &Group) -> bool {
+    group.has(Table::Hidden) && !group.has(Table::Energies)
+}
+
+fn of_file(store: &Store, file: &StoredFile) -> Result<Vec<EnergyRow>> {
+    let (model, hidden) = (store.model(), store.hidden(file)?);
+    let grams = |&layer: &usize| {
+        let mut grams = Vec::new();
+        hidden.each_step(layer, |trace_id, step, states| {
+            if states.len() >= FEWEST_TOKENS * model.width {
+                grams.push((trace_id, step, Gram::new(states, model.width)));
+            }
+        })?;
+        Ok((layer, grams))
+    };
+    let (mut rows, mut lower) = (Vec::new(), Vec::<(i64, usize, Gram)>::new());
+    // Only as many layers are in memory as there are threads.
+    for layers in Vec::from_iter(1..model.layers).chunks(rayon::current_num_threads()) {
+        for (layer, upper) in layers.par_iter().map(grams).collect::<Result<Vec<_>>>()? {
+            // Some layers' energies would sum to a number that is not SARE.
+            if layer > 1 && lower.len() != upper.len() {
+                return Ok(Vec::new());
+            }
+            rows.par_extend(lower.par_iter().zip(&upper).map(|(&(trace_id, step, ref lower), upper)| {
+                EnergyRow { trace_id, step, layer: layer - 1, energy: lower.energy(&upper.2) }
+            }));
+            lower = upper;
+        }
+    }
+    Ok(rows)
+}
+
+pub fn write(store: &Store, group: &Group, writer: &mut TableWriter) -> Result<()> {
+    let files: Vec<&StoredFile> = group.files_of(Table::Hidden).collect();
+    files.par_iter().try_for_each(|file| store.verify(file))?;
+    files.iter().try_for_each(|file| writer.write_rows(&of_file(store, file)?))
+}

@@ -1,0 +1,8 @@
+-- A linear probe's probability that a step has the probe's label.
+-- direction: higher
+-- scope: trace
+-- unit: step
+-- importance: only
+SELECT trace_id, step, run, probability AS value
+FROM probes
+WHERE reader = 'linear' AND step IS NOT NULL

@@ -1,0 +1,190 @@
+//! How well each step score finds the important steps, between chance and the noise ceiling.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Scorer, Step, View};
+use crate::methods::{Features, IMPORTANCE_LABELS};
+use crate::report::cohort::{Cohort, Scoring, estimate_cells, estimate_text};
+use crate::report::printer::{Report, Sheet};
+use crate::stats::bootstrap::Estimate;
+use crate::stats::ranking::{Case, Ranking};
+
+/// The responses that are ranked apart, each with whether they end right.
+const RESPONSES: [(&str, Option<bool>); 3] = [("all", None), ("right", Some(true)), ("wrong", Some(false))];
+const STATISTICS: [&str; 3] = ["aupr", "precision_at_k", "auroc"];
+/// The methods that the label `consequential` is made from.
+const ADVANTAGES: [&str; 2] = ["advantage", "advantage_correct"];
+
+#[derive(Deserialize)]
+pub struct Label {
+    trace_id: i64,
+    step: i32,
+    label: String,
+    run: String,
+    reward: String,
+    important: bool,
+    half_advantage: Option<f64>,
+    half_consequential: Option<bool>,
+}
+
+/// A store's labels by their kind, run and reward, and then by step.
+pub type Labels = BTreeMap<[String; 3], HashMap<(i64, i32), Label>>;
+
+pub fn labels(features: &Features) -> Result<Labels> {
+    let mut labels = Labels::new();
+    for row in features.rows::<Label>(IMPORTANCE_LABELS)? {
+        let source = [&row.label, &row.run, &row.reward].map(String::clone);
+        labels.entry(source).or_default().insert((row.trace_id, row.step), row);
+    }
+    Ok(labels)
+}
+
+fn positive_name(scoring: &Scoring) -> &'static str {
+    if scoring.sign() > 0.0 { "important" } else { "unimportant" }
+}
+
+/// An empty report with the columns for programs.
+pub fn report(scoring: &Scoring, top: f64) -> Report {
+    let leading = "label label_run reward responses method run n positives prevalence".split(' ');
+    let statistics =
+        STATISTICS.iter().flat_map(|name| ["", "_low", "_high"].map(|end| format!("{name}{end}")));
+    let columns =
+        Cohort::key_columns(scoring).into_iter().chain(leading).map(str::to_owned).chain(statistics);
+    let notes = vec![
+        scoring.note_for(&format!("the step is {}", positive_name(scoring))),
+        format!(
+            "P@{top}% is the precision in the top {top}% of the steps. A signed score ranks by its size. The noise \
+             ceiling ranks by the even rollouts and labels by the odd ones, so it has a prevalence of its own."
+        ),
+    ];
+    Report {
+        data: Sheet::new(columns.chain(["k", "own_traces", "positive"].map(String::from))),
+        notes,
+        sheets: Vec::new(),
+    }
+}
+
+/// A step's score, and whether it counts as important.
+type Casting<'a> = &'a dyn Fn(&Step, &Label) -> Option<(f64, bool)>;
+
+/// One row for people: a method, its run, and its ranking of each kind of responses.
+struct Line<'a> {
+    method: &'a str,
+    run: &'a str,
+    label: String,
+    rankings: [Ranking; RESPONSES.len()],
+}
+
+fn lines<'a>(
+    view: &'a View,
+    [kind, run, _]: &'a [String; 3],
+    labels: &HashMap<(i64, i32), Label>,
+    scoring: &Scoring,
+) -> Vec<Line<'a>> {
+    let rank = |case: Casting| {
+        RESPONSES.map(|(_, ending)| {
+            let steps = view.steps().filter(|(_, step)| ending.is_none() || step.correct == ending);
+            let case = |(question, step): (u32, &Step)| {
+                let (score, important) = case(step, labels.get(&(step.trace_id, step.step))?)?;
+                Some(Case {
+                    score: scoring.sign() * score,
+                    positive: important == (scoring.sign() > 0.0),
+                    question,
+                })
+            };
+            Ranking::new(steps.filter_map(case).collect())
+        })
+    };
+    let bound = |method: &'a str, rankings| Line { method, run, label: method.replace('_', " "), rankings };
+    let is_circular = |scorer: &Scorer| {
+        kind == "consequential" && scorer.run == *run && ADVANTAGES.contains(&&*scorer.method)
+    };
+    let mut lines = vec![bound("prevalence", rank(&|_, label| Some((0.0, label.important))))];
+    lines.extend(view.scorers.iter().filter(|scorer| !is_circular(scorer)).map(|scorer| Line {
+        method: &scorer.method,
+        run: &scorer.run,
+        label: scorer.label(),
+        rankings: rank(&|step, label| Some((scorer.importance_of(step)?, label.important))),
+    }));
+    lines.retain(|line| !line.rankings[0].cases().is_empty());
+    if kind == "consequential" && !lines.is_empty() {
+        lines.push(bound(
+            "noise_ceiling",
+            rank(&|_, label| Some((label.half_advantage?.abs(), label.half_consequential?))),
+        ));
+    }
+    lines
+}
+
+fn census(ranking: &Ranking) -> (usize, usize) {
+    (ranking.cases().len(), ranking.cases().iter().filter(|case| case.positive).count())
+}
+
+/// Adds a cohort's rows, for each kind of label that it has.
+pub fn add(report: &mut Report, view: &View, labels: &Labels, scoring: &Scoring, top: f64) {
+    let before = report.sheets.len();
+    for (source, labels) in labels {
+        let lines = lines(view, source, labels, scoring);
+        let Some(whole) = lines.first().map(|line| line.rankings.each_ref().map(census)) else { continue };
+        let estimates = view.bootstrap.estimate(&view.cohort.questions, |weights| {
+            let curves = lines
+                .iter()
+                .flat_map(|line| &line.rankings)
+                .map(|ranking| ranking.curve(|question| weights[question as usize]));
+            curves
+                .flat_map(|curve| {
+                    [curve.aupr(scoring.convention), curve.precision_in_top(top / 100.0), curve.auroc()]
+                })
+                .collect()
+        });
+        let mut estimates = estimates.as_chunks::<{ STATISTICS.len() }>().0.iter();
+        // People need no second column of the same steps.
+        let shown = |at: usize| at == 0 || (1..whole[0].0).contains(&whole[at].0);
+        let kinds = || (0..RESPONSES.len()).filter(|&at| shown(at));
+        let headings = kinds().flat_map(|at| [format!("{}: PR-AUC", RESPONSES[at].0), format!("P@{top}%")]);
+        let mut sheet = Sheet::new(["method", "n"].map(String::from).into_iter().chain(headings));
+        let [kind, run, reward] = source;
+        let reward = if reward.is_empty() { String::new() } else { format!(", reward {reward}") };
+        let counts: Vec<String> = kinds()
+            .map(|at| format!("{}: {} of {} steps", RESPONSES[at].0, whole[at].1, whole[at].0))
+            .collect();
+        sheet.title = vec![format!("{}: {kind} steps, run '{run}'{reward}", view.title()), counts.join("; ")];
+        for line in &lines {
+            let mut cells: Vec<Value> =
+                vec![line.label.as_str().into(), line.rankings[0].cases().len().into()];
+            for ((at, ranking), own) in line.rankings.iter().enumerate().zip(&mut estimates) {
+                if shown(at) {
+                    cells.extend(
+                        [own[0], Estimate { interval: None, ..own[1] }]
+                            .map(|cell| estimate_text(cell, false)),
+                    );
+                }
+                if whole[at].0 == 0 {
+                    continue;
+                }
+                let (n, positives) = census(ranking);
+                let mut row = view.cohort.keys();
+                row.extend(
+                    source.iter().map(|name| Some(name.as_str()).filter(|name| !name.is_empty()).into()),
+                );
+                row.extend([RESPONSES[at].0, line.method, line.run].map(Value::from));
+                row.extend([n.into(), positives.into(), (positives as f64 / n as f64).into()]);
+                row.extend(own.iter().copied().flat_map(estimate_cells));
+                row.extend([top.into(), view.cohort.own_traces.into(), positive_name(scoring).into()]);
+                report.data.rows.push(row);
+            }
+            sheet.rows.push(cells);
+        }
+        report.sheets.push(sheet);
+    }
+    if report.sheets.len() == before {
+        report.notes.push(format!(
+            "No metrics for {}: it has no labels; add some with `cotlake measure STORE rollouts` or `necessity`.",
+            view.title()
+        ));
+    }
+}

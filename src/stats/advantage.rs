@@ -1,0 +1,106 @@
+//! What a step does to the chance of a reward, and whether that is beyond noise.
+
+use super::changepoints::{Series, Tally};
+
+/// A consequential step moves the chance by more than this,
+const LEAST_CHANGE: f64 = 0.1;
+/// with at least this posterior probability,
+const LEAST_CERTAINTY: f64 = 0.95;
+/// and no other place for its boundary comes within this many nats.
+const PINNED_NATS: f64 = 1.92;
+/// The cells over which a posterior is summed.
+const CELLS: usize = 4000;
+/// The normal quantile of a 95% interval.
+const Z: f64 = 1.959_964;
+
+/// The share of the rollouts that were rewarded.
+pub fn value((hits, trials): Tally) -> f64 {
+    f64::from(hits) / f64::from(trials)
+}
+
+/// How far Wilson's interval reaches below and above a share.
+fn wilson(tally: Tally) -> (f64, f64) {
+    let (share, trials) = (value(tally), f64::from(tally.1));
+    let centre = (share * trials + Z * Z / 2.0) / (trials + Z * Z);
+    let reach = Z * (share * (1.0 - share) * trials + Z * Z / 4.0).sqrt() / (trials + Z * Z);
+    (share - centre + reach, centre + reach - share)
+}
+
+/// How far Newcombe's 95% interval reaches below and above the difference of two shares.
+pub fn margins(before: Tally, after: Tally) -> (f64, f64) {
+    let (before, after) = (wilson(before), wilson(after));
+    (after.0.hypot(before.1), after.1.hypot(before.0))
+}
+
+/// The mass of Beta(1 + hits, 1 + misses) in each cell.
+fn posterior((hits, trials): (usize, usize)) -> Vec<f64> {
+    let log_density = |cell| {
+        let chance = (cell as f64 + 0.5) / CELLS as f64;
+        hits as f64 * chance.ln() + (trials - hits) as f64 * (1.0 - chance).ln()
+    };
+    let logs: Vec<f64> = (0..CELLS).map(log_density).collect();
+    let peak = logs.iter().copied().fold(f64::MIN, f64::max);
+    let total: f64 = logs.iter().map(|log| (log - peak).exp()).sum();
+    logs.iter().map(|log| (log - peak).exp() / total).collect()
+}
+
+/// The posterior probability that two chances differ by more than [`LEAST_CHANGE`].
+fn certainty(a: (usize, usize), b: (usize, usize)) -> f64 {
+    let (a, b, gap) = (posterior(a), posterior(b), (LEAST_CHANGE * CELLS as f64).round() as usize);
+    let exceeds = |high: &[f64], low: &[f64]| {
+        let (mut below, mut sum) = (0.0, 0.0);
+        for (high, low) in high[gap..].iter().zip(low) {
+            sum += high * (below + low / 2.0);
+            below += low;
+        }
+        sum
+    };
+    exceeds(&a, &b) + exceeds(&b, &a)
+}
+
+/// For each pair of neighbouring prefixes, whether the step between them is consequential.
+pub fn consequential(prefixes: &[Tally]) -> Vec<bool> {
+    let series = Series::new(prefixes.iter().copied());
+    let ends = [&[0], &series.boundaries()[..], &[prefixes.len()]].concat();
+    let mut steps = vec![false; prefixes.len().saturating_sub(1)];
+    for around in ends.windows(3) {
+        let (from, at, to) = (around[0], around[1], around[2]);
+        let cost = |at| series.cost(from, at) + series.cost(at, to);
+        // Places that leave a segment of one count too: a change there must not be laid on its neighbour.
+        let is_pinned = (from + 1..to).all(|other| other == at || cost(other) - cost(at) > PINNED_NATS);
+        steps[at - 1] = is_pinned && certainty(series.sum(from, at), series.sum(at, to)) >= LEAST_CERTAINTY;
+    }
+    steps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_is_newcombes_own_example() {
+        // Statistics in Medicine 17 (1998), 873: 56/70 less 48/80 is 0.2, from 0.0524 to 0.3339.
+        let (below, above) = margins((48, 80), (56, 70));
+        assert!((0.2 - below - 0.0524).abs() < 1e-4 && (0.2 + above - 0.3339).abs() < 1e-4);
+    }
+
+    #[test]
+    fn two_uniform_chances_differ_by_a_tenth_with_probability_81_in_100() {
+        assert!((certainty((0, 0), (0, 0)) - 0.81).abs() < 1e-6);
+    }
+
+    #[test]
+    fn each_condition_can_fail() {
+        let found = |hits: &[u32], trials: u32| -> Vec<usize> {
+            let steps = consequential(&hits.iter().map(|&hits| (hits, trials)).collect::<Vec<_>>());
+            (0..steps.len()).filter(|&step| steps[step]).collect()
+        };
+        assert_eq!(found(&[10, 9, 11, 40, 41, 39, 5, 6], 50), [2, 5]);
+        // No boundary; a sure but small change; one that two steps share; one at the very start.
+        assert!(found(&[25, 27, 22, 26, 24, 25], 50).is_empty());
+        assert!(found(&[500, 500, 500, 590, 590, 590], 1000).is_empty());
+        assert!(found(&[10, 10, 10, 25, 40, 40, 40], 50).is_empty());
+        assert!(found(&[0, 45, 45, 45, 45, 45], 50).is_empty());
+        assert!(found(&[3], 50).is_empty());
+    }
+}

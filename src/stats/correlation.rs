@@ -1,0 +1,35 @@
+//! How two lists of numbers go together.
+
+use crate::math::vector;
+
+/// Each value's rank less the mean rank. Ties share the mean of their ranks.
+fn centred_ranks(values: &[f64]) -> Vec<f64> {
+    let mut order: Vec<usize> = (0..values.len()).collect();
+    order.sort_by(|&a, &b| values[a].total_cmp(&values[b]));
+    let (mut ranks, mut below) = (vec![0.0; values.len()], 0);
+    for tied in order.chunk_by(|&a, &b| values[a] == values[b]) {
+        let rank = below as f64 + (tied.len() as f64 - values.len() as f64) / 2.0;
+        tied.iter().for_each(|&at| ranks[at] = rank);
+        below += tied.len();
+    }
+    ranks
+}
+
+/// Spearman's rank correlation; `None` if either list is constant.
+pub fn spearman(a: &[f64], b: &[f64]) -> Option<f64> {
+    vector::cosine(&centred_ranks(a), &centred_ranks(b))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ties_share_their_ranks() {
+        // The ranks 1, 2.5, 2.5, 4 against 1, 2, 3, 4.
+        let tied = spearman(&[0.0, 7.0, 7.0, 90.0], &[1.0, 2.0, 3.0, 4.0]).unwrap();
+        assert!((tied - 0.9f64.sqrt()).abs() < 1e-12);
+        assert_eq!(spearman(&[1.0, 2.0, 30.0], &[0.0, -1.0, -1.5]), Some(-1.0));
+        assert_eq!(spearman(&[1.0, 1.0], &[1.0, 2.0]), None);
+    }
+}

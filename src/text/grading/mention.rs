@@ -1,0 +1,58 @@
+//! Whether a piece of reasoning states an answer.
+
+use super::{Attempt, Kind, Leniency, compare, grade, notation, number};
+use crate::text::{Pattern, pattern};
+
+/// The number of a step or of a list's item, which is no result.
+static MARKER: Pattern = Pattern::new(|| pattern(r"(?im)^[\s*#]*[0-9]+[.)]\s|\bstep\s+[0-9]+"));
+/// Without one of these a letter, or a yes, is just a word.
+static CLAIM: Pattern = Pattern::new(|| pattern(r"(?i)answer|\\boxed|option|choice"));
+
+/// Whether `text` holds the answer to `question`: a number by its value, a formula or words as they
+/// are written, and a choice where it is claimed.
+pub fn states(text: &str, question: &str, answer: &str, leniency: Leniency) -> bool {
+    let text = MARKER.replace_all(text, " ");
+    let attempt = Attempt { question, gold: Some(answer), conclusion: Some(&text), stated: None };
+    let claims = || CLAIM.is_match(&text) && grade(&attempt, leniency).correct == Some(true);
+    match Kind::of(question, Some(answer)) {
+        Kind::Choice(_) | Kind::Boolean => claims(),
+        Kind::Number => {
+            number::find_all(&notation::ascii(&text))
+                .any(|(_, found)| compare::equal(answer, found, leniency))
+                || claims()
+        }
+        Kind::Other | Kind::Unknown => {
+            let spaced: Vec<String> = answer
+                .chars()
+                .filter(|c| !c.is_whitespace())
+                .map(|c| regex::escape(&c.to_string()))
+                .collect();
+            let written = regex::Regex::new(&format!(r"(?i)(?:^|[\W_]){}(?:$|[\W_])", spaced.join(r"\s*")));
+            written.is_ok_and(|written| written.is_match(&text)) || claims()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_is_found_by_its_kind() {
+        for (text, answer, expected) in [
+            ("So 25 * 50 = $1,250.00 in all, less 3.", "1250", true),
+            ("That makes 12.5 or 112.", "12", false),
+            ("Step 2: add them.", "2", false),
+            ("2. Add them.", "2", false),
+            ("Then 7 - 3 is left.", "-3", false),
+            ("It is \\frac{1}{2} of that.", "0.5", true),
+            ("We get x^2 + 1 here.", "x^2+1", true),
+            ("The capital, Paris, is large.", "paris", true),
+            ("A comparison helps.", "paris", false),
+            ("A cat is an animal.", "A", false),
+            ("So the answer is (A).", "A", true),
+        ] {
+            assert_eq!(states(text, "Which?", answer, Leniency::default()), expected, "{text}");
+        }
+    }
+}
