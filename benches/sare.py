@@ -1,18 +1,17 @@
 """SARE's energy of every step from `hidden`, beside numpy on the same files.
 
-Usage: python benches/sare.py FILE QUESTIONS
+Usage: python benches/sare.py STORE, which was dumped with --keep tokens
 """
 
 import json
 import shutil
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from harness import MODEL, cotlake, rows, verdict
+from harness import cotlake, rows, verdict
 
 TARGET = 3
 ROUNDS = 3
@@ -38,30 +37,17 @@ def peer(store: Path) -> dict[tuple[int, int], float]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        store, ours, theirs = Path(folder) / "store", [], []
-        cotlake(
-            "dump",
-            "--model",
-            MODEL,
-            "--input",
-            sys.argv[1],
-            "--limit",
-            sys.argv[2],
-            "--store",
-            store,
-            "--keep",
-            "tokens",
-        )
-        cotlake("features", store)
-        for _ in range(ROUNDS):
-            shutil.rmtree(store / "energies")
-            ours.append(cotlake("features", store).seconds)
-            start = time.perf_counter()
-            expected = peer(store)
-            theirs.append(time.perf_counter() - start)
-        found = rows("sql", store, "SELECT * FROM step_scores WHERE method = 'sare' AND value IS NOT NULL")
-        size = sum(path.stat().st_size for path in (store / "hidden").iterdir())
+    store, ours, theirs = Path(sys.argv[1]), [], []
+    cotlake("features", store)
+    assert any((store / "commits" / "derived").glob("*-energies.json")), "dump with --keep tokens and all layers"
+    for _ in range(ROUNDS):
+        shutil.rmtree(store / "energies")
+        ours.append(cotlake("features", store).seconds)
+        start = time.perf_counter()
+        expected = peer(store)
+        theirs.append(time.perf_counter() - start)
+    found = rows("sql", store, "SELECT * FROM step_scores WHERE method = 'sare' AND value IS NOT NULL")
+    size = sum(path.stat().st_size for path in (store / "hidden").iterdir())
     assert len(found) == len(expected)
     assert all(abs(row["value"] - expected[row["trace_id"], row["step"]]) < 1e-4 for row in found)
     print(f"{len(found)} steps, {size / 1e9:.2f} GB; the best of {ROUNDS} rounds")

@@ -71,8 +71,9 @@ fn lessons(objective: Objective, settings: &Training) -> Result<Vec<Vec<Lesson>>
 }
 
 /// The lessons to train on, and those to validate on. No question is in both.
-fn divide(
-    Pupil { objective, recipe, .. }: &Pupil,
+pub fn divide(
+    objective: Objective,
+    recipe: &Recipe,
     mut questions: Vec<Vec<Lesson>>,
     source: &str,
 ) -> Result<[Vec<Lesson>; 2]> {
@@ -90,7 +91,7 @@ fn divide(
     let training: Vec<Lesson> =
         questions.into_iter().flatten().filter(|lesson| !apart.contains(&*lesson.question)).collect();
     ensure!(
-        *objective != Objective::Outcome || training.iter().any(|lesson| lesson.reply != training[0].reply),
+        objective != Objective::Outcome || training.iter().any(|lesson| lesson.reply != training[0].reply),
         "the chains are all right or all wrong, and an outcome model needs both; train on a model's own responses"
     );
     Ok([training, validation])
@@ -136,6 +137,17 @@ fn begun(out: &Path) -> Result<Option<Card>> {
     Ok(Some(Card::read(&path)?).filter(|card| card.finished || out.join(STATE).exists()))
 }
 
+/// The checkpoint that a recipe begins with, unless that is a new one. What cannot be trained is refused.
+pub fn base(recipe: &Recipe) -> Result<Option<Checkpoint>> {
+    let base = recipe.base().map(|base| Checkpoint::find(base, None)).transpose()?;
+    if let Some(base) = &base {
+        Gpt2::new(&base.architecture).with_context(|| base.name.clone())?;
+    } else {
+        Architecture::from_config(&origin::config(&recipe.shape, 1)).context("--width and --heads")?;
+    }
+    Ok(base)
+}
+
 /// A model that is to be trained.
 pub struct Pupil<'a> {
     pub objective: Objective,
@@ -158,13 +170,8 @@ pub fn teach(
 ) -> Result<()> {
     let Pupil { objective, recipe, out } = *pupil;
     let (begun, shape) = (begun(out)?, &recipe.shape);
-    let base = recipe.base().map(|base| Checkpoint::find(base, None)).transpose()?;
-    if let Some(base) = &base {
-        Gpt2::new(&base.architecture).with_context(|| base.name.clone())?;
-    } else {
-        Architecture::from_config(&origin::config(shape, 1)).context("--width and --heads")?;
-    }
-    let [training, validation] = divide(pupil, questions()?, source)?;
+    let base = base(recipe)?;
+    let [training, validation] = divide(objective, recipe, questions()?, source)?;
     let asked = recorded(recipe, base.as_ref(), [&training, &validation])?;
     let save = |card: &Card| write_atomically(&out.join(Card::FILE), &serde_json::to_vec_pretty(card)?);
     let mut card = if let Some(card) = begun {

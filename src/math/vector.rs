@@ -6,16 +6,20 @@ use multiversion::multiversion;
 const LANES: usize = 8;
 
 #[inline(always)]
-fn sum_pairs<B: Copy + Into<f64>>(a: &[f64], b: &[B], term: impl Fn(f64, f64) -> f64) -> f64 {
+fn sum_pairs<A: Copy + Into<f64>, B: Copy + Into<f64>>(
+    a: &[A],
+    b: &[B],
+    term: impl Fn(f64, f64) -> f64,
+) -> f64 {
     let (a_blocks, a_rest) = a.as_chunks::<LANES>();
     let (b_blocks, b_rest) = b.as_chunks::<LANES>();
     let mut sums = [0.0; LANES];
     for (a, b) in a_blocks.iter().zip(b_blocks) {
         for lane in 0..LANES {
-            sums[lane] += term(a[lane], b[lane].into());
+            sums[lane] += term(a[lane].into(), b[lane].into());
         }
     }
-    let rest = a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b.into()));
+    let rest = a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a.into(), b.into()));
     sums.into_iter().chain(rest).sum()
 }
 
@@ -53,10 +57,10 @@ pub fn accumulate(sum: &mut [f64], values: &[f32], weight: f64) {
     }
 }
 
-/// The inner product of weights with single-precision values.
+/// The inner product with single-precision values, summed in double precision.
 #[multiversion(targets("x86_64+avx2"))]
-pub fn weighted_sum(weights: &[f64], values: &[f32]) -> f64 {
-    sum_pairs(weights, values, |weight, value| weight * value)
+pub fn wide_dot<A: Copy + Into<f64>>(a: &[A], b: &[f32]) -> f64 {
+    sum_pairs(a, b, |a, b| a * b)
 }
 
 /// The index of the first NaN or infinity.

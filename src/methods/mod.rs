@@ -5,6 +5,7 @@ mod catalogue;
 mod depot;
 mod energies;
 mod features;
+mod labels;
 mod matrix;
 mod method;
 mod trained;
@@ -12,5 +13,6 @@ mod values;
 
 pub use catalogue::{Choice, DEFAULT_GAMMA, IMPORTANCE_LABELS, REFERENCE, STEP_CONTROLS, VOTING};
 pub use features::{Features, Scores, StepScores};
+pub use labels::{Labels, Provenance};
 pub use matrix::{Matrix, Span};
 pub use method::{Importance, Method, parameter};

@@ -11,9 +11,10 @@ use super::cohort::{self, Cohort, Positive, Scoring, estimate_cells, estimate_te
 use super::printer::{Report, Sheet};
 use crate::engine::Engine;
 use crate::math::hash;
-use crate::methods::Features;
+use crate::methods::{Choice, Features, Provenance};
 use crate::stats::bootstrap::{Bootstrap, Estimate, weighted_mean};
 use crate::stats::ranking::{Case, Ranking};
+use crate::store::{Store, Table};
 
 /// The readers in the table's order. The first two are the probes.
 const READERS: [&str; 8] = ["linear", "mlp", "position", "length", "surface", "tfidf", "shuffled", "layer"];
@@ -120,6 +121,24 @@ fn add(report: &mut Report, cohort: &Cohort, run: &str, lines: &Lines, bootstrap
     report.sheets.push(sheet);
 }
 
+/// Refuses predictions whose labels `grade` or `measure` has changed since.
+fn require_current(store: &Store, features: &Features, rows: &[Prediction]) -> Result<()> {
+    for run in store.runs()?.iter().filter(|run| run.measure == Table::Probes) {
+        let labels = Provenance::of_probe(features, &run.settings)?;
+        let now = |row: &Prediction| {
+            labels.get(&(row.trace_id, row.step.unwrap_or(0) as usize)).map(|&label| label == 1.0)
+        };
+        let mut own = rows.iter().filter(|row| row.run == run.name && row.reader == READERS[0]);
+        ensure!(
+            own.all(|row| row.label == now(row)),
+            "the labels of the probe '{}' in {} have changed; run its `train probe` or `measure probe` again",
+            run.name,
+            store.root().display()
+        );
+    }
+    Ok(())
+}
+
 /// The table of all the stores' probes, or of `only` one.
 pub fn table(
     engine: &Engine,
@@ -136,7 +155,7 @@ pub fn table(
         Report { data: Sheet::new(leading.map(str::to_owned).chain(statistics)), ..Report::default() };
     let (mut first, mut all) = (HashMap::<Key, bool>::new(), Vec::new());
     for (index, (name, store)) in cohort::open_stores(stores)?.into_iter().enumerate() {
-        let features = Features::terms(engine, &store)?;
+        let features = Features::all(engine, &store, &Choice::default())?;
         let texts =
             "SELECT trace_id, step, text FROM steps UNION ALL SELECT trace_id, NULL, response FROM traces";
         let texts: Vec<Text> = if stores.len() > 1 { features.rows(texts)? } else { Vec::new() };
@@ -158,6 +177,7 @@ pub fn table(
             "{} has no probe; add one with `cotlake train probe`",
             store.root().display()
         );
+        require_current(&store, &features, &rows)?;
         for cohort in cohort::cohorts(&name, &store, &features, scoring, &[])? {
             let questions: HashMap<i64, u32> =
                 cohort.members.iter().map(|member| (member.trace_id, member.question_index)).collect();

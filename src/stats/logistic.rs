@@ -7,12 +7,33 @@ use crate::math::vector::{self, accumulate, dot};
 /// The steps that L-BFGS remembers.
 const MEMORY: usize = 12;
 const MOST_ITERATIONS: usize = 300;
-/// It ends when the gradient has shrunk to this share of the first.
+/// It ends when the gradient has shrunk to this share of the first, or is rounding.
 const CONVERGED: f64 = 1e-4;
+
+/// The usual penalty on the weights of states, for each of them: C is then 0.001 at about 6,000.
+const STATE_PENALTY: f64 = 0.16;
 
 /// The probability with these log-odds.
 pub fn sigmoid(logit: f64) -> f64 {
     (1.0 + (-logit).exp()).recip()
+}
+
+/// What a row should give, from 0 to 1, and the weight of its loss.
+pub type Target = (f64, f64);
+
+/// Targets that weigh the same.
+pub fn plain(targets: &[f64]) -> Vec<Target> {
+    targets.iter().map(|&target| (target, 1.0)).collect()
+}
+
+/// Targets of 0 and 1 whose two classes weigh the same. A fit then does not learn which is the
+/// commoner, which would be wrong for just the fold that was left out.
+pub fn balanced(targets: &[f64]) -> Vec<Target> {
+    let (all, ones) = (targets.len() as f64, targets.iter().sum::<f64>());
+    targets
+        .iter()
+        .map(|&target| (target, all / 2.0 / if target == 1.0 { ones } else { all - ones }))
+        .collect()
 }
 
 /// What turns columns into ones of mean 0 and variance 1.
@@ -74,7 +95,7 @@ fn minimise(size: usize, evaluate: impl Fn(&[f64]) -> (f64, Vec<f64>)) -> Vec<f6
     // Each remembered move, and what it did to the gradient.
     let mut history = VecDeque::<(Vec<f64>, Vec<f64>)>::new();
     for _ in 0..MOST_ITERATIONS {
-        if vector::norm(&gradient) <= CONVERGED * first {
+        if vector::norm(&gradient) <= CONVERGED * first.max(0.01) {
             break;
         }
         let (mut ascent, mut parts) = (gradient.clone(), Vec::new());
@@ -104,19 +125,20 @@ fn minimise(size: usize, evaluate: impl Fn(&[f64]) -> (f64, Vec<f64>)) -> Vec<f6
 }
 
 impl Linear {
-    /// Minimises the summed cross-entropy with targets from 0 to 1, plus `penalty` / 2 times the
+    /// Minimises the summed cross-entropy, plus `penalty` / 2 times the
     /// squared weights of the scaled columns. `penalty` is scikit-learn's 1 / C.
-    pub fn fit(rows: &[&[f32]], targets: &[f64], scaler: &Scaler, penalty: f64) -> Self {
+    pub fn fit(rows: &[&[f32]], targets: &[Target], scaler: &Scaler, penalty: f64) -> Self {
         let width = scaler.means.len();
         let best = minimise(width + 1, |point| {
             let (weights, model) = (&point[..width], scaler.undo(&point[..width], point[width]));
             let (mut loss, mut sums, mut total) =
                 (penalty / 2.0 * dot(weights, weights), vec![0.0; width], 0.0);
-            for (row, target) in rows.iter().zip(targets) {
+            for (row, (target, weight)) in rows.iter().zip(targets) {
                 let logit = model.logit(row);
-                loss += logit.max(0.0) + (-logit.abs()).exp().ln_1p() - target * logit;
-                accumulate(&mut sums, row, sigmoid(logit) - target);
-                total += sigmoid(logit) - target;
+                loss += weight * (logit.max(0.0) + (-logit.abs()).exp().ln_1p() - target * logit);
+                let error = weight * (sigmoid(logit) - target);
+                accumulate(&mut sums, row, error);
+                total += error;
             }
             let slope =
                 |at: usize| (sums[at] - total * scaler.means[at]) * scaler.scales[at] + penalty * weights[at];
@@ -125,9 +147,14 @@ impl Linear {
         scaler.undo(&best[..width], best[width])
     }
 
+    /// The same on standardised columns, by default with the heavy penalty that states need.
+    pub fn standardised(rows: &[&[f32]], targets: &[Target], penalty: Option<f64>) -> Self {
+        Self::fit(rows, targets, &Scaler::fit(rows), penalty.unwrap_or(STATE_PENALTY * rows[0].len() as f64))
+    }
+
     /// A row's log-odds.
     pub fn logit(&self, row: &[f32]) -> f64 {
-        self.bias + vector::weighted_sum(&self.weights, row)
+        self.bias + vector::wide_dot(&self.weights, row)
     }
 }
 
@@ -141,7 +168,7 @@ mod tests {
             let (rows, targets, penalty, expected): (Vec<Vec<f32>>, Vec<f64>, f64, Vec<f64>) =
                 serde_json::from_str(line).unwrap();
             let rows: Vec<&[f32]> = rows.iter().map(Vec::as_slice).collect();
-            let model = Linear::fit(&rows, &targets, &Scaler::fit(&rows), penalty);
+            let model = Linear::fit(&rows, &plain(&targets), &Scaler::fit(&rows), penalty);
             for (row, expected) in rows.iter().zip(expected) {
                 assert!((sigmoid(model.logit(row)) - expected).abs() < 1e-3);
             }
@@ -151,7 +178,7 @@ mod tests {
     #[test]
     fn soft_targets_are_met_where_they_can_be() {
         let rows: [&[f32]; 3] = [&[1.0], &[1.0], &[5.0]];
-        let model = Linear::fit(&rows, &[0.1, 0.3, 0.9], &Scaler::fit(&rows), 1e-9);
+        let model = Linear::fit(&rows, &plain(&[0.1, 0.3, 0.9]), &Scaler::fit(&rows), 1e-9);
         assert!((sigmoid(model.logit(&[1.0])) - 0.2).abs() < 1e-3);
         assert!((sigmoid(model.logit(&[5.0])) - 0.9).abs() < 1e-3);
     }

@@ -3,15 +3,17 @@
 use std::fs::File;
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{Int32Type, Int64Type};
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use datafusion::parquet::file::statistics::Statistics;
+use memmap2::Mmap;
 
 use super::{Store, StoredFile};
 
 /// So that a batch stays in the processor's cache.
-const BATCH_BYTES: usize = 256 << 10;
+const BATCH_BYTES: usize = 128 << 10;
 /// The columns of `hidden`.
 const TRACE_ID: usize = 0;
 const LAYER: usize = 1;
@@ -54,22 +56,26 @@ impl HiddenFile<'_> {
             }
         };
         let mut read = || -> Result<()> {
-            let reader =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(&path)?, self.metadata.clone())
-                    .with_row_groups((0..groups.len()).filter(holds).collect())
-                    .with_batch_size((BATCH_BYTES / bytes).max(1));
+            // A map saves a copy, and one for each layer keeps only that layer's pages resident.
+            // SAFETY: a committed file is never changed.
+            let map = unsafe { Mmap::map(&File::open(&path)?)? };
+            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
+                Bytes::from_owner(map),
+                self.metadata.clone(),
+            )
+            .with_row_groups((0..groups.len()).filter(holds).collect())
+            .with_batch_size((BATCH_BYTES / bytes).max(1));
             for batch in reader.build()? {
                 let batch = batch?;
                 let (ids, steps) = (
                     batch.column(TRACE_ID).as_primitive::<Int64Type>(),
                     batch.column(STEP).as_primitive::<Int32Type>(),
                 );
+                let packed = batch.column(STATE).as_fixed_size_binary();
                 for (row, step) in steps.iter().enumerate() {
                     turn_to((ids.value(row), step), &mut states);
                     if step.is_some() {
-                        model
-                            .dtype
-                            .unpack_onto(batch.column(STATE).as_fixed_size_binary().value(row), &mut states);
+                        model.dtype.unpack_onto(packed.value(row), &mut states);
                     }
                 }
             }

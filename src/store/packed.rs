@@ -37,7 +37,10 @@ impl Dtype {
     /// Appends the values in `bytes`.
     pub fn unpack_onto(self, bytes: &[u8], values: &mut Vec<f32>) {
         match self {
-            Self::F32 => values.extend(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)),
+            Self::F32 => match bytemuck::try_cast_slice(bytes) {
+                Ok(aligned) => values.extend_from_slice(aligned),
+                Err(_) => values.extend(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)),
+            },
             Self::Bf16 => {
                 let widen = |&bits: &[u8; 2]| f32::from_bits(u32::from(u16::from_le_bytes(bits)) << 16);
                 values.extend(bytes.as_chunks().0.iter().map(widen));

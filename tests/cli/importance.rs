@@ -45,6 +45,14 @@ fn given_values_are_those_before_a_step() {
     let ranks = "SELECT 1.0 * rank() OVER (ORDER BY tokens) - rank() OVER (ORDER BY tokens DESC) AS a, -step AS b FROM steps";
     assert_close(&pair["spearman"], &lab.value("s", &format!("SELECT corr(a, b) FROM ({ranks})")), 1e-9);
     lab.refuses("measure s rollouts --run given", &["another --run"]);
+
+    let steps = [json!(10.0), json!(20), json!("ten")]
+        .map(|count| json!({"text": "So.", "accuracy": 0.5, "rollouts": count}));
+    let counted = Lab::with_store(&[json!({"question": "Counts?", "steps": steps})], "");
+    assert_eq!(
+        column(&counted.sql("s", "SELECT rollouts FROM advantages ORDER BY step"), "rollouts"),
+        json!([10, 20])
+    );
 }
 
 #[test]
@@ -73,7 +81,9 @@ fn advantages_of_rollouts_blame_the_planted_error() {
         "SELECT step, count(*) AS n FROM advantages WHERE consequential AND reward = 'correct' GROUP BY 1",
     );
     assert_eq!(picked, [json!({"step": 3, "n": 40})]);
+    lab.ok("measure s rollouts --model builtin:toy --samples 2 --run twin");
     let table = lab.rows("table s --of importance");
+    assert!(table.iter().all(|row| row["method"] != "advantage" && row["method"] != "advantage_correct"));
     let ceiling =
         table.iter().find(|row| row["method"] == "noise_ceiling" && row["reward"] == "correct").unwrap();
     assert!(ceiling["aupr"].as_f64().unwrap() > 0.9, "{ceiling}");

@@ -211,3 +211,17 @@ fn a_local_judge_gives_the_mean_of_its_five_replies() {
         assert!((ours["score"].as_f64().unwrap() - mean).abs() < 1e-4, "{ours} against {mean}");
     }
 }
+
+#[test]
+fn a_trace_whose_answer_changes_is_judged_again() {
+    let lab = Lab::with_store(&[json!({"question": "Is it?", "response": "Yes, it is 12."})], "");
+    let mock = Mock::new(|number, _| completion(&number.to_string(), "stop"));
+    let scores = || column(&lab.sql("s", "SELECT value FROM step_scores WHERE method = 'judge'"), "value");
+    mock.judge(&lab, "");
+    assert_eq!(scores(), json!([0.0]));
+    lab.write_rows("gold.jsonl", &[json!({"question": "Is it?", "answer": "yes"})]);
+    lab.ok("grade s --gold gold.jsonl");
+    assert_eq!(scores(), json!([]));
+    mock.judge(&lab, "");
+    assert_eq!(scores(), json!([1.0]));
+}

@@ -192,11 +192,11 @@ fn every_shipped_pipeline_of_importance_runs_with_small_models() {
         trace["steps"] = trace["response"].as_str().unwrap().lines().enumerate().map(step).collect();
     }
     lab.write_rows("copies/thought_anchors/a.jsonl", &traces);
-    let mut methods = Vec::new();
+    let (label, mut methods) = (regex::Regex::new(r#"label = ".*""#).unwrap(), Vec::new());
     for name in OF_IMPORTANCE {
         let text = std::fs::read_to_string(project(&format!("pipelines/{name}.toml"))).unwrap();
         // A random model needs no step and has no advantages, so its probes get another label.
-        let text = regex::Regex::new(r#"label = ".*""#).unwrap().replace(&text, "label = \"tokens % 2 = 0\"");
+        let text = label.replace(&text, "label = \"tokens % 2 = 0\"");
         lab.write(
             "p.toml",
             text.replace("distilbert/distilgpt2", GPT2).replace("samples = 50", "samples = 2"),

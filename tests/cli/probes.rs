@@ -62,6 +62,7 @@ fn a_probe_recovers_a_planted_direction_and_scores_chance_on_shuffled_labels() {
 
     lab.ok("dump --model GPT2 --input in.jsonl --store g --limit 3");
     lab.refuses("measure g probe --model p", &["reads the states of tiny-llama"]);
+    lab.refuses(&train.replace("--store s", "--store t --run again"), &["trained otherwise"]);
     lab.refuses("measure t critic --model p", &["`probes`"]);
 }
 
@@ -129,5 +130,23 @@ fn both_critics_learn_the_value_of_a_prefix_and_are_differenced() {
     lab.ok("measure t critic --model c");
     let all = "SELECT round(probability, 4) AS p FROM critics WHERE run = 'text' ORDER BY trace_id, prefix";
     assert_eq!(lab.sql("s", all), lab.sql("t", all));
+    lab.write_rows("more.jsonl", &[trace(124)]);
+    lab.ok("dump --model TINY --input more.jsonl --store s");
+    lab.refuses(text, &["trained on other values", "--fresh"]);
+    lab.refuses("train critic --store s --model TINY --out c --fresh", &["only a GPT-2"]);
+    assert_eq!(lab.sql("s", all), lab.sql("t", all));
     lab.refuses("measure t outcomes --model c/fold-0", &["train critic"]);
+}
+
+#[test]
+fn a_control_that_knows_nothing_scores_one_half_and_new_labels_are_noticed() {
+    let mut rows = prose(0..30);
+    (0..30).for_each(|n| rows[n]["correct"] = (n * n % 7 < 2).into());
+    let lab = Lab::with_store(&rows, "--keep steps");
+    let train = "train probe --store s --label correct";
+    assert_eq!(auroc(reader(&lab.rows(train), "position")), 0.5);
+    lab.write("labels.csv", "id,correct\n0,false\n");
+    lab.ok("grade s --labels labels.csv");
+    lab.refuses("table s --of probes", &["'correct'", "have changed"]);
+    assert_eq!(reader(&lab.rows(train), "linear")["positives"], 3 * 13);
 }

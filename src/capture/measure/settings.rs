@@ -152,7 +152,7 @@ impl Rollouts {
 }
 
 /// What a rollout is rewarded for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reward {
     /// The answer that the trace itself gives

@@ -7,13 +7,13 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::items::{self, Item, Provenance};
+use super::items::{self, Item};
 use super::reader::Reader;
 use super::saved::{self, Saved};
 use crate::capture::Job;
 use crate::capture::measure::{self, OutcomeRow, Scope};
 use crate::engine::Engine;
-use crate::methods::{Choice, Features, Matrix, Span};
+use crate::methods::{Choice, Features, Matrix, Provenance, Span};
 use crate::stats::folds::Folds;
 use crate::store::{Run, Store, Table, identity};
 use crate::terminal;
@@ -169,10 +169,11 @@ impl Application {
         let (readers, engine) = (saved.readers(&self.model, store)?, Engine::new(&Default::default())?);
         let features = Features::all(&engine, store, &Choice::default())?;
         let mut items = items::load(&features, span, &self.dataset)?;
-        if let Some(label) = run.settings["label"].as_str() {
-            Provenance::default().add_labels(&features, span, label, &mut items)?;
+        if table == Table::Probes {
+            items::label(&mut items, &Provenance::of_probe(&features, &run.settings)?);
         }
         run.settings["trained as"] = json!(saved.run.revision);
+        run.settings["dataset"] = json!(self.dataset);
         run.revision = saved::revision(store, &items)?;
         if !self.fresh && measure::is_recorded(store, &run)? {
             terminal::note(format!("{}, run '{}': nothing to do", table.name(), run.name));

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::apply::{self, Sample};
-use super::items::{self, Item, Provenance};
+use super::items::{self, Item};
 use super::reader::Reader;
 use super::saved::{self, Destination, Saved};
 use crate::capture::Job;
@@ -16,9 +16,11 @@ use crate::engine::Engine;
 use crate::learn::examples::Lesson;
 use crate::learn::settings::Recipe;
 use crate::learn::supervisor::{self, Pupil};
-use crate::methods::{Choice, Features, Span};
+use crate::math::hash;
+use crate::methods::{Choice, Features, Provenance, Span};
 use crate::model::Objective;
 use crate::stats::folds::{FOLDS, Folds};
+use crate::stats::logistic::plain;
 use crate::store::{Run, Store, Table, dataset, identity};
 use crate::terminal;
 use crate::text::chain;
@@ -66,7 +68,7 @@ impl Critic {
         let (store, engine) = (Store::open(&destination.store)?, Engine::new(&Default::default())?);
         let features = Features::all(&engine, &store, &Choice::default())?;
         let mut items = items::load(&features, Span::Prefix, &destination.dataset)?;
-        provenance.add_values(&features, &mut items)?;
+        items::label(&mut items, &provenance.values(&features)?);
         let valued = || items.iter().filter(|item| item.label.is_some());
         let folds = Folds::new(valued().map(|item| item.names));
         ensure!(
@@ -85,14 +87,26 @@ impl Critic {
             } else {
                 recipe.base().unwrap_or("a new GPT-2").into()
             },
-            revision: saved::revision(&store, &items)?,
+            revision: if *states {
+                saved::revision(&store, &items)?
+            } else {
+                hash::fingerprint(serde_json::to_vec(&Vec::from_iter(
+                    valued().map(|item| (item.key(), &item.text, item.label)),
+                ))?)
+            },
             settings: dataset::merged(&settings),
         };
         let is_recorded = !destination.fresh && measure::is_recorded(&store, &run)?;
-        let folder = destination.folder(&run)?;
+        let folder = destination.folder(&store, &run)?;
         let is_saved =
             !destination.fresh && Saved::read(&folder).is_ok_and(|saved| saved.run.revision == run.revision);
         if !states {
+            // Unlike a regression, these may have taken hours.
+            ensure!(
+                is_saved || destination.fresh || Saved::read(&folder).is_err(),
+                "{} was trained on other values; name another --run, or discard it with --fresh",
+                folder.display()
+            );
             let parts = (0..self.folds).map(|fold| format!("fold-{fold}")).collect();
             return self.on_text(
                 &store,
@@ -110,7 +124,7 @@ impl Critic {
         let fit = |fold| {
             let training = sample.labelled(fold, false);
             ensure!(!training.is_empty(), "the prefixes that have values have no tokens");
-            Ok(vec![Reader::linear(&sample.rows(&training), &sample.targets(&training), None)])
+            Ok(vec![Reader::linear(&sample.rows(&training), &plain(&sample.targets(&training)), None)])
         };
         let readers = (0..FOLDS).into_par_iter().map(fit).collect::<Result<Vec<_>>>()?;
         let reads = Some((Span::Prefix, saved::states_of(&store)));
@@ -130,7 +144,18 @@ impl Critic {
         folder: &Path,
         resumes: bool,
     ) -> Result<()> {
+        let source = |fold| format!("the store without fold {fold}");
         if !resumes {
+            // Nothing is discarded before all that can be refused has been.
+            supervisor::base(&self.recipe)?;
+            for fold in 0..saved.parts.len() {
+                supervisor::divide(
+                    Objective::Value,
+                    &self.recipe,
+                    lessons(items, &saved.folds, fold),
+                    &source(fold),
+                )?;
+            }
             store.remove_run(&saved.run)?;
             for old in (0..FOLDS).map(|fold| folder.join(format!("fold-{fold}"))).filter(|old| old.exists()) {
                 std::fs::remove_dir_all(&old).with_context(|| format!("cannot remove {}", old.display()))?;
@@ -139,11 +164,7 @@ impl Critic {
         saved.write(folder, &[], 0)?;
         for (fold, part) in saved.parts.iter().enumerate() {
             let pupil = Pupil { objective: Objective::Value, recipe: &self.recipe, out: &folder.join(part) };
-            supervisor::teach(
-                &pupil,
-                || Ok(lessons(items, &saved.folds, fold)),
-                &format!("the store without fold {fold}"),
-            )?;
+            supervisor::teach(&pupil, || Ok(lessons(items, &saved.folds, fold)), &source(fold))?;
         }
         let job = Job { threads: self.recipe.threads, ..Job::default() };
         let scope = Scope {

@@ -8,15 +8,15 @@ use serde_json::json;
 
 use super::apply::{ProbeRow, Sample};
 use super::controls::{self, TfIdf};
-use super::items::{self, Provenance};
-use super::reader::{Reader, regress};
+use super::items;
+use super::reader::Reader;
 use super::saved::{self, Destination, Saved};
 use crate::capture::measure;
 use crate::engine::Engine;
 use crate::learn::settings::positive;
-use crate::methods::{Choice, Features, Span};
+use crate::methods::{Choice, Features, Provenance, Span};
 use crate::stats::folds::{FOLDS, Folds};
-use crate::stats::logistic::{Linear, Scaler, sigmoid};
+use crate::stats::logistic::{Linear, Scaler, balanced, sigmoid};
 use crate::store::{DEFAULT_RUN, Run, Store, Table, dataset};
 use crate::terminal;
 
@@ -61,7 +61,7 @@ fn control_rows(
     (width, penalty): (usize, Option<f64>),
 ) -> Vec<(i64, ProbeRow)> {
     let (training, held_out) = (sample.labelled(fold, false), sample.labelled(fold, true));
-    let (targets, states) = (sample.targets(&training), sample.rows(&training));
+    let (targets, states) = (balanced(&sample.targets(&training)), sample.rows(&training));
     let mut rows = Vec::new();
     let mut add = |name: &str, logit: &dyn Fn(usize) -> f64, change: &dyn Fn(usize, &mut ProbeRow)| {
         for &at in &held_out {
@@ -72,20 +72,27 @@ fn control_rows(
     };
     let names = ["position", "length", "surface"].into_iter().zip(surface);
     for (name, features) in names.skip(usize::from(sample.span == Span::Trace)) {
-        let model =
-            regress(&training.iter().map(|&at| &features[at][..]).collect::<Vec<_>>(), &targets, Some(1.0));
+        let model = Linear::standardised(
+            &training.iter().map(|&at| &features[at][..]).collect::<Vec<_>>(),
+            &targets,
+            Some(1.0),
+        );
         add(name, &|at| model.logit(&features[at]), &|_, _| ());
     }
 
-    let texts: Vec<&str> =
-        training.iter().take(MOST_TEXTS).map(|&at| sample.items[at].text.as_str()).collect();
+    let some: Vec<usize> = training.iter().copied().step_by(training.len().div_ceil(MOST_TEXTS)).collect();
+    let texts: Vec<&str> = some.iter().map(|&at| sample.items[at].text.as_str()).collect();
     let words = TfIdf::fit(&texts);
     let vectors: Vec<Vec<f32>> = texts.iter().map(|text| words.row(text)).collect();
     let vectors: Vec<&[f32]> = vectors.iter().map(Vec::as_slice).collect();
-    let model = Linear::fit(&vectors, &targets, &Scaler::centring(&vectors), 1.0);
+    let model = Linear::fit(&vectors, &balanced(&sample.targets(&some)), &Scaler::centring(&vectors), 1.0);
     add("tfidf", &|at| model.logit(&words.row(&sample.items[at].text)), &|_, _| ());
 
-    let model = regress(&states, &training.iter().map(|&at| shuffled[at]).collect::<Vec<_>>(), penalty);
+    let model = Linear::standardised(
+        &states,
+        &balanced(&training.iter().map(|&at| shuffled[at]).collect::<Vec<_>>()),
+        penalty,
+    );
     add("shuffled", &|at| model.logit(sample.states.row(at)), &|at, row| {
         row.label = Some(shuffled[at] == 1.0)
     });
@@ -93,7 +100,7 @@ fn control_rows(
     let layers = states[0].len() / width;
     let of_layer = |layer: usize| {
         let own: Vec<&[f32]> = states.iter().map(|row| &row[layer * width..][..width]).collect();
-        regress(&own, &targets, penalty.map(|penalty| penalty / layers as f64))
+        Linear::standardised(&own, &targets, penalty.map(|penalty| penalty / layers as f64))
     };
     for (layer, model) in (0..layers).into_par_iter().map(of_layer).collect::<Vec<_>>().iter().enumerate() {
         let logit = |at| model.logit(&sample.states.row(at)[layer * width..][..width]);
@@ -128,7 +135,7 @@ impl Probe {
         let features = Features::all(&engine, &store, &Choice::default())?;
         let span = if self.level == Level::Step { Span::Step } else { Span::Trace };
         let mut items = items::load(&features, span, &destination.dataset)?;
-        provenance.add_labels(&features, span, label, &mut items)?;
+        items::label(&mut items, &provenance.labels(&features, span, label)?);
         let own = json!({"label": label, "level": span, "penalty": penalty, "seed": seed, "dataset": destination.dataset});
         let run = Run {
             measure: Table::Probes,
@@ -138,7 +145,7 @@ impl Probe {
             settings: dataset::merged(&[own, json!(provenance)]),
         };
         let is_recorded = !destination.fresh && measure::is_recorded(&store, &run)?;
-        let folder = destination.folder(&run)?;
+        let folder = destination.folder(&store, &run)?;
         if is_recorded && Saved::read(&folder).is_ok_and(|saved| saved.run.revision == run.revision) {
             terminal::note(format!("{}: nothing to do; it is trained", folder.display()));
             return Ok(());
@@ -159,7 +166,7 @@ impl Probe {
         let (surface, shuffled) = (controls::surface(&items), shuffled(&sample, *seed));
         let fit = |fold| {
             let training = sample.labelled(fold, false);
-            let (rows, targets) = (sample.rows(&training), sample.targets(&training));
+            let (rows, targets) = (sample.rows(&training), balanced(&sample.targets(&training)));
             let mlp = Reader::mlp(&rows, &targets, *seed)
                 .context("the MLP's loss is not finite; try another --seed")?;
             let controls =

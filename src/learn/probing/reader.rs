@@ -7,7 +7,7 @@ use rand::{SeedableRng, rngs::ChaCha8Rng};
 
 use crate::learn::optimiser::Learner;
 use crate::learn::tensors::{Shapes, Tensors, matrix};
-use crate::stats::logistic::{Linear, Scaler, sigmoid};
+use crate::stats::logistic::{Linear, Scaler, Target, sigmoid};
 
 const HIDDEN_UNITS: usize = 128;
 const BATCH: usize = 128;
@@ -16,8 +16,6 @@ const EPOCHS: usize = 8;
 const FEWEST_UPDATES: usize = 100;
 /// Over the root of the inputs' number, since Adam moves every weight by about as much.
 const RATE: f64 = 0.03;
-/// The default penalty of a linear reader, for each of its inputs.
-const PENALTY: f64 = 0.16;
 
 /// The tensors `weight` and `bias`, and before them for an MLP `hidden.weight` and `hidden.bias`.
 pub struct Reader(pub Tensors);
@@ -33,11 +31,6 @@ fn logits(weights: &Tensors, mut x: Tensor<2>) -> Tensor<2> {
     x.matmul(weights["weight"].clone()) + weights["bias"].clone()
 }
 
-/// A regression on standardised states.
-pub fn regress(rows: &[&[f32]], targets: &[f64], penalty: Option<f64>) -> Linear {
-    Linear::fit(rows, targets, &Scaler::fit(rows), penalty.unwrap_or(PENALTY * rows[0].len() as f64))
-}
-
 impl Reader {
     /// The shapes of a reader of rows of this width.
     pub fn shapes(width: usize, is_mlp: bool) -> Shapes {
@@ -50,14 +43,14 @@ impl Reader {
         shapes
     }
 
-    pub fn linear(rows: &[&[f32]], targets: &[f64], penalty: Option<f64>) -> Self {
-        let Linear { weights, bias, .. } = regress(rows, targets, penalty);
+    pub fn linear(rows: &[&[f32]], targets: &[Target], penalty: Option<f64>) -> Self {
+        let Linear { weights, bias, .. } = Linear::standardised(rows, targets, penalty);
         let tensor = |name: &str, values: &[f64]| (name.to_owned(), matrix(narrow(values), &[1]));
         Self(Tensors::from([tensor("weight", &weights), tensor("bias", &[bias])]))
     }
 
     /// `None` if its training diverges.
-    pub fn mlp(rows: &[&[f32]], targets: &[f64], seed: u64) -> Option<Self> {
+    pub fn mlp(rows: &[&[f32]], targets: &[Target], seed: u64) -> Option<Self> {
         let (width, scaler, mut random) = (rows[0].len(), Scaler::fit(rows), ChaCha8Rng::seed_from_u64(seed));
         let [means, scales] = [&scaler.means, &scaler.scales].map(|values| matrix(narrow(values), &[width]));
         let mut first = |(name, shape): (String, Vec<usize>)| {
@@ -79,13 +72,14 @@ impl Reader {
             }
             let batch = order.split_off(order.len().saturating_sub(BATCH));
             let x = matrix(batch.iter().flat_map(|&at| rows[at]).copied().collect(), &[width]);
-            let y = matrix(batch.iter().map(|&at| targets[at] as f32).collect(), &[1]).autodiff();
+            let (y, shares): (Vec<f64>, Vec<f64>) = batch.iter().map(|&at| targets[at]).unzip();
+            let [y, shares] = [y, shares].map(|values| matrix(narrow(&values), &[1]).autodiff());
             let leaf = |(name, weight): (&String, &Tensor<2>)| {
                 (name.clone(), weight.clone().autodiff().require_grad())
             };
             let leaves: Tensors = learner.weights.iter().map(leaf).collect();
             let z = logits(&leaves, ((x - means.clone()) * scales.clone()).autodiff());
-            let mut all = (z.clone() * (y.neg() + 1.0) - log_sigmoid(z)).mean().backward();
+            let mut all = ((z.clone() * (y.neg() + 1.0) - log_sigmoid(z)) * shares).mean().backward();
             let gradients =
                 leaves.iter().filter_map(|(name, leaf)| Some((name.clone(), leaf.grad_remove(&mut all)?)));
             let rate = RATE / (width as f64).sqrt() * (1.0 - done as f64 / updates as f64);

@@ -39,7 +39,7 @@ pub struct Destination {
 
 impl Destination {
     /// The folder for a run. One that holds anything else is refused.
-    pub fn folder(&self, run: &Run) -> Result<PathBuf> {
+    pub fn folder(&self, store: &Store, run: &Run) -> Result<PathBuf> {
         let own = || {
             self.store.join("trained").join(format!(
                 "{}-{}",
@@ -48,9 +48,11 @@ impl Destination {
             ))
         };
         let folder = self.out.clone().unwrap_or_else(own);
+        let runs = store.runs()?;
         let is_free = match Saved::read(&folder) {
-            Ok(saved) => {
-                self.fresh || (saved.run.measure, &saved.run.settings) == (run.measure, &run.settings)
+            Ok(Saved { run: old, .. }) => {
+                let is_of_store = runs.iter().chain([run]).any(|own| own.revision == old.revision);
+                self.fresh || is_of_store && (old.measure, &old.settings) == (run.measure, &run.settings)
             }
             Err(_) => {
                 std::fs::read_dir(&folder).map_or(!folder.exists(), |mut entries| entries.next().is_none())
@@ -58,7 +60,7 @@ impl Destination {
         };
         ensure!(
             is_free,
-            "{} holds other files, or what was trained with other settings; name another --run or --out, or use --fresh",
+            "{} holds other files, or what was trained otherwise; name another --run or --out, or use --fresh",
             folder.display()
         );
         Ok(folder)

@@ -8,7 +8,7 @@ WITH rewards AS (
 -- A step's `accuracy` is the share of right answers before it. Thought Anchors gives no counts, and its default is 100.
 given AS (
     SELECT trace_id, step, TRY_CAST(fields['accuracy'] AS DOUBLE) AS share,
-        coalesce(TRY_CAST(fields['rollouts'] AS INT), 100) AS trials
+        TRY_CAST(coalesce(fields['rollouts'], '100') AS DOUBLE) AS trials
     FROM steps
 )
 SELECT trace_id, run, reward, prefix,
@@ -17,6 +17,6 @@ SELECT trace_id, run, reward, prefix,
 FROM rewards WHERE hit IS NOT NULL
 GROUP BY trace_id, run, reward, prefix
 UNION ALL
-SELECT trace_id, 'given', 'correct', step, true, share, trials, NULL
+SELECT trace_id, 'given', 'correct', step, true, share, TRY_CAST(trials AS BIGINT), NULL
 FROM given WHERE share BETWEEN 0 AND 1 AND trials BETWEEN 1 AND 1000000
 ORDER BY trace_id, run, reward, prefix

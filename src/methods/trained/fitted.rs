@@ -8,7 +8,7 @@ use crate::methods::depot::{Depot, Group};
 use crate::methods::matrix::{Matrix, Span};
 use crate::stats::clusters::Clusters;
 use crate::stats::folds::{FOLDS, Folds};
-use crate::stats::logistic::{Linear, Scaler};
+use crate::stats::logistic::{Linear, Target};
 
 /// Fitting takes a fair sample of at most so many traces, and k-means so many of their steps.
 const MOST_TRACES: usize = 4000;
@@ -19,8 +19,6 @@ const FEWEST_OF_A_CLASS: usize = 8;
 const STATES: usize = 7;
 /// `combined` reads the mean state at every so many layers, from the last.
 const LAYER_STRIDE: usize = 3;
-/// The penalty on the weights of the states, for each of them. That on other features is 1.
-const STATE_PENALTY: f64 = 0.16;
 
 /// What the trained methods say of a trace.
 pub struct Prediction {
@@ -49,7 +47,7 @@ fn centred(linear: &Linear, row: &[f32]) -> f64 {
 }
 
 impl Regression {
-    fn fit(features: &[Vec<f64>], targets: &[f64]) -> Self {
+    fn fit(features: &[Vec<f64>], targets: &[Target]) -> Self {
         let mean = |column: usize| {
             let defined = features.iter().map(|row| row[column]).filter(|value| !value.is_nan());
             defined.clone().sum::<f64>() / defined.count().max(1) as f64
@@ -57,7 +55,7 @@ impl Regression {
         let means: Vec<f64> = (0..features[0].len()).map(mean).collect();
         let rows: Vec<Vec<f32>> = features.iter().map(|row| completed(row, &means)).collect();
         let rows: Vec<&[f32]> = rows.iter().map(Vec::as_slice).collect();
-        Self { linear: Linear::fit(&rows, targets, &Scaler::fit(&rows), 1.0), means }
+        Self { linear: Linear::standardised(&rows, targets, Some(1.0)), means }
     }
 
     fn score(&self, features: &[f64]) -> f64 {
@@ -97,6 +95,8 @@ impl Chart {
 
 pub struct Fitted {
     folds: Folds,
+    /// On all folds, for the table `states`: nothing is scored by it, and its numbers must mean the same throughout.
+    whole: Chart,
     /// Without each fold.
     charts: Vec<Chart>,
     /// Without each fold, each method's regression and that on the states. Empty if labels are too few.
@@ -122,13 +122,14 @@ impl Fitted {
         let fold_of: Vec<usize> = traces.iter().map(|trace| folds.of(trace.names())).collect();
         let without = |fold| Vec::from_iter((0..traces.len()).filter(|&at| fold_of[at] != fold));
         let chart = |fold| Chart::fit(&without(fold).iter().map(|&at| &traces[at]).collect::<Vec<_>>());
-        let charts: Vec<Chart> = (0..FOLDS).into_par_iter().map(chart).collect();
+        let whole = Chart::fit(&traces.iter().collect::<Vec<_>>());
 
         let count =
             |fold, label| without(fold).iter().filter(|&&at| traces[at].correct == Some(label)).count();
         if (0..FOLDS).any(|fold| count(fold, true).min(count(fold, false)) < FEWEST_OF_A_CLASS) {
-            return Ok(Self { folds, charts, regressions: Vec::new() });
+            return Ok(Self { folds, whole, charts: Vec::new(), regressions: Vec::new() });
         }
+        let charts: Vec<Chart> = (0..FOLDS).into_par_iter().map(chart).collect();
         let states = mean_states(depot, &Group::whole(&groups[..read]), &traces)?;
         let regress = |(fold, chart): (usize, &Chart)| {
             let (mut features, mut rows, mut targets) =
@@ -137,14 +138,13 @@ impl Fitted {
                 let Some(correct) = traces[at].correct else { continue };
                 features.iter_mut().zip(chart.features(&traces[at])).for_each(|(all, own)| all.push(own));
                 rows.push(states.row(at));
-                targets.push(f64::from(u8::from(correct)));
+                targets.push((f64::from(u8::from(correct)), 1.0));
             }
-            let on_states =
-                Linear::fit(&rows, &targets, &Scaler::fit(&rows), STATE_PENALTY * rows[0].len() as f64);
+            let on_states = Linear::standardised(&rows, &targets, None);
             (features.map(|features| Regression::fit(&features, &targets)), on_states)
         };
         let regressions = charts.par_iter().enumerate().map(regress).collect();
-        Ok(Self { folds, charts, regressions })
+        Ok(Self { folds, whole, charts, regressions })
     }
 
     /// Each of a group's traces, by what was fitted without its fold.
@@ -164,12 +164,7 @@ impl Fitted {
             Prediction {
                 trace_id: trace.trace_id,
                 scores: scores.map_or([None; 3], |scores| scores.map(Some)),
-                states: trace
-                    .spectra
-                    .iter()
-                    .map(|row| row.step)
-                    .zip(self.charts[fold].states(trace))
-                    .collect(),
+                states: trace.spectra.iter().map(|row| row.step).zip(self.whole.states(trace)).collect(),
             }
         };
         Ok(traces.par_iter().enumerate().map(predict).collect())

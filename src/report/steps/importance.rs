@@ -12,6 +12,7 @@ use crate::report::cohort::{Cohort, Scoring, estimate_cells, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::Estimate;
 use crate::stats::ranking::{Case, Ranking};
+use crate::store::GIVEN_RUN;
 
 /// The responses that are ranked apart, each with whether they end right.
 const RESPONSES: [(&str, Option<bool>); 3] = [("all", None), ("right", Some(true)), ("wrong", Some(false))];
@@ -100,8 +101,11 @@ fn lines<'a>(
         })
     };
     let bound = |method: &'a str, rankings| Line { method, run, label: method.replace('_', " "), rankings };
+    // Two runs of one seed have the same rollouts, so only values from elsewhere are sure to be independent.
     let is_circular = |scorer: &Scorer| {
-        kind == "consequential" && scorer.run == *run && ADVANTAGES.contains(&&*scorer.method)
+        kind == "consequential"
+            && (scorer.run == GIVEN_RUN) == (run == GIVEN_RUN)
+            && ADVANTAGES.contains(&&*scorer.method)
     };
     let mut lines = vec![bound("prevalence", rank(&|_, label| Some((0.0, label.important))))];
     lines.extend(view.scorers.iter().filter(|scorer| !is_circular(scorer)).map(|scorer| Line {

@@ -30,7 +30,10 @@ const COVERAGE: &str = "
     UNION ALL
     SELECT trace_id, 'critics', run, NULL AS reason, 0 AS parts, 0 AS failed FROM critics WHERE prefix = 0
     UNION ALL
-    SELECT trace_id, 'judgements', run, NULL AS reason, count(*), count(*) - count(score) FROM judgements GROUP BY trace_id, run
+    SELECT j.trace_id, 'judgements', j.run,
+        CASE WHEN min(j.answer) IS NULL OR min(j.answer) = min(t.answer) THEN NULL
+        ELSE 'the answer has changed since; measure again' END, count(*), count(*) - count(score)
+    FROM judgements j JOIN traces t ON t.trace_id = j.trace_id GROUP BY j.trace_id, j.run
     UNION ALL
     SELECT n.trace_id, 'necessity', n.run,
         CASE WHEN (n.answer = t.gold AND t.correct) IS NOT TRUE THEN 'it was graded anew; measure again'

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{JudgementRow, objection, request};
+use super::{JudgementRow, objection, quoted, request};
 use crate::capture::measure::driver::drive;
 use crate::capture::measure::scoring::{Inquiry, Questionnaire, Scoring, shares};
 use crate::capture::measure::settings::{Judge, Reward};
@@ -27,6 +27,10 @@ impl Inquiry for Opinion<'_> {
         objection(trace, self.reward)
     }
 
+    fn holds(&self, trace: &Stored, row: &JudgementRow) -> bool {
+        row.answer == quoted(trace, self.reward)
+    }
+
     fn ask(&self, trace: &Stored, source: &Source) -> Result<Questionnaire> {
         let tokens = |step| self.supervisor.request(request(trace, self.reward, step), CUE, source);
         let steps = trace.bounds.len() - 1;
@@ -44,8 +48,13 @@ impl Inquiry for Opinion<'_> {
         })
     }
 
-    fn row(&self, _: &Stored, _: &Questionnaire, step: usize, logprobs: &[f64]) -> JudgementRow {
-        JudgementRow { step, score: Some(vector::dot(&shares(logprobs), &SCORES)), reply: None }
+    fn row(&self, trace: &Stored, _: &Questionnaire, step: usize, logprobs: &[f64]) -> JudgementRow {
+        JudgementRow {
+            step,
+            score: Some(vector::dot(&shares(logprobs), &SCORES)),
+            reply: None,
+            answer: quoted(trace, self.reward),
+        }
     }
 }
 

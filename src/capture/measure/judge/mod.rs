@@ -16,6 +16,12 @@ struct JudgementRow {
     step: usize,
     score: Option<f64>,
     reply: Option<String>,
+    answer: Option<String>,
+}
+
+/// The answer that a request names, which `grade` may change.
+fn quoted(trace: &Stored, reward: Reward) -> Option<String> {
+    trace.row.answer.clone().filter(|_| reward == Reward::Same)
 }
 
 /// Why a trace cannot be judged, if it cannot.
@@ -26,10 +32,8 @@ fn objection(trace: &Stored, reward: Reward) -> Option<String> {
 
 /// The request about one step. What changes from step to step comes last, so that a cache serves the rest.
 fn request(trace: &Stored, reward: Reward, step: usize) -> String {
-    let ending = match (reward, &trace.row.answer) {
-        (Reward::Same, Some(answer)) => format!("the answer {answer}"),
-        _ => "the right answer".to_owned(),
-    };
+    let ending =
+        quoted(trace, reward).map_or("the right answer".to_owned(), |answer| format!("the answer {answer}"));
     let steps: String = (1..)
         .zip(trace.steps().take(step + 1))
         .map(|(number, text)| format!("Step {number}: {}\n", text.trim()))

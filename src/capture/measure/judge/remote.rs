@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::server::{Reply, Server};
-use super::{JudgementRow, objection, request};
+use super::{JudgementRow, objection, quoted, request};
 use crate::capture::crew::Demand;
 use crate::capture::measure::driver::{Desk, Pass, Plan, drive};
 use crate::capture::measure::settings::Judge;
@@ -47,13 +47,16 @@ impl Pass for Client<'_> {
     type Worker = ();
 
     fn plan(&self, trace: &Stored, _: &Source, rows: &[JudgementRow]) -> Result<Plan<usize>> {
-        Ok(match (objection(trace, self.settings.reward), trace.steps().count()) {
-            (Some(reason), _) => Plan::Skip(reason),
-            (None, 0) => Plan::Skip(NO_STEPS.into()),
-            (None, steps) if steps == rows.len() => Plan::Current,
-            (None, steps) => {
-                Plan::Add(rows.len(), Demand { sequences: steps - rows.len(), ..Demand::default() })
-            }
+        let (reward, steps) = (self.settings.reward, trace.steps().count());
+        let demand = |sequences| Demand { sequences, ..Demand::default() };
+        Ok(match (objection(trace, reward), rows.first()) {
+            (Some(reason), None) => Plan::Skip(reason),
+            // Its replies are kept, for when `grade` gives it its answer back.
+            (Some(_), Some(_)) => Plan::Current,
+            _ if steps == 0 => Plan::Skip(NO_STEPS.into()),
+            (_, Some(row)) if row.answer != quoted(trace, reward) => Plan::Replace(0, demand(steps)),
+            _ if steps == rows.len() => Plan::Current,
+            _ => Plan::Add(rows.len(), demand(steps - rows.len())),
         })
     }
 
@@ -72,7 +75,8 @@ impl Pass for Client<'_> {
                 let score = score(&text).filter(|_| is_whole);
                 self.unreadable.fetch_add(score.is_none().into(), Ordering::Relaxed);
                 desk.progress.add_tokens(tokens);
-                desk.hand_on_part(trace, vec![JudgementRow { step, score, reply: Some(text) }])?;
+                let answer = quoted(trace, self.settings.reward);
+                desk.hand_on_part(trace, vec![JudgementRow { step, score, reply: Some(text), answer }])?;
             }
             desk.progress.add_trace(None);
         }

@@ -3,5 +3,7 @@
 -- scope: trace
 -- unit: step
 -- importance: magnitude
-SELECT trace_id, step, run, score AS value
-FROM judgements
+SELECT j.trace_id, j.step, j.run, j.score AS value
+FROM judgements j JOIN traces t ON t.trace_id = j.trace_id
+-- A trace whose answer has changed has no scores until it is judged again.
+WHERE j.answer IS NULL OR j.answer = t.answer
