@@ -129,9 +129,11 @@ fn examples(
 fn begun(out: &Path) -> Result<Option<Card>> {
     let path = out.join(Card::FILE);
     if !path.exists() {
-        let hidden = |entry: std::fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
-        let is_free = std::fs::read_dir(out).map_or(!out.exists(), |entries| entries.flatten().all(hidden));
-        ensure!(is_free, "{} holds other files than a training's; name another --out", out.display());
+        ensure!(
+            crate::store::is_vacant(out),
+            "{} holds other files than a training's; name another --out",
+            out.display()
+        );
         return Ok(None);
     }
     Ok(Some(Card::read(&path)?).filter(|card| card.finished || out.join(STATE).exists()))

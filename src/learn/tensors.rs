@@ -53,3 +53,19 @@ pub fn write(
     let bytes = safetensors::serialize(views, Some(HashMap::from([(key.to_owned(), value)])));
     store::write_atomically(path, &bytes.with_context(|| format!("cannot write {}", path.display()))?)
 }
+
+/// The same tensors, as those that a loss is differentiated by.
+pub fn leaves(tensors: &Tensors) -> Tensors {
+    tensors.iter().map(|(name, tensor)| (name.clone(), tensor.clone().autodiff().require_grad())).collect()
+}
+
+/// A loss's gradients by the leaves that it was computed from.
+pub fn gradients(loss: Tensor<1>, leaves: &Tensors) -> Tensors {
+    let mut all = loss.backward();
+    leaves.iter().filter_map(|(name, leaf)| Some((name.clone(), leaf.grad_remove(&mut all)?))).collect()
+}
+
+/// Values in single precision.
+pub fn narrow(values: &[f64]) -> Vec<f32> {
+    values.iter().map(|&value| value as f32).collect()
+}

@@ -60,21 +60,12 @@ fn accumulate(sums: &mut Tensors, more: Tensors) {
 impl Worker {
     /// Adds the loss of some examples, each target with `weight`; and its gradients, if it `learns`.
     fn add(&mut self, model: &Gpt2, weights: &Tensors, examples: &[&Example], weight: f64, learns: bool) {
-        let leaves: Tensors = weights
-            .iter()
-            .map(|(name, tensor)| {
-                (name.clone(), if learns { tensor.clone().autodiff().require_grad() } else { tensor.clone() })
-            })
-            .collect();
+        let leaves: Tensors = if learns { tensors::leaves(weights) } else { weights.clone() };
         self.pool.install(|| {
             let loss = model.loss(&leaves, &Packed::new(examples)) * weight;
             self.loss += f64::from(loss.clone().into_scalar::<f32>());
             if learns {
-                let mut all = loss.backward();
-                let own = leaves
-                    .iter()
-                    .filter_map(|(name, leaf)| Some((name.clone(), leaf.grad_remove(&mut all)?)));
-                accumulate(&mut self.gradients, own.collect());
+                accumulate(&mut self.gradients, tensors::gradients(loss, &leaves));
             }
         });
     }

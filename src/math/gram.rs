@@ -28,27 +28,92 @@ pub fn matrix(values: &[f32], width: usize) -> ArrayView2<'_, f32> {
     ArrayView2::from_shape((values.len() / width, width), values).expect("the values are whole rows")
 }
 
-/// Rows less their mean, padded with zeros to whole vectors and whole tiles. They begin at the
-/// index that is returned, where no vector straddles two cache lines.
+/// States as they are gathered, each less the first and padded with zeros to whole vectors.
+///
+/// That shift takes no pass of its own. It leaves equal states exactly zero, and the rest so near
+/// their mean that their products lose little to rounding when they are centred.
+pub struct Points {
+    first: Vec<f32>,
+    /// Kept from one use to the next. The rows begin where no vector straddles two cache lines.
+    room: Vec<f32>,
+    rows: usize,
+}
+
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
-fn centre(states: &[f32], width: usize) -> (Vec<f32>, usize) {
-    let (rows, padded, first) = (states.len() / width, width.next_multiple_of(LANES), &states[..width]);
-    // Less the first row, equal states are exactly zero, however their mean would round.
-    let mut mean = vec![0.0; width];
-    for row in states.chunks(width) {
-        for (sum, (value, first)) in mean.iter_mut().zip(row.iter().zip(first)) {
-            *sum += value - first;
+fn subtract(state: &[f32], first: &[f32], difference: &mut [f32]) {
+    for (difference, (value, first)) in difference.iter_mut().zip(state.iter().zip(first)) {
+        *difference = value - first;
+    }
+}
+
+impl Points {
+    /// None yet, of this width.
+    pub fn new(width: usize) -> Self {
+        Self { first: vec![0.0; width], room: vec![0.0; LANES], rows: 0 }
+    }
+
+    fn padded(&self) -> usize {
+        self.first.len().next_multiple_of(LANES)
+    }
+
+    fn start(room: &[f32]) -> usize {
+        room.as_ptr().align_offset(LANES * size_of::<f32>()) % LANES
+    }
+
+    /// Adds a token's state.
+    pub fn push(&mut self, state: &[f32]) {
+        let (padded, used) = (self.padded(), self.rows * self.padded());
+        if self.rows == 0 {
+            self.first.copy_from_slice(state);
         }
+        if self.room.len() < used + TILE * padded + LANES {
+            let mut room = vec![0.0; 2 * (used + TILE * padded) + LANES];
+            let start = Self::start(&room);
+            room[start..][..used].copy_from_slice(&self.room[Self::start(&self.room)..][..used]);
+            self.room = room;
+        }
+        let start = Self::start(&self.room);
+        subtract(state, &self.first, &mut self.room[start + used..]);
+        self.rows += 1;
     }
-    mean.iter_mut().zip(first).for_each(|(sum, first)| *sum = first + *sum / rows as f32);
-    let mut centred = Vec::<f32>::with_capacity(rows.next_multiple_of(TILE) * padded + LANES);
-    let start = centred.as_ptr().align_offset(LANES * size_of::<f32>()) % LANES;
-    for (at, row) in states.chunks(width).enumerate() {
-        centred.resize(start + at * padded, 0.0);
-        centred.extend(row.iter().zip(&mean).map(|(value, mean)| value - mean));
+
+    /// The number of states.
+    pub fn count(&self) -> usize {
+        self.rows
     }
-    centred.resize(start + rows.next_multiple_of(TILE) * padded, 0.0);
-    (centred, start)
+
+    /// Forgets the states.
+    pub fn clear(&mut self) {
+        self.rows = 0;
+    }
+
+    /// What CKA needs of the states, of which there is at least one.
+    pub fn gram(&self) -> Gram {
+        let (rows, padded, room) = (self.rows, self.padded(), &self.room[Self::start(&self.room)..]);
+        let (values, width) = if rows > self.first.len() {
+            let states = matrix(&room[..rows * padded], padded);
+            ((&states - states.sum_axis(Axis(0)) / rows as f32).into_iter().collect(), Some(padded))
+        } else {
+            // The rows that fill the last tile are left over from earlier states, and their products are dropped.
+            let size = rows.next_multiple_of(TILE);
+            let products = Arch::new().dispatch(Products { rows: &room[..size * padded], width: padded });
+            (centre(&products.chunks(size).take(rows).map(|row| &row[..rows]).collect::<Vec<_>>()), None)
+        };
+        Gram { norm: inner(&values, &values, width).sqrt(), values, width }
+    }
+}
+
+/// The Gram matrix that points would have about their mean, from theirs about any other place.
+fn centre(products: &[&[f32]]) -> Vec<f32> {
+    let (count, ones) = (products.len() as f64, vec![1.0f32; products.len()]);
+    let means: Vec<f64> = products.iter().map(|row| vector::wide_dot(row, &ones) / count).collect();
+    let (whole, mut centred) = (means.iter().sum::<f64>() / count, Vec::with_capacity(means.len().pow(2)));
+    for (row, own) in products.iter().zip(&means) {
+        centred.extend(
+            row.iter().zip(&means).map(|(&value, other)| (f64::from(value) - other - (own - whole)) as f32),
+        );
+    }
+    centred
 }
 
 /// Each padded row's inner product with each. A general product would compute both triangles and
@@ -98,13 +163,9 @@ fn inner(a: &[f32], b: &[f32], width: Option<usize>) -> f64 {
 impl Gram {
     /// That of states of this width, row after row.
     pub fn new(states: &[f32], width: usize) -> Self {
-        let ((centred, start), padded) = (centre(states, width), width.next_multiple_of(LANES));
-        let (values, width) = if states.len() > width * width {
-            (centred[start..].to_vec(), Some(padded))
-        } else {
-            (Arch::new().dispatch(Products { rows: &centred[start..], width: padded }), None)
-        };
-        Self { norm: inner(&values, &values, width).sqrt(), values, width }
+        let mut points = Points::new(width);
+        states.chunks(width).for_each(|state| points.push(state));
+        points.gram()
     }
 
     /// One less the CKA with another layer's view of the same tokens. `None` if either has no variance.
@@ -137,6 +198,18 @@ mod tests {
         assert!((a.energy(&b).unwrap() - 0.75).abs() < 1e-6);
         assert_eq!(a.energy(&flat), None);
         assert_eq!(centred(&[&[1.0], &[2.0], &[3.0]]), [1.0, 0.0, -1.0, 0.0, 0.0, 0.0, -1.0, 0.0, 1.0]);
+    }
+
+    #[test]
+    fn earlier_states_and_an_outlier_at_the_start_leave_no_trace() {
+        let mut points = Points::new(8);
+        (0..7).for_each(|row| points.push(&[row as f32 * 1e9; 8]));
+        points.clear();
+        let line = [25_000.0, 1.0, 2.0, 4.0, 3.0];
+        line.iter().for_each(|&value| points.push(&[value; 8]));
+        let turned: Vec<f32> = line.iter().rev().flat_map(|&value| [value; 8]).collect();
+        // Two outliers in different places among five have a correlation of −1/4.
+        assert!((points.gram().energy(&Gram::new(&turned, 8)).unwrap() - 15.0 / 16.0).abs() < 1e-4);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use crate::math::hash;
 use crate::store::{Commit, Derived, Staging, Store, StoredFile, Table, TableWriter, rows};
 
 /// Raised whenever a SQL function's or a Rust feature's result changes, so that all are computed again.
-const FUNCTIONS_VERSION: u32 = 1;
+const FUNCTIONS_VERSION: u32 = 2;
 /// Shards are scored in groups whose reasoning means stay under this, since joins do not spill.
 const GROUP_BYTES: usize = 128 << 20;
 /// How many times a group's means must fit a memory limit: aggregates copy and widen them.
@@ -53,6 +53,14 @@ impl Group {
         let inputs = self.files.iter().filter(|file| tables.contains(&file.table));
         let inputs: Vec<&str> = inputs.map(|file| file.checksum.as_str()).collect();
         Ok(hash::fingerprint(serde_json::to_vec(&(FUNCTIONS_VERSION, recipe, inputs))?))
+    }
+}
+
+/// A cell's value, which is made on first use.
+pub fn filled<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
     }
 }
 
@@ -112,10 +120,7 @@ impl<'a> Depot<'a> {
 
     /// The job's folder in the store, made on first use.
     pub fn staging(&self) -> Result<&Staging> {
-        match self.staging.get() {
-            Some(staging) => Ok(staging),
-            None => self.store.staging().map(|staging| self.staging.get_or_init(|| staging)),
-        }
+        filled(&self.staging, || self.store.staging())
     }
 
     /// Removes a table's derived commits but for these. It goes before any is written, so that no row is ever there twice.

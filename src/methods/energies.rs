@@ -18,8 +18,8 @@ fn of_file(store: &Store, file: &StoredFile) -> Result<Vec<EnergyRow>> {
     let grams = |&layer: &usize| {
         let mut grams = Vec::new();
         hidden.each_step(layer, |trace_id, step, states| {
-            if states.len() >= FEWEST_TOKENS * model.width {
-                grams.push((trace_id, step, Gram::new(states, model.width)));
+            if states.count() >= FEWEST_TOKENS {
+                grams.push((trace_id, step, states.gram()));
             }
         })?;
         Ok((layer, grams))

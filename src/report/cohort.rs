@@ -242,6 +242,11 @@ pub fn reader_note<'a>(mut cohorts: impl Iterator<Item = &'a Cohort>) -> Option<
     cohorts.any(|cohort| !cohort.own_traces).then(|| note.to_owned())
 }
 
+/// The names of the columns that [`estimate_cells`] fills.
+pub fn estimate_columns(name: &str) -> [String; 3] {
+    ["", "_low", "_high"].map(|end| format!("{name}{end}"))
+}
+
 /// An estimate as three cells: the value and its interval's ends.
 pub fn estimate_cells(estimate: Estimate) -> [Value; 3] {
     let (low, high) = estimate.interval.unzip();

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cohort::{self, Cohort, Positive, Scoring, estimate_cells, estimate_text};
+use super::cohort::{self, Cohort, Positive, Scoring, estimate_cells, estimate_columns, estimate_text};
 use super::printer::{Report, Sheet};
 use crate::engine::Engine;
 use crate::math::hash;
@@ -149,8 +149,7 @@ pub fn table(
 ) -> Result<Report> {
     let leading =
         Cohort::key_columns(scoring).into_iter().chain(["run", "reader", "layer", "n", "positives"]);
-    let statistics =
-        STATISTICS.iter().flat_map(|(name, _)| ["", "_low", "_high"].map(|end| format!("{name}{end}")));
+    let statistics = STATISTICS.iter().flat_map(|(name, _)| estimate_columns(name));
     let mut report =
         Report { data: Sheet::new(leading.map(str::to_owned).chain(statistics)), ..Report::default() };
     let (mut first, mut all) = (HashMap::<Key, bool>::new(), Vec::new());

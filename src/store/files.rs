@@ -70,6 +70,12 @@ pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// Whether a folder can be taken: it is missing, or holds only the hidden files that a desktop leaves.
+pub fn is_vacant(folder: &Path) -> bool {
+    let hidden = |entry: std::fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
+    std::fs::read_dir(folder).map_or(!folder.exists(), |entries| entries.flatten().all(hidden))
+}
+
 /// Removes a file if it is there.
 pub fn remove(path: &Path) -> Result<()> {
     match std::fs::remove_file(path) {

@@ -11,6 +11,7 @@ use datafusion::parquet::file::statistics::Statistics;
 use memmap2::Mmap;
 
 use super::{Store, StoredFile};
+use crate::math::gram::Points;
 
 /// So that a batch stays in the processor's cache.
 const BATCH_BYTES: usize = 128 << 10;
@@ -39,7 +40,7 @@ impl Store {
 
 impl HiddenFile<'_> {
     /// Hands `visit` each step's trace, its number, and its tokens' states at one layer. The order is the same at every layer.
-    pub fn each_step(&self, layer: usize, mut visit: impl FnMut(i64, usize, &[f32])) -> Result<()> {
+    pub fn each_step(&self, layer: usize, mut visit: impl FnMut(i64, usize, &Points)) -> Result<()> {
         let (model, path) = (self.store.model(), self.store.path_of(self.file));
         let groups = self.metadata.metadata().row_groups();
         let holds = |&group: &usize| match groups[group].column(LAYER).statistics() {
@@ -47,8 +48,8 @@ impl HiddenFile<'_> {
             _ => false,
         };
         let bytes = model.width * model.dtype.size();
-        let (mut open, mut states) = ((0, None), Vec::new());
-        let mut turn_to = |next: (i64, Option<i32>), states: &mut Vec<f32>| {
+        let (mut open, mut states) = ((0, None), Points::new(model.width));
+        let mut turn_to = |next: (i64, Option<i32>), states: &mut Points| {
             if next != open {
                 open.1.inspect(|&step| visit(open.0, step as usize, states));
                 open = next;
@@ -75,7 +76,7 @@ impl HiddenFile<'_> {
                 for (row, step) in steps.iter().enumerate() {
                     turn_to((ids.value(row), step), &mut states);
                     if step.is_some() {
-                        model.dtype.unpack_onto(packed.value(row), &mut states);
+                        states.push(&model.dtype.unpack(packed.value(row)));
                     }
                 }
             }

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 pub use commit::{Commit, Derived, Measured, Shard, StoredFile};
-pub use files::write_atomically;
+pub use files::{is_vacant, write_atomically};
 pub use manifest::{Dtype, ModelInfo};
 use manifest::{FORMAT_VERSION, Manifest};
 pub use run::{DEFAULT_RUN, GIVEN_RUN, Run};

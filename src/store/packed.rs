@@ -1,5 +1,7 @@
 //! Vectors as little-endian bytes, which Parquet reads many times faster than lists of floats.
 
+use std::borrow::Cow;
+
 use half::bf16;
 
 use super::Dtype;
@@ -27,23 +29,16 @@ impl Dtype {
         }
     }
 
-    /// The values in `bytes`.
-    pub fn unpack(self, bytes: &[u8]) -> Vec<f32> {
-        let mut values = Vec::new();
-        self.unpack_onto(bytes, &mut values);
-        values
-    }
-
-    /// Appends the values in `bytes`.
-    pub fn unpack_onto(self, bytes: &[u8], values: &mut Vec<f32>) {
+    /// The values in `bytes`, with no copy where they can be read as they lie.
+    pub fn unpack(self, bytes: &[u8]) -> Cow<'_, [f32]> {
         match self {
             Self::F32 => match bytemuck::try_cast_slice(bytes) {
-                Ok(aligned) => values.extend_from_slice(aligned),
-                Err(_) => values.extend(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)),
+                Ok(aligned) => Cow::Borrowed(aligned),
+                Err(_) => bytemuck::pod_collect_to_vec(bytes).into(),
             },
             Self::Bf16 => {
                 let widen = |&bits: &[u8; 2]| f32::from_bits(u32::from(u16::from_le_bytes(bits)) << 16);
-                values.extend(bytes.as_chunks().0.iter().map(widen));
+                bytes.as_chunks().0.iter().map(widen).collect()
             }
         }
     }
@@ -59,7 +54,7 @@ mod tests {
         for (dtype, expected) in [(Dtype::F32, values), (Dtype::Bf16, [1.0, -70_144.0, 3.389_531_4e38])] {
             let mut bytes = Vec::new();
             dtype.pack(&values, &mut bytes);
-            assert_eq!(dtype.unpack(&bytes), expected);
+            assert_eq!(*dtype.unpack(&bytes), expected);
         }
     }
 }

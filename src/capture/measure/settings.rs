@@ -24,7 +24,7 @@ pub enum Kind {
 }
 
 /// Which model runs on which traces.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 pub struct Scope {
     /// The model that does the measuring [default: the store's]
     #[arg(long, visible_alias = "model", value_name = "NAME|DIR")]

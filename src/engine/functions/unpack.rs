@@ -53,7 +53,7 @@ impl ScalarUDFImpl for Unpack {
         let values = if self.dtype == Dtype::F32 && bytes.as_ptr().cast::<f32>().is_aligned() {
             ScalarBuffer::from(bytes)
         } else {
-            self.dtype.unpack(&bytes).into()
+            self.dtype.unpack(&bytes).into_owned().into()
         };
         let item = Arc::new(Field::new_list_field(DataType::Float32, true));
         let values = Arc::new(Float32Array::new(values, None));

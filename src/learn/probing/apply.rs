@@ -10,7 +10,7 @@ use serde_json::json;
 use super::items::{self, Item};
 use super::reader::Reader;
 use super::saved::{self, Saved};
-use crate::capture::Job;
+
 use crate::capture::measure::{self, OutcomeRow, Scope};
 use crate::engine::Engine;
 use crate::methods::{Choice, Features, Matrix, Provenance, Span};
@@ -157,13 +157,7 @@ impl Application {
         );
         let mut run = Run { name: self.run.clone().unwrap_or(saved.run.name.clone()), ..saved.run.clone() };
         let Some((span, _)) = saved.reads else {
-            let scope = Scope {
-                supervisor: None,
-                run: None,
-                fresh: self.fresh,
-                dataset: self.dataset.clone(),
-                job: Job::default(),
-            };
+            let scope = Scope { fresh: self.fresh, dataset: self.dataset.clone(), ..Scope::default() };
             return criticise(store, &self.model, &saved, &run, scope);
         };
         let (readers, engine) = (saved.readers(&self.model, store)?, Engine::new(&Default::default())?);

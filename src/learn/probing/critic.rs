@@ -167,13 +167,7 @@ impl Critic {
             supervisor::teach(&pupil, || Ok(lessons(items, &saved.folds, fold)), &source(fold))?;
         }
         let job = Job { threads: self.recipe.threads, ..Job::default() };
-        let scope = Scope {
-            supervisor: None,
-            run: None,
-            fresh: false,
-            dataset: self.destination.dataset.clone(),
-            job,
-        };
+        let scope = Scope { dataset: self.destination.dataset.clone(), job, ..Scope::default() };
         apply::criticise(store, folder, saved, &saved.run, scope)
     }
 }

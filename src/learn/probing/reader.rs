@@ -6,7 +6,7 @@ use rand::seq::SliceRandom;
 use rand::{SeedableRng, rngs::ChaCha8Rng};
 
 use crate::learn::optimiser::Learner;
-use crate::learn::tensors::{Shapes, Tensors, matrix};
+use crate::learn::tensors::{self, Shapes, Tensors, matrix, narrow};
 use crate::stats::logistic::{Linear, Scaler, Target, sigmoid};
 
 const HIDDEN_UNITS: usize = 128;
@@ -19,10 +19,6 @@ const RATE: f64 = 0.03;
 
 /// The tensors `weight` and `bias`, and before them for an MLP `hidden.weight` and `hidden.bias`.
 pub struct Reader(pub Tensors);
-
-fn narrow(values: &[f64]) -> Vec<f32> {
-    values.iter().map(|&value| value as f32).collect()
-}
 
 fn logits(weights: &Tensors, mut x: Tensor<2>) -> Tensor<2> {
     if let Some(hidden) = weights.get("hidden.weight") {
@@ -74,16 +70,11 @@ impl Reader {
             let x = matrix(batch.iter().flat_map(|&at| rows[at]).copied().collect(), &[width]);
             let (y, shares): (Vec<f64>, Vec<f64>) = batch.iter().map(|&at| targets[at]).unzip();
             let [y, shares] = [y, shares].map(|values| matrix(narrow(&values), &[1]).autodiff());
-            let leaf = |(name, weight): (&String, &Tensor<2>)| {
-                (name.clone(), weight.clone().autodiff().require_grad())
-            };
-            let leaves: Tensors = learner.weights.iter().map(leaf).collect();
+            let leaves = tensors::leaves(&learner.weights);
             let z = logits(&leaves, ((x - means.clone()) * scales.clone()).autodiff());
-            let mut all = ((z.clone() * (y.neg() + 1.0) - log_sigmoid(z)) * shares).mean().backward();
-            let gradients =
-                leaves.iter().filter_map(|(name, leaf)| Some((name.clone(), leaf.grad_remove(&mut all)?)));
+            let loss = ((z.clone() * (y.neg() + 1.0) - log_sigmoid(z)) * shares).mean();
             let rate = RATE / (width as f64).sqrt() * (1.0 - done as f64 / updates as f64);
-            learner.update(gradients.collect(), rate, done).then_some(())?;
+            learner.update(tensors::gradients(loss, &leaves), rate, done).then_some(())?;
         }
         // The scaler becomes part of the first layer.
         let mut weights = learner.weights;

@@ -13,7 +13,7 @@ use crate::math::hash;
 use crate::methods::Span;
 use crate::model::Weights;
 use crate::stats::folds::{FOLDS, Folds};
-use crate::store::{Run, Store, Table, dataset, identity, write_atomically};
+use crate::store::{Run, Store, Table, dataset, identity, is_vacant, write_atomically};
 
 const CARD: &str = "fitted.json";
 
@@ -54,9 +54,7 @@ impl Destination {
                 let is_of_store = runs.iter().chain([run]).any(|own| own.revision == old.revision);
                 self.fresh || is_of_store && (old.measure, &old.settings) == (run.measure, &run.settings)
             }
-            Err(_) => {
-                std::fs::read_dir(&folder).map_or(!folder.exists(), |mut entries| entries.next().is_none())
-            }
+            Err(_) => is_vacant(&folder),
         };
         ensure!(
             is_free,

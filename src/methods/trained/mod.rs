@@ -11,7 +11,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Method;
-use super::depot::{Depot, Group};
+use super::depot::{Depot, Group, filled};
 use super::values::{self, Score};
 use crate::store::{StoredFile, Table};
 use fitted::{Fitted, Prediction};
@@ -43,13 +43,6 @@ struct StateRow {
     trace_id: i64,
     step: usize,
     state: usize,
-}
-
-fn filled<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-    match cell.get() {
-        Some(value) => Ok(value),
-        None => make().map(|value| cell.get_or_init(|| value)),
-    }
 }
 
 /// Brings the files of one data set's groups up to date. Each group's come with the name of their method or table.

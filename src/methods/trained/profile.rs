@@ -11,6 +11,7 @@ use crate::stats::dynamics;
 use crate::stats::folds::Names;
 use crate::store::identity;
 use crate::store::rows::SpectrumRow;
+use crate::text::grading;
 
 /// The scores that need no gold answer. A user's own methods might, and are left out.
 const SCORES: [&str; 11] = [
@@ -35,6 +36,10 @@ pub struct Profile {
     /// The label: what is predicted, and never a feature.
     pub correct: Option<bool>,
     truncated: bool,
+    response: String,
+    answer: Option<String>,
+    #[serde(skip)]
+    form: [f64; 5],
     prompt_tokens: f64,
     reasoning_tokens: f64,
     /// By the names of their methods.
@@ -54,14 +59,33 @@ struct Valued {
     value: f64,
 }
 
+/// Whether the answer is a whole number, is negative, and is a number of the question; its length;
+/// and the share of the question's numbers that the response uses.
+fn form(question: &str, response: &str, answer: &str) -> [f64; 5] {
+    let (given, used) = (grading::numbers(question), grading::numbers(response));
+    let value = answer.parse::<f64>().ok();
+    let [whole, negative, copied] = [
+        value.is_some_and(|value| value.fract() == 0.0),
+        value.is_some_and(|value| value < 0.0),
+        value.is_some() && given.contains(answer),
+    ]
+    .map(|holds| f64::from(u8::from(holds)));
+    let share = given.intersection(&used).count() as f64 / given.len() as f64;
+    [whole, negative, copied, (answer.chars().count() as f64).ln_1p(), share]
+}
+
 impl Profile {
     /// A group's traces that have reasoning, in the order in which `--limit` takes their questions.
     pub fn load(depot: &Depot, group: &Group) -> Result<Vec<Self>> {
         let mut traces: Vec<Self> = depot.rows(
             group,
-            "SELECT trace_id, question_id, question, correct, truncated, prompt_tokens, reasoning_tokens
+            "SELECT trace_id, question_id, question, correct, truncated, response, answer, prompt_tokens, reasoning_tokens
              FROM traces WHERE skipped IS NULL AND reasoning_tokens > 0",
         )?;
+        for trace in &mut traces {
+            let response = std::mem::take(&mut trace.response);
+            trace.form = form(&trace.question, &response, trace.answer.as_deref().unwrap_or_default());
+        }
         traces.sort_by_cached_key(|trace| (hash::of_text(&trace.question_id), trace.trace_id));
         let at: HashMap<i64, usize> = traces.iter().map(|trace| trace.trace_id).zip(0..).collect();
         let scores = "SELECT trace_id, method, value FROM scores WHERE value IS NOT NULL";
@@ -93,6 +117,16 @@ impl Profile {
         let scores = SCORES.map(|name| self.scores.get(name).copied().unwrap_or(f64::NAN));
         let sizes =
             [self.reasoning_tokens.ln(), self.prompt_tokens.ln(), f64::from(u8::from(self.truncated))];
-        [&scores[..], &sizes, &self.sare(states)].concat()
+        [&scores[..], &sizes, &self.form, &self.sare(states)].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_form_of_an_answer() {
+        let question = "Ann has $1,200 and spends 30, then 5.";
+        assert_eq!(super::form(question, "1200 - 30 is left", "30"), [1.0, 0.0, 1.0, 3f64.ln(), 2.0 / 3.0]);
+        assert_eq!(super::form(question, "So -2.5", "-2.5")[..3], [0.0, 1.0, 0.0]);
     }
 }

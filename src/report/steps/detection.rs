@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Scorer, View};
 use crate::methods::STEP_CONTROLS;
-use crate::report::cohort::{Cohort, Positive, Scoring, estimate_cells, estimate_text};
+use crate::report::cohort::{Cohort, Positive, Scoring, estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::{Estimate, weighted_mean};
 use crate::stats::detection::{self, Call, Goal};
@@ -36,8 +36,7 @@ fn positive_name(scoring: &Scoring) -> &'static str {
 /// An empty report with the columns for programs.
 pub fn report(scoring: &Scoring) -> Report {
     let leading = Cohort::key_columns(scoring).into_iter().chain(["method", "run", "n", "positives"]);
-    let statistics =
-        STATISTICS.iter().flat_map(|(name, _)| ["", "_low", "_high"].map(|end| format!("{name}{end}")));
+    let statistics = STATISTICS.iter().flat_map(|(name, _)| estimate_columns(name));
     let trailing = ["threshold", "traces", "own_traces", "positive"];
     let columns = leading.map(str::to_owned).chain(statistics).chain(trailing.map(str::to_owned));
     let thresholds = format!(

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Scorer, Step, View};
 use crate::methods::{Features, IMPORTANCE_LABELS};
-use crate::report::cohort::{Cohort, Scoring, estimate_cells, estimate_text};
+use crate::report::cohort::{Cohort, Scoring, estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::Estimate;
 use crate::stats::ranking::{Case, Ranking};
@@ -51,8 +51,7 @@ fn positive_name(scoring: &Scoring) -> &'static str {
 /// An empty report with the columns for programs.
 pub fn report(scoring: &Scoring, top: f64) -> Report {
     let leading = "label label_run reward responses method run n positives prevalence".split(' ');
-    let statistics =
-        STATISTICS.iter().flat_map(|name| ["", "_low", "_high"].map(|end| format!("{name}{end}")));
+    let statistics = STATISTICS.iter().flat_map(|name| estimate_columns(name));
     let columns =
         Cohort::key_columns(scoring).into_iter().chain(leading).map(str::to_owned).chain(statistics);
     let notes = vec![

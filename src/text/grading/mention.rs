@@ -1,5 +1,7 @@
 //! Whether a piece of reasoning states an answer.
 
+use std::collections::BTreeSet;
+
 use super::{Attempt, Kind, Leniency, compare, grade, notation, number};
 use crate::text::{Pattern, pattern};
 
@@ -7,6 +9,12 @@ use crate::text::{Pattern, pattern};
 static MARKER: Pattern = Pattern::new(|| pattern(r"(?im)^[\s*#]*[0-9]+[.)]\s|\bstep\s+[0-9]+"));
 /// Without one of these a letter, or a yes, is just a word.
 static CLAIM: Pattern = Pattern::new(|| pattern(r"(?i)answer|\\boxed|option|choice"));
+
+/// The numbers in a text, each in plain form.
+pub fn numbers(text: &str) -> BTreeSet<String> {
+    let text = notation::ascii(&MARKER.replace_all(text, " "));
+    number::find_all(&text).map(|(_, found)| number::plain(found.to_owned())).collect()
+}
 
 /// Whether `text` holds the answer to `question`: a number by its value, a formula or words as they
 /// are written, and a choice where it is claimed.

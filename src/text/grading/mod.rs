@@ -14,7 +14,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub use extract::gold_answer;
-pub use mention::states;
+pub use mention::{numbers, states};
 
 use super::choices;
 
