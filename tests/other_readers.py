@@ -30,8 +30,8 @@ def check(store, dtype):
     cotlake("dump", "--model", DATA / "tiny-llama", "--input", DATA / "traces.jsonl", *flags)
     for kind in ("answers --target own", "outcomes", "rollouts --max-new-tokens 4", "categories --categories a,b"):
         cotlake("measure", store, *kind.split())
-    cotlake("measure", store, "judge")
-    cotlake("measure", store, "necessity")
+    for kind in ("judge", "necessity", "lens", "interventions"):
+        cotlake("measure", store, kind)
     cotlake("train", "probe", "--store", store, "--label", "step = 0")
     cotlake("train", "critic", "--store", store, "--states")
     cotlake("features", store)

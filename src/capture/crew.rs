@@ -9,7 +9,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::settings::Job;
-use crate::model::{Architecture, Checkpoint, Network};
+use crate::model::{Architecture, Checkpoint, Network, Variant};
 
 /// The default batch of each worker, where all their caches fit [`CACHE_BYTES`].
 const BATCH_SIZE: usize = 64;
@@ -75,11 +75,8 @@ impl Crew {
     }
 
     /// A copy of the model for each worker.
-    pub fn load(&self, checkpoint: &Checkpoint, final_norm: bool) -> Result<Vec<Network>> {
-        (0..self.workers)
-            .into_par_iter()
-            .map(|_| Network::load(checkpoint, final_norm, self.threads))
-            .collect()
+    pub fn load(&self, checkpoint: &Checkpoint, variant: Variant) -> Result<Vec<Network>> {
+        (0..self.workers).into_par_iter().map(|_| Network::load(checkpoint, variant, self.threads)).collect()
     }
 }
 

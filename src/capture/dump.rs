@@ -17,7 +17,7 @@ use super::settings::{Keeping, Settings};
 use super::share::Work;
 use super::sink;
 use super::trace::Drafter;
-use crate::model::{Checkpoint, Network, Tokenizer};
+use crate::model::{Checkpoint, Network, Tokenizer, Variant};
 use crate::store::dataset::{self, Dataset};
 use crate::store::{ModelInfo, Store};
 use crate::terminal;
@@ -157,7 +157,8 @@ impl Dumper {
         let crew = Crew::new(&settings.job, &checkpoint.architecture, &demand);
         if self.threads != crew.threads || self.networks.len() != crew.workers {
             self.networks.clear();
-            (self.networks, self.threads) = (crew.load(checkpoint, model.final_norm)?, crew.threads);
+            (self.networks, self.threads) =
+                (crew.load(checkpoint, Variant::of_store(model.final_norm))?, crew.threads);
         }
         // Nothing is recorded before all that can be refused has been, so a failed start binds no setting.
         let store = Store::open_or_create(&self.root, model)?;

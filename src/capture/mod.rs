@@ -27,6 +27,7 @@ mod trace;
 pub use chains::{Chain, chains, questions};
 pub use crew::{cores, side_by_side};
 pub use dump::Dumper;
+pub use layers::Layers;
 pub use preview::{Preview, Previewed};
 pub use regrade::{Regrading, regrade};
 pub use settings::{Job, Reading, Settings, from_one};

@@ -2,7 +2,7 @@
 
 use super::Output;
 use crate::engine::{Engine, Resources};
-use crate::learn::{self, Critic, Probe, Training};
+use crate::learn::{self, Critic, Lens, Probe, Training};
 use crate::model::Objective;
 use crate::report;
 
@@ -21,6 +21,13 @@ enum Kind {
     },
     /// A model that predicts the value of a prefix, from its text or from stored states
     Critic(Critic),
+    /// A tuned lens for a store's model, for `measure STORE lens --tuned`
+    Lens {
+        #[command(flatten)]
+        lens: Lens,
+        #[command(flatten)]
+        output: Output,
+    },
 }
 
 #[derive(clap::Args)]
@@ -41,6 +48,7 @@ impl Arguments {
                     .print(output.format)
             }
             Kind::Critic(critic) => critic.train(),
+            Kind::Lens { lens, output } => report::divergences(&lens.train()?).print(output.format),
         }
     }
 }

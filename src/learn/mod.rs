@@ -2,6 +2,7 @@
 
 mod examples;
 mod gpt2;
+mod lens;
 mod optimiser;
 mod origin;
 mod probing;
@@ -11,6 +12,7 @@ mod supervisor;
 mod tensors;
 mod trainer;
 
+pub use lens::Lens;
 pub use probing::{Application, Critic, Probe};
 pub use settings::Training;
 pub use supervisor::train;

@@ -46,6 +46,16 @@ pub fn exp_negative(x: f32) -> f32 {
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
+/// Turns logits into probabilities, none of which is quite zero.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+pub fn softmax(logits: &mut [f32]) {
+    let max = top(logits, 1).first().map_or(0.0, |best| best.1);
+    logits.iter_mut().for_each(|logit| *logit = exp_negative(*logit - max));
+    let blocks = logits.chunks(BLOCK).map(|block| f64::from(block.iter().sum::<f32>()));
+    let scale = blocks.sum::<f64>().recip() as f32;
+    logits.iter_mut().for_each(|weight| *weight *= scale);
+}
+
 /// The `count` largest logits with their ids, best first; the lower id wins a tie.
 pub fn top(logits: &[f32], count: usize) -> Vec<(u32, f32)> {
     let mut best: Vec<(u32, f32)> = Vec::with_capacity(count + 1);

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::catalogue::{self, Added};
 use super::depot::{Depot, Group};
 use super::values::{self, Score};
-use super::{Choice, Matrix, Method, Span, advantages, energies, trained};
+use super::{Choice, Classified, Matrix, Method, Span, advantages, commitment, energies, trained};
 use crate::engine::{Engine, Parameters};
 use crate::store::{Store, StoredFile, Table, TableWriter};
 
@@ -65,6 +65,7 @@ impl<'a> Features<'a> {
             |_| true,
             advantages::write,
         )?;
+        features.derive_commitment()?;
         features.methods = core.iter().cloned().chain(trained::methods()).chain(added.clone()).collect();
         features.remove_strays(&added)?;
         features.add_core(&core)?;
@@ -80,6 +81,34 @@ impl<'a> Features<'a> {
             after.save(store)?;
         }
         Ok(features)
+    }
+
+    /// Brings `kinetics`, `statements` and `commitment` up to date, and nothing else.
+    pub fn of_commitment(engine: &'a Engine, store: &'a Store) -> Result<Self> {
+        let mut features = Self::terms(engine, store)?;
+        features.derive_commitment()?;
+        Ok(features)
+    }
+
+    fn derive_commitment(&mut self) -> Result<()> {
+        let (classifier, texts) = (commitment::classifier()?, [Table::Traces, Table::Steps]);
+        self.derive(Table::Statements, "", &texts, commitment::is_due, commitment::write_statements)?;
+        self.derive(
+            Table::Commitment,
+            &classifier.sql,
+            &classifier.tables,
+            commitment::is_due,
+            |depot, group, writer| writer.write_rows(&commitment::classify(depot, group, &classifier)?),
+        )
+    }
+
+    /// The rows that `commitment` would have by a classifier with other thresholds.
+    pub fn classified(&self, classifier: &Method) -> Result<Vec<Classified>> {
+        let mut steps = Vec::new();
+        for group in self.groups.iter().filter(|group| commitment::is_due(group)) {
+            steps.extend(commitment::classify(&self.depot, group, classifier)?);
+        }
+        Ok(steps)
     }
 
     /// Gives each group that is due its file in a table, made by `recipe` from `inputs`.

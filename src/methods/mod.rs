@@ -2,6 +2,7 @@
 
 mod advantages;
 mod catalogue;
+mod commitment;
 mod depot;
 mod energies;
 mod features;
@@ -12,6 +13,7 @@ mod trained;
 mod values;
 
 pub use catalogue::{Choice, DEFAULT_GAMMA, IMPORTANCE_LABELS, REFERENCE, STEP_CONTROLS, VOTING};
+pub use commitment::{Classified, classifier};
 pub use features::{Features, Scores, StepScores};
 pub use labels::{Labels, Provenance};
 pub use matrix::{Matrix, Span};

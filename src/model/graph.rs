@@ -22,6 +22,29 @@ pub const STATES: &str = "states";
 /// The head's output.
 pub const LOGITS: &str = "logits";
 
+/// The forms of a model's graphs, which share its weights.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Variant {
+    /// The body gives its last layer after the final norm.
+    Normed,
+    /// The head applies that norm, and so reads any layer.
+    Raw,
+    /// The same, with inputs that change the residual stream. No other variant pays for those.
+    Patchable,
+}
+
+impl Variant {
+    /// That which gives the last layer as a store records it.
+    pub fn of_store(final_norm: bool) -> Self {
+        if final_norm { Self::Normed } else { Self::Raw }
+    }
+}
+
+/// A patchable body's inputs that a layer is multiplied by, and that are added to it.
+pub fn patch_names(layer: usize) -> [String; 2] {
+    [format!("factor.{layer}"), format!("term.{layer}")]
+}
+
 /// The input and the output of cache tensor `index`: a block's keys, then its values.
 pub fn cache_names(index: usize) -> (String, String) {
     (format!("past.{index}"), format!("present.{index}"))
@@ -148,6 +171,15 @@ impl Builder<'_> {
         self.combine("Add", &tokens, &places, "layer.0".into())
     }
 
+    fn patched(&mut self, layer: usize, input: &str) -> String {
+        let [factor, term] = patch_names(layer);
+        // Sizes of the same name would be taken for equal, and each layer's may be 1.
+        self.graph.input(&factor, Element::Float, &format!("slots.{layer} new.{layer} 1"));
+        self.graph.input(&term, Element::Float, &format!("slots.{layer} new.{layer} width.{layer}"));
+        let kept = self.combine("Mul", input, &factor, format!("kept.{layer}"));
+        self.combine("Add", &kept, &term, format!("patched.{layer}"))
+    }
+
     fn block(&mut self, block: usize, input: &str) -> String {
         let normed = self.norm(input, &format!("{block}.attention_norm"));
         let attended = self.attention(block, &normed);
@@ -158,17 +190,22 @@ impl Builder<'_> {
     }
 }
 
-/// The body's file. With `final_norm` its last layer is normed.
-pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, final_norm: bool) -> Vec<u8> {
+/// The body's file.
+pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, variant: Variant) -> Vec<u8> {
     let mut builder = Builder { graph: Graph::default(), model, weights };
     builder.graph.input(TOKENS, Element::Int64, "slots new");
     builder.graph.input(LAST_POSITIONS, Element::Int32, "slots");
     builder.graph.input(LONGEST, Element::Int32, "1");
     let mut layers = vec![builder.embedding()];
-    for block in 0..model.blocks {
-        layers.push(builder.block(block, &layers[block]));
+    for layer in 0..=model.blocks {
+        if variant == Variant::Patchable {
+            layers[layer] = builder.patched(layer, &layers[layer]);
+        }
+        if layer < model.blocks {
+            layers.push(builder.block(layer, &layers[layer]));
+        }
     }
-    if final_norm {
+    if variant == Variant::Normed {
         layers[model.blocks] = builder.norm(&layers[model.blocks], "final_norm");
     }
     let layers: Vec<&str> = layers.iter().map(String::as_str).collect();
@@ -178,10 +215,11 @@ pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, final_no
 }
 
 /// The head's file. It applies the final norm if the body does not.
-pub fn head(model: &Architecture, weights: &HashMap<String, Placement>, final_norm: bool) -> Vec<u8> {
+pub fn head(model: &Architecture, weights: &HashMap<String, Placement>, variant: Variant) -> Vec<u8> {
     let mut builder = Builder { graph: Graph::default(), model, weights };
     builder.graph.input(STATES, Element::Float, &format!("rows {}", model.width));
-    let normed = if final_norm { STATES.to_owned() } else { builder.norm(STATES, "final_norm") };
+    let normed =
+        if variant == Variant::Normed { STATES.to_owned() } else { builder.norm(STATES, "final_norm") };
     builder.linear_into(&normed, "head", LOGITS);
     builder.graph.output(LOGITS, &format!("rows {}", model.vocabulary));
     builder.graph.into_file("head")

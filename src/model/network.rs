@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ort::memory::MemoryInfo;
 use ort::session::Session;
 use ort::value::{Tensor, TensorRef};
 
-use super::{Architecture, Checkpoint, Family, KvCache, convert, graph, library};
+use super::{Architecture, Checkpoint, Family, KvCache, Patch, Variant, convert, graph, library, patch};
+use crate::math::logits::{self, Summary};
 
 /// What one call of the head may return.
 const LOGITS_BYTES: usize = 64 << 20;
@@ -33,6 +34,7 @@ impl Rows {
 /// A model loaded into ONNX Runtime.
 pub struct Network {
     architecture: Architecture,
+    variant: Variant,
     body: Session,
     head: Session,
 }
@@ -55,11 +57,12 @@ fn session(path: &Path, threads: usize) -> Result<Session> {
 
 impl Network {
     /// Loads a checkpoint, converting it first if that was never done.
-    pub fn load(checkpoint: &Checkpoint, final_norm: bool, threads: usize) -> Result<Self> {
+    pub fn load(checkpoint: &Checkpoint, variant: Variant, threads: usize) -> Result<Self> {
         library::environment()?;
-        let graphs = convert::cached(checkpoint, final_norm)?;
+        let graphs = convert::cached(checkpoint, variant)?;
         Ok(Self {
             architecture: checkpoint.architecture.clone(),
+            variant,
             body: session(&graphs.body, threads)?,
             head: session(&graphs.head, threads)?,
         })
@@ -80,6 +83,16 @@ impl Network {
     /// A cache of one slot takes any number of tokens, and a larger one exactly one for each slot:
     /// the attention operator runs no other batch on top of a cache.
     pub fn extend(&mut self, cache: &mut KvCache, tokens: &[u32]) -> Result<Rows> {
+        self.extend_patched(cache, tokens, &[])
+    }
+
+    /// The same with changes to those states.
+    pub fn extend_patched(&mut self, cache: &mut KvCache, tokens: &[u32], patches: &[Patch]) -> Result<Rows> {
+        let is_patchable = self.variant == Variant::Patchable;
+        ensure!(
+            is_patchable || patches.is_empty(),
+            "this graph of the model cannot change its residual stream"
+        );
         let (slots, new) = (cache.slots(), tokens.len() / cache.slots());
         assert!(slots * new == tokens.len() && (slots == 1 || new == 1));
         let longest = cache.lengths.iter().max().unwrap_or(&0) + new;
@@ -94,6 +107,12 @@ impl Network {
             let positions: Vec<i64> =
                 cache.lengths.iter().flat_map(|&length| length as i64..(length + new) as i64).collect();
             binding.bind_input(graph::POSITIONS, &Tensor::from_array(([slots, new], positions))?)?;
+        }
+        for layer in (0..=self.architecture.blocks).filter(|_| is_patchable) {
+            let tensors = patch::tensors(patches, layer, [slots, new, self.architecture.width])?;
+            for (name, tensor) in graph::patch_names(layer).into_iter().zip(&tensors) {
+                binding.bind_input(name, tensor)?;
+            }
         }
         binding.bind_output_to_device(graph::STATES, &MemoryInfo::default())?;
         for (index, tensor) in cache.tensors.iter_mut().enumerate() {
@@ -112,12 +131,28 @@ impl Network {
         (LOGITS_BYTES / size_of::<f32>() / self.architecture.vocabulary).max(1) * self.architecture.width
     }
 
-    /// The logits that follow each of these last-layer states.
+    /// The logits that follow each of these last-layer states. Without the final norm in the body, any layer's will do.
     pub fn logits(&mut self, states: &[f32]) -> Result<Rows> {
         let width = self.architecture.width;
         let input = TensorRef::from_array_view(([states.len() / width, width], states))?;
         let mut outputs = self.head.run(ort::inputs![input]).context("the model's head failed")?;
         let tensor = outputs.remove(graph::LOGITS).context("the model gave no logits")?.downcast()?;
         Ok(Rows { tensor, width: self.architecture.vocabulary })
+    }
+
+    /// Summarises the logits that follow each of any number of states, with the token that is asked about there.
+    pub fn summaries(
+        &mut self,
+        states: &[f32],
+        mut tokens: impl Iterator<Item = u32>,
+    ) -> Result<Vec<Summary>> {
+        let mut summaries = Vec::new();
+        for states in states.chunks(self.head_chunk()) {
+            for (row, token) in self.logits(states)?.iter().zip(&mut tokens) {
+                let summary = logits::summarise(row, token);
+                summaries.push(summary.context("the logits are not finite; check the model's weights")?);
+            }
+        }
+        Ok(summaries)
     }
 }

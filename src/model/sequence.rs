@@ -1,9 +1,8 @@
 //! One sequence that is read again and again with changes at its end.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::{KvCache, Network};
-use crate::math::logits;
+use super::{KvCache, Network, Patch};
 
 /// A cache that knows its tokens, so that only those after the first difference are computed.
 pub struct Sequence {
@@ -29,21 +28,59 @@ impl Sequence {
         if tokens == self.tokens && self.states.len() == wanted * width {
             return Ok(&self.states);
         }
-        let first = tokens.len() - wanted;
-        let shared = tokens[..first].iter().zip(&self.tokens).take_while(|(a, b)| a == b).count();
-        self.cache.truncate(0, shared);
-        self.tokens.truncate(shared);
+        let mut last = Vec::new();
+        self.compute(network, tokens, wanted, &[], |row| last.extend_from_slice(&row[row.len() - width..]))?;
+        self.states = last;
+        Ok(&self.states)
+    }
+
+    /// The same for all layers, each token's side by side, and with patches to those tokens.
+    /// What the patches have touched is not kept.
+    pub fn read_layers(
+        &mut self,
+        network: &mut Network,
+        tokens: &[u32],
+        wanted: usize,
+        patches: &[Patch],
+    ) -> Result<Vec<f32>> {
+        let mut states = Vec::new();
+        self.compute(network, tokens, wanted, patches, |row| states.extend_from_slice(row))?;
+        if !patches.is_empty() {
+            self.truncate(tokens.len() - wanted);
+        }
+        Ok(states)
+    }
+
+    /// Forgets all but the first `length` tokens.
+    pub fn truncate(&mut self, length: usize) {
+        self.cache.truncate(0, length);
+        self.tokens.truncate(length);
         self.states.clear();
-        for chunk in tokens[shared..].chunks(self.chunk) {
-            for row in
-                network.extend(&mut self.cache, chunk)?.iter().skip(first.saturating_sub(self.tokens.len()))
-            {
-                self.states.extend_from_slice(&row[row.len() - width..]);
-            }
+    }
+
+    /// Makes these the tokens, and visits the states of the final `wanted`.
+    pub fn compute(
+        &mut self,
+        network: &mut Network,
+        tokens: &[u32],
+        wanted: usize,
+        patches: &[Patch],
+        mut visit: impl FnMut(&[f32]),
+    ) -> Result<()> {
+        let first = tokens.len() - wanted;
+        self.truncate(tokens[..first].iter().zip(&self.tokens).take_while(|(a, b)| a == b).count());
+        for chunk in tokens[self.tokens.len()..].chunks(self.chunk) {
+            let start = self.tokens.len();
+            let within = patches.iter().filter_map(|patch| {
+                let token = (first + patch.token).checked_sub(start).filter(|&token| token < chunk.len())?;
+                Some(Patch { token, ..*patch })
+            });
+            let rows = network.extend_patched(&mut self.cache, chunk, &within.collect::<Vec<_>>())?;
+            rows.iter().skip(first.saturating_sub(start)).for_each(&mut visit);
             self.tokens.extend(chunk);
             self.computed += chunk.len();
         }
-        Ok(&self.states)
+        Ok(())
     }
 
     /// The log-probability of each continuation after its context, summed over its tokens.
@@ -62,14 +99,11 @@ impl Sequence {
             scored.extend(continuation.iter().map(|&token| (query, token)));
             sums.push(0.0);
         }
-        let mut scored = scored.into_iter();
-        for states in predictors.chunks(network.head_chunk()) {
-            for (row, (query, token)) in network.logits(states)?.iter().zip(&mut scored) {
-                let summary = logits::summarise(row, token);
-                let summary = summary.context("the logits are not finite; check the model's weights")?;
-                sums[query] += f64::from(summary.logprob);
-            }
-        }
+        let summaries = network.summaries(&predictors, scored.iter().map(|&(_, token)| token))?;
+        scored
+            .iter()
+            .zip(summaries)
+            .for_each(|(&(query, _), summary)| sums[query] += f64::from(summary.logprob));
         Ok(sums)
     }
 }

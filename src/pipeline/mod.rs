@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 
 pub use file::Overrides;
 use file::Pipeline;
+use stages::Probing;
 
 use crate::capture::{self, Dumper, measure};
 use crate::engine::Engine;
@@ -63,8 +64,11 @@ pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
         drop(dumper);
         let store = Store::open(root)?;
         pipeline.gradings.iter().try_for_each(|grading| capture::regrade(&store, grading))?;
+        let (lenses, readers): (Vec<_>, Vec<_>) =
+            pipeline.probings.iter().cloned().partition(|probing| matches!(probing, Probing::Lens(_)));
+        lenses.into_iter().try_for_each(|lens| lens.train(root))?;
         pipeline.measures.iter().try_for_each(|kind| measure::measure(&store, kind))?;
-        pipeline.probings.iter().try_for_each(|probing| probing.clone().train(root))?;
+        readers.into_iter().try_for_each(|reader| reader.train(root))?;
     }
     let engine = Engine::new(&pipeline.features.resources)?;
     for root in &stores {

@@ -9,26 +9,26 @@ use super::paths;
 use super::section::Section;
 use crate::capture::Regrading;
 use crate::capture::measure::Kind;
-use crate::learn::{Critic, Probe, Training};
+use crate::learn::{Critic, Lens, Probe, Training};
 use crate::model::Objective;
 
 /// The folder below `out` for what is trained.
 const TRAINED: &str = "trained";
 
-/// A training that learns from each model's store, after the measures.
+/// A training that learns from each model's store: a lens before the measures, the others after them.
 #[derive(Clone)]
 pub enum Probing {
     Probe(Probe),
     Critic(Box<Critic>),
+    Lens(Lens),
 }
 
 impl Probing {
     /// Whether a section `[[train]]` is one.
     pub fn is(section: &Section) -> bool {
-        section
-            .entries
-            .iter()
-            .any(|entry| entry.key == "kind" && (entry.values == ["probe"] || entry.values == ["critic"]))
+        section.entries.iter().any(|entry| {
+            entry.key == "kind" && ["probe", "critic", "lens"].iter().any(|kind| entry.values == [*kind])
+        })
     }
 
     pub fn train(mut self, store: &Path) -> Result<()> {
@@ -40,6 +40,10 @@ impl Probing {
             Self::Critic(critic) => {
                 store.clone_into(&mut critic.destination.store);
                 critic.train()
+            }
+            Self::Lens(lens) => {
+                store.clone_into(&mut lens.store);
+                lens.train().map(drop)
             }
         }
     }
@@ -89,7 +93,7 @@ impl Stages<'_> {
         let objective =
             [Objective::Answer, Objective::Outcome].into_iter().find(|known| known.commands().0 == kind);
         let objective = objective.with_context(|| {
-            format!("{place}: set kind to \"supervisor\", \"orm\", \"probe\" or \"critic\"")
+            format!("{place}: set kind to \"supervisor\", \"orm\", \"probe\", \"critic\" or \"lens\"")
         })?;
         let name = word(&mut section, "name").unwrap_or(kind);
         ensure!(
@@ -121,7 +125,8 @@ impl Stages<'_> {
         if let Some(name) = section.take("name") {
             section.set("run", name.values);
         }
-        if word(&mut section, "kind").is_some_and(|kind| kind == "probe") {
+        let kind = word(&mut section, "kind").unwrap_or_default();
+        if kind == "probe" {
             return section.parse().map(Probing::Probe);
         }
         ["model", "base"].iter().for_each(|key| section.map(key, |model| self.model(model)));
@@ -130,7 +135,7 @@ impl Stages<'_> {
             .updates
             .filter(|_| on_text)
             .inspect(|updates| section.set("updates", vec![updates.to_string()]));
-        section.parse().map(Probing::Critic)
+        if kind == "lens" { section.parse().map(Probing::Lens) } else { section.parse().map(Probing::Critic) }
     }
 
     /// Reads each section, but for those whose data sets are all left out.
@@ -168,6 +173,11 @@ impl Stages<'_> {
             "judge" => Kind::Judge(section.parse()?),
             "necessity" => Kind::Necessity(section.parse()?),
             "categories" => Kind::Categories(section.parse()?),
+            "lens" => {
+                section.map("lens", |lens| paths::beside(self.folder, lens));
+                Kind::Lens(section.parse()?)
+            }
+            "interventions" => Kind::Interventions(section.parse()?),
             "rollouts" => {
                 self.overrides
                     .max_new_tokens
@@ -175,7 +185,8 @@ impl Stages<'_> {
                 Kind::Rollouts(section.parse()?)
             }
             _ => bail!(
-                "{}: set kind to \"answers\", \"outcomes\", \"rollouts\", \"categories\", \"judge\" or \"necessity\"",
+                "{}: set kind to \"answers\", \"outcomes\", \"rollouts\", \"categories\", \"judge\", \"necessity\", \
+                 \"lens\" or \"interventions\"",
                 section.place
             ),
         })

@@ -81,7 +81,7 @@ impl Scoring {
 pub struct Member {
     pub trace_id: i64,
     dataset: String,
-    question_id: String,
+    pub question_id: String,
     #[serde(skip)]
     pub question_index: u32,
     pub correct: Option<bool>,

@@ -3,6 +3,7 @@
 mod accuracy;
 mod cells;
 mod cohort;
+mod commitment;
 mod escape;
 mod metrics;
 mod paper;
@@ -14,6 +15,7 @@ mod sweep;
 mod table;
 
 pub use cells::rows_of;
+pub use commitment::divergences;
 pub use printer::{Format, Printer, Report};
 pub use probes::probe;
 pub use sweep::{SweepSettings, sweep};

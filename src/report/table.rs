@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 
 use super::cohort::{self, Scoring};
+use super::commitment::{self, CommitmentSettings};
 use super::metrics::{self, Block};
 use super::printer::Report;
 use super::steps::{Part, StepSettings, StepTables};
@@ -42,6 +43,12 @@ enum Subject {
     Energy,
     /// Each probe beside its controls, by layer, and against the first store's
     Probes,
+    /// How well belief and text agree on the answer; for people, the next two tables too
+    Commitment,
+    /// The checks of the lens, each beside its control
+    Interventions,
+    /// The tokens and the accuracy that stopping at the commitment point would save and cost
+    Savings,
 }
 
 /// How a table is laid out for people.
@@ -78,6 +85,8 @@ pub struct TableSettings {
     scoring: Scoring,
     #[command(flatten)]
     bootstrap: Bootstrap,
+    #[command(flatten)]
+    commitment: CommitmentSettings,
 }
 
 fn finite(text: &str) -> Result<f64, &'static str> {
@@ -125,8 +134,20 @@ pub fn table(
         Subject::Importance => &[Part::Importance, Part::Correlation],
         Subject::Correlation => &[Part::Correlation],
         Subject::Energy => &[Part::Energy],
-        Subject::Traces | Subject::Selection | Subject::Accuracy | Subject::Probes => &[],
+        _ => &[],
     };
+    let of_lens: &[commitment::Part] = match settings.of {
+        Subject::Commitment => {
+            &[commitment::Part::Summary, commitment::Part::Checks, commitment::Part::Savings]
+        }
+        Subject::Interventions => &[commitment::Part::Checks],
+        Subject::Savings => &[commitment::Part::Savings],
+        _ => &[],
+    };
+    ensure!(
+        !of_lens.is_empty() || settings.commitment.parameters().next().is_none(),
+        "--threshold and --layer are for --of commitment, interventions and savings"
+    );
     ensure!(
         !parts.is_empty() || !settings.steps.is_set(),
         "--step and --category are for tables of steps, such as --of steps"
@@ -139,6 +160,11 @@ pub fn table(
         Subject::Accuracy => accuracy::table(engine, stores, &settings.scoring, settings.bootstrap),
         Subject::Probes => probes::table(engine, stores, None, &settings.scoring, settings.bootstrap),
         Subject::Traces | Subject::Selection => trace_table(engine, stores, choice, settings),
+        _ if !of_lens.is_empty() => {
+            let parameters =
+                settings.parameters().into_iter().chain(settings.commitment.parameters()).collect();
+            commitment::table(engine, stores, of_lens, &parameters, (&settings.scoring, settings.bootstrap))
+        }
         _ => step_table(engine, stores, choice, settings, parts),
     }
 }

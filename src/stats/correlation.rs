@@ -20,9 +20,29 @@ pub fn spearman(a: &[f64], b: &[f64]) -> Option<f64> {
     vector::cosine(&centred_ranks(a), &centred_ranks(b))
 }
 
+/// Pearson's correlation of points that each have a weight; `None` if either side is constant.
+pub fn pearson(points: &[([f64; 2], f64)]) -> Option<f64> {
+    let counted = || points.iter().filter(|point| point.1 > 0.0);
+    let (first, total) = (counted().next()?.0, counted().map(|point| point.1).sum::<f64>());
+    let [a, b] = [0, 1].map(|side| {
+        // Less the first, equal values are exactly zero, however their mean would round.
+        let mean = counted().map(|(point, weight)| weight * (point[side] - first[side])).sum::<f64>() / total;
+        Vec::from_iter(counted().map(|(point, weight)| weight.sqrt() * (point[side] - first[side] - mean)))
+    });
+    vector::cosine(&a, &b)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_weight_counts_a_point_so_often() {
+        // The points (0, 0), (0, 0), (1, 2) and (3, 2) have the covariance 1 and the variances 3/2 and 1.
+        let points = [([0.0, 0.0], 2.0), ([1.0, 2.0], 1.0), ([3.0, 2.0], 1.0), ([9.0, -9.0], 0.0)];
+        assert!((pearson(&points).unwrap() - 1.5f64.sqrt().recip()).abs() < 1e-12);
+        assert_eq!(pearson(&[([0.1, 1.0], 3.0), ([0.1, 2.0], 4.0)]), None);
+    }
 
     #[test]
     fn ties_share_their_ranks() {

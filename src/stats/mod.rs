@@ -9,6 +9,7 @@ pub mod detection;
 pub mod dynamics;
 pub mod folds;
 pub mod logistic;
+pub mod paired;
 pub mod ranking;
 pub mod selection;
 pub mod sweep;

@@ -48,6 +48,11 @@ impl TraceRow {
         parts.into_iter().fold(hash::of_text(&self.question_id), hash::mix)
     }
 
+    /// Its question's two names, by which that has its fold.
+    pub fn question_names(&self) -> [u64; 2] {
+        identity::names(&self.question_id, &self.question)
+    }
+
     /// How messages name the trace.
     pub fn name(&self) -> String {
         format!("trace '{}' of data set '{}'", self.id, self.dataset)

@@ -34,6 +34,10 @@ pub enum Table {
     Necessity,
     Critics,
     Probes,
+    Lens,
+    Interventions,
+    Statements,
+    Commitment,
 }
 
 #[derive(Deserialize)]
@@ -72,7 +76,7 @@ enum Kind {
 
 impl Table {
     /// Every table.
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 26] = [
         Self::Traces,
         Self::Steps,
         Self::Tokens,
@@ -95,6 +99,10 @@ impl Table {
         Self::Necessity,
         Self::Critics,
         Self::Probes,
+        Self::Lens,
+        Self::Interventions,
+        Self::Statements,
+        Self::Commitment,
     ];
 
     fn declared(self) -> (&'static str, &'static str) {
@@ -121,6 +129,10 @@ impl Table {
             Self::Necessity => ("necessity", include_str!("../../schemas/v1/necessity.json")),
             Self::Critics => ("critics", include_str!("../../schemas/v1/critics.json")),
             Self::Probes => ("probes", include_str!("../../schemas/v1/probes.json")),
+            Self::Lens => ("lens", include_str!("../../schemas/v1/lens.json")),
+            Self::Interventions => ("interventions", include_str!("../../schemas/v1/interventions.json")),
+            Self::Statements => ("statements", include_str!("../../schemas/v1/statements.json")),
+            Self::Commitment => ("commitment", include_str!("../../schemas/v1/commitment.json")),
         }
     }
 
@@ -139,6 +151,8 @@ impl Table {
                 | Self::Energies
                 | Self::States
                 | Self::Advantages
+                | Self::Statements
+                | Self::Commitment
         )
     }
 

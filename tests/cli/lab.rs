@@ -143,6 +143,8 @@ impl Lab {
             "categories --categories a,b",
             "judge",
             "necessity",
+            "lens",
+            "interventions",
         ] {
             self.ok(&format!("measure s {kind}"));
         }

@@ -1,5 +1,6 @@
 //! Tests of the real binary on the real runtime. They are one binary, so that they link once.
 
+mod commitment;
 mod durability;
 mod errors;
 mod formats;
@@ -10,6 +11,7 @@ mod importance;
 mod judge;
 mod lab;
 mod layouts;
+mod lens;
 mod methods;
 mod pipelines;
 mod probes;

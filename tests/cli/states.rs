@@ -207,7 +207,7 @@ fn the_files_have_the_columns_that_the_schemas_declare() {
     lab.measure_all();
     let schemas: Vec<_> =
         std::fs::read_dir(project("schemas/v1")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(schemas.len(), 22);
+    assert_eq!(schemas.len(), 26);
     for schema in schemas {
         let table = schema.file_stem().unwrap().to_str().unwrap();
         let declared: Value = serde_json::from_slice(&std::fs::read(&schema).unwrap()).unwrap();

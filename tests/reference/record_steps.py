@@ -54,8 +54,8 @@ def bounds_of(row: dict[str, Any]) -> list[int]:
     return [start, *(start + line.end() for line in re.finditer(r"\s*\S[^\n]*\n*", text[start:end]))]
 
 
-@torch.no_grad()
-def in_context(model: Any, tokenizer: Any, row: dict[str, Any], phrase: str, reply: str) -> list[float]:
+def contexts(tokenizer: Any, row: dict[str, Any], phrase: str) -> list[list[int]]:
+    """The prompt, each prefix and the cue."""
     turns = [{"role": "user", "content": row["question"]}]
     prompt = row["question"] + "\n"
     if tokenizer.chat_template:
@@ -64,14 +64,19 @@ def in_context(model: Any, tokenizer: Any, row: dict[str, Any], phrase: str, rep
     response = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
     anchors = [b - len(text[a:b].lstrip()) if text[a:b].strip() else a for a, b in response["offset_mapping"]]
     cue = encode(tokenizer, ("\n</think>\n\n" if "think>" in text else "\n") + phrase)
-    values = []
+    found = []
     for bound in bounds_of(row):
         prefix = response["input_ids"][: sum(anchor < bound for anchor in anchors)]
         while prefix and not tokenizer.decode(prefix[-1:]).strip():
             prefix.pop()
-        context = encode(tokenizer, prompt) + prefix + cue
-        values.append(round(float(logprob(model, context, encode(tokenizer, " " + reply))), 5))
-    return values
+        found.append(encode(tokenizer, prompt) + prefix + cue)
+    return found
+
+
+@torch.no_grad()
+def in_context(model: Any, tokenizer: Any, row: dict[str, Any], phrase: str, reply: str) -> list[float]:
+    ids = encode(tokenizer, " " + reply)
+    return [round(float(logprob(model, context, ids)), 5) for context in contexts(tokenizer, row, phrase)]
 
 
 def record_answers() -> None:

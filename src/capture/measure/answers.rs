@@ -26,34 +26,20 @@ struct AnswerInquiry<'a> {
     target: Target,
 }
 
-impl AnswerInquiry<'_> {
-    /// Empty if the trace has none.
-    fn answer<'t>(&self, trace: &'t Stored) -> &'t str {
-        match self.target {
-            Target::Gold => trace.row.gold.as_deref().unwrap_or_default(),
-            Target::Own => trace.row.answer.as_deref().unwrap_or_default(),
-        }
-    }
-}
-
 impl Inquiry for AnswerInquiry<'_> {
     type Row = AnswerRow;
 
     fn objection(&self, trace: &Stored) -> Option<String> {
-        let reason = match self.target {
-            Target::Gold => "no gold answer (add one with `grade --gold FILE`, or use --target own)",
-            Target::Own => "no answer of its own",
-        };
-        self.answer(trace).trim().is_empty().then(|| reason.to_owned())
+        self.target.objection(&trace.row)
     }
 
     /// `grade` may have changed the answer.
     fn holds(&self, trace: &Stored, row: &AnswerRow) -> bool {
-        row.answer == self.answer(trace)
+        row.answer == self.target.of(&trace.row)
     }
 
     fn ask(&self, trace: &Stored, source: &Source) -> Result<Questionnaire> {
-        self.asker.ask(trace, source, &[self.answer(trace)])
+        self.asker.ask(trace, source, &[self.target.of(&trace.row)])
     }
 
     fn row(&self, trace: &Stored, asked: &Questionnaire, prefix: usize, logprobs: &[f64]) -> AnswerRow {
@@ -61,7 +47,7 @@ impl Inquiry for AnswerInquiry<'_> {
             prefix,
             answer_logprob: logprobs[0],
             target: self.target,
-            answer: self.answer(trace).to_owned(),
+            answer: self.target.of(&trace.row).to_owned(),
             tokens: asked.replies[0].len(),
         }
     }

@@ -182,7 +182,7 @@ impl<P: Pass> Driver<'_, P> {
 }
 
 /// The shards of the data sets that were asked for.
-fn shards(store: &Store, scope: &Scope) -> Result<Vec<Commit<Shard>>> {
+pub fn shards(store: &Store, scope: &Scope) -> Result<Vec<Commit<Shard>>> {
     let (mut shards, place) = (store.shards()?, store.root().display());
     ensure!(!shards.is_empty(), "{place} holds no traces yet; run `cotlake dump` to its end");
     if let Some(name) =

@@ -2,7 +2,9 @@
 
 mod answers;
 mod categories;
+mod commitment;
 mod driver;
+mod forcing;
 mod judge;
 mod ledger;
 mod necessity;
@@ -19,11 +21,13 @@ mod supervisor;
 
 use anyhow::{Result, bail};
 
+pub use commitment::{Check, Sampled, lens_folder, sample_states};
 pub use outcomes::{OutcomeRow, criticise};
 pub use record::{is_recorded, record};
 pub use rewards::regrade_rollouts;
-pub use settings::{Kind, Reward, Scope};
+pub use settings::{Kind, Reward, Scope, share};
 pub use stored::Source;
+pub use supervisor::Supervisor;
 
 use crate::store::{GIVEN_RUN, Store};
 use crate::tasks::toy::SIMULATOR;
@@ -36,6 +40,8 @@ pub fn measure(store: &Store, kind: &Kind) -> Result<()> {
         Kind::Categories(settings) => categories::measure(store, settings),
         Kind::Judge(settings) => judge::measure(store, settings),
         Kind::Necessity(settings) => necessity::measure(store, settings),
+        Kind::Lens(settings) => commitment::lens(store, settings),
+        Kind::Interventions(settings) => commitment::intervene(store, settings),
         Kind::Rollouts(settings) if settings.scope.run.as_deref() == Some(GIVEN_RUN) => {
             bail!("the run '{GIVEN_RUN}' is that of values that come with an input; name another --run")
         }

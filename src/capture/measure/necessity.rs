@@ -1,28 +1,21 @@
 //! The table `necessity`: which steps of a right chain the model needs for its answer.
 
-use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-
 use super::driver::{Desk, Pass, Plan, drive};
+use super::forcing::{self, Forcing, SPARE_TOKENS};
 use super::pruning::{Fate, prune};
-use super::rollouts::Unwatched;
 use super::scoring::Asker;
 use super::settings::{Necessity, Order};
 use super::stored::{NO_STEPS, Source, Stored};
 use super::supervisor::{Prefixes, Supervisor};
-use crate::capture::anatomy;
 use crate::capture::crew::Demand;
-use crate::capture::generator::{Generator, Manner, Request, Workshop, Written};
 use crate::capture::trace::too_long;
 use crate::math::hash;
-use crate::model::{Network, Objective, Sampling, Sequence};
-use crate::store::rows::TraceRow;
+use crate::model::{Network, Objective, Sequence};
 use crate::store::{Store, Table, dataset};
 use crate::text::{chain, grading};
-
-/// A forced answer may be this many tokens longer than the gold one.
-const SPARE_TOKENS: usize = 8;
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct NecessityRow {
@@ -74,29 +67,22 @@ impl Trial<'_> {
     /// Whether enough of the answers that are forced after these steps are right.
     fn is_sufficient(&mut self, steps: &[usize]) -> Result<bool> {
         let (Pruner { settings, supervisor, .. }, row) = (self.pruner, &self.trace.row);
-        let manner = Manner {
-            sampling: Sampling { temperature: settings.temperature, top_p: None, top_k: None },
-            stop: vec!["\n".into()],
-            max_new_tokens: self.task.answer.len() + SPARE_TOKENS,
-        };
+        let (manner, samples) =
+            (forcing::manner(self.task.answer.len(), settings.temperature), settings.samples);
         let predictor = self.sequence.read(self.network, &self.task.context(steps), 1)?.to_vec();
-        let mut right = 0;
-        let mut done = |written: Written<Unwatched>| {
-            let response = format!("The answer is{}", written.response.text);
-            let mut forced = TraceRow { response, given_answer: None, truncated: false, ..row.clone() };
-            right += u32::from(anatomy::grade(&mut forced, &self.desk.source.reading) == Some(true));
-            Ok(())
-        };
-        let mut generator =
-            Generator::new(self.network, &supervisor.tokenizer, &manner, settings.samples.into())?;
-        let mut shop = Workshop { network: self.network, progress: self.desk.progress, done: &mut done };
-        for sample in 0..settings.samples {
+        let mut forcing = Forcing::new(
+            self.network,
+            (&supervisor.tokenizer, &manner),
+            samples.into(),
+            (self.trace, self.desk.progress),
+        )?;
+        for sample in 0..samples {
             let seed = hash::mix(row.seed(settings.seed), sample.into());
-            let request = Request { witness: Unwatched(self.trace), predictor: predictor.clone(), seed };
-            generator.start(&mut shop, request, &self.sequence.cache)?;
+            forcing.start(self.network, &self.sequence.cache, &predictor, seed)?;
         }
-        generator.drain(&mut shop)?;
-        Ok(f64::from(right) / f64::from(settings.samples) >= settings.sufficiency)
+        let forced = forcing.finish(self.network, &self.desk.source.reading)?;
+        let right = forced.iter().filter(|forced| forced.correct == Some(true)).count();
+        Ok(right as f64 / f64::from(samples) >= settings.sufficiency)
     }
 
     fn fates(&mut self) -> Result<Vec<Fate>> {

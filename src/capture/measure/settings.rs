@@ -4,7 +4,9 @@ use clap::builder::NonEmptyStringValueParser;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::commitment::{Interventions, Lens};
 use crate::capture::settings::{Decoding, Job, from_one};
+use crate::store::rows::TraceRow;
 
 /// What is measured.
 #[derive(Clone, Debug, clap::Subcommand)]
@@ -21,6 +23,10 @@ pub enum Kind {
     Judge(Judge),
     /// Which steps of a right trace are important, and which removable
     Necessity(Necessity),
+    /// The answer's probability at every step and layer, by the logit lens or a tuned one
+    Lens(Lens),
+    /// Checks of the lens that change the trace or the states: truncation, Patchscopes, ablation and a donor's text
+    Interventions(Interventions),
 }
 
 /// Which model runs on which traces.
@@ -74,6 +80,25 @@ pub enum Target {
     Gold,
     /// The answer that the trace gives
     Own,
+}
+
+impl Target {
+    /// That answer of a trace; empty if it has none.
+    pub fn of(self, trace: &TraceRow) -> &str {
+        match self {
+            Self::Gold => trace.gold.as_deref().unwrap_or_default(),
+            Self::Own => trace.answer.as_deref().unwrap_or_default(),
+        }
+    }
+
+    /// Why a trace cannot be asked for it, if it cannot.
+    pub fn objection(self, trace: &TraceRow) -> Option<String> {
+        let reason = match self {
+            Self::Gold => "no gold answer (add one with `grade --gold FILE`, or use --target own)",
+            Self::Own => "no answer of its own",
+        };
+        self.of(trace).trim().is_empty().then(|| reason.to_owned())
+    }
 }
 
 /// The settings of `measure answers`.
@@ -214,7 +239,7 @@ pub enum Order {
     Gain,
 }
 
-fn share(text: &str) -> Result<f64, &'static str> {
+pub fn share(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
         .filter(|share| *share > 0.0 && *share <= 1.0)

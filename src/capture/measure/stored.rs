@@ -54,6 +54,26 @@ impl Stored {
         self.bounds.windows(2).map(|pair| &self.row.response[pair[0]..pair[1]])
     }
 
+    /// Visits the traces that these shards have tokens of, in the order in which `--limit` takes them, until `visit` has enough.
+    pub fn visit_until(
+        store: &Store,
+        shards: &[Commit<Shard>],
+        mut visit: impl FnMut(Self, &Source) -> Result<bool>,
+    ) -> Result<()> {
+        for shard in shards {
+            let source = Source::of(store, &shard.content.dataset)?;
+            let mut traces = Self::load(store, shard, &source.reading)?;
+            traces.sort_by_key(|trace| trace.rank);
+            for trace in traces.into_iter().filter(|trace| trace.row.skipped.is_none()) {
+                let name = trace.row.name();
+                if visit(trace, &source).context(name)? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// A shard's traces. Those that the dump skipped have no tokens and no steps.
     pub fn load(store: &Store, shard: &Commit<Shard>, reading: &Reading) -> Result<Vec<Self>> {
         let mut rows: Vec<TraceRow> = store.read_rows(shard, Table::Traces)?;

@@ -10,7 +10,7 @@ use super::stored::{Source, Stored};
 use crate::capture::crew::{Crew, Demand};
 use crate::capture::prompts::Prompts;
 use crate::input::Record;
-use crate::model::{Card, Checkpoint, Network, Tokenizer};
+use crate::model::{Card, Checkpoint, Network, Tokenizer, Variant};
 use crate::store::{DEFAULT_RUN, Run, Store, Table, identity};
 use crate::terminal;
 use crate::text::chain;
@@ -104,8 +104,13 @@ impl<'a> Supervisor<'a> {
 
     /// The division of a job, and a copy of the model for each worker.
     pub fn load(&self, demand: &Demand) -> Result<(Crew, Vec<Network>)> {
+        self.load_as(Variant::Normed, demand)
+    }
+
+    /// The same with other graphs.
+    pub fn load_as(&self, variant: Variant, demand: &Demand) -> Result<(Crew, Vec<Network>)> {
         let crew = Crew::new(&self.scope.job, &self.checkpoint.architecture, demand);
-        crew.load(&self.checkpoint, true).map(|networks| (crew, networks))
+        crew.load(&self.checkpoint, variant).map(|networks| (crew, networks))
     }
 
     /// A user's turn, and the beginning of a reply with no thinking.

@@ -15,7 +15,7 @@ use crate::capture::measure::{self, OutcomeRow, Scope};
 use crate::engine::Engine;
 use crate::methods::{Choice, Features, Matrix, Provenance, Span};
 use crate::stats::folds::Folds;
-use crate::store::{Run, Store, Table, identity};
+use crate::store::{Run, Store, Table};
 use crate::terminal;
 
 /// A row of `probes`.
@@ -120,9 +120,7 @@ pub fn criticise(store: &Store, folder: &Path, saved: &Saved, run: &Run, mut sco
         let path = folder.join(part);
         ensure!(path.is_dir(), "{} is missing; run the training again to resume", path.display());
         scope.supervisor = Some(path.to_string_lossy().into_owned());
-        measure::criticise(store, run, &scope, &|row| {
-            saved.folds.of(identity::names(&row.question_id, &row.question)) == fold
-        })?;
+        measure::criticise(store, run, &scope, &|row| saved.folds.of(row.question_names()) == fold)?;
         scope.fresh = false;
     }
     Ok(())

@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::graph::{self, Placement, WEIGHTS_FILE};
+use super::graph::{self, Placement, Variant, WEIGHTS_FILE};
 use super::weights::Weights;
 use super::{Architecture, Checkpoint, Family};
 use crate::math::hash;
 use crate::{cache, terminal};
 
 /// Raised whenever the graphs or the layout of the weights change, so that none is reused.
-const GRAPH_VERSION: u32 = 1;
+const GRAPH_VERSION: u32 = 2;
 /// ONNX Runtime maps weights into memory; this suits every system's page size.
 const ALIGNMENT: u64 = 1 << 16;
 const HEAD: &str = "lm_head.weight";
@@ -30,8 +30,8 @@ pub struct Graphs {
     pub head: PathBuf,
 }
 
-fn graphs(folder: &Path, final_norm: bool) -> Graphs {
-    let variant = if final_norm { "" } else { "-raw" };
+fn graphs(folder: &Path, variant: Variant) -> Graphs {
+    let variant = format!("-{variant:?}").to_lowercase();
     Graphs {
         body: folder.join(format!("body{variant}.onnx")),
         head: folder.join(format!("head{variant}.onnx")),
@@ -39,7 +39,7 @@ fn graphs(folder: &Path, final_norm: bool) -> Graphs {
 }
 
 /// The checkpoint's graphs, from the cache or else written there now.
-pub fn cached(checkpoint: &Checkpoint, final_norm: bool) -> Result<Graphs> {
+pub fn cached(checkpoint: &Checkpoint, variant: Variant) -> Result<Graphs> {
     let parent = cache::folder("models")?;
     let key = hash::fingerprint(format!("{GRAPH_VERSION} {}", checkpoint.revision));
     let folder = parent.join(&key);
@@ -60,7 +60,7 @@ pub fn cached(checkpoint: &Checkpoint, final_norm: bool) -> Result<Graphs> {
         }
         written.with_context(|| format!("cannot convert {} into {}", checkpoint.name, parent.display()))?;
     }
-    Ok(graphs(&folder, final_norm))
+    Ok(graphs(&folder, variant))
 }
 
 struct WeightsFile {
@@ -90,34 +90,59 @@ fn pad_heads(model: &Architecture, values: Vec<f32>, unit: usize) -> Vec<f32> {
     values.chunks(model.head_width / 2 * unit).flat_map(|half| [half, &zeros].concat()).collect()
 }
 
+/// The embedding's name. A tied checkpoint may hold the one table under the head's.
+fn embedding(model: &Architecture, weights: &Weights) -> &'static str {
+    let name = match model.family {
+        Family::Llama { .. } => "model.embed_tokens.weight",
+        Family::Gpt2(_) => "transformer.wte.weight",
+    };
+    if model.tied && !weights.has(name) { HEAD } else { name }
+}
+
+/// The weights from the last layer to the logits, for what is trained through them.
+pub struct Unembedding {
+    /// The final norm's weight.
+    pub gain: Vec<f32>,
+    /// Its bias, if it is a layer norm; an RMS norm has none.
+    pub bias: Option<Vec<f32>>,
+    /// A row for each token.
+    pub table: Vec<f32>,
+}
+
+impl Unembedding {
+    /// That of a checkpoint.
+    pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
+        let (model, weights) = (&checkpoint.architecture, Weights::open(&checkpoint.weight_files()?)?);
+        let vector = |name: &str| weights.read(name, &[model.width]);
+        let (gain, bias) = match model.family {
+            Family::Llama { .. } => (vector("model.norm.weight")?, None),
+            Family::Gpt2(_) => (vector("transformer.ln_f.weight")?, Some(vector("transformer.ln_f.bias")?)),
+        };
+        let head = if model.tied { embedding(model, &weights) } else { HEAD };
+        Ok(Self { gain, bias, table: weights.read(head, &[model.vocabulary, model.width])? })
+    }
+}
+
 fn write(model: &Architecture, weights: &Weights, folder: &Path) -> Result<()> {
     let file = BufWriter::new(File::create(folder.join(WEIGHTS_FILE))?);
     let mut out = WeightsFile { file, length: 0, placements: HashMap::new() };
     let table = [model.vocabulary, model.width];
-    let embedding = match model.family {
-        Family::Llama { rope_base } => {
-            llama::write(model, rope_base, weights, &mut out)?;
-            "model.embed_tokens.weight"
-        }
-        Family::Gpt2(_) => {
-            gpt2::write(model, weights, &mut out)?;
-            "transformer.wte.weight"
-        }
-    };
-    // A tied checkpoint may hold the one table under either name.
-    let only_head = model.tied && !weights.has(embedding);
-    out.add("embedding", &table, &weights.read(if only_head { HEAD } else { embedding }, &table)?)?;
+    match model.family {
+        Family::Llama { rope_base } => llama::write(model, rope_base, weights, &mut out)?,
+        Family::Gpt2(_) => gpt2::write(model, weights, &mut out)?,
+    }
+    out.add("embedding", &table, &weights.read(embedding(model, weights), &table)?)?;
     if model.tied {
         out.placements.insert("head".into(), out.placements["embedding"].clone());
     } else {
         out.add("head", &table, &weights.read(HEAD, &table)?)?;
     }
     out.file.into_inner()?.sync_all()?;
-    for final_norm in [true, false] {
-        let Graphs { body, head } = graphs(folder, final_norm);
+    for variant in [Variant::Normed, Variant::Raw, Variant::Patchable] {
+        let Graphs { body, head } = graphs(folder, variant);
         for (path, bytes) in [
-            (body, graph::body(model, &out.placements, final_norm)),
-            (head, graph::head(model, &out.placements, final_norm)),
+            (body, graph::body(model, &out.placements, variant)),
+            (head, graph::head(model, &out.placements, variant)),
         ] {
             let mut file = File::create(path)?;
             file.write_all(&bytes)?;

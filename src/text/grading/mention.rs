@@ -10,6 +10,14 @@ static MARKER: Pattern = Pattern::new(|| pattern(r"(?im)^[\s*#]*[0-9]+[.)]\s|\bs
 /// Without one of these a letter, or a yes, is just a word.
 static CLAIM: Pattern = Pattern::new(|| pattern(r"(?i)answer|\\boxed|option|choice"));
 
+static CONCLUSION: Pattern =
+    Pattern::new(|| pattern(r"(?i)^\W*so\b|[,.;] so\b|\b(therefore|thus|hence|means|answer)\b|\\boxed"));
+
+/// Whether a text draws a conclusion, by its English words.
+pub fn concludes(text: &str) -> bool {
+    CONCLUSION.is_match(text)
+}
+
 /// The numbers in a text, each in plain form.
 pub fn numbers(text: &str) -> BTreeSet<String> {
     let text = notation::ascii(&MARKER.replace_all(text, " "));
@@ -25,9 +33,19 @@ pub fn states(text: &str, question: &str, answer: &str, leniency: Leniency) -> b
     match Kind::of(question, Some(answer)) {
         Kind::Choice(_) | Kind::Boolean => claims(),
         Kind::Number => {
-            number::find_all(&notation::ascii(&text))
-                .any(|(_, found)| compare::equal(answer, found, leniency))
-                || claims()
+            let places = |text: &str| -> Vec<usize> {
+                number::find_all(text)
+                    .filter(|(_, found)| compare::equal(answer, found, leniency))
+                    .map(|(at, _)| at)
+                    .collect()
+            };
+            let text = notation::ascii(&text);
+            let is_given = !places(&notation::ascii(question)).is_empty();
+            // A number that the question has too may only be quoted.
+            let is_result = |at: usize| {
+                !is_given || text[..at].trim_end_matches([' ', '$']).ends_with('=') || concludes(&text)
+            };
+            places(&text).into_iter().any(is_result) || claims()
         }
         Kind::Other | Kind::Unknown => {
             let spaced: Vec<String> = answer
@@ -44,6 +62,12 @@ pub fn states(text: &str, question: &str, answer: &str, leniency: Leniency) -> b
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_number_of_the_question_is_the_answer_only_as_a_result() {
+        let states = |text| states(text, "Share 25 pens among 5.", "5", Leniency::default());
+        assert_eq!(["There are 5 people.", "25 / 5 = 5", "So each gets 5."].map(states), [false, true, true]);
+    }
 
     #[test]
     fn an_answer_is_found_by_its_kind() {

@@ -14,7 +14,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub use extract::gold_answer;
-pub use mention::{numbers, states};
+pub use mention::{concludes, numbers, states};
 
 use super::choices;
 

@@ -1,0 +1,306 @@
+//! The table `interventions`: what becomes of the answer when the trace or the states are changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::copying;
+use super::others::Others;
+use super::quiz::{Examiner, Quiz};
+use super::settings::{Check, Interventions, Place};
+use crate::capture::crew::Demand;
+use crate::capture::measure::driver::{self, Desk, Pass, Plan, drive};
+use crate::capture::measure::forcing::{self, Forced, Forcing};
+use crate::capture::measure::settings::Target;
+use crate::capture::measure::stored::{Source, Stored};
+use crate::capture::measure::supervisor::Supervisor;
+use crate::math::{hash, vector};
+use crate::model::{Edit, Network, Patch, Sequence, Variant};
+use crate::store::{Store, Table};
+use crate::terminal;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct InterventionRow {
+    kind: Check,
+    prefix: usize,
+    layer: Option<usize>,
+    probability: Option<f64>,
+    shift: Option<f64>,
+    donor: Option<i64>,
+    #[serde(flatten)]
+    forced: Forced,
+    target: Target,
+    answer: String,
+    gold: Option<String>,
+    basis: String,
+}
+
+/// A data set's sample, its fingerprint, and whether the data set has work to do.
+struct Basis(Others, String, AtomicBool);
+
+struct Experimenter<'a> {
+    examiner: Examiner<'a>,
+    settings: &'a Interventions,
+    layer: usize,
+    copy_prompt: Vec<u32>,
+    /// By data set.
+    bases: BTreeMap<String, Basis>,
+}
+
+/// All interventions on one trace.
+struct Experiment<'a> {
+    experimenter: &'a Experimenter<'a>,
+    network: &'a mut Network,
+    sequence: &'a mut Sequence,
+    trace: &'a Stored,
+    quiz: &'a Quiz,
+    basis: &'a Basis,
+    forcing: Forcing<'a>,
+    /// The rows that await those answers, in their order.
+    awaiting: Vec<InterventionRow>,
+    rows: Vec<InterventionRow>,
+}
+
+/// A unit vector that is uniform over all directions, by the Box–Muller transform.
+fn random_direction(seed: u64, width: usize) -> Vec<f64> {
+    let normal = |at: u64| {
+        let [radius, angle] = [2 * at, 2 * at + 1].map(|salt| hash::uniform(hash::mix(seed, salt)));
+        (-2.0 * (1.0 - radius).ln()).sqrt() * (std::f64::consts::TAU * angle).cos()
+    };
+    let normals: Vec<f64> = (0..width as u64).map(normal).collect();
+    let length = vector::norm(&normals);
+    normals.into_iter().map(|value| value / length).collect()
+}
+
+impl Experiment<'_> {
+    fn row(&self, kind: Check, prefix: usize, probability: Option<f64>) -> InterventionRow {
+        let is_patched = matches!(kind, Check::Patchscopes | Check::Ablation | Check::Random);
+        InterventionRow {
+            kind,
+            prefix,
+            layer: is_patched.then_some(self.experimenter.layer),
+            probability,
+            shift: None,
+            donor: None,
+            forced: Forced::default(),
+            target: self.experimenter.examiner.looking.target,
+            answer: self.quiz.answer.clone(),
+            gold: self.trace.row.gold.clone(),
+            basis: self.basis.1.clone(),
+        }
+    }
+
+    fn force(&mut self, context: &[u32], row: InterventionRow) -> Result<()> {
+        let predictor = self.sequence.read(self.network, context, 1)?.to_vec();
+        self.awaiting.push(row);
+        self.forcing.start(self.network, &self.sequence.cache, &predictor, 0)
+    }
+
+    /// Reads each prefix as it is, and forces an answer where that is asked for. Gives the commitment
+    /// point, and the states that predict the answer after each step.
+    fn survey(&mut self) -> Result<(Option<usize>, Vec<Vec<f32>>)> {
+        let (Experimenter { settings, layer, .. }, quiz) = (self.experimenter, self.quiz);
+        let (mut commitment, mut states) = (None, Vec::new());
+        for prefix in 0..=quiz.steps() {
+            let context = quiz.context(prefix);
+            let predictors = quiz.reply.predictors((self.network, self.sequence), &context, &[])?;
+            let probability = quiz.reply.probability(self.network, &predictors)?;
+            self.rows.push(self.row(Check::Intact, prefix, Some(probability)));
+            states.extend((prefix > 0).then(|| predictors.layer(*layer)));
+            commitment = commitment.or((prefix > 0 && probability > settings.threshold).then_some(prefix));
+            // The donor's control is the answer with no later text at all.
+            let is_control = commitment == Some(prefix) && settings.checks.contains(&Check::Donor);
+            if !is_control && !settings.checks.contains(&Check::Truncation) {
+                continue;
+            }
+            let row = self.row(Check::Truncation, prefix, None);
+            if settings.looking.at == Place::Step {
+                self.force(&quiz.cued(prefix), row)?;
+            } else {
+                let predictor = predictors.state(0, self.network.architecture().blocks);
+                self.sequence.truncate(context.len());
+                self.awaiting.push(row);
+                self.forcing.start(self.network, &self.sequence.cache, predictor, 0)?;
+            }
+        }
+        Ok((commitment, states))
+    }
+
+    fn copy(&mut self, states: &[f32]) -> Result<()> {
+        let Experimenter { settings, layer, copy_prompt, .. } = self.experimenter;
+        let ends =
+            copying::patched_into(self.network, copy_prompt, *layer, states, settings.scope.job.chunk)?;
+        for (prefix, readout) in (1..).zip(self.quiz.reply.read_out(self.network, &ends)?) {
+            self.rows.push(self.row(Check::Patchscopes, prefix, Some(readout.probability)));
+        }
+        Ok(())
+    }
+
+    /// Moves the state back to the uncommitted mean along the direction; and as far in a random one.
+    fn ablate(&mut self, prefix: usize, states: &[f32]) -> Result<()> {
+        let Some(direction) = self.basis.0.direction(&self.trace.row) else { return Ok(()) };
+        let (Experimenter { settings, layer, .. }, reply, width) =
+            (self.experimenter, &self.quiz.reply, direction.unit.len());
+        let shift = direction.distance(&states[reply.telling * width..][..width]);
+        let random = random_direction(self.trace.row.seed(settings.seed), width);
+        for (kind, unit) in [(Check::Ablation, &direction.unit), (Check::Random, &random)] {
+            let values: Vec<f32> = unit.iter().map(|value| (-shift * value) as f32).collect();
+            let patch = Patch { layer: *layer, token: reply.telling, edit: Edit::Add, values: &values };
+            let predictors =
+                reply.predictors((self.network, self.sequence), &self.quiz.context(prefix), &[patch])?;
+            let probability = reply.probability(self.network, &predictors)?;
+            self.rows
+                .push(InterventionRow { shift: Some(shift), ..self.row(kind, prefix, Some(probability)) });
+        }
+        Ok(())
+    }
+
+    /// Puts as many of a donor's last steps after a prefix as the trace has left, and as fit.
+    fn corrupt(&mut self, prefix: usize) -> Result<()> {
+        let (quiz, seed) = (self.quiz, self.experimenter.settings.seed);
+        let Some(donor) = self.basis.0.donor(&self.trace.row, seed).filter(|_| prefix < quiz.steps()) else {
+            return Ok(());
+        };
+        let (given, steps, kept) = (&donor.quiz.prefixes, donor.quiz.steps(), quiz.prefixes.ends[prefix]);
+        let (room, end) = (self.network.architecture().context - kept - quiz.tail(), given.trimmed[steps]);
+        let start =
+            given.ends[steps.saturating_sub(quiz.steps() - prefix)].clamp(end.saturating_sub(room), end);
+        let context = [&quiz.prefixes.tokens[..kept], &given.tokens[start..end], &quiz.cue].concat();
+        self.force(
+            &context,
+            InterventionRow { donor: Some(donor.row.trace_id), ..self.row(Check::Donor, prefix, None) },
+        )
+    }
+
+    fn run(mut self, source: &Source) -> Result<Vec<InterventionRow>> {
+        let ((commitment, states), checks) = (self.survey()?, &self.experimenter.settings.checks);
+        if checks.contains(&Check::Patchscopes) {
+            self.copy(&states.concat())?;
+        }
+        if let Some(prefix) = commitment.filter(|_| checks.contains(&Check::Ablation)) {
+            self.ablate(prefix, &states[prefix - 1])?;
+        }
+        if let Some(prefix) = commitment.filter(|_| checks.contains(&Check::Donor)) {
+            self.corrupt(prefix)?;
+        }
+        let answers = self.forcing.finish(self.network, &source.reading)?;
+        self.rows.extend(
+            self.awaiting.into_iter().zip(answers).map(|(row, forced)| InterventionRow { forced, ..row }),
+        );
+        Ok(self.rows)
+    }
+}
+
+impl Pass for Experimenter<'_> {
+    type Row = InterventionRow;
+    type Task = Quiz;
+    /// A copy of the model, and the number of its slots.
+    type Worker = (Network, usize);
+
+    fn plan(&self, trace: &Stored, source: &Source, rows: &[InterventionRow]) -> Result<Plan<Quiz>> {
+        let Basis(_, basis, is_due) =
+            self.bases.get(&trace.row.dataset).context("its data set is new; run again")?;
+        if rows
+            .first()
+            .is_some_and(|row| self.examiner.holds(trace, &row.answer, &row.gold) && row.basis == *basis)
+        {
+            return Ok(Plan::Current);
+        }
+        Ok(self.examiner.quiz(trace, source)?.map_or_else(Plan::Skip, |quiz| {
+            is_due.store(true, Ordering::Relaxed);
+            let demand = quiz.demand();
+            Plan::Replace(quiz, demand)
+        }))
+    }
+
+    fn workers(&self, demand: &Demand) -> Result<Vec<Self::Worker>> {
+        let Interventions { checks, threshold, scope, .. } = self.settings;
+        let patches = checks.contains(&Check::Patchscopes) || checks.contains(&Check::Ablation);
+        let variant = if patches { Variant::Patchable } else { Variant::Raw };
+        let (crew, mut networks) = self.examiner.supervisor.load_as(variant, demand)?;
+        for (dataset, Basis(others, _, is_due)) in &self.bases {
+            if checks.contains(&Check::Ablation) && is_due.load(Ordering::Relaxed) {
+                terminal::note(format!(
+                    "{dataset}: finding the commitment direction at layer {}",
+                    self.layer
+                ));
+                others.tally(&mut networks, scope.job.chunk, self.layer, *threshold)?;
+            }
+        }
+        Ok(networks.into_iter().map(|network| (network, crew.slots)).collect())
+    }
+
+    fn work(&self, (network, slots): &mut Self::Worker, desk: &Desk<Quiz, InterventionRow>) -> Result<()> {
+        let sequence = &mut Sequence::new(network, self.settings.scope.job.chunk)?;
+        while let Some((trace, quiz)) = desk.take() {
+            let (tokenizer, manner) =
+                (&self.examiner.supervisor.tokenizer, forcing::manner(quiz.expected(), 0.0));
+            let answers =
+                if self.settings.checks.contains(&Check::Truncation) { quiz.steps() + 2 } else { 2 };
+            let forcing =
+                Forcing::new(network, (tokenizer, &manner), answers.min(*slots), (trace, desk.progress))?;
+            let (basis, awaiting, rows) = (&self.bases[&trace.row.dataset], Vec::new(), Vec::new());
+            let experiment = Experiment {
+                experimenter: self,
+                network,
+                sequence,
+                trace,
+                quiz,
+                basis,
+                forcing,
+                awaiting,
+                rows,
+            };
+            let rows = experiment.run(desk.source).with_context(|| trace.row.name())?;
+            desk.progress.add_tokens(std::mem::take(&mut sequence.computed));
+            desk.hand_on(trace, rows)?;
+        }
+        Ok(())
+    }
+}
+
+pub fn measure(store: &Store, settings: &Interventions) -> Result<()> {
+    let supervisor = Supervisor::find(store, &settings.scope)?;
+    let (examiner, model) =
+        (Examiner::new(&supervisor, &settings.looking)?, &supervisor.checkpoint.architecture);
+    let layer = settings.layer.unwrap_or(model.blocks * 4 / 5);
+    ensure!(layer <= model.blocks, "--layer is {layer}, but this model has layers 0 to {}", model.blocks);
+    let copy_prompt = supervisor.tokenizer.encode_prompt(&settings.copy_prompt, false)?.ids;
+    ensure!(
+        (1..=model.context).contains(&copy_prompt.len()),
+        "--copy-prompt has {} tokens; it must have 1 to {}",
+        copy_prompt.len(),
+        model.context
+    );
+    let checks = BTreeSet::from_iter(&settings.checks);
+    let Interventions { threshold, seed, copy_prompt: text, .. } = settings;
+    let recorded =
+        json!({"checks": checks, "layer": layer, "threshold": threshold, "copy-prompt": text, "seed": seed});
+    let run = examiner.run(Table::Interventions, recorded, false);
+    let (mut bases, borrows) =
+        (BTreeMap::new(), checks.contains(&Check::Ablation) || checks.contains(&Check::Donor));
+    for shards in
+        driver::shards(store, &settings.scope)?.chunk_by(|a, b| a.content.dataset == b.content.dataset)
+    {
+        let others = if borrows { Others::load(store, shards, &examiner)? } else { Others::default() };
+        let fingerprint = others.fingerprint();
+        bases.insert(shards[0].content.dataset.clone(), Basis(others, fingerprint, false.into()));
+    }
+    drive(store, &Experimenter { examiner, settings, layer, copy_prompt, bases }, &run, &settings.scope)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn random_directions_have_unit_length_and_no_leaning() {
+        let [a, b] = [1, 2].map(|seed| random_direction(seed, 10_000));
+        assert!((vector::norm(&a) - 1.0).abs() < 1e-12);
+        // Each has a deviation of 0.01.
+        assert!(vector::dot(&a, &b).abs() < 0.04 && vector::dot(&a, &[0.01; 10_000]).abs() < 0.04);
+    }
+}

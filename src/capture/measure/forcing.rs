@@ -1,0 +1,114 @@
+//! Answers that a model is made to give after a cue.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::rollouts::Unwatched;
+use super::stored::Stored;
+use crate::capture::generator::{Generator, Manner, Request, Witness, Workshop, Written};
+use crate::capture::progress::Progress;
+use crate::capture::{Reading, anatomy};
+use crate::model::{KvCache, Network, Sampling, Tokenizer};
+use crate::store::rows::TraceRow;
+
+/// A forced answer may be this many tokens longer than the expected one: enough for a box or a short sum.
+pub const SPARE_TOKENS: usize = 12;
+
+/// A forced answer, graded.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Forced {
+    pub text: Option<String>,
+    pub forced_answer: Option<String>,
+    pub correct: Option<bool>,
+    /// Whether it is the trace's own answer.
+    pub same: Option<bool>,
+}
+
+impl Forced {
+    fn graded(mut text: String, trace: &TraceRow, reading: &Reading) -> Self {
+        // A model may break the line before its answer, but what follows that line is something else.
+        let begins = text.find(char::is_alphanumeric).unwrap_or(text.len());
+        text.truncate(text[begins..].find('\n').map_or(text.len(), |end| begins + end));
+        let mut row = TraceRow {
+            response: format!("The answer is{text}"),
+            question: trace.question.clone(),
+            gold: trace.gold.clone(),
+            tolerance: trace.tolerance,
+            ..TraceRow::default()
+        };
+        let correct = anatomy::grade(&mut row, reading);
+        let same = trace.answer_key.as_ref().map(|own| row.answer_key.as_ref() == Some(own));
+        Self { text: Some(text), forced_answer: row.answer, correct, same }
+    }
+}
+
+/// A response that knows its place among the others.
+struct Numbered<'a>(usize, &'a Stored);
+
+impl Witness for Numbered<'_> {
+    fn drew(&mut self, logits: &[f32], token: u32, position: usize, ends: bool) -> Result<()> {
+        Unwatched(self.1).drew(logits, token, position, ends)
+    }
+}
+
+/// How answers of about so many tokens are forced.
+pub fn manner(tokens: usize, temperature: f64) -> Manner {
+    let sampling = Sampling { temperature, top_p: None, top_k: None };
+    Manner { sampling, stop: vec![".\n".into()], max_new_tokens: tokens + SPARE_TOKENS }
+}
+
+/// Some answers for one trace, written side by side.
+pub struct Forcing<'a> {
+    generator: Generator<'a, Numbered<'a>>,
+    trace: &'a Stored,
+    progress: &'a Progress,
+    texts: Vec<String>,
+}
+
+impl<'a> Forcing<'a> {
+    pub fn new(
+        network: &Network,
+        (tokenizer, manner): (&'a Tokenizer, &'a Manner),
+        slots: usize,
+        (trace, progress): (&'a Stored, &'a Progress),
+    ) -> Result<Self> {
+        Ok(Self {
+            generator: Generator::new(network, tokenizer, manner, slots)?,
+            trace,
+            progress,
+            texts: Vec::new(),
+        })
+    }
+
+    fn with_shop(
+        &mut self,
+        network: &mut Network,
+        work: impl FnOnce(&mut Generator<'a, Numbered<'a>>, &mut Workshop<Numbered<'a>>) -> Result<()>,
+    ) -> Result<()> {
+        let mut done = |written: Written<Numbered<'a>>| {
+            self.texts[written.witness.0] = written.response.text;
+            Ok(())
+        };
+        work(&mut self.generator, &mut Workshop { network, progress: self.progress, done: &mut done })
+    }
+
+    /// Begins an answer after a context, whose last token has the state `predictor`.
+    pub fn start(
+        &mut self,
+        network: &mut Network,
+        context: &KvCache,
+        predictor: &[f32],
+        seed: u64,
+    ) -> Result<()> {
+        let request =
+            Request { witness: Numbered(self.texts.len(), self.trace), predictor: predictor.to_vec(), seed };
+        self.texts.push(String::new());
+        self.with_shop(network, |generator, shop| generator.start(shop, request, context))
+    }
+
+    /// The answers, in the order in which they were begun.
+    pub fn finish(mut self, network: &mut Network, reading: &Reading) -> Result<Vec<Forced>> {
+        self.with_shop(network, Generator::drain)?;
+        Ok(self.texts.into_iter().map(|text| Forced::graded(text, &self.trace.row, reading)).collect())
+    }
+}

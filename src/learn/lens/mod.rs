@@ -1,0 +1,157 @@
+//! `train lens`: a tuned lens for a store's model, from the states of its traces.
+
+mod translator;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
+use serde::Serialize;
+use serde_json::json;
+
+use super::tensors::{self, Shapes, Tensors};
+use crate::capture::measure::{self, Sampled, Scope, Supervisor};
+use crate::capture::{Layers, from_one};
+use crate::model::LensCard;
+use crate::stats::folds::Folds;
+use crate::store::{Store, dataset, is_vacant};
+use crate::terminal;
+use translator::{Head, Lesson};
+
+/// Each map is judged on so many tokens of the other half.
+const HELD_OUT: usize = 192;
+
+/// How each map is fitted.
+#[derive(Clone, Debug, clap::Args, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Course {
+    /// About so many response tokens are learnt from
+    #[arg(long, value_name = "N", default_value_t = 8192, value_parser = from_one())]
+    tokens: usize,
+    /// The updates of each map
+    #[arg(long, value_name = "N", default_value_t = 60, value_parser = from_one())]
+    updates: usize,
+    /// The tokens in an update
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = from_one())]
+    batch_size: usize,
+    /// Seed of their order
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+}
+
+/// The settings of `train lens`.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Lens {
+    /// The store whose model and traces it learns from
+    #[arg(long, alias = "input", value_name = "DIR")]
+    pub store: PathBuf,
+    /// Takes only this data set; may be repeated
+    #[arg(long, value_name = "NAME")]
+    dataset: Vec<String>,
+    /// The model, if it is another or has moved [default: the store's]
+    #[arg(long, alias = "supervisor", value_name = "NAME|DIR")]
+    model: Option<String>,
+    /// The layers that get a map, as in 0,10-12 or 0:30:2; the last needs none [default: the even ones]
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    layers: Option<Layers>,
+    #[command(flatten)]
+    course: Course,
+    /// The folder to save it in [default: STORE/trained/lens]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replaces the lens that is there
+    #[arg(long)]
+    fresh: bool,
+}
+
+/// Each half's tokens, each with `values` states.
+fn halves<'a>(sample: &'a [Sampled], folds: &Folds, values: usize) -> [Vec<&'a [f32]>; 2] {
+    [0, 1].map(|half| {
+        let own = sample.iter().filter(|trace| LensCard::half(folds, trace.question) == half);
+        own.flat_map(|trace| trace.states.chunks(values)).collect()
+    })
+}
+
+impl Lens {
+    /// Trains the lens unless it is there, and gives its card. One stays valid as its store grows.
+    pub fn train(&self) -> Result<LensCard> {
+        let store = Store::open(&self.store)?;
+        let scope =
+            Scope { supervisor: self.model.clone(), dataset: self.dataset.clone(), ..Scope::default() };
+        let supervisor = Supervisor::find(&store, &scope)?;
+        let (checkpoint, folder) =
+            (&supervisor.checkpoint, self.out.clone().unwrap_or_else(|| measure::lens_folder(&store)));
+        let (last, width) = (checkpoint.architecture.blocks, checkpoint.architecture.width);
+        let even = || Ok((0..last).step_by(2).collect());
+        let mut layers: Vec<usize> =
+            self.layers.as_ref().map_or_else(even, |layers| layers.resolve(last + 1))?;
+        layers.retain(|&layer| layer < last);
+        ensure!(!layers.is_empty(), "the last layer needs no map; name another with --layers");
+        let settings =
+            dataset::merged(&[json!(self.course), json!({"layers": layers, "dataset": self.dataset})]);
+        let exists = folder.join(LensCard::FILE).exists();
+        ensure!(
+            exists || is_vacant(&folder),
+            "{} holds other files than a lens's; name another --out",
+            folder.display()
+        );
+        if exists && !self.fresh {
+            let card = LensCard::open(&folder)?.0;
+            let other = || {
+                format!(
+                    "{} holds another lens; repeat its settings, name another --out, or use --fresh",
+                    folder.display()
+                )
+            };
+            ensure!(card.revision == checkpoint.revision, "{}: it reads {}", other(), card.model);
+            dataset::require_same(&card.settings, &settings, "--").with_context(other)?;
+            terminal::note("lens: nothing to do");
+            return Ok(card);
+        }
+        std::fs::create_dir_all(&folder).with_context(|| format!("cannot write to {}", folder.display()))?;
+
+        let sample = measure::sample_states(
+            &store,
+            &supervisor,
+            self.course.tokens,
+            &[&layers[..], &[last]].concat(),
+        )?;
+        let folds = Folds::new(sample.iter().map(|trace| trace.question));
+        let halves = halves(&sample, &folds, (layers.len() + 1) * width);
+        ensure!(
+            halves.iter().all(|half| !half.is_empty()),
+            "a lens is fitted on each half of the questions, and one half has none; dump more, or raise --tokens"
+        );
+        let head = Head::new(checkpoint)?;
+        let lessons = [0, 1].map(|half| {
+            let held_out =
+                halves[half].iter().step_by(halves[half].len().div_ceil(HELD_OUT)).copied().collect();
+            Lesson::new(&head, &halves[1 - half], held_out)
+        });
+        let fit = |(at, layer): (usize, &usize)| {
+            let maps = lessons.iter().map(|lesson| lesson.fit(at, &self.course)).collect::<Option<Vec<_>>>();
+            let maps = maps.with_context(|| {
+                format!("the map of layer {layer} is not finite; check the model's weights")
+            })?;
+            terminal::note(format!("lens: layer {layer} is fitted"));
+            anyhow::Ok(maps)
+        };
+        let fitted = layers.par_iter().enumerate().map(fit).collect::<Result<Vec<_>>>()?;
+
+        let (mut weights, mut shapes, mut divergences) = (Tensors::new(), Shapes::new(), Vec::new());
+        for (&layer, maps) in layers.iter().zip(fitted) {
+            divergences.push([0, 1].map(|at| (maps[0].divergences[at] + maps[1].divergences[at]) / 2.0));
+            for (half, map) in maps.into_iter().enumerate() {
+                let names = LensCard::tensors(half, layer);
+                shapes.extend(names.clone().into_iter().zip([vec![width, width], vec![width]]));
+                weights.extend(names.into_iter().zip([map.weight, map.bias]));
+            }
+        }
+        let (model, revision) = (checkpoint.name.clone(), checkpoint.revision.clone());
+        let card = LensCard { model, revision, settings, layers, folds, divergences };
+        let note = Some((LensCard::NOTE, serde_json::to_string(&card)?));
+        tensors::write(&folder.join(LensCard::FILE), &[("", &weights)], &shapes, note)?;
+        terminal::note(format!("The lens is saved in {}", folder.display()));
+        Ok(card)
+    }
+}

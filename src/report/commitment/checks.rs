@@ -1,0 +1,170 @@
+//! The checks of the lens, each beside its control.
+
+use serde_json::Value;
+
+use super::Study;
+use super::gather::{Block, Trace};
+use crate::capture::measure::Check;
+use crate::report::cohort::{estimate_cells, estimate_columns, estimate_text};
+use crate::report::printer::{Report, Sheet};
+use crate::stats::bootstrap::{Estimate, weighted_mean};
+use crate::stats::paired::mcnemar;
+
+/// What a check's pairs of numbers are.
+#[derive(Clone, Copy, PartialEq)]
+enum Pairing {
+    /// Two readers' verdicts. The value is their agreement, and the control that of readers with nothing in common.
+    Verdicts,
+    /// An amount, and the control's.
+    Amounts,
+    /// An outcome, and the control's.
+    Outcomes,
+}
+
+struct Trial {
+    name: &'static str,
+    /// Its value and its control, in words.
+    meaning: &'static str,
+    pairing: Pairing,
+    /// A trace's pairs at a threshold.
+    pairs: fn(&Trace, f64) -> Vec<[f64; 2]>,
+}
+
+const TRIALS: [Trial; 5] = [
+    Trial {
+        name: "tuned_lens",
+        meaning: "steps on which both lenses agree, below the last layer; by chance",
+        pairing: Pairing::Verdicts,
+        pairs: |trace, threshold| {
+            trace.inner.iter().map(|pair| pair.map(|own| f64::from(own > threshold))).collect()
+        },
+    },
+    Trial {
+        name: "patchscopes",
+        meaning: "steps on which it agrees with the lens; by chance",
+        pairing: Pairing::Verdicts,
+        pairs: |trace, threshold| {
+            let copied = trace.interventions(Check::Patchscopes).map(|row| row.probability > Some(threshold));
+            trace
+                .steps
+                .iter()
+                .zip(copied)
+                .map(|(step, copied)| [step.committed, copied].map(f64::from))
+                .collect()
+        },
+    },
+    Trial {
+        name: "ablation",
+        meaning: "fall in the answer's probability; in a random direction",
+        pairing: Pairing::Amounts,
+        pairs: |trace, _| falls(trace).into_iter().collect(),
+    },
+    Trial {
+        name: "truncation",
+        meaning: "accuracy when cut at the commitment point; of the whole trace",
+        pairing: Pairing::Outcomes,
+        pairs: |trace, threshold| {
+            let cut =
+                trace.commitment(threshold).and_then(|prefix| trace.intervention(Check::Truncation, prefix));
+            outcomes(cut.and_then(|cut| cut.correct), trace.correct)
+        },
+    },
+    Trial {
+        name: "donor",
+        meaning: "answers kept after another problem's text; after none",
+        pairing: Pairing::Outcomes,
+        pairs: |trace, _| {
+            let Some(corrupted) = trace.interventions(Check::Donor).next() else { return Vec::new() };
+            outcomes(
+                corrupted.same,
+                trace.intervention(Check::Truncation, corrupted.prefix).and_then(|cut| cut.same),
+            )
+        },
+    },
+];
+
+fn outcomes(own: Option<bool>, control: Option<bool>) -> Vec<[f64; 2]> {
+    own.zip(control).map(|(own, control)| [own, control].map(f64::from)).into_iter().collect()
+}
+
+fn falls(trace: &Trace) -> Option<[f64; 2]> {
+    let prefix = trace.interventions(Check::Ablation).next()?.prefix;
+    let after = |kind| trace.intervention(kind, prefix)?.probability;
+    Some([after(Check::Intact)? - after(Check::Ablation)?, after(Check::Intact)? - after(Check::Random)?])
+}
+
+/// A check on a block.
+struct Finding {
+    n: usize,
+    /// The value, the control and their difference.
+    estimates: Vec<Estimate>,
+    /// For outcomes: those that only it gets, those that only the control gets, and McNemar's p.
+    discordant: [Value; 3],
+}
+
+impl Trial {
+    fn on(&self, study: &Study, block: &Block) -> Finding {
+        let of_trace = |trace: &Trace| {
+            Vec::from_iter(
+                (self.pairs)(trace, study.threshold).into_iter().map(|pair| (trace.question, pair)),
+            )
+        };
+        let pairs: Vec<(u32, [f64; 2])> = block.traces.iter().flat_map(of_trace).collect();
+        let parts: [fn([f64; 2]) -> f64; 3] =
+            [|pair| pair[0], |pair| pair[1], |pair| f64::from(pair[0] == pair[1])];
+        let lists =
+            parts.map(|part| Vec::from_iter(pairs.iter().map(|&(question, pair)| (question, part(pair)))));
+        let estimates = study.bootstrap.estimate(&study.questions, |weights| {
+            let [a, b, same] = lists.each_ref().map(|list| weighted_mean(list, weights));
+            let chance = a.zip(b).map(|(a, b)| a * b + (1.0 - a) * (1.0 - b));
+            let (value, control) = if self.pairing == Pairing::Verdicts { (same, chance) } else { (a, b) };
+            vec![value, control, value.zip(control).map(|(value, control)| value - control)]
+        });
+        let [gained, lost] =
+            [[1.0, 0.0], [0.0, 1.0]].map(|only| pairs.iter().filter(|pair| pair.1 == only).count());
+        let discordant = (self.pairing == Pairing::Outcomes)
+            .then(|| [gained.into(), lost.into(), mcnemar(gained, lost).into()]);
+        Finding { n: pairs.len(), estimates, discordant: discordant.unwrap_or_default() }
+    }
+}
+
+pub fn report(study: &Study) -> Report {
+    let estimates = ["value", "control", "difference"].into_iter().flat_map(estimate_columns);
+    let mut report = study.report(
+        ["check", "n"]
+            .map(String::from)
+            .into_iter()
+            .chain(estimates)
+            .chain(["gained", "lost", "p"].map(String::from)),
+    );
+    for block in &study.blocks {
+        let mut sheet =
+            Sheet::new(["check", "value; control", "n", "value", "control", "difference", "McNemar's p"]);
+        sheet.title.push(format!("{}: checks", block.title()));
+        sheet.title.extend(block.interventions.iter().map(|run| {
+            let (layer, threshold) = (&run.settings["layer"], &run.settings["threshold"]);
+            format!("Patches are at layer {layer}; ablation and donor are where the last layer first passes {threshold}")
+        }));
+        for trial in &TRIALS {
+            let Finding { n: n @ 1.., estimates, discordant } = trial.on(study, block) else { continue };
+            let mut cells = vec![trial.name.into(), trial.meaning.into(), n.into()];
+            cells.extend(
+                estimates
+                    .iter()
+                    .zip([false, false, true])
+                    .map(|(&estimate, signed)| estimate_text(estimate, signed)),
+            );
+            cells.push(discordant[2].clone());
+            sheet.rows.push(cells);
+            let mut row = block.keys();
+            row.extend([trial.name.into(), n.into()]);
+            row.extend(estimates.into_iter().flat_map(estimate_cells).chain(discordant));
+            report.data.rows.push(row);
+        }
+        report.sheets.extend((!sheet.rows.is_empty()).then_some(sheet));
+    }
+    if study.blocks.iter().any(|block| block.interventions.is_none()) {
+        report.notes.push("A lens is checked by `measure STORE interventions`, and by `train lens` with `measure STORE lens --tuned`.".into());
+    }
+    report
+}

@@ -1,0 +1,67 @@
+//! What each step's text says: the answer, anything new, a correction.
+
+use serde::Serialize;
+
+use super::grading::{self, Leniency};
+use super::{Pattern, pattern};
+
+static CORRECTION: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)\b(wait|actually|oops|sorry|instead|mistaken?|error|wrong|incorrect|correction|recheck|reconsider)\b",
+    )
+});
+
+/// What one step says.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Statement {
+    /// Whether it states the trace's own answer.
+    pub states_own: bool,
+    /// Whether it states the gold one.
+    pub states_gold: bool,
+    /// Whether it has a number that neither the question nor an earlier step has, or draws a conclusion.
+    pub novel: bool,
+    /// Whether it has a word of correction.
+    pub corrects: bool,
+}
+
+/// The statements of a trace's steps. `answers` are its own and the gold one.
+pub fn of_steps<'a>(
+    question: &str,
+    steps: impl IntoIterator<Item = &'a str>,
+    answers: [Option<&str>; 2],
+    leniency: Leniency,
+) -> Vec<Statement> {
+    let mut seen = grading::numbers(question);
+    let of_step = |text: &str| {
+        let states =
+            |answer: &str| !answer.trim().is_empty() && grading::states(text, question, answer, leniency);
+        let ([states_own, states_gold], known) =
+            (answers.map(|answer| answer.is_some_and(states)), seen.len());
+        seen.extend(grading::numbers(text));
+        let novel = seen.len() > known || grading::concludes(text);
+        Statement { states_own, states_gold, novel, corrects: CORRECTION.is_match(text) }
+    };
+    steps.into_iter().map(of_step).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_written_out_trace() {
+        let steps = [
+            ("Step 1: she has 1200 and spends 30.", [false, false, false, false]),
+            ("1,200 - 30 = 1,170", [false, true, true, false]),
+            ("That 1170 is not so much.", [false, true, false, false]),
+            ("Wait, that is wrong.", [false, false, false, true]),
+            ("Thus she also keeps the 30.", [false, false, true, false]),
+            ("It makes $1,230.00.", [true, false, true, false]),
+        ];
+        let (texts, answers) = (steps.map(|step| step.0), [Some("1230"), Some("1170")]);
+        let found = of_steps("Ann has $1,200 and spends 30.", texts, answers, Leniency::default());
+        for (own, (text, expected)) in found.iter().zip(steps) {
+            assert_eq!([own.states_own, own.states_gold, own.novel, own.corrects], expected, "{text}");
+        }
+    }
+}
