@@ -9,7 +9,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::settings::Job;
-use crate::model::{Architecture, Checkpoint, Network, Variant};
+use crate::model::{Architecture, Checkpoint, Device, Family, Network, Setup};
 
 /// The default batch of each worker, where all their caches fit [`CACHE_BYTES`].
 const BATCH_SIZE: usize = 64;
@@ -60,23 +60,26 @@ pub fn cores(asked: Option<usize>) -> usize {
 
 impl Crew {
     /// The number of workers does not depend on what is done already, so neither does the arithmetic.
-    pub fn new(job: &Job, model: &Architecture, demand: &Demand) -> Self {
+    pub fn new(job: &Job, model: &Architecture, device: Device, demand: &Demand) -> Self {
         let cores = cores(job.threads);
         let each = WORKING_BYTES + model.cache_bytes() * demand.longest;
         let suits = |&workers: &usize| {
-            cores.is_multiple_of(workers)
+            device == Device::Cpu
+                && cores.is_multiple_of(workers)
                 && workers * QUESTIONS_PER_WORKER <= demand.questions
                 && (workers - 1) * model.weight_bytes() + workers * each <= SPARE_BYTES
         };
         let workers = job.workers.unwrap_or_else(|| (1..=cores).rfind(suits).unwrap_or(1));
         let fitting = CACHE_BYTES / (model.cache_bytes() * demand.longest_generated.max(1));
         let batch = job.batch_size.unwrap_or(fitting.clamp(1, BATCH_SIZE * workers)).min(demand.sequences);
-        Self { workers, threads: (cores / workers).max(1), slots: batch.div_ceil(workers) }
+        // An export is called for one sequence at a time, so further slots would gain nothing.
+        let slots = if matches!(model.family, Family::Export) { 1 } else { batch.div_ceil(workers) };
+        Self { workers, threads: (cores / workers).max(1), slots }
     }
 
     /// A copy of the model for each worker.
-    pub fn load(&self, checkpoint: &Checkpoint, variant: Variant) -> Result<Vec<Network>> {
-        (0..self.workers).into_par_iter().map(|_| Network::load(checkpoint, variant, self.threads)).collect()
+    pub fn load(&self, checkpoint: &Checkpoint, setup: Setup) -> Result<Vec<Network>> {
+        (0..self.workers).into_par_iter().map(|_| Network::load(checkpoint, setup, self.threads)).collect()
     }
 }
 

@@ -17,9 +17,8 @@ use super::settings::{Keeping, Settings};
 use super::share::Work;
 use super::sink;
 use super::trace::Drafter;
-use crate::model::{Checkpoint, Network, Tokenizer, Variant};
-use crate::store::dataset::{self, Dataset};
-use crate::store::{ModelInfo, Store};
+use crate::model::{Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
+use crate::store::{ModelInfo, Store, dataset};
 use crate::terminal;
 
 /// Dumps data sets into one model's store. The model is loaded once, and only if there is work.
@@ -28,7 +27,8 @@ pub struct Dumper {
     root: PathBuf,
     found: Option<(Checkpoint, Tokenizer)>,
     networks: Vec<Network>,
-    threads: usize,
+    /// How those were loaded, and with how many threads each.
+    loaded: Option<(Setup, usize)>,
 }
 
 /// The settings that decide what a data set's rows are, by the names of their flags.
@@ -48,7 +48,7 @@ fn recorded(corpus: &Corpus, prompts: &Prompts, retention: &Retention, settings:
 fn model_info(
     checkpoint: &Checkpoint,
     tokenizer: &Tokenizer,
-    keeping: &Keeping,
+    (keeping, precision): (&Keeping, Precision),
     stored: Option<&ModelInfo>,
 ) -> ModelInfo {
     let same_files = stored.filter(|stored| stored.revision == checkpoint.revision);
@@ -60,7 +60,8 @@ fn model_info(
         layers: checkpoint.architecture.blocks + 1,
         width: checkpoint.architecture.width,
         vocabulary: checkpoint.architecture.vocabulary,
-        precision: "f32".into(),
+        precision: precision.name(),
+        captured_layers: None,
         dtype: keeping.dtype.or(stored.map(|stored| stored.dtype)).unwrap_or_default(),
         final_norm: keeping.final_norm.or(stored.map(|stored| stored.final_norm)).unwrap_or(true),
     }
@@ -74,7 +75,7 @@ impl Dumper {
             root: store.to_owned(),
             found: None,
             networks: Vec::new(),
-            threads: 0,
+            loaded: None,
         }
     }
 
@@ -102,12 +103,22 @@ impl Dumper {
                 empty.insert((checkpoint, tokenizer))
             }
         };
-        let model = model_info(checkpoint, tokenizer, &settings.keeping, stored_model);
+        let precision =
+            settings.hardware.precision(checkpoint, stored_model.map(|stored| stored.precision.as_str()))?;
+        let model = model_info(checkpoint, tokenizer, (&settings.keeping, precision), stored_model);
+        if let Some((name, _)) =
+            settings.prompting.template_arg.iter().find(|(name, _)| !tokenizer.heeds(name))
+        {
+            terminal::warn(format!(
+                "no chat template of {} reads {name}, so that --template-arg changes nothing",
+                model.name
+            ));
+        }
         checkpoint.name.clone_from(&model.name);
         let existing = existing.map(|_| Store::open_or_create(&self.root, model.clone())).transpose()?;
 
-        if let Some((store, folder)) = existing.as_ref().zip(checkpoint.folder()) {
-            store.set_model_folder(folder)?;
+        if let Some((store, folder)) = existing.as_ref().zip(checkpoint.files.place()) {
+            store.set_model_folder(&folder)?;
         }
 
         let drafter =
@@ -124,23 +135,10 @@ impl Dumper {
             None => estimate.default_keep(&model, &settings.keeping, traces.iter().sum())?,
         };
         let retention = Retention::new(&settings.keeping, keep, model.layers)?;
-        let mut dataset = Dataset {
-            name: corpus.name.clone(),
-            questions: questions.len(),
-            shard_size: plan::shard_size(questions.len()),
-            texts: corpus.fingerprints.0.clone(),
-            labels: corpus.fingerprints.1.clone(),
-            settings: recorded(corpus, &prompts, &retention, settings)?,
-        };
-        let mut committed = Vec::new();
-        if let Some(store) = existing.as_ref().filter(|_| begun.is_some()) {
-            dataset = store.add_dataset(&dataset)?;
-            committed = store.shards()?;
-            committed.iter().flat_map(|shard| &shard.files).try_for_each(|file| store.verify_size(file))?;
-        }
-        let batches = plan::remaining(&dataset, &committed, &settings.job, &traces);
+        let recorded = recorded(corpus, &prompts, &retention, settings)?;
+        let (dataset, batches) =
+            plan::outstanding(existing.as_ref(), corpus, recorded, &settings.job, &traces)?;
         if batches.is_empty() {
-            terminal::note(format!("{}: nothing to do; the store is up to date", corpus.name));
             return Ok(());
         }
         warn_of_idle_flags(corpus, &prompts, settings)?;
@@ -154,15 +152,19 @@ impl Dumper {
             longest: estimate.longest,
             longest_generated: estimate.longest_generated,
         };
-        let crew = Crew::new(&settings.job, &checkpoint.architecture, &demand);
-        if self.threads != crew.threads || self.networks.len() != crew.workers {
+        let setup = Setup {
+            variant: Variant::of_store(model.final_norm),
+            precision,
+            device: settings.hardware.device,
+        };
+        let crew = Crew::new(&settings.job, &checkpoint.architecture, setup.device, &demand);
+        if self.loaded != Some((setup, crew.threads)) || self.networks.len() != crew.workers {
             self.networks.clear();
-            (self.networks, self.threads) =
-                (crew.load(checkpoint, Variant::of_store(model.final_norm))?, crew.threads);
+            (self.networks, self.loaded) = (crew.load(checkpoint, setup)?, Some((setup, crew.threads)));
         }
         // Nothing is recorded before all that can be refused has been, so a failed start binds no setting.
         let store = Store::open_or_create(&self.root, model)?;
-        checkpoint.folder().map(|folder| store.set_model_folder(folder)).transpose()?;
+        checkpoint.files.place().map(|place| store.set_model_folder(&place)).transpose()?;
         store.add_dataset(&dataset)?;
         let staging = store.staging()?;
         let reducer =

@@ -5,10 +5,13 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use serde_json::Value;
 
+use super::corpus::Corpus;
 use super::settings::{Job, Keep, Keeping};
 use crate::store::dataset::Dataset;
-use crate::store::{Commit, Shard};
+use crate::store::{Commit, Shard, Store};
+use crate::terminal;
 
 /// One of several independent jobs, written `I/N`.
 #[derive(Clone, Copy, Debug)]
@@ -83,14 +86,14 @@ pub struct Batch {
 
 /// The questions in a full shard: few enough that a kill loses little, and at most 256 shards
 /// until the input is very large.
-pub fn shard_size(questions: usize) -> usize {
+fn shard_size(questions: usize) -> usize {
     questions.div_ceil(256).clamp(16, 4096)
 }
 
 /// The ranges that this job must add. `traces` has the number of each question's traces.
 ///
 /// A shard that an earlier `--limit` cut short is completed by a range of its own.
-pub fn remaining(dataset: &Dataset, committed: &[Commit<Shard>], job: &Job, traces: &[usize]) -> Vec<Batch> {
+fn remaining(dataset: &Dataset, committed: &[Commit<Shard>], job: &Job, traces: &[usize]) -> Vec<Batch> {
     let ours = committed.iter().map(|commit| &commit.content).filter(|shard| shard.dataset == dataset.name);
     let ends: HashMap<usize, usize> = ours.map(|shard| (shard.start, shard.end)).collect();
     let wanted = job.wanted(traces.len());
@@ -106,4 +109,36 @@ pub fn remaining(dataset: &Dataset, committed: &[Commit<Shard>], job: &Job, trac
         }
     }
     batches
+}
+
+/// A corpus as a data set with these settings, and what a job must add of it. `traces` has the number of each question's traces.
+/// One that the store has begun otherwise is refused.
+pub fn outstanding(
+    store: Option<&Store>,
+    corpus: &Corpus,
+    settings: Value,
+    job: &Job,
+    traces: &[usize],
+) -> Result<(Dataset, Vec<Batch>)> {
+    let (texts, labels) = corpus.fingerprints.clone();
+    let mut dataset = Dataset {
+        name: corpus.name.clone(),
+        questions: traces.len(),
+        shard_size: shard_size(traces.len()),
+        texts,
+        labels,
+        settings,
+    };
+    let mut committed = Vec::new();
+    if let Some(store) = store
+        && store.dataset(&corpus.name)?.is_some()
+    {
+        (dataset, committed) = (store.add_dataset(&dataset)?, store.shards()?);
+        committed.iter().flat_map(|shard| &shard.files).try_for_each(|file| store.verify_size(file))?;
+    }
+    let batches = remaining(&dataset, &committed, job, traces);
+    if batches.is_empty() {
+        terminal::note(format!("{}: nothing to do; the store is up to date", corpus.name));
+    }
+    Ok((dataset, batches))
 }

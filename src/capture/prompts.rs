@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::anatomy;
 use super::corpus::Corpus;
@@ -21,6 +22,8 @@ pub struct Prompts {
     system: Option<String>,
     /// Each example's question and solution.
     few_shot: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    template_arg: Map<String, Value>,
 }
 
 impl Prompts {
@@ -44,7 +47,9 @@ impl Prompts {
             })?;
             ensure!(!few_shot.is_empty(), "{} holds no example", path.display());
         }
-        let prompts = Self { prompt: settings.prompt.clone(), system: settings.system.clone(), few_shot };
+        let template_arg = settings.template_arg.iter().cloned().collect();
+        let prompts =
+            Self { prompt: settings.prompt.clone(), system: settings.system.clone(), few_shot, template_arg };
         Ok(Self::of_origin(corpus).filter(|_| prompts == Self::default()).unwrap_or(prompts))
     }
 
@@ -103,7 +108,7 @@ impl Prompts {
         record: &Record,
         dropped: Option<&Tags>,
     ) -> Result<Tokenised> {
-        let rendered = tokenizer.render(&self.messages(record))?;
+        let rendered = tokenizer.render(&self.messages(record), &self.template_arg)?;
         let prompt =
             dropped.filter(|_| tokenizer.has_template()).and_then(|tags| tags.without_opening(&rendered));
         tokenizer.encode_prompt(prompt.unwrap_or(&rendered), tokenizer.has_template())

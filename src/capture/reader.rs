@@ -51,7 +51,11 @@ impl<'a> Reader<'a> {
             summaries: Vec::new(),
         };
         let prompt = &trace.prompt.ids;
-        let shared = prompt.iter().zip(&self.prompt).take_while(|(a, b)| a == b).count();
+        let shared = prompt
+            .iter()
+            .zip(&self.prompt)
+            .take_while(|(a, b)| a == b && !network.depends_on_batch())
+            .count();
         self.prompt.clone_from(prompt);
         self.cache.truncate(0, shared);
         self.prompt_states.truncate(shared);

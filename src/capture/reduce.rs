@@ -18,6 +18,7 @@ use super::plan::Retention;
 use super::settings::{Keep, Reading};
 use super::spool::{Pool, Spool};
 use super::trace::{Activations, Trace};
+use crate::math::logits::Summary;
 use crate::store::rows::TokenRow;
 use crate::store::{StagedFile, Staging, Store, Table, TableWriter};
 use crate::text::align::{Place, Segment, Tokenised};
@@ -127,6 +128,9 @@ impl<'a> ShardWriter<'a> {
         let summaries = repeat_n(None, trace.prompt.ids.len()).chain(activations.summaries.iter().map(Some));
         let mut rows = Vec::new();
         for (((&token_id, piece), place), summary) in ids.zip(pieces).zip(places).zip(summaries) {
+            // An import may lack any of these.
+            let known = |of: fn(&Summary) -> f32| summary.map(of).filter(|value| !value.is_nan());
+            let top = summary.map(|summary| &summary.top).filter(|top| !top.is_empty());
             rows.push(TokenRow {
                 trace_id: trace.row.trace_id,
                 position: rows.len(),
@@ -134,14 +138,14 @@ impl<'a> ShardWriter<'a> {
                 step: place.step,
                 token_id,
                 text: piece.to_owned(),
-                logprob: summary.map(|summary| summary.logprob),
-                entropy: summary.map(|summary| summary.entropy),
-                max_prob: summary.map(|summary| summary.max_prob),
-                temp_scaled: summary.map(|summary| summary.temp_scaled),
-                logit_energy: summary.map(|summary| summary.logit_energy),
-                self_certainty: summary.map(|summary| summary.self_certainty),
-                top_ids: summary.map(|summary| summary.top.iter().map(|top| top.0).collect()),
-                top_logits: summary.map(|summary| summary.top.iter().map(|top| top.1).collect()),
+                logprob: known(|summary| summary.logprob),
+                entropy: known(|summary| summary.entropy),
+                max_prob: known(|summary| summary.max_prob),
+                temp_scaled: known(|summary| summary.temp_scaled),
+                logit_energy: known(|summary| summary.logit_energy),
+                self_certainty: known(|summary| summary.self_certainty),
+                top_ids: top.map(|top| top.iter().map(|top| top.0).collect()),
+                top_logits: top.map(|top| top.iter().map(|top| top.1).collect()),
             });
         }
         self.table(Table::Tokens)?.write_rows(&rows)
@@ -152,15 +156,20 @@ impl<'a> ShardWriter<'a> {
         if pool.rows == 0 {
             return Ok(());
         }
-        let (layers, width) = (self.reducer.store.model().layers, self.reducer.store.model().width);
+        let (present, width) =
+            (self.reducer.store.model().present_layers(), self.reducer.store.model().width);
+        let of_present = |states: &[f32]| {
+            present.iter().flat_map(|layer| &states[layer * width..][..width]).copied().collect()
+        };
+        let layers = present.len();
         let columns = vec![
             ids(trace_id, layers),
-            integers((0..layers).map(Some)),
+            integers(present.iter().copied().map(Some)),
             Arc::new(StringArray::from_iter_values(repeat_n(span.segment.name(), layers))),
             integers(repeat_n(span.step, layers)),
             integers(repeat_n(Some(pool.rows), layers)),
-            lists(pool.mean(), width),
-            lists(pool.last.clone(), width),
+            lists(of_present(&pool.mean()), width),
+            lists(of_present(&pool.last), width),
         ];
         let lane = if span.step.is_some() { usize::MAX } else { span.segment as usize };
         self.table(Table::Pooled)?.write_columns(lane, columns)
@@ -190,7 +199,7 @@ impl<'a> ShardWriter<'a> {
     /// What SARE needs of the states. `features` makes the energies where `hidden` has every layer.
     fn add_geometry(&mut self, trace_id: i64, places: &[Place], states: &Spool) -> Result<()> {
         let (model, retention) = (self.reducer.store.model(), self.reducer.retention);
-        if retention.keep == Keep::Traces {
+        if retention.keep == Keep::Traces || model.captured_layers.is_some() {
             return Ok(());
         }
         let steps = Steps { trace_id, places, states, width: model.width, layers: model.layers };

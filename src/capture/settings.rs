@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::generator::Manner;
 use super::layers::Layers;
 use super::plan::Part;
 use crate::input::{self, ChoiceGold, FieldFlag};
-use crate::model::Sampling;
+use crate::model::{Hardware, Sampling};
 use crate::store::{Dtype, identity::MAX_RESPONSES};
 use crate::text::grading::Leniency;
 use crate::text::spans::{Tags, Think};
@@ -69,12 +70,35 @@ pub struct Prompting {
     /// A system message
     #[arg(long, value_name = "TEXT")]
     pub system: Option<String>,
+    /// A variable for the chat template, as in enable_thinking=false; may be repeated
+    #[arg(long, aliases = ["template-args", "chat-template-kwargs"], value_name = "NAME=VALUE", value_parser = template_variable)]
+    pub template_arg: Vec<(String, Value)>,
     /// A file of solved examples, which go before each question
     #[arg(long, value_name = "FILE")]
     pub few_shot: Option<PathBuf>,
     /// How many of the examples, from the first
     #[arg(long, value_name = "N", default_value_t = 4, requires = "few_shot", value_parser = from_one())]
     pub shots: usize,
+}
+
+/// Reads `NAME=VALUE`, where the value is JSON or else text.
+pub fn named_value(text: &str) -> Result<(String, Value), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    // Python's spellings would else be texts, which count as true.
+    let spelt = match value.trim() {
+        "True" => "true",
+        "False" => "false",
+        "None" => "null",
+        other => other,
+    };
+    Ok((name.trim().to_owned(), serde_json::from_str(spelt).unwrap_or(value.into())))
+}
+
+fn template_variable(text: &str) -> Result<(String, Value), &'static str> {
+    let is_ours = |name: &str| ["messages", "add_generation_prompt"].contains(&name);
+    named_value(text).and_then(|variable| {
+        if is_ours(&variable.0) { Err("cotlake sets that variable itself") } else { Ok(variable) }
+    })
 }
 
 fn with_question(text: &str) -> Result<String, &'static str> {
@@ -225,6 +249,8 @@ pub struct Settings {
     pub decoding: Decoding,
     #[command(flatten)]
     pub keeping: Keeping,
+    #[command(flatten)]
+    pub hardware: Hardware,
     #[command(flatten)]
     pub job: Job,
 }

@@ -46,7 +46,7 @@ impl Trace {
     pub fn require_finite(&self, states: &[f32], width: usize, position: usize) -> Result<()> {
         match vector::first_non_finite(states) {
             Some(at) => bail!(
-                "{}: the state at layer {}, position {position} is not finite; check the model's weights",
+                "{}: the state at layer {}, position {position} is not finite; check the model's weights, and that it did not run in float16",
                 self.row.name(),
                 at / width
             ),

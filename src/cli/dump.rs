@@ -6,9 +6,12 @@ use crate::capture::{Dumper, Settings};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A hub name, or a folder with config.json, tokenizer.json and safetensors
+    /// A hub name, which may end in @REVISION; a checkpoint's folder; or an ONNX export's folder or file
     #[arg(long, value_name = "NAME|DIR")]
     model: String,
+    /// The hub's branch, tag or commit [default: the store's, else the newest]
+    #[arg(long, value_name = "REVISION")]
+    revision: Option<String>,
     /// The store to create, resume or add to
     #[arg(long, value_name = "DIR")]
     store: PathBuf,
@@ -18,6 +21,13 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
-        Dumper::new(&self.model, &self.store).dump(&self.settings)
+        let is_local = std::path::Path::new(&self.model).exists();
+        anyhow::ensure!(
+            !is_local || self.revision.is_none(),
+            "--revision is for a hub model, and {} is on this disk",
+            self.model
+        );
+        let model = self.revision.iter().fold(self.model, |model, revision| format!("{model}@{revision}"));
+        Dumper::new(&model, &self.store).dump(&self.settings)
     }
 }

@@ -18,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::capture::Import;
 use crate::report::Format;
 use crate::terminal;
 
@@ -38,13 +39,15 @@ enum Command {
     Run(run::Arguments),
     /// Run a model over an input, and write its states to a store
     Dump(Box<dump::Arguments>),
+    /// Make a store of states that were captured elsewhere, as by vLLM or `transformers`
+    Import(Box<Import>),
     /// Show how an input is understood and graded, with no model
     Preview(preview::Arguments),
     /// Grade a store again, with no model
     Grade(grade::Arguments),
     /// Run a model over a store's traces again, and add a table
     Measure(Box<measure::Arguments>),
-    /// Train a supervisor, an outcome model, a probe or a critic
+    /// Train a supervisor, an outcome model, a probe, a critic or a lens
     Train(Box<train::Arguments>),
     /// Compute every score that a store's tables allow
     Features(features::Arguments),
@@ -71,6 +74,7 @@ impl Command {
         match self {
             Self::Run(arguments) => arguments.run(),
             Self::Dump(arguments) => arguments.run(),
+            Self::Import(settings) => settings.run(),
             Self::Preview(arguments) => arguments.run(),
             Self::Grade(arguments) => arguments.run(),
             Self::Measure(arguments) => arguments.run(),

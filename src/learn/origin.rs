@@ -36,14 +36,14 @@ fn write_json(path: &Path, value: &Value) -> Result<()> {
 /// Copies a checkpoint into `out`, in float32.
 pub fn copy(base: &Checkpoint, out: &Path) -> Result<()> {
     let shapes = Gpt2::new(&base.architecture)?.shapes();
-    base.file(TOKENIZER_FILES[0])?;
+    base.files.file(TOKENIZER_FILES[0])?;
     for name in TOKENIZER_FILES {
-        match base.optional_file(name)? {
+        match base.files.optional_file(name)? {
             Some(path) => write_atomically(&out.join(name), &std::fs::read(path)?)?,
             None => drop(std::fs::remove_file(out.join(name))),
         }
     }
-    let mut config = base.json("config.json")?;
+    let mut config = base.files.json("config.json")?;
     config["architectures"] = json!(["GPT2LMHeadModel"]);
     for key in ["dtype", "torch_dtype"] {
         config.get_mut(key).into_iter().for_each(|dtype| *dtype = "float32".into());

@@ -104,7 +104,7 @@ fn recorded(recipe: &Recipe, base: Option<&Checkpoint>, lessons: [&[Lesson]; 2])
         input.update(&serde_json::to_vec(lesson)?);
     }
     // The hub's newest commit may change under one name, which is no reason to refuse a resumption.
-    let model = base.map(|base| if base.folder().is_some() { &base.revision } else { &base.name });
+    let model = base.map(|base| if base.files.place().is_some() { &base.revision } else { &base.name });
     let input = json!({"input": format!("{:032x}", input.digest128()), "model": model});
     Ok(dataset::merged(&[recipe.recorded(), input]))
 }

@@ -4,5 +4,6 @@ pub mod gram;
 pub mod hash;
 pub mod logits;
 pub mod path;
+pub mod quantise;
 pub mod spectrum;
 pub mod vector;

@@ -181,6 +181,10 @@ impl Added {
         Ok(added)
     }
 
+    pub fn has_ablations(&self) -> bool {
+        self.0.values().any(Option::is_none)
+    }
+
     /// The ablations in their own order, and then the user's methods.
     pub fn methods(&self) -> Result<Vec<Method>> {
         let chosen = ABLATIONS.iter().filter(|ablation| self.0.get(ablation.0) == Some(&None)).map(built_in);

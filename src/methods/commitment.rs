@@ -62,7 +62,7 @@ pub(super) fn write_statements(depot: &Depot, group: &Group, writer: &mut TableW
         ORDER BY trace_id";
     for Trace { trace_id, question, answer, gold, steps } in depot.rows(group, query)? {
         let answers = [answer.as_deref(), gold.as_deref()];
-        let found = statements::of_steps(&question, steps.iter().map(String::as_str), answers, leniency);
+        let found = statements::of_steps(&question, &steps, answers, leniency);
         let row = |(step, statement)| StatementRow { trace_id, step, statement };
         writer.write_rows(&found.into_iter().enumerate().map(row).collect::<Vec<_>>())?;
     }

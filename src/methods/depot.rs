@@ -13,7 +13,7 @@ use crate::math::hash;
 use crate::store::{Commit, Derived, Staging, Store, StoredFile, Table, TableWriter, rows};
 
 /// Raised whenever a SQL function's or a Rust feature's result changes, so that all are computed again.
-const FUNCTIONS_VERSION: u32 = 2;
+const FUNCTIONS_VERSION: u32 = 3;
 /// Shards are scored in groups whose reasoning means stay under this, since joins do not spill.
 const GROUP_BYTES: usize = 128 << 20;
 /// How many times a group's means must fit a memory limit: aggregates copy and widen them.
@@ -25,13 +25,20 @@ pub struct Group {
     pub name: String,
     pub dataset: String,
     pub files: Vec<StoredFile>,
+    /// Whether its states are of all layers.
+    pub has_all_layers: bool,
 }
 
 impl Group {
     /// Several groups as one.
     pub fn whole(groups: &[Self]) -> Self {
         let files = groups.iter().flat_map(|group| group.files.iter().cloned()).collect();
-        Self { name: "all".into(), dataset: String::new(), files }
+        Self {
+            name: "all".into(),
+            dataset: String::new(),
+            files,
+            has_all_layers: groups.iter().all(|group| group.has_all_layers),
+        }
     }
 
     /// Its files in a table.
@@ -111,6 +118,7 @@ impl<'a> Depot<'a> {
                         name: shard.name,
                         dataset: shard.content.dataset,
                         files: shard.files,
+                        has_all_layers: model.captured_layers.is_none(),
                     });
                 }
             }

@@ -10,7 +10,7 @@ use crate::store::{Store, StoredFile, Table, TableWriter};
 
 /// Whether the dump has left the table to be made, which it does if `hidden` has every layer.
 pub fn is_due(group: &Group) -> bool {
-    group.has(Table::Hidden) && !group.has(Table::Energies)
+    group.has_all_layers && group.has(Table::Hidden) && !group.has(Table::Energies)
 }
 
 fn of_file(store: &Store, file: &StoredFile) -> Result<Vec<EnergyRow>> {

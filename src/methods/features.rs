@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
 use super::catalogue::{self, Added};
@@ -39,7 +39,7 @@ impl<'a> Features<'a> {
             Table::Kinetics,
             sql,
             tables,
-            |_| true,
+            |group| group.has_all_layers,
             |depot, group, writer| {
                 depot.run(&group.files, sql, parameters, |batch| {
                     writer.write_columns(0, batch.columns().to_vec())
@@ -53,6 +53,11 @@ impl<'a> Features<'a> {
     pub fn all(engine: &'a Engine, store: &'a Store, choice: &Choice) -> Result<Self> {
         let before = Added::load(store)?;
         let after = before.with(choice)?;
+        ensure!(
+            store.model().captured_layers.is_none() || !after.has_ablations(),
+            "the variants of kinetics go through all layers, and {} has only some; import all of them",
+            store.root().display()
+        );
         let (core, added) = (catalogue::core()?, after.methods()?);
         let mut features = Self::terms(engine, store)?;
         features.derive(Table::Energies, "", &[Table::Hidden], energies::is_due, |_, group, writer| {
@@ -276,11 +281,12 @@ impl<'a> Features<'a> {
     }
 }
 
-/// A built-in method has no file where a table that it reads has none.
+/// A built-in method has no file where a table that it reads has none, or lacks layers.
 fn applies(group: &Group, method: &Method) -> bool {
     if method.is_trained {
         trained::applies(group, method)
     } else {
-        method.tables.iter().all(|&table| table.is_basic() || group.has(table))
+        (group.has_all_layers || !method.tables.contains(&Table::Pooled))
+            && method.tables.iter().all(|&table| table.is_basic() || group.has(table))
     }
 }

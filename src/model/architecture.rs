@@ -3,6 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::config::{positive, require, size, switch};
+use super::rope::Rope;
+
 /// The function between the two layers of GPT-2's feed-forward part.
 #[derive(Clone, Copy, Debug)]
 pub enum Activation {
@@ -18,13 +21,85 @@ pub enum Activation {
 #[derive(Clone, Copy, Debug)]
 pub enum Family {
     /// RMS norms, rotary positions and a gated feed-forward part.
-    Llama {
-        /// The base of the rotary frequencies.
-        rope_base: f32,
-    },
+    Llama(Llama),
     /// Layer norms, biases and learnt positions.
     Gpt2(Activation),
+    /// Whatever an ONNX file holds.
+    Export,
 }
+
+/// What the Llama-type models differ in.
+#[derive(Clone, Copy, Debug)]
+pub struct Llama {
+    /// Their positions.
+    pub rope: Rope,
+    /// Whether the queries, keys and values have a bias.
+    pub qkv_bias: bool,
+    /// Whether the attention's output has one.
+    pub merge_bias: bool,
+    /// Whether the feed-forward part's matrices have.
+    pub mlp_bias: bool,
+    /// Whether each head's query and key are normed.
+    pub head_norm: bool,
+}
+
+/// How a configuration says which blocks attend only within a window.
+#[derive(Clone, Copy)]
+enum Windows {
+    Never,
+    /// All do, if `sliding_window` is set.
+    Always,
+    /// By `use_sliding_window`, and `layer_types` or `max_window_layers`.
+    ByBlock,
+}
+
+/// One Llama-type architecture. The numbers are what `transformers` takes where a configuration is silent.
+struct Description {
+    model_type: &'static str,
+    /// Whether the queries, keys and values have a bias whatever the configuration says.
+    qkv_bias: bool,
+    /// The switches for biases that it heeds.
+    switches: &'static [&'static str],
+    head_norm: bool,
+    windows: Windows,
+    context: usize,
+    kv_heads: Option<usize>,
+    head_width: Option<usize>,
+}
+
+const LLAMA: Description = Description {
+    model_type: "llama",
+    qkv_bias: false,
+    switches: &["attention_bias", "mlp_bias"],
+    head_norm: false,
+    windows: Windows::Never,
+    context: 2048,
+    kv_heads: None,
+    head_width: None,
+};
+const QWEN: Description =
+    Description { switches: &[], windows: Windows::ByBlock, context: 32_768, kv_heads: Some(32), ..LLAMA };
+const DESCRIPTIONS: [Description; 4] = [
+    LLAMA,
+    Description {
+        model_type: "mistral",
+        switches: &[],
+        windows: Windows::Always,
+        context: 131_072,
+        kv_heads: Some(8),
+        ..LLAMA
+    },
+    Description { model_type: "qwen2", qkv_bias: true, ..QWEN },
+    Description {
+        model_type: "qwen3",
+        switches: &["attention_bias"],
+        head_norm: true,
+        head_width: Some(128),
+        ..QWEN
+    },
+];
+const DEFAULT_WINDOW: usize = 4096;
+const DEFAULT_FIRST_WINDOWED: u64 = 28;
 
 /// The sizes and constants of a decoder.
 #[derive(Clone, Debug)]
@@ -51,75 +126,89 @@ pub struct Architecture {
     pub epsilon: f32,
     /// Whether the head shares the embedding's weights.
     pub tied: bool,
+    /// For each block that has a window, the tokens that a token attends to, itself included.
+    pub windows: Vec<Option<usize>>,
 }
 
-/// Beyond any real model; it keeps a wrong number from asking for all memory.
-const LARGEST_SIZE: u64 = 1 << 24;
+impl Description {
+    fn windows(&self, config: &Value, blocks: usize) -> Result<Vec<Option<usize>>> {
+        // Here null means none, and only a missing key the default.
+        let window = || match config.get("sliding_window") {
+            Some(Value::Null) => Ok(None),
+            _ => size(config, "sliding_window", Some(DEFAULT_WINDOW)).map(Some),
+        };
+        let of_block = |block: usize| match (self.windows, &config["layer_types"]) {
+            (Windows::Never, _) => Ok(None),
+            (Windows::Always, Value::Null) => window(),
+            (Windows::Always, _) => bail!("layer_types is not supported for {}", self.model_type),
+            (Windows::ByBlock, Value::Null) => {
+                let first = config["max_window_layers"].as_u64().unwrap_or(DEFAULT_FIRST_WINDOWED);
+                if switch(config, "use_sliding_window", false)? && block as u64 >= first {
+                    window()
+                } else {
+                    Ok(None)
+                }
+            }
+            (Windows::ByBlock, kinds) if kinds[block] == "full_attention" => Ok(None),
+            (Windows::ByBlock, kinds)
+                if kinds[block] == "sliding_attention" && config["use_sliding_window"] == true =>
+            {
+                window()
+            }
+            (Windows::ByBlock, kinds) => bail!(
+                "layer_types has {} for block {block}; only full_attention is supported, and sliding_attention with use_sliding_window",
+                kinds[block]
+            ),
+        };
+        (0..blocks).map(of_block).collect()
+    }
 
-/// Refuses a setting that would change the mathematics.
-fn require(config: &Value, pointer: &str, supported: Value) -> Result<()> {
-    let found = config.pointer(pointer).filter(|found| !found.is_null());
-    match found
-        .filter(|&found| *found != supported && (!found.is_number() || found.as_f64() != supported.as_f64()))
-    {
-        Some(found) => bail!(
-            "{} = {found} is not supported; use a checkpoint with {supported} there",
-            pointer[1..].replace('/', "."),
-        ),
-        None => Ok(()),
+    fn read(&self, config: &Value) -> Result<Architecture> {
+        require(config, "hidden_act", json!("silu"))?;
+        require(config, "rope_interleaved", json!(false))?;
+        require(config, "dual_chunk_attention_config", Value::Null)?;
+        let (width, heads) = (size(config, "hidden_size", None)?, size(config, "num_attention_heads", None)?);
+        let (blocks, context) = (
+            size(config, "num_hidden_layers", None)?,
+            size(config, "max_position_embeddings", Some(self.context))?,
+        );
+        let has =
+            |name: &str| if self.switches.contains(&name) { switch(config, name, false) } else { Ok(false) };
+        let (rope, merge_bias) = (Rope::from_config(config, context)?, has("attention_bias")?);
+        let kv_heads = self.kv_heads.filter(|_| config.get("num_key_value_heads").is_none()).unwrap_or(heads);
+        let architecture = Architecture {
+            family: Family::Llama(Llama {
+                rope,
+                qkv_bias: self.qkv_bias || merge_bias,
+                merge_bias,
+                mlp_bias: has("mlp_bias")?,
+                head_norm: self.head_norm,
+            }),
+            blocks,
+            width,
+            inner_width: size(config, "intermediate_size", None)?,
+            heads,
+            kv_heads: size(config, "num_key_value_heads", Some(kv_heads))?,
+            head_width: size(config, "head_dim", self.head_width.or(Some(width / heads)))?,
+            vocabulary: size(config, "vocab_size", None)?,
+            context: rope.context(context),
+            epsilon: positive(config, "rms_norm_eps", Some(1e-6))? as f32,
+            tied: switch(config, "tie_word_embeddings", false)?,
+            windows: self.windows(config, blocks)?,
+        };
+        let Architecture { kv_heads, head_width, .. } = architecture;
+        ensure!(
+            heads.is_multiple_of(kv_heads) && head_width > 0 && head_width.is_multiple_of(2),
+            "num_attention_heads does not fit num_key_value_heads and hidden_size"
+        );
+        Ok(architecture)
     }
-}
-
-fn size(config: &Value, name: &str, default: Option<usize>) -> Result<usize> {
-    match &config[name] {
-        Value::Null => default.with_context(|| format!("it has no {name}")),
-        found => {
-            let size = found.as_u64().filter(|size| (1..=LARGEST_SIZE).contains(size));
-            size.map(|size| size as usize).with_context(|| format!("{name} = {found} is not a usable size"))
-        }
-    }
-}
-
-/// In the older or the newer spelling of its rotary settings.
-fn llama(config: &Value) -> Result<Architecture> {
-    for rope in ["/rope_scaling", "/rope_parameters"] {
-        require(config, &format!("{rope}/rope_type"), json!("default"))?;
-        require(config, &format!("{rope}/type"), json!("default"))?;
-        require(config, &format!("{rope}/partial_rotary_factor"), json!(1))?;
-    }
-    require(config, "/partial_rotary_factor", json!(1))?;
-    require(config, "/hidden_act", json!("silu"))?;
-    for switch in ["/attention_bias", "/mlp_bias", "/rope_interleaved"] {
-        require(config, switch, json!(false))?;
-    }
-    let (width, heads) = (size(config, "hidden_size", None)?, size(config, "num_attention_heads", None)?);
-    let base = [&config["rope_parameters"]["rope_theta"], &config["rope_theta"]];
-    let architecture = Architecture {
-        family: Family::Llama {
-            rope_base: base.into_iter().find_map(Value::as_f64).unwrap_or(10_000.0) as f32,
-        },
-        blocks: size(config, "num_hidden_layers", None)?,
-        width,
-        inner_width: size(config, "intermediate_size", None)?,
-        heads,
-        kv_heads: size(config, "num_key_value_heads", Some(heads))?,
-        head_width: size(config, "head_dim", Some(width / heads))?,
-        vocabulary: size(config, "vocab_size", None)?,
-        context: size(config, "max_position_embeddings", Some(2048))?,
-        epsilon: config["rms_norm_eps"].as_f64().unwrap_or(1e-6) as f32,
-        tied: config["tie_word_embeddings"].as_bool().unwrap_or(false),
-    };
-    ensure!(
-        heads.is_multiple_of(architecture.kv_heads) && architecture.head_width > 0,
-        "num_attention_heads does not fit num_key_value_heads and hidden_size"
-    );
-    Ok(architecture)
 }
 
 fn gpt2(config: &Value) -> Result<Architecture> {
-    require(config, "/scale_attn_weights", json!(true))?;
-    require(config, "/scale_attn_by_inverse_layer_idx", json!(false))?;
-    require(config, "/add_cross_attention", json!(false))?;
+    require(config, "scale_attn_weights", json!(true))?;
+    require(config, "scale_attn_by_inverse_layer_idx", json!(false))?;
+    require(config, "add_cross_attention", json!(false))?;
     let activation = match config["activation_function"].as_str().unwrap_or("gelu_new") {
         "gelu_new" | "gelu_pytorch_tanh" => Activation::GeluTanh,
         "gelu" => Activation::Gelu,
@@ -142,22 +231,55 @@ fn gpt2(config: &Value) -> Result<Architecture> {
         vocabulary: size(config, "vocab_size", None)?,
         context: size(config, "n_positions", Some(1024))?,
         epsilon: config["layer_norm_epsilon"].as_f64().unwrap_or(1e-5) as f32,
-        tied: config["tie_word_embeddings"].as_bool().unwrap_or(true),
+        tied: switch(config, "tie_word_embeddings", true)?,
+        windows: Vec::new(),
     })
 }
 
 impl Architecture {
     /// Reads a configuration.
     pub fn from_config(config: &Value) -> Result<Self> {
-        require(config, "/quantization_config", Value::Null)?;
+        require(config, "quantization_config", Value::Null)?;
         match config["model_type"].as_str().context("it has no model_type")? {
-            "llama" => llama(config),
             "gpt2" => gpt2(config),
-            kind => bail!(
-                "the architecture '{kind}' is not supported; use a Llama-type or GPT-2 checkpoint, \
-                 such as HuggingFaceTB/SmolLM2-135M-Instruct"
-            ),
+            kind => match DESCRIPTIONS.iter().find(|known| known.model_type == kind) {
+                Some(description) => description.read(config),
+                None => bail!(
+                    "the architecture '{kind}' is not supported; use Llama, Mistral, Qwen2, Qwen3 or GPT-2, \
+                     or an ONNX export, or capture its states elsewhere for `cotlake import`"
+                ),
+            },
         }
+    }
+
+    /// The sizes of an ONNX export, from its `config.json` or its `genai_config.json`.
+    pub fn of_export(config: &Value) -> Result<Self> {
+        let places = [config, &config["model"], &config["model"]["decoder"]];
+        let any = |names: &[&str], default: Option<usize>| {
+            let given = names
+                .iter()
+                .flat_map(|name| places.map(|place| (place, name)))
+                .find(|(place, name)| !place[name].is_null());
+            let (place, name) = given.unwrap_or((config, &names[0]));
+            size(place, name, default)
+        };
+        let heads = any(&["num_attention_heads", "n_head", "num_key_value_heads"], None)?;
+        let head_width = any(&["head_dim", "head_size"], None).ok();
+        let width = any(&["hidden_size", "n_embd"], head_width.map(|head| head * heads))?;
+        Ok(Self {
+            family: Family::Export,
+            blocks: any(&["num_hidden_layers", "n_layer"], None)?,
+            width,
+            inner_width: any(&["intermediate_size", "n_inner"], Some(4 * width))?,
+            heads,
+            kv_heads: any(&["num_key_value_heads"], Some(heads))?,
+            head_width: head_width.unwrap_or(width / heads),
+            vocabulary: any(&["vocab_size"], None)?,
+            context: any(&["max_position_embeddings", "n_positions", "context_length"], None)?,
+            epsilon: 0.0,
+            tied: false,
+            windows: Vec::new(),
+        })
     }
 
     /// The width of a head as the graph runs it. ONNX Runtime rotates only multiples of 16, so
@@ -173,7 +295,7 @@ impl Architecture {
 
     /// About the bytes that a loaded copy of the model takes.
     pub fn weight_bytes(&self) -> usize {
-        let matrices = if matches!(self.family, Family::Llama { .. }) { 3 } else { 2 };
+        let matrices = if matches!(self.family, Family::Gpt2(_)) { 2 } else { 3 };
         let block = 2 * (self.heads + self.kv_heads) * self.padded_head_width() + matrices * self.inner_width;
         (self.blocks * block + self.vocabulary) * self.width * size_of::<f32>()
     }

@@ -58,6 +58,6 @@ impl Card {
 
     /// A checkpoint's card, if it has one.
     pub fn of(checkpoint: &Checkpoint) -> Result<Option<Self>> {
-        checkpoint.optional_file(Self::FILE)?.map(|path| Self::read(&path)).transpose()
+        checkpoint.files.optional_file(Self::FILE)?.map(|path| Self::read(&path)).transpose()
     }
 }

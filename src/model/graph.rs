@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use super::onnx::{Element, Graph, MICROSOFT};
 use super::{Activation, Architecture, Family};
+use crate::math::quantise::BLOCK;
 
 /// The file of weights beside the graphs. A graph's own file cannot pass 2 GB.
 pub const WEIGHTS_FILE: &str = "weights.bin";
@@ -18,9 +19,9 @@ pub const LAST_POSITIONS: &str = "last_positions";
 /// The body's input of the longest slot's length, counting the new tokens.
 pub const LONGEST: &str = "longest";
 /// The body's output, each token's layers side by side; also the head's input, one layer wide.
-pub const STATES: &str = "states";
+pub const STATES: &str = "cotlake.states";
 /// The head's output.
-pub const LOGITS: &str = "logits";
+pub const LOGITS: &str = "cotlake.logits";
 
 /// The forms of a model's graphs, which share its weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +56,10 @@ pub fn cache_names(index: usize) -> (String, String) {
 pub struct Placement {
     /// Its shape; a matrix has a row for each output.
     pub shape: Vec<usize>,
+    /// Its type.
+    pub element: Element,
+    /// For a matrix of integers, the number of its inputs. Its scales are a weight of their own.
+    pub inputs: Option<usize>,
     /// Its first byte.
     pub offset: u64,
 }
@@ -63,12 +68,37 @@ struct Builder<'a> {
     graph: Graph,
     model: &'a Architecture,
     weights: &'a HashMap<String, Placement>,
+    /// The type that the graph computes in. Its states and logits come and go as float32 all the same.
+    float: Element,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(model: &'a Architecture, weights: &'a HashMap<String, Placement>) -> Self {
+        Self { graph: Graph::default(), model, weights, float: weights["embedding"].element }
+    }
+
+    fn float_input(&mut self, name: &str, shape: &str) -> String {
+        self.graph.input(name, Element::Float, shape);
+        if self.float == Element::Float {
+            return name.to_owned();
+        }
+        self.graph.cast(name, self.float, &format!("{name}.narrow"));
+        format!("{name}.narrow")
+    }
+
+    /// Declares an output, which `compute` makes under the name that it is given.
+    fn float_output(&mut self, name: &str, shape: &str, compute: impl FnOnce(&mut Self, &str)) {
+        self.graph.output(name, Element::Float, shape);
+        if self.float == Element::Float {
+            return compute(self, name);
+        }
+        compute(self, &format!("{name}.narrow"));
+        self.graph.cast(&format!("{name}.narrow"), Element::Float, name);
+    }
+
     fn weight(&mut self, name: &str) {
-        let Placement { shape, offset } = &self.weights[name];
-        self.graph.weight(name, shape, WEIGHTS_FILE, *offset);
+        let Placement { shape, element, offset, .. } = &self.weights[name];
+        self.graph.weight(name, *element, shape, WEIGHTS_FILE, *offset);
     }
 
     /// Declares the bias that goes with a weight, if the model has one.
@@ -79,13 +109,17 @@ impl Builder<'_> {
     }
 
     fn norm(&mut self, input: &str, weight: &str) -> String {
+        self.norm_with(input, weight, self.model.epsilon)
+    }
+
+    fn norm_with(&mut self, input: &str, weight: &str, epsilon: f32) -> String {
         self.weight(weight);
         let output = format!("{weight}.output");
         let node = match self.bias(weight) {
             Some(bias) => self.graph.node("LayerNormalization", &[input, weight, &bias], &[&output]),
             None => self.graph.node("SimplifiedLayerNormalization", &[input, weight], &[&output]),
         };
-        node.float("epsilon", self.model.epsilon).int("axis", -1);
+        node.float("epsilon", epsilon).int("axis", -1);
         output
     }
 
@@ -93,7 +127,21 @@ impl Builder<'_> {
         self.weight(weight);
         let bias = self.bias(weight);
         let product = if bias.is_some() { &format!("{weight}.product") } else { output };
-        self.graph.node("FusedMatMul", &[input, weight], &[product]).domain(MICROSOFT).int("transB", 1);
+        if let Placement { shape, inputs: Some(inputs), .. } = &self.weights[weight] {
+            let scales = format!("{weight}.scales");
+            self.weight(&scales);
+            let node =
+                self.graph.node("MatMulNBits", &[input, weight, &scales], &[product]).domain(MICROSOFT);
+            for (name, size) in
+                [("K", *inputs), ("N", shape[0]), ("bits", shape[2] * 8 / BLOCK), ("block_size", BLOCK)]
+            {
+                node.int(name, size as i64);
+            }
+            // The input is rounded to 8 bits too, with a scale for each block of a token's own, so no batch has a say.
+            node.int("accuracy_level", 4);
+        } else {
+            self.graph.node("FusedMatMul", &[input, weight], &[product]).domain(MICROSOFT).int("transB", 1);
+        }
         if let Some(bias) = bias {
             self.graph.node("Add", &[product, &bias], &[output]);
         }
@@ -110,18 +158,48 @@ impl Builder<'_> {
         output
     }
 
+    /// The queries, keys and values apart, the first two normed in each head.
+    fn normed_heads(&mut self, block: usize, qkv: &str) -> [String; 3] {
+        let (model, padded) = (self.model, self.model.padded_head_width());
+        let named = |part: &str| format!("{block}.{part}");
+        let ([sizes, apart, together], mut parts) =
+            (["sizes", "apart", "together"].map(named), ["q", "k", "v"].map(named));
+        self.graph.integers(
+            &sizes,
+            &[model.heads, model.kv_heads, model.kv_heads].map(|heads| (heads * padded) as i64),
+        );
+        self.graph.integers(&apart, &[0, 0, -1, padded as i64]);
+        self.graph.integers(&together, &[0, 0, -1]);
+        self.graph.node("Split", &[qkv, &sizes], &parts.each_ref().map(String::as_str)).int("axis", -1);
+        for part in &mut parts[..2] {
+            let heads = self.combine("Reshape", part, &apart, format!("{part}.heads"));
+            // The zeros that pad a head lower its mean square. The weights make up for that too.
+            let normed = self.norm_with(
+                &heads,
+                &format!("{part}_norm"),
+                model.epsilon * model.head_width as f32 / padded as f32,
+            );
+            *part = self.combine("Reshape", &normed, &together, format!("{part}.normed"));
+        }
+        parts
+    }
+
     fn attention(&mut self, block: usize, input: &str) -> String {
         let model = self.model;
         let qkv = self.linear(input, &format!("{block}.qkv"));
         let (keys, values) = (cache_names(2 * block), cache_names(2 * block + 1));
         let shape = format!("slots {} capacity {}", model.kv_heads, model.padded_head_width());
         for (past, present) in [&keys, &values] {
-            self.graph.input(past, Element::Float, &shape);
-            self.graph.output(present, &shape);
+            self.graph.input(past, self.float, &shape);
+            self.graph.output(present, self.float, &shape);
         }
         let heads = format!("{block}.heads");
-        let rotary = matches!(model.family, Family::Llama { .. });
-        let mut inputs = vec![&*qkv, "", "", &keys.0, &values.0, LAST_POSITIONS, LONGEST];
+        let rotary = matches!(model.family, Family::Llama(_));
+        let [q, k, v] = match model.family {
+            Family::Llama(llama) if llama.head_norm => self.normed_heads(block, &qkv),
+            _ => [qkv, String::new(), String::new()],
+        };
+        let mut inputs = vec![&*q, &k, &v, &keys.0, &values.0, LAST_POSITIONS, LONGEST];
         if rotary {
             inputs.extend(["cos", "sin"]);
         }
@@ -131,6 +209,10 @@ impl Builder<'_> {
             .int("num_heads", model.heads as i64)
             .int("kv_num_heads", model.kv_heads as i64)
             .int("do_rotary", rotary.into())
+            .int(
+                "local_window_size",
+                model.windows.get(block).copied().flatten().map_or(-1, |window| window as i64),
+            )
             .float("scale", (model.head_width as f32).sqrt().recip());
         self.linear(&heads, &format!("{block}.merge"))
     }
@@ -139,7 +221,7 @@ impl Builder<'_> {
         let up = self.linear(input, &format!("{block}.up"));
         let mut activated = format!("{block}.activated");
         match self.model.family {
-            Family::Llama { .. } => {
+            Family::Llama(_) | Family::Export => {
                 let gate = self.linear(input, &format!("{block}.gate"));
                 // x·sigmoid(αx), which at α = 1 is SiLU.
                 self.graph.node("QuickGelu", &[&gate], &[&activated]).domain(MICROSOFT).float("alpha", 1.0);
@@ -160,7 +242,7 @@ impl Builder<'_> {
     fn embedding(&mut self) -> String {
         self.weight("embedding");
         let tokens = self.combine("Gather", "embedding", TOKENS, "embedded".into());
-        if matches!(self.model.family, Family::Llama { .. }) {
+        if matches!(self.model.family, Family::Llama(_)) {
             self.weight("cos");
             self.weight("sin");
             return tokens;
@@ -174,8 +256,8 @@ impl Builder<'_> {
     fn patched(&mut self, layer: usize, input: &str) -> String {
         let [factor, term] = patch_names(layer);
         // Sizes of the same name would be taken for equal, and each layer's may be 1.
-        self.graph.input(&factor, Element::Float, &format!("slots.{layer} new.{layer} 1"));
-        self.graph.input(&term, Element::Float, &format!("slots.{layer} new.{layer} width.{layer}"));
+        let factor = self.float_input(&factor, &format!("slots.{layer} new.{layer} 1"));
+        let term = self.float_input(&term, &format!("slots.{layer} new.{layer} width.{layer}"));
         let kept = self.combine("Mul", input, &factor, format!("kept.{layer}"));
         self.combine("Add", &kept, &term, format!("patched.{layer}"))
     }
@@ -192,7 +274,7 @@ impl Builder<'_> {
 
 /// The body's file.
 pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, variant: Variant) -> Vec<u8> {
-    let mut builder = Builder { graph: Graph::default(), model, weights };
+    let mut builder = Builder::new(model, weights);
     builder.graph.input(TOKENS, Element::Int64, "slots new");
     builder.graph.input(LAST_POSITIONS, Element::Int32, "slots");
     builder.graph.input(LONGEST, Element::Int32, "1");
@@ -209,18 +291,19 @@ pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, variant:
         layers[model.blocks] = builder.norm(&layers[model.blocks], "final_norm");
     }
     let layers: Vec<&str> = layers.iter().map(String::as_str).collect();
-    builder.graph.node("Concat", &layers, &[STATES]).int("axis", -1);
-    builder.graph.output(STATES, &format!("slots new {}", model.state_values()));
+    builder.float_output(STATES, &format!("slots new {}", model.state_values()), |builder, name| {
+        builder.graph.node("Concat", &layers, &[name]).int("axis", -1);
+    });
     builder.graph.into_file("body")
 }
 
 /// The head's file. It applies the final norm if the body does not.
 pub fn head(model: &Architecture, weights: &HashMap<String, Placement>, variant: Variant) -> Vec<u8> {
-    let mut builder = Builder { graph: Graph::default(), model, weights };
-    builder.graph.input(STATES, Element::Float, &format!("rows {}", model.width));
-    let normed =
-        if variant == Variant::Normed { STATES.to_owned() } else { builder.norm(STATES, "final_norm") };
-    builder.linear_into(&normed, "head", LOGITS);
-    builder.graph.output(LOGITS, &format!("rows {}", model.vocabulary));
+    let mut builder = Builder::new(model, weights);
+    let states = builder.float_input(STATES, &format!("rows {}", model.width));
+    let normed = if variant == Variant::Normed { states } else { builder.norm(&states, "final_norm") };
+    builder.float_output(LOGITS, &format!("rows {}", model.vocabulary), |builder, name| {
+        builder.linear_into(&normed, "head", name)
+    });
     builder.graph.into_file("head")
 }

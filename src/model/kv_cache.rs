@@ -1,29 +1,119 @@
 //! The keys and values of sequences in progress, one sequence a slot.
 
-use anyhow::Result;
-use ort::memory::Allocator;
-use ort::value::Tensor;
+use std::ptr::NonNull;
 
-use super::Architecture;
+use anyhow::{Context, Result};
+use ort::AsPointer;
+use ort::memory::{AllocationDevice, Allocator};
+use ort::value::{DynTensor, TensorElementType};
+
+use super::Device;
+
+const WORD: TensorElementType = TensorElementType::Float32;
+
+/// What a model caches.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub tensors: usize,
+    pub heads: usize,
+    pub head_width: usize,
+    pub context: usize,
+    /// On a card the values are bf16, else float32.
+    pub device: Device,
+}
+
+impl Layout {
+    /// As words of four bytes whatever the values' type, since `ort` moves no bf16 between devices.
+    fn zeros(&self, slots: usize, capacity: usize) -> Result<DynTensor> {
+        let zeros = DynTensor::new(&Allocator::default(), WORD, [slots, self.heads, capacity, self.words()])?;
+        Ok(if self.device == Device::Cuda { zeros.to(AllocationDevice::CUDA, 0)? } else { zeros })
+    }
+
+    /// The bytes of one head at one position, in fours.
+    fn words(&self) -> usize {
+        if self.device == Device::Cuda { self.head_width / 2 } else { self.head_width }
+    }
+}
 
 /// Tensors of `[slot, head, position, head width]`, which the body updates in place.
 pub struct KvCache {
-    /// Owned by the runtime: `ort` copies a borrowed tensor when it is bound, losing the update.
-    pub(super) tensors: Vec<Tensor<f32>>,
+    tensors: Vec<DynTensor>,
     pub(super) lengths: Vec<usize>,
     capacity: usize,
-    heads: usize,
-    head_width: usize,
-    context: usize,
+    layout: Layout,
+}
+
+/// A part of a tensor on any device, from a word on, as a tensor of this type and shape. It must not outlive that.
+///
+/// `ort`'s own borrowed tensors will not do: it clones one when that is bound, so an update in place is lost.
+unsafe fn view(
+    tensor: &DynTensor,
+    start: usize,
+    element: TensorElementType,
+    shape: &[i64],
+) -> Result<DynTensor> {
+    let bytes = element.byte_size(shape.iter().product::<i64>() as usize).unwrap_or(0);
+    assert!(start * size_of::<f32>() + bytes <= tensor.shape().num_elements() * size_of::<f32>());
+    let data = tensor.data_ptr().cast::<f32>().wrapping_add(start).cast_mut().cast();
+    let (create, place, mut value) =
+        (ort::api().CreateTensorWithDataAsOrtValue, tensor.memory_info().ptr(), std::ptr::null_mut());
+    // SAFETY: the bytes lie within the tensor, and the runtime never frees data that it is given this way.
+    unsafe {
+        ort::Error::result_from_status(create(
+            place,
+            data,
+            bytes,
+            shape.as_ptr(),
+            shape.len(),
+            element.into(),
+            &mut value,
+        ))?;
+        Ok(DynTensor::from_ptr(
+            NonNull::new(value).context("the runtime made no tensor")?,
+            Some(&Allocator::default()),
+        ))
+    }
+}
+
+/// Copies words from an offset in one tensor to one in another, through the runtime, which reaches any device.
+fn copy_on_device(
+    source: &DynTensor,
+    from: usize,
+    target: &mut DynTensor,
+    to: usize,
+    words: usize,
+) -> Result<()> {
+    // SAFETY: both views end with this call, and the target's is the only way to that tensor meanwhile.
+    let (source, mut target) =
+        unsafe { (view(source, from, WORD, &[words as i64])?, view(target, to, WORD, &[words as i64])?) };
+    Ok(source.copy_into(&mut target)?)
+}
+
+fn copy_slot(
+    layout: &Layout,
+    (source, from): (&DynTensor, usize),
+    (target, to): (&mut DynTensor, usize),
+    length: usize,
+) -> Result<()> {
+    let (words, capacities) = (length * layout.words(), [source.shape()[2], target.shape()[2]]);
+    for head in (0..layout.heads).filter(|_| length > 0) {
+        let start =
+            |slot: usize, capacity: i64| (slot * layout.heads + head) * capacity as usize * layout.words();
+        let (from, to) = (start(from, capacities[0]), start(to, capacities[1]));
+        match layout.device {
+            Device::Cpu => target.try_extract_tensor_mut::<f32>()?.1[to..][..words]
+                .copy_from_slice(&source.try_extract_tensor::<f32>()?.1[from..][..words]),
+            Device::Cuda => copy_on_device(source, from, target, to, words)?,
+        }
+    }
+    Ok(())
 }
 
 impl KvCache {
     /// Empty slots. Room for tokens is added as they come.
-    pub(super) fn new(model: &Architecture, slots: usize) -> Result<Self> {
-        let (heads, head_width) = (model.kv_heads, model.padded_head_width());
-        let tensor = |_| Tensor::new(&Allocator::default(), [slots, heads, 1, head_width]);
-        let tensors = (0..2 * model.blocks).map(tensor).collect::<Result<_, _>>()?;
-        Ok(Self { tensors, lengths: vec![0; slots], capacity: 1, heads, head_width, context: model.context })
+    pub(super) fn new(layout: Layout, slots: usize) -> Result<Self> {
+        let tensors = (0..layout.tensors).map(|_| layout.zeros(slots, 1)).collect::<Result<_>>()?;
+        Ok(Self { tensors, lengths: vec![0; slots], capacity: 1, layout })
     }
 
     /// The number of slots.
@@ -46,7 +136,7 @@ impl KvCache {
         if length <= self.capacity {
             return Ok(());
         }
-        let capacity = (self.capacity * 3 / 2).max(length + 32).min(self.context).max(length);
+        let capacity = (self.capacity * 3 / 2).max(length + 32).min(self.layout.context).max(length);
         self.rebuild(&(0..self.slots()).collect::<Vec<_>>(), capacity)
     }
 
@@ -57,11 +147,10 @@ impl KvCache {
 
     /// One tensor at a time, so that the old and the new cache are never both in memory.
     fn rebuild(&mut self, slots: &[usize], capacity: usize) -> Result<()> {
-        let shape = [slots.len(), self.heads, capacity, self.head_width];
         for tensor in &mut self.tensors {
-            let mut rebuilt = Tensor::new(&Allocator::default(), shape)?;
+            let mut rebuilt = self.layout.zeros(slots.len(), capacity)?;
             for (to, &from) in slots.iter().enumerate() {
-                copy_slot(tensor, from, &mut rebuilt, to, self.lengths[from]);
+                copy_slot(&self.layout, (tensor, from), (&mut rebuilt, to), self.lengths[from])?;
             }
             *tensor = rebuilt;
         }
@@ -75,19 +164,45 @@ impl KvCache {
         let length = source.lengths[0];
         self.reserve(length)?;
         for (tensor, source) in self.tensors.iter_mut().zip(&source.tensors) {
-            copy_slot(source, 0, tensor, slot, length);
+            copy_slot(&self.layout, (source, 0), (tensor, slot), length)?;
         }
         self.lengths[slot] = length;
         Ok(())
     }
+
+    /// Hands its tensors, as the body takes them, to `run`. No handle to them may be kept after that.
+    pub(super) fn lend<T>(&mut self, run: impl FnOnce(&mut [DynTensor]) -> Result<T>) -> Result<T> {
+        let Layout { heads, head_width, device, .. } = self.layout;
+        let element = if device == Device::Cuda { TensorElementType::Bfloat16 } else { WORD };
+        let shape = [self.slots(), heads, self.capacity, head_width].map(|size| size as i64);
+        // SAFETY: the views end with this call, for all of which the cache is borrowed.
+        let views = self.tensors.iter().map(|tensor| unsafe { view(tensor, 0, element, &shape) });
+        run(&mut views.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Each head's room in one tensor of a slot, on the CPU.
+    pub(super) fn heads(&mut self, tensor: usize, slot: usize) -> Result<impl Iterator<Item = &mut [f32]>> {
+        let Layout { heads, head_width, .. } = self.layout;
+        let values = self.tensors[tensor].try_extract_tensor_mut()?.1;
+        Ok(values.chunks_mut(self.capacity * head_width).skip(slot * heads).take(heads))
+    }
 }
 
-fn copy_slot(source: &Tensor<f32>, from: usize, target: &mut Tensor<f32>, to: usize, length: usize) {
-    let (shape, source) = source.extract_tensor();
-    let (heads, width) = (shape[1] as usize, shape[3] as usize);
-    let sources = source.chunks(shape[2] as usize * width).skip(from * heads).take(heads);
-    let (shape, target) = target.extract_tensor_mut();
-    for (source, target) in sources.zip(target.chunks_mut(shape[2] as usize * width).skip(to * heads)) {
-        target[..length * width].copy_from_slice(&source[..length * width]);
+#[cfg(test)]
+mod tests {
+    use ort::value::Tensor;
+
+    use super::*;
+
+    #[test]
+    fn the_copy_for_a_card_moves_just_its_words_on_the_cpu_too() {
+        crate::model::library::environment(Device::Cpu).unwrap();
+        let tensor = |values: [f32; 6]| Tensor::from_array(([2, 3], values.to_vec())).unwrap().upcast();
+        let mut target = tensor([0.0; 6]);
+        copy_on_device(&tensor([1.0, 2.0, 3.0, 4.0, 5.0, 6.0]), 1, &mut target, 3, 2).unwrap();
+        assert_eq!(target.try_extract_tensor::<f32>().unwrap().1, [0.0, 0.0, 0.0, 2.0, 3.0, 0.0]);
+        // SAFETY: the view ends before its tensor.
+        let narrow = unsafe { view(&target, 0, TensorElementType::Bfloat16, &[2, 6]) }.unwrap();
+        assert_eq!((narrow.data_ptr(), &narrow.shape()[..]), (target.data_ptr(), &[2, 6][..]));
     }
 }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ort::environment::Environment;
 use sha2::{Digest, Sha256};
 
+use super::Device;
 use crate::{cache, terminal};
 
 const VERSION: &str = "1.32.0";
@@ -56,11 +57,33 @@ const WHEELS: [Wheel; 5] = [
     },
 ];
 
-/// The process's one environment. It is never dropped: unloading the library at exit can crash.
-pub fn environment() -> Result<&'static Environment> {
+/// The build with CUDA's provider, which it loads from the files beside its library.
+const CUDA_WHEEL: Wheel =
+    Wheel { sha256: "09637f3e38a1addc308dec5ef825a36eeb786e9615f45ec76aa29909df5cdd36", ..WHEELS[0] };
+const CUDA_PROVIDER: [&str; 2] = ["libonnxruntime_providers_shared.so", "libonnxruntime_providers_cuda.so"];
+
+/// Refuses at once, and before a large download, where there is plainly no card.
+fn require_card() -> Result<()> {
+    let hidden =
+        std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|visible| matches!(visible.trim(), "" | "-1"));
+    let has_driver =
+        OS != "linux" || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|path| Path::new(path).exists());
+    ensure!(
+        has_driver && !hidden,
+        "--device cuda finds no NVIDIA card; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --device cpu"
+    );
+    Ok(())
+}
+
+/// The process's one environment, from the build that suits the first device asked for.
+/// It is never dropped: unloading the library at exit can crash.
+pub fn environment(device: Device) -> Result<&'static Environment> {
+    if device == Device::Cuda {
+        require_card()?;
+    }
     static ENVIRONMENT: OnceLock<Result<Environment, String>> = OnceLock::new();
     let load = || -> Result<Environment> {
-        let path = locate()?;
+        let path = locate(device)?;
         let builder = ort::init_from(&path).map_err(|error| {
             anyhow!(
                 "cannot load ONNX Runtime from {}; point ORT_DYLIB_PATH at the library of version {VERSION}, \
@@ -77,20 +100,22 @@ pub fn environment() -> Result<&'static Environment> {
     loaded.as_ref().map_err(|error| anyhow!("{error}"))
 }
 
-fn locate() -> Result<PathBuf> {
+fn locate(device: Device) -> Result<PathBuf> {
     if let Some(path) = std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()) {
         return Ok(path.into());
     }
-    let wheel = WHEELS.iter().find(|wheel| wheel.system == (OS, ARCH)).with_context(|| {
-        format!(
-            "ONNX Runtime {VERSION} has no wheel for {OS} on {ARCH}; build it, and name it in ORT_DYLIB_PATH"
-        )
+    let (package, wheels, beside) = match device {
+        Device::Cpu => ("onnxruntime", &WHEELS[..], &[][..]),
+        Device::Cuda => ("onnxruntime-gpu", &[CUDA_WHEEL][..], &CUDA_PROVIDER[..]),
+    };
+    let wheel = wheels.iter().find(|wheel| wheel.system == (OS, ARCH)).with_context(|| {
+        format!("cotlake knows no wheel of {package} {VERSION} for {OS} on {ARCH}; get its library, and name that in ORT_DYLIB_PATH")
     })?;
-    let folder = cache::folder(&format!("onnxruntime-{VERSION}-{}", wheel.platform))?;
+    let folder = cache::folder(&format!("{package}-{VERSION}-{}", wheel.platform))?;
     let path = folder.join(wheel.library);
     if !path.exists() {
         terminal::note(format!("Fetching ONNX Runtime {VERSION}, once, into {}", folder.display()));
-        fetch(wheel, &folder).with_context(|| {
+        fetch(package, wheel, beside, &folder).with_context(|| {
             format!(
                 "cannot fetch ONNX Runtime {VERSION}; either make pip work and run again, \
                  or download it from Microsoft's releases and name its library in ORT_DYLIB_PATH"
@@ -100,7 +125,7 @@ fn locate() -> Result<PathBuf> {
     Ok(path)
 }
 
-fn pip_download(wheel: &Wheel, into: &Path) -> Result<()> {
+fn pip_download(package: &str, wheel: &Wheel, into: &Path) -> Result<()> {
     let mut failure = "no pip was found".to_owned();
     for pip in
         [&["pip3"][..], &["pip"], &["python3", "-m", "pip"], &["python", "-m", "pip"], &["py", "-m", "pip"]]
@@ -114,7 +139,7 @@ fn pip_download(wheel: &Wheel, into: &Path) -> Result<()> {
                 "--implementation=cp",
                 "--python-version=3.12",
             ])
-            .args(["--platform", wheel.platform, &format!("onnxruntime=={VERSION}"), "--dest", "."])
+            .args(["--platform", wheel.platform, &format!("{package}=={VERSION}"), "--dest", "."])
             .current_dir(into)
             .output();
         let Ok(output) = output else { continue };
@@ -131,18 +156,22 @@ fn pip_download(wheel: &Wheel, into: &Path) -> Result<()> {
     bail!(failure)
 }
 
-fn fetch(wheel: &Wheel, folder: &Path) -> Result<()> {
+fn fetch(package: &str, wheel: &Wheel, beside: &[&str], folder: &Path) -> Result<()> {
     let scratch = tempfile::tempdir_in(folder)?;
-    pip_download(wheel, scratch.path())?;
+    pip_download(package, wheel, scratch.path())?;
     let downloaded = std::fs::read_dir(scratch.path())?.next().context("pip saved no file")??;
     let bytes = std::fs::read(downloaded.path())?;
     let sha256: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
     ensure!(sha256 == wheel.sha256, "the wheel's SHA-256 is {sha256}, not {}", wheel.sha256);
     let mut archive = zip::ZipArchive::new(std::io::Cursor::new(bytes))?;
-    let unpacked = scratch.path().join(wheel.library);
-    let mut file = File::create(&unpacked)?;
-    std::io::copy(&mut archive.by_name(&format!("onnxruntime/capi/{}", wheel.library))?, &mut file)?;
-    file.sync_all()?;
-    drop(file);
-    Ok(std::fs::rename(unpacked, folder.join(wheel.library))?)
+    // The library goes last, since it is the sign that all are there.
+    for name in beside.iter().chain([&wheel.library]) {
+        let unpacked = scratch.path().join(name);
+        let mut file = File::create(&unpacked)?;
+        std::io::copy(&mut archive.by_name(&format!("onnxruntime/capi/{name}"))?, &mut file)?;
+        file.sync_all()?;
+        drop(file);
+        std::fs::rename(unpacked, folder.join(name))?;
+    }
+    Ok(())
 }

@@ -2,12 +2,17 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use ort::memory::MemoryInfo;
 use ort::session::Session;
+use ort::session::builder::SessionBuilder;
 use ort::value::{Tensor, TensorRef};
 
-use super::{Architecture, Checkpoint, Family, KvCache, Patch, Variant, convert, graph, library, patch};
+use super::export::Interface;
+use super::kv_cache::Layout;
+use super::{
+    Architecture, Checkpoint, Device, Family, KvCache, Patch, Setup, Variant, convert, graph, library, patch,
+};
 use crate::math::logits::{self, Summary};
 
 /// What one call of the head may return.
@@ -35,37 +40,92 @@ impl Rows {
 pub struct Network {
     architecture: Architecture,
     variant: Variant,
+    layout: Layout,
     body: Session,
     head: Session,
+    /// How an export's body is called.
+    interface: Option<Interface>,
 }
 
-fn session(path: &Path, threads: usize) -> Result<Session> {
-    let environment = library::environment()?;
-    let load = || -> ort::Result<Session> {
-        Session::builder(environment)?
+fn builder(device: Device, threads: usize) -> Result<SessionBuilder> {
+    let environment = library::environment(device)?;
+    let on_cpu = || -> ort::Result<SessionBuilder> {
+        Ok(Session::builder(environment)?
             .with_intra_threads(threads)?
             // Shapes change with every call, so a plan made for one would only hold memory.
             .with_memory_pattern(false)?
             // Between calls the cores are needed for the other graph and for our own work.
-            .with_config_entry("session.force_spinning_stop", "1")?
-            .commit_from_file(path)
+            .with_config_entry("session.force_spinning_stop", "1")?)
     };
-    load().with_context(|| {
-        format!("cannot load {}; delete its folder to convert the model again", path.display())
+    let builder = on_cpu()?;
+    if device == Device::Cpu {
+        return Ok(builder);
+    }
+    // Without these two the runtime would go on, silently, with some or all of the graph on the CPU.
+    let provider = ort::ep::CUDA::default().build().error_on_failure();
+    builder.with_execution_providers([provider]).and_then(SessionBuilder::with_disable_cpu_fallback).map_err(|error| {
+        anyhow!("cannot start CUDA; it needs CUDA 13 and cuDNN 9 on the library path, and --device cuda for all of a command: {error}")
+    })
+}
+
+fn session(path: &Path, device: Device, threads: usize) -> Result<Session> {
+    builder(device, threads)?.commit_from_file(path).with_context(|| match device {
+        Device::Cpu => {
+            format!("cannot load {}; delete its folder to convert the model again", path.display())
+        }
+        Device::Cuda => {
+            format!("the card cannot run all of {}; it needs bf16, and room for the weights", path.display())
+        }
     })
 }
 
 impl Network {
-    /// Loads a checkpoint, converting it first if that was never done.
-    pub fn load(checkpoint: &Checkpoint, variant: Variant, threads: usize) -> Result<Self> {
-        library::environment()?;
-        let graphs = convert::cached(checkpoint, variant)?;
-        Ok(Self {
-            architecture: checkpoint.architecture.clone(),
-            variant,
-            body: session(&graphs.body, threads)?,
-            head: session(&graphs.head, threads)?,
-        })
+    /// Loads a model, converting it first if it is a checkpoint and that was never done.
+    pub fn load(checkpoint: &Checkpoint, setup: Setup, threads: usize) -> Result<Self> {
+        library::environment(setup.device)?;
+        let (architecture, Setup { variant, device, .. }) = (checkpoint.architecture.clone(), setup);
+        let Some(export) = &checkpoint.export else {
+            let (graphs, Architecture { blocks, kv_heads, context, .. }) =
+                (convert::cached(checkpoint, setup)?, &architecture);
+            let layout = Layout {
+                tensors: 2 * blocks,
+                heads: *kv_heads,
+                head_width: architecture.padded_head_width(),
+                context: *context,
+                device,
+            };
+            let (body, head) =
+                (session(&graphs.body, device, threads)?, session(&graphs.head, device, threads)?);
+            return Ok(Self { architecture, variant, layout, body, head, interface: None });
+        };
+        ensure!(
+            variant != Variant::Patchable,
+            "'{}' is an ONNX export, whose residual stream cannot be patched; name its checkpoint, or use --checks truncation,donor",
+            checkpoint.name
+        );
+        let load = || -> Result<Self> {
+            let (graphs, interface) = export.tapped(&architecture, variant)?;
+            let [body, head] = graphs.map(|bytes| {
+                let folder = export.data_folder.to_string_lossy();
+                let builder = builder(device, threads)?
+                    .with_config_entry("session.model_external_initializers_file_folder_path", folder);
+                anyhow::Ok(builder.map_err(ort::Error::<()>::from)?.commit_from_memory(&bytes)?)
+            });
+            Ok(Self {
+                layout: interface.layout,
+                architecture,
+                variant,
+                body: body?,
+                head: head?,
+                interface: Some(interface),
+            })
+        };
+        load().with_context(|| format!("cannot use {}", export.files[0].display()))
+    }
+
+    /// Whether a token's states depend on the other tokens of a call, so that none can be reused.
+    pub fn depends_on_batch(&self) -> bool {
+        self.interface.as_ref().is_some_and(|interface| interface.depends_on_batch)
     }
 
     /// The model's shape.
@@ -75,7 +135,7 @@ impl Network {
 
     /// A cache of empty slots.
     pub fn cache(&self, slots: usize) -> Result<KvCache> {
-        KvCache::new(&self.architecture, slots)
+        KvCache::new(self.layout, slots)
     }
 
     /// Appends tokens to the cache and gives their states, each token's layers side by side.
@@ -97,6 +157,16 @@ impl Network {
         assert!(slots * new == tokens.len() && (slots == 1 || new == 1));
         let longest = cache.lengths.iter().max().unwrap_or(&0) + new;
         cache.reserve(longest)?;
+        let width = self.architecture.state_values();
+        if let Some(interface) = &self.interface {
+            let mut states = Vec::new();
+            for (slot, tokens) in tokens.chunks(new).enumerate() {
+                interface
+                    .extend(&mut self.body, cache, slot, tokens, &mut states)
+                    .context("the model failed")?;
+            }
+            return Ok(Rows { tensor: Tensor::from_array(([tokens.len(), width], states))?, width });
+        }
         let ids: Vec<i64> = tokens.iter().map(|&token| token.into()).collect();
         let last: Vec<i32> = cache.lengths.iter().map(|length| (length + new - 1) as i32).collect();
         let mut binding = self.body.create_binding()?;
@@ -115,15 +185,17 @@ impl Network {
             }
         }
         binding.bind_output_to_device(graph::STATES, &MemoryInfo::default())?;
-        for (index, tensor) in cache.tensors.iter_mut().enumerate() {
-            let (past, present) = graph::cache_names(index);
-            binding.bind_input(past, &*tensor)?;
-            binding.bind_output(present, tensor)?;
-        }
-        let mut outputs = self.body.run_binding(&binding).context("the model failed")?;
-        let tensor = outputs.remove(graph::STATES).context("the model gave no states")?.downcast()?;
+        let tensor = cache.lend(move |tensors| {
+            for (index, tensor) in tensors.iter_mut().enumerate() {
+                let (past, present) = graph::cache_names(index);
+                binding.bind_input(past, &*tensor)?;
+                binding.bind_output(present, tensor)?;
+            }
+            let mut outputs = self.body.run_binding(&binding).context("the model failed")?;
+            Ok(outputs.remove(graph::STATES).context("the model gave no states")?.downcast()?)
+        })?;
         cache.lengths.iter_mut().for_each(|length| *length += new);
-        Ok(Rows { tensor, width: self.architecture.state_values() })
+        Ok(Rows { tensor, width })
     }
 
     /// The most values that one call of [`Self::logits`] should be given.
@@ -137,7 +209,12 @@ impl Network {
         let input = TensorRef::from_array_view(([states.len() / width, width], states))?;
         let mut outputs = self.head.run(ort::inputs![input]).context("the model's head failed")?;
         let tensor = outputs.remove(graph::LOGITS).context("the model gave no logits")?.downcast()?;
-        Ok(Rows { tensor, width: self.architecture.vocabulary })
+        let rows = Rows { tensor, width: self.architecture.vocabulary };
+        ensure!(
+            rows.values().len() == states.len() / width * rows.width,
+            "the model's logits do not have the configuration's vocab_size"
+        );
+        Ok(rows)
     }
 
     /// Summarises the logits that follow each of any number of states, with the token that is asked about there.

@@ -1,31 +1,51 @@
-//! Writing ONNX files: the few messages of `onnx.proto` that a graph needs, with its field numbers.
+//! ONNX files: the few messages of `onnx.proto` that a graph needs, with its field numbers.
+//!
+//! What is only passed on from an export, such as an attribute or a weight, stays as its bytes.
 
+use bytes::Bytes;
 use prost::Message;
 
 /// The domain of ONNX Runtime's own operators.
 pub const MICROSOFT: &str = "com.microsoft";
 
 /// An element type.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Element {
     Float = 1,
+    Uint8 = 2,
     Int32 = 6,
     Int64 = 7,
+    Bfloat16 = 16,
 }
 
-#[derive(Message)]
-struct Model {
+impl Element {
+    /// The bytes in one.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Uint8 => 1,
+            Self::Bfloat16 => 2,
+            Self::Float | Self::Int32 => 4,
+            Self::Int64 => 8,
+        }
+    }
+}
+
+/// A whole file.
+#[derive(Clone, Message)]
+pub struct Model {
     #[prost(int64, tag = "1")]
     ir_version: i64,
     #[prost(string, tag = "2")]
     producer: String,
     #[prost(message, optional, tag = "7")]
-    graph: Option<Graph>,
+    pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     operator_sets: Vec<OperatorSet>,
+    #[prost(bytes = "bytes", repeated, tag = "25")]
+    functions: Vec<Bytes>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct OperatorSet {
     #[prost(string, tag = "1")]
     domain: String,
@@ -34,38 +54,38 @@ struct OperatorSet {
 }
 
 /// A graph, with its nodes in the order in which they were added.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Graph {
     #[prost(message, repeated, tag = "1")]
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
     #[prost(string, tag = "2")]
     name: String,
-    #[prost(message, repeated, tag = "5")]
-    initializers: Vec<Tensor>,
+    #[prost(bytes = "bytes", repeated, tag = "5")]
+    pub initializers: Vec<Bytes>,
     #[prost(message, repeated, tag = "11")]
-    inputs: Vec<ValueInfo>,
+    pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
-    outputs: Vec<ValueInfo>,
+    pub outputs: Vec<ValueInfo>,
 }
 
 /// One operator.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Node {
     #[prost(string, repeated, tag = "1")]
-    inputs: Vec<String>,
+    pub inputs: Vec<String>,
     #[prost(string, repeated, tag = "2")]
-    outputs: Vec<String>,
+    pub outputs: Vec<String>,
     #[prost(string, tag = "3")]
     name: String,
     #[prost(string, tag = "4")]
-    operator: String,
-    #[prost(message, repeated, tag = "5")]
-    attributes: Vec<Attribute>,
+    pub operator: String,
+    #[prost(bytes = "bytes", repeated, tag = "5")]
+    pub attributes: Vec<Bytes>,
     #[prost(string, tag = "7")]
     domain: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Attribute {
     #[prost(string, tag = "1")]
     name: String,
@@ -73,47 +93,54 @@ struct Attribute {
     float: Option<f32>,
     #[prost(int64, optional, tag = "3")]
     int: Option<i64>,
+    #[prost(message, optional, tag = "6")]
+    graph: Option<Graph>,
     #[prost(int32, tag = "20")]
     kind: i32,
 }
 
-#[derive(Message)]
-struct Tensor {
+/// An initializer, without any values that it holds as floats or raw bytes.
+#[derive(Clone, Message)]
+pub struct Tensor {
     #[prost(int64, repeated, tag = "1")]
     dimensions: Vec<i64>,
     #[prost(int32, tag = "2")]
     element: i32,
+    #[prost(int64, repeated, tag = "7")]
+    integers: Vec<i64>,
     #[prost(string, tag = "8")]
-    name: String,
+    pub name: String,
     #[prost(message, repeated, tag = "13")]
-    external_data: Vec<Entry>,
+    pub external_data: Vec<Entry>,
     #[prost(int32, tag = "14")]
     data_location: i32,
 }
 
-#[derive(Message)]
-struct Entry {
+/// One fact of where a weight lies.
+#[derive(Clone, Message)]
+pub struct Entry {
     #[prost(string, tag = "1")]
-    key: String,
+    pub key: String,
     #[prost(string, tag = "2")]
-    value: String,
+    pub value: String,
 }
 
-#[derive(Message)]
-struct ValueInfo {
+/// An input or an output.
+#[derive(Clone, Message)]
+pub struct ValueInfo {
     #[prost(string, tag = "1")]
-    name: String,
+    pub name: String,
     #[prost(message, optional, tag = "2")]
     kind: Option<Type>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Type {
     #[prost(message, optional, tag = "1")]
     tensor: Option<TensorType>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct TensorType {
     #[prost(int32, tag = "1")]
     element: i32,
@@ -121,13 +148,13 @@ struct TensorType {
     shape: Option<Shape>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Shape {
     #[prost(message, repeated, tag = "1")]
     dimensions: Vec<Dimension>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Dimension {
     #[prost(int64, optional, tag = "1")]
     size: Option<i64>,
@@ -135,13 +162,14 @@ struct Dimension {
     name: Option<String>,
 }
 
-/// `shape` lists sizes and names of sizes, such as `batch 64`.
+/// `shape` lists sizes and names of sizes, such as `batch 64`; if it is empty, any shape will do.
 fn value_info(name: &str, element: Element, shape: &str) -> ValueInfo {
     let dimension = |word: &str| {
         let size = word.parse().ok();
         Dimension { size, name: size.is_none().then(|| word.to_owned()) }
     };
-    let shape = Some(Shape { dimensions: shape.split_whitespace().map(dimension).collect() });
+    let shape =
+        (!shape.is_empty()).then(|| Shape { dimensions: shape.split_whitespace().map(dimension).collect() });
     let tensor = Some(TensorType { element: element as i32, shape });
     ValueInfo { name: name.to_owned(), kind: Some(Type { tensor }) }
 }
@@ -153,22 +181,48 @@ impl Graph {
     }
 
     /// Declares an output.
-    pub fn output(&mut self, name: &str, shape: &str) {
-        self.outputs.push(value_info(name, Element::Float, shape));
+    pub fn output(&mut self, name: &str, element: Element, shape: &str) {
+        self.outputs.push(value_info(name, element, shape));
     }
 
-    /// Declares float weights that lie in a file beside the graph's.
-    pub fn weight(&mut self, name: &str, shape: &[usize], file: &str, offset: u64) {
-        let length = shape.iter().product::<usize>() * size_of::<f32>();
+    /// Declares weights that lie in a file beside the graph's.
+    pub fn weight(&mut self, name: &str, element: Element, shape: &[usize], file: &str, offset: u64) {
+        let length = shape.iter().product::<usize>() * element.size();
         let entries =
             [("location", file.to_owned()), ("offset", offset.to_string()), ("length", length.to_string())];
-        self.initializers.push(Tensor {
-            dimensions: shape.iter().map(|&size| size as i64).collect(),
-            element: Element::Float as i32,
+        self.initializers.push(
+            Tensor {
+                dimensions: shape.iter().map(|&size| size as i64).collect(),
+                element: element as i32,
+                integers: Vec::new(),
+                name: name.to_owned(),
+                external_data: entries
+                    .into_iter()
+                    .map(|(key, value)| Entry { key: key.into(), value })
+                    .collect(),
+                data_location: 1,
+            }
+            .encode_to_vec()
+            .into(),
+        );
+    }
+
+    /// Declares a constant list of integers.
+    pub fn integers(&mut self, name: &str, values: &[i64]) {
+        let (dimensions, integers) = (vec![values.len() as i64], values.to_vec());
+        let tensor = Tensor {
+            dimensions,
+            element: Element::Int64 as i32,
+            integers,
             name: name.to_owned(),
-            external_data: entries.into_iter().map(|(key, value)| Entry { key: key.into(), value }).collect(),
-            data_location: 1,
-        });
+            ..Tensor::default()
+        };
+        self.initializers.push(tensor.encode_to_vec().into());
+    }
+
+    /// Adds an operator that changes a tensor's type.
+    pub fn cast(&mut self, input: &str, element: Element, output: &str) {
+        self.node("Cast", &[input], &[output]).int("to", element as i64);
     }
 
     /// Adds an operator, named after its first output.
@@ -196,12 +250,33 @@ impl Graph {
             producer: "cotlake".into(),
             graph: Some(self),
             operator_sets: operator_sets.into(),
+            functions: Vec::new(),
         }
         .encode_to_vec()
     }
 }
 
+impl ValueInfo {
+    /// Its element type's number, and its sizes where those are fixed.
+    pub fn layout(&self) -> (i32, Vec<Option<usize>>) {
+        let tensor = self.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
+        let dimensions = tensor.iter().flat_map(|tensor| &tensor.shape).flat_map(|shape| &shape.dimensions);
+        let size = |dimension: &Dimension| dimension.size.filter(|&size| size > 0).map(|size| size as usize);
+        (tensor.map_or(0, |tensor| tensor.element), dimensions.map(size).collect())
+    }
+}
+
 impl Node {
+    /// The tensors that it reads, with those that the graphs among its attributes do.
+    pub fn reads(&self) -> Vec<String> {
+        let graphs = self.attributes.iter().filter_map(|bytes| Attribute::decode(bytes.clone()).ok()?.graph);
+        let inner = graphs.flat_map(|graph| {
+            let passed_on = graph.outputs.into_iter().map(|output| output.name);
+            graph.nodes.iter().flat_map(Self::reads).chain(passed_on).collect::<Vec<_>>()
+        });
+        self.inputs.iter().cloned().chain(inner).filter(|name| !name.is_empty()).collect()
+    }
+
     /// Takes the operator from another domain than the standard one.
     pub fn domain(&mut self, domain: &str) -> &mut Self {
         self.domain = domain.to_owned();
@@ -210,13 +285,21 @@ impl Node {
 
     /// Sets a float attribute.
     pub fn float(&mut self, name: &str, value: f32) -> &mut Self {
-        self.attributes.push(Attribute { name: name.into(), float: Some(value), int: None, kind: 1 });
+        self.attributes.push(
+            Attribute { name: name.into(), float: Some(value), kind: 1, ..Attribute::default() }
+                .encode_to_vec()
+                .into(),
+        );
         self
     }
 
     /// Sets an integer attribute.
     pub fn int(&mut self, name: &str, value: i64) -> &mut Self {
-        self.attributes.push(Attribute { name: name.into(), float: None, int: Some(value), kind: 2 });
+        self.attributes.push(
+            Attribute { name: name.into(), int: Some(value), kind: 2, ..Attribute::default() }
+                .encode_to_vec()
+                .into(),
+        );
         self
     }
 }

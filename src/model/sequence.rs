@@ -68,7 +68,13 @@ impl Sequence {
         mut visit: impl FnMut(&[f32]),
     ) -> Result<()> {
         let first = tokens.len() - wanted;
-        self.truncate(tokens[..first].iter().zip(&self.tokens).take_while(|(a, b)| a == b).count());
+        self.truncate(
+            tokens[..first]
+                .iter()
+                .zip(&self.tokens)
+                .take_while(|(a, b)| a == b && !network.depends_on_batch())
+                .count(),
+        );
         for chunk in tokens[self.tokens.len()..].chunks(self.chunk) {
             let start = self.tokens.len();
             let within = patches.iter().filter_map(|patch| {

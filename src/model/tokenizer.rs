@@ -1,9 +1,10 @@
 //! Between text and tokens, keeping track of where each token lies.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
-use super::Checkpoint;
+use super::repository::GENAI_CONFIG;
+use super::{Checkpoint, Repository};
 use crate::math::hash;
 use crate::text::align::Tokenised;
 use crate::text::template::{self, ChatTemplate, Message};
@@ -20,8 +21,8 @@ pub struct Tokenizer {
     pub fingerprint: String,
 }
 
-fn template_source(checkpoint: &Checkpoint, config: &Value) -> Result<Option<String>> {
-    if let Some(path) = checkpoint.optional_file("chat_template.jinja")? {
+fn template_source(files: &Repository, config: &Value) -> Result<Option<String>> {
+    if let Some(path) = files.optional_file("chat_template.jinja")? {
         return Ok(Some(
             std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?,
         ));
@@ -38,13 +39,18 @@ fn template_source(checkpoint: &Checkpoint, config: &Value) -> Result<Option<Str
 impl Tokenizer {
     /// Loads a checkpoint's tokenizer.
     pub fn load(checkpoint: &Checkpoint) -> Result<Self> {
-        let path = checkpoint.file("tokenizer.json")?;
+        Self::of_files(&checkpoint.files, checkpoint.architecture.vocabulary)
+    }
+
+    /// Loads that of a model with so many tokens.
+    pub fn of_files(files: &Repository, vocabulary: usize) -> Result<Self> {
+        let path = files.file("tokenizer.json")?;
         let unreadable = |error| anyhow!("cannot read {}: {error}", path.display());
         let mut inner = tokenizers::Tokenizer::from_file(&path).map_err(unreadable)?;
         // Some files carry these from training; they would cut or pad a trace silently.
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
-        let config = checkpoint.json("tokenizer_config.json")?;
-        let older = checkpoint.json("special_tokens_map.json")?;
+        let config = files.json("tokenizer_config.json")?;
+        let older = files.json("special_tokens_map.json")?;
         let mut specials = Map::new();
         for name in ["bos_token", "eos_token", "pad_token", "unk_token"] {
             let spellings = [&config[name], &config[name]["content"], &older[name], &older[name]["content"]];
@@ -54,26 +60,21 @@ impl Tokenizer {
         }
         let mut ends: Vec<u32> = Vec::new();
         ends.extend(specials.get("eos_token").and_then(|token| inner.token_to_id(token.as_str()?)));
-        for file in ["generation_config.json", "config.json"] {
-            let ids = checkpoint.json(file)?["eos_token_id"].clone();
+        let genai =
+            if files.graph.is_some() { files.json(GENAI_CONFIG)?["model"].take() } else { Value::Null };
+        for config in [files.json("generation_config.json")?, files.json("config.json")?, genai] {
+            let ids = config["eos_token_id"].clone();
             let ids = ids.as_array().map_or(std::slice::from_ref(&ids), Vec::as_slice);
             ends.extend(ids.iter().filter_map(Value::as_u64).map(|id| id as u32));
         }
         let probe = inner.encode("a", true).map_err(unreadable)?;
         let added_start = (probe.get_special_tokens_mask().first() == Some(&1)).then(|| probe.get_ids()[0]);
-        let source = template_source(checkpoint, &config)?;
+        let source = template_source(files, &config)?;
         let fingerprint =
             hash::fingerprint(serde_json::to_vec(&(hash::of_file(&path)?, &source, &specials))?);
         let template = source.map(|source| ChatTemplate::new(source, specials)).transpose();
-        let template = template.with_context(|| format!("the model '{}'", checkpoint.name))?;
-        Ok(Self {
-            inner,
-            template,
-            added_start,
-            ends,
-            vocabulary: checkpoint.architecture.vocabulary,
-            fingerprint,
-        })
+        let template = template.with_context(|| format!("the model '{}'", files.name))?;
+        Ok(Self { inner, template, added_start, ends, vocabulary, fingerprint })
     }
 
     /// Whether a token ends a response.
@@ -86,9 +87,16 @@ impl Tokenizer {
         self.template.is_some()
     }
 
-    /// The prompt that asks for the turn after these.
-    pub fn render(&self, messages: &[Message]) -> Result<String> {
-        self.template.as_ref().map_or_else(|| Ok(template::plain(messages)), |chat| chat.render(messages))
+    /// Whether its template reads a variable.
+    pub fn heeds(&self, variable: &str) -> bool {
+        self.template.as_ref().is_some_and(|template| template.heeds(variable))
+    }
+
+    /// The prompt that asks for the turn after these, with further variables for the template.
+    pub fn render(&self, messages: &[Message], arguments: &Map<String, Value>) -> Result<String> {
+        self.template
+            .as_ref()
+            .map_or_else(|| Ok(template::plain(messages)), |chat| chat.render(messages, arguments))
     }
 
     /// The tokens of a text, with none added.
@@ -141,6 +149,20 @@ impl Tokenizer {
             ends.push(tokens.len());
         }
         Ok((tokens, ends))
+    }
+
+    /// These very tokens, with their text.
+    pub fn transcribe(&self, ids: &[u32]) -> Result<Tokenised> {
+        let mut transcript = Transcript::default();
+        for &id in ids {
+            ensure!(
+                (id as usize) < self.vocabulary,
+                "the token {id} is not one of this model's {}",
+                self.vocabulary
+            );
+            transcript.push(self, id)?;
+        }
+        transcript.finish(self, None)
     }
 
     fn decode(&self, ids: &[u32]) -> Result<String> {

@@ -3,16 +3,22 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
-use half::{bf16, f16};
+use half::f16;
 use safetensors::tensor::{Dtype, SafeTensors, TensorInfo};
+
+/// The values that are read at a time, so that a large tensor is not in memory twice.
+const PIECE: usize = 1 << 20;
 
 struct Entry {
     file: PathBuf,
     data_start: u64,
     info: TensorInfo,
+    was_read: AtomicBool,
 }
 
 /// The tensors of a checkpoint, by name.
@@ -35,7 +41,12 @@ impl Weights {
             for (name, info) in metadata.tensors() {
                 entries.insert(
                     name,
-                    Entry { file: path.clone(), data_start: 8 + header as u64, info: info.clone() },
+                    Entry {
+                        file: path.clone(),
+                        data_start: 8 + header as u64,
+                        info: info.clone(),
+                        was_read: false.into(),
+                    },
                 );
             }
         }
@@ -57,26 +68,71 @@ impl Weights {
         self.entries.get(name).or_else(|| self.entries.get(name.strip_prefix("transformer.")?))
     }
 
+    /// A tensor's shape.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.entry(name).map(|entry| &entry.info.shape[..])
+    }
+
+    /// The names of the tensors that nothing has read, in order.
+    pub fn unread(&self) -> Vec<&str> {
+        let unread = self.entries.iter().filter(|(_, entry)| !entry.was_read.load(Ordering::Relaxed));
+        let mut names: Vec<&str> = unread.map(|(name, _)| name.as_str()).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// The bytes of some of a tensor's values, and their type.
+    fn bytes(&self, name: &str, values: Range<usize>) -> Result<(Vec<u8>, Dtype)> {
+        let Entry { file, data_start, info, was_read } =
+            self.entry(name).with_context(|| format!("it has no tensor {name}"))?;
+        let size = info.dtype.bitsize() / 8;
+        let mut bytes = vec![0; values.len() * size];
+        let mut source = File::open(file)?;
+        source.seek(SeekFrom::Start(data_start + (info.data_offsets.0 + values.start * size) as u64))?;
+        source.read_exact(&mut bytes).with_context(|| format!("cannot read {}", file.display()))?;
+        was_read.store(true, Ordering::Relaxed);
+        Ok((bytes, info.dtype))
+    }
+
+    /// Some of a tensor's values, counted as if it were flat.
+    pub fn values(&self, name: &str, range: Range<usize>) -> Result<Vec<f32>> {
+        let mut values = Vec::with_capacity(range.len());
+        for start in range.clone().step_by(PIECE) {
+            let (bytes, dtype) = self.bytes(name, start..range.end.min(start + PIECE))?;
+            let halves = bytes.as_chunks().0.iter().copied();
+            match dtype {
+                Dtype::F32 => values.extend(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)),
+                Dtype::F64 => {
+                    values.extend(bytes.as_chunks().0.iter().map(|&bits| f64::from_le_bytes(bits) as f32))
+                }
+                Dtype::BF16 => values
+                    .extend(halves.map(|bits| f32::from_bits(u32::from(u16::from_le_bytes(bits)) << 16))),
+                Dtype::F16 => values.extend(halves.map(|bits| f16::from_le_bytes(bits).to_f32())),
+                other => bail!("{name} is stored as {other:?}; use f32, bf16 or f16"),
+            }
+        }
+        Ok(values)
+    }
+
+    /// All values of a tensor of integers.
+    pub fn integers(&self, name: &str) -> Result<Vec<i64>> {
+        let (bytes, dtype) =
+            self.bytes(name, 0..self.shape(name).map_or(0, |shape| shape.iter().product()))?;
+        Ok(match dtype {
+            Dtype::I64 | Dtype::U64 => bytemuck::pod_collect_to_vec(&bytes),
+            Dtype::I32 | Dtype::U32 => {
+                bytes.as_chunks().0.iter().map(|&bits| i32::from_le_bytes(bits).into()).collect()
+            }
+            other => bail!("{name} is stored as {other:?}; use integers of 32 or 64 bits"),
+        })
+    }
+
     /// The values of a tensor that must have this shape.
     pub fn read(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        let Entry { file, data_start, info } = self
-            .entry(name)
+        let found = self
+            .shape(name)
             .with_context(|| format!("the weights lack {name}, which config.json calls for"))?;
-        ensure!(
-            info.shape == shape,
-            "{name} has the shape {:?}, but config.json calls for {shape:?}",
-            info.shape
-        );
-        let mut bytes = vec![0; info.data_offsets.1 - info.data_offsets.0];
-        let mut source = File::open(file)?;
-        source.seek(SeekFrom::Start(data_start + info.data_offsets.0 as u64))?;
-        source.read_exact(&mut bytes).with_context(|| format!("cannot read {}", file.display()))?;
-        let halves = bytes.as_chunks().0.iter().copied();
-        Ok(match info.dtype {
-            Dtype::F32 => bytemuck::pod_collect_to_vec(&bytes),
-            Dtype::BF16 => halves.map(|bits| bf16::from_le_bytes(bits).to_f32()).collect(),
-            Dtype::F16 => halves.map(|bits| f16::from_le_bytes(bits).to_f32()).collect(),
-            other => bail!("{name} is stored as {other:?}; use a checkpoint in f32, bf16 or f16"),
-        })
+        ensure!(found == shape, "{name} has the shape {found:?}, but config.json calls for {shape:?}");
+        self.values(name, 0..shape.iter().product())
     }
 }

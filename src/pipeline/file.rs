@@ -32,6 +32,12 @@ pub struct Overrides {
     /// The most tokens in a generated response or a rollout
     #[arg(long, value_name = "N")]
     pub(super) max_new_tokens: Option<usize>,
+    /// The type of the models' weights
+    #[arg(long, value_parser = ["f32", "int8", "int4"])]
+    precision: Option<String>,
+    /// What runs the models
+    #[arg(long, value_parser = ["cpu", "cuda"])]
+    device: Option<String>,
     /// Ends each training after this many updates
     #[arg(long, value_name = "N")]
     pub(super) updates: Option<usize>,
@@ -141,6 +147,22 @@ impl Pipeline {
             .filter_map(|key| top.take(key))
             .flat_map(|entry| entry.values)
             .collect();
+        for (key, value) in [("precision", &overrides.precision), ("device", &overrides.device)] {
+            if let Some(value) = value {
+                datasets.iter_mut().for_each(|section| drop(section.take(key)));
+                top.set(key, vec![value.clone()]);
+            }
+        }
+        // A process loads one build of the runtime, so all that runs a model shares the device.
+        let is_lens = |section: &&mut Section| {
+            section.entries.iter().any(|entry| entry.key == "kind" && entry.values == ["lens"])
+        };
+        for section in measures.iter_mut().chain(trainings.iter_mut().filter(is_lens)) {
+            top.entries
+                .iter()
+                .find(|entry| entry.key == "device")
+                .inspect(|entry| section.set("device", entry.values.clone()));
+        }
         // The keys that are left must be a data set's, even in a file that has none.
         let mut probe = top.clone();
         probe.set("input", vec![String::new()]);

@@ -16,18 +16,15 @@ use stages::Probing;
 use crate::capture::{self, Dumper, measure};
 use crate::engine::Engine;
 use crate::methods::{Choice, Features};
+use crate::model::Repository;
 use crate::report::{self, Format, Report};
 use crate::store::{self, Store};
 use crate::{learn, terminal};
 
 /// The name of a model's store: its hub name, or its folder's.
 fn store_name(model: &str) -> Result<String> {
-    let path = Path::new(model);
-    Ok(if path.is_dir() {
-        path.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into_owned()
-    } else {
-        model.replace(['/', '\\', ':'], "--")
-    })
+    let name = if Path::new(model).exists() { Repository::find(model, None)?.name } else { model.to_owned() };
+    Ok(name.replace(['/', '\\', ':'], "--"))
 }
 
 fn save(report: &Report, out: &Path, name: &str) -> Result<()> {

@@ -38,10 +38,10 @@ pub fn source(folder: &Path, source: &str) -> String {
     if input::is_path(source) { beside(folder, source) } else { source.to_owned() }
 }
 
-/// A model from the file: a folder beside it if there is one, else a name.
+/// A model from the file: a folder or an ONNX file beside it if there is one, else a name.
 pub fn model(folder: &Path, model: &str) -> String {
     Some(beside(folder, model))
-        .filter(|path| Path::new(path).is_dir() || model.starts_with('.'))
+        .filter(|path| Path::new(path).exists() || model.starts_with('.'))
         .unwrap_or(model.to_owned())
 }
 

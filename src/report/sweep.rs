@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -55,7 +55,12 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
     let mut all = Vec::new();
     for (name, store) in cohort::open_stores(stores)? {
         let features = Features::terms(engine, &store)?;
-        let rows: Vec<TermsRow> = features.rows("SELECT trace_id, momentum + curvature AS motion, entropy FROM kinetics WHERE momentum IS NOT NULL")?;
+        let rows: Vec<TermsRow> = features.rows("SELECT trace_id, momentum + curvature AS motion, entropy FROM kinetics WHERE momentum + entropy IS NOT NULL")?;
+        ensure!(
+            !rows.is_empty() || !store.model().is_imported(),
+            "no trace in {} has the terms of kinetics; import all layers, with logits, entropy or --head",
+            store.root().display()
+        );
         let rows: HashMap<i64, TermsRow> = rows.into_iter().map(|row| (row.trace_id, row)).collect();
         for cohort in cohort::cohorts(&name, &store, &features, scoring, &[])? {
             let terms = cohort.members.iter().filter_map(|member| {

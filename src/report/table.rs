@@ -264,7 +264,7 @@ fn trace_table(
     unscored.dedup();
     if !unscored.is_empty() {
         report.notes.push(format!(
-            "No scores from {}; a method that reads `hidden` needs --keep tokens and all layers.",
+            "No scores from {}: the store lacks what they read. `hidden` needs --keep tokens and all layers, and an import may lack layers or logits.",
             unscored.join(", ")
         ));
     }

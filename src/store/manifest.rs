@@ -48,4 +48,22 @@ pub struct ModelInfo {
     pub dtype: Dtype,
     /// Whether the last layer was read after the final norm.
     pub final_norm: bool,
+    /// The layers that an import had, if it lacked some.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub captured_layers: Option<Vec<usize>>,
+}
+
+impl ModelInfo {
+    /// The `precision` of states that were captured elsewhere.
+    pub const IMPORTED: &str = "imported";
+
+    /// Whether its states were.
+    pub fn is_imported(&self) -> bool {
+        self.precision == Self::IMPORTED
+    }
+
+    /// The layers that the store has states of.
+    pub fn present_layers(&self) -> Vec<usize> {
+        self.captured_layers.clone().unwrap_or_else(|| (0..self.layers).collect())
+    }
 }

@@ -107,9 +107,9 @@ impl Store {
         path.exists().then(|| files::read_json(&path)).transpose()
     }
 
-    /// Notes where the model lies, for `measure` to find it.
+    /// Notes the absolute path of the model, for `measure` to find it.
     pub fn set_model_folder(&self, folder: &Path) -> Result<()> {
-        let folder = folder.canonicalize()?.to_string_lossy().into_owned();
+        let folder = folder.to_string_lossy().into_owned();
         if self.model_folder().ok().flatten().as_ref() == Some(&folder) {
             return Ok(());
         }

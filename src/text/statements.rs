@@ -25,28 +25,39 @@ pub struct Statement {
 }
 
 /// The statements of a trace's steps. `answers` are its own and the gold one.
-pub fn of_steps<'a>(
+pub fn of_steps(
     question: &str,
-    steps: impl IntoIterator<Item = &'a str>,
+    steps: &[String],
     answers: [Option<&str>; 2],
     leniency: Leniency,
 ) -> Vec<Statement> {
     let mut seen = grading::numbers(question);
-    let of_step = |text: &str| {
-        let states =
-            |answer: &str| !answer.trim().is_empty() && grading::states(text, question, answer, leniency);
+    let of_step = |(step, text): (usize, &String)| {
+        // Where the reasoning ends, a bare "Yes." or a quoted number is the answer too.
+        let closes =
+            |answer: &str| step + 1 == steps.len() && grading::ends_in(text, question, answer, leniency);
+        let states = |answer: &str| {
+            !answer.trim().is_empty() && (grading::states(text, question, answer, leniency) || closes(answer))
+        };
         let ([states_own, states_gold], known) =
             (answers.map(|answer| answer.is_some_and(states)), seen.len());
         seen.extend(grading::numbers(text));
         let novel = seen.len() > known || grading::concludes(text);
         Statement { states_own, states_gold, novel, corrects: CORRECTION.is_match(text) }
     };
-    steps.into_iter().map(of_step).collect()
+    steps.iter().enumerate().map(of_step).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_bare_answer_counts_at_the_end_alone() {
+        let steps = ["Yes.", "Hm.", "Yes."].map(String::from);
+        let found = of_steps("Is 7 prime?", &steps, [Some("true"), None], Leniency::default());
+        assert_eq!(Vec::from_iter(found.iter().map(|own| own.states_own)), [false, false, true]);
+    }
 
     #[test]
     fn a_written_out_trace() {
@@ -58,8 +69,8 @@ mod tests {
             ("Thus she also keeps the 30.", [false, false, true, false]),
             ("It makes $1,230.00.", [true, false, true, false]),
         ];
-        let (texts, answers) = (steps.map(|step| step.0), [Some("1230"), Some("1170")]);
-        let found = of_steps("Ann has $1,200 and spends 30.", texts, answers, Leniency::default());
+        let (texts, answers) = (steps.map(|step| step.0.to_owned()), [Some("1230"), Some("1170")]);
+        let found = of_steps("Ann has $1,200 and spends 30.", &texts, answers, Leniency::default());
         for (own, (text, expected)) in found.iter().zip(steps) {
             assert_eq!([own.states_own, own.states_gold, own.novel, own.corrects], expected, "{text}");
         }

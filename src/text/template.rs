@@ -1,9 +1,12 @@
 //! Chat templates, rendered as `transformers` renders them.
 
 use anyhow::{Context, Result};
-use minijinja::{Environment, Error, ErrorKind, syntax::SyntaxConfig, value::Serde};
+use minijinja::value::{Kwargs, Serde};
+use minijinja::{Environment, Error, ErrorKind, syntax::SyntaxConfig};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+
+use super::{Pattern, pattern};
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +24,28 @@ impl Message {
     }
 }
 
+/// The tags by which `transformers` marks the assistant's text for training. They render as their contents.
+static GENERATION: Pattern = Pattern::new(|| pattern(r"(\{%-?\s*)(end)?generation(\s*-?%\})"));
+
+/// As Python's `json.dumps` writes it: with a space after commas and colons, and no escapes for HTML.
+fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
+    let indent: Option<usize> = options.get("indent")?;
+    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
+        return Err(Error::new(ErrorKind::InvalidOperation, "tojson with ensure_ascii is not supported"));
+    }
+    options.assert_all_used()?;
+    let pretty = serde_json::to_string_pretty(value)
+        .map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))?;
+    // No text in JSON holds a line break, so all of those are layout.
+    let lines = pretty.lines().map(|line| (line.trim_start(), (line.len() - line.trim_start().len()) / 2));
+    Ok(match indent {
+        Some(indent) => {
+            lines.map(|(line, depth)| " ".repeat(depth * indent) + line).collect::<Vec<_>>().join("\n")
+        }
+        None => lines.flat_map(|(line, _)| [line, if line.ends_with(',') { " " } else { "" }]).collect(),
+    })
+}
+
 /// A model's chat template.
 pub struct ChatTemplate {
     environment: Environment<'static>,
@@ -36,16 +61,27 @@ impl ChatTemplate {
         environment.add_function("raise_exception", |message: String| -> Result<String, Error> {
             Err(Error::new(ErrorKind::InvalidOperation, message))
         });
-        environment.add_template_owned("chat", source).context("cannot compile the chat template")?;
+        environment.add_filter("tojson", to_json);
+        environment
+            .add_template_owned("chat", GENERATION.replace_all(&source, "${1}${2}with${3}").into_owned())
+            .context("cannot compile the chat template")?;
         Ok(Self { environment, variables })
     }
 
+    /// Whether it reads a variable.
+    pub fn heeds(&self, variable: &str) -> bool {
+        let is_word = |c: char| c.is_alphanumeric() || c == '_';
+        let mentions = |source: &str| source.split(|c| !is_word(c)).any(|word| word == variable);
+        self.environment.get_template("chat").is_ok_and(|template| mentions(template.source()))
+    }
+
     /// The prompt that asks for the assistant's next turn.
-    pub fn render(&self, messages: &[Message]) -> Result<String> {
+    pub fn render(&self, messages: &[Message], arguments: &Map<String, Value>) -> Result<String> {
         let mut variables = self.variables.clone();
+        variables.extend(["tools", "documents"].map(|name| (name.to_owned(), Value::Null)));
+        variables.extend(arguments.clone());
         variables.insert("messages".into(), json!(messages));
         variables.insert("add_generation_prompt".into(), true.into());
-        variables.insert("tools".into(), Value::Null);
         let template = self.environment.get_template("chat")?;
         template.render(Serde(variables)).context("the model's chat template refuses the prompt")
     }

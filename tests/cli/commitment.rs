@@ -180,7 +180,11 @@ fn the_checks_match_their_rows() {
     );
     lab.ok("train lens --store s --updates 5");
     lab.ok("measure s lens --tuned");
-    let checks = lab.rows(&format!("table s --of interventions --threshold {threshold}"));
+    let mut checks = lab.rows(&format!("table s --of interventions --threshold {threshold}"));
+    // A random model is never forced to its own answer, so that agrees just where it is not committed.
+    let uncommitted =
+        format!("SELECT avg(CAST(probability <= {threshold} AS INT)) FROM lens WHERE layer = 6");
+    assert_close(&checks.remove(0)["value"], &lab.value("s", &uncommitted), 1e-9);
     assert_eq!(
         column(&checks, "check"),
         json!(["tuned_lens", "patchscopes", "ablation", "truncation", "donor"])
@@ -236,6 +240,20 @@ fn the_checks_match_their_rows() {
     }
     // A random model gets no forced answer right, so every discordant pair is a loss.
     assert_close(&checks[3]["p"], &json!(2.0 * 0.5f64.powf(checks[3]["lost"].as_f64().unwrap())), 1e-9);
+}
+
+#[test]
+fn answers_that_were_forced_at_some_prefixes_alone_make_no_check() {
+    let (lab, threshold) = lab();
+    lab.ok(&format!("measure s interventions --checks donor --threshold {threshold}"));
+    lab.ok("measure s interventions --checks truncation --at step");
+    let (table, warnings) =
+        lab.both(&format!("table s --of interventions --threshold {threshold} --format csv"));
+    assert!(
+        table.contains(",donor,")
+            && table.lines().count() == 2
+            && warnings.contains("'default-step' of interventions is not shown")
+    );
 }
 
 #[test]

@@ -89,18 +89,29 @@ impl Lab {
         files
     }
 
+    /// A copy of a folder of tests/data, with the tokenizer of another if it has none.
+    pub fn assemble(&self, name: &str, folder: &str, tokenizer: &str) {
+        for (folder, prefix) in [(tokenizer, "tokenizer"), (folder, "")] {
+            for entry in std::fs::read_dir(project("tests/data").join(folder)).unwrap().map(Result::unwrap) {
+                let file = entry.file_name().into_string().unwrap();
+                if file.starts_with(prefix) {
+                    self.write(&format!("{name}/{file}"), std::fs::read(entry.path()).unwrap());
+                }
+            }
+        }
+    }
+
+    /// Changes a JSON file.
+    pub fn change(&self, file: &str, change: impl FnOnce(&mut Value)) {
+        let mut contents = serde_json::from_str(&self.read(file)).unwrap();
+        change(&mut contents);
+        self.write(file, contents.to_string());
+    }
+
     /// A copy of the tiny model, with one of its JSON files changed.
     pub fn model(&self, name: &str, file: &str, change: impl FnOnce(&mut Value)) {
-        for entry in std::fs::read_dir(TINY).unwrap().map(Result::unwrap) {
-            self.write(
-                &format!("{name}/{}", entry.file_name().display()),
-                std::fs::read(entry.path()).unwrap(),
-            );
-        }
-        let file = format!("{name}/{file}");
-        let mut contents = serde_json::from_str(&self.read(&file)).unwrap();
-        change(&mut contents);
-        self.write(&file, contents.to_string());
+        self.assemble(name, "tiny-llama", "tiny-llama");
+        self.change(&format!("{name}/{file}"), change);
     }
 
     /// Words are split at spaces, but not between backticks. TINY, GPT2 and TRACES stand for their paths.

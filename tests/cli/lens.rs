@@ -137,6 +137,25 @@ fn the_right_answer_is_seen_whichever_is_looked_for() {
 }
 
 #[test]
+fn an_answer_is_looked_for_as_its_trace_writes_it_too() {
+    let trace = json!({"question": "A pen costs $9. What do two cost?", "gold": "18",
+        "steps": ["Two pens cost 2 * $9 = $18.", "She pays $18."]});
+    let lab = Lab::with_store(&[trace], "");
+    lab.ok("measure s lens --layers 0");
+    lab.ok("measure s interventions");
+    // Each spelling alone: the plain one as a gold answer, the other as a response.
+    lab.ok("measure s answers");
+    lab.write_rows("in.jsonl", &[json!({"prompt": format!("{}Two pens cost 2 * $9 = $18.\nThe answer is", lab.value("s", "SELECT prompt FROM traces").as_str().unwrap()), "response": " $18"})]);
+    lab.dump("dressed", "");
+    let plain = lab.value("s", "SELECT exp(answer_logprob) FROM answers WHERE prefix = 1").as_f64().unwrap();
+    let dressed = lab.value("dressed", "SELECT exp(sum(logprob)) FROM tokens").as_f64().unwrap();
+    for query in ["lens WHERE step = 0 AND layer = 6", "interventions WHERE prefix = 1 AND kind = 'intact'"] {
+        let found = lab.value("s", &format!("SELECT probability FROM {query}")).as_f64().unwrap();
+        assert!(((found - plain) / dressed - 1.0).abs() < 0.01, "{found} against {plain} and {dressed}");
+    }
+}
+
+#[test]
 fn patching_a_state_with_itself_changes_nothing() {
     let lab = Lab::new();
     lab.write_rows("in.jsonl", &[json!({"prompt": "Name it:", "gold": "the", "steps": [" 12 pears"]})]);

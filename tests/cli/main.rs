@@ -1,5 +1,6 @@
 //! Tests of the real binary on the real runtime. They are one binary, so that they link once.
 
+mod architectures;
 mod commitment;
 mod durability;
 mod errors;
@@ -7,6 +8,8 @@ mod formats;
 mod gain;
 mod generation;
 mod grading;
+mod hub;
+mod import;
 mod importance;
 mod judge;
 mod lab;

@@ -88,3 +88,22 @@ fn other_tags_can_be_set() {
     let rows = dump(Value::Null, &responses(&["[[1]]2"]), "--think-open [[ --think-close ]]");
     assert_eq!((&rows[0]["reasoning"], &rows[0]["answer"]), (&json!("1"), &json!("2")));
 }
+
+#[test]
+fn arguments_reach_the_template_and_render_as_in_transformers() {
+    let template = "{%- if enable_thinking is defined and enable_thinking is false %}quick {% endif %}\
+        {% generation %}{{ messages[0].content }}{%- endgeneration %} {{ tools | tojson }} {{ documents is none }}";
+    let prompt = |flags: &str| dump(template.into(), &responses(&["1"]), flags)[0]["prompt"].clone();
+    assert_eq!(prompt(""), "Q null True");
+    let tools = r#"[{"name":"<é>, x","of":{},"n":[1,2]}]"#;
+    let expected = r#"quick Q [{"name": "<é>, x", "of": {}, "n": [1, 2]}] True"#;
+    assert_eq!(
+        prompt(&format!("--template-arg enable_thinking=False --template-arg `tools={tools}`")),
+        expected
+    );
+
+    let lab = Lab::new();
+    lab.write_rows("in.jsonl", &responses(&["1"]));
+    assert!(lab.dump("s", "--template-arg enable_thinking=false").contains("reads enable_thinking"));
+    lab.refuses("dump --model TINY --input in.jsonl --store s", &["--template-arg was"]);
+}

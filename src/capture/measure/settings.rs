@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::commitment::{Interventions, Lens};
-use crate::capture::settings::{Decoding, Job, from_one};
+use crate::capture::settings::{Decoding, Job, from_one, named_value};
+use crate::model::Hardware;
 use crate::store::rows::TraceRow;
 
 /// What is measured.
@@ -46,6 +47,8 @@ pub struct Scope {
     pub dataset: Vec<String>,
     #[command(flatten)]
     pub job: Job,
+    #[command(flatten)]
+    pub hardware: Hardware,
 }
 
 /// How a prefix is put to a supervisor.
@@ -187,11 +190,6 @@ pub enum Reward {
     Correct,
 }
 
-fn request_field(text: &str) -> Result<(String, Value), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, such as max_tokens=200")?;
-    Ok((name.trim().to_owned(), serde_json::from_str(value).unwrap_or(value.into())))
-}
-
 /// How a server is reached.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "A judge on a server")]
@@ -212,7 +210,7 @@ pub struct Serving {
     #[arg(long, value_name = "N", default_value_t = 4, requires = "server", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub concurrency: u16,
     /// A field of each request, as in max_tokens=200; temperature=null removes one
-    #[arg(long, value_name = "NAME=VALUE", requires = "server", value_parser = request_field)]
+    #[arg(long, value_name = "NAME=VALUE", requires = "server", value_parser = named_value)]
     pub request: Vec<(String, Value)>,
 }
 

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::settings::{Layout, Scope};
 use super::stored::{Source, Stored};
 use crate::capture::crew::{Crew, Demand};
 use crate::capture::prompts::Prompts;
 use crate::input::Record;
-use crate::model::{Card, Checkpoint, Network, Tokenizer, Variant};
+use crate::model::{Card, Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
 use crate::store::{DEFAULT_RUN, Run, Store, Table, identity};
 use crate::terminal;
 use crate::text::chain;
@@ -32,6 +32,7 @@ pub struct Supervisor<'a> {
     pub tokenizer: Tokenizer,
     pub card: Option<Card>,
     pub scope: &'a Scope,
+    precision: Precision,
     /// Whether it is the store's model.
     is_own: bool,
     /// Whether it reads the store's tokens as the store's model does.
@@ -42,7 +43,7 @@ fn own_model(store: &Store) -> Result<Checkpoint> {
     let (model, remedy) = (store.model(), "name it with --supervisor");
     let checkpoint = match store.model_folder()? {
         Some(folder) => {
-            ensure!(Path::new(&folder).is_dir(), "the store's model is no longer in {folder}; {remedy}");
+            ensure!(Path::new(&folder).exists(), "the store's model is no longer in {folder}; {remedy}");
             Checkpoint::find(&folder, None)
         }
         None => Checkpoint::find(&model.name, Some(&model.revision)),
@@ -74,13 +75,17 @@ impl<'a> Supervisor<'a> {
         }
         let same_tokens = tokenizer.fingerprint == model.tokenizer;
         let is_own = same_tokens && checkpoint.revision == model.revision;
-        Ok(Self { checkpoint, tokenizer, card, scope, is_own, same_tokens })
+        let precision = scope.hardware.precision(&checkpoint, is_own.then_some(&model.precision))?;
+        Ok(Self { checkpoint, tokenizer, card, scope, precision, is_own, same_tokens })
     }
 
     /// Its run into a table, with these settings.
     pub fn run(&self, measure: Table, mut settings: Value) -> Run {
         let Checkpoint { name, revision, .. } = &self.checkpoint;
         settings["supervisor's tokenizer"] = self.tokenizer.fingerprint.clone().into();
+        if self.precision != Precision::F32 {
+            settings["precision"] = self.precision.name().into();
+        }
         let default = || if self.is_own { DEFAULT_RUN.to_owned() } else { name.clone() };
         let (model, revision) = (name.clone(), revision.clone());
         Run { measure, name: self.scope.run.clone().unwrap_or_else(default), model, revision, settings }
@@ -109,13 +114,15 @@ impl<'a> Supervisor<'a> {
 
     /// The same with other graphs.
     pub fn load_as(&self, variant: Variant, demand: &Demand) -> Result<(Crew, Vec<Network>)> {
-        let crew = Crew::new(&self.scope.job, &self.checkpoint.architecture, demand);
-        crew.load(&self.checkpoint, variant).map(|networks| (crew, networks))
+        let setup = Setup { variant, precision: self.precision, device: self.scope.hardware.device };
+        let crew = Crew::new(&self.scope.job, &self.checkpoint.architecture, setup.device, demand);
+        crew.load(&self.checkpoint, setup).map(|networks| (crew, networks))
     }
 
     /// A user's turn, and the beginning of a reply with no thinking.
     pub fn request(&self, request: String, cue: &str, source: &Source) -> Result<Vec<u32>> {
-        let prompt = self.tokenizer.render(&[Message::new("user", request)])?;
+        let unthinking = Map::from_iter([("enable_thinking".to_owned(), false.into())]);
+        let prompt = self.tokenizer.render(&[Message::new("user", request)], &unthinking)?;
         let prompt = source.reading.tags.without_opening(&prompt).unwrap_or(&prompt);
         Ok(self.tokenizer.encode_prompt(&format!("{prompt}{cue}"), self.tokenizer.has_template())?.ids)
     }

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::tensors::{self, Shapes, Tensors};
 use crate::capture::measure::{self, Sampled, Scope, Supervisor};
 use crate::capture::{Layers, from_one};
-use crate::model::LensCard;
+use crate::model::{Hardware, LensCard};
 use crate::stats::folds::Folds;
 use crate::store::{Store, dataset, is_vacant};
 use crate::terminal;
@@ -56,6 +56,8 @@ pub struct Lens {
     layers: Option<Layers>,
     #[command(flatten)]
     course: Course,
+    #[command(flatten)]
+    hardware: Hardware,
     /// The folder to save it in [default: STORE/trained/lens]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -76,8 +78,12 @@ impl Lens {
     /// Trains the lens unless it is there, and gives its card. One stays valid as its store grows.
     pub fn train(&self) -> Result<LensCard> {
         let store = Store::open(&self.store)?;
-        let scope =
-            Scope { supervisor: self.model.clone(), dataset: self.dataset.clone(), ..Scope::default() };
+        let scope = Scope {
+            supervisor: self.model.clone(),
+            dataset: self.dataset.clone(),
+            hardware: self.hardware,
+            ..Scope::default()
+        };
         let supervisor = Supervisor::find(&store, &scope)?;
         let (checkpoint, folder) =
             (&supervisor.checkpoint, self.out.clone().unwrap_or_else(|| measure::lens_folder(&store)));
@@ -110,6 +116,7 @@ impl Lens {
         }
         std::fs::create_dir_all(&folder).with_context(|| format!("cannot write to {}", folder.display()))?;
 
+        let head = Head::new(checkpoint)?;
         let sample = measure::sample_states(
             &store,
             &supervisor,
@@ -122,7 +129,6 @@ impl Lens {
             halves.iter().all(|half| !half.is_empty()),
             "a lens is fitted on each half of the questions, and one half has none; dump more, or raise --tokens"
         );
-        let head = Head::new(checkpoint)?;
         let lessons = [0, 1].map(|half| {
             let held_out =
                 halves[half].iter().step_by(halves[half].len().div_ceil(HELD_OUT)).copied().collect();

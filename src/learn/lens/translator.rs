@@ -34,7 +34,7 @@ fn values(tensor: Tensor<2>) -> Vec<f32> {
 
 impl Head {
     pub fn new(checkpoint: &Checkpoint) -> Result<Self> {
-        let (Unembedding { gain, bias, table }, model) =
+        let (Unembedding { gain, bias, table, .. }, model) =
             (Unembedding::read(checkpoint)?, &checkpoint.architecture);
         let of_width = |values| matrix(values, &[model.width]);
         let (width, vocabulary, epsilon) = (model.width, model.vocabulary, model.epsilon);

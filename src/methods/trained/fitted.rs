@@ -105,7 +105,8 @@ pub struct Fitted {
 
 fn mean_states(depot: &Depot, group: &Group, traces: &[Profile]) -> Result<Matrix> {
     let keys: Vec<(i64, usize)> = traces.iter().map(|trace| (trace.trace_id, 0)).collect();
-    let layers: Vec<usize> = (0..depot.store.model().layers).rev().step_by(LAYER_STRIDE).collect();
+    let layers: Vec<usize> =
+        depot.store.model().present_layers().into_iter().rev().step_by(LAYER_STRIDE).collect();
     Matrix::gather(depot, group, Span::Trace, &keys, &layers)
 }
 

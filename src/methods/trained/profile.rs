@@ -126,7 +126,10 @@ mod tests {
     #[test]
     fn the_form_of_an_answer() {
         let question = "Ann has $1,200 and spends 30, then 5.";
-        assert_eq!(super::form(question, "1200 - 30 is left", "30"), [1.0, 0.0, 1.0, 3f64.ln(), 2.0 / 3.0]);
+        assert_eq!(
+            super::form(question, "1200 - 30 is left", "30"),
+            [1.0, 0.0, 1.0, 2f64.ln_1p(), 2.0 / 3.0]
+        );
         assert_eq!(super::form(question, "So -2.5", "-2.5")[..3], [0.0, 1.0, 0.0]);
     }
 }

@@ -17,7 +17,10 @@ pub fn write(model: &Architecture, weights: &Weights, out: &mut WeightsFile) -> 
         Ok((0..outputs).flat_map(|output| values[output..].iter().step_by(outputs).copied()).collect())
     };
     let mut add = |name: &str, source: &str, shape: &[usize], values: Vec<f32>, outputs: usize| {
-        out.add(name, shape, &values)?;
+        match shape {
+            &[_, inputs] => out.add_matrix(name, inputs, &values)?,
+            _ => out.add(name, shape, &values)?,
+        }
         let bias = read(source, "bias", &[outputs])?;
         let bias = if shape[0] == outputs { bias } else { pad_heads(model, bias, 1) };
         out.add(&format!("{name}.bias"), &shape[..1], &bias)

@@ -3,51 +3,77 @@
 use anyhow::Result;
 
 use super::{WeightsFile, pad_heads};
+use crate::model::architecture::Llama;
 use crate::model::{Architecture, Weights};
 
-/// The rotation angles by position, worked in float32 as `transformers` works them.
-fn angles(model: &Architecture, base: f32) -> Vec<f32> {
-    let frequency = |pair: usize| base.powf((2 * pair) as f32 / model.head_width as f32).recip();
-    let frequencies: Vec<f32> = (0..model.padded_head_width() / 2).map(frequency).collect();
-    (0..model.context).flat_map(|position| frequencies.iter().map(move |f| position as f32 * f)).collect()
+/// The cosines and sines by position, of angles that are worked in float32 as `transformers` works them.
+fn write_rotations(model: &Architecture, Llama { rope, .. }: &Llama, out: &mut WeightsFile) -> Result<()> {
+    let pairs = model.padded_head_width() / 2;
+    let frequencies: Vec<f32> = (0..pairs).map(|pair| rope.frequency(pair, model.head_width)).collect();
+    for (name, function) in [("cos", f32::cos as fn(f32) -> f32), ("sin", f32::sin)] {
+        let angles =
+            (0..model.context).flat_map(|position| frequencies.iter().map(move |f| position as f32 * f));
+        out.add(
+            name,
+            &[model.context, pairs],
+            &angles.map(|angle| function(angle) * rope.amplitude).collect::<Vec<_>>(),
+        )?;
+    }
+    Ok(())
 }
 
 /// Writes all but the embedding and the head.
-pub fn write(model: &Architecture, rope_base: f32, weights: &Weights, out: &mut WeightsFile) -> Result<()> {
-    let (width, padded) = (model.width, model.padded_head_width());
-    let copy = |out: &mut WeightsFile, name: &str, source: &str, shape: &[usize]| {
-        out.add(name, shape, &weights.read(&format!("{source}.weight"), shape)?)
-    };
-    copy(out, "final_norm", "model.norm", &[width])?;
-    let angles = angles(model, rope_base);
-    for (name, function) in [("cos", f32::cos as fn(f32) -> f32), ("sin", f32::sin)] {
-        out.add(
-            name,
-            &[model.context, padded / 2],
-            &angles.iter().copied().map(function).collect::<Vec<_>>(),
-        )?;
-    }
+pub fn write(model: &Architecture, llama: &Llama, weights: &Weights, out: &mut WeightsFile) -> Result<()> {
+    let (width, inner, padded) = (model.width, model.inner_width, model.padded_head_width());
+    out.add("final_norm", &[width], &weights.read("model.norm.weight", &[width])?)?;
+    write_rotations(model, llama, out)?;
     for block in 0..model.blocks {
-        let source = format!("model.layers.{block}");
-        for (name, part, shape) in [
-            ("attention_norm", "input_layernorm", &[width][..]),
-            ("mlp_norm", "post_attention_layernorm", &[width]),
-            ("gate", "mlp.gate_proj", &[model.inner_width, width]),
-            ("up", "mlp.up_proj", &[model.inner_width, width]),
-            ("down", "mlp.down_proj", &[width, model.inner_width]),
-        ] {
-            copy(out, &format!("{block}.{name}"), &format!("{source}.{part}"), shape)?;
+        let read = |name: &str, shape: &[usize]| weights.read(&format!("model.layers.{block}.{name}"), shape);
+        let named = |name: &str| format!("{block}.{name}");
+        for (name, source) in
+            [("attention_norm", "input_layernorm"), ("mlp_norm", "post_attention_layernorm")]
+        {
+            out.add(&named(name), &[width], &read(&format!("{source}.weight"), &[width])?)?;
         }
-        let projection = |name: &str, shape: [usize; 2]| {
-            weights.read(&format!("{source}.self_attn.{name}_proj.weight"), &shape)
-        };
-        let mut fused = Vec::new();
+        for (name, outputs, inputs) in [("gate", inner, width), ("up", inner, width), ("down", width, inner)]
+        {
+            out.add_matrix(
+                &named(name),
+                inputs,
+                &read(&format!("mlp.{name}_proj.weight"), &[outputs, inputs])?,
+            )?;
+            if llama.mlp_bias {
+                out.add(
+                    &named(&format!("{name}.bias")),
+                    &[outputs],
+                    &read(&format!("mlp.{name}_proj.bias"), &[outputs])?,
+                )?;
+            }
+        }
+        let (mut fused, mut biases) = (Vec::new(), Vec::new());
         for (name, heads) in [("q", model.heads), ("k", model.kv_heads), ("v", model.kv_heads)] {
-            fused.extend(pad_heads(model, projection(name, [heads * model.head_width, width])?, width));
+            let (source, outputs) = (format!("self_attn.{name}"), heads * model.head_width);
+            fused.extend(pad_heads(model, read(&format!("{source}_proj.weight"), &[outputs, width])?, width));
+            if llama.qkv_bias {
+                biases.extend(pad_heads(model, read(&format!("{source}_proj.bias"), &[outputs])?, 1));
+            }
+            if llama.head_norm && name != "v" {
+                let mut gains =
+                    pad_heads(model, read(&format!("{source}_norm.weight"), &[model.head_width])?, 1);
+                // The zeros that pad a head lower the mean square that it is divided by.
+                gains.iter_mut().for_each(|gain| *gain *= (model.head_width as f32 / padded as f32).sqrt());
+                out.add(&named(&format!("{name}_norm")), &[padded], &gains)?;
+            }
         }
-        out.add(&format!("{block}.qkv"), &[fused.len() / width, width], &fused)?;
-        let merge = pad_heads(model, projection("o", [width, model.heads * model.head_width])?, 1);
-        out.add(&format!("{block}.merge"), &[width, model.heads * padded], &merge)?;
+        out.add_matrix(&named("qkv"), width, &fused)?;
+        if llama.qkv_bias {
+            out.add(&named("qkv.bias"), &[biases.len()], &biases)?;
+        }
+        let merge = read("self_attn.o_proj.weight", &[width, model.heads * model.head_width])?;
+        out.add_matrix(&named("merge"), model.heads * padded, &pad_heads(model, merge, 1))?;
+        if llama.merge_bias {
+            out.add(&named("merge.bias"), &[width], &read("self_attn.o_proj.bias", &[width])?)?;
+        }
     }
     Ok(())
 }

@@ -1,26 +1,26 @@
 //! Turning a checkpoint into cached ONNX files.
 
+mod file;
 mod gpt2;
 mod llama;
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
-use super::graph::{self, Placement, Variant, WEIGHTS_FILE};
+use super::graph::{self, Variant, WEIGHTS_FILE};
 use super::weights::Weights;
-use super::{Architecture, Checkpoint, Family};
+use super::{Architecture, Checkpoint, Family, Precision, Setup};
 use crate::math::hash;
 use crate::{cache, terminal};
+use file::WeightsFile;
 
 /// Raised whenever the graphs or the layout of the weights change, so that none is reused.
-const GRAPH_VERSION: u32 = 2;
-/// ONNX Runtime maps weights into memory; this suits every system's page size.
-const ALIGNMENT: u64 = 1 << 16;
-const HEAD: &str = "lm_head.weight";
+const GRAPH_VERSION: u32 = 3;
+/// The name of a head that is apart from the embedding.
+pub const HEAD: &str = "lm_head.weight";
 
 /// The graph files of a checkpoint.
 pub struct Graphs {
@@ -39,9 +39,9 @@ fn graphs(folder: &Path, variant: Variant) -> Graphs {
 }
 
 /// The checkpoint's graphs, from the cache or else written there now.
-pub fn cached(checkpoint: &Checkpoint, variant: Variant) -> Result<Graphs> {
+pub fn cached(checkpoint: &Checkpoint, Setup { variant, precision, .. }: Setup) -> Result<Graphs> {
     let parent = cache::folder("models")?;
-    let key = hash::fingerprint(format!("{GRAPH_VERSION} {}", checkpoint.revision));
+    let key = hash::fingerprint(format!("{GRAPH_VERSION} {} {}", checkpoint.revision, precision.name()));
     let folder = parent.join(&key);
     let cannot_write =
         || format!("cannot write to {}; free some space or set COTLAKE_CACHE", parent.display());
@@ -53,7 +53,7 @@ pub fn cached(checkpoint: &Checkpoint, variant: Variant) -> Result<Graphs> {
         terminal::note(format!("Converting {} to ONNX, once, in {}", checkpoint.name, folder.display()));
         let unfinished = parent.join(format!("{key}.unfinished"));
         std::fs::create_dir_all(&unfinished).with_context(cannot_write)?;
-        let written = write(&checkpoint.architecture, &weights, &unfinished)
+        let written = write(&checkpoint.architecture, &weights, precision, &unfinished)
             .and_then(|()| Ok(std::fs::rename(&unfinished, &folder)?));
         if written.is_err() {
             let _ = std::fs::remove_dir_all(&unfinished);
@@ -61,23 +61,6 @@ pub fn cached(checkpoint: &Checkpoint, variant: Variant) -> Result<Graphs> {
         written.with_context(|| format!("cannot convert {} into {}", checkpoint.name, parent.display()))?;
     }
     Ok(graphs(&folder, variant))
-}
-
-struct WeightsFile {
-    file: BufWriter<File>,
-    length: u64,
-    placements: HashMap<String, Placement>,
-}
-
-impl WeightsFile {
-    fn add(&mut self, name: &str, shape: &[usize], values: &[f32]) -> Result<()> {
-        let offset = self.length.next_multiple_of(ALIGNMENT);
-        self.file.write_all(&vec![0; (offset - self.length) as usize])?;
-        self.file.write_all(bytemuck::cast_slice(values))?;
-        self.length = offset + size_of_val(values) as u64;
-        self.placements.insert(name.to_owned(), Placement { shape: shape.to_vec(), offset });
-        Ok(())
-    }
 }
 
 /// Widens each head's run of `unit`-sized items to the padded width. Rotation pairs item i with
@@ -90,59 +73,67 @@ fn pad_heads(model: &Architecture, values: Vec<f32>, unit: usize) -> Vec<f32> {
     values.chunks(model.head_width / 2 * unit).flat_map(|half| [half, &zeros].concat()).collect()
 }
 
-/// The embedding's name. A tied checkpoint may hold the one table under the head's.
-fn embedding(model: &Architecture, weights: &Weights) -> &'static str {
-    let name = match model.family {
-        Family::Llama { .. } => "model.embed_tokens.weight",
-        Family::Gpt2(_) => "transformer.wte.weight",
-    };
-    if model.tied && !weights.has(name) { HEAD } else { name }
-}
-
-/// The weights from the last layer to the logits, for what is trained through them.
-pub struct Unembedding {
-    /// The final norm's weight.
-    pub gain: Vec<f32>,
-    /// Its bias, if it is a layer norm; an RMS norm has none.
-    pub bias: Option<Vec<f32>>,
-    /// A row for each token.
-    pub table: Vec<f32>,
-}
-
-impl Unembedding {
-    /// That of a checkpoint.
-    pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        let (model, weights) = (&checkpoint.architecture, Weights::open(&checkpoint.weight_files()?)?);
-        let vector = |name: &str| weights.read(name, &[model.width]);
-        let (gain, bias) = match model.family {
-            Family::Llama { .. } => (vector("model.norm.weight")?, None),
-            Family::Gpt2(_) => (vector("transformer.ln_f.weight")?, Some(vector("transformer.ln_f.bias")?)),
-        };
-        let head = if model.tied { embedding(model, &weights) } else { HEAD };
-        Ok(Self { gain, bias, table: weights.read(head, &[model.vocabulary, model.width])? })
-    }
-}
-
-fn write(model: &Architecture, weights: &Weights, folder: &Path) -> Result<()> {
-    let file = BufWriter::new(File::create(folder.join(WEIGHTS_FILE))?);
-    let mut out = WeightsFile { file, length: 0, placements: HashMap::new() };
-    let table = [model.vocabulary, model.width];
-    match model.family {
-        Family::Llama { rope_base } => llama::write(model, rope_base, weights, &mut out)?,
-        Family::Gpt2(_) => gpt2::write(model, weights, &mut out)?,
-    }
-    out.add("embedding", &table, &weights.read(embedding(model, weights), &table)?)?;
-    if model.tied {
-        out.placements.insert("head".into(), out.placements["embedding"].clone());
+/// The embedding's name in a checkpoint.
+pub fn embedding_name(model: &Architecture) -> &'static str {
+    if matches!(model.family, Family::Gpt2(_)) {
+        "transformer.wte.weight"
     } else {
-        out.add("head", &table, &weights.read(HEAD, &table)?)?;
+        "model.embed_tokens.weight"
     }
-    out.file.into_inner()?.sync_all()?;
+}
+
+/// The head's. A tied checkpoint may hold the one table under either name; if it has both, `transformers` uses both.
+pub fn head_name(model: &Architecture, weights: &Weights) -> &'static str {
+    if model.tied && !weights.has(HEAD) { embedding_name(model) } else { HEAD }
+}
+
+fn write_tables(
+    model: &Architecture,
+    weights: &Weights,
+    precision: Precision,
+    out: &mut WeightsFile,
+) -> Result<()> {
+    let (shape, head) = ([model.vocabulary, model.width], head_name(model, weights));
+    let embedding =
+        Some(embedding_name(model)).filter(|name| !model.tied || weights.has(name)).unwrap_or(head);
+    let mut table = weights.read(embedding, &shape)?;
+    out.add("embedding", &shape, &table)?;
+    let fingerprint = |table: &[f32]| hash::fingerprint(bytemuck::cast_slice(table));
+    let first = fingerprint(&table);
+    if head != embedding {
+        drop(table);
+        table = weights.read(head, &shape)?;
+    }
+    if precision.bits().is_none() && fingerprint(&table) == first {
+        out.placements.insert("head".into(), out.placements["embedding"].clone());
+        return Ok(());
+    }
+    out.add_matrix("head", model.width, &table)
+}
+
+fn write(model: &Architecture, weights: &Weights, precision: Precision, folder: &Path) -> Result<()> {
+    let mut out = WeightsFile::create(&folder.join(WEIGHTS_FILE), precision)?;
+    match model.family {
+        Family::Llama(llama) => llama::write(model, &llama, weights, &mut out)?,
+        Family::Gpt2(_) => gpt2::write(model, weights, &mut out)?,
+        Family::Export => bail!("an ONNX export needs no conversion"),
+    }
+    write_tables(model, weights, precision, &mut out)?;
+    // Older checkpoints also hold GPT-2's causal masks, and Llama's frequencies.
+    let is_buffer = |name: &&str| {
+        [".attn.bias", ".attn.masked_bias", ".inv_freq"].iter().any(|ending| name.ends_with(ending))
+    };
+    if let Some(name) = weights.unread().into_iter().find(|name| !is_buffer(name)) {
+        bail!(
+            "the weights hold {name}, for which config.json has no place; check that both are of one model"
+        );
+    }
+    let placements = out.finish()?;
     for variant in [Variant::Normed, Variant::Raw, Variant::Patchable] {
         let Graphs { body, head } = graphs(folder, variant);
         for (path, bytes) in [
-            (body, graph::body(model, &out.placements, variant)),
-            (head, graph::head(model, &out.placements, variant)),
+            (body, graph::body(model, &placements, variant)),
+            (head, graph::head(model, &placements, variant)),
         ] {
             let mut file = File::create(path)?;
             file.write_all(&bytes)?;
@@ -150,4 +141,34 @@ fn write(model: &Architecture, weights: &Weights, folder: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Device, library};
+
+    /// The CPU has no kernels in bf16, but the runtime checks all of a graph's types and shapes before it looks for any.
+    #[test]
+    fn the_graphs_for_a_card_are_well_formed() {
+        for name in ["architectures/qwen3", "architectures/llama-biased", "tiny-gpt2"] {
+            let checkpoint =
+                Checkpoint::find(&format!("{}/tests/data/{name}", env!("CARGO_MANIFEST_DIR")), None).unwrap();
+            let (folder, weights) =
+                (tempfile::tempdir().unwrap(), Weights::open(&checkpoint.weight_files().unwrap()).unwrap());
+            write(&checkpoint.architecture, &weights, Precision::Bf16, folder.path()).unwrap();
+            let Graphs { body, head } = graphs(folder.path(), Variant::Patchable);
+            for path in [body, head] {
+                let mut builder =
+                    ort::session::Session::builder(library::environment(Device::Cpu).unwrap()).unwrap();
+                let fault = builder.commit_from_file(path).err().map(|error| error.to_string());
+                assert!(
+                    fault.as_ref().is_none_or(
+                        |fault| fault.contains("find an implementation") || fault.contains("find kernel")
+                    ),
+                    "{fault:?}"
+                );
+            }
+        }
+    }
 }

@@ -30,7 +30,18 @@ struct Trial {
     pairs: fn(&Trace, f64) -> Vec<[f64; 2]>,
 }
 
-const TRIALS: [Trial; 5] = [
+const TRIALS: [Trial; 6] = [
+    Trial {
+        name: "forced_answer",
+        meaning: "steps that are committed just if the answer is the one forced there; by chance",
+        pairing: Pairing::Verdicts,
+        pairs: |trace, _| {
+            let forced = trace.steps.iter().zip(trace.truncations().into_iter().flatten().skip(1));
+            forced
+                .filter_map(|(step, forced)| Some([step.committed, forced.is_target?].map(f64::from)))
+                .collect()
+        },
+    },
     Trial {
         name: "tuned_lens",
         meaning: "steps on which both lenses agree, below the last layer; by chance",
@@ -64,8 +75,7 @@ const TRIALS: [Trial; 5] = [
         meaning: "accuracy when cut at the commitment point; of the whole trace",
         pairing: Pairing::Outcomes,
         pairs: |trace, threshold| {
-            let cut =
-                trace.commitment(threshold).and_then(|prefix| trace.intervention(Check::Truncation, prefix));
+            let cut = trace.commitment(threshold).zip(trace.truncations()).map(|(prefix, all)| all[prefix]);
             outcomes(cut.and_then(|cut| cut.correct), trace.correct)
         },
     },
@@ -163,6 +173,13 @@ pub fn report(study: &Study) -> Report {
         }
         report.sheets.extend((!sheet.rows.is_empty()).then_some(sheet));
     }
+    let lacks = |block: &&Block| {
+        block.interventions.is_some()
+            && block.traces.iter().any(|trace| trace.intervention(Check::Intact, 0).is_none())
+    };
+    report.notes.extend(study.blocks.iter().filter(lacks).map(|block| {
+        format!("{}: some traces have no interventions, or were graded anew; `measure STORE interventions` adds them.", block.title())
+    }));
     if study.blocks.iter().any(|block| block.interventions.is_none()) {
         report.notes.push("A lens is checked by `measure STORE interventions`, and by `train lens` with `measure STORE lens --tuned`.".into());
     }

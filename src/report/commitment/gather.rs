@@ -28,6 +28,8 @@ pub struct Intervention {
     pub probability: Option<f64>,
     pub correct: Option<bool>,
     pub same: Option<bool>,
+    /// Whether the forced answer is the one that the lens looks for.
+    pub is_target: Option<bool>,
 }
 
 /// One run's view of a trace that has an answer.
@@ -51,6 +53,11 @@ impl Trace {
 
     pub fn intervention(&self, kind: Check, prefix: usize) -> Option<&Intervention> {
         self.interventions(kind).find(|row| row.prefix == prefix)
+    }
+
+    /// The answer that was forced after each prefix. None if only some have one, since those are no fair sample.
+    pub fn truncations(&self) -> Option<Vec<&Intervention>> {
+        Some(Vec::from_iter(self.interventions(Check::Truncation))).filter(|all| all.len() > self.steps.len())
     }
 
     /// The number of steps up to the first at which it is committed.
@@ -186,6 +193,14 @@ fn studied(store: &Store, features: &Features, layer: f64) -> Result<Vec<Studied
             inner: tuned.map(|tuned| inner(features, run, tuned)).transpose()?.unwrap_or_default(),
         });
     }
+    for run in of(Table::Interventions)
+        .filter(|run| of(Table::Lens).all(|lens| lens.revision != run.revision || !asks_alike(lens, run)))
+    {
+        terminal::warn(format!(
+            "the run '{}' of interventions is not shown; measure a lens with the same model, --target, --at, --layout and --cue",
+            run.name
+        ));
+    }
     ensure!(
         !runs.is_empty(),
         "no run of lens in {place} has that layer; check --layer, or measure with other --layers"
@@ -201,7 +216,8 @@ impl Findings {
             steps.entry((step.run.clone(), step.trace_id)).or_default().push(step);
         }
         for row in features.rows::<Intervention>(
-            "SELECT i.trace_id, i.run, i.kind, i.prefix, i.probability, i.correct, i.same
+            "SELECT i.trace_id, i.run, i.kind, i.prefix, i.probability, i.correct, i.same,
+                CASE i.target WHEN 'own' THEN i.same ELSE i.correct END AS is_target
              FROM interventions i JOIN traces t ON t.trace_id = i.trace_id
              WHERE i.answer = CASE i.target WHEN 'own' THEN t.answer ELSE t.gold END
                 AND coalesce(i.gold, '') = coalesce(t.gold, '')

@@ -91,6 +91,11 @@ pub fn table(
         let known: Vec<&str> = classifier.parameters.keys().map(String::as_str).collect();
         bail!("this table has no parameter '{unknown}'; --param takes one of: {}", known.join(", "));
     }
+    if let Some((name, value)) =
+        parameters.iter().find(|(name, value)| *name != "layer" && !(0.0..=1.0).contains(*value))
+    {
+        bail!("{name} is {value}; it must be a probability from 0 to 1");
+    }
     let (threshold, layer) = (classifier.parameters["threshold"], classifier.parameters["layer"]);
     let mut study =
         Study { blocks: Vec::new(), questions: Questions::default(), threshold, scoring, bootstrap };

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::Study;
 use super::gather::{Block, Trace};
-use crate::capture::measure::Check;
 use crate::report::cohort::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::{Estimate, weighted_mean};
@@ -28,10 +27,10 @@ fn stop(trace: &Trace, threshold: f64) -> Option<usize> {
 /// Whether a trace ends right with the rule and without. Only one with an answer forced at every prefix
 /// counts, so that all thresholds are judged on the same traces.
 fn outcomes(trace: &Trace, threshold: f64) -> Option<[bool; 2]> {
-    let whole =
-        trace.correct.filter(|_| trace.interventions(Check::Truncation).count() > trace.steps.len())?;
-    let cut = |prefix| trace.intervention(Check::Truncation, prefix)?.correct;
-    Some([stop(trace, threshold).map_or(trace.direct.and(Some(whole)), cut)?, whole])
+    let forced = trace.truncations()?;
+    // A trace with a label and no gold answer has no forced answer that can be graded.
+    let whole = forced[0].correct.and(trace.correct)?;
+    Some([stop(trace, threshold).map_or(Some(whole), |prefix| forced[prefix].correct)?, whole])
 }
 
 /// The estimates in the order of [`STATISTICS`], the number of traces with outcomes, and McNemar's p.

@@ -16,10 +16,13 @@ use crate::terminal::count;
 /// A column's name, its name for people, and the values of a trace that it is the mean of.
 type Statistic = (&'static str, &'static str, fn(&Trace) -> Vec<f64>);
 
-const STATISTICS: [Statistic; 14] = [
+const STATISTICS: [Statistic; 15] = [
     ("alignment", "alignment", |trace| vec![alignment(trace)]),
     ("step_alignment", "alignment, of all steps", |trace| ones(trace.steps.iter().map(is_aligned))),
     ("committed", "traces that commit", |trace| ones([trace.steps.iter().any(|step| step.committed)])),
+    ("stated", "traces whose steps state the answer", |trace| {
+        ones([trace.steps.iter().any(|step| step.stated)])
+    }),
     ("timing_gap", "timing gap, in steps", timing_gap),
     ("mismatches", "steps with a mismatch", |trace| ones(trace.steps.iter().map(is_mismatch))),
     ("premature_convergence", "of those: premature convergence", |trace| share(trace, 0)),
@@ -161,6 +164,12 @@ pub fn report(study: &Study) -> Report {
             row.push((*questions).into());
             row.extend(differences.iter().copied().flat_map(estimate_cells));
         }
+        if block.store > 0 && paired.is_none() {
+            report.notes.push(format!(
+                "{} is not paired: the first store has no such data set and run that asks alike.",
+                block.title()
+            ));
+        }
         row.resize(report.data.columns.len(), Value::Null);
         report.data.rows.push(row);
 
@@ -190,8 +199,10 @@ pub fn report(study: &Study) -> Report {
         }
         report.sheets.push(sheet);
     }
-    report.notes.push(
-        "A positive timing gap means that the model commits before its text states the answer. A step may be of several \
+    if study.blocks.iter().any(|block| block.left_out[1] > 0) {
+        report.notes.push("A trace that is not measured is in `skips`, or is new or was graded anew; `measure STORE lens` adds those.".into());
+    }
+    report.notes.push("A positive timing gap means that the model commits before its text states the answer. A step may be of several \
          kinds. Accuracy too is over the traces that have an answer."
             .into(),
     );

@@ -7,6 +7,7 @@ mod mention;
 mod notation;
 mod number;
 mod options;
+mod spelling;
 mod structure;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,8 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub use extract::gold_answer;
-pub use mention::{concludes, numbers, states};
+pub use mention::{concludes, ends_in, numbers, states};
+pub use spelling::{Spelling, spellings};
 
 use super::choices;
 

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::copying;
 use super::others::Others;
-use super::quiz::{Examiner, Quiz};
+use super::quiz::{Belief, Examiner, Quiz};
 use super::settings::{Check, Interventions, Place};
 use crate::capture::crew::Demand;
 use crate::capture::measure::driver::{self, Desk, Pass, Plan, drive};
@@ -64,6 +64,9 @@ struct Experiment<'a> {
     rows: Vec<InterventionRow>,
 }
 
+/// For each spelling, one layer's states that predict its tokens.
+type States = Vec<Vec<f32>>;
+
 /// A unit vector that is uniform over all directions, by the Box–Muller transform.
 fn random_direction(seed: u64, width: usize) -> Vec<f64> {
     let normal = |at: u64| {
@@ -101,15 +104,13 @@ impl Experiment<'_> {
 
     /// Reads each prefix as it is, and forces an answer where that is asked for. Gives the commitment
     /// point, and the states that predict the answer after each step.
-    fn survey(&mut self) -> Result<(Option<usize>, Vec<Vec<f32>>)> {
+    fn survey(&mut self) -> Result<(Option<usize>, Vec<States>)> {
         let (Experimenter { settings, layer, .. }, quiz) = (self.experimenter, self.quiz);
         let (mut commitment, mut states) = (None, Vec::new());
         for prefix in 0..=quiz.steps() {
-            let context = quiz.context(prefix);
-            let predictors = quiz.reply.predictors((self.network, self.sequence), &context, &[])?;
-            let probability = quiz.reply.probability(self.network, &predictors)?;
+            let Belief { probability, predictors, .. } = quiz.ask(self.network, self.sequence, prefix)?;
             self.rows.push(self.row(Check::Intact, prefix, Some(probability)));
-            states.extend((prefix > 0).then(|| predictors.layer(*layer)));
+            states.extend((prefix > 0).then(|| predictors.iter().map(|own| own.layer(*layer)).collect()));
             commitment = commitment.or((prefix > 0 && probability > settings.threshold).then_some(prefix));
             // The donor's control is the answer with no later text at all.
             let is_control = commitment == Some(prefix) && settings.checks.contains(&Check::Donor);
@@ -120,8 +121,8 @@ impl Experiment<'_> {
             if settings.looking.at == Place::Step {
                 self.force(&quiz.cued(prefix), row)?;
             } else {
-                let predictor = predictors.state(0, self.network.architecture().blocks);
-                self.sequence.truncate(context.len());
+                let predictor = predictors[0].state(0, self.network.architecture().blocks);
+                self.sequence.truncate(quiz.context(prefix).len());
                 self.awaiting.push(row);
                 self.forcing.start(self.network, &self.sequence.cache, predictor, 0)?;
             }
@@ -129,31 +130,48 @@ impl Experiment<'_> {
         Ok((commitment, states))
     }
 
-    fn copy(&mut self, states: &[f32]) -> Result<()> {
+    fn copy(&mut self, steps: &[States]) -> Result<()> {
         let Experimenter { settings, layer, copy_prompt, .. } = self.experimenter;
-        let ends =
-            copying::patched_into(self.network, copy_prompt, *layer, states, settings.scope.job.chunk)?;
-        for (prefix, readout) in (1..).zip(self.quiz.reply.read_out(self.network, &ends)?) {
-            self.rows.push(self.row(Check::Patchscopes, prefix, Some(readout.probability)));
+        let mut sums = vec![0.0; steps.len()];
+        for (at, reply) in self.quiz.replies.iter().enumerate() {
+            let states: Vec<f32> = steps.iter().flat_map(|step| &step[at]).copied().collect();
+            let ends =
+                copying::patched_into(self.network, copy_prompt, *layer, &states, settings.scope.job.chunk)?;
+            sums.iter_mut()
+                .zip(reply.read_out(self.network, &ends)?)
+                .for_each(|(sum, readout)| *sum += readout.probability);
+        }
+        for (prefix, sum) in (1..).zip(sums) {
+            self.rows.push(self.row(Check::Patchscopes, prefix, Some(sum)));
         }
         Ok(())
     }
 
     /// Moves the state back to the uncommitted mean along the direction; and as far in a random one.
-    fn ablate(&mut self, prefix: usize, states: &[f32]) -> Result<()> {
+    fn ablate(&mut self, prefix: usize, states: &States) -> Result<()> {
         let Some(direction) = self.basis.0.direction(&self.trace.row) else { return Ok(()) };
-        let (Experimenter { settings, layer, .. }, reply, width) =
-            (self.experimenter, &self.quiz.reply, direction.unit.len());
-        let shift = direction.distance(&states[reply.telling * width..][..width]);
-        let random = random_direction(self.trace.row.seed(settings.seed), width);
+        let (Experimenter { settings, layer, .. }, quiz, width) =
+            (self.experimenter, self.quiz, direction.unit.len());
+        let distances = quiz
+            .replies
+            .iter()
+            .zip(states)
+            .map(|(reply, states)| direction.distance(&states[reply.telling * width..][..width]));
+        let (shifts, random) =
+            (Vec::from_iter(distances), random_direction(self.trace.row.seed(settings.seed), width));
         for (kind, unit) in [(Check::Ablation, &direction.unit), (Check::Random, &random)] {
-            let values: Vec<f32> = unit.iter().map(|value| (-shift * value) as f32).collect();
-            let patch = Patch { layer: *layer, token: reply.telling, edit: Edit::Add, values: &values };
-            let predictors =
-                reply.predictors((self.network, self.sequence), &self.quiz.context(prefix), &[patch])?;
-            let probability = reply.probability(self.network, &predictors)?;
-            self.rows
-                .push(InterventionRow { shift: Some(shift), ..self.row(kind, prefix, Some(probability)) });
+            let mut probability = 0.0;
+            for (reply, shift) in quiz.replies.iter().zip(&shifts) {
+                let values: Vec<f32> = unit.iter().map(|value| (-shift * value) as f32).collect();
+                let patch = Patch { layer: *layer, token: reply.telling, edit: Edit::Add, values: &values };
+                let predictors =
+                    reply.predictors((self.network, self.sequence), &quiz.context(prefix), &[patch])?;
+                probability += reply.probability(self.network, &predictors)?;
+            }
+            self.rows.push(InterventionRow {
+                shift: Some(shifts[0]),
+                ..self.row(kind, prefix, Some(probability))
+            });
         }
         Ok(())
     }
@@ -178,7 +196,7 @@ impl Experiment<'_> {
     fn run(mut self, source: &Source) -> Result<Vec<InterventionRow>> {
         let ((commitment, states), checks) = (self.survey()?, &self.experimenter.settings.checks);
         if checks.contains(&Check::Patchscopes) {
-            self.copy(&states.concat())?;
+            self.copy(&states)?;
         }
         if let Some(prefix) = commitment.filter(|_| checks.contains(&Check::Ablation)) {
             self.ablate(prefix, &states[prefix - 1])?;

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::quiz::{Examiner, Quiz, Readout, Reply};
+use super::quiz::{Examiner, Quiz};
+use super::reply::{Readout, Reply};
 use super::settings::Lens;
 use crate::capture::crew::Demand;
 use crate::capture::measure::driver::{Desk, Pass, Plan, drive};
@@ -60,27 +61,40 @@ impl Viewing<'_> {
         reply.read_out(self.network, &self.viewer.layers.iter().flat_map(of_layer).collect::<Vec<_>>())
     }
 
-    /// For each layer, the answer's probability, and whether the right answer's tokens are the likeliest.
-    fn view(&mut self, prefix: usize) -> Result<Vec<(f64, Option<bool>)>> {
-        let Quiz { reply, right, .. } = self.quiz;
-        let readouts = self.read(prefix, reply)?;
-        let Some(right) = right else {
-            return Ok(readouts.iter().map(|own| (own.probability, None)).collect());
-        };
-        // Up to where the two answers part, one's states are the other's. That mostly settles it.
-        let shared = reply.tokens.iter().zip(&right.tokens).take_while(|(a, b)| a == b).count();
-        let known = (shared + 1).min(reply.tokens.len()).min(right.tokens.len());
+    /// For each layer, whether the tokens of `right` are its likeliest. `readouts` are those of each reply.
+    fn favours(&mut self, prefix: usize, right: &Reply, readouts: &[Vec<Readout>]) -> Result<Vec<bool>> {
+        // Up to where two answers part, one's states are the other's. That mostly settles it.
+        let shared =
+            |reply: &Reply| reply.tokens.iter().zip(&right.tokens).take_while(|(a, b)| a == b).count();
+        let nearest = self.quiz.replies.iter().zip(readouts).max_by_key(|(reply, _)| shared(reply));
+        let (reply, readouts) = nearest.context("the answer has no spelling")?;
+        let known = (shared(reply) + 1).min(reply.tokens.len()).min(right.tokens.len());
         // Where a layer reads 26, it does not read 2.
         let goes_on =
             |own: &Readout| reply.tokens.len() > right.tokens.len() && own.likeliest == reply.tokens;
-        let mut correct: Vec<bool> = readouts
+        let so_far: Vec<bool> = readouts
             .iter()
             .map(|own| own.likeliest[..known] == right.tokens[..known] && !goes_on(own))
             .collect();
-        if known < right.tokens.len() && correct.contains(&true) {
-            correct = self.read(prefix, right)?.iter().map(|own| own.likeliest == right.tokens).collect();
+        if known == right.tokens.len() || !so_far.contains(&true) {
+            return Ok(so_far);
         }
-        Ok(readouts.iter().zip(correct).map(|(own, correct)| (own.probability, Some(correct))).collect())
+        Ok(self.read(prefix, right)?.iter().map(|own| own.likeliest == right.tokens).collect())
+    }
+
+    /// For each layer, the answer's probability, and whether the right answer's tokens are the likeliest.
+    fn view(&mut self, prefix: usize) -> Result<Vec<(f64, Option<bool>)>> {
+        let Quiz { replies, right, .. } = self.quiz;
+        let readouts = replies.iter().map(|reply| self.read(prefix, reply)).collect::<Result<Vec<_>>>()?;
+        let favoured =
+            right.iter().map(|right| self.favours(prefix, right, &readouts)).collect::<Result<Vec<_>>>()?;
+        let of_layer = |at: usize| {
+            (
+                readouts.iter().map(|own| own[at].probability).sum(),
+                favoured.iter().map(|own| own[at]).reduce(|a, b| a || b),
+            )
+        };
+        Ok((0..self.viewer.layers.len()).map(of_layer).collect())
     }
 
     /// The greedy answer with no reasoning.
@@ -107,7 +121,7 @@ impl Viewing<'_> {
                 correct_before: before[at].1,
                 target: self.viewer.examiner.looking.target,
                 answer: self.quiz.answer.clone(),
-                tokens: self.quiz.reply.tokens.len(),
+                tokens: self.quiz.replies[0].tokens.len(),
                 gold: self.trace.row.gold.clone(),
                 direct_answer: direct.forced_answer.clone(),
                 direct_correct: direct.correct,

@@ -5,6 +5,7 @@ mod interventions;
 mod lens;
 mod others;
 mod quiz;
+mod reply;
 mod settings;
 mod tokens;
 

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
-use super::quiz::{Examiner, Quiz};
+use super::quiz::{Belief, Examiner, Quiz};
 use crate::capture::crew;
 use crate::capture::measure::stored::Stored;
 use crate::math::{hash, vector};
@@ -76,12 +76,14 @@ impl Others {
             for Other { row, quiz, tallies } in self.0.iter().skip(worker).step_by(workers) {
                 let mut sums = [(); 2].map(|()| Tally(vec![0.0; network.architecture().width], 0));
                 for prefix in 1..=quiz.steps() {
-                    let predictors =
-                        quiz.reply.predictors((network, &mut sequence), &quiz.context(prefix), &[])?;
-                    let probability =
-                        quiz.reply.probability(network, &predictors).with_context(|| row.name())?;
+                    let Belief { probability, predictors, likeliest } =
+                        quiz.ask(network, &mut sequence, prefix).with_context(|| row.name())?;
                     let Tally(sum, count) = &mut sums[usize::from(probability > threshold)];
-                    vector::accumulate(sum, predictors.state(quiz.reply.telling, layer), 1.0);
+                    vector::accumulate(
+                        sum,
+                        predictors[likeliest].state(quiz.replies[likeliest].telling, layer),
+                        1.0,
+                    );
                     *count += 1;
                 }
                 tallies.get_or_init(|| sums);

@@ -1,8 +1,9 @@
-//! What a trace's prefixes are asked, and how an answer's probability is read from states.
+//! What a trace's prefixes are asked.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use super::reply::{Predictors, Reply};
 use super::settings::{Looking, Place};
 use crate::capture::anatomy;
 use crate::capture::crew::Demand;
@@ -12,93 +13,18 @@ use crate::capture::measure::settings::Target;
 use crate::capture::measure::stored::{NO_STEPS, Source, Stored};
 use crate::capture::measure::supervisor::{Prefixes, Supervisor};
 use crate::capture::trace::too_long;
-use crate::math::logits::Summary;
-use crate::model::{Network, Objective, Patch, Sequence, Tokenizer};
+use crate::model::{Network, Objective, Sequence};
+use crate::store::rows::TraceRow;
 use crate::store::{Run, Table, dataset};
-use crate::text::align::Tokenised;
-use crate::text::chain;
+use crate::text::grading::{self, Spelling};
 
-/// So many letters of a word are taken to identify it.
-const TELLING_LETTERS: usize = 3;
-
-/// The tokens of an answer that are scored.
-#[derive(Clone, PartialEq)]
-pub struct Reply {
-    pub tokens: Vec<u32>,
-    /// The index of the first that is not white space.
-    pub telling: usize,
-    /// The number in the whole answer.
-    pub whole: usize,
-}
-
-impl Reply {
-    /// The first token where that begins a lone word, else all: a space, a digit or a bracket identifies nothing.
-    fn of(answer: &Tokenised) -> Self {
-        let is_word = answer.text.trim().chars().all(char::is_alphabetic);
-        let letters = answer.pieces().next().unwrap_or_default().trim().chars().count();
-        let scored = if is_word && letters >= TELLING_LETTERS { 1 } else { answer.ids.len() };
-        let telling = answer.blanks().position(|blank| !blank).unwrap_or(0);
-        Self { tokens: answer.ids[..scored].to_vec(), telling, whole: answer.ids.len() }
-    }
-
-    fn new(tokenizer: &Tokenizer, answer: &str) -> Result<Self> {
-        let reply = Self::of(&tokenizer.encode(&chain::reply(answer))?);
-        ensure!(reply.whole > 0, "the tokenizer makes no token of the answer");
-        Ok(reply)
-    }
-
-    /// The states from which its tokens are predicted after a context.
-    pub fn predictors(
-        &self,
-        (network, sequence): (&mut Network, &mut Sequence),
-        context: &[u32],
-        patches: &[Patch],
-    ) -> Result<Predictors> {
-        let tokens = [context, &self.tokens[..self.tokens.len() - 1]].concat();
-        let states = sequence.read_layers(network, &tokens, self.tokens.len(), patches)?;
-        let model = network.architecture();
-        Ok(Predictors { states, width: model.width, layers: model.blocks + 1 })
-    }
-
-    /// What the head makes of each run of states, which has one for each of its tokens.
-    pub fn read_out(&self, network: &mut Network, states: &[f32]) -> Result<Vec<Readout>> {
-        let readout = |summaries: &[Summary]| Readout {
-            probability: summaries.iter().map(|summary| f64::from(summary.logprob)).sum::<f64>().exp(),
-            likeliest: summaries.iter().map(|summary| summary.top[0].0).collect(),
-        };
-        let summaries = network.summaries(states, self.tokens.iter().copied().cycle())?;
-        Ok(summaries.chunks(self.tokens.len()).map(readout).collect())
-    }
-
-    /// Its probability by the model's own output.
-    pub fn probability(&self, network: &mut Network, predictors: &Predictors) -> Result<f64> {
-        Ok(self.read_out(network, &predictors.layer(predictors.layers - 1))?[0].probability)
-    }
-}
-
-/// The states of all layers at the positions that predict a reply's tokens.
-pub struct Predictors {
-    states: Vec<f32>,
-    width: usize,
-    layers: usize,
-}
-
-impl Predictors {
-    pub fn state(&self, token: usize, layer: usize) -> &[f32] {
-        &self.states[(token * self.layers + layer) * self.width..][..self.width]
-    }
-
-    /// One layer's, token after token.
-    pub fn layer(&self, layer: usize) -> Vec<f32> {
-        self.states.chunks(self.width).skip(layer).step_by(self.layers).flatten().copied().collect()
-    }
-}
-
-/// What one layer says of a reply.
-pub struct Readout {
+/// What the model's own output says of the answer after a prefix.
+pub struct Belief {
     pub probability: f64,
-    /// The likeliest token in the place of each of the reply's.
-    pub likeliest: Vec<u32>,
+    /// For each spelling.
+    pub predictors: Vec<Predictors>,
+    /// The index of the likeliest spelling.
+    pub likeliest: usize,
 }
 
 /// One trace, ready to be asked.
@@ -107,9 +33,10 @@ pub struct Quiz {
     pub cue: Vec<u32>,
     at: Place,
     pub answer: String,
-    pub reply: Reply,
-    /// The right answer, as the trace spells it if it gives it.
-    pub right: Option<Reply>,
+    /// Its spellings, whose probabilities add up.
+    pub replies: Vec<Reply>,
+    /// Those of the right answer; none if that is unknown.
+    pub right: Vec<Reply>,
 }
 
 impl Quiz {
@@ -133,7 +60,20 @@ impl Quiz {
 
     /// The tokens that a forced answer is expected to have.
     pub fn expected(&self) -> usize {
-        self.reply.whole.max(self.right.as_ref().map_or(0, |right| right.whole))
+        self.replies.iter().chain(&self.right).map(|reply| reply.whole).max().unwrap_or(0)
+    }
+
+    /// Has the model read each spelling after a prefix.
+    pub fn ask(&self, network: &mut Network, sequence: &mut Sequence, prefix: usize) -> Result<Belief> {
+        let (context, mut predictors, mut probabilities) = (self.context(prefix), Vec::new(), Vec::new());
+        for reply in &self.replies {
+            let own = reply.predictors((network, sequence), &context, &[])?;
+            probabilities.push(reply.probability(network, &own)?);
+            predictors.push(own);
+        }
+        let likeliest =
+            (0..predictors.len()).max_by(|&a, &b| probabilities[a].total_cmp(&probabilities[b])).unwrap_or(0);
+        Ok(Belief { probability: probabilities.iter().sum(), predictors, likeliest })
     }
 
     /// The most tokens that follow a prefix.
@@ -146,6 +86,22 @@ impl Quiz {
         let longest = self.prefixes.ends[self.steps()] + self.tail();
         Demand { questions: 0, sequences: self.steps() + 1, longest, longest_generated: longest }
     }
+}
+
+/// The spellings of the answer that is looked for, and of the right one. A gold answer that is looked for has
+/// only the input's, as in `measure answers`.
+fn spellings(row: &TraceRow, target: Target, source: &Source) -> (Vec<Spelling>, Vec<Spelling>) {
+    let gold = Some(Spelling::bare(Target::Gold.of(row))).filter(|gold| !gold.core.is_empty());
+    let own = match target {
+        Target::Gold => return (Vec::from_iter(gold.clone()), Vec::from_iter(gold)),
+        Target::Own => {
+            grading::spellings(&row.response, &row.question, target.of(row), source.reading.leniency)
+        }
+    };
+    let dressed = |own: &Spelling| Some(Spelling { lead: own.lead.clone(), ..gold.clone()? });
+    let is_right = anatomy::grade(&mut row.clone(), &source.reading) == Some(true);
+    let right = if is_right { own.clone() } else { own.iter().filter_map(dressed).collect() };
+    (own, right)
 }
 
 /// Makes quizzes.
@@ -193,42 +149,18 @@ impl<'a> Examiner<'a> {
         let (prefixes, cue) = asker.prefixes_and_cue(trace, source)?;
         ensure!(prefixes.trimmed[0] > 0, "its prompt has no token");
         let answer = looking.target.of(row);
-        let is_right =
-            looking.target == Target::Gold || anatomy::grade(&mut row.clone(), &source.reading) == Some(true);
-        let right =
-            if is_right { Some(answer) } else { row.gold.as_deref().filter(|gold| !gold.trim().is_empty()) };
+        let (spellings, right) = spellings(row, looking.target, source);
+        let [replies, right] =
+            [spellings, right].map(|spellings| Reply::all(&supervisor.tokenizer, &spellings));
         let quiz = Quiz {
             prefixes,
             cue,
             at: looking.at,
             answer: answer.to_owned(),
-            reply: Reply::new(&supervisor.tokenizer, answer)?,
-            right: right.map(|right| Reply::new(&supervisor.tokenizer, right)).transpose()?,
+            replies: replies?,
+            right: right?,
         };
         let context = supervisor.checkpoint.architecture.context;
         Ok(if quiz.demand().longest > context { Err(too_long(context)) } else { Ok(quiz) })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_first_token_stands_for_an_answer_only_if_it_identifies_it() {
-        for (pieces, scored, telling) in [
-            (&[" Constant", "inople"][..], 1, 0),
-            (&[" B"], 1, 0),
-            (&[" ", "2", "6"], 3, 1),
-            (&[" 125", "0"], 2, 0),
-            (&[" O", "slo"], 2, 0),
-            (&[" the", " moon"], 2, 0),
-            (&[" \\", "frac", "12"], 3, 0),
-        ] {
-            let mut answer = Tokenised::default();
-            pieces.iter().for_each(|piece| answer.push(7, piece));
-            let reply = Reply::of(&answer);
-            assert_eq!((reply.tokens.len(), reply.telling), (scored, telling), "{pieces:?}");
-        }
     }
 }

@@ -1,0 +1,213 @@
+//! One trace's safetensors file.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::capture::reader::SPOOL_BYTES;
+use crate::capture::spool::{Pool, Spool};
+use crate::capture::trace::{Activations, Trace};
+use crate::math::logits::{self, Summary};
+use crate::model::{Unembedding, Weights};
+use crate::store::ModelInfo;
+use crate::terminal;
+
+const TOKENS: &str = "token_ids";
+const STATES: &str = "hidden_states";
+const LOGITS: &str = "logits";
+/// The columns of `tokens` that a file may hold, each with a value for every token.
+const STATISTICS: [&str; 6] =
+    ["logprob", "entropy", "max_prob", "temp_scaled", "logit_energy", "self_certainty"];
+/// The tokens that are read at a time.
+const BLOCK: usize = 64;
+
+pub struct Captured(Weights);
+
+/// What a file has of its tokens' distributions.
+#[derive(PartialEq)]
+pub struct Offer {
+    logits: bool,
+    lacking: Vec<&'static str>,
+}
+
+impl Offer {
+    /// Says which methods the store will go without.
+    pub fn warn_of_gaps(&self, model: &ModelInfo, has_head: bool) {
+        if !self.logits && !has_head && !self.lacking.is_empty() {
+            let kinetics = if self.lacking.contains(&"entropy") { ", kinetics among them," } else { "" };
+            terminal::warn(format!(
+                "the files have no logits and no {}, so the methods that read those{kinetics} are left out; --head computes them",
+                self.lacking.join(", ")
+            ));
+        }
+        if model.captured_layers.is_some() {
+            terminal::warn(
+                "the files lack some layers, so kinetics, CoE and SARE, which go through all of them, are left out",
+            );
+        }
+    }
+}
+
+impl Captured {
+    pub fn open(path: &Path) -> Result<Self> {
+        ensure!(
+            path.is_file(),
+            "there is no such file; check the row, or name the files' folder with --states"
+        );
+        Weights::open(&[path.to_owned()])
+            .map(Self)
+            .ok()
+            .context("it is not a whole safetensors file; capture it again")
+    }
+
+    /// A text in its header.
+    pub fn note(&self, key: &str) -> Option<&str> {
+        self.0.note(key)
+    }
+
+    /// Whether its last layer is normed, if it says.
+    pub fn final_norm(&self) -> Result<Option<bool>> {
+        let read = |said: &str| {
+            said.to_lowercase()
+                .parse()
+                .ok()
+                .with_context(|| format!("its final_norm is '{said}'; write true or false"))
+        };
+        self.note("final_norm").map(read).transpose()
+    }
+
+    pub fn tokens(&self) -> Result<Vec<u32>> {
+        let id = |id: i64| {
+            u32::try_from(id).ok().with_context(|| format!("{TOKENS} holds {id}, which is no token"))
+        };
+        self.0.integers(TOKENS)?.into_iter().map(id).collect()
+    }
+
+    /// Refuses a file that does not fit its model or its trace.
+    pub fn check(&self, model: &ModelInfo, trace: &Trace) -> Result<Offer> {
+        let said = self.final_norm()?;
+        ensure!(
+            said.is_none_or(|said| said == model.final_norm),
+            "its final_norm is not the store's, {}; the two cannot be mixed",
+            model.final_norm
+        );
+        let all = self.tokens()?.len();
+        let used = trace.prompt.ids.len() + trace.response.as_ref().map_or(0, |response| response.ids.len());
+        let has = |name: &str, rest: &[usize]| match self.0.shape(name) {
+            None => Ok(false),
+            // A generation has no state for the end token that it stops at.
+            Some([rows, found @ ..]) if (used..=all).contains(rows) && found == rest => Ok(true),
+            Some(found) => bail!(
+                "{name} has the shape {found:?}, and {:?} is expected; check --model and --layers, and that every token has a row",
+                [&[all], rest].concat()
+            ),
+        };
+        ensure!(has(STATES, &[model.present_layers().len(), model.width])?, "it has no tensor {STATES}");
+        let mut lacking = Vec::new();
+        for name in STATISTICS {
+            lacking.extend((!has(name, &[])?).then_some(name));
+        }
+        Ok(Offer { logits: has(LOGITS, &[model.vocabulary])?, lacking })
+    }
+
+    /// Some rows of a tensor whose rows have this width.
+    fn rows(&self, name: &str, rows: std::ops::Range<usize>, width: usize) -> Result<Vec<f32>> {
+        self.0.values(name, rows.start * width..rows.end * width)
+    }
+
+    /// The distributions that some tokens from `start` on came from. A statistic that is absent is NaN.
+    fn summaries(
+        &self,
+        model: &ModelInfo,
+        trace: &Trace,
+        head: Option<&Unembedding>,
+        start: usize,
+        tokens: &[u32],
+    ) -> Result<Vec<Summary>> {
+        let (own, before) = (start..start + tokens.len(), start - 1..start - 1 + tokens.len());
+        let rows: Vec<Vec<f32>> = if let Some(head) = head {
+            let stride = model.present_layers().len() * model.width;
+            let states = self.rows(STATES, before, stride)?;
+            let mut last: Vec<f32> =
+                states.chunks(stride).flat_map(|row| &row[stride - model.width..]).copied().collect();
+            last.chunks_mut(model.width)
+                .filter(|_| !model.final_norm)
+                .for_each(|state| head.normalise(state));
+            head.logits(&last)
+        } else if self.0.has(LOGITS) {
+            self.rows(LOGITS, before, model.vocabulary)?
+                .chunks(model.vocabulary)
+                .map(<[f32]>::to_vec)
+                .collect()
+        } else {
+            let mut columns = Vec::new();
+            for name in STATISTICS {
+                let column = self.0.has(name).then(|| self.rows(name, own.clone(), 1)).transpose()?;
+                let fault = column.iter().flatten().position(|value| !value.is_finite());
+                ensure!(
+                    fault.is_none(),
+                    "its {name} at position {} is not finite",
+                    start + fault.unwrap_or(0)
+                );
+                columns.push(column.unwrap_or(vec![f32::NAN; tokens.len()]));
+            }
+            let summary = |at: usize| {
+                let [logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty] =
+                    std::array::from_fn(|column| columns[column][at]);
+                Summary {
+                    logprob,
+                    entropy,
+                    max_prob,
+                    temp_scaled,
+                    logit_energy,
+                    self_certainty,
+                    top: Vec::new(),
+                }
+            };
+            return Ok((0..tokens.len()).map(summary).collect());
+        };
+        let summary = |((row, &token), position): ((&Vec<f32>, &u32), usize)| {
+            logits::summarise(row, token).with_context(|| trace.bad_logits(position))
+        };
+        rows.iter().zip(tokens).zip(own).map(summary).collect()
+    }
+
+    /// What a dump would have gathered of the trace. Layers that the file lacks are zeros, and are never stored.
+    pub fn activations(
+        &self,
+        model: &ModelInfo,
+        trace: &Trace,
+        head: Option<&Unembedding>,
+        scratch: &Path,
+    ) -> Result<Activations> {
+        let (layers, width, start) = (model.present_layers(), model.width, trace.prompt.ids.len());
+        let (response, mut whole) = (
+            trace.response.as_ref().map_or(&[][..], |response| &response.ids),
+            vec![0.0; model.layers * width],
+        );
+        let states = Spool::new(whole.len(), SPOOL_BYTES, scratch);
+        let mut out = Activations {
+            prompt_pool: Pool::default(),
+            prompt_states: None,
+            states,
+            logits: None,
+            summaries: Vec::new(),
+        };
+        let end = start + response.len();
+        for first in (0..end).step_by(BLOCK) {
+            let block = self.rows(STATES, first..end.min(first + BLOCK), layers.len() * width)?;
+            for (position, row) in (first..).zip(block.chunks(layers.len() * width)) {
+                layers
+                    .iter()
+                    .zip(row.chunks(width))
+                    .for_each(|(layer, state)| whole[layer * width..][..width].copy_from_slice(state));
+                trace.require_finite(&whole, width, position)?;
+                if position < start { out.prompt_pool.add(&whole) } else { out.states.push(&whole)? }
+            }
+        }
+        for tokens in response.chunks(BLOCK) {
+            out.summaries.extend(self.summaries(model, trace, head, start + out.summaries.len(), tokens)?);
+        }
+        Ok(out)
+    }
+}

@@ -1,0 +1,169 @@
+//! The model whose states are imported, and a row's texts in its tokens.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::Import;
+use super::captured::Captured;
+use crate::capture::anatomy::{self, Ends};
+use crate::capture::corpus::{Corpus, Entry};
+use crate::capture::trace::{EMPTY, Trace};
+use crate::input::Record;
+use crate::math::hash;
+use crate::model::{Checkpoint, Repository, Tokenizer, Unembedding};
+use crate::store::{Dtype, ModelInfo};
+use crate::terminal::shorten;
+
+/// The field, or the key in a file's header, that says where the response begins.
+const PROMPT_TOKENS: &str = "prompt_tokens";
+
+pub struct Source {
+    pub files: Repository,
+    tokenizer: Tokenizer,
+    /// It as a model that runs here, or why it is none.
+    checkpoint: Result<Checkpoint>,
+    /// All but how its states are kept.
+    model: ModelInfo,
+    pub final_norm: Option<bool>,
+}
+
+/// A size by any of the names that configurations give it.
+fn size(config: &Value, names: &[&str]) -> Result<usize> {
+    let found = names.iter().find_map(|name| config[name].as_u64().or(config["text_config"][name].as_u64()));
+    found
+        .map(|size| size as usize)
+        .filter(|size| (1..1 << 24).contains(size))
+        .with_context(|| format!("its config.json has no usable {}", names[0]))
+}
+
+fn squeezed(text: &str) -> String {
+    text.split_whitespace().collect()
+}
+
+impl Source {
+    pub fn find(settings: &Import, stored: Option<&ModelInfo>) -> Result<Self> {
+        let pinned =
+            stored.filter(|stored| stored.name == settings.model).map(|stored| stored.revision.as_str());
+        let files = Repository::find(&settings.model, pinned)?;
+        let (config, named) = (files.json("config.json")?, || format!("the model '{}'", settings.model));
+        let layers = size(&config, &["num_hidden_layers", "n_layer", "num_layers"]).with_context(named)? + 1;
+        let width = size(&config, &["hidden_size", "n_embd", "d_model"]).with_context(named)?;
+        let vocabulary = size(&config, &["vocab_size"]).with_context(named)?;
+        let captured = settings.layers.as_ref().map(|chosen| chosen.resolve(layers)).transpose()?;
+        let (tokenizer, checkpoint) = (
+            Tokenizer::of_files(&files, vocabulary)?,
+            Checkpoint::find(&settings.model, files.commit().as_deref()),
+        );
+        // With the revision that a dump would record, `measure` can run the model later.
+        let revision = checkpoint.as_ref().map(|own| own.revision.clone()).ok().or(files.commit());
+        let revision = revision.unwrap_or_else(|| hash::fingerprint(config.to_string()));
+        let model = ModelInfo {
+            name: stored
+                .filter(|stored| stored.revision == revision)
+                .map_or(&files.name, |stored| &stored.name)
+                .clone(),
+            revision,
+            tokenizer: tokenizer.fingerprint.clone(),
+            layers,
+            width,
+            vocabulary,
+            precision: ModelInfo::IMPORTED.into(),
+            dtype: Dtype::default(),
+            final_norm: false,
+            captured_layers: captured.filter(|captured| captured.len() < layers),
+        };
+        Ok(Self {
+            files,
+            tokenizer,
+            checkpoint,
+            model,
+            final_norm: settings.final_norm.or(stored.map(|stored| stored.final_norm)),
+        })
+    }
+
+    /// The store's record of it.
+    pub fn describe(&self, dtype: Dtype) -> Result<ModelInfo> {
+        let remedy = "add --final-norm true if they come from `transformers`, and false if from vLLM";
+        let final_norm = self
+            .final_norm
+            .with_context(|| format!("the files do not say whether their last layer is normed; {remedy}"))?;
+        Ok(ModelInfo { dtype, final_norm, ..self.model.clone() })
+    }
+
+    /// Its final norm and head.
+    pub fn head(&self, model: &ModelInfo) -> Result<Unembedding> {
+        ensure!(
+            model.present_layers().contains(&(model.layers - 1)),
+            "--head needs the last layer, {}; capture it too",
+            model.layers - 1
+        );
+        Unembedding::read(
+            self.checkpoint.as_ref().map_err(|error| {
+                anyhow::anyhow!("--head needs a checkpoint that cotlake can read: {error:#}")
+            })?,
+        )
+    }
+
+    /// The number of tokens before a response, by the text that all of them make.
+    fn boundary(&self, ids: &[u32], response: &str) -> Result<usize> {
+        let (whole, wanted) = (self.tokenizer.transcribe(ids)?, squeezed(response).len());
+        let (pieces, mut covered) = (Vec::from_iter(whole.pieces()), 0);
+        let last = (0..pieces.len()).rfind(|&at| {
+            covered += squeezed(pieces[at]).len();
+            covered >= wanted
+        });
+        // White space at the seam is the prompt's, but for what the response begins with.
+        let (mut first, indent) = (last.unwrap_or(0), |text: &str| text.len() - text.trim_start().len());
+        let mut missing = indent(response).saturating_sub(pieces.get(first).map_or(0, |piece| indent(piece)));
+        while first > 0
+            && pieces[first - 1].trim().is_empty()
+            && (1..=missing).contains(&pieces[first - 1].len())
+        {
+            first -= 1;
+            missing -= pieces[first].len();
+        }
+        Ok(first)
+    }
+
+    /// A row's trace, with the file's very tokens but for the end tokens that close them.
+    pub fn trace(
+        &self,
+        corpus: &Corpus,
+        entry: &Entry,
+        record: &Record,
+        captured: &Captured,
+    ) -> Result<Trace> {
+        let (mut row, given) = (anatomy::outline(corpus, entry, record, 0), &record.responses[0]);
+        let mut ids = captured.tokens()?;
+        while ids.pop_if(|token| self.tokenizer.is_end(*token)).is_some() {}
+        let start =
+            match record.fields.get(PROMPT_TOKENS).map(String::as_str).or(captured.note(PROMPT_TOKENS)) {
+                Some(number) => number
+                    .parse()
+                    .ok()
+                    .with_context(|| format!("{PROMPT_TOKENS} is '{number}', which is no whole number"))?,
+                None => self.boundary(&ids, &row.response)?,
+            };
+        if row.response.trim().is_empty() {
+            row.skipped = Some(EMPTY.into());
+        }
+        let (prompt, response) =
+            ids.split_at(if row.skipped.is_some() { ids.len() } else { start.min(ids.len()) });
+        let (prompt, response) = (self.tokenizer.transcribe(prompt)?, self.tokenizer.transcribe(response)?);
+        ensure!(
+            squeezed(&response.text) == squeezed(&row.response)
+                && (row.skipped.is_some() || !prompt.ids.is_empty()),
+            "after a prompt of {} tokens its tokens read '{}', which is not the row's response; check --model, the file and {PROMPT_TOKENS}",
+            prompt.ids.len(),
+            shorten(&response.text, 60)
+        );
+        row.response.clone_from(&response.text);
+        Ok(Trace {
+            row,
+            prompt,
+            response: Some(response),
+            steps: given.steps.clone(),
+            ends: Ends::of(given, corpus),
+        })
+    }
+}

@@ -1,0 +1,167 @@
+//! Calling an export's body, one sequence at a time, as exporters expect it to be called.
+
+use anyhow::{Context, Result, bail, ensure};
+use ort::memory::Allocator;
+use ort::session::Session;
+use ort::value::{DynValue, Tensor};
+
+use crate::model::graph::STATES;
+use crate::model::kv_cache::Layout;
+use crate::model::onnx::{Element, Graph};
+use crate::model::{Architecture, Device, KvCache};
+
+/// The input of token ids.
+pub const TOKENS: &str = "input_ids";
+const MASK: &str = "attention_mask";
+const POSITIONS: &str = "position_ids";
+
+/// One tensor of an export's cache.
+struct Past {
+    input: String,
+    output: String,
+    /// Its sizes before the positions.
+    leading: Vec<usize>,
+}
+
+/// An export's inputs and outputs.
+pub struct Interface {
+    /// The inputs of integers, with their element types.
+    integers: Vec<(String, i32)>,
+    pasts: Vec<Past>,
+    /// If the export has no cache, ours holds the tokens, and all are read again in every call.
+    pub(in crate::model) layout: Layout,
+    width: usize,
+    /// Whether it rounds all tokens of a call by one scale.
+    pub depends_on_batch: bool,
+}
+
+fn integers(values: Vec<i64>, element: i32) -> Result<DynValue> {
+    let shape = [1, values.len()];
+    Ok(match element {
+        _ if element == Element::Int32 as i32 => {
+            Tensor::from_array((shape, Vec::from_iter(values.iter().map(|&value| value as i32))))?.into()
+        }
+        _ if element == Element::Float as i32 => {
+            Tensor::from_array((shape, Vec::from_iter(values.iter().map(|&value| value as f32))))?.into()
+        }
+        _ => Tensor::from_array((shape, values))?.into(),
+    })
+}
+
+impl Interface {
+    /// That of a tapped body.
+    pub fn new(body: &Graph, model: &Architecture, depends_on_batch: bool) -> Result<Self> {
+        let layout =
+            Layout { tensors: 1, heads: 1, head_width: 1, context: model.context, device: Device::Cpu };
+        let mut own = Self {
+            integers: Vec::new(),
+            pasts: Vec::new(),
+            layout,
+            width: model.state_values(),
+            depends_on_batch,
+        };
+        for input in &body.inputs {
+            let (name, (element, sizes)) = (input.name.clone(), input.layout());
+            if [TOKENS, MASK, POSITIONS].contains(&name.as_str()) {
+                own.integers.push((name, element));
+                continue;
+            }
+            let output = name.replacen("past_key_values", "present", 1).replacen("past", "present", 1);
+            // Some exports hold a block's keys and values in one tensor.
+            let (leading, head_width) = match sizes[..] {
+                _ if body.outputs.iter().all(|known| known.name != output) => {
+                    bail!("its input {name} is not one that cotlake can fill")
+                }
+                [_, heads, _, width] => (vec![1, heads.unwrap_or(model.kv_heads)], width),
+                [Some(2), _, heads, _, width] => (vec![2, 1, heads.unwrap_or(model.kv_heads)], width),
+                _ => bail!("its cache {name} has an unknown shape"),
+            };
+            ensure!(
+                element == Element::Float as i32,
+                "its cache is not float32, and states overflow float16; export it in fp32, or int4 for the CPU"
+            );
+            let shape = (leading.iter().product(), head_width.unwrap_or(model.head_width));
+            ensure!(
+                own.pasts.is_empty() || shape == (own.layout.heads, own.layout.head_width),
+                "its cache {name} differs in shape from the others"
+            );
+            own.pasts.push(Past { input: name, output, leading });
+            own.layout = Layout { tensors: own.pasts.len(), heads: shape.0, head_width: shape.1, ..layout };
+        }
+        Ok(own)
+    }
+
+    /// One tensor of a slot, as the export takes it.
+    fn past(&self, cache: &mut KvCache, index: usize, slot: usize) -> Result<DynValue> {
+        let (length, width) = (cache.length(slot), self.layout.head_width);
+        let mut past = Tensor::<f32>::new(
+            &Allocator::default(),
+            [&self.pasts[index].leading[..], &[length, width]].concat(),
+        )?;
+        if length > 0 {
+            for (target, held) in
+                past.extract_tensor_mut().1.chunks_mut(length * width).zip(cache.heads(index, slot)?)
+            {
+                target.copy_from_slice(&held[..length * width]);
+            }
+        }
+        Ok(past.into())
+    }
+
+    /// Appends tokens to a slot that has room for them, and their states to `states`.
+    pub fn extend(
+        &self,
+        body: &mut Session,
+        cache: &mut KvCache,
+        slot: usize,
+        tokens: &[u32],
+        states: &mut Vec<f32>,
+    ) -> Result<()> {
+        let (length, total) = (cache.length(slot), cache.length(slot) + tokens.len());
+        let mut ids: Vec<i64> = tokens.iter().map(|&token| token.into()).collect();
+        if self.pasts.is_empty() {
+            let held = cache.heads(0, slot)?.next().context("the cache has no room")?;
+            held[length..total].iter_mut().zip(tokens).for_each(|(held, &token)| *held = token as f32);
+            ids = held[..total].iter().map(|&token| token as i64).collect();
+        }
+        let mut inputs = Vec::new();
+        for (name, element) in &self.integers {
+            let values = match name.as_str() {
+                TOKENS => ids.clone(),
+                MASK => vec![1; total],
+                _ => ((total - ids.len()) as i64..total as i64).collect(),
+            };
+            inputs.push((name.as_str(), integers(values, *element)?));
+        }
+        for (index, past) in self.pasts.iter().enumerate() {
+            inputs.push((past.input.as_str(), self.past(cache, index, slot)?));
+        }
+        let outputs = body.run(inputs)?;
+        let values = |name: &str, expected: usize| {
+            let values = outputs
+                .get(name)
+                .with_context(|| format!("it gave no {name}"))?
+                .try_extract_tensor::<f32>()?
+                .1;
+            ensure!(
+                values.len() == expected,
+                "its output {name} does not have the sizes that its configuration gives"
+            );
+            Ok(values)
+        };
+        states.extend_from_slice(
+            &values(STATES, ids.len() * self.width)?[(ids.len() - tokens.len()) * self.width..],
+        );
+        let (width, heads) = (self.layout.head_width, self.layout.heads);
+        for (index, past) in self.pasts.iter().enumerate() {
+            for (held, present) in cache
+                .heads(index, slot)?
+                .zip(values(&past.output, heads * total * width)?.chunks(total * width))
+            {
+                held[length * width..total * width].copy_from_slice(&present[length * width..]);
+            }
+        }
+        cache.lengths[slot] = total;
+        Ok(())
+    }
+}

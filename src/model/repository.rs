@@ -1,0 +1,147 @@
+//! A model's files, in a folder or on the hub.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use super::hub::Snapshot;
+
+/// The one file of weights, and the index of several.
+pub const WEIGHTS: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
+/// The settings of onnxruntime-genai's exports.
+pub const GENAI_CONFIG: &str = "genai_config.json";
+/// Where exporters put a graph, in the order in which one is looked for.
+const GRAPHS: [&str; 4] = ["model.onnx", "onnx/model.onnx", "decoder_model.onnx", "onnx/decoder_model.onnx"];
+
+enum Home {
+    Folder(PathBuf),
+    Hub(Box<Snapshot>),
+}
+
+/// The files of one model.
+pub struct Repository {
+    home: Home,
+    /// The hub name, or the folder's name; with an ONNX file's, if one was named.
+    pub name: String,
+    /// The ONNX file among them that is the model, if one is.
+    pub graph: Option<String>,
+}
+
+fn is_graph(name: &str) -> bool {
+    name.ends_with(".onnx")
+}
+
+fn last_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+impl Repository {
+    fn in_folder(folder: &Path) -> Result<Self> {
+        let folder = folder.canonicalize()?;
+        let mut own = Self { name: last_name(&folder), home: Home::Folder(folder.clone()), graph: None };
+        if WEIGHTS.iter().all(|name| !folder.join(name).exists()) {
+            let named = own.json(GENAI_CONFIG)?["model"]["decoder"]["filename"].as_str().map(str::to_owned);
+            let mut all: Vec<String> =
+                std::fs::read_dir(&folder)?.flatten().map(|entry| last_name(&entry.path())).collect();
+            all.retain(|name| is_graph(name) && !name.starts_with('.'));
+            all.sort();
+            let usual =
+                named.into_iter().chain(GRAPHS.map(str::to_owned)).find(|name| folder.join(name).is_file());
+            ensure!(
+                usual.is_some() || all.len() < 2,
+                "{} holds {}; name one of them",
+                folder.display(),
+                all.join(", ")
+            );
+            own.graph = usual.or(all.pop());
+        }
+        Ok(own)
+    }
+
+    /// An ONNX file, whose tokenizer lies beside it or one folder up.
+    fn of_graph(path: &Path) -> Result<Self> {
+        // The file itself may be a link into the hub's cache, where nothing lies beside it.
+        let beside = std::path::absolute(path)?.parent().unwrap_or(Path::new("/")).canonicalize()?;
+        let has_tokenizer = |folder: &&Path| folder.join("tokenizer.json").exists();
+        let folder = beside.ancestors().take(2).find(has_tokenizer).unwrap_or(&beside);
+        let graph = beside.strip_prefix(folder)?.join(last_name(path)).to_string_lossy().into_owned();
+        Ok(Self {
+            name: format!("{}/{graph}", last_name(folder)),
+            home: Home::Folder(folder.to_owned()),
+            graph: Some(graph),
+        })
+    }
+
+    /// Finds a folder, an ONNX file, or else `OWNER/NAME[/FILE.onnx][@REVISION]` on the hub.
+    /// With no revision that is at `pinned`, a store's revision, or else at its newest. No weights are fetched yet.
+    pub fn find(model: &str, pinned: Option<&str>) -> Result<Self> {
+        let path = Path::new(model);
+        if path.is_dir() {
+            return Self::in_folder(path);
+        } else if path.is_file() && is_graph(model) {
+            return Self::of_graph(path);
+        }
+        let (name, revision) =
+            model.split_once('@').map_or((model, None), |(name, revision)| (name, Some(revision)));
+        let is_part = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        let parts: Vec<&str> = name.split('/').collect();
+        let is_name = parts
+            .iter()
+            .copied()
+            .chain(revision.into_iter().flat_map(|revision| revision.split('/')))
+            .all(is_part);
+        if path.exists() || !is_name || (parts.len() > 2) != is_graph(name) {
+            bail!(
+                "the model '{model}' is not a folder; name one that holds config.json, an ONNX file, or a hub model as OWNER/NAME"
+            );
+        }
+        let (repository, graph) = parts.split_at(parts.len().min(2));
+        let commit = revision.or(pinned.and_then(|pinned| pinned.split(':').next()));
+        let snapshot = Snapshot::find(&repository.join("/"), commit)?;
+        Ok(Self {
+            home: Home::Hub(Box::new(snapshot)),
+            name: name.to_owned(),
+            graph: (!graph.is_empty()).then(|| graph.join("/")),
+        })
+    }
+
+    /// Its hub commit, and after a colon the ONNX file if it is one.
+    pub fn commit(&self) -> Option<String> {
+        let Home::Hub(snapshot) = &self.home else { return None };
+        Some(self.graph.iter().fold(snapshot.commit.clone(), |commit, graph| format!("{commit}:{graph}")))
+    }
+
+    /// Its folder or its ONNX file, unless it is on the hub.
+    pub fn place(&self) -> Option<PathBuf> {
+        let Home::Folder(folder) = &self.home else { return None };
+        Some(self.graph.as_ref().map_or(folder.clone(), |graph| folder.join(graph)))
+    }
+
+    /// A file that it may lack.
+    pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        match &self.home {
+            Home::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
+            Home::Hub(snapshot) => snapshot.file(name),
+        }
+    }
+
+    /// A file that it must have.
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
+        let remedy = "fetch all of its files, or save it with `save_pretrained` of a current `transformers`";
+        self.optional_file(name)?
+            .with_context(|| format!("the model '{}' has no {name}; {remedy}", self.name))
+    }
+
+    /// A JSON file's contents; null if there is no such file.
+    pub fn json(&self, name: &str) -> Result<Value> {
+        let Some(path) = self.optional_file(name)? else { return Ok(Value::Null) };
+        let text =
+            std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .with_context(|| format!("{} is not valid JSON", path.display()))
+    }
+}

@@ -1,0 +1,114 @@
+//! Rotary positions, and the ways in which models stretch them.
+
+use std::f64::consts::TAU;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::config::{LARGEST_SIZE, positive, require, switch};
+
+/// How much each pair's rotation is slowed, between not at all and by the whole factor.
+#[derive(Clone, Copy, Debug)]
+enum Blend {
+    /// All by the whole factor.
+    Linear,
+    /// By the turns that a pair makes within the original context: wholly below `low`, not above `high`.
+    Llama3 { original: f64, low: f64, high: f64 },
+    /// By the pair's index, between those that make `fast` and `slow` turns within the original context.
+    Yarn { original: f64, fast: f64, slow: f64, truncate: bool },
+}
+
+/// A model's rotary positions.
+#[derive(Clone, Copy, Debug)]
+pub struct Rope {
+    base: f64,
+    factor: f64,
+    blend: Blend,
+    /// What the cosines and sines are multiplied by.
+    pub amplitude: f32,
+}
+
+impl Rope {
+    /// Reads the older spelling, `rope_theta` and `rope_scaling`, or the newer, `rope_parameters`.
+    pub fn from_config(config: &Value, context: usize) -> Result<Self> {
+        let is_given = |key: &&str| config[key].as_object().is_some_and(|settings| !settings.is_empty());
+        let key = ["rope_scaling", "rope_parameters"].into_iter().find(is_given).unwrap_or("rope_parameters");
+        require(config, "partial_rotary_factor", json!(1))?;
+        let base = positive(config, "rope_theta", Some(10_000.0))?;
+        let original = config["original_max_position_embeddings"].as_f64();
+        Self::from_settings(&config[key], base, original, context as f64).context(key)
+    }
+
+    fn from_settings(own: &Value, base: f64, original: Option<f64>, context: f64) -> Result<Self> {
+        require(own, "partial_rotary_factor", json!(1))?;
+        if let Some((name, _)) = own.as_object().into_iter().flatten().find(|(_, value)| value.is_object()) {
+            bail!("settings for each kind of layer, such as {name}, are not supported");
+        }
+        let number = |name: &str, default: Option<f64>| positive(own, name, default);
+        let original =
+            original.map_or_else(|| number("original_max_position_embeddings", Some(context)), Ok)?;
+        let mut rope = Self {
+            base: number("rope_theta", Some(base))?,
+            factor: 1.0,
+            blend: Blend::Linear,
+            amplitude: 1.0,
+        };
+        match own["rope_type"].as_str().or(own["type"].as_str()).unwrap_or("default") {
+            "default" => {}
+            "linear" => rope.factor = number("factor", None)?,
+            "llama3" => {
+                let (low, high) = (number("low_freq_factor", None)?, number("high_freq_factor", None)?);
+                ensure!(low < high, "low_freq_factor must be below high_freq_factor");
+                (rope.factor, rope.blend) = (number("factor", None)?, Blend::Llama3 { original, low, high });
+            }
+            "yarn" => {
+                let (fast, slow) = (number("beta_fast", Some(32.0))?, number("beta_slow", Some(1.0))?);
+                rope.blend = Blend::Yarn { original, fast, slow, truncate: switch(own, "truncate", true)? };
+                rope.factor = number("factor", Some(context / original))?;
+                let gain = |scale: f64| 1.0 + 0.1 * scale * rope.factor.ln().max(0.0);
+                let scales =
+                    ["mscale", "mscale_all_dim"].map(|name| own[name].as_f64().filter(|&scale| scale != 0.0));
+                let usual = scales[0].zip(scales[1]).map_or(gain(1.0), |(own, all)| gain(own) / gain(all));
+                rope.amplitude = number("attention_factor", Some(usual))? as f32;
+            }
+            kind => {
+                bail!("the rope_type '{kind}' is not supported; only default, linear, llama3 and yarn are")
+            }
+        }
+        Ok(rope)
+    }
+
+    /// The longest sequence. Qwen's instructions add YaRN to a configuration and leave its context as it was.
+    pub fn context(&self, declared: usize) -> usize {
+        match self.blend {
+            Blend::Yarn { original, .. } => {
+                declared.max(((original * self.factor) as usize).min(LARGEST_SIZE))
+            }
+            _ => declared,
+        }
+    }
+
+    /// The angle by which a pair of a head turns at each position, rounded to float32 where `transformers` rounds it.
+    pub fn frequency(&self, pair: usize, head_width: usize) -> f32 {
+        let plain = (self.base as f32).powf((2 * pair) as f32 / head_width as f32).recip();
+        let slowed = match self.blend {
+            Blend::Linear => 1.0,
+            Blend::Llama3 { original, low, high } => {
+                (high - original * f64::from(plain) / TAU) / (high - low)
+            }
+            Blend::Yarn { original, fast, slow, truncate } => {
+                let index =
+                    |turns: f64| head_width as f64 * (original / (turns * TAU)).ln() / (2.0 * self.base.ln());
+                let (first, last) = if truncate {
+                    (index(fast).floor(), index(slow).ceil())
+                } else {
+                    (index(fast), index(slow))
+                };
+                let (first, last) = (first.max(0.0), last.min(head_width as f64 - 1.0));
+                (pair as f64 - first) / if first == last { 0.001 } else { last - first }
+            }
+        };
+        let slowed = slowed.clamp(0.0, 1.0) as f32;
+        plain / self.factor as f32 * slowed + plain * (1.0 - slowed)
+    }
+}

@@ -1,0 +1,68 @@
+//! The weights from a model's last layer to its logits, apart from any graph.
+
+use anyhow::Result;
+use ndarray::Axis;
+use rayon::prelude::*;
+
+use super::convert::{HEAD, embedding_name, head_name};
+use super::{Checkpoint, Family, Weights};
+use crate::math::gram::matrix;
+
+/// The rows of the head that one thread takes at a time.
+const TOKENS: usize = 4096;
+
+/// A model's final norm and head.
+pub struct Unembedding {
+    /// The norm's weight.
+    pub gain: Vec<f32>,
+    /// Its bias, if it is a layer norm; an RMS norm has none.
+    pub bias: Option<Vec<f32>>,
+    /// A row for each token.
+    pub table: Vec<f32>,
+    epsilon: f32,
+}
+
+impl Unembedding {
+    /// That of a checkpoint. Of a sharded one only the files that hold it are fetched.
+    pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
+        let model = &checkpoint.architecture;
+        let is_gpt2 = matches!(model.family, Family::Gpt2(_));
+        let norm = if is_gpt2 { "transformer.ln_f" } else { "model.norm" };
+        let is_wanted = |name: &str| {
+            is_gpt2 || name.starts_with(norm) || name == HEAD || model.tied && name == embedding_name(model)
+        };
+        let weights = Weights::open(&checkpoint.weight_files_of(is_wanted)?)?;
+        let vector = |part: &str| weights.read(&format!("{norm}.{part}"), &[model.width]);
+        Ok(Self {
+            gain: vector("weight")?,
+            bias: is_gpt2.then(|| vector("bias")).transpose()?,
+            table: weights.read(head_name(model, &weights), &[model.vocabulary, model.width])?,
+            epsilon: model.epsilon,
+        })
+    }
+
+    /// Applies the norm to a state.
+    pub fn normalise(&self, state: &mut [f32]) {
+        let width = state.len() as f64;
+        let mean =
+            self.bias.as_ref().map_or(0.0, |_| state.iter().copied().map(f64::from).sum::<f64>() / width);
+        let variance = state.iter().map(|&value| (f64::from(value) - mean).powi(2)).sum::<f64>() / width;
+        let scale = (variance + f64::from(self.epsilon)).sqrt().recip();
+        for (at, value) in state.iter_mut().enumerate() {
+            *value = ((f64::from(*value) - mean) * scale) as f32 * self.gain[at]
+                + self.bias.as_ref().map_or(0.0, |bias| bias[at]);
+        }
+    }
+
+    /// The logits after each of some normed states.
+    pub fn logits(&self, states: &[f32]) -> Vec<Vec<f32>> {
+        let width = self.gain.len();
+        let parts: Vec<_> = self
+            .table
+            .par_chunks(TOKENS * width)
+            .map(|rows| matrix(states, width).dot(&matrix(rows, width).t()))
+            .collect();
+        let row = |row: usize| parts.iter().flat_map(|part| part.index_axis(Axis(0), row)).copied().collect();
+        (0..states.len() / width).map(row).collect()
+    }
+}

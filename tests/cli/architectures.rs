@@ -1,0 +1,255 @@
+//! Each architecture, precision and kind of export, against `transformers` and the untouched files.
+
+use serde_json::{Value, json};
+
+use crate::lab::{Lab, TRACES, assert_refusal, column, numbers, recorded};
+
+/// A lab whose model `m` is a folder of tests/data, and whose input is the recorded trace.
+fn lab(folder: &str) -> Lab {
+    let (lab, row) = (Lab::new(), &recorded("architectures.jsonl")[0]);
+    lab.assemble("m", folder, if folder.ends_with("no-cache") { "tiny-gpt2" } else { "tiny-llama" });
+    lab.write_rows(
+        "in.jsonl",
+        &[json!({"prompt": row["prompt"], "response": row["response"], "gold": "60"})],
+    );
+    lab
+}
+
+/// The states and logits that were recorded too.
+fn sampled(lab: &Lab, store: &str) -> [Vec<f64>; 2] {
+    [
+        "SELECT state AS v FROM hidden WHERE position % 13 = 0 ORDER BY layer, position",
+        "SELECT logits[1:12] AS v FROM logits WHERE position % 13 = 0 ORDER BY position",
+    ]
+    .map(|query| lab.sql(store, query).iter().flat_map(|row| numbers(&row["v"])).collect())
+}
+
+#[track_caller]
+fn distance(ours: &[f64], theirs: &[f64]) -> f64 {
+    assert!(ours.len() == theirs.len() && !ours.is_empty());
+    ours.iter().zip(theirs).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)
+}
+
+fn of_model(file: &str, model: &str) -> Value {
+    recorded(file).into_iter().find(|row| row["model"] == model).unwrap()
+}
+
+#[track_caller]
+fn assert_recorded(lab: &Lab, store: &str, model: &str) {
+    let (expected, [states, logits]) = (of_model("architectures.jsonl", model), sampled(lab, store));
+    let errors =
+        [distance(&states, &numbers(&expected["states"])), distance(&logits, &numbers(&expected["logits"]))];
+    assert!(errors[0].max(errors[1]) < 1e-4, "{model} in {store}: {errors:?}");
+}
+
+/// Generating in a batch gives the states that reading the same tokens does.
+#[track_caller]
+fn assert_generates_as_it_reads(lab: &Lab) {
+    lab.ok(
+        "dump --model m --input TRACES --store written --generate --samples 2 --limit 2 --max-new-tokens 40",
+    );
+    lab.ok("dump --model m --input written --store read");
+    let [written, read] = ["written", "read"].map(|store| {
+        let query = "SELECT state FROM hidden WHERE layer = 2 ORDER BY trace_id, position";
+        Vec::from_iter(lab.sql(store, query).iter().flat_map(|row| numbers(&row["state"])))
+    });
+    assert!(distance(&written, &read) < 1e-4);
+}
+
+#[test]
+fn each_architecture_matches_transformers_past_its_scaling_and_its_window() {
+    for name in ["llama3", "llama-biased", "mistral", "qwen2", "qwen3"] {
+        let lab = lab(&format!("architectures/{name}"));
+        for chunk in [512, 7] {
+            lab.ok(&format!("dump --model m --input in.jsonl --store {chunk} --logits --chunk {chunk}"));
+            assert_recorded(&lab, &chunk.to_string(), name);
+        }
+        assert!(lab.value("7", "SELECT max(position) FROM tokens").as_u64() > Some(128));
+        assert_generates_as_it_reads(&lab);
+    }
+}
+
+#[test]
+fn settings_and_weights_that_do_not_fit_are_refused_by_name() {
+    let dump = "dump --model m --input in.jsonl --store s";
+    for (key, value, parts) in [
+        ("rope_scaling", json!({"type": "dynamic", "factor": 2}), &["rope_scaling", "'dynamic'"][..]),
+        ("rope_scaling", json!({"rope_type": "llama3", "factor": 2}), &["no low_freq_factor"]),
+        ("rope_scaling", json!({"full_attention": {"rope_theta": 9}}), &["full_attention"]),
+        ("partial_rotary_factor", json!(0.5), &["partial_rotary_factor = 0.5"]),
+        ("layer_types", json!(["full_attention", "linear_attention"]), &["linear_attention", "block 1"]),
+        ("dual_chunk_attention_config", json!({"chunk_size": 9}), &["dual_chunk_attention_config"]),
+        ("quantization_config", json!({"quant_method": "awq"}), &["quantization_config", "awq"]),
+        ("tie_word_embeddings", json!("no"), &["neither true nor false"]),
+        ("num_hidden_layers", json!(1), &["hold model.layers.1.", "one model"]),
+        ("model_type", json!("mistral"), &["k_proj.bias", "no place"]),
+        ("vocab_size", json!(400), &["[336, 32]", "[400, 32]"]),
+    ] {
+        let lab = lab("architectures/qwen2");
+        lab.change("m/config.json", |config| config[key] = value);
+        lab.refuses(dump, parts);
+    }
+    let (lab, shard) = (lab("architectures/qwen2"), "model-00002-of-00002.safetensors");
+    let bytes = std::fs::read(lab.path("m").join(shard)).unwrap();
+    lab.write(&format!("m/{shard}"), &bytes[..bytes.len() - 1]);
+    lab.refuses(dump, &[shard, "download it again"]);
+    std::fs::remove_file(lab.path("m").join(shard)).unwrap();
+    lab.refuses(dump, &["has no", shard]);
+    assert!(!lab.path("s").exists());
+}
+
+#[test]
+fn generation_stops_at_the_tokens_of_the_generation_config() {
+    let lab = lab("architectures/qwen3");
+    let dump = |store: &str| {
+        lab.ok(&format!(
+            "dump --model m --input in.jsonl --store {store} --generate --temperature 1 --max-new-tokens 9"
+        ));
+        column(
+            &lab.sql(store, "SELECT token_id FROM tokens WHERE segment <> 'prompt' ORDER BY position"),
+            "token_id",
+        )
+    };
+    let free = dump("free");
+    lab.write("m/generation_config.json", json!({"eos_token_id": [1, free[4]]}).to_string());
+    let before: Vec<&Value> =
+        free.as_array().unwrap().iter().take_while(|token| **token != free[4]).collect();
+    assert_eq!(dump("stopped"), json!(before));
+}
+
+#[test]
+fn fewer_bits_are_recorded_and_cost_about_their_rounding() {
+    for folder in ["architectures/qwen2", "architectures/qwen3", "tiny-gpt2"] {
+        let lab = lab(folder);
+        let [exact, int8, int4] = ["f32", "int8", "int4"].map(|precision| {
+            lab.ok(&format!(
+                "dump --model m --input in.jsonl --store {precision} --logits --precision {precision}"
+            ));
+            assert!(
+                lab.read(&format!("{precision}/manifest.json"))
+                    .contains(&format!("\"precision\": \"{precision}\""))
+            );
+            sampled(&lab, precision)[1].clone()
+        });
+        let norm = |values: Vec<f64>| values.iter().map(|value| value * value).sum::<f64>().sqrt();
+        let error = |rounded: &[f64]| {
+            norm(rounded.iter().zip(&exact).map(|(a, b)| a - b).collect()) / norm(exact.clone())
+        };
+        let errors = [error(&int8), error(&int4)];
+        assert!(
+            errors[0] > 1e-4 && errors[0] < 0.05 && errors[1] > 3.0 * errors[0] && errors[1] < 0.5,
+            "{folder}: {errors:?}"
+        );
+        // The store's precision holds for all that follows.
+        lab.refuses("dump --model m --input TRACES --store int4 --precision f32", &["precision", "int4"]);
+        lab.ok("dump --model m --input TRACES --store int4 --limit 1");
+        lab.ok("measure int4 answers --limit 1");
+        lab.refuses("measure int4 answers --precision f32", &["--precision", "int4"]);
+    }
+}
+
+#[test]
+fn a_missing_card_is_an_error_and_never_the_cpu() {
+    let lab = lab("architectures/qwen3");
+    let dump = "dump --model m --input in.jsonl --store s";
+    let refuses = |line: &str| {
+        assert_refusal(
+            lab.command(line).env("CUDA_VISIBLE_DEVICES", "").output().unwrap(),
+            &["no NVIDIA card"],
+        )
+    };
+    refuses(&format!("{dump} --device cuda"));
+    lab.refuses(&format!("{dump} --device cuda --precision f32"), &["only in bf16"]);
+    lab.refuses(&format!("{dump} --precision bf16"), &["CPU does not run bf16"]);
+    assert!(!lab.path("s").exists());
+    lab.ok(dump);
+    refuses("measure s answers --device cuda");
+    lab.write("p.toml", "models = [\"m\"]\n[[dataset]]\ninput = \"in.jsonl\"");
+    refuses("run p.toml --device cuda");
+}
+
+#[test]
+fn an_export_gives_its_checkpoints_states_and_is_left_untouched() {
+    for name in ["optimum", "genai"] {
+        let lab = lab(&format!("exports/{name}"));
+        let contents =
+            || Vec::from_iter(lab.files("m").into_iter().map(|path| (std::fs::read(&path).unwrap(), path)));
+        let before = contents();
+        for (model, chunk) in [("m", 512), ("m/model.onnx", 7)] {
+            lab.ok(&format!(
+                "dump --model {model} --input in.jsonl --store {chunk} --logits --chunk {chunk}"
+            ));
+            assert_recorded(&lab, &chunk.to_string(), "llama3");
+        }
+        assert_generates_as_it_reads(&lab);
+        // The lens needs the raw last layer, and a head that norms.
+        lab.assemble("checkpoint", "architectures/llama3", "tiny-llama");
+        let lenses = ["--run export", "--model checkpoint --run checkpoint"].map(|flags| {
+            lab.ok(&format!("measure 7 lens --target gold {flags}"));
+            let run = flags.split(' ').next_back().unwrap();
+            numbers(&column(
+                &lab.sql(
+                    "7",
+                    &format!(
+                        "SELECT ln(probability) AS l FROM lens WHERE run = '{run}' ORDER BY step, layer"
+                    ),
+                ),
+                "l",
+            ))
+        });
+        assert!(distance(&lenses[0], &lenses[1]) < 1e-3);
+        lab.refuses("measure 7 interventions", &["ONNX export", "cannot be patched", "--checks"]);
+        lab.ok("measure 7 interventions --target gold --checks truncation");
+        lab.refuses("dump --model m --input in.jsonl --store s --precision int8", &["runs as it is"]);
+        assert!(contents() == before);
+    }
+}
+
+#[test]
+fn an_export_with_no_cache_gives_its_checkpoints_states() {
+    let lab = lab("exports/optimum-no-cache");
+    for final_norm in [true, false] {
+        let [export, checkpoint] = ["m", "GPT2"].map(|model| {
+            let store = format!("{}-{final_norm}", model.to_lowercase());
+            lab.ok(&format!("dump --model {model} --input in.jsonl --store {store} --logits --chunk 50 --final-norm {final_norm}"));
+            sampled(&lab, &store).concat()
+        });
+        assert!(distance(&export, &checkpoint) < 1e-4);
+    }
+    assert_generates_as_it_reads(&lab);
+}
+
+#[test]
+fn a_quantised_export_keeps_its_logits_and_its_traces_apart() {
+    for name in ["genai-int4", "optimum-dynamic"] {
+        let lab = lab(&format!("exports/{name}"));
+        let warnings = lab.both("dump --model m --input in.jsonl --store s --logits").1;
+        assert_eq!(warnings.contains("by one scale"), name == "optimum-dynamic");
+        // A head that rounds dynamically sees other rows than in the whole graph.
+        let tolerance = if name == "genai-int4" { 1e-4 } else { 0.05 };
+        assert!(
+            distance(&sampled(&lab, "s")[1], &numbers(&of_model("exports.jsonl", name)["logits"]))
+                < tolerance,
+            "{name}"
+        );
+        // Each trace's prompt begins as the one before it does.
+        lab.write_rows("last.jsonl", &recorded("traces.jsonl")[1..2]);
+        let [among, alone] = [(TRACES, "among"), ("last.jsonl", "alone")].map(|(input, store)| {
+            lab.ok(&format!("dump --model m --input `{input}` --store {store}"));
+            numbers(&lab.value(store, "SELECT mean FROM pooled JOIN traces USING (trace_id) WHERE id = 'wrong' AND layer = 2 AND segment = 'reasoning' AND step IS NULL"))
+        });
+        assert!(distance(&among, &alone) < 1e-4, "{name}");
+    }
+}
+
+#[test]
+fn an_export_that_cannot_be_used_says_why() {
+    let (lab, dump) = (lab("exports/genai"), "dump --model m --input in.jsonl --store s");
+    lab.change("m/genai_config.json", |config| config["model"]["decoder"]["num_hidden_layers"] = 3.into());
+    lab.refuses(dump, &["residual stream was not found", "3 blocks need 6", "candidates were: /model/"]);
+    lab.write("m/model.onnx.data", "cut off");
+    lab.refuses(dump, &["model.onnx.data", "cut short"]);
+    lab.write("m/model.onnx", "cut off");
+    lab.refuses(dump, &["model.onnx", "not a whole ONNX file"]);
+    assert!(!lab.path("s").exists());
+}

@@ -1,0 +1,211 @@
+//! `import`, against a dump of the same model.
+
+use std::collections::HashMap;
+
+use safetensors::tensor::{Dtype, TensorView};
+use serde_json::{Value, json};
+
+use crate::lab::{Lab, assert_close, column, numbers, recorded, sums};
+
+/// A file's tensors, each with its shape and its values.
+type Tensors = HashMap<&'static str, (Vec<usize>, Vec<f64>)>;
+
+fn save(lab: &Lab, name: &str, tensors: &Tensors, notes: &[(&str, &str)]) {
+    let bytes = |name: &str, values: &[f64]| -> (Dtype, Vec<u8>) {
+        match name {
+            "token_ids" => {
+                (Dtype::I64, values.iter().flat_map(|&value| (value as i64).to_le_bytes()).collect())
+            }
+            _ => (Dtype::F32, values.iter().flat_map(|&value| (value as f32).to_le_bytes()).collect()),
+        }
+    };
+    let all: Vec<_> =
+        tensors.iter().map(|(name, (shape, values))| (*name, shape, bytes(name, values))).collect();
+    let views = all.iter().map(|(name, shape, (dtype, bytes))| {
+        (*name, TensorView::new(*dtype, shape.to_vec(), bytes).unwrap())
+    });
+    let notes = notes.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+    lab.write(name, safetensors::serialize(views, Some(notes)).unwrap());
+}
+
+/// A lab whose store `s` is a dump of some rows, and the tensors of each of its traces: those of vLLM, and all others that an import reads.
+fn captured(mut rows: Vec<Value>, final_norm: bool) -> (Lab, Vec<Tensors>) {
+    rows.iter_mut().enumerate().for_each(|(at, row)| {
+        (row["id"], row["states"]) = (at.into(), format!("states/{at}.safetensors").into())
+    });
+    let lab = Lab::with_store(&rows, &format!("--prompt-states --logits --final-norm {final_norm}"));
+    let [tokens, hidden, logits] =
+        [("tokens", "position"), ("hidden", "position, layer"), ("logits", "position")].map(
+            |(table, order)| {
+                lab.sql(
+            "s",
+            &format!(
+                "SELECT id, x.* FROM {table} x JOIN traces t ON t.trace_id = x.trace_id ORDER BY {order}"
+            ),
+        )
+            },
+        );
+    let of_trace = |at: usize| {
+        let values = |rows: &[Value], name: &str| -> Vec<f64> {
+            let own = rows.iter().filter(|row| row["id"] == at.to_string().as_str());
+            own.flat_map(|row| {
+                if row[name].is_array() {
+                    numbers(&row[name])
+                } else {
+                    vec![row[name].as_f64().unwrap_or(0.0)]
+                }
+            })
+            .collect()
+        };
+        let (count, logits) = (values(&tokens, "token_id").len(), values(&logits, "logits"));
+        // The model's own rows are those at each position, and so one before the store's.
+        let logits = [vec![0.0; (count - 1) * 336 - logits.len()], logits, vec![0.0; 336]].concat();
+        Tensors::from([
+            ("token_ids", (vec![count], values(&tokens, "token_id"))),
+            ("hidden_states", (vec![count, 7, 32], values(&hidden, "state"))),
+            ("logits", (vec![count, 336], logits)),
+            ("entropy", (vec![count], values(&tokens, "entropy"))),
+        ])
+    };
+    let tensors = (0..rows.len()).map(of_trace).collect();
+    (lab, tensors)
+}
+
+/// Saves the tokens, the states and some more of each trace.
+fn save_all(lab: &Lab, traces: &[Tensors], more: &[&str], notes: &[(&str, &str)]) {
+    for (at, tensors) in traces.iter().enumerate() {
+        let mut tensors = tensors.clone();
+        tensors.retain(|name, _| ["token_ids", "hidden_states"].contains(name) || more.contains(name));
+        save(lab, &format!("states/{at}.safetensors"), &tensors, notes);
+    }
+}
+
+fn scores(lab: &Lab, store: &str) -> Vec<Value> {
+    lab.sql(store, "SELECT method, value FROM (SELECT trace_id, -1 AS step, method, value FROM scores UNION ALL SELECT trace_id, step, method, value FROM step_scores)
+        WHERE value IS NOT NULL ORDER BY method, trace_id, step")
+}
+
+/// The methods that a store has scores of, all of which must be the dump's.
+#[track_caller]
+fn same_methods(lab: &Lab, store: &str) -> String {
+    let (imported, mut dumped) = (scores(lab, store), scores(lab, "s"));
+    let mut methods: Vec<&str> = imported.iter().map(|row| row["method"].as_str().unwrap()).collect();
+    methods.dedup();
+    dumped.retain(|row| methods.contains(&row["method"].as_str().unwrap()));
+    assert_eq!(column(&imported, "method"), column(&dumped, "method"));
+    imported
+        .iter()
+        .zip(&dumped)
+        .for_each(|(ours, theirs)| assert_close(&ours["value"], &theirs["value"], 1e-4));
+    methods.retain(|method| !method.starts_with("step_"));
+    methods.join(" ")
+}
+
+const IMPORT: &str = "import --model TINY --input in.jsonl --store";
+const ALL: &str =
+    "coe_c coe_r entropy kinetics length logit_energy logprob max_prob sare self_certainty temp_scaled";
+
+#[test]
+fn an_import_has_a_dumps_scores_as_far_as_its_files_allow() {
+    for final_norm in [true, false] {
+        let (lab, mut traces) = captured(recorded("traces.jsonl"), final_norm);
+        // As after a generation, the ids go on to an end token that has no state.
+        traces[0]
+            .entry("token_ids")
+            .and_modify(|(shape, ids)| (shape[0], *ids) = (shape[0] + 1, [&ids[..], &[1.0]].concat()));
+        save_all(&lab, &traces, &["logits"], &[("final_norm", &final_norm.to_string())]);
+        lab.ok(&format!("{IMPORT} logits --limit 3"));
+        lab.ok(&format!("{IMPORT} logits"));
+        assert!(lab.both(&format!("{IMPORT} logits")).1.contains("nothing to do"));
+        assert_eq!(same_methods(&lab, "logits"), ALL);
+        for query in [
+            "SELECT * FROM traces ORDER BY id",
+            "SELECT * FROM steps ORDER BY 1, 2",
+            "SELECT * FROM tokens ORDER BY 1, 2",
+        ] {
+            assert!(lab.sql("logits", query) == lab.sql("s", query), "{query}");
+        }
+        lab.ok("measure logits answers");
+
+        save_all(&lab, &traces, &[], &[]);
+        lab.refuses(&format!("{IMPORT} bare"), &["--final-norm"]);
+        let import = |store: &str, flags: &str| {
+            lab.both(&format!("{IMPORT} {store} --final-norm {final_norm} {flags}")).1
+        };
+        assert!(import("bare", "--keep tokens").contains("kinetics among them"));
+        assert_eq!(same_methods(&lab, "bare"), "coe_c coe_r length sare");
+        assert!(lab.ok("table bare").contains("No scores from entropy, kinetics,"));
+        lab.refuses("sweep bare --gamma 0:1:1", &["no trace", "entropy", "--head"]);
+        import("head", "--head");
+        assert_eq!(same_methods(&lab, "head"), ALL);
+        save_all(&lab, &traces, &["entropy"], &[]);
+        import("entropy", "");
+        assert_eq!(same_methods(&lab, "entropy"), "coe_c coe_r entropy kinetics length sare");
+    }
+}
+
+#[test]
+fn some_layers_are_stored_under_their_own_numbers_and_make_no_path() {
+    let (lab, mut traces) = captured(sums(6), false);
+    for (shape, states) in traces.iter_mut().filter_map(|tensors| tensors.get_mut("hidden_states")) {
+        *states =
+            states.chunks(7 * 32).flat_map(|token| [&token[..2 * 32], &token[6 * 32..]].concat()).collect();
+        shape[1] = 3;
+    }
+    save_all(&lab, &traces, &[], &[]);
+    lab.refuses(
+        &format!("{IMPORT} some --final-norm false"),
+        &["hidden_states has the shape", "7, 32]", "--layers"],
+    );
+    assert!(
+        lab.both(&format!("{IMPORT} some --final-norm false --layers 0,1,last --head --keep tokens"))
+            .1
+            .contains("lack some layers")
+    );
+    assert_eq!(
+        same_methods(&lab, "some"),
+        "entropy length logit_energy logprob max_prob self_certainty temp_scaled"
+    );
+    for table in ["pooled", "hidden"] {
+        let query = |layers: &str| {
+            format!("SELECT * FROM {table} WHERE step IS NOT NULL {layers} ORDER BY 1, 2, 3, 4")
+        };
+        assert!(lab.sql("some", &query("")) == lab.sql("s", &query("AND layer IN (0, 1, 6)")), "{table}");
+    }
+    lab.refuses("table some --method ablations", &["all layers"]);
+}
+
+#[test]
+fn a_file_that_does_not_fit_its_row_is_refused_before_anything_is_written() {
+    let (lab, traces) = captured(sums(3), true);
+    let import = format!("{IMPORT} new --final-norm true");
+    let broken = |change: &dyn Fn(&mut Tensors), notes: &[(&str, &str)], parts: &[&str]| {
+        save_all(&lab, &traces, &["logits", "entropy"], &[]);
+        let mut tensors = traces[2].clone();
+        change(&mut tensors);
+        save(&lab, "states/2.safetensors", &tensors, notes);
+        lab.refuses(&import, parts);
+    };
+    broken(
+        &|tensors| tensors.clone_from(&traces[1]),
+        &[],
+        &["trace '2'", "2.safetensors", "not the row's response"],
+    );
+    broken(&|_| {}, &[("prompt_tokens", "3")], &["prompt of 3 tokens"]);
+    broken(&|_| {}, &[("final_norm", "false")], &["final_norm", "mixed"]);
+    broken(&|tensors| drop(tensors.remove("hidden_states")), &[], &["no tensor hidden_states"]);
+    broken(&|tensors| drop(tensors.remove("token_ids")), &[], &["no tensor token_ids"]);
+    broken(&|tensors| drop(tensors.remove("logits")), &[], &["other statistics"]);
+    broken(&|tensors| tensors.get_mut("token_ids").unwrap().1[1] = 999.0, &[], &["token 999"]);
+    lab.write("states/2.safetensors", "cut off");
+    lab.refuses(&import, &["2.safetensors", "not a whole"]);
+    lab.refuses(&format!("{import} --states elsewhere"), &["no such file", "--states"]);
+    lab.write_rows("bare.jsonl", &[json!({"question": "Q", "response": "1"})]);
+    lab.refuses(&import.replace("in.jsonl", "bare.jsonl"), &["no field `states`"]);
+    assert!(!lab.path("new").exists());
+    broken(
+        &|tensors| tensors.get_mut("hidden_states").unwrap().1[7 * 32 * 4 + 70] = f64::INFINITY,
+        &[],
+        &["layer 2, position 4", "float16"],
+    );
+}
