@@ -12,7 +12,7 @@ QUERY = """
     SELECT ln(probability) AS value FROM (
         SELECT trace_id, step, layer, probability FROM lens
         UNION ALL SELECT trace_id, -1, layer, probability_before FROM lens WHERE step = 0
-    ) JOIN traces USING (trace_id) ORDER BY CAST(id AS INT), step, layer
+    ) l JOIN traces t ON t.trace_id = l.trace_id ORDER BY CAST(id AS INT), step, layer
 """
 
 
