@@ -21,6 +21,9 @@ pub struct Manner {
     /// Texts before which a response ends.
     pub stop: Vec<String>,
     pub max_new_tokens: usize,
+    /// Whether each goes on with a text that is there.
+    #[serde(skip)]
+    pub continues: bool,
 }
 
 /// Goes with one response, and sees what the model does on it.
@@ -102,7 +105,11 @@ impl<'a, W: Witness> Generator<'a, W> {
             }
         };
         self.cache.copy_from(free, prefix)?;
-        self.slots[free] = Some(Slot { request, transcript: Transcript::default(), start: prefix.length(0) });
+        self.slots[free] = Some(Slot {
+            request,
+            transcript: Transcript::new(self.manner.continues),
+            start: prefix.length(0),
+        });
         Ok(())
     }
 

@@ -35,6 +35,14 @@ impl FromStr for Layers {
 impl Layers {
     /// The chosen ones of `count` layers, rising.
     pub fn resolve(&self, count: usize) -> Result<Vec<usize>> {
+        let mut layers = self.as_listed(count)?;
+        layers.sort_unstable();
+        layers.dedup();
+        Ok(layers)
+    }
+
+    /// The same in the order in which they were written.
+    pub fn as_listed(&self, count: usize) -> Result<Vec<usize>> {
         let index = |layer: i64| match if layer < 0 { layer + count as i64 } else { layer } {
             index if (0..count as i64).contains(&index) => Ok(index as usize),
             _ => bail!("--layers names layer {layer}, but this model has layers 0 to {}", count - 1),
@@ -46,8 +54,6 @@ impl Layers {
             }
             layers.extend((index(first)?..=index(last)?).step_by(step));
         }
-        layers.sort_unstable();
-        layers.dedup();
         Ok(layers)
     }
 }

@@ -151,7 +151,12 @@ impl Decoding {
             self.samples
         );
         let sampling = Sampling { temperature, top_p: self.top_p, top_k: self.top_k };
-        Ok(Manner { sampling, stop: self.stop.clone(), max_new_tokens: self.max_new_tokens })
+        Ok(Manner {
+            sampling,
+            stop: self.stop.clone(),
+            max_new_tokens: self.max_new_tokens,
+            continues: false,
+        })
     }
 }
 

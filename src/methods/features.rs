@@ -274,9 +274,9 @@ impl<'a> Features<'a> {
         self.depot.rows(&Group::whole(&self.groups), sql)
     }
 
-    /// The states of some spans, each given by its trace and its number, at all layers.
+    /// The states of some spans, each given by its trace and its number, at all layers that the store has.
     pub fn states(&self, span: Span, keys: &[(i64, usize)]) -> Result<Matrix> {
-        let layers = Vec::from_iter(0..self.depot.store.model().layers);
+        let layers = self.depot.store.model().present_layers();
         Matrix::gather(&self.depot, &Group::whole(&self.groups), span, keys, &layers)
     }
 }

@@ -293,11 +293,11 @@ impl Architecture {
         (self.blocks + 1) * self.width
     }
 
-    /// About the bytes that a loaded copy of the model takes.
+    /// About the bytes that a loaded copy of the model takes in float32. Of an embedding only the rows in use are loaded.
     pub fn weight_bytes(&self) -> usize {
         let matrices = if matches!(self.family, Family::Gpt2(_)) { 2 } else { 3 };
         let block = 2 * (self.heads + self.kv_heads) * self.padded_head_width() + matrices * self.inner_width;
-        (self.blocks * block + self.vocabulary) * self.width * size_of::<f32>()
+        (self.blocks.saturating_mul(block) + self.vocabulary).saturating_mul(self.width * size_of::<f32>())
     }
 
     /// The bytes that one token takes in the key-value cache.

@@ -15,6 +15,7 @@ mod network;
 mod onnx;
 mod patch;
 mod repository;
+mod room;
 mod rope;
 mod sampling;
 mod sequence;

@@ -1,5 +1,7 @@
 //! Between text and tokens, keeping track of where each token lies.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
@@ -8,6 +10,9 @@ use super::{Checkpoint, Repository};
 use crate::math::hash;
 use crate::text::align::Tokenised;
 use crate::text::template::{self, ChatTemplate, Message};
+
+/// Stands for whatever comes before a text.
+const STAND_IN: &str = "a";
 
 /// A model's tokenizer, chat template and special tokens.
 pub struct Tokenizer {
@@ -118,6 +123,35 @@ impl Tokenizer {
         Ok(Tokenised { text: text.to_owned(), ids: encoding.get_ids().to_vec(), ranges })
     }
 
+    /// The tokens of a text that follows another, as a cue or a reply does.
+    ///
+    /// A SentencePiece tokenizer puts a space before any text. So where the tokens would read
+    /// otherwise than the text, that is tokenised after a stand-in, which is then dropped.
+    pub fn encode_continuation(&self, text: &str) -> Result<Tokenised> {
+        for before in ["", "\n", STAND_IN] {
+            let (skipped, whole) = (self.encode(before)?.ids, self.encode(&format!("{before}{text}"))?);
+            let Some(ids) = whole.ids.strip_prefix(&skipped[..]) else { continue };
+            if self.decode_continuation(ids)? == text {
+                let shift = |range: &Range<usize>| {
+                    range.start.saturating_sub(before.len())..range.end.saturating_sub(before.len())
+                };
+                return Ok(Tokenised {
+                    text: text.to_owned(),
+                    ids: ids.to_vec(),
+                    ranges: whole.ranges[skipped.len()..].iter().map(shift).collect(),
+                });
+            }
+        }
+        self.encode(text)
+    }
+
+    /// The text that tokens add to others. Alone, a SentencePiece decoder would drop their first space.
+    fn decode_continuation(&self, ids: &[u32]) -> Result<String> {
+        let before = self.inner.token_to_id(STAND_IN);
+        let whole = self.decode(&[before.as_slice(), ids].concat())?;
+        Ok(whole.strip_prefix(STAND_IN).filter(|_| before.is_some()).unwrap_or(&whole).to_owned())
+    }
+
     /// The tokens of a prompt. One that no chat template made gets the tokenizer's start token.
     /// None has that token twice.
     pub fn encode_prompt(&self, text: &str, from_template: bool) -> Result<Tokenised> {
@@ -144,7 +178,12 @@ impl Tokenizer {
         let (mut tokens, mut ends) = (Vec::new(), Vec::new());
         for piece in pieces {
             tokens.extend(
-                if ends.is_empty() { self.encode_prompt(piece, false)? } else { self.encode(piece)? }.ids,
+                if ends.is_empty() {
+                    self.encode_prompt(piece, false)?
+                } else {
+                    self.encode_continuation(piece)?
+                }
+                .ids,
             );
             ends.push(tokens.len());
         }
@@ -176,9 +215,16 @@ pub struct Transcript {
     tokens: Tokenised,
     /// Decoding starts at this token: decoders treat the first one that they see differently.
     context: usize,
+    /// Whether it goes on with a text, so that a space at its start counts.
+    continues: bool,
 }
 
 impl Transcript {
+    /// An empty one, which begins a text or `continues` one.
+    pub fn new(continues: bool) -> Self {
+        Self { continues, ..Self::default() }
+    }
+
     /// The text so far, short of a character whose bytes have not all come.
     pub fn text(&self) -> &str {
         &self.tokens.text
@@ -198,11 +244,16 @@ impl Transcript {
     /// Gives the waiting tokens their text, unless it ends in an unfinished character.
     fn settle(&mut self, tokenizer: &Tokenizer, last: bool) -> Result<()> {
         let Tokenised { text, ids, ranges } = &mut self.tokens;
-        let decoded = tokenizer.decode(&ids[self.context..])?;
+        let decode = if self.continues && self.context == 0 {
+            Tokenizer::decode_continuation
+        } else {
+            Tokenizer::decode
+        };
+        let decoded = decode(tokenizer, &ids[self.context..])?;
         if decoded.ends_with(char::REPLACEMENT_CHARACTER) && !last {
             return Ok(());
         }
-        let known = tokenizer.decode(&ids[self.context..ranges.len()])?;
+        let known = decode(tokenizer, &ids[self.context..ranges.len()])?;
         let piece = match decoded.strip_prefix(&known) {
             Some(piece) => piece.to_owned(),
             None => tokenizer.decode(&ids[ranges.len()..])?,

@@ -11,7 +11,7 @@ use crate::methods::Features;
 use crate::stats::bootstrap::{Estimate, Questions};
 use crate::stats::ranking::{Case, Convention};
 use crate::store::Store;
-use crate::terminal::count;
+use crate::terminal::{self, count};
 
 /// The columns of `traces` that a table can be grouped by, beside the input's own fields.
 const GROUPING_COLUMNS: [&str; 6] = ["generator", "sample", "correct", "truncated", "question_id", "gold"];
@@ -115,6 +115,14 @@ pub fn open_stores(paths: &[PathBuf]) -> Result<Vec<(String, Store)>> {
             stores[0].root().display(),
             other.root().display()
         );
+    }
+    for (store, layers) in
+        stores.iter().filter_map(|store| Some((store, store.model().captured_layers.as_ref()?)))
+    {
+        terminal::warn(format!(
+            "{} has only the layers {layers:?}, so no method that reads states sees any other",
+            store.root().display()
+        ));
     }
     let named = |store: &Store| match &store.model().name {
         name if stores.iter().filter(|other| other.model().name == *name).count() > 1 => {

@@ -83,10 +83,14 @@ fn settings_and_weights_that_do_not_fit_are_refused_by_name() {
         ("tie_word_embeddings", json!("no"), &["neither true nor false"]),
         ("num_hidden_layers", json!(1), &["hold model.layers.1.", "one model"]),
         ("model_type", json!("mistral"), &["k_proj.bias", "no place"]),
+        ("intermediate_size", json!(16_000_000), &["takes about", "f32"]),
         ("vocab_size", json!(400), &["[336, 32]", "[400, 32]"]),
     ] {
         let lab = lab("architectures/qwen2");
-        lab.change("m/config.json", |config| config[key] = value);
+        lab.change("m/config.json", |config| {
+            config["hidden_size"] = if key == "intermediate_size" { 1 << 20 } else { 32 }.into();
+            config[key] = value;
+        });
         lab.refuses(dump, parts);
     }
     let (lab, shard) = (lab("architectures/qwen2"), "model-00002-of-00002.safetensors");

@@ -146,7 +146,7 @@ fn an_import_has_a_dumps_scores_as_far_as_its_files_allow() {
 
 #[test]
 fn some_layers_are_stored_under_their_own_numbers_and_make_no_path() {
-    let (lab, mut traces) = captured(sums(6), false);
+    let (lab, mut traces) = captured(sums(30), false);
     for (shape, states) in traces.iter_mut().filter_map(|tensors| tensors.get_mut("hidden_states")) {
         *states =
             states.chunks(7 * 32).flat_map(|token| [&token[..2 * 32], &token[6 * 32..]].concat()).collect();
@@ -173,6 +173,11 @@ fn some_layers_are_stored_under_their_own_numbers_and_make_no_path() {
         assert!(lab.sql("some", &query("")) == lab.sql("s", &query("AND layer IN (0, 1, 6)")), "{table}");
     }
     lab.refuses("table some --method ablations", &["all layers"]);
+    lab.refuses(&format!("{IMPORT} other --final-norm false --layers last,0,1"), &["must rise"]);
+    let readers = lab.rows("train probe --store some --level trace --label correct --out probe");
+    assert_eq!(Vec::from_iter(readers.iter().filter_map(|row| row["layer"].as_u64())), [0, 1, 6]);
+    lab.ok(&format!("{IMPORT} other --final-norm false --layers 2,3,4"));
+    lab.refuses("measure other probe --model probe", &["imported layers"]);
 }
 
 #[test]
@@ -197,6 +202,7 @@ fn a_file_that_does_not_fit_its_row_is_refused_before_anything_is_written() {
     broken(&|tensors| drop(tensors.remove("token_ids")), &[], &["no tensor token_ids"]);
     broken(&|tensors| drop(tensors.remove("logits")), &[], &["other statistics"]);
     broken(&|tensors| tensors.get_mut("token_ids").unwrap().1[1] = 999.0, &[], &["token 999"]);
+    broken(&|tensors| tensors.get_mut("entropy").unwrap().1.fill(-2.0), &[], &["entropy at position", "-2"]);
     lab.write("states/2.safetensors", "cut off");
     lab.refuses(&import, &["2.safetensors", "not a whole"]);
     lab.refuses(&format!("{import} --states elsewhere"), &["no such file", "--states"]);
@@ -207,5 +213,17 @@ fn a_file_that_does_not_fit_its_row_is_refused_before_anything_is_written() {
         &|tensors| tensors.get_mut("hidden_states").unwrap().1[7 * 32 * 4 + 70] = f64::INFINITY,
         &[],
         &["layer 2, position 4", "float16"],
+    );
+}
+
+#[test]
+fn reasoning_that_the_prompt_opens_must_be_closed() {
+    let row = |response: &str| json!({"prompt": "Sum:<think>\n", "gold": "5", "response": response});
+    let (lab, traces) = captured(vec![row("Maybe it is 5"), row("Hm. It is 5"), row("So</think>5")], true);
+    save_all(&lab, &traces, &[], &[("final_norm", "true")]);
+    lab.ok(&format!("{IMPORT} new"));
+    assert_eq!(
+        column(&lab.sql("new", "SELECT correct FROM traces ORDER BY id"), "correct"),
+        json!([false, false, true])
     );
 }

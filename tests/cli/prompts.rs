@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, column};
+use crate::lab::{Lab, assert_close, column};
 
 /// Opens the reasoning itself, and drops that of past turns, as the R1 templates do.
 const THINKING: &str = "{{ bos_token }}{% for turn in messages %}{{ turn.content.split('</think>')[-1] }}|{% endfor %}{{ '<think>\\n' }}";
@@ -106,4 +106,37 @@ fn arguments_reach_the_template_and_render_as_in_transformers() {
     lab.write_rows("in.jsonl", &responses(&["1"]));
     assert!(lab.dump("s", "--template-arg enable_thinking=false").contains("reads enable_thinking"));
     lab.refuses("dump --model TINY --input in.jsonl --store s", &["--template-arg was"]);
+}
+
+#[test]
+fn a_tokenizer_that_puts_a_space_first_adds_none_to_a_cue_and_drops_none_from_a_continuation() {
+    let pieces =
+        ["<s>", "</s>", "\n", "▁"].map(String::from).into_iter().chain(('!'..='~').map(String::from));
+    // All ids that a random model may draw are words after a space.
+    let words = ('!'..='~').map(|c| format!("▁{c}")).chain((0..144).map(|n| format!("▁w{n}")));
+    let vocabulary: serde_json::Map<String, Value> =
+        pieces.chain(words).zip(0..).map(|(piece, id)| (piece, json!(id))).collect();
+    let space = |from: &str, to: &str| json!({"type": "Replace", "pattern": {"String": from}, "content": to});
+    let lab = Lab::new();
+    lab.model("m", "tokenizer.json", |tokenizer| {
+        tokenizer["model"] = json!({"type": "BPE", "vocab": vocabulary, "merges": Vec::from_iter(('!'..='~').map(|c| json!(["▁", c])))});
+        tokenizer["normalizer"] = json!({"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, space(" ", "▁")]});
+        tokenizer["pre_tokenizer"] = Value::Null;
+        tokenizer["decoder"] = json!({"type": "Sequence", "decoders": [space("▁", " "), {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]});
+    });
+    lab.write_rows("in.jsonl", &[json!({"prompt": "Q:", "gold": "B", "steps": ["So"]})]);
+    lab.write_rows("whole.jsonl", &[json!({"prompt": "Q:", "response": "So\nThe answer is B"})]);
+    lab.ok("dump --model m --input in.jsonl --store s");
+    lab.ok("dump --model m --input whole.jsonl --store whole");
+    lab.ok("measure s answers");
+    let scored = &lab.sql("s", "SELECT tokens, answer_logprob FROM answers WHERE prefix = 1")[0];
+    assert_eq!(scored["tokens"], 1);
+    assert_close(
+        &scored["answer_logprob"],
+        &lab.value("whole", "SELECT logprob FROM tokens ORDER BY position DESC"),
+        1e-4,
+    );
+    lab.ok("measure s rollouts --samples 10 --max-new-tokens 1");
+    let starts = "SELECT count(*) FILTER (WHERE text ~ '^w[0-9]') AS joined, count(*) FILTER (WHERE text ~ '^ w[0-9]') > 0 AS apart FROM rollouts";
+    assert_eq!(lab.sql("s", starts), [json!({"joined": 0, "apart": true})]);
 }

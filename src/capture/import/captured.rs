@@ -15,9 +15,17 @@ use crate::terminal;
 const TOKENS: &str = "token_ids";
 const STATES: &str = "hidden_states";
 const LOGITS: &str = "logits";
-/// The columns of `tokens` that a file may hold, each with a value for every token.
-const STATISTICS: [&str; 6] =
-    ["logprob", "entropy", "max_prob", "temp_scaled", "logit_energy", "self_certainty"];
+/// The columns of `tokens` that a file may hold, each with a value for every token, and the range of those.
+const STATISTICS: [(&str, f32, f32); 6] = [
+    ("logprob", f32::MIN, 0.0),
+    ("entropy", 0.0, f32::MAX),
+    ("max_prob", 0.0, 1.0),
+    ("temp_scaled", 0.0, 1.0),
+    ("logit_energy", f32::MIN, f32::MAX),
+    ("self_certainty", 0.0, f32::MAX),
+];
+/// How far rounding may take a value out of its range.
+const ROUNDING: f32 = 1e-3;
 /// The tokens that are read at a time.
 const BLOCK: usize = 64;
 
@@ -104,8 +112,18 @@ impl Captured {
         };
         ensure!(has(STATES, &[model.present_layers().len(), model.width])?, "it has no tensor {STATES}");
         let mut lacking = Vec::new();
-        for name in STATISTICS {
-            lacking.extend((!has(name, &[])?).then_some(name));
+        for (name, least, most) in STATISTICS {
+            if !has(name, &[])? {
+                lacking.push(name);
+                continue;
+            }
+            let start = trace.prompt.ids.len();
+            for (position, value) in (start..).zip(self.rows(name, start..used, 1)?) {
+                ensure!(
+                    (least - ROUNDING..=most + ROUNDING).contains(&value),
+                    "its {name} at position {position} is {value}, which no distribution has; check the sign and the definition"
+                );
+            }
         }
         Ok(Offer { logits: has(LOGITS, &[model.vocabulary])?, lacking })
     }
@@ -141,14 +159,10 @@ impl Captured {
                 .collect()
         } else {
             let mut columns = Vec::new();
-            for name in STATISTICS {
+            for (name, least, most) in STATISTICS {
                 let column = self.0.has(name).then(|| self.rows(name, own.clone(), 1)).transpose()?;
-                let fault = column.iter().flatten().position(|value| !value.is_finite());
-                ensure!(
-                    fault.is_none(),
-                    "its {name} at position {} is not finite",
-                    start + fault.unwrap_or(0)
-                );
+                let column = column
+                    .map(|values| Vec::from_iter(values.into_iter().map(|value| value.clamp(least, most))));
                 columns.push(column.unwrap_or(vec![f32::NAN; tokens.len()]));
             }
             let summary = |at: usize| {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 use super::Import;
 use super::captured::Captured;
@@ -13,6 +14,7 @@ use crate::math::hash;
 use crate::model::{Checkpoint, Repository, Tokenizer, Unembedding};
 use crate::store::{Dtype, ModelInfo};
 use crate::terminal::shorten;
+use crate::text::spans::Think;
 
 /// The field, or the key in a file's header, that says where the response begins.
 const PROMPT_TOKENS: &str = "prompt_tokens";
@@ -36,8 +38,9 @@ fn size(config: &Value, names: &[&str]) -> Result<usize> {
         .with_context(|| format!("its config.json has no usable {}", names[0]))
 }
 
+/// A text without what tokenizers may change: its white space, and how its accents are composed.
 fn squeezed(text: &str) -> String {
-    text.split_whitespace().collect()
+    text.split_whitespace().flat_map(UnicodeNormalization::nfc).collect()
 }
 
 impl Source {
@@ -49,7 +52,11 @@ impl Source {
         let layers = size(&config, &["num_hidden_layers", "n_layer", "num_layers"]).with_context(named)? + 1;
         let width = size(&config, &["hidden_size", "n_embd", "d_model"]).with_context(named)?;
         let vocabulary = size(&config, &["vocab_size"]).with_context(named)?;
-        let captured = settings.layers.as_ref().map(|chosen| chosen.resolve(layers)).transpose()?;
+        let captured = settings.layers.as_ref().map(|chosen| chosen.as_listed(layers)).transpose()?;
+        ensure!(
+            captured.iter().all(|layers| layers.is_sorted_by(|a, b| a < b)),
+            "--layers must rise, and the files must hold their layers in that order"
+        );
         let (tokenizer, checkpoint) = (
             Tokenizer::of_files(&files, vocabulary)?,
             Checkpoint::find(&settings.model, files.commit().as_deref()),
@@ -158,12 +165,14 @@ impl Source {
             shorten(&response.text, 60)
         );
         row.response.clone_from(&response.text);
-        Ok(Trace {
-            row,
-            prompt,
-            response: Some(response),
-            steps: given.steps.clone(),
-            ends: Ends::of(given, corpus),
-        })
+        let (mut ends, tags) = (Ends::of(given, corpus), &corpus.reading.tags);
+        let opens = tags.without_opening(&prompt.text).is_some();
+        ensure!(
+            !opens || tags.opening(&row.response).is_none(),
+            "both its prompt and its response open the reasoning; capture it without the prompt's {}",
+            tags.open
+        );
+        ends.opened |= opens && corpus.reading.think == Think::Auto && given.cut_off.is_none();
+        Ok(Trace { row, prompt, response: Some(response), steps: given.steps.clone(), ends })
     }
 }

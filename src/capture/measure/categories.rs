@@ -45,7 +45,7 @@ impl Inquiry for CategoryInquiry<'_> {
             );
             Ok((0, self.supervisor.request(request, CUE, source)?))
         };
-        let reply = |name: &&str| Ok(tokenizer.encode(&(chain::reply(name) + END))?.ids);
+        let reply = |name: &&str| Ok(tokenizer.encode_continuation(&(chain::reply(name) + END))?.ids);
         Ok(Questionnaire {
             trunk: Vec::new(),
             contexts: trace.steps().map(context).collect::<Result<_>>()?,

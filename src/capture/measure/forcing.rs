@@ -54,7 +54,7 @@ impl Witness for Numbered<'_> {
 /// How answers of about so many tokens are forced.
 pub fn manner(tokens: usize, temperature: f64) -> Manner {
     let sampling = Sampling { temperature, top_p: None, top_k: None };
-    Manner { sampling, stop: vec![".\n".into()], max_new_tokens: tokens + SPARE_TOKENS }
+    Manner { sampling, stop: vec![".\n".into()], max_new_tokens: tokens + SPARE_TOKENS, continues: true }
 }
 
 /// Some answers for one trace, written side by side.

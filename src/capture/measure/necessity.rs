@@ -137,7 +137,7 @@ impl Pass for Pruner<'_> {
             Some(gold) => gold,
         };
         let (prefixes, cue) = self.asker.prefixes_and_cue(trace, source)?;
-        let answer = self.supervisor.tokenizer.encode(&chain::reply(&gold))?.ids;
+        let answer = self.supervisor.tokenizer.encode_continuation(&chain::reply(&gold))?.ids;
         let longest = prefixes.ends[trace.bounds.len() - 1] + cue.len() + answer.len() + SPARE_TOKENS;
         let context = self.supervisor.checkpoint.architecture.context;
         Ok(if longest > context {

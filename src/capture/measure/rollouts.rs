@@ -12,7 +12,7 @@ use super::settings::{Layout, Rollouts};
 use super::stored::{Source, Stored};
 use super::supervisor::{Prefixes, Supervisor};
 use crate::capture::crew::Demand;
-use crate::capture::generator::{Generator, Request, Witness, Workshop, Written};
+use crate::capture::generator::{Generator, Manner, Request, Witness, Workshop, Written};
 use crate::capture::trace::too_long;
 use crate::math::vector;
 use crate::model::{Network, Sequence};
@@ -96,7 +96,7 @@ impl Pass for Completer<'_> {
     }
 
     fn work(&self, (network, slots): &mut Self::Worker, desk: &Desk<Task, RolloutRow>) -> Result<()> {
-        let mut manner = self.settings.decoding().manner()?;
+        let mut manner = Manner { continues: true, ..self.settings.decoding().manner()? };
         if manner.stop.is_empty() {
             manner.stop.clone_from(&desk.source.stop);
         }

@@ -159,12 +159,13 @@ impl<'a> Asker<'a> {
             None if thinks => format!("\n{}\n\n{}", tags.close, self.phrase),
             None => format!("\n{}", self.phrase),
         };
-        Ok((prefixes, self.supervisor.tokenizer.encode(&cue)?.ids))
+        Ok((prefixes, self.supervisor.tokenizer.encode_continuation(&cue)?.ids))
     }
 
     pub fn ask(&self, trace: &Stored, source: &Source, replies: &[&str]) -> Result<Questionnaire> {
         let (prefixes, cue) = self.prefixes_and_cue(trace, source)?;
-        let encode = |text: &str| self.supervisor.tokenizer.encode(text).map(|tokens| tokens.ids);
+        let encode =
+            |text: &str| self.supervisor.tokenizer.encode_continuation(text).map(|tokens| tokens.ids);
         Ok(Questionnaire {
             trunk: prefixes.tokens,
             contexts: prefixes.trimmed.into_iter().map(|end| (end, cue.clone())).collect(),

@@ -98,6 +98,9 @@ impl<'a> Sample<'a> {
                 rows.extend(predicted.map(|(&at, probability)| self.row(at, name, probability)));
             }
         }
+        // The controls count only the layers that the store has.
+        let present = store.model().present_layers();
+        rows.iter_mut().for_each(|(_, row)| row.layer = row.layer.map(|at| present[at]));
         if self.span != Span::Prefix {
             return measure::record(store, run, by_trace(rows));
         }

@@ -129,7 +129,7 @@ impl Critic {
         let readers = (0..FOLDS).into_par_iter().map(fit).collect::<Result<Vec<_>>>()?;
         let reads = Some((Span::Prefix, saved::states_of(&store)));
         let saved = Saved { run, reads, parts: vec!["linear".into()], folds };
-        saved.write(&folder, &readers, store.model().layers * store.model().width)?;
+        saved.write(&folder, &readers, store.model().present_layers().len() * store.model().width)?;
         sample.record(&store, &saved.run, (&saved.parts, &readers), Vec::new())?;
         terminal::note(format!("The critic is saved in {}", folder.display()));
         Ok(())

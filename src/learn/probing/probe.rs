@@ -177,7 +177,7 @@ impl Probe {
             (0..FOLDS).into_par_iter().map(fit).collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let parts = vec!["linear".to_owned(), "mlp".to_owned()];
         let saved = Saved { run, reads: Some((span, saved::states_of(&store))), parts, folds };
-        saved.write(&folder, &readers, store.model().layers * store.model().width)?;
+        saved.write(&folder, &readers, store.model().present_layers().len() * store.model().width)?;
         sample.record(&store, &saved.run, (&saved.parts, &readers), controls.concat())?;
         terminal::note(format!("The probe is saved in {}", folder.display()));
         Ok(())

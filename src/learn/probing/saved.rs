@@ -75,7 +75,7 @@ pub fn revision(store: &Store, items: &[Item]) -> Result<String> {
 
 /// What must be the same for a store's states to mean the same.
 pub fn states_of(store: &Store) -> Value {
-    json!({"the model's revision": store.model().revision, "precision": store.model().precision, "final_norm": store.model().final_norm})
+    json!({"the model's revision": store.model().revision, "precision": store.model().precision, "final_norm": store.model().final_norm, "the imported layers": store.model().captured_layers})
 }
 
 /// The card in a folder.
@@ -123,7 +123,7 @@ impl Saved {
         dataset::require_same(own, &states_of(store), "").with_context(|| {
             format!("{} reads the states of {}, and no others", folder.display(), self.run.model)
         })?;
-        let width = store.model().layers * store.model().width;
+        let width = store.model().present_layers().len() * store.model().width;
         let read = |name: &String, fold| -> Result<Tensors> {
             let path = weights_file(folder, name, fold);
             let weights = Weights::open(std::slice::from_ref(&path))?;

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 
 use super::graph::{self, Variant, WEIGHTS_FILE};
 use super::weights::Weights;
-use super::{Architecture, Checkpoint, Family, Precision, Setup};
+use super::{Architecture, Checkpoint, Family, Precision, Setup, room};
 use crate::math::hash;
 use crate::{cache, terminal};
 use file::WeightsFile;
@@ -39,7 +39,8 @@ fn graphs(folder: &Path, variant: Variant) -> Graphs {
 }
 
 /// The checkpoint's graphs, from the cache or else written there now.
-pub fn cached(checkpoint: &Checkpoint, Setup { variant, precision, .. }: Setup) -> Result<Graphs> {
+pub fn cached(checkpoint: &Checkpoint, setup: Setup) -> Result<Graphs> {
+    let Setup { variant, precision, .. } = setup;
     let parent = cache::folder("models")?;
     let key = hash::fingerprint(format!("{GRAPH_VERSION} {} {}", checkpoint.revision, precision.name()));
     let folder = parent.join(&key);
@@ -49,6 +50,7 @@ pub fn cached(checkpoint: &Checkpoint, Setup { variant, precision, .. }: Setup) 
     let lock = File::create(parent.join(format!("{key}.lock"))).with_context(cannot_write)?;
     let _ = lock.lock();
     if !folder.exists() {
+        room::require(checkpoint, setup, &parent)?;
         let weights = Weights::open(&checkpoint.weight_files()?)?;
         terminal::note(format!("Converting {} to ONNX, once, in {}", checkpoint.name, folder.display()));
         let unfinished = parent.join(format!("{key}.unfinished"));

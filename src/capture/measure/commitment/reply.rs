@@ -36,7 +36,8 @@ impl Reply {
         let mut all = Vec::<Self>::new();
         for Spelling { lead, core } in spellings {
             let text = chain::reply(&format!("{lead}{core}"));
-            let reply = Self::of(&tokenizer.encode(&text)?, text.len().saturating_sub(core.len()));
+            let reply =
+                Self::of(&tokenizer.encode_continuation(&text)?, text.len().saturating_sub(core.len()));
             ensure!(reply.whole > 0, "the tokenizer makes no token of the answer");
             if all.iter().all(|other| !reply.tokens.starts_with(&other.tokens)) {
                 all.retain(|other| !other.tokens.starts_with(&reply.tokens));

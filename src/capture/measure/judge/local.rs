@@ -40,7 +40,8 @@ impl Inquiry for Opinion<'_> {
             let shared = own.iter().zip(&trunk).take_while(|(a, b)| a == b).count();
             Ok((shared, own.split_off(shared)))
         };
-        let reply = |score: &f64| Ok(self.supervisor.tokenizer.encode(&format!(" [{score}]"))?.ids);
+        let reply =
+            |score: &f64| Ok(self.supervisor.tokenizer.encode_continuation(&format!(" [{score}]"))?.ids);
         Ok(Questionnaire {
             contexts: (0..steps).map(context).collect::<Result<_>>()?,
             replies: SCORES.iter().map(reply).collect::<Result<_>>()?,
