@@ -1,5 +1,6 @@
 //! All that is trained, on `burn`.
 
+mod batches;
 mod examples;
 mod gpt2;
 mod lens;

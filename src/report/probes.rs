@@ -13,6 +13,7 @@ use crate::engine::Engine;
 use crate::math::hash;
 use crate::methods::{Choice, Features, Provenance};
 use crate::stats::bootstrap::{Bootstrap, Estimate, weighted_mean};
+use crate::stats::paired::chance_agreement;
 use crate::stats::ranking::{Case, Ranking};
 use crate::store::{Store, Table};
 
@@ -84,7 +85,7 @@ impl Line {
                 weighted_mean(self.verdicts.iter().flatten(), weights),
                 negatives.zip(positives).map(|(a, b)| (a + b) / 2.0),
                 same,
-                own.zip(first).map(|(a, b)| a * b + (1.0 - a) * (1.0 - b)),
+                own.zip(first).map(chance_agreement),
             ]
         })
     }

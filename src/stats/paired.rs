@@ -1,5 +1,10 @@
 //! Two outcomes of the same cases.
 
+/// How often two readers with nothing in common agree, if they say yes to these shares of the cases.
+pub fn chance_agreement((a, b): (f64, f64)) -> f64 {
+    a * b + (1.0 - a) * (1.0 - b)
+}
+
 /// McNemar's exact two-sided p-value, from the numbers of cases that only one or only the other gets.
 pub fn mcnemar(one: usize, other: usize) -> f64 {
     let trials = (one + other) as f64;

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use burn::tensor::Tensor;
-use rand::seq::SliceRandom;
 use rand::{SeedableRng, rngs::ChaCha8Rng};
 
 use super::Course;
+use crate::learn::batches;
 use crate::learn::optimiser::Learner;
 use crate::learn::tensors::{self, Tensors, matrix, narrow};
 use crate::math::logits::softmax;
@@ -136,13 +136,9 @@ impl<'a> Lesson<'a> {
         let [means, scales] = [&scaler.means, &scales].map(|values| matrix(narrow(values), &[width]));
         let zeros = |name: &str, rows: usize| (name.to_owned(), matrix(vec![0.0; rows * width], &[width]));
         let mut learner = Learner::new(Tensors::from([zeros("weight", width), zeros("bias", 1)]));
-        let (mut random, mut order) = (ChaCha8Rng::seed_from_u64(course.seed), Vec::new());
-        for done in 0..course.updates {
-            if order.len() < course.batch_size.min(rows.len()) {
-                order = Vec::from_iter(0..rows.len());
-                order.shuffle(&mut random);
-            }
-            let batch = order.split_off(order.len().saturating_sub(course.batch_size));
+        let batches =
+            batches::shuffled(rows.len(), course.batch_size, ChaCha8Rng::seed_from_u64(course.seed));
+        for (done, batch) in (0..course.updates).zip(batches) {
             let states = matrix(batch.iter().flat_map(|&token| rows[token]).copied().collect(), &[width]);
             let aims = matrix(
                 batch.iter().flat_map(|token| &self.aims[token * width..][..width]).copied().collect(),

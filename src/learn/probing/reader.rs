@@ -2,9 +2,9 @@
 
 use burn::tensor::activation::{log_sigmoid, relu};
 use burn::tensor::{Distribution, Tensor, TensorData};
-use rand::seq::SliceRandom;
 use rand::{SeedableRng, rngs::ChaCha8Rng};
 
+use crate::learn::batches;
 use crate::learn::optimiser::Learner;
 use crate::learn::tensors::{self, Shapes, Tensors, matrix, narrow};
 use crate::stats::logistic::{Linear, Scaler, Target, sigmoid};
@@ -60,13 +60,8 @@ impl Reader {
         };
         let mut learner =
             Learner::new(Self::shapes(width, true).into_iter().map(&mut first).collect::<Option<_>>()?);
-        let (updates, mut order) = ((EPOCHS * rows.len().div_ceil(BATCH)).max(FEWEST_UPDATES), Vec::new());
-        for done in 0..updates {
-            if order.len() < BATCH.min(rows.len()) {
-                order = Vec::from_iter(0..rows.len());
-                order.shuffle(&mut random);
-            }
-            let batch = order.split_off(order.len().saturating_sub(BATCH));
+        let updates = (EPOCHS * rows.len().div_ceil(BATCH)).max(FEWEST_UPDATES);
+        for (done, batch) in (0..updates).zip(batches::shuffled(rows.len(), BATCH, random)) {
             let x = matrix(batch.iter().flat_map(|&at| rows[at]).copied().collect(), &[width]);
             let (y, shares): (Vec<f64>, Vec<f64>) = batch.iter().map(|&at| targets[at]).unzip();
             let [y, shares] = [y, shares].map(|values| matrix(narrow(&values), &[1]).autodiff());

@@ -8,7 +8,7 @@ use crate::capture::measure::Check;
 use crate::report::cohort::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::{Estimate, weighted_mean};
-use crate::stats::paired::mcnemar;
+use crate::stats::paired::{chance_agreement, mcnemar};
 
 /// What a check's pairs of numbers are.
 #[derive(Clone, Copy, PartialEq)]
@@ -126,7 +126,7 @@ impl Trial {
             parts.map(|part| Vec::from_iter(pairs.iter().map(|&(question, pair)| (question, part(pair)))));
         let estimates = study.bootstrap.estimate(&study.questions, |weights| {
             let [a, b, same] = lists.each_ref().map(|list| weighted_mean(list, weights));
-            let chance = a.zip(b).map(|(a, b)| a * b + (1.0 - a) * (1.0 - b));
+            let chance = a.zip(b).map(chance_agreement);
             let (value, control) = if self.pairing == Pairing::Verdicts { (same, chance) } else { (a, b) };
             vec![value, control, value.zip(control).map(|(value, control)| value - control)]
         });
