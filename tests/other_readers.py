@@ -35,11 +35,14 @@ def check(store, dtype):
     cotlake("train", "probe", "--store", store, "--label", "step = 0")
     cotlake("train", "critic", "--store", store, "--states")
     cotlake("features", store)
+    ebrm = store.with_suffix(".ebrm")
+    cotlake("train", "ebrm", "--store", ebrm, "--task", "logic", "--updates", 1)
     for schema in (PROJECT / "schemas" / "v1").iterdir():
         table = schema.stem
+        root = ebrm if table.startswith("ebrm_") else store
         columns = [column["name"] for column in json.loads(schema.read_text())["columns"]]
-        rows = first_row(store, f"SELECT count(*) AS n FROM {table}")["n"]
-        arrow, duck = pq.read_table(store / table), duckdb.read_parquet(f"{store}/{table}/*.parquet")
+        rows = first_row(root, f"SELECT count(*) AS n FROM {table}")["n"]
+        arrow, duck = pq.read_table(root / table), duckdb.read_parquet(f"{root}/{table}/*.parquet")
         assert arrow.num_rows == len(duck.fetchall()) == rows > 0, table
         assert arrow.column_names == duck.columns == columns, table
 

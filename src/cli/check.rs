@@ -18,7 +18,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
-        let store = Store::open(&self.store)?;
+        let store = Store::open_any(&self.store)?;
         store.datasets()?;
         store.runs()?;
         let files = store.files()?;

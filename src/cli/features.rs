@@ -19,7 +19,11 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
-        let (store, engine) = (Store::open(&self.store)?, Engine::new(&self.resources)?);
+        let (store, engine) = (Store::open_any(&self.store)?, Engine::new(&self.resources)?);
+        if !store.has_model() {
+            terminal::note("EBRM's runs have no features to compute");
+            return Ok(());
+        }
         let features = Features::all(&engine, &store, &self.choice)?;
         let methods = count(features.methods.len(), "method");
         terminal::note(format!("{methods} up to date; {} computed", count(features.computed(), "file")));

@@ -56,7 +56,7 @@ struct Shell<'a> {
 impl Shell<'_> {
     fn add_store(&mut self, name: Option<String>, store: Store) -> Result<()> {
         self.session.add_store(name.as_deref(), &store, &store.captured_files()?)?;
-        self.unscored.push((name, store));
+        self.unscored.extend(store.has_model().then_some((name, store)));
         Ok(())
     }
 
@@ -149,14 +149,14 @@ impl Arguments {
             parameters,
             format: self.output.format,
         };
-        shell.add_store(None, Store::open(&self.store)?)?;
+        shell.add_store(None, Store::open_any(&self.store)?)?;
         for (at, (name, path)) in self.attach.iter().enumerate() {
             ensure!(
                 self.attach[..at].iter().all(|(other, _)| other != name),
                 "'{name}' is attached twice; choose another name"
             );
             if path.is_dir() {
-                shell.add_store(Some(name.clone()), Store::open(path)?)?;
+                shell.add_store(Some(name.clone()), Store::open_any(path)?)?;
             } else {
                 shell.session.add_file(name, path)?;
             }

@@ -2,7 +2,7 @@
 
 use super::Output;
 use crate::engine::{Engine, Resources};
-use crate::learn::{self, Critic, Lens, Probe, Training};
+use crate::learn::{self, Critic, Ebrm, Lens, Probe, Training};
 use crate::model::Objective;
 use crate::report;
 
@@ -28,6 +28,8 @@ enum Kind {
         #[command(flatten)]
         output: Output,
     },
+    /// An energy over latent trajectories and its planner, on a built-in task, for `table --of ebrm`
+    Ebrm(Ebrm),
 }
 
 #[derive(clap::Args)]
@@ -47,6 +49,7 @@ impl Arguments {
                 report::probe(&Engine::new(&Resources::default())?, &probe.destination.store, &probe.name())?
                     .print(output.format)
             }
+            Kind::Ebrm(ebrm) => ebrm.train(),
             Kind::Critic(critic) => critic.train(),
             Kind::Lens { lens, output } => report::divergences(&lens.train()?).print(output.format),
         }

@@ -16,7 +16,7 @@ use datafusion::prelude::ident;
 
 use super::session::plain;
 use super::{Session, functions};
-use crate::store::{Store, StoredFile, Table};
+use crate::store::{Store, StoredFile};
 
 /// As a URL, a path's `*` and `[` are not taken for a glob.
 fn url(path: &Path) -> Result<ListingTableUrl> {
@@ -40,7 +40,7 @@ impl Session<'_> {
         if let (Some(name), Some(catalog)) = (name, self.context.catalog("datafusion")) {
             catalog.register_schema(name, Arc::new(MemorySchemaProvider::new()))?;
         }
-        for table in Table::ALL {
+        for table in store.tables() {
             let schema = table.schema(store.model());
             let mut urls = Vec::new();
             for file in files.iter().filter(|file| file.table == table) {

@@ -1,6 +1,7 @@
 //! All that is trained, on `burn`.
 
 mod batches;
+mod ebrm;
 mod examples;
 mod gpt2;
 mod lens;
@@ -13,6 +14,7 @@ mod supervisor;
 mod tensors;
 mod trainer;
 
+pub use ebrm::Ebrm;
 pub use lens::Lens;
 pub use probing::{Application, Critic, Probe};
 pub use settings::Training;

@@ -1,4 +1,4 @@
-//! AdamW over named tensors, with a state that can be saved.
+//! Adam and AdamW over named tensors, with a state that can be saved.
 
 use burn::optim::{AdamWConfig, AdamWState, AdaptiveMomentumState, Optimizer};
 use rayon::prelude::*;
@@ -13,13 +13,20 @@ pub struct Learner {
     pub weights: Tensors,
     pub first: Tensors,
     pub second: Tensors,
+    /// Whether it is Adam with its usual constants, no weight decay and no clipping.
+    pub is_plain: bool,
 }
 
 impl Learner {
     /// Before any update.
     pub fn new(weights: Tensors) -> Self {
         let zeros = || weights.iter().map(|(name, weight)| (name.clone(), weight.zeros_like())).collect();
-        Self { first: zeros(), second: zeros(), weights }
+        Self { first: zeros(), second: zeros(), weights, is_plain: false }
+    }
+
+    /// The same for plain Adam.
+    pub fn plain(weights: Tensors) -> Self {
+        Self { is_plain: true, ..Self::new(weights) }
     }
 
     /// Makes the update after `done` others. If the gradients are not finite, it makes none and says so.
@@ -30,8 +37,12 @@ impl Learner {
         if !length.is_finite() {
             return false;
         }
-        let scale = (LONGEST_GRADIENT / length).min(1.0);
-        let adam = AdamWConfig::new().with_beta_2(0.98).with_epsilon(1e-8).with_weight_decay(0.01).build();
+        let (scale, beta, decay) = if self.is_plain {
+            (1.0, 0.999, 0.0)
+        } else {
+            ((LONGEST_GRADIENT / length).min(1.0), 0.98, 0.01)
+        };
+        let adam = AdamWConfig::new().with_beta_2(beta).with_epsilon(1e-8).with_weight_decay(decay).build();
         // Taken out of their maps, the tensors have one owner and are changed in place.
         let take = |(name, weight)| {
             let moments =

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::capture::{Reading, from_one};
 use crate::store::dataset;
 
-fn within(range: std::ops::RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
+pub fn within(range: std::ops::RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(range)
 }
 

@@ -89,7 +89,8 @@ impl<'a> Trainer<'a> {
             let saved = Weights::open(std::slice::from_ref(&state)).ok().with_context(damaged)?;
             let history = saved.note(HISTORY_KEY).and_then(|history| serde_json::from_str(history).ok());
             let read = |prefix| tensors::read(&saved, prefix, &shapes);
-            let learner = Learner { weights: read("")?, first: read("first.")?, second: read("second.")? };
+            let learner =
+                Learner { first: read("first.")?, second: read("second.")?, ..Learner::new(read("")?) };
             (learner, history.with_context(damaged)?)
         } else {
             (Learner::new(tensors::read(&Weights::open(&[out.join(WEIGHTS)])?, "", &shapes)?), Vec::new())
@@ -150,7 +151,7 @@ impl<'a> Trainer<'a> {
         point.validation_loss = self.loss(validation.iter().collect(), false)?.0;
         ensure!(point.validation_loss.is_finite(), self.diverged(point.updates));
         let (out, shapes) = (self.out, self.model.shapes());
-        let Learner { weights, first, second } = &self.learner;
+        let Learner { weights, first, second, .. } = &self.learner;
         let is_best = point.updates > 0
             && self.curve.iter().all(|before| point.validation_loss < before.validation_loss);
         if is_best {

@@ -4,6 +4,7 @@ mod advantages;
 mod catalogue;
 mod commitment;
 mod depot;
+mod diagnostics;
 mod energies;
 mod features;
 mod labels;
@@ -14,6 +15,8 @@ mod values;
 
 pub use catalogue::{Choice, DEFAULT_GAMMA, IMPORTANCE_LABELS, REFERENCE, STEP_CONTROLS, VOTING};
 pub use commitment::{Classified, classifier};
+pub use depot::Depot;
+pub use diagnostics::Diagnostic;
 pub use features::{Features, Scores, StepScores};
 pub use labels::{Labels, Provenance};
 pub use matrix::{Matrix, Span};

@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use toml::de::DeTable;
 
+use super::ebrm;
 use super::paths::{self, beside};
 use super::section::{Entry, Section, Source};
 use super::stages::{Probing, Stages};
 use crate::capture::measure::Kind;
 use crate::capture::{Regrading, Settings};
 use crate::engine::Resources;
-use crate::input;
-use crate::learn::Training;
+use crate::learn::{Ebrm, Training};
 use crate::methods::Choice;
 use crate::model::Objective;
 use crate::report::{SweepSettings, TableSettings};
+use crate::{input, terminal};
 
 /// What the command line changes in a pipeline.
 #[derive(Clone, Debug, clap::Args)]
@@ -26,9 +27,9 @@ pub struct Overrides {
     /// A model in place of the file's; may be repeated
     #[arg(long, value_name = "NAME|DIR")]
     model: Vec<String>,
-    /// Takes a fair sample of N questions from each data set
+    /// Takes a fair sample of N questions from each data set; for EBRM, N test examples
     #[arg(long, value_name = "N")]
-    limit: Option<usize>,
+    pub(super) limit: Option<usize>,
     /// The most tokens in a generated response or a rollout
     #[arg(long, value_name = "N")]
     pub(super) max_new_tokens: Option<usize>,
@@ -50,7 +51,7 @@ pub struct Overrides {
 }
 
 /// The section `[features]`.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 pub struct FeatureSettings {
     #[command(flatten)]
     pub choice: Choice,
@@ -59,10 +60,12 @@ pub struct FeatureSettings {
 }
 
 /// A checked pipeline.
+#[derive(Default)]
 pub struct Pipeline {
     pub out: PathBuf,
     pub models: Vec<String>,
     pub trainings: Vec<(Objective, Training)>,
+    pub ebrms: Vec<Ebrm>,
     pub datasets: Vec<Settings>,
     pub gradings: Vec<Regrading>,
     pub measures: Vec<Kind>,
@@ -82,13 +85,7 @@ fn dataset(
     if let Some(name) = section.take("name") {
         section.set("dataset", name.values);
     }
-    let inherited: Vec<Entry> = defaults
-        .entries
-        .iter()
-        .filter(|default| section.entries.iter().all(|own| own.key != default.key))
-        .cloned()
-        .collect();
-    section.entries.extend(inherited);
+    section.inherit(defaults);
     let local = section.take("local");
     for key in ["input", "few-shot"] {
         section.map(key, |source| paths::source(folder, source));
@@ -110,6 +107,29 @@ fn dataset(
 }
 
 impl Pipeline {
+    fn of_ebrm(
+        out: PathBuf,
+        top: &Section,
+        (trainings, mut tables): (Vec<Section>, Vec<Section>),
+        overrides: &Overrides,
+    ) -> Result<Self> {
+        if !overrides.model.is_empty() || !overrides.dataset.is_empty() {
+            terminal::warn("EBRM has no model and no data set, so --model and --dataset change nothing");
+        }
+        let ebrms = trainings.into_iter().map(|section| ebrm::training(section, top, &out, overrides));
+        let ebrms = ebrms.collect::<Result<_>>()?;
+        tables.resize_with(tables.len().max(1), Section::default);
+        let mut defaults = Section::default();
+        defaults.set("of", vec!["ebrm".into()]);
+        tables.iter_mut().for_each(|section| section.inherit(&defaults));
+        Ok(Self {
+            out,
+            ebrms,
+            tables: tables.iter().map(Section::parse).collect::<Result<_>>()?,
+            ..Self::default()
+        })
+    }
+
     /// Reads and checks a file.
     pub fn read(path: &Path, overrides: &Overrides) -> Result<Self> {
         let (name, text) = (path.display().to_string(), input::read_text(path)?);
@@ -142,6 +162,24 @@ impl Pipeline {
             "{name}: there can be only one [features] and one [sweep]"
         );
         let out = top.take("out").and_then(|out| out.values.into_iter().next());
+        let default_out = || format!("runs/{}", path.file_stem().unwrap_or_default().to_string_lossy());
+        let out =
+            overrides.out.clone().unwrap_or_else(|| beside(folder, &out.unwrap_or_else(default_out)).into());
+        if trainings.iter().any(|section| section.is_of_kind("ebrm")) {
+            let others = trainings.iter().filter(|section| !section.is_of_kind("ebrm"));
+            if let Some(other) = [&datasets, &gradings, &measures, &features, &sweeps]
+                .into_iter()
+                .flatten()
+                .chain(others)
+                .next()
+            {
+                bail!(
+                    "{}: EBRM has no model, so its file takes only its own [[train]] and [[table]]",
+                    other.place
+                );
+            }
+            return Self::of_ebrm(out, &top, (trainings, tables), overrides);
+        }
         let models: Vec<String> = ["models", "model"]
             .iter()
             .filter_map(|key| top.take(key))
@@ -154,10 +192,9 @@ impl Pipeline {
             }
         }
         // A process loads one build of the runtime, so all that runs a model shares the device.
-        let is_lens = |section: &&mut Section| {
-            section.entries.iter().any(|entry| entry.key == "kind" && entry.values == ["lens"])
-        };
-        for section in measures.iter_mut().chain(trainings.iter_mut().filter(is_lens)) {
+        for section in
+            measures.iter_mut().chain(trainings.iter_mut().filter(|section| section.is_of_kind("lens")))
+        {
             top.entries
                 .iter()
                 .find(|entry| entry.key == "device")
@@ -191,9 +228,6 @@ impl Pipeline {
         }
         ensure!(!chosen.is_empty(), "{name} has no data set; add a [[dataset]] with an input");
 
-        let default_out = || format!("runs/{}", path.file_stem().unwrap_or_default().to_string_lossy());
-        let out =
-            overrides.out.clone().unwrap_or_else(|| beside(folder, &out.unwrap_or_else(default_out)).into());
         let names = chosen.iter().map(Settings::name).collect();
         let mut stages =
             Stages { folder, out: &out, overrides, chosen: names, left_out, trained: Vec::new() };
@@ -232,6 +266,7 @@ impl Pipeline {
             out,
             models,
             trainings,
+            ebrms: Vec::new(),
             datasets: chosen,
             gradings,
             measures,

@@ -1,5 +1,6 @@
 //! Pipeline files: every stage of an experiment, each skipped when its result is current.
 
+mod ebrm;
 mod file;
 mod paths;
 mod section;
@@ -15,6 +16,7 @@ use stages::Probing;
 
 use crate::capture::{self, Dumper, measure};
 use crate::engine::Engine;
+use crate::learn::Ebrm;
 use crate::methods::{Choice, Features};
 use crate::model::Repository;
 use crate::report::{self, Format, Report};
@@ -70,6 +72,10 @@ pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
     let engine = Engine::new(&pipeline.features.resources)?;
     for root in &stores {
         Features::all(&engine, &Store::open(root)?, &pipeline.features.choice)?;
+    }
+    if !pipeline.ebrms.is_empty() {
+        pipeline.ebrms.iter().try_for_each(Ebrm::train)?;
+        stores.push(pipeline.out.join(ebrm::STORE));
     }
     let mut reports = Vec::new();
     for (index, settings) in pipeline.tables.iter().enumerate() {

@@ -88,6 +88,18 @@ impl Section {
         }
     }
 
+    /// Whether its key `kind` is this.
+    pub fn is_of_kind(&self, kind: &str) -> bool {
+        self.entries.iter().any(|entry| entry.key == "kind" && entry.values == [kind])
+    }
+
+    /// Adds those of the keys that it lacks.
+    pub fn inherit(&mut self, defaults: &Self) {
+        let lacks = |default: &&Entry| self.entries.iter().all(|own| own.key != default.key);
+        let inherited: Vec<Entry> = defaults.entries.iter().filter(lacks).cloned().collect();
+        self.entries.extend(inherited);
+    }
+
     /// Removes a key.
     pub fn take(&mut self, key: &str) -> Option<Entry> {
         self.entries.iter().position(|entry| entry.key == key).map(|at| self.entries.remove(at))

@@ -26,9 +26,7 @@ pub enum Probing {
 impl Probing {
     /// Whether a section `[[train]]` is one.
     pub fn is(section: &Section) -> bool {
-        section.entries.iter().any(|entry| {
-            entry.key == "kind" && ["probe", "critic", "lens"].iter().any(|kind| entry.values == [*kind])
-        })
+        ["probe", "critic", "lens"].iter().any(|kind| section.is_of_kind(kind))
     }
 
     pub fn train(mut self, store: &Path) -> Result<()> {
@@ -93,7 +91,9 @@ impl Stages<'_> {
         let objective =
             [Objective::Answer, Objective::Outcome].into_iter().find(|known| known.commands().0 == kind);
         let objective = objective.with_context(|| {
-            format!("{place}: set kind to \"supervisor\", \"orm\", \"probe\", \"critic\" or \"lens\"")
+            format!(
+                "{place}: set kind to \"supervisor\", \"orm\", \"probe\", \"critic\", \"lens\" or \"ebrm\""
+            )
         })?;
         let name = word(&mut section, "name").unwrap_or(kind);
         ensure!(

@@ -110,6 +110,15 @@ impl Sheet {
         Self { columns: columns.into_iter().map(|column| column.to_string()).collect(), ..Self::default() }
     }
 
+    /// With four significant digits in each fraction.
+    pub fn rounded(&self) -> Self {
+        let mut sheet = self.clone();
+        for cell in sheet.rows.iter_mut().flatten().filter(|cell| cell.is_f64()) {
+            *cell = cell.as_f64().and_then(|number| format!("{number:.3e}").parse::<f64>().ok()).into();
+        }
+        sheet
+    }
+
     fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
         self.title.iter().try_for_each(|line| write_line(line, format, out))?;
         let escape = match format {

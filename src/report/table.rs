@@ -9,9 +9,11 @@ use super::commitment::{self, CommitmentSettings};
 use super::metrics::{self, Block};
 use super::printer::Report;
 use super::steps::{Part, StepSettings, StepTables};
-use super::{accuracy, paper, probes, selection};
+use super::{accuracy, ebrm, paper, probes, selection};
 use crate::engine::{Engine, Parameters};
-use crate::methods::{self, Choice, DEFAULT_GAMMA, Features, Method, REFERENCE, STEP_CONTROLS, Scores};
+use crate::methods::{
+    self, Choice, DEFAULT_GAMMA, Diagnostic, Features, Method, REFERENCE, STEP_CONTROLS, Scores,
+};
 use crate::stats::bootstrap::Bootstrap;
 
 /// The control that every table shows.
@@ -49,6 +51,8 @@ enum Subject {
     Interventions,
     /// The tokens and the accuracy that stopping at the commitment point would save and cost
     Savings,
+    /// EBRM's direct answers against its planned ones, beside a constant guess
+    Ebrm,
 }
 
 /// How a table is laid out for people.
@@ -76,6 +80,9 @@ pub struct TableSettings {
     /// Shows only these methods, and the length control
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     only: Vec<String>,
+    /// With --of ebrm, shows what the planner does in place of the scores
+    #[arg(long, value_name = "NAME")]
+    diagnostic: Option<Diagnostic>,
     /// How the formats for people lay it out
     #[arg(long, value_enum, default_value_t)]
     layout: Layout,
@@ -156,7 +163,22 @@ pub fn table(
         settings.of == Subject::Importance || settings.steps.top.is_none(),
         "--top is for --of importance"
     );
+    ensure!(settings.of == Subject::Ebrm || settings.diagnostic.is_none(), "--diagnostic is for --of ebrm");
     match settings.of {
+        Subject::Ebrm => {
+            let Scoring { dataset, by, .. } = &settings.scoring;
+            ensure!(
+                dataset.is_empty()
+                    && by.is_none()
+                    && settings.only.is_empty()
+                    && settings.parameters().is_empty(),
+                "--of ebrm takes no --dataset, --by, --only, --gamma or --param; pick rows with `cotlake sql`"
+            );
+            match settings.diagnostic {
+                Some(diagnostic) => ebrm::diagnostic(engine, stores, diagnostic),
+                None => ebrm::table(engine, stores, settings.bootstrap),
+            }
+        }
         Subject::Accuracy => accuracy::table(engine, stores, &settings.scoring, settings.bootstrap),
         Subject::Probes => probes::table(engine, stores, None, &settings.scoring, settings.bootstrap),
         Subject::Traces | Subject::Selection => trace_table(engine, stores, choice, settings),

@@ -11,5 +11,6 @@ pub mod folds;
 pub mod logistic;
 pub mod paired;
 pub mod ranking;
+pub mod replicates;
 pub mod selection;
 pub mod sweep;

@@ -74,6 +74,21 @@ impl Content for Measured {
     const KIND: &str = "measured";
 }
 
+/// One run of `train ebrm` on one task with one seed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Planned {
+    /// The run.
+    pub run: String,
+    /// The flags that decide its rows, by name.
+    pub settings: serde_json::Value,
+    /// The fingerprint of the file of its weights.
+    pub weights: String,
+}
+
+impl Content for Planned {
+    const KIND: &str = "planned";
+}
+
 /// What `features` has computed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Derived {
@@ -126,15 +141,24 @@ impl Store {
         self.commits()
     }
 
+    /// What `train ebrm` has added.
+    pub fn planned(&self) -> Result<Vec<Commit<Planned>>> {
+        self.commits()
+    }
+
     /// What `features` has stored.
     pub fn derived(&self) -> Result<Vec<Commit<Derived>>> {
         self.commits()
     }
 
-    /// The files that `dump` and `measure` have committed.
+    /// The files that `dump`, `measure` and `train` have committed.
     pub fn captured_files(&self) -> Result<Vec<StoredFile>> {
         let dumped = self.shards()?.into_iter().flat_map(|commit| commit.files);
-        Ok(dumped.chain(self.measured()?.into_iter().flat_map(|commit| commit.files)).collect())
+        let measured = self.measured()?.into_iter().flat_map(|commit| commit.files);
+        Ok(dumped
+            .chain(measured)
+            .chain(self.planned()?.into_iter().flat_map(|commit| commit.files))
+            .collect())
     }
 
     /// Every committed file.

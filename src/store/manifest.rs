@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// The version of the layout and of `schemas/`.
 pub const FORMAT_VERSION: u32 = 1;
 
-/// The contents of `manifest.json`.
+/// The contents of `manifest.json`. For EBRM's runs it has `"model": null` beside the version.
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     /// See [`FORMAT_VERSION`].
@@ -27,7 +27,7 @@ pub enum Dtype {
 }
 
 /// A model, and how its states are kept.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ModelInfo {
     /// The hub name, or the folder's name.
     #[serde(rename = "model")]

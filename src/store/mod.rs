@@ -17,8 +17,10 @@ mod writer;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+use serde_json::{Value, json};
 
-pub use commit::{Commit, Derived, Measured, Shard, StoredFile};
+pub use commit::{Commit, Derived, Measured, Planned, Shard, StoredFile};
 pub use files::{is_vacant, write_atomically};
 pub use manifest::{Dtype, ModelInfo};
 use manifest::{FORMAT_VERSION, Manifest};
@@ -31,11 +33,12 @@ const MANIFEST: &str = "manifest.json";
 /// Apart from the manifest, since it changes when the folder moves.
 const MODEL_FOLDER: &str = "model_folder.json";
 
-/// One model's view of any number of data sets.
+/// One model's view of any number of data sets, or EBRM's runs, which have no model.
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
     model: ModelInfo,
+    has_model: bool,
 }
 
 impl Store {
@@ -44,8 +47,30 @@ impl Store {
         root.join(MANIFEST).is_file() && root.join(commit::FOLDER).is_dir()
     }
 
-    /// Opens an existing store.
+    /// Opens the existing store of a model.
     pub fn open(root: &Path) -> Result<Self> {
+        let store = Self::open_any(root)?;
+        ensure!(
+            store.has_model,
+            "{} holds EBRM's runs, and no model's traces; see them with `cotlake table --of ebrm`, or name another store",
+            root.display()
+        );
+        Ok(store)
+    }
+
+    /// Opens the existing store of EBRM's runs.
+    pub fn open_ebrm(root: &Path) -> Result<Self> {
+        let store = Self::open_any(root)?;
+        ensure!(
+            !store.has_model,
+            "{} holds a model's traces; `cotlake train ebrm` keeps its runs in a store of their own",
+            root.display()
+        );
+        Ok(store)
+    }
+
+    /// Opens an existing store of either kind.
+    pub fn open_any(root: &Path) -> Result<Self> {
         let path = root.join(MANIFEST);
         ensure!(
             path.is_file(),
@@ -53,14 +78,16 @@ impl Store {
             root.display(),
             Self::hint(root).unwrap_or_default(),
         );
-        let version = files::read_json::<serde_json::Value>(&path)?["format_version"].clone();
+        let manifest: Value = files::read_json(&path)?;
+        let version = &manifest["format_version"];
         ensure!(
-            version == FORMAT_VERSION,
+            *version == FORMAT_VERSION,
             "{} has format version {version}, and this cotlake reads {FORMAT_VERSION}; upgrade cotlake",
             path.display(),
         );
-        let manifest: Manifest = files::read_json(&path)?;
-        Ok(Self { root: root.to_owned(), model: manifest.model })
+        let has_model = manifest.get("model") != Some(&Value::Null);
+        let model = if has_model { files::read_json::<Manifest>(&path)?.model } else { ModelInfo::default() };
+        Ok(Self { root: root.to_owned(), model, has_model })
     }
 
     /// A pipeline's `out` is easily taken for the store below it.
@@ -69,21 +96,29 @@ impl Store {
         below.find(|path| Self::exists(path)).map(|path| format!(", such as {}", path.display()))
     }
 
+    /// Makes a store, unless there is one.
+    fn create(root: &Path, manifest: &impl Serialize) -> Result<()> {
+        let path = root.join(MANIFEST);
+        if path.exists() {
+            return Ok(());
+        }
+        let taken = Table::ALL.iter().find(|table| root.join(table.name()).exists());
+        if let Some(table) = taken.filter(|_| !path.exists()) {
+            bail!("{} has no {MANIFEST} but holds '{}'; name another folder", root.display(), table.name());
+        }
+        files::create_folder(&root.join(commit::FOLDER))?;
+        files::create_json(&path, manifest)
+    }
+
+    /// Opens a store of EBRM's runs, creating it if need be.
+    pub fn open_or_create_ebrm(root: &Path) -> Result<Self> {
+        Self::create(root, &json!({"format_version": FORMAT_VERSION, "model": null}))?;
+        Self::open_ebrm(root)
+    }
+
     /// Opens the store of `model`, creating it if need be. A store of anything else is refused.
     pub fn open_or_create(root: &Path, model: ModelInfo) -> Result<Self> {
-        let path = root.join(MANIFEST);
-        if !path.exists() {
-            let taken = Table::ALL.iter().find(|table| root.join(table.name()).exists());
-            if let Some(table) = taken.filter(|_| !path.exists()) {
-                bail!(
-                    "{} has no {MANIFEST} but holds '{}'; name another folder",
-                    root.display(),
-                    table.name()
-                );
-            }
-            files::create_folder(&root.join(commit::FOLDER))?;
-            files::create_json(&path, &Manifest { format_version: FORMAT_VERSION, model: model.clone() })?;
-        }
+        Self::create(root, &Manifest { format_version: FORMAT_VERSION, model: model.clone() })?;
         let store = Self::open(root)?;
         let (stored, asked) = (serde_json::to_value(&store.model)?, serde_json::to_value(&model)?);
         dataset::require_same(&stored, &asked, "")
@@ -96,7 +131,17 @@ impl Store {
         &self.root
     }
 
-    /// The model whose states the store holds.
+    /// Whether it holds a model's traces, and not EBRM's runs.
+    pub fn has_model(&self) -> bool {
+        self.has_model
+    }
+
+    /// The tables that a store of its kind can have.
+    pub fn tables(&self) -> impl Iterator<Item = Table> {
+        Table::ALL.into_iter().filter(|table| table.is_of_ebrm() != self.has_model)
+    }
+
+    /// The model whose states the store holds; blank if it has none.
     pub fn model(&self) -> &ModelInfo {
         &self.model
     }

@@ -38,6 +38,11 @@ pub enum Table {
     Interventions,
     Statements,
     Commitment,
+    EbrmRuns,
+    EbrmEpochs,
+    EbrmExamples,
+    EbrmIterations,
+    EbrmTrajectories,
 }
 
 #[derive(Deserialize)]
@@ -76,7 +81,7 @@ enum Kind {
 
 impl Table {
     /// Every table.
-    pub const ALL: [Self; 26] = [
+    pub const ALL: [Self; 31] = [
         Self::Traces,
         Self::Steps,
         Self::Tokens,
@@ -103,42 +108,62 @@ impl Table {
         Self::Interventions,
         Self::Statements,
         Self::Commitment,
+        Self::EbrmRuns,
+        Self::EbrmEpochs,
+        Self::EbrmExamples,
+        Self::EbrmIterations,
+        Self::EbrmTrajectories,
     ];
 
     fn declared(self) -> (&'static str, &'static str) {
+        macro_rules! file {
+            ($name:literal) => {
+                ($name, include_str!(concat!("../../schemas/v1/", $name, ".json")))
+            };
+        }
         match self {
-            Self::Traces => ("traces", include_str!("../../schemas/v1/traces.json")),
-            Self::Steps => ("steps", include_str!("../../schemas/v1/steps.json")),
-            Self::Tokens => ("tokens", include_str!("../../schemas/v1/tokens.json")),
-            Self::Pooled => ("pooled", include_str!("../../schemas/v1/pooled.json")),
-            Self::Hidden => ("hidden", include_str!("../../schemas/v1/hidden.json")),
-            Self::Logits => ("logits", include_str!("../../schemas/v1/logits.json")),
-            Self::Kinetics => ("kinetics", include_str!("../../schemas/v1/kinetics.json")),
-            Self::Scores => ("scores", include_str!("../../schemas/v1/scores.json")),
-            Self::Answers => ("answers", include_str!("../../schemas/v1/answers.json")),
-            Self::Outcomes => ("outcomes", include_str!("../../schemas/v1/outcomes.json")),
-            Self::Rollouts => ("rollouts", include_str!("../../schemas/v1/rollouts.json")),
-            Self::Categories => ("categories", include_str!("../../schemas/v1/categories.json")),
-            Self::Skips => ("skips", include_str!("../../schemas/v1/skips.json")),
-            Self::StepScores => ("step_scores", include_str!("../../schemas/v1/step_scores.json")),
-            Self::Energies => ("energies", include_str!("../../schemas/v1/energies.json")),
-            Self::Spectra => ("spectra", include_str!("../../schemas/v1/spectra.json")),
-            Self::States => ("states", include_str!("../../schemas/v1/states.json")),
-            Self::Advantages => ("advantages", include_str!("../../schemas/v1/advantages.json")),
-            Self::Judgements => ("judgements", include_str!("../../schemas/v1/judgements.json")),
-            Self::Necessity => ("necessity", include_str!("../../schemas/v1/necessity.json")),
-            Self::Critics => ("critics", include_str!("../../schemas/v1/critics.json")),
-            Self::Probes => ("probes", include_str!("../../schemas/v1/probes.json")),
-            Self::Lens => ("lens", include_str!("../../schemas/v1/lens.json")),
-            Self::Interventions => ("interventions", include_str!("../../schemas/v1/interventions.json")),
-            Self::Statements => ("statements", include_str!("../../schemas/v1/statements.json")),
-            Self::Commitment => ("commitment", include_str!("../../schemas/v1/commitment.json")),
+            Self::Traces => file!("traces"),
+            Self::Steps => file!("steps"),
+            Self::Tokens => file!("tokens"),
+            Self::Pooled => file!("pooled"),
+            Self::Hidden => file!("hidden"),
+            Self::Logits => file!("logits"),
+            Self::Kinetics => file!("kinetics"),
+            Self::Scores => file!("scores"),
+            Self::Answers => file!("answers"),
+            Self::Outcomes => file!("outcomes"),
+            Self::Rollouts => file!("rollouts"),
+            Self::Categories => file!("categories"),
+            Self::Skips => file!("skips"),
+            Self::StepScores => file!("step_scores"),
+            Self::Energies => file!("energies"),
+            Self::Spectra => file!("spectra"),
+            Self::States => file!("states"),
+            Self::Advantages => file!("advantages"),
+            Self::Judgements => file!("judgements"),
+            Self::Necessity => file!("necessity"),
+            Self::Critics => file!("critics"),
+            Self::Probes => file!("probes"),
+            Self::Lens => file!("lens"),
+            Self::Interventions => file!("interventions"),
+            Self::Statements => file!("statements"),
+            Self::Commitment => file!("commitment"),
+            Self::EbrmRuns => file!("ebrm_runs"),
+            Self::EbrmEpochs => file!("ebrm_epochs"),
+            Self::EbrmExamples => file!("ebrm_examples"),
+            Self::EbrmIterations => file!("ebrm_iterations"),
+            Self::EbrmTrajectories => file!("ebrm_trajectories"),
         }
     }
 
     /// Its name in SQL, and its folder's.
     pub fn name(self) -> &'static str {
         self.declared().0
+    }
+
+    /// Whether it belongs to a store of EBRM's runs, and so to no model's.
+    pub fn is_of_ebrm(self) -> bool {
+        self.name().starts_with("ebrm_")
     }
 
     /// Whether `features` may make it from the other tables.

@@ -13,6 +13,8 @@ impl Store {
         let stem = file.name.split('.').next().unwrap_or_default();
         let remedy = if self.commit_path::<Measured>(stem).exists() {
             format!("restore it from a copy, or delete commits/measured/{stem}.json and measure again")
+        } else if file.table.is_of_ebrm() {
+            format!("restore it from a copy, or delete commits/planned/{stem}.json and train again")
         } else if self.commit_path::<Derived>(stem).exists() {
             "delete it and run `cotlake features`".to_owned()
         } else {

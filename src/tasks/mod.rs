@@ -3,6 +3,7 @@
 mod arithmetic;
 mod bits;
 mod controlled;
+pub mod puzzles;
 pub mod toy;
 mod word_problems;
 

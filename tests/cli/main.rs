@@ -3,6 +3,7 @@
 mod architectures;
 mod commitment;
 mod durability;
+mod ebrm;
 mod errors;
 mod formats;
 mod gain;

@@ -207,11 +207,13 @@ fn the_files_have_the_columns_that_the_schemas_declare() {
     lab.measure_all();
     let schemas: Vec<_> =
         std::fs::read_dir(project("schemas/v1")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(schemas.len(), 26);
+    assert_eq!(schemas.len(), 31);
+    lab.ok("train ebrm --store e --task logic --updates 1 --iterations 1");
     for schema in schemas {
         let table = schema.file_stem().unwrap().to_str().unwrap();
         let declared: Value = serde_json::from_slice(&std::fs::read(&schema).unwrap()).unwrap();
-        let file = std::fs::File::open(&lab.files(&format!("s/{table}"))[0]).unwrap();
+        let store = if table.starts_with("ebrm_") { "e" } else { "s" };
+        let file = std::fs::File::open(&lab.files(&format!("{store}/{table}"))[0]).unwrap();
         let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
         let found = reader.schema().fields().iter().map(|field| {
             let kind = match field.data_type() {

@@ -1,0 +1,31 @@
+//! A pipeline of EBRM's trainings, which has no model and no data set.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use super::file::Overrides;
+use super::section::Section;
+use crate::learn::Ebrm;
+
+/// The name of its store below `out`.
+pub const STORE: &str = "ebrm";
+
+/// A section `[[train]]`, with the keys above all sections as its defaults.
+pub fn training(mut section: Section, defaults: &Section, out: &Path, overrides: &Overrides) -> Result<Ebrm> {
+    section.take("kind");
+    if let Some(name) = section.take("name") {
+        section.set("run", name.values);
+    }
+    section.inherit(defaults);
+    if let Some(entry) = section.take("store") {
+        bail!("{}: the runs go into '{STORE}' below `out`; remove 'store'", entry.place);
+    }
+    section.set("store", vec![out.join(STORE).to_string_lossy().into_owned()]);
+    for (key, value) in [("updates", overrides.updates), ("test-examples", overrides.limit)] {
+        value.inspect(|value| section.set(key, vec![value.to_string()]));
+    }
+    let ebrm: Ebrm = section.parse()?;
+    ebrm.check().context(section.place)?;
+    Ok(ebrm)
+}
