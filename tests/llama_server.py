@@ -13,8 +13,9 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from lab import BINARY, DATA, dump, rows
 
-TINY = Path(__file__).parent / "data" / "tiny-llama"
+TINY = DATA / "tiny-llama"
 KEY = "a-key-for-this-test"
 TEMPLATE = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
 
@@ -55,7 +56,7 @@ def write_gguf(path):
 
 
 def cotlake(*arguments, key=KEY):
-    command = [sys.argv[1], *map(str, arguments)]
+    command = [BINARY, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OPENAI_API_KEY": key})
 
 
@@ -65,8 +66,7 @@ def check(store, port):
     def scores(run, *flags):
         done = cotlake(*judge, "--run", run, *flags)
         assert done.returncode == 0, done.stderr
-        query = f"SELECT score, reply FROM judgements WHERE run = '{run}' ORDER BY trace_id, step"
-        return [json.loads(line) for line in cotlake("sql", store, query, "--format", "json").stdout.splitlines()]
+        return rows(store, f"SELECT score, reply FROM judgements WHERE run = '{run}' ORDER BY trace_id, step")
 
     # The server may still be starting, which the retries wait for.
     forced = scores("forced", "--request", 'grammar=root ::= "Score: [" "-"? "0." [1-9] "]"')
@@ -81,7 +81,7 @@ with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
     model, source, store = (Path(folder) / name for name in ("tiny.gguf", "in.jsonl", "store"))
     write_gguf(model)
     source.write_text(json.dumps({"question": "One?", "steps": ["Count.", "Go on.", "zq " * 120 + "It is 1."]}))
-    cotlake("dump", "--model", TINY, "--input", source, "--store", store).check_returncode()
+    dump(source, store)
     probe.bind(("127.0.0.1", 0))
     port = probe.getsockname()[1]
     probe.close()

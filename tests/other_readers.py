@@ -1,33 +1,25 @@
-"""DuckDB and pyarrow read every table of a store as cotlake does.
+"""DuckDB and pyarrow read every table of a store as cotlake does, and the manual's recipes run.
 
 Usage: python tests/other_readers.py PATH_TO_COTLAKE
 """
 
+import contextlib
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import duckdb
 import numpy as np
 import pyarrow.parquet as pq
-
-PROJECT = Path(__file__).parent.parent
-DATA = PROJECT / "tests" / "data"
-
-
-def cotlake(*arguments):
-    return subprocess.run([sys.argv[1], *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
+from lab import DATA, PROJECT, cotlake, dump, rows
 
 
 def first_row(store, query):
-    return json.loads(cotlake("sql", store, query, "--format", "json").splitlines()[0])
+    return rows(store, query)[0]
 
 
 def check(store, dtype):
-    flags = ["--store", store, "--logits", "--dtype", dtype]
-    cotlake("dump", "--model", DATA / "tiny-llama", "--input", DATA / "traces.jsonl", *flags)
+    dump(DATA / "traces.jsonl", store, "--logits", "--dtype", dtype)
     for kind in ("answers --target own", "outcomes", "rollouts --max-new-tokens 4", "categories --categories a,b"):
         cotlake("measure", store, *kind.split())
     for kind in ("judge", "necessity", "lens", "interventions"):
@@ -41,9 +33,9 @@ def check(store, dtype):
         table = schema.stem
         root = ebrm if table.startswith("ebrm_") else store
         columns = [column["name"] for column in json.loads(schema.read_text())["columns"]]
-        rows = first_row(root, f"SELECT count(*) AS n FROM {table}")["n"]
+        count = first_row(root, f"SELECT count(*) AS n FROM {table}")["n"]
         arrow, duck = pq.read_table(root / table), duckdb.read_parquet(f"{root}/{table}/*.parquet")
-        assert arrow.num_rows == len(duck.fetchall()) == rows > 0, table
+        assert arrow.num_rows == len(duck.fetchall()) == count > 0, table
         assert arrow.column_names == duck.columns == columns, table
 
     order = "ORDER BY trace_id, layer DESC, position LIMIT 1"
@@ -55,7 +47,21 @@ def check(store, dtype):
     assert np.array_equal(state, np.float32(first_row(store, f"SELECT state FROM hidden {order}")["state"]))
 
 
-with tempfile.TemporaryDirectory() as folder:
-    for dtype in ("f32", "bf16"):
-        check(Path(folder) / dtype, dtype)
-print("DuckDB and pyarrow agree with cotlake")
+def check_recipes(store):
+    """Each ends with a variable that can be held against cotlake's own answer."""
+    names = {}
+    for block in (PROJECT / "docs" / "sql.md").read_text().split("```python\n")[1:]:
+        exec(block.split("```")[0], names)
+    by_outcome = "FROM scores JOIN traces USING (trace_id) WHERE method = 'kinetics' GROUP BY correct ORDER BY correct"
+    expected = [row["mean"] for row in rows(store, f"SELECT avg(value) AS mean {by_outcome}")]
+    assert np.allclose([row[1] for row in names["by_duckdb"]], expected)
+    assert np.allclose(names["by_polars"]["value"].to_list(), expected)
+    mean = first_row(store, "SELECT vector_mean(state) AS mean FROM hidden WHERE layer = 4")["mean"]
+    assert np.allclose(names["states"].mean(0), mean, atol=1e-5)
+
+
+with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    check(Path("runs/a"), "f32")
+    check(Path("runs/b"), "bf16")
+    check_recipes("runs/a")
+print("DuckDB, Polars and pyarrow agree with cotlake")

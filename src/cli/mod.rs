@@ -2,10 +2,12 @@
 
 mod check;
 mod dump;
+mod examples;
 mod features;
 mod grade;
 mod measure;
 mod preview;
+mod report;
 mod run;
 mod sql;
 mod sweep;
@@ -13,10 +15,10 @@ mod table;
 mod train;
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::capture::Import;
 use crate::report::Format;
@@ -55,10 +57,21 @@ enum Command {
     Table(table::Arguments),
     /// Print the metrics of kinetics over a range of γ
     Sweep(sweep::Arguments),
+    /// Write one HTML file with the tables, the figures and a viewer of the traces
+    Report(report::Arguments),
     /// Query a store
     Sql(sql::Arguments),
     /// Verify every file of a store against its checksum
     Check(check::Arguments),
+    /// Print a shell's script for completing commands and flags
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+fn definition() -> clap::Command {
+    examples::add(Cli::command(), &[])
 }
 
 /// The flag of every command that prints rows.
@@ -83,7 +96,14 @@ impl Command {
             Self::Table(arguments) => arguments.run(),
             Self::Sweep(arguments) => arguments.run(),
             Self::Sql(arguments) => arguments.run(),
+            Self::Report(arguments) => arguments.run(),
             Self::Check(arguments) => arguments.run(),
+            Self::Completions { shell } => {
+                // The generator panics if it cannot write, as into a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut definition(), "cotlake", &mut script);
+                Ok(std::io::stdout().write_all(&script)?)
+            }
         }
     }
 }
@@ -93,7 +113,8 @@ impl Command {
 /// Results go to standard output, and progress and errors to standard error. The code is 0 on
 /// success, 1 on an error and 2 on a mistake in the arguments.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
-    let command = match Cli::try_parse_from(arguments.into_iter().map(Into::into)) {
+    let matches = definition().try_get_matches_from(arguments.into_iter().map(Into::into));
+    let command = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli.command,
         Err(error) => {
             let _ = error.print();

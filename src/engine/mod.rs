@@ -1,6 +1,7 @@
 //! Stage 2: DataFusion over a store's committed files, with cotlake's SQL functions.
 
 mod functions;
+mod listing;
 mod session;
 mod tables;
 mod vectors;
@@ -11,6 +12,7 @@ use anyhow::Result;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 
+pub use functions::FUNCTIONS;
 pub use session::{Parameters, Query, Session};
 
 /// What queries may use.

@@ -15,7 +15,7 @@ use crate::engine::Resources;
 use crate::learn::{Ebrm, Training};
 use crate::methods::Choice;
 use crate::model::Objective;
-use crate::report::{SweepSettings, TableSettings};
+use crate::report::{PageSettings, SweepSettings, TableSettings};
 use crate::{input, terminal};
 
 /// What the command line changes in a pipeline.
@@ -73,6 +73,7 @@ pub struct Pipeline {
     pub features: FeatureSettings,
     pub tables: Vec<TableSettings>,
     pub sweep: Option<SweepSettings>,
+    pub report: PageSettings,
 }
 
 /// A data set's settings, and whether `--dataset` leaves it in.
@@ -144,7 +145,7 @@ impl Pipeline {
         // A key above all sections that is not the pipeline's own holds for every data set.
         let mut top = Section { entries: Vec::new(), place: name.clone() };
         let [mut datasets, mut features, mut tables, mut sweeps] = <[Vec<Section>; 4]>::default();
-        let [mut trainings, mut gradings, mut measures] = <[Vec<Section>; 3]>::default();
+        let [mut trainings, mut gradings, mut measures, mut reports] = <[Vec<Section>; 4]>::default();
         for (key, value) in document.get_ref() {
             match key.get_ref().as_ref() {
                 "dataset" | "datasets" => datasets.extend(Section::read_all(source, value)?),
@@ -154,13 +155,15 @@ impl Pipeline {
                 "features" => features = Section::read_all(source, value)?,
                 "table" => tables = Section::read_all(source, value)?,
                 "sweep" => sweeps = Section::read_all(source, value)?,
+                "report" => reports = Section::read_all(source, value)?,
                 _ => top.entries.push(Entry::read(source, key, value.get_ref())?),
             }
         }
         ensure!(
-            features.len() <= 1 && sweeps.len() <= 1,
-            "{name}: there can be only one [features] and one [sweep]"
+            features.len() <= 1 && sweeps.len() <= 1 && reports.len() <= 1,
+            "{name}: there can be only one [features], one [sweep] and one [report]"
         );
+        let report = reports.pop().unwrap_or_default().parse()?;
         let out = top.take("out").and_then(|out| out.values.into_iter().next());
         let default_out = || format!("runs/{}", path.file_stem().unwrap_or_default().to_string_lossy());
         let out =
@@ -174,11 +177,11 @@ impl Pipeline {
                 .next()
             {
                 bail!(
-                    "{}: EBRM has no model, so its file takes only its own [[train]] and [[table]]",
+                    "{}: EBRM has no model, so its file takes only its own [[train]], [[table]] and [report]",
                     other.place
                 );
             }
-            return Self::of_ebrm(out, &top, (trainings, tables), overrides);
+            return Ok(Self { report, ..Self::of_ebrm(out, &top, (trainings, tables), overrides)? });
         }
         let models: Vec<String> = ["models", "model"]
             .iter()
@@ -274,6 +277,7 @@ impl Pipeline {
             features,
             tables,
             sweep: sweeps.first().map(Section::parse).transpose()?,
+            report,
         })
     }
 }

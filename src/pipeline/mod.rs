@@ -38,7 +38,7 @@ fn save(report: &Report, out: &Path, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Runs a pipeline file, prints its tables and saves them in its `out` folder.
+/// Runs a pipeline file, prints its tables, and saves them and a report in its `out` folder.
 pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
     let pipeline = Pipeline::read(path, overrides)?;
     for (objective, training) in &pipeline.trainings {
@@ -101,5 +101,5 @@ pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
         report.print(format)?;
     }
     terminal::note(format!("The tables are saved in {}", pipeline.out.display()));
-    Ok(())
+    report::page(&engine, &stores, &Choice::default(), &pipeline.report, &pipeline.out.join("report.html"))
 }

@@ -23,6 +23,8 @@ pub enum Format {
     Table,
     /// With a header, at full precision
     Csv,
+    /// CSV that is safe to open in a spreadsheet: text that it would take for a formula gets a ' before it
+    Spreadsheet,
     /// One object a line, at full precision
     Json,
     /// A pipe table
@@ -34,7 +36,7 @@ pub enum Format {
 impl Format {
     /// Whether programs read it, so that nothing but rows may go to standard output.
     pub fn is_data(self) -> bool {
-        matches!(self, Self::Csv | Self::Json)
+        matches!(self, Self::Csv | Self::Spreadsheet | Self::Json)
     }
 }
 
@@ -49,6 +51,8 @@ pub struct Sheet {
     pub rows: Vec<Vec<Value>>,
     /// The row and column of each cell that is the best of its kind.
     pub best: HashSet<(usize, usize)>,
+    /// Lines below it, for a terminal alone.
+    pub plot: Vec<String>,
 }
 
 /// A result, both as programs and as people read it.
@@ -96,7 +100,13 @@ fn write_line(line: &str, format: Format, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-fn plain(cell: &Value) -> String {
+/// A number with so many significant digits.
+pub fn significant(number: f64, digits: usize) -> f64 {
+    format!("{number:.*e}", digits - 1).parse().unwrap_or(number)
+}
+
+/// A cell as text.
+pub fn plain(cell: &Value) -> String {
     match cell {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
@@ -114,7 +124,7 @@ impl Sheet {
     pub fn rounded(&self) -> Self {
         let mut sheet = self.clone();
         for cell in sheet.rows.iter_mut().flatten().filter(|cell| cell.is_f64()) {
-            *cell = cell.as_f64().and_then(|number| format!("{number:.3e}").parse::<f64>().ok()).into();
+            *cell = cell.as_f64().map(|number| significant(number, 4)).into();
         }
         sheet
     }
@@ -176,6 +186,7 @@ impl Sheet {
                     });
                     writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
                 }
+                self.plot.iter().try_for_each(|line| write_line(line, format, out))?;
             }
         }
         Ok(())
@@ -198,8 +209,14 @@ fn csv_line(cells: impl IntoIterator<Item = String>) -> Result<Vec<u8>> {
 impl<'a> Printer<'a> {
     /// Starts a table.
     pub fn new(format: Format, columns: Vec<String>, out: &'a mut dyn Write) -> Result<Self> {
-        if format == Format::Csv {
-            out.write_all(&csv_line(columns.clone())?)?;
+        match format {
+            Format::Csv => out.write_all(&csv_line(columns.clone())?)?,
+            Format::Spreadsheet => {
+                // Without the byte-order mark, Excel does not read it as UTF-8.
+                out.write_all("\u{feff}".as_bytes())?;
+                out.write_all(&csv_line(columns.iter().map(|name| escape::spreadsheet(name)))?)?
+            }
+            _ => {}
         }
         let mut sheet = Sheet::new(&columns);
         // An object would lose all but one of the columns that share a name.
@@ -216,6 +233,9 @@ impl<'a> Printer<'a> {
     pub fn row(&mut self, mut row: Vec<Value>) -> Result<()> {
         match self.format {
             Format::Csv => self.out.write_all(&csv_line(row.iter().map(plain))?)?,
+            Format::Spreadsheet => {
+                self.out.write_all(&csv_line(row.iter().map(|cell| escape::spreadsheet(&plain(cell))))?)?
+            }
             Format::Json => writeln!(
                 self.out,
                 "{}",

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::cohort::{self, Cohort, Scoring, estimate_cells, estimate_text};
+use super::plot;
 use super::printer::{Report, Sheet};
 use crate::engine::Engine;
 use crate::methods::{DEFAULT_GAMMA, Features};
@@ -15,16 +16,29 @@ use crate::stats::bootstrap::{Bootstrap, Estimate};
 use crate::stats::folds::FOLDS;
 use crate::stats::sweep::{self, Grid, Terms};
 
+const DEFAULT_GRID: &str = "0:100:0.1";
+
 /// The settings of a sweep.
 #[derive(Clone, Debug, clap::Args)]
 pub struct SweepSettings {
     /// The values of γ, with both ends. Entropy varies far less than the other terms, so reach far
-    #[arg(long, value_name = "FROM:TO:STEP", default_value = "0:100:0.1", allow_hyphen_values = true)]
+    #[arg(long, value_name = "FROM:TO:STEP", default_value = DEFAULT_GRID, allow_hyphen_values = true)]
     gamma: Grid,
     #[command(flatten)]
     scoring: Scoring,
     #[command(flatten)]
     bootstrap: Bootstrap,
+}
+
+impl SweepSettings {
+    /// The defaults, but for the intervals.
+    pub(super) fn with(bootstrap: Bootstrap) -> Result<Self> {
+        Ok(Self {
+            gamma: DEFAULT_GRID.parse().map_err(anyhow::Error::msg)?,
+            scoring: Scoring::default(),
+            bootstrap,
+        })
+    }
 }
 
 /// The results of a sweep.
@@ -85,6 +99,10 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
                     point.metrics.map(|value| estimate_text(Estimate { value, interval: None }, false));
                 sheet.rows.push([gamma].into_iter().chain(texts).collect());
             }
+            let aurocs =
+                Vec::from_iter(points.iter().filter_map(|point| Some((point.gamma, point.metrics[0]?))));
+            sheet.plot = plot::curve(&format!("AUROC by γ, {}", sheet.title[0]), &aurocs);
+            summary.plot.extend(sheet.plot.clone());
             curve.sheets.push(sheet);
 
             let held = sweep::held_out(&terms, &cohort.questions, &points, DEFAULT_GAMMA, settings.bootstrap);

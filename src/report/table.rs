@@ -25,7 +25,7 @@ const UNTRAINED_NOTE: &str =
 
 /// What a table is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-enum Subject {
+pub(super) enum Subject {
     /// How well each score tells right answers from wrong ones
     #[default]
     Traces,
@@ -66,7 +66,7 @@ enum Layout {
 }
 
 /// The settings of a table.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 pub struct TableSettings {
     /// What the table is about
     #[arg(long, value_enum, default_value_t, value_name = "SUBJECT")]
@@ -101,6 +101,11 @@ fn finite(text: &str) -> Result<f64, &'static str> {
 }
 
 impl TableSettings {
+    /// The defaults for a subject.
+    pub(super) fn of(of: Subject, bootstrap: Bootstrap) -> Self {
+        Self { of, bootstrap, ..Self::default() }
+    }
+
     fn parameters(&self) -> Parameters {
         self.param.iter().cloned().chain(self.gamma.map(|gamma| ("gamma".to_owned(), gamma))).collect()
     }

@@ -45,17 +45,23 @@ pub enum Table {
     EbrmTrajectories,
 }
 
+/// The contents of a file in `schemas/`.
 #[derive(Deserialize)]
-struct Declaration {
-    columns: Vec<Column>,
+pub struct Declaration {
+    /// What a row is.
+    pub about: String,
+    pub columns: Vec<Column>,
 }
 
+/// One of a table's columns.
 #[derive(Deserialize)]
-struct Column {
-    name: String,
+pub struct Column {
+    pub name: String,
     #[serde(rename = "type")]
     kind: Kind,
     nullable: bool,
+    /// What it holds.
+    pub about: String,
 }
 
 #[derive(Deserialize)]
@@ -195,10 +201,13 @@ impl Table {
         )
     }
 
+    /// What `schemas/` says of it.
+    pub fn declaration(self) -> Declaration {
+        serde_json::from_str(self.declared().1).expect("the embedded schemas are valid")
+    }
+
     /// Its columns in the files of a store of `model`.
     pub fn schema(self, model: &ModelInfo) -> SchemaRef {
-        let declaration: Declaration =
-            serde_json::from_str(self.declared().1).expect("the embedded schemas are valid");
         let packed = |length: usize| DataType::FixedSizeBinary((length * model.dtype.size()) as i32);
         let field = |column: Column| {
             let data_type = match column.kind {
@@ -219,6 +228,6 @@ impl Table {
             };
             Field::new(column.name, data_type, column.nullable)
         };
-        Arc::new(Schema::new(declaration.columns.into_iter().map(field).collect::<Vec<_>>()))
+        Arc::new(Schema::new(self.declaration().columns.into_iter().map(field).collect::<Vec<_>>()))
     }
 }

@@ -198,6 +198,7 @@ fn the_pipeline_runs_every_ablation() {
             "{flag} {variants:?}"
         );
     }
+    assert!(lab.read("o/report.html").contains("<section id=\"ebrm\">"));
     // The planner's variants share their weights.
     assert_eq!(lab.files("o/ebrm/trained").len(), 16);
     lab.write("q.toml", file.clone() + "[sweep]\n");

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::lab::{Lab, project, sums};
+use crate::lab::{Lab, sums};
 
 #[test]
 fn a_query_comes_from_an_argument_a_file_or_standard_input() {
@@ -63,23 +63,4 @@ fn a_closed_pipe_is_success() {
         lab.command("sql s `SELECT * FROM hidden` --format csv").stdout(Stdio::piped()).spawn().unwrap();
     job.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
     assert_eq!(job.wait().unwrap().code(), Some(0));
-}
-
-#[test]
-fn the_sql_in_the_docs_runs() {
-    let lab = Lab::with_store(&sums(12), "");
-    lab.measure_all();
-    let mut blocks = 0;
-    for page in std::fs::read_dir(project("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .chain([project("README.md")])
-    {
-        for block in std::fs::read_to_string(&page).unwrap().split("```sql\n").skip(1) {
-            lab.write("q.sql", block.split("```").next().unwrap());
-            assert!(!lab.rows("sql s q.sql").is_empty(), "{block}");
-            blocks += 1;
-        }
-    }
-    assert!(blocks > 0);
 }

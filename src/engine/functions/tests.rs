@@ -101,3 +101,19 @@ fn the_undefined_is_null_and_a_misuse_is_an_error() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn every_function_is_documented() {
+    use datafusion::prelude::SessionContext;
+    use std::collections::BTreeSet;
+
+    let names = |context: &SessionContext| -> BTreeSet<String> {
+        let state = context.state();
+        state.scalar_functions().keys().chain(state.aggregate_functions().keys()).cloned().collect()
+    };
+    let context = SessionContext::new();
+    let before = names(&context);
+    super::register(&context);
+    let documented = super::FUNCTIONS.iter().map(|[call, _]| call.split('(').next().unwrap().to_owned());
+    assert_eq!(&names(&context) - &before, &documented.collect::<BTreeSet<_>>() - &before);
+}

@@ -18,6 +18,8 @@ const FUSED: [(&str, &str, usize); 2] = [
     ("SkipSimplifiedLayerNormalization", "SimplifiedLayerNormalization", 1),
     ("SkipLayerNormalization", "LayerNormalization", 2),
 ];
+/// Ends the name of a sum before its bias is added.
+const UNBIASED: &str = ".plain";
 /// An error lists so many tensors.
 const CANDIDATES: usize = 12;
 
@@ -50,8 +52,8 @@ fn unfuse(graph: &mut Graph) {
         let mut terms = [inputs[0], inputs[1]].map(str::to_owned);
         if let Some(bias) = inputs.get(2 + weights).filter(|bias| !bias.is_empty()) {
             // Exporters differ in which of the two is the stream, so the bias goes with their sum.
-            graph.node("Add", &[&terms[0], &terms[1]], &[&format!("{sum}.plain")]);
-            terms = [format!("{sum}.plain"), (*bias).to_owned()];
+            graph.node("Add", &[&terms[0], &terms[1]], &[&format!("{sum}{UNBIASED}")]);
+            terms = [format!("{sum}{UNBIASED}"), (*bias).to_owned()];
         }
         graph.node("Add", &[&terms[0], &terms[1]], &[&sum]);
         let read: Vec<&str> =
@@ -77,7 +79,7 @@ impl<'a> Tracer<'a> {
         let plain = self.wiring.before(tensor, &NEUTRAL);
         match self.wiring.producer(plain).map(|index| &self.wiring.nodes[index]) {
             Some(node)
-                if node.operator == "Add" && node.inputs.len() == 2 && node.inputs[0].ends_with(".plain") =>
+                if node.operator == "Add" && node.inputs.len() == 2 && node.inputs[0].ends_with(UNBIASED) =>
             {
                 &node.inputs[0]
             }
@@ -159,7 +161,7 @@ impl Stream {
         // With a fused bias, the stream goes on only after that.
         let sum = sum.map(|sum| {
             wiring
-                .producer(sum.trim_end_matches(".plain"))
+                .producer(sum.trim_end_matches(UNBIASED))
                 .map_or(sum, |index| &wiring.nodes[index].outputs[0])
         });
         let chain = sum.map_or(Vec::new(), |sum| tracer.chain(sum));

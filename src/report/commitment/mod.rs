@@ -32,7 +32,7 @@ fn layer(text: &str) -> Result<f64, &'static str> {
 }
 
 /// The settings of these tables alone.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Commitment")]
 pub struct CommitmentSettings {
     /// The lens's probability above which the model is committed [default: 0.3]

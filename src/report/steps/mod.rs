@@ -20,7 +20,7 @@ use crate::stats::bootstrap::Bootstrap;
 use crate::store::{DEFAULT_RUN, Store};
 
 /// Which steps a table has, and how it sorts them.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 pub struct StepSettings {
     /// Takes only the step of this index, from 0, of each trace
     #[arg(long, value_name = "INDEX")]

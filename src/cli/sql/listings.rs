@@ -1,0 +1,70 @@
+//! `.tables`, `.columns` and `.functions`: what there is to query, with its documentation.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::engine::{FUNCTIONS, Session};
+use crate::report::{Format, Printer};
+use crate::store::Table;
+
+/// The words that begin a listing.
+pub const WORDS: [&str; 4] = [".tables", ".columns", ".functions", ".help"];
+const HELP: [[&str; 2]; 6] = [
+    [".tables", "Every table"],
+    [".columns TABLE", "A table's columns"],
+    [".functions", "cotlake's own functions"],
+    [".functions TEXT", "All functions, DataFusion's too, whose names hold the text"],
+    ["Tab", "Completes a table, a column, a function or a keyword"],
+    ["Ctrl-D", "Leaves"],
+];
+
+pub fn is_listing(text: &str) -> bool {
+    text.trim_start().starts_with('.')
+}
+
+fn known(table: &str) -> Option<Table> {
+    Table::ALL.into_iter().find(|known| table.rsplit('.').next() == Some(known.name()))
+}
+
+fn tables(session: &Session) -> Result<Vec<Vec<String>>> {
+    let about = |name: &str| known(name).map(|table| table.declaration().about).unwrap_or_default();
+    Ok(session.columns()?.into_keys().map(|name| vec![name.clone(), about(&name)]).collect())
+}
+
+fn columns(session: &Session, table: &str) -> Result<Vec<Vec<String>>> {
+    let columns = session.columns()?.remove(&table.to_lowercase());
+    let columns = columns.with_context(|| format!("there is no table '{table}'; .tables lists them"))?;
+    let declared = known(&table.to_lowercase()).map(|table| table.declaration().columns).unwrap_or_default();
+    let about =
+        |name: &str| declared.iter().find(|column| column.name == name).map(|column| column.about.clone());
+    Ok(columns
+        .into_iter()
+        .map(|(name, kind)| vec![name.clone(), kind, about(&name).unwrap_or_default()])
+        .collect())
+}
+
+fn functions(session: &Session, part: &str) -> Result<Vec<Vec<String>>> {
+    let found = session.functions().into_iter().filter(|(name, _)| name.contains(&part.to_lowercase()));
+    let rows: Vec<Vec<String>> = found.map(|(_, manual)| manual.into()).collect();
+    ensure!(!rows.is_empty(), "no function's name holds '{part}'");
+    Ok(rows)
+}
+
+pub fn print(session: &Session, text: &str, format: Format, out: &mut dyn Write) -> Result<()> {
+    let owned = |rows: &[[&str; 2]]| rows.iter().map(|row| row.map(String::from).into()).collect();
+    let words: Vec<&str> = text.trim().trim_end_matches(';').split_whitespace().collect();
+    let (headings, rows): (&[&str], Vec<Vec<String>>) = match words[..] {
+        [".tables"] => (&["table", "about"], tables(session)?),
+        [".columns", table] => (&["column", "type", "about"], columns(session, table)?),
+        [".functions"] => (&["function", "about"], owned(&FUNCTIONS)),
+        [".functions", part] => (&["function", "about"], functions(session, part)?),
+        [".help"] => (&["type", "for"], owned(&HELP)),
+        _ => {
+            bail!("'{}' is no listing; there are .tables, .columns TABLE and .functions [TEXT]", text.trim())
+        }
+    };
+    let mut printer = Printer::new(format, headings.iter().map(|&heading| heading.into()).collect(), out)?;
+    rows.into_iter().try_for_each(|row| printer.row(row.into_iter().map(Into::into).collect()))?;
+    printer.finish()
+}

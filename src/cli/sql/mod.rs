@@ -1,0 +1,83 @@
+//! `cotlake sql`
+
+mod listings;
+mod prompt;
+mod shell;
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::Output;
+use crate::engine::{Engine, Resources};
+use crate::report::ResultFile;
+use crate::store::{Store, Table};
+use crate::{input, methods};
+use shell::Shell;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The store
+    store: PathBuf,
+    /// SQL, a file of it, or a listing: .tables, .columns TABLE or .functions [default: standard input, or a prompt]
+    query: Option<String>,
+    /// Adds a CSV, JSON or Parquet file as the table NAME, or a store as NAME.traces and so on
+    #[arg(long, value_name = "NAME=PATH", value_parser = attachment)]
+    attach: Vec<(String, PathBuf)>,
+    /// A value for $NAME
+    #[arg(long, value_name = "NAME=NUMBER", value_parser = methods::parameter)]
+    param: Vec<(String, f64)>,
+    /// Writes the last statement's rows to a .parquet, .csv, .jsonl, .md or .tex file
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    resources: Resources,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn attachment(text: &str) -> Result<(String, PathBuf), String> {
+    let (name, path) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=PATH")?;
+    let name = name.to_lowercase();
+    if ["public", "information_schema"].contains(&name.as_str())
+        || Table::ALL.iter().any(|table| table.name() == name)
+    {
+        return Err(format!("the name '{name}' is taken; choose another"));
+    }
+    Ok((name, path.into()))
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let engine = Engine::new(&self.resources)?;
+        let parameters = self.param.into_iter().collect();
+        let mut shell = Shell::new(&engine, parameters, self.output.format);
+        shell.add_store(None, Store::open_any(&self.store)?)?;
+        for (at, (name, path)) in self.attach.iter().enumerate() {
+            ensure!(
+                self.attach[..at].iter().all(|(other, _)| other != name),
+                "'{name}' is attached twice; choose another name"
+            );
+            if path.is_dir() {
+                shell.add_store(Some(name.clone()), Store::open_any(path)?)?;
+            } else {
+                shell.session.add_file(name, path)?;
+            }
+        }
+        let out = self.out.map(|path| ResultFile::new(&path, self.output.format)).transpose()?;
+        let text = match self.query {
+            Some(file) if Path::new(&file).is_file() || file.ends_with(".sql") && !file.contains(' ') => {
+                input::read_text(Path::new(&file))?
+            }
+            None if std::io::stdin().is_terminal() => {
+                ensure!(out.is_none(), "--out needs a query; at the prompt, use COPY (…) TO 'FILE'");
+                return prompt::run(&mut shell);
+            }
+            Some(sql) if sql != "-" => sql,
+            _ => std::io::read_to_string(std::io::stdin())?,
+        };
+        shell.run(&text, out)
+    }
+}

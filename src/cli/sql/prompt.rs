@@ -1,0 +1,112 @@
+//! The prompt, with its history and completion.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use rustyline::completion::{Completer, extract_word};
+use rustyline::error::ReadlineError;
+use rustyline::{
+    CompletionType, Config, Editor, Helper, highlight::Highlighter, hint::Hinter, validate::Validator,
+};
+
+use super::{Shell, listings};
+use crate::engine::Session;
+use crate::{cache, terminal};
+
+const KEYWORDS: &str =
+    "SELECT DISTINCT FROM WHERE JOIN USING GROUP ORDER HAVING LIMIT BETWEEN PARTITION UNION EXPLAIN";
+
+/// What Tab can complete.
+struct Words {
+    all: BTreeSet<String>,
+    tables: BTreeSet<String>,
+}
+
+impl Words {
+    fn of(session: &Session) -> Result<Self> {
+        let mut all: BTreeSet<String> =
+            KEYWORDS.split(' ').chain(listings::WORDS).map(String::from).collect();
+        all.extend(session.functions().into_keys());
+        let mut tables = BTreeSet::new();
+        for (table, columns) in session.columns()? {
+            all.extend(columns.into_iter().map(|column| column.0).chain([table.clone()]));
+            tables.insert(table);
+        }
+        Ok(Self { all, tables })
+    }
+
+    /// The words that begin so and may follow `before`.
+    fn beginning_with(&self, before: &str, begun: &str) -> Vec<String> {
+        let last = before.split_whitespace().next_back().unwrap_or_default().to_lowercase();
+        let words =
+            if ["from", "join", ".columns"].contains(&last.as_str()) { &self.tables } else { &self.all };
+        let found = words.iter().filter(|word| word.to_lowercase().starts_with(&begun.to_lowercase()));
+        // An attached file names its own columns.
+        found.filter(|word| terminal::inert(word) == **word).cloned().collect()
+    }
+}
+
+impl Completer for Words {
+    type Candidate = String;
+
+    fn complete(
+        &self,
+        line: &str,
+        at: usize,
+        _: &rustyline::Context,
+    ) -> rustyline::Result<(usize, Vec<String>)> {
+        let (start, begun) = extract_word(line, at, None, |c| !c.is_alphanumeric() && !"_.".contains(c));
+        Ok(match (self.beginning_with(&line[..start], begun), begun.rsplit_once('.')) {
+            // Before the dot stands a table's name or alias.
+            (whole, Some((_, column))) if whole.is_empty() => {
+                (at - column.len(), self.beginning_with("", column))
+            }
+            (whole, _) => (start, whole),
+        })
+    }
+}
+
+impl Hinter for Words {
+    type Hint = String;
+}
+impl Highlighter for Words {}
+impl Validator for Words {}
+impl Helper for Words {}
+
+/// Reads and runs statements until the user leaves.
+pub fn run(shell: &mut Shell) -> Result<()> {
+    let mut editor = Editor::<Words, rustyline::history::DefaultHistory>::with_config(
+        Config::builder().completion_type(CompletionType::List).build(),
+    )?;
+    editor.set_helper(Some(Words::of(&shell.session)?));
+    // The prompt works without its history, as on a machine with no home folder.
+    let history = cache::folder("sql").map(|folder| folder.join("history")).unwrap_or_default();
+    let _ = editor.load_history(&history);
+    terminal::note(
+        "End a statement with ; and leave with Ctrl-D. Tab completes, and .help lists what there is.",
+    );
+    let mut sql = String::new();
+    loop {
+        match editor.readline(if sql.is_empty() { "cotlake> " } else { "     ..> " }) {
+            Ok(line)
+                if sql.is_empty()
+                    && matches!(
+                        line.trim().trim_end_matches(';'),
+                        "exit" | "quit" | ".exit" | ".quit" | "\\q"
+                    ) =>
+            {
+                return Ok(());
+            }
+            Ok(line) if sql.is_empty() && line.trim().is_empty() => {}
+            Ok(line) => sql += &(line + "\n"),
+            Err(ReadlineError::Interrupted) => sql.clear(),
+            Err(ReadlineError::Eof) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        }
+        if sql.trim_end().ends_with(';') || listings::is_listing(&sql) {
+            editor.add_history_entry(sql.trim_end())?;
+            let _ = editor.append_history(&history);
+            shell.run(&std::mem::take(&mut sql), None).unwrap_or_else(|error| terminal::error(&error));
+        }
+    }
+}

@@ -1,0 +1,54 @@
+// What every section needs: the theme, sorting tables, and saving figures.
+"use strict";
+
+{
+  const toggle = document.getElementById("theme");
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  /** @param {boolean} dark */
+  const setTheme = (dark) => {
+    document.documentElement.classList.toggle("dark", dark);
+    toggle.setAttribute("aria-pressed", String(dark));
+  };
+  setTheme(system.matches);
+  system.addEventListener("change", () => setTheme(system.matches));
+  toggle.addEventListener("click", () => setTheme(toggle.getAttribute("aria-pressed") !== "true"));
+
+  /**
+   * Sorts by a column: numbers from the highest and text from A, or else the other way. Empty cells stay last.
+   * @param {HTMLTableCellElement} heading
+   */
+  const sortBy = (heading) => {
+    const body = heading.closest("table").tBodies[0];
+    const keyed = [...body.rows].map((row) => {
+      const text = row.cells[heading.cellIndex].firstChild?.textContent.trim() ?? "";
+      return { row, text, isEmpty: text === "" || text === "-" };
+    });
+    const filled = keyed.filter((cell) => !cell.isEmpty);
+    const isNumeric = filled.every((cell) => Number.isFinite(Number(cell.text)));
+    const before = heading.getAttribute("aria-sort");
+    const falls = before ? before === "ascending" : isNumeric;
+    const collator = new Intl.Collator("en", { numeric: true });
+    filled.sort((a, b) => (falls ? -1 : 1) * (isNumeric ? a.text - b.text : collator.compare(a.text, b.text)));
+    for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
+    heading.setAttribute("aria-sort", falls ? "descending" : "ascending");
+    body.append(...[...filled, ...keyed.filter((cell) => cell.isEmpty)].map((cell) => cell.row));
+  };
+
+  /**
+   * The dark theme is all in the style sheet, so the file has the colours for paper.
+   * @param {HTMLElement} figure
+   */
+  const save = (figure) => {
+    const svg = new XMLSerializer().serializeToString(figure.querySelector("svg"));
+    const link = document.createElement("a");
+    link.download = figure.querySelector("h4").textContent.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-") + ".svg";
+    link.href = URL.createObjectURL(new Blob([svg], { type: "image/svg+xml" }));
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  };
+
+  document.addEventListener("click", ({ target }) => {
+    if (target.closest("th")) sortBy(target.closest("th"));
+    if (target.closest(".save")) save(target.closest("figure"));
+  });
+}

@@ -1,0 +1,180 @@
+//! The report's figures. Each is drawn from the rows of the very query that it shows.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::chart::{Chart, Point, Series, Shape};
+use crate::methods::IMPORTANCE_LABELS;
+use crate::report::source::Source;
+use crate::terminal::inert;
+
+/// A number for each trace that scatters the rows of an input, whatever they are sorted by.
+pub const DRAW: &str = "trace_id % 1000003 * 618033 % 1000003";
+
+/// How to draw a query's rows. They have the columns `panel` and `series`, may have `part` for
+/// several figures in a panel, and may have a standard error in a column named as y with `_error`.
+pub struct Recipe {
+    title: &'static str,
+    sql: &'static str,
+    /// Columns, with their axes' labels.
+    x: (&'static str, &'static str),
+    y: (&'static str, &'static str),
+    shape: Shape,
+}
+
+const fn recipe(
+    title: &'static str,
+    sql: &'static str,
+    [x, y]: [(&'static str, &'static str); 2],
+    shape: Shape,
+) -> Recipe {
+    Recipe { title, sql, x, y, shape }
+}
+
+const CURVES: &str = include_str!("sql/curves.sql");
+const LAYERS: &str = include_str!("sql/layers.sql");
+const PLANNING: &str = include_str!("sql/planning.sql");
+const LAYER: (&str, &str) = ("layer", "layer");
+const ITERATION: (&str, &str) = ("iteration", "iteration of the planner");
+const POSITION: (&str, &str) = ("position", "position in the trace");
+
+pub const OF_SCORES: [Recipe; 4] = [
+    recipe("ROC", CURVES, [("fpr", "false-positive rate"), ("recall", "true-positive rate")], Shape::Roc),
+    recipe("Precision and recall", CURVES, [("recall", "recall"), ("precision", "precision")], Shape::Stairs),
+    recipe("The γ curve", include_str!("sql/gamma.sql"), [("gamma", "γ"), ("auroc", "AUROC")], Shape::Line),
+    recipe(
+        "Distribution",
+        include_str!("sql/distributions.sql"),
+        [("value", "score"), ("share", "share of traces")],
+        Shape::Bars,
+    ),
+];
+pub const OF_LAYERS: [Recipe; 2] = [
+    recipe("Momentum by layer", LAYERS, [LAYER, ("momentum", "momentum")], Shape::Line),
+    recipe("Curvature by layer", LAYERS, [LAYER, ("curvature", "curvature")], Shape::Line),
+];
+pub const OF_GAIN: [Recipe; 1] = [recipe(
+    "Gain by step",
+    include_str!("sql/gain.sql"),
+    [("step", "step"), ("gain", "gain in nats")],
+    Shape::Line,
+)];
+pub const OF_IMPORTANCE: [Recipe; 1] = [recipe(
+    "Where the important steps lie",
+    include_str!("sql/importance.sql"),
+    [POSITION, ("share", "share of steps")],
+    Shape::Line,
+)];
+pub const OF_ENERGY: [Recipe; 1] =
+    [recipe("Energy by layer", include_str!("sql/energy.sql"), [LAYER, ("energy", "energy")], Shape::Line)];
+pub const OF_COMMITMENT: [Recipe; 2] = [
+    recipe(
+        "Belief and text",
+        include_str!("sql/commitment.sql"),
+        [POSITION, ("share", "share of steps")],
+        Shape::Line,
+    ),
+    recipe(
+        "The lens by layer",
+        include_str!("sql/lens.sql"),
+        [LAYER, ("probability", "probability")],
+        Shape::Line,
+    ),
+];
+pub const OF_EBRM: [Recipe; 3] = [
+    recipe("Decoding while planning", PLANNING, [ITERATION, ("score", "score")], Shape::Line),
+    recipe(
+        "Energy while planning",
+        PLANNING,
+        [ITERATION, ("energy_change", "change in energy")],
+        Shape::Line,
+    ),
+    recipe("Gradient by term", include_str!("sql/gradients.sql"), [ITERATION, ("norm", "norm")], Shape::Line),
+];
+
+/// One drawn figure.
+#[derive(Serialize)]
+pub struct Figure {
+    title: String,
+    caption: String,
+    svg: String,
+    sql: String,
+    /// Whether it is one of many that the page folds away.
+    is_minor: bool,
+}
+
+type Row = Map<String, Value>;
+
+fn text<'a>(row: &'a Row, column: &str) -> Option<&'a str> {
+    row.get(column)?.as_str()
+}
+
+fn number(row: &Row, column: &str) -> Option<f64> {
+    row.get(column)?.as_f64()
+}
+
+impl Recipe {
+    /// Its query for the rows that pass a filter, in the order in which they are drawn.
+    fn query(&self, filter: &str) -> String {
+        let body =
+            self.sql.replace("@DRAW", DRAW).replace("@IMPORTANCE_LABELS", IMPORTANCE_LABELS.trim_end());
+        let order =
+            if self.sql == CURVES { "place, threshold DESC".into() } else { format!("series, {}", self.x.0) };
+        format!("SELECT * FROM (\n{body}) AS points\n{filter}ORDER BY {order}")
+    }
+
+    fn figure(&self, panel: &str, part: Option<&str>, rows: &[&Row]) -> Result<Figure> {
+        let error = format!("{}_error", self.y.0);
+        let point = |row: &&Row| {
+            let spread = number(row, "width")
+                .map(|width| width / 2.0)
+                .or(number(row, &error).map(|error| 1.96 * error));
+            Some(Point { x: number(row, self.x.0)?, y: number(row, self.y.0)?, spread })
+        };
+        let series = rows.chunk_by(|a, b| a["series"] == b["series"]).map(|rows| Series {
+            name: inert(text(rows[0], "series").unwrap_or_default()),
+            points: rows.iter().filter_map(point).collect(),
+        });
+        let title = part.map_or(self.title.into(), |part| format!("{}: {}", self.title, inert(part)));
+        let chart = Chart { series: series.collect(), axes: [self.x.1, self.y.1], shape: self.shape };
+        let mut caption = Vec::from_iter(self.sql.lines().map_while(|line| line.strip_prefix("-- ")));
+        caption.extend(
+            rows.iter()
+                .any(|row| row.contains_key(&error))
+                .then_some("Bands: ±1.96 standard errors over traces."),
+        );
+        let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
+        let part_filter = part.map_or(String::new(), |part| format!(" AND part = {}", quoted(part)));
+        Ok(Figure {
+            svg: chart.svg().with_context(|| format!("cannot draw '{title}'"))?,
+            title,
+            caption: caption.join(" "),
+            sql: self.query(&format!("WHERE panel = {}{part_filter}\n", quoted(panel))),
+            is_minor: self.shape == Shape::Bars && !matches!(part, Some("kinetics")),
+        })
+    }
+}
+
+/// The figures that a store has rows for, by panel.
+pub fn draw(source: &Source, recipes: &[Recipe]) -> Result<BTreeMap<String, Vec<Figure>>> {
+    let (mut results, mut panels) =
+        (HashMap::<&str, Vec<Row>>::new(), BTreeMap::<String, Vec<Figure>>::new());
+    for recipe in recipes {
+        if !results.contains_key(recipe.sql) {
+            let rows =
+                source.rows(&recipe.query("")).with_context(|| format!("the figure '{}'", recipe.title))?;
+            results.insert(recipe.sql, rows);
+        }
+        let mut figures = BTreeMap::<_, Vec<&Row>>::new();
+        for row in results[recipe.sql].iter().filter(|row| number(row, recipe.y.0).is_some()) {
+            figures.entry((text(row, "panel").unwrap_or_default(), text(row, "part"))).or_default().push(row);
+        }
+        for ((panel, part), rows) in figures {
+            panels.entry(panel.to_owned()).or_default().push(recipe.figure(panel, part, &rows)?);
+        }
+    }
+    Ok(panels)
+}

@@ -1,0 +1,141 @@
+//! A query's batches, printed or saved as a file.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::basic::{Compression, ZstdLevel};
+use datafusion::parquet::file::properties::WriterProperties;
+
+use super::{Format, Printer, rows_of};
+use crate::store::Store;
+use crate::terminal::{self, count};
+
+/// A row group is closed once it holds this much.
+const ROW_GROUP_BYTES: usize = 64 << 20;
+
+/// Prints batches, of which the first gives the columns. A statement that has none prints nothing.
+pub struct BatchPrinter<'a> {
+    format: Format,
+    unused: Option<&'a mut dyn Write>,
+    printer: Option<Printer<'a>>,
+}
+
+impl<'a> BatchPrinter<'a> {
+    pub fn new(format: Format, out: &'a mut dyn Write) -> Self {
+        Self { format, unused: Some(out), printer: None }
+    }
+
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        let columns: Vec<String> = batch.schema().fields().iter().map(|field| field.name().clone()).collect();
+        let is_plan = self.format == Format::Table && columns == ["plan_type", "plan"];
+        if let Some(out) = self.unused.take().filter(|_| !columns.is_empty()) {
+            self.printer = Some(Printer::new(self.format, columns, out)?);
+        }
+        let Some(printer) = &mut self.printer else { return Ok(()) };
+        for row in rows_of(batch)? {
+            match row.get(1).and_then(|plan| plan.as_str()).filter(|_| is_plan) {
+                Some(plan) => {
+                    plan.lines().try_for_each(|line| printer.row(vec![row[0].clone(), line.into()]))?
+                }
+                None => printer.row(row)?,
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.printer.map_or(Ok(()), Printer::finish)
+    }
+}
+
+/// A file for a query's rows. It appears whole or not at all.
+pub struct ResultFile {
+    path: PathBuf,
+    folder: PathBuf,
+    /// `None` is Parquet.
+    format: Option<Format>,
+}
+
+/// Takes one batch.
+type Each<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
+
+impl ResultFile {
+    /// The name's ending decides the format. `asked` may only agree, or choose a spreadsheet's CSV.
+    pub fn new(path: &Path, asked: Format) -> Result<Self> {
+        let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+            "parquet" => None,
+            "csv" => Some(if asked == Format::Spreadsheet { asked } else { Format::Csv }),
+            "jsonl" | "ndjson" | "json" => Some(Format::Json),
+            "md" => Some(Format::Markdown),
+            "tex" => Some(Format::Latex),
+            _ => bail!("{} must end in .parquet, .csv, .jsonl, .md or .tex", path.display()),
+        };
+        ensure!(
+            asked == Format::Table || Some(asked) == format,
+            "--format differs from the ending of {}; leave it out",
+            path.display()
+        );
+        let folder = std::path::absolute(path)?.parent().unwrap_or(path).to_owned();
+        let real = folder
+            .ancestors()
+            .find_map(|known| known.canonicalize().ok().zip(folder.strip_prefix(known).ok()));
+        let is_top_file = |root: &Path| Store::exists(root) && format == Some(Format::Json);
+        if let Some((real, rest)) = real {
+            let real = real.join(rest);
+            let is_inside = real.ancestors().skip(1).any(Store::exists) || is_top_file(&real);
+            ensure!(!is_inside, "{} would lie among a store's own files; write it elsewhere", path.display());
+        }
+        Ok(Self { path: path.to_owned(), folder, format })
+    }
+
+    /// Saves the batches that `run` hands over, of which the first gives the columns.
+    pub fn write(&self, run: impl FnOnce(Each) -> Result<()>) -> Result<()> {
+        let cannot = || format!("cannot write {}", self.path.display());
+        std::fs::create_dir_all(&self.folder).with_context(cannot)?;
+        let sibling = tempfile::Builder::new()
+            .make_in(&self.folder, |path| File::create_new(path))
+            .with_context(cannot)?;
+        let mut rows = 0;
+        let counted = |add: &mut dyn FnMut(&RecordBatch) -> Result<()>| {
+            run(&mut |batch| {
+                ensure!(batch.num_columns() > 0, "the last statement gives no rows for --out");
+                rows += batch.num_rows();
+                add(&batch).with_context(cannot)
+            })
+        };
+        if let Some(format) = self.format {
+            let mut out = BufWriter::new(sibling.as_file());
+            let mut printer = BatchPrinter::new(format, &mut out);
+            counted(&mut |batch| printer.add(batch))?;
+            printer.finish().with_context(cannot)?;
+        } else {
+            let properties =
+                WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
+            let mut slot = None;
+            counted(&mut |batch| {
+                let writer = match &mut slot {
+                    Some(writer) => writer,
+                    None => slot.insert(ArrowWriter::try_new(
+                        sibling.as_file(),
+                        batch.schema(),
+                        Some(properties.clone()),
+                    )?),
+                };
+                writer.write(batch)?;
+                if writer.memory_size() > ROW_GROUP_BYTES {
+                    writer.flush()?;
+                }
+                Ok(())
+            })?;
+            slot.map(ArrowWriter::close).transpose().with_context(cannot)?;
+        }
+        sibling.as_file().sync_all().with_context(cannot)?;
+        sibling.persist(&self.path).map_err(|failure| failure.error).with_context(cannot)?;
+        terminal::note(format!("{} written to {}", count(rows, "row"), self.path.display()));
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! What the HTML report holds. `tests/browser.py` drives it in Chromium.
+
+use serde_json::{Value, json};
+
+use crate::lab::{Lab, assert_close, column, json_lines, numbers, sums};
+
+fn between<'a>(text: &'a str, start: &str, end: &str) -> Vec<&'a str> {
+    text.split(start).skip(1).map(|rest| rest.split(end).next().unwrap()).collect()
+}
+
+fn unescaped(html: &str) -> String {
+    let entities =
+        [("&lt;", "<"), ("&gt;", ">"), ("&quot;", "\""), ("&#x27;", "'"), ("&#x2f;", "/"), ("&amp;", "&")];
+    entities.into_iter().fold(html.to_owned(), |text, (entity, c)| text.replace(entity, c))
+}
+
+fn page(lab: &Lab, flags: &str) -> String {
+    lab.ok(&format!("report {flags} --out r.html --resamples 20"));
+    lab.read("r.html")
+}
+
+/// Each figure's title, and the rows that the SQL below it gives.
+fn figures(lab: &Lab, store: &str, page: &str) -> Vec<(String, Vec<Value>)> {
+    let figure = |html: &str| {
+        lab.write("figure.sql", unescaped(between(html, "<pre tabindex=\"0\">", "</pre>")[0]));
+        (unescaped(between(html, "<h4>", "</h4>")[0]), lab.rows(&format!("sql {store} figure.sql")))
+    };
+    between(page, "<figure>", "</figure>").into_iter().map(figure).collect()
+}
+
+fn viewed(page: &str) -> Vec<Value> {
+    json_lines(between(page, "id=\"data\">", "</script>")[0])
+}
+
+#[test]
+fn the_figures_agree_with_the_tables() {
+    let lab = Lab::with_store(&sums(30), "--dataset `it's <b>`");
+    let page = page(&lab, "s");
+    let figures = figures(&lab, "s", &page);
+    let points = |title: &str, series: &str, name: &str| {
+        let rows = &figures.iter().find(|figure| figure.0 == title).unwrap().1;
+        let own = rows.iter().filter(|row| row["series"].as_str().unwrap().starts_with(series));
+        Vec::from_iter(own.filter_map(|row| row[name].as_f64()))
+    };
+    // Length has ties.
+    for row in lab.rows("table s --only kinetics,length") {
+        let method = format!("{} (", row["method"].as_str().unwrap());
+        let [fpr, recall, precision] =
+            ["fpr", "recall", "precision"].map(|name| [vec![0.0], points("ROC", &method, name)].concat());
+        let auroc: f64 =
+            (1..fpr.len()).map(|i| (fpr[i] - fpr[i - 1]) * (recall[i] + recall[i - 1]) / 2.0).sum();
+        let aupr: f64 = (1..fpr.len()).map(|i| (recall[i] - recall[i - 1]) * precision[i]).sum();
+        assert_close(&json!(auroc), &row["auroc"], 1e-9);
+        assert_close(&json!(aupr), &row["aupr"], 1e-9);
+        assert!(page.contains(&format!(">{auroc:.3} <small>[")));
+    }
+    let swept = numbers(&column(&lab.rows("sweep s --gamma 4:100:4"), "auroc"));
+    assert_eq!(points("The γ curve", "kinetics", "auroc")[2..], swept);
+    for (outcome, condition) in [("right", "correct"), ("wrong", "NOT correct")] {
+        for (title, term) in [("Momentum by layer", "momentum"), ("Curvature by layer", "curvature")] {
+            let whole =
+                format!("SELECT avg({term}) FROM kinetics JOIN traces USING (trace_id) WHERE {condition}");
+            assert_close(
+                &json!(points(title, outcome, term).iter().sum::<f64>()),
+                &lab.value("s", &whole),
+                1e-9,
+            );
+        }
+        let [middles, shares, widths] =
+            ["value", "share", "width"].map(|name| points("Distribution: length", outcome, name));
+        let scores = format!(
+            "SELECT value FROM scores JOIN traces USING (trace_id) WHERE method = 'length' AND {condition}"
+        );
+        let scores = numbers(&column(&lab.sql("s", &scores), "value"));
+        let binned: f64 = middles.iter().zip(&shares).map(|(middle, share)| middle * share).sum();
+        assert!((binned - scores.iter().sum::<f64>() / scores.len() as f64).abs() <= widths[0] / 2.0);
+        assert_close(&json!(shares.iter().sum::<f64>()), &json!(1.0), 1e-9);
+    }
+    assert_eq!(between(&page, "<section id=\"", "\""), ["scores", "energy", "traces"]);
+    let revision: Value = serde_json::from_str(&lab.read("s/manifest.json")).unwrap();
+    assert!(page.contains(revision["revision"].as_str().unwrap()) && !page.contains("it's <b>"));
+}
+
+#[test]
+fn each_measure_brings_its_section_and_every_query_runs() {
+    let lab = Lab::with_store(&[sums(6), sums(6)].concat(), "");
+    lab.measure_all();
+    lab.ok("train ebrm --store e --task logic --updates 1 --iterations 2 --test-examples 4");
+    for store in ["s", "e"] {
+        for (title, rows) in figures(&lab, store, &page(&lab, store)) {
+            assert!(!rows.is_empty(), "{title}");
+        }
+    }
+    lab.dump("plain", "--keep traces");
+    let both = page(&lab, "s e plain");
+    let sections = "scores selection gain importance energy probes commitment ebrm traces";
+    assert_eq!(between(&both, "<section id=\"", "\"").join(" "), sections);
+    for title in
+        ["Gain by step", "Where the", "Energy by", "Belief and", "The lens", "Decoding while", "Gradient by"]
+    {
+        assert!(both.contains(&format!("<h4>{title}")), "{title}");
+    }
+
+    let trace = viewed(&both).into_iter().find(|trace| trace["id"] == "3").unwrap();
+    let stored = |query: &str| {
+        column(&lab.sql("s", &query.replace('@', &format!("trace_id = {}", trace["trace_id"]))), "v")
+    };
+    for (shown, query) in [
+        (
+            &trace["step_scores"]["info_gain"],
+            "SELECT value AS v FROM step_scores WHERE @ AND method = 'info_gain' ORDER BY step",
+        ),
+        (
+            &trace["curves"]["answer log-probability"],
+            "SELECT answer_logprob AS v FROM answers WHERE @ ORDER BY prefix",
+        ),
+        (
+            &trace["maps"]["lens probability"]["2"],
+            "SELECT probability AS v FROM lens WHERE @ AND layer = 2 ORDER BY step",
+        ),
+    ] {
+        let (shown, stored) = (numbers(shown), numbers(&stored(query)));
+        assert!(shown.len() == stored.len() && shown.len() > 4, "{query}");
+        assert!(
+            shown.iter().zip(stored).all(|(shown, stored)| (shown - stored).abs() <= 5e-3 * stored.abs()),
+            "{query}"
+        );
+    }
+}
+
+#[test]
+fn the_viewer_takes_the_confidently_wrong_and_says_so() {
+    let lab = Lab::with_store(&sums(30), "--keep traces");
+    assert!(page(&lab, "s").contains("all 30 traces"));
+    let page = page(&lab, "s --traces 8");
+    let ids = column(&viewed(&page), "trace_id");
+    let worst = "SELECT trace_id FROM scores JOIN traces USING (trace_id) WHERE method = 'kinetics' AND NOT correct ORDER BY value DESC LIMIT 4";
+    assert!(lab.sql("s", worst).iter().all(|row| ids.as_array().unwrap().contains(&row["trace_id"])));
+    assert!(viewed(&page).iter().any(|trace| trace["correct"] == true));
+    assert!(viewed(&page).len() == 8 && page.contains("8 of 30 traces") && page.contains("no fair sample"));
+    assert!(!self::page(&lab, "s --traces 0").contains("<section id=\"traces\""));
+    lab.refuses("report s --out s/manifest.json", &[".html"]);
+}
+
+#[test]
+fn long_traces_stay_within_the_pages_size() {
+    let long =
+        |n: usize| json!({"question": format!("{n} {}", "<".repeat(40_000)), "response": "1", "answer": "1"});
+    let lab = Lab::with_store(&Vec::from_iter((0..60).map(long)), "");
+    let page = page(&lab, "s");
+    assert!(page.len() < 5_500_000 && page.contains("20 of 60 traces"), "{}", page.len());
+}
+
+#[test]
+fn a_store_with_no_labels_has_a_report_that_says_so() {
+    let lab = Lab::with_store(&[json!({"question": "One?", "response": "It is 1."})], "");
+    let page = page(&lab, "s");
+    assert!(page.contains("No metrics for") && viewed(&page).len() == 1);
+}
