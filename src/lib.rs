@@ -9,7 +9,10 @@ mod cache;
 mod capture;
 mod cli;
 mod engine;
+#[cfg(test)]
+mod fuzz;
 mod input;
+mod interrupt;
 mod learn;
 mod math;
 mod methods;

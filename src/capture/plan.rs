@@ -1,6 +1,6 @@
 //! What a dump stores, and which shards are still to do.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
@@ -92,20 +92,20 @@ fn shard_size(questions: usize) -> usize {
 
 /// The ranges that this job must add. `traces` has the number of each question's traces.
 ///
-/// A shard that an earlier `--limit` cut short is completed by a range of its own.
+/// What a shard lacks after an earlier `--limit` or a repair is a range of its own.
 fn remaining(dataset: &Dataset, committed: &[Commit<Shard>], job: &Job, traces: &[usize]) -> Vec<Batch> {
     let ours = committed.iter().map(|commit| &commit.content).filter(|shard| shard.dataset == dataset.name);
-    let ends: HashMap<usize, usize> = ours.map(|shard| (shard.start, shard.end)).collect();
+    let ends: BTreeMap<usize, usize> = ours.map(|shard| (shard.start, shard.end)).collect();
     let wanted = job.wanted(traces.len());
     let mut batches = Vec::new();
-    for mut start in (0..wanted).step_by(dataset.shard_size).skip(job.part.index).step_by(job.part.of) {
-        let end = wanted.min(start + dataset.shard_size);
-        while let Some(&next) = ends.get(&start).filter(|&&next| start < end && next > start) {
-            start = next;
-        }
-        if start < end {
-            let range = Shard { dataset: dataset.name.clone(), start, end };
-            batches.push(Batch { range, traces: traces[start..end].iter().sum() });
+    for first in (0..wanted).step_by(dataset.shard_size).skip(job.part.index).step_by(job.part.of) {
+        let (mut start, last) = (first, wanted.min(first + dataset.shard_size));
+        for (&end, &next) in ends.range(first..last).chain([(&last, &last)]) {
+            if start < end {
+                let range = Shard { dataset: dataset.name.clone(), start, end };
+                batches.push(Batch { range, traces: traces[start..end].iter().sum() });
+            }
+            start = start.max(next);
         }
     }
     batches

@@ -173,7 +173,7 @@ pub fn regrade(store: &Store, settings: &Regrading) -> Result<()> {
         let rollouts = measured.iter().filter(|commit| commit.content.shard == shard.name);
         measure::regrade_rollouts(store, &staging, &shard, rollouts, &traces, &reading)?;
         if traces == before {
-            store.remove_superseded(&shard, Table::Traces)?;
+            store.remove_superseded(&shard)?;
         } else {
             let mut writer = TableWriter::new(store, &staging, Table::Traces)?;
             writer.write_rows(&traces)?;

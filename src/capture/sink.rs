@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use super::plan::Batch;
 use super::reduce::{Reducer, ShardWriter};
@@ -47,7 +47,11 @@ fn write(reducer: &Reducer, shards: &[Batch], traces: Receiver<Finished>) -> Res
         let Batch { range, traces } = &shards[shard];
         if written == traces {
             let name = format!("{}-{:08}", identity::file_stem(&range.dataset), range.start);
-            reducer.store.add(name, range.clone(), entry.remove().0.finish()?)?;
+            let stored = reducer.store.add(name, range.clone(), entry.remove().0.finish()?)?;
+            ensure!(
+                stored.end >= range.end,
+                "a job with a smaller --limit has just written part of the same shard; run this again for the rest"
+            );
         }
     }
     Ok(())

@@ -36,6 +36,7 @@ const EXAMPLES: [&str; 34] = [
     r#"sql runs/a "SELECT * FROM scores" --out scores.parquet"#,
     "sql runs/a .tables",
     "check runs/a",
+    "check runs/a --repair",
     "completions bash > ~/.local/share/bash-completion/completions/cotlake",
     "completions fish > ~/.config/fish/completions/cotlake.fish",
 ];

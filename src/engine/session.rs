@@ -1,14 +1,17 @@
 //! Running SQL.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 
 use anyhow::{Context, Result, bail};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{ScalarValue, TableReference};
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::object_store;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::resolve::resolve_table_references;
@@ -16,7 +19,7 @@ use datafusion::sql::sqlparser::ast;
 use futures::TryStreamExt;
 
 use super::{Engine, functions};
-use crate::store::Table;
+use crate::store::{Store, Table};
 
 /// The size that a batch of the widest rows should have.
 const BATCH_BYTES: usize = 2 << 20;
@@ -55,12 +58,33 @@ impl Query {
 
 /// DataFusion's error without its wrappers and its advice to report a bug.
 pub(super) fn plain(error: DataFusionError) -> anyhow::Error {
+    let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+    if let Some(object_store::Error::NotFound { path, .. }) = causes.find_map(|cause| cause.downcast_ref()) {
+        return anyhow::anyhow!(
+            "{path} is not there; if another job has just replaced it, run the command again"
+        );
+    }
     match error.find_root() {
         DataFusionError::ResourcesExhausted(_) => {
             anyhow::anyhow!("the query needs more memory; raise --memory-limit")
         }
         root => anyhow::anyhow!("{}", root.strip_backtrace()),
     }
+}
+
+/// Refuses a plan that would write into a store, also below EXPLAIN ANALYZE or PREPARE.
+fn refuse_changes(plan: &LogicalPlan) -> Result<()> {
+    match plan {
+        LogicalPlan::Dml(_) => {
+            bail!("SQL cannot change a store; write results elsewhere with COPY (…) TO 'FILE'")
+        }
+        LogicalPlan::Copy(copy) => {
+            let target = ListingTableUrl::parse(&copy.output_url).map_err(plain)?;
+            target.get_url().to_file_path().map_or(Ok(()), |path| Store::refuse_inside(&path))?;
+        }
+        _ => {}
+    }
+    plan.inputs().into_iter().try_for_each(refuse_changes)
 }
 
 /// A set of tables to query.
@@ -116,9 +140,7 @@ impl Session<'_> {
     ) -> Result<()> {
         self.engine.threads.block_on(async {
             let mut plan = self.context.state().statement_to_plan(query.0).await.map_err(plain)?;
-            if matches!(plan, LogicalPlan::Dml(_)) {
-                bail!("SQL cannot change a store; write results elsewhere with COPY (…) TO 'FILE'");
-            }
+            refuse_changes(&plan)?;
             let mut values = Vec::new();
             for name in plan.get_parameter_names().map_err(plain)? {
                 let name = name.trim_start_matches('$');

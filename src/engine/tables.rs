@@ -44,8 +44,9 @@ impl Session<'_> {
             let schema = table.schema(store.model());
             let mut urls = Vec::new();
             for file in files.iter().filter(|file| file.table == table) {
+                let found = url(&store.path_of(file));
                 store.verify_size(file)?;
-                urls.push(url(&store.path_of(file))?);
+                urls.push(found?);
             }
             let mut provider: Arc<dyn TableProvider> = if urls.is_empty() {
                 Arc::new(MemTable::try_new(schema.clone(), vec![Vec::new()])?)

@@ -97,3 +97,6 @@ pub fn read_corrections(source: &str, flags: &[FieldFlag], labels: bool) -> Resu
     })?;
     Ok(corrections)
 }
+
+#[cfg(test)]
+mod tests;

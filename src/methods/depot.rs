@@ -153,6 +153,8 @@ impl<'a> Depot<'a> {
                 && commit.files.iter().all(|file| self.store.verify_size(file).is_ok())
         };
         if let Some(commit) = self.stored.get(&name).filter(holds) {
+            // A store that may only be read is as good without.
+            let _ = self.store.remove_superseded(commit);
             return Ok(commit.files.clone());
         }
         let mut writer = TableWriter::new(self.store, self.staging()?, table)?;

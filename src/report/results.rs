@@ -80,15 +80,7 @@ impl ResultFile {
             path.display()
         );
         let folder = std::path::absolute(path)?.parent().unwrap_or(path).to_owned();
-        let real = folder
-            .ancestors()
-            .find_map(|known| known.canonicalize().ok().zip(folder.strip_prefix(known).ok()));
-        let is_top_file = |root: &Path| Store::exists(root) && format == Some(Format::Json);
-        if let Some((real, rest)) = real {
-            let real = real.join(rest);
-            let is_inside = real.ancestors().skip(1).any(Store::exists) || is_top_file(&real);
-            ensure!(!is_inside, "{} would lie among a store's own files; write it elsewhere", path.display());
-        }
+        Store::refuse_inside(path)?;
         Ok(Self { path: path.to_owned(), folder, format })
     }
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -117,8 +117,9 @@ impl Store {
         self.root.join(FOLDER).join(C::KIND).join(format!("{name}.json"))
     }
 
-    fn commits<C: Content>(&self) -> Result<Vec<Commit<C>>> {
-        let read = |path: &PathBuf| {
+    /// Each commit of a kind, or why it cannot be read, with its file.
+    pub(super) fn each_commit<C: Content>(&self) -> Result<Vec<(PathBuf, Result<Commit<C>>)>> {
+        let read = |path: &Path| {
             let commit: Commit<C> = files::read_json(path)?;
             // Stores are passed around, and these names are used to delete files.
             let plain = |name: &str| Path::new(name).file_name().is_some_and(|last| last == name);
@@ -126,7 +127,15 @@ impl Store {
             ensure!(sound, "{} is damaged: it names a file outside its table", path.display());
             Ok(commit)
         };
-        files::list(&self.root.join(FOLDER).join(C::KIND), "json")?.iter().map(read).collect()
+        let paths = files::list(&self.root.join(FOLDER).join(C::KIND), "json")?;
+        let all = paths.into_iter().map(|path| (path.clone(), read(&path)));
+        // Another job may have removed one since it was listed.
+        Ok(all.filter(|(path, commit)| commit.is_ok() || path.exists()).collect())
+    }
+
+    fn commits<C: Content>(&self) -> Result<Vec<Commit<C>>> {
+        let advise = |error: anyhow::Error| anyhow!("{error:#}; or drop it with `cotlake check --repair`");
+        self.each_commit()?.into_iter().map(|(_, commit)| commit.map_err(advise)).collect()
     }
 
     /// The dumped shards, by data set and then by rank.
@@ -168,7 +177,7 @@ impl Store {
     }
 
     /// Keeps other jobs from committing until the result is dropped.
-    fn lock(&self) -> Result<File> {
+    pub(super) fn lock(&self) -> Result<File> {
         let path = self.root.join(".lock");
         let file = File::create(&path).with_context(|| files::cannot_write(&path))?;
         // Some cluster file systems have no locks. Jobs with different parts need none.
@@ -176,13 +185,12 @@ impl Store {
         Ok(file)
     }
 
-    /// Adds a commit, unless another job has added one of that name first.
-    pub fn add<C: Content>(&self, name: String, content: C, staged: Vec<StagedFile>) -> Result<()> {
-        let _lock = self.lock()?;
-        if !self.commit_path::<C>(&name).exists() {
-            self.publish(Commit { name, content, files: Vec::new() }, staged, false)?;
-        }
-        Ok(())
+    /// Adds a commit, unless another job has added one of that name first. Gives what the store's holds.
+    pub fn add<C: Content>(&self, name: String, content: C, staged: Vec<StagedFile>) -> Result<C> {
+        let (_lock, path) = (self.lock()?, self.commit_path::<C>(&name));
+        let commit = Commit { name, content, files: Vec::new() };
+        Ok(if path.exists() { files::read_json(&path)? } else { self.publish(commit, staged, false)? }
+            .content)
     }
 
     /// Writes a commit anew, with the staged files in place of its own in the same tables.
@@ -219,15 +227,19 @@ impl Store {
         Ok(commit)
     }
 
-    /// Removes what a job left behind that was stopped in the middle of replacing a commit.
-    pub fn remove_superseded<C>(&self, commit: &Commit<C>, table: Table) -> Result<()>
-    where
-        C: Content,
-    {
-        let _lock = self.lock()?;
-        let commit: Commit<C> = files::read_json(&self.commit_path::<C>(&commit.name))?;
-        let current = commit.files.iter().find(|file| file.table == table).map(|file| self.path_of(file));
-        remove_versions(&self.root.join(table.name()), &commit.name, current.as_deref())
+    /// Removes what a job left behind that was stopped in the middle of replacing a commit. Other tools would read it.
+    pub fn remove_superseded<C: Content>(&self, commit: &Commit<C>) -> Result<()> {
+        for table in commit.files.iter().map(|file| file.table) {
+            let folder = self.root.join(table.name());
+            if versions(&folder, &commit.name)?.len() > 1 {
+                let _lock = self.lock()?;
+                let now: Commit<C> = files::read_json(&self.commit_path::<C>(&commit.name))?;
+                let current =
+                    now.files.iter().find(|file| file.table == table).map(|file| self.path_of(file));
+                remove_versions(&folder, &commit.name, current.as_deref())?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes a commit and its files. Whatever a stop leaves of them, a second call removes.
@@ -240,14 +252,15 @@ impl Store {
     }
 }
 
-/// Removes a commit's files from a table's folder, but for `current`.
-fn remove_versions(folder: &Path, commit: &str, current: Option<&Path>) -> Result<()> {
-    let prefix = format!("{commit}.");
-    for path in files::list(folder, "parquet")? {
-        let ours = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix));
-        if ours && Some(path.as_path()) != current {
-            std::fs::remove_file(&path).with_context(|| files::cannot_write(&path))?;
-        }
-    }
-    Ok(())
+/// A commit's files in a table's folder, whether it names them or not.
+fn versions(folder: &Path, commit: &str) -> Result<Vec<PathBuf>> {
+    let (prefix, mut paths) = (format!("{commit}."), files::list(folder, "parquet")?);
+    paths.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
+    Ok(paths)
+}
+
+/// Removes them, but for `current`.
+pub(super) fn remove_versions(folder: &Path, commit: &str, current: Option<&Path>) -> Result<()> {
+    let others = versions(folder, commit)?.into_iter().filter(|path| Some(path.as_path()) != current);
+    others.into_iter().try_for_each(|path| files::remove(&path))
 }

@@ -7,6 +7,7 @@ mod hidden;
 pub mod identity;
 mod manifest;
 pub mod packed;
+mod repair;
 pub mod rows;
 mod run;
 mod schema;
@@ -14,7 +15,7 @@ mod staging;
 mod verify;
 mod writer;
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
@@ -27,6 +28,7 @@ use manifest::{FORMAT_VERSION, Manifest};
 pub use run::{DEFAULT_RUN, GIVEN_RUN, Run};
 pub use schema::Table;
 pub use staging::Staging;
+pub use verify::Replaced;
 pub use writer::{StagedFile, TableWriter};
 
 const MANIFEST: &str = "manifest.json";
@@ -45,6 +47,24 @@ impl Store {
     /// Whether `root` is a store's folder.
     pub fn exists(root: &Path) -> bool {
         root.join(MANIFEST).is_file() && root.join(commit::FOLDER).is_dir()
+    }
+
+    /// Refuses to let a user's result replace or join the files of any store. It may lie beside the manifest.
+    pub fn refuse_inside(path: &Path) -> Result<()> {
+        // Links are followed as far as the path exists.
+        let mut real = PathBuf::new();
+        for part in std::path::absolute(path)?.components() {
+            if part == Component::ParentDir {
+                real.pop();
+            } else {
+                real.push(part);
+                real = real.canonicalize().unwrap_or(real);
+            }
+        }
+        let may_be_own = real.extension().is_none_or(|end| end.eq_ignore_ascii_case("json"));
+        let is_inside = real.ancestors().skip(if may_be_own { 0 } else { 2 }).any(Self::exists);
+        ensure!(!is_inside, "{} would lie among a store's own files; write it elsewhere", path.display());
+        Ok(())
     }
 
     /// Opens the existing store of a model.

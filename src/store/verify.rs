@@ -4,44 +4,76 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use rayon::prelude::*;
 
-use super::{Derived, Measured, Store, StoredFile, Table, files};
+use super::{Shard, Store, StoredFile, Table, files};
 use crate::math::hash;
 
+/// A file that a reader had listed is no longer part of the store.
+#[derive(Debug)]
+pub struct Replaced(PathBuf);
+
+impl std::fmt::Display for Replaced {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "another job has just replaced {}; run the command again", self.0.display())
+    }
+}
+
+impl std::error::Error for Replaced {}
+
 impl Store {
-    fn damaged(&self, file: &StoredFile, fault: &str) -> Result<()> {
-        let stem = file.name.split('.').next().unwrap_or_default();
-        let remedy = if self.commit_path::<Measured>(stem).exists() {
-            format!("restore it from a copy, or delete commits/measured/{stem}.json and measure again")
-        } else if file.table.is_of_ebrm() {
-            format!("restore it from a copy, or delete commits/planned/{stem}.json and train again")
-        } else if self.commit_path::<Derived>(stem).exists() {
-            "delete it and run `cotlake features`".to_owned()
-        } else {
-            format!("restore it from a copy, or delete commits/shards/{stem}.json and dump again")
-        };
-        bail!("{} {fault}; {remedy}", self.path_of(file).display())
+    /// What is wrong with a file's size and, if `wholly`, with its bytes.
+    pub(super) fn fault(&self, file: &StoredFile, wholly: bool) -> Option<String> {
+        let path = self.path_of(file);
+        match path.metadata().map(|found| found.len()) {
+            Err(error) => Some(format!("is missing ({error})")),
+            Ok(bytes) if bytes != file.bytes => {
+                Some(format!("is damaged: it has {bytes} bytes, not {}", file.bytes))
+            }
+            Ok(_) if !wholly => None,
+            Ok(_) => match hash::of_file(&path) {
+                Ok(checksum) => {
+                    (checksum != file.checksum).then(|| "is damaged: its checksum differs".into())
+                }
+                Err(error) => Some(format!("cannot be read ({error})")),
+            },
+        }
+    }
+
+    fn require_sound(&self, file: &StoredFile, wholly: bool) -> Result<()> {
+        let Some(fault) = self.fault(file, wholly) else { return Ok(()) };
+        // Waits for a job that is in the middle of a commit.
+        let _lock = self.lock();
+        if self.files().is_ok_and(|files| !files.contains(file)) {
+            bail!(Replaced(self.path_of(file)));
+        }
+        bail!(
+            "{} {fault}; restore it from a copy, or drop it with `cotlake check --repair` and run again what made it",
+            self.path_of(file).display()
+        )
     }
 
     /// The quick check that a file is there and has its size.
     pub fn verify_size(&self, file: &StoredFile) -> Result<()> {
-        match std::fs::metadata(self.path_of(file)) {
-            Ok(found) if found.len() == file.bytes => Ok(()),
-            Ok(found) => {
-                self.damaged(file, &format!("is damaged: it has {} bytes, not {}", found.len(), file.bytes))
-            }
-            Err(error) => self.damaged(file, &format!("is missing ({error})")),
-        }
+        self.require_sound(file, false)
     }
 
     /// Checks every byte of a file.
     pub fn verify(&self, file: &StoredFile) -> Result<()> {
-        self.verify_size(file)?;
-        match hash::of_file(&self.path_of(file)) {
-            Ok(checksum) if checksum == file.checksum => Ok(()),
-            Ok(_) => self.damaged(file, "is damaged: its checksum differs"),
-            Err(error) => self.damaged(file, &format!("cannot be read ({error})")),
-        }
+        self.require_sound(file, true)
+    }
+
+    /// Checks every byte of a table's files. Queries read only a small part of `hidden` and `logits`,
+    /// so theirs are checked only if they were modified after their commits.
+    pub fn verify_table(&self, table: Table) -> Result<()> {
+        let mut files = self.files()?;
+        files.retain(|file| file.table == table);
+        files.par_iter().try_for_each(|file| {
+            let modified = |path: PathBuf| path.metadata().and_then(|found| found.modified()).ok();
+            let commit = self.commit_path::<Shard>(file.name.split('.').next().unwrap_or_default());
+            let is_untouched = || modified(self.path_of(file)) <= modified(commit);
+            self.require_sound(file, !(matches!(table, Table::Hidden | Table::Logits) && is_untouched()))
+        })
     }
 
     /// The Parquet files in the tables' folders that no commit names.

@@ -128,7 +128,7 @@ pub fn locate<'a>(
 
 #[cfg(test)]
 mod tests {
-    use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+    use rand::RngExt;
 
     use super::{Split::*, *};
 
@@ -164,8 +164,7 @@ mod tests {
     #[test]
     fn no_text_is_ever_lost() {
         let pieces = ["a", "B", " ", "\n", ". ", "$", "$$", "\\[", "\\]", "1.", "。", "é", "\r\n", "!"];
-        let mut rng = ChaCha8Rng::seed_from_u64(4);
-        for _ in 0..2000 {
+        for mut rng in crate::fuzz::cases(2000) {
             let length = rng.random_range(0..30);
             let text: String = (0..length).map(|_| pieces[rng.random_range(0..pieces.len())]).collect();
             for unit in [Paragraph, Line, Sentence] {

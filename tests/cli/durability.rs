@@ -1,8 +1,9 @@
-//! Kills, resumes, top-ups, parallel jobs and damage.
+//! Kills, resumes, top-ups and parallel jobs.
 
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde_json::json;
 
 use crate::lab::{Lab, assert_refusal, sums};
@@ -28,6 +29,120 @@ fn a_rerun_after_kills_ends_with_the_rows_of_an_unbroken_run() {
         lab.dump("killed", flags);
         assert!(lab.contents("killed") == lab.contents("s"));
         assert_eq!(lab.files("killed/traces").len(), 10);
+    }
+}
+
+/// The rows in every file of some tables, as other tools find them: with no regard to the commits.
+fn rows_on_disk(lab: &Lab, store: &str, tables: &[&str]) -> Vec<String> {
+    let query = |table: &&str| {
+        let place = format!("STORED AS PARQUET LOCATION '{store}/{table}/'");
+        format!("CREATE EXTERNAL TABLE all_{table} {place}; SELECT * FROM all_{table};")
+    };
+    let all = lab.ok(&format!("sql {store} `{}` --format csv", String::from_iter(tables.iter().map(query))));
+    let mut lines = Vec::from_iter(all.lines().map(str::to_owned));
+    lines.sort();
+    lines
+}
+
+#[test]
+fn a_hundred_kills_at_random_moments_lose_and_double_no_row() {
+    const STAGES: [&str; 3] =
+        ["dump --model TINY --input in.jsonl --keep steps --store @", "measure @ answers", "features @"];
+    const TABLES: [&str; 8] =
+        ["traces", "steps", "tokens", "pooled", "answers", "kinetics", "scores", "step_scores"];
+    let (lab, mut random) = (Lab::new(), ChaCha8Rng::seed_from_u64(0));
+    lab.write_rows("in.jsonl", &sums(70));
+    // The first use of the model may have to fetch the runtime.
+    lab.dump("warm", "--limit 1");
+    let lengths = STAGES.map(|stage| {
+        let start = Instant::now();
+        lab.ok(&stage.replace('@', "whole"));
+        start.elapsed()
+    });
+    let (expected, mut kills) = (rows_on_disk(&lab, "whole", &TABLES), [0; 3]);
+    while kills.iter().sum::<usize>() < 100 || kills.iter().any(|&kills| kills < 20) {
+        for ((stage, mut length), kills) in STAGES.iter().zip(lengths).zip(&mut kills) {
+            let line = stage.replace('@', "s");
+            for _ in 0..5 {
+                let mut job = lab.command(&line).stderr(Stdio::null()).spawn().unwrap();
+                std::thread::sleep(length.mul_f64(random.random_range(0.0..0.7)));
+                job.kill().unwrap();
+                let status = job.wait().unwrap();
+                assert!(status.success() || status.code().is_none() || cfg!(windows), "{line}: {status}");
+                *kills += usize::from(!status.success());
+                length = length.mul_f64(0.7);
+            }
+            lab.ok(&line);
+        }
+        assert_eq!(lab.both("check s").1, "");
+        assert!(rows_on_disk(&lab, "s", &TABLES) == expected, "after {kills:?} kills");
+        std::fs::remove_dir_all(lab.path("s")).unwrap();
+    }
+}
+
+#[test]
+fn a_rerun_removes_the_files_that_a_stopped_job_had_yet_to_remove() {
+    let lab = Lab::with_store(&sums(3), "");
+    for (line, table) in [("measure s answers", "answers"), ("features s", "kinetics")] {
+        lab.ok(line);
+        let files = lab.files(&format!("s/{table}"));
+        std::fs::copy(&files[0], files[0].with_extension("older.parquet")).unwrap();
+        lab.ok(line);
+        assert_eq!(lab.files(&format!("s/{table}")), files);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupt_keeps_the_finished_traces_of_an_unfinished_shard() {
+    let lab = Lab::with_store(&sums(16), "");
+    let line = "measure s rollouts --samples 24 --max-new-tokens 24";
+    let start = Instant::now();
+    lab.ok(&format!("{line} --run whole"));
+    let (length, count) = (start.elapsed(), |run: &str| {
+        lab.value("s", &format!("SELECT count(*) FROM rollouts WHERE run = '{run}'")).as_u64().unwrap()
+    });
+    for (signal, name) in [("-INT", "int"), ("-TERM", "term")] {
+        // How far a job has come by then depends on the machine's load, so several moments are tried.
+        let stopped_midway = |tenths: &u32| {
+            let run = format!("{name}{tenths}");
+            let job = lab.command(&format!("{line} --run {run}")).stderr(Stdio::piped()).spawn().unwrap();
+            std::thread::sleep(length * *tenths / 10);
+            let kill = format!("kill {signal} {}", job.id());
+            std::process::Command::new("sh").args(["-c", &kill]).status().unwrap();
+            let output = job.wait_with_output().unwrap();
+            let has_told = String::from_utf8(output.stderr).unwrap().contains("finished traces saved");
+            has_told && output.status.code().is_none() && (1..count("whole")).contains(&count(&run))
+        };
+        let tenths = [5, 2, 8, 1, 15, 30].into_iter().find(stopped_midway).unwrap();
+        lab.ok(&format!("{line} --run {name}{tenths}"));
+        assert_eq!(count(&format!("{name}{tenths}")), count("whole"));
+    }
+}
+
+#[test]
+fn a_reader_beside_a_writer_sees_whole_shards_or_is_told_to_try_again() {
+    let lab = Lab::with_store(&sums(160), "--keep steps --limit 16");
+    lab.ok("measure s answers");
+    let whole =
+        "SELECT count(*) % 16 + count(*) - (SELECT count(DISTINCT trace_id) FROM pooled) AS odd FROM traces";
+    let doubled =
+        "SELECT count(*) - count(DISTINCT concat(trace_id, ' ', prefix, ' ', answer)) AS odd FROM answers";
+    for (writer, query) in [
+        ("dump --model TINY --input in.jsonl --store s", whole),
+        ("measure s answers", doubled),
+        ("measure s answers --fresh", doubled),
+    ] {
+        let mut job = lab.command(writer).stderr(Stdio::null()).spawn().unwrap();
+        while job.try_wait().unwrap().is_none() {
+            lab.ok("check s");
+            let output = lab.command(&format!("sql s `{query}` --format csv")).output().unwrap();
+            match output.status.success() {
+                true => assert_eq!(output.stdout, b"odd\n0\n"),
+                false => assert_refusal(output, &["another job", "again"]),
+            }
+        }
+        assert!(job.wait().unwrap().success());
     }
 }
 
@@ -60,8 +175,16 @@ fn jobs_at_the_same_time_give_the_rows_of_one() {
     for mut job in ["0/3", "1/3", "2/3", "2/3"].map(start) {
         assert!(job.wait().unwrap().success());
     }
-    lab.ok("check parts");
     assert!(lab.contents("parts") == lab.contents("s"));
+    let start = |part| {
+        lab.command(&format!("measure parts answers --part {part}")).stderr(Stdio::null()).spawn().unwrap()
+    };
+    for mut job in ["0/2", "1/2", "1/2"].map(start) {
+        assert!(job.wait().unwrap().success());
+    }
+    lab.ok("measure s answers");
+    assert_eq!(lab.both("check parts").1, "");
+    assert!(rows_on_disk(&lab, "parts", &["answers"]) == rows_on_disk(&lab, "s", &["answers"]));
 }
 
 #[test]
@@ -92,27 +215,6 @@ fn a_second_data_set_is_added_and_any_change_is_refused_by_name() {
     assert_eq!(lab.contents("s"), before);
     lab.dump("s", "--dataset second --keep traces");
     assert_eq!(lab.value("s", "SELECT count(DISTINCT trace_id) FROM kinetics"), 9);
-}
-
-#[test]
-fn damage_is_found_named_and_never_scored() {
-    let lab = Lab::with_store(&sums(20), "");
-    assert!(lab.ok("check s").contains("all checksums match"));
-    let file = &lab.files("s/pooled")[1];
-    let name = file.file_name().unwrap().to_str().unwrap();
-    let mut bytes = std::fs::read(file).unwrap();
-    bytes[2000] ^= 1;
-    std::fs::write(file, bytes).unwrap();
-    let output = lab.command("check s").output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stderr).contains(name));
-    assert_refusal(output, &["1 of"]);
-    lab.refuses("table s", &[name, "checksum"]);
-    std::fs::remove_file(file).unwrap();
-    lab.refuses("sql s `SELECT 1`", &[name, "missing"]);
-    // The remedy that the error gives.
-    std::fs::remove_file(&lab.files("s/commits/shards")[1]).unwrap();
-    lab.dump("s", "");
-    assert_eq!(lab.rows("table s")[0]["n"], 20);
 }
 
 #[test]

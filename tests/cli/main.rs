@@ -2,6 +2,7 @@
 
 mod architectures;
 mod commitment;
+mod damage;
 mod durability;
 mod ebrm;
 mod errors;

@@ -12,6 +12,7 @@ use super::settings::Scope;
 use super::stored::{Source, Stored};
 use crate::capture::crew::{self, Demand};
 use crate::capture::progress::Progress;
+use crate::interrupt;
 use crate::store::{Commit, Measured, Run, Shard, Staging, Store};
 use crate::terminal::{self, count};
 
@@ -114,7 +115,10 @@ impl<P: Pass> Driver<'_, P> {
         }
         survey.demand.questions += wanted - shard.content.start;
         let mut ledger = match self.held.get(&shard.name) {
-            Some(commit) => Ledger::read(self.store, commit)?,
+            Some(commit) => {
+                self.store.remove_superseded(commit)?;
+                Ledger::read(self.store, commit)?
+            }
             None => Ledger::new(Measured {
                 measure: self.run.measure,
                 run: self.run.name.clone(),
@@ -169,15 +173,23 @@ impl<P: Pass> Driver<'_, P> {
         };
         let (next, pass) = (AtomicUsize::new(0), self.pass);
         let busy = workers.len().min(tasks.len());
-        let worked = crew::side_by_side(&mut workers[..busy], |_, worker, failed| {
-            pass.work(
-                worker,
-                &Desk { source: &source, progress, tasks: &tasks, next: &next, failed, commit: &commit },
-            )
-        });
-        // What was finished before a failure is kept.
-        let saved = shared.into_inner().unwrap_or_else(PoisonError::into_inner).0.save(self.store, staging);
-        worked.and(saved)
+        let save = || shared.lock().unwrap_or_else(PoisonError::into_inner).0.save(self.store, staging);
+        let save_and_tell = || match save() {
+            Ok(()) => {
+                terminal::note("Stopped, with the finished traces saved; the same command goes on from there")
+            }
+            Err(error) => terminal::error(&error),
+        };
+        interrupt::saving(save_and_tell, || {
+            let worked = crew::side_by_side(&mut workers[..busy], |_, worker, failed| {
+                pass.work(
+                    worker,
+                    &Desk { source: &source, progress, tasks: &tasks, next: &next, failed, commit: &commit },
+                )
+            });
+            // What was finished before a failure is kept.
+            worked.and(save())
+        })
     }
 }
 

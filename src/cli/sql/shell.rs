@@ -1,5 +1,6 @@
 //! Running statements over stores, and printing their rows.
 
+use std::collections::HashMap;
 use std::io::{BufWriter, Write};
 
 use anyhow::{Result, ensure};
@@ -8,39 +9,51 @@ use super::listings;
 use crate::engine::{Engine, Parameters, Query, Session};
 use crate::methods::{Choice, Features, Method};
 use crate::report::{BatchPrinter, Format, ResultFile};
-use crate::store::Store;
+use crate::store::{Store, Table};
 
 pub struct Shell<'a> {
     engine: &'a Engine,
     pub session: Session<'a>,
-    /// The stores whose derived tables no statement has asked for yet, by their attached names.
-    unscored: Vec<(Option<String>, Store)>,
+    /// By their attached names.
+    stores: HashMap<Option<String>, Store>,
+    /// The tables that statements have asked for so far.
+    ready: Vec<(Option<String>, Table)>,
     parameters: Parameters,
     format: Format,
 }
 
 impl<'a> Shell<'a> {
     pub fn new(engine: &'a Engine, parameters: Parameters, format: Format) -> Self {
-        Self { engine, session: engine.session(), unscored: Vec::new(), parameters, format }
+        Self {
+            engine,
+            session: engine.session(),
+            stores: HashMap::new(),
+            ready: Vec::new(),
+            parameters,
+            format,
+        }
     }
 
     pub fn add_store(&mut self, name: Option<String>, store: Store) -> Result<()> {
         self.session.add_store(name.as_deref(), &store, &store.captured_files()?)?;
-        self.unscored.extend(store.has_model().then_some((name, store)));
+        self.stores.insert(name, store);
         Ok(())
     }
 
-    /// Brings the derived tables that a statement names up to date.
+    /// Brings the derived tables that a statement names up to date, and checks the files of all that it names.
     fn prepare(&mut self, query: &Query) -> Result<()> {
-        let tables = query.tables()?;
-        let wanted = |(name, _): &(Option<String>, Store)| {
-            tables.iter().any(|(store, table)| store == name && table.is_derived())
-        };
-        while let Some(at) = self.unscored.iter().position(wanted) {
-            let (name, store) = &self.unscored[at];
-            Features::all(self.engine, store, &Choice::default())?;
-            self.session.add_store(name.as_deref(), store, &store.files()?)?;
-            self.unscored.remove(at);
+        for (name, table) in query.tables()? {
+            let Some(store) = self.stores.get(&name) else { continue };
+            let ready =
+                Vec::from_iter(self.ready.iter().filter(|ready| ready.0 == name).map(|ready| ready.1));
+            if table.is_derived() && store.has_model() && !ready.iter().any(|table| table.is_derived()) {
+                Features::all(self.engine, store, &Choice::default())?;
+                self.session.add_store(name.as_deref(), store, &store.files()?)?;
+            }
+            if !ready.contains(&table) {
+                store.verify_table(table)?;
+                self.ready.push((name, table));
+            }
         }
         Ok(())
     }

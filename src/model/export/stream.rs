@@ -186,3 +186,49 @@ impl Stream {
         Ok(Self { layers, normed, logits })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use rand::RngExt;
+    use rand::seq::IndexedRandom;
+
+    use super::*;
+    use crate::model::onnx::Model;
+
+    #[test]
+    fn a_miswired_graph_is_refused_or_gives_a_tap_for_each_layer() {
+        let graphs = ["genai", "genai-int4", "optimum", "optimum-dynamic", "optimum-no-cache"].map(|name| {
+            let file = format!("{}/tests/data/exports/{name}/model.onnx", env!("CARGO_MANIFEST_DIR"));
+            Model::decode(&std::fs::read(file).unwrap()[..]).unwrap().graph.unwrap()
+        });
+        let mut outcomes = [0; 2];
+        for mut random in crate::fuzz::cases(300) {
+            let mut graph = graphs.choose(&mut random).unwrap().clone();
+            for _ in 0..random.random_range(1..8) {
+                let [a, b] = [(); 2].map(|()| random.random_range(0..graph.nodes.len()));
+                let (other, node) = (graph.nodes[b].clone(), &mut graph.nodes[a]);
+                match random.random_range(0..7) {
+                    0 => node.inputs.clear(),
+                    1 => node.outputs.clear(),
+                    2 => node.operator = other.operator,
+                    3 => node.outputs = other.outputs,
+                    4 => drop(node.inputs.splice(..node.inputs.len().min(1), other.outputs)),
+                    5 => graph.nodes.swap(a, b),
+                    _ => drop(graph.nodes.remove(a)),
+                }
+            }
+            let found = Stream::expose(&mut graph, 2);
+            outcomes[usize::from(found.is_ok())] += 1;
+            if let Ok(Stream { layers, .. }) = found {
+                let wiring = Wiring::new(&graph);
+                assert!(
+                    layers.len() == 3 && layers.iter().all(|tap| wiring.producer(tap).is_some()),
+                    "{layers:?}"
+                );
+                assert!(layers[0] != layers[1] && layers[1] != layers[2], "{layers:?}");
+            }
+        }
+        assert!(outcomes.iter().all(|&count| count > 10), "{outcomes:?}");
+    }
+}

@@ -1,4 +1,4 @@
-use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+use rand::RngExt;
 
 use super::*;
 
@@ -322,8 +322,7 @@ fn any_text_is_graded_and_a_boxed_gold_is_right() {
         "\\text{",
         "/",
     ];
-    let mut rng = ChaCha8Rng::seed_from_u64(5);
-    for _ in 0..5000 {
+    for mut rng in crate::fuzz::cases(5000) {
         let mut text = || -> String {
             (0..rng.random_range(1..10)).map(|_| pieces[rng.random_range(0..pieces.len())]).collect()
         };
