@@ -11,6 +11,7 @@ from typing import Any
 PROJECT = Path(__file__).parent.parent
 BINARY = Path(os.environ.get("CARGO_TARGET_DIR", PROJECT / "target")) / "release" / "cotlake"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TINY = PROJECT / "tests" / "data" / "tiny-llama"
 
 Row = dict[str, Any]
 
@@ -49,7 +50,25 @@ def warm_up(scratch: Path) -> None:
     cotlake("dump", "--model", MODEL, "--input", source, "--store", scratch / "warm")
 
 
-def verdict(what: str, met: bool) -> None:
-    print(f"{what}: {'met' if met else 'MISSED'}")
-    if not met:
+def sum_trace(n: int) -> Row:
+    checks = "Check the sum.\n" * (n % 5)
+    response = f"Add {n} and 7.\n{checks}The answer is {n + 7 + (n % 3 == 0)}."
+    return {"question": f"What is {n} + 7?", "response": response, "answer": n + 7}
+
+
+def tiny_store(scratch: Path, traces: int) -> Path:
+    """A tiny random model's view of so many short traces, of which a third are wrong."""
+    source = write_rows(scratch / "sums.jsonl", [sum_trace(n) for n in range(traces)])
+    cotlake("dump", "--model", TINY, "--input", source, "--store", scratch / "store", "--keep", "traces")
+    return scratch / "store"
+
+
+def verdicts(*results: tuple[str, bool]) -> None:
+    for what, met in results:
+        print(f"{what}: {'met' if met else 'MISSED'}")
+    if not all(met for _, met in results):
         raise SystemExit(1)
+
+
+def verdict(what: str, met: bool) -> None:
+    verdicts((what, met))

@@ -8,24 +8,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import PROJECT, Row, cotlake, verdict, write_rows
+from harness import cotlake, tiny_store, verdict
 from playwright.sync_api import sync_playwright
 
 TRACES, MOST_BYTES, MOST_SECONDS = 100_000, 10e6, 2.0
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
-def trace(n: int) -> Row:
-    checks = "Check the sum.\n" * (n % 5)
-    response = f"Add {n} and 7.\n{checks}The answer is {n + 7 + (n % 3 == 0)}."
-    return {"question": f"What is {n} + 7?", "response": response, "answer": n + 7}
-
-
 def main(scratch: Path) -> None:
-    source = write_rows(scratch / "sums.jsonl", [trace(n) for n in range(TRACES)])
-    store, report = scratch / "store", scratch / "report.html"
-    model = PROJECT / "tests" / "data" / "tiny-llama"
-    cotlake("dump", "--model", model, "--input", source, "--store", store, "--keep", "traces")
+    store, report = tiny_store(scratch, TRACES), scratch / "report.html"
     cotlake("features", store)
     run = cotlake("report", store, "--out", report)
     print(f"written in {run.seconds:.0f} s and {run.peak_bytes / 1e9:.2f} GB")
