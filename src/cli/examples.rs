@@ -3,7 +3,7 @@
 use clap::Command;
 
 /// Words with no spaces in them, but between double quotes.
-const EXAMPLES: [&str; 34] = [
+const EXAMPLES: &[&str] = &[
     "run pipelines/quickstart.toml",
     "run pipelines/main.toml --model HuggingFaceTB/SmolLM2-360M-Instruct --limit 64",
     "dump --model HuggingFaceTB/SmolLM2-360M-Instruct --input test.jsonl --store runs/a --limit 200",
@@ -67,7 +67,7 @@ mod tests {
             let help = command.get_after_help().unwrap().to_string();
             assert!(help.contains("\n  cotlake "), "{}", command.get_name());
         }
-        for example in EXAMPLES {
+        for &example in EXAMPLES {
             let parts = example.split(" > ").next().unwrap().split('"').enumerate();
             let words =
                 parts.flat_map(

@@ -120,7 +120,7 @@ pub fn record(mut row: Row) -> Result<Record> {
     let names = row.names();
     let messages = chat::take_conversation(&mut row)?;
     settle_clashes(&mut row)?;
-    let has_question = row.has(Role::Question);
+    let has_question = row.has(Role::Question) || !messages.is_empty();
     let prompt = row.take_text(Role::Prompt)?;
     let asked =
         messages.iter().rfind(|message| message.role == "user").map(|message| message.content.clone());
@@ -133,7 +133,7 @@ pub fn record(mut row: Row) -> Result<Record> {
     let mut record = Record {
         id: row.take_text(Role::Id)?.map(|id| id.trim().to_owned()),
         question_id: row.take_text(Role::QuestionId)?.map(|id| id.trim().to_owned()),
-        question: match question {
+        question: match question.filter(|question| !question.trim().is_empty()) {
             Some(question) => question,
             None if has_question => bail!("the question is missing or empty; fill it in or remove the row"),
             None => bail!(

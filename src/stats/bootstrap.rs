@@ -98,7 +98,13 @@ impl Bootstrap {
 
     /// The mean of each list of values, given with their questions' indices.
     pub fn means(&self, questions: &Questions, lists: &[Vec<(u32, f64)>]) -> Vec<Estimate> {
-        self.estimate(questions, |weights| lists.iter().map(|list| weighted_mean(list, weights)).collect())
+        let mut means =
+            self.estimate(questions, |weights| lists.iter().map(|list| weighted_mean(list, weights)).collect());
+        for (mean, list) in means.iter_mut().zip(lists) {
+            // The resamples of one question all agree, which is no sign of certainty.
+            mean.interval.take_if(|_| list.iter().all(|case| case.0 == list[0].0));
+        }
+        means
     }
 
     /// Estimates every entry of `statistics`, a function of the weights by question index.

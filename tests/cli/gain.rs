@@ -145,7 +145,7 @@ fn a_run_keeps_its_settings_and_finds_its_model() {
     assert_eq!(lab.value("s", "SELECT DISTINCT run FROM outcomes"), "default");
 
     std::fs::write(&lab.files("s/outcomes")[0], "damaged").unwrap();
-    lab.refuses("table s --of steps", &["outcomes", "commits/measured", "measure again"]);
+    lab.refuses("table s --of steps", &["outcomes", "check --repair"]);
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn the_figures_agree_with_the_tables() {
         let aupr: f64 = (1..fpr.len()).map(|i| (recall[i] - recall[i - 1]) * precision[i]).sum();
         assert_close(&json!(auroc), &row["auroc"], 1e-9);
         assert_close(&json!(aupr), &row["aupr"], 1e-9);
-        assert!(page.contains(&format!(">{auroc:.3} <small>[")));
+        assert!(page.contains(&format!(">{:.3} <small>[", row["auroc"].as_f64().unwrap())));
     }
     let swept = numbers(&column(&lab.rows("sweep s --gamma 4:100:4"), "auroc"));
     assert_eq!(points("The γ curve", "kinetics", "auroc")[2..], swept);

@@ -67,7 +67,7 @@ fn a_result_is_saved_whole_or_not_at_all() {
         "SELECT id FROM traces WHERE false",
         "SELECT state FROM hidden ORDER BY trace_id, layer, position LIMIT 3",
     ] {
-        lab.ok(&format!("sql s `CREATE VIEW v AS {query}; SELECT * FROM v` --out a.parquet"));
+        lab.ok(&format!("sql s `CREATE VIEW v AS SELECT 1; {query}` --out a.parquet"));
         assert_eq!(lab.rows("sql s --attach a=a.parquet `SELECT * FROM a`"), lab.sql("s", query));
     }
     let before = (lab.read("a.csv"), lab.files(""));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::chat;
@@ -90,7 +90,9 @@ impl Batches {
                 "{place}: the custom_id '{id}' is used twice; read each batch as a data set of its own"
             );
             match self.results.remove(&id) {
-                Some((reply, _)) if chat::replies(&reply)?.is_some() => {
+                Some((reply, place))
+                    if chat::replies(&reply).with_context(|| place.to_string())?.is_some() =>
+                {
                     row.settle(Role::Response, "the batch's results", reply)
                 }
                 _ if answered => {

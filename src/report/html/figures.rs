@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::chart::{Chart, Point, Series, Shape};
 use crate::methods::IMPORTANCE_LABELS;
 use crate::report::source::Source;
+use crate::store::DEFAULT_RUN;
 use crate::terminal::inert;
 
 /// A number for each trace that scatters the rows of an input, whatever they are sorted by.
@@ -37,6 +38,7 @@ const fn recipe(
 const CURVES: &str = include_str!("sql/curves.sql");
 const LAYERS: &str = include_str!("sql/layers.sql");
 const PLANNING: &str = include_str!("sql/planning.sql");
+const RATIO: &str = "ratio to the midpoint of the two";
 const LAYER: (&str, &str) = ("layer", "layer");
 const ITERATION: (&str, &str) = ("iteration", "iteration of the planner");
 const POSITION: (&str, &str) = ("position", "position in the trace");
@@ -52,9 +54,11 @@ pub const OF_SCORES: [Recipe; 4] = [
         Shape::Bars,
     ),
 ];
-pub const OF_LAYERS: [Recipe; 2] = [
+pub const OF_LAYERS: [Recipe; 4] = [
     recipe("Momentum by layer", LAYERS, [LAYER, ("momentum", "momentum")], Shape::Line),
     recipe("Curvature by layer", LAYERS, [LAYER, ("curvature", "curvature")], Shape::Line),
+    recipe("Momentum, right against wrong", LAYERS, [LAYER, ("momentum_ratio", RATIO)], Shape::Line),
+    recipe("Curvature, right against wrong", LAYERS, [LAYER, ("curvature_ratio", RATIO)], Shape::Line),
 ];
 pub const OF_GAIN: [Recipe; 1] = [recipe(
     "Gain by step",
@@ -138,7 +142,7 @@ impl Recipe {
             name: inert(text(rows[0], "series").unwrap_or_default()),
             points: rows.iter().filter_map(point).collect(),
         });
-        let title = part.map_or(self.title.into(), |part| format!("{}: {}", self.title, inert(part)));
+        let title = part.filter(|&part| part != DEFAULT_RUN).map_or(self.title.into(), |part| format!("{}: {}", self.title, inert(part)));
         let chart = Chart { series: series.collect(), axes: [self.x.1, self.y.1], shape: self.shape };
         let mut caption = Vec::from_iter(self.sql.lines().map_while(|line| line.strip_prefix("-- ")));
         caption.extend(

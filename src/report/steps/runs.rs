@@ -10,9 +10,10 @@ use crate::report::cohort::Cohort;
 use crate::store::{Store, Table};
 use crate::terminal::count;
 
-/// Each trace that a run has dealt with, and why it gives no scores if it does not.
+/// Each trace that a run has dealt with, and why it gives no scores if it does not. The lens and its checks score no steps.
 const COVERAGE: &str = "
     SELECT trace_id, measure, run, reason, 0 AS parts, 0 AS failed FROM skips
+    WHERE measure NOT IN ('lens', 'interventions')
     UNION ALL
     SELECT a.trace_id, 'answers', a.run,
         CASE WHEN a.answer = (CASE a.target WHEN 'gold' THEN t.gold ELSE t.answer END) THEN NULL

@@ -19,9 +19,17 @@ WITH drawn AS (
   FROM sides
   JOIN (SELECT trace_id, path_chord(layer, mean) AS chord FROM points GROUP BY trace_id) AS chords USING (trace_id)
   WHERE chord > 0
+), means AS (
+  SELECT dataset AS panel, CASE WHEN correct THEN 'right' ELSE 'wrong' END AS series, layer,
+         avg(m) AS momentum, stddev(m) / sqrt(count(m)) AS momentum_error,
+         avg(k) AS curvature, stddev(k) / sqrt(count(k)) AS curvature_error
+  FROM terms
+  GROUP BY dataset, correct, layer
+), midpoints AS (
+  SELECT *, nullif(avg(momentum) OVER pair, 0) AS m, nullif(avg(curvature) OVER pair, 0) AS k
+  FROM means
+  WINDOW pair AS (PARTITION BY panel, layer)
 )
-SELECT dataset AS panel, CASE WHEN correct THEN 'right' ELSE 'wrong' END AS series, layer,
-       avg(m) AS momentum, stddev(m) / sqrt(count(m)) AS momentum_error,
-       avg(k) AS curvature, stddev(k) / sqrt(count(k)) AS curvature_error
-FROM terms
-GROUP BY dataset, correct, layer
+SELECT * EXCEPT (m, k), momentum / m AS momentum_ratio, momentum_error / m AS momentum_ratio_error,
+       curvature / k AS curvature_ratio, curvature_error / k AS curvature_ratio_error
+FROM midpoints
