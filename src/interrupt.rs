@@ -1,14 +1,16 @@
-//! Ctrl-C and a scheduler's request to end: both wait for finished work to be saved.
+//! Ctrl-C and a scheduler's request to end. Outside the work that is handed to this module, they end the process at once.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
-const POLL: Duration = Duration::from_millis(50);
+/// How often to look for a signal.
+pub const POLL: Duration = Duration::from_millis(50);
 
 struct Signals {
     /// Whether one ends the process at once, as if it had no handler.
@@ -50,4 +52,24 @@ pub fn saving<T>(save: impl Fn() + Sync, work: impl FnOnce() -> T) -> T {
     SIGNALS.is_fatal.store(true, Ordering::SeqCst);
     end_if_asked();
     outcome
+}
+
+/// Runs `work`, in which [`check`] fails after Ctrl-C.
+pub fn cancellable<T>(work: impl FnOnce() -> T) -> T {
+    SIGNALS.is_fatal.store(false, Ordering::SeqCst);
+    let outcome = work();
+    SIGNALS.is_fatal.store(true, Ordering::SeqCst);
+    if SIGNALS.received.swap(0, Ordering::SeqCst) == SIGTERM as usize {
+        let _ = low_level::emulate_default_handler(SIGTERM);
+    }
+    outcome
+}
+
+/// Fails if the work is to be given up.
+pub fn check() -> Result<()> {
+    ensure!(
+        LazyLock::get(&SIGNALS).is_none_or(|signals| signals.received.load(Ordering::SeqCst) == 0),
+        "cancelled"
+    );
+    Ok(())
 }

@@ -1,6 +1,8 @@
 //! Messages and progress, all on standard error.
 
+use std::collections::BTreeSet;
 use std::io::Write;
+use std::sync::Mutex;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -34,6 +36,14 @@ pub fn note(message: impl AsRef<str>) {
 /// Prints one line that the user should act on.
 pub fn warn(message: impl AsRef<str>) {
     note(format!("warning: {}", message.as_ref()));
+}
+
+/// The same for what several parts of one command may come upon.
+pub fn warn_once(message: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut said| said.insert(message.clone())) {
+        warn(message);
+    }
 }
 
 /// Prints an error and its causes as one line.

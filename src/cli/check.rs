@@ -1,5 +1,6 @@
 //! `cotlake check`
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -14,7 +15,7 @@ use crate::terminal::{self, count};
 pub struct Arguments {
     /// The store
     store: PathBuf,
-    /// First drops what is damaged, so that a rerun makes it again
+    /// First sets aside what is damaged, so that a rerun makes it again
     #[arg(long)]
     repair: bool,
 }
@@ -29,6 +30,12 @@ fn repair(store: &Store) -> anyhow::Result<()> {
     ] {
         names.iter().for_each(|name| terminal::note(format!("Dropped {name}; {remedy}")));
     }
+    if dropped.folder.exists() {
+        terminal::note(format!(
+            "Their files are in {}; delete it once all is made again",
+            dropped.folder.display()
+        ));
+    }
     Ok(())
 }
 
@@ -41,20 +48,25 @@ impl Arguments {
             repair(&store)?;
         }
         let files = store.files()?;
-        let faults: Vec<anyhow::Error> = files
+        let mut faults: Vec<anyhow::Error> = files
             .par_iter()
             .filter_map(|file| store.verify(file).err())
             .filter(|fault| !fault.is::<Replaced>())
             .collect();
+        let runs = store.planned()?;
+        let weights = BTreeMap::from_iter(runs.iter().map(|run| (&run.content.weights_file, &run.content)));
+        faults.extend(weights.values().filter_map(|run| store.verify_weights(run).err()));
         faults.iter().for_each(terminal::error);
+        store.warn_of_gaps()?;
         for stray in store.strays()? {
             terminal::warn(format!(
                 "{} is in no commit, so only other tools read it; dump again, or remove it",
                 stray.display()
             ));
         }
-        ensure!(faults.is_empty(), "{} of {} damaged", faults.len(), count(files.len(), "file"));
+        let checked = count(files.len() + weights.len(), "file");
+        ensure!(faults.is_empty(), "{} of {checked} damaged", faults.len());
         let bytes = DecimalBytes(files.iter().map(|file| file.bytes).sum());
-        Ok(writeln!(std::io::stdout(), "{}, {bytes}: all checksums match", count(files.len(), "file"))?)
+        Ok(writeln!(std::io::stdout(), "{checked}, {bytes}: all checksums match")?)
     }
 }

@@ -6,12 +6,16 @@ mod session;
 mod tables;
 mod vectors;
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use rayon::prelude::*;
 
+use crate::store::{Store, StoredFile};
 pub use functions::FUNCTIONS;
 pub use session::{Parameters, Query, Session};
 
@@ -43,6 +47,8 @@ pub struct Engine {
     environment: Arc<RuntimeEnv>,
     /// The size of the pool, if it has one.
     pub memory_limit: Option<usize>,
+    /// The files that have been read against their checksums, with those.
+    verified: Mutex<HashSet<(PathBuf, String)>>,
 }
 
 impl Engine {
@@ -60,6 +66,17 @@ impl Engine {
                 .build()?,
             environment: environment.build_arc()?,
             memory_limit: resources.memory_limit,
+            verified: Mutex::default(),
         })
+    }
+
+    /// Checks every byte of those of the files that it has not checked before.
+    pub fn verify<'a>(&self, store: &Store, files: impl Iterator<Item = &'a StoredFile>) -> Result<()> {
+        let key = |file: &StoredFile| (store.path_of(file), file.checksum.clone());
+        let mut verified = self.verified.lock().unwrap_or_else(PoisonError::into_inner);
+        let due = Vec::from_iter(files.filter(|file| !verified.contains(&key(file))));
+        due.par_iter().try_for_each(|file| store.verify(file))?;
+        verified.extend(due.into_iter().map(key));
+        Ok(())
     }
 }

@@ -1,11 +1,14 @@
 //! Running SQL.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
+use std::pin::pin;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::listing::ListingTableUrl;
@@ -15,10 +18,13 @@ use datafusion::object_store;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::resolve::resolve_table_references;
-use datafusion::sql::sqlparser::ast;
-use futures::TryStreamExt;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::sqlparser::{ast, dialect::GenericDialect};
+use futures::{TryStreamExt, future};
 
+use super::tables::Listed;
 use super::{Engine, functions};
+use crate::interrupt;
 use crate::store::{Store, Table};
 
 /// The size that a batch of the widest rows should have.
@@ -37,6 +43,12 @@ impl Query {
     /// The statements in a text.
     pub fn parse_all(sql: &str) -> Result<Vec<Self>> {
         Ok(DFParser::parse_sql(sql).map_err(plain)?.into_iter().map(Self).collect())
+    }
+
+    /// Whether a text ends with a semicolon that is in no quote or comment.
+    pub fn is_ended(sql: &str) -> bool {
+        let tokens = Tokenizer::new(&GenericDialect {}, sql).tokenize().unwrap_or_default();
+        tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_))) == Some(&Token::SemiColon)
     }
 
     /// The one SELECT that a text must hold.
@@ -76,7 +88,9 @@ pub(super) fn plain(error: DataFusionError) -> anyhow::Error {
 fn refuse_changes(plan: &LogicalPlan) -> Result<()> {
     match plan {
         LogicalPlan::Dml(_) => {
-            bail!("SQL cannot change a store; write results elsewhere with COPY (…) TO 'FILE'")
+            bail!(
+                "SQL cannot change a store, so no table takes INSERT, UPDATE or DELETE; use CREATE TABLE … AS, or COPY (…) TO 'FILE'"
+            )
         }
         LogicalPlan::Copy(copy) => {
             let target = ListingTableUrl::parse(&copy.output_url).map_err(plain)?;
@@ -93,6 +107,10 @@ pub struct Session<'a> {
     pub(super) context: SessionContext,
     /// The length of the longest list of floats in any table.
     pub(super) list_length: usize,
+    /// The tables that were not made by a statement.
+    pub(super) given: HashMap<TableReference, Arc<dyn TableProvider>>,
+    /// Those of earlier additions too, which a view may still read.
+    pub(super) listed: Vec<Listed>,
 }
 
 impl Engine {
@@ -107,7 +125,7 @@ impl Engine {
         let config = config.with_target_partitions(partitions).with_sort_spill_reservation_bytes(reserve);
         let context = SessionContext::new_with_config_rt(config, self.environment.clone());
         functions::register(&context);
-        Session { engine: self, context, list_length: 1 }
+        Session { engine: self, context, list_length: 1, given: HashMap::new(), listed: Vec::new() }
     }
 }
 
@@ -138,7 +156,7 @@ impl Session<'_> {
         parameters: &Parameters,
         mut each: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        self.engine.threads.block_on(async {
+        let work = async {
             let mut plan = self.context.state().statement_to_plan(query.0).await.map_err(plain)?;
             refuse_changes(&plan)?;
             let mut values = Vec::new();
@@ -157,14 +175,36 @@ impl Session<'_> {
                 .config_mut()
                 .options_mut()
                 .set("datafusion.execution.batch_size", &rows)?;
-            let frame = self.context.execute_logical_plan(plan).await.map_err(plain)?;
-            let mut batches = frame.execute_stream().await.map_err(plain)?;
-
+            let mut read = self.read_by(&plan)?;
+            for Listed { store, files, .. } in &read {
+                self.engine.verify(store, files.iter().filter(|file| !store.is_large_and_untouched(file)))?;
+            }
+            let planned = async {
+                let frame = self.context.execute_logical_plan(plan).await.map_err(plain)?;
+                read.extend(self.read_by(frame.logical_plan())?);
+                frame.execute_stream().await.map_err(plain)
+            };
+            let planned = planned.await;
+            // The planner takes a file that has just gone for one with no rows, so this must come after it.
+            for Listed { store, files, .. } in read {
+                files.iter().try_for_each(|file| store.verify_size(file))?;
+            }
+            let mut batches = planned?;
             each(RecordBatch::new_empty(batches.schema()))?;
             while let Some(batch) = batches.try_next().await.map_err(plain)? {
+                interrupt::check()?;
                 each(batch)?;
             }
             Ok(())
-        })
+        };
+        let cancelled = async {
+            loop {
+                tokio::time::sleep(interrupt::POLL).await;
+                interrupt::check()?;
+            }
+        };
+        self.engine
+            .threads
+            .block_on(async { future::select(pin!(work), pin!(cancelled)).await.factor_first().0 })
     }
 }

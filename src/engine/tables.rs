@@ -1,17 +1,19 @@
 //! Giving a session its tables.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::{MemorySchemaProvider, TableProvider};
 use datafusion::common::TableReference;
-use datafusion::datasource::MemTable;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::file_format::{
     FileFormat, csv::CsvFormat, json::JsonFormat, parquet::ParquetFormat,
 };
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::datasource::{MemTable, source_as_provider};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::ident;
 
 use super::session::plain;
@@ -19,17 +21,32 @@ use super::{Session, functions};
 use crate::store::{Store, StoredFile};
 
 /// As a URL, a path's `*` and `[` are not taken for a glob.
-fn url(path: &Path) -> Result<ListingTableUrl> {
-    let whole =
-        path.canonicalize().with_context(|| format!("cannot read {}; check the path", path.display()))?;
-    let url = url::Url::from_file_path(&whole).map_err(|()| anyhow!("{} has no URL", whole.display()))?;
+fn url(whole: &Path) -> Result<ListingTableUrl> {
+    let url = url::Url::from_file_path(whole).map_err(|()| anyhow!("{} has no URL", whole.display()))?;
     ListingTableUrl::try_new(url, None).map_err(plain)
 }
 
+fn resolved(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().with_context(|| format!("cannot read {}; check the path", path.display()))
+}
+
+/// The committed files behind a table.
+pub(super) struct Listed {
+    provider: Arc<dyn TableProvider>,
+    pub store: Store,
+    pub files: Vec<StoredFile>,
+}
+
 impl Session<'_> {
-    fn set_table(&self, name: TableReference, table: Arc<dyn TableProvider>) -> Result<()> {
-        self.context.deregister_table(name.clone())?;
-        self.context.register_table(name, table)?;
+    /// Adds a table, or renews one. One that the user has made in its place stays.
+    fn set_table(&mut self, name: TableReference, table: Arc<dyn TableProvider>) -> Result<()> {
+        let present = self.engine.threads.block_on(self.context.table_provider(name.clone())).ok();
+        if present.is_none_or(|present| self.given.get(&name).is_some_and(|ours| Arc::ptr_eq(ours, &present)))
+        {
+            self.context.deregister_table(name.clone())?;
+            self.context.register_table(name.clone(), table.clone())?;
+            self.given.insert(name, table);
+        }
         Ok(())
     }
 
@@ -37,25 +54,25 @@ impl Session<'_> {
     /// tables are `name.traces` and so on.
     pub fn add_store(&mut self, name: Option<&str>, store: &Store, files: &[StoredFile]) -> Result<()> {
         self.list_length = self.list_length.max(store.model().width);
-        if let (Some(name), Some(catalog)) = (name, self.context.catalog("datafusion")) {
+        if let (Some(name), Some(catalog)) = (name, self.context.catalog("datafusion"))
+            && catalog.schema(name).is_none()
+        {
             catalog.register_schema(name, Arc::new(MemorySchemaProvider::new()))?;
         }
+        let root = resolved(store.root())?;
         for table in store.tables() {
             let schema = table.schema(store.model());
-            let mut urls = Vec::new();
-            for file in files.iter().filter(|file| file.table == table) {
-                let found = url(&store.path_of(file));
-                store.verify_size(file)?;
-                urls.push(found?);
-            }
-            let mut provider: Arc<dyn TableProvider> = if urls.is_empty() {
-                Arc::new(MemTable::try_new(schema.clone(), vec![Vec::new()])?)
-            } else {
-                let config = ListingTableConfig::new_with_multi_paths(urls)
+            let files = Vec::from_iter(files.iter().filter(|file| file.table == table).cloned());
+            let mut provider: Arc<dyn TableProvider> =
+                Arc::new(MemTable::try_new(schema.clone(), vec![Vec::new()])?);
+            if !files.is_empty() {
+                let urls = files.iter().map(|file| url(&root.join(table.name()).join(&file.name)));
+                let config = ListingTableConfig::new_with_multi_paths(urls.collect::<Result<_>>()?)
                     .with_listing_options(ListingOptions::new(Arc::new(ParquetFormat::default())))
                     .with_schema(schema.clone());
-                Arc::new(ListingTable::try_new(config)?)
-            };
+                provider = Arc::new(ListingTable::try_new(config)?);
+                self.listed.push(Listed { provider: provider.clone(), store: store.clone(), files });
+            }
             let is_packed = |data_type: &DataType| matches!(data_type, DataType::FixedSizeBinary(_));
             if schema.fields().iter().any(|field| is_packed(field.data_type())) {
                 let unpack = functions::unpack(store.model().dtype);
@@ -73,8 +90,22 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// The stores' tables that a plan reads, also through views.
+    pub(super) fn read_by(&self, plan: &LogicalPlan) -> Result<Vec<&Listed>> {
+        let mut read = Vec::new();
+        plan.apply_with_subqueries(|node| {
+            if let LogicalPlan::TableScan(scan) = node
+                && let Ok(provider) = source_as_provider(&scan.source)
+            {
+                read.extend(self.listed.iter().find(|listed| Arc::ptr_eq(&listed.provider, &provider)));
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(read)
+    }
+
     /// Makes a CSV, TSV, JSON or Parquet file the table `name`.
-    pub fn add_file(&self, name: &str, path: &Path) -> Result<()> {
+    pub fn add_file(&mut self, name: &str, path: &Path) -> Result<()> {
         let csv = || {
             CsvFormat::default()
                 .with_has_header(true)
@@ -99,7 +130,7 @@ impl Session<'_> {
                     path.display()
                 ),
             };
-        let config = ListingTableConfig::new(url(path)?)
+        let config = ListingTableConfig::new(url(&resolved(path)?)?)
             .with_listing_options(ListingOptions::new(format).with_file_extension(""));
         let config = self.engine.threads.block_on(config.infer_schema(&self.context.state())).map_err(plain);
         let table =

@@ -1,9 +1,9 @@
 //! A store's derived files: each is kept for as long as what it came from stays the same.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell};
 use std::collections::{HashMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use datafusion::arrow::array::RecordBatch;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -78,20 +78,12 @@ pub struct Depot<'a> {
     pub computed: Cell<usize>,
     stored: HashMap<String, Commit<Derived>>,
     staging: OnceCell<Staging>,
-    verified: RefCell<HashSet<String>>,
 }
 
 impl<'a> Depot<'a> {
     pub fn open(engine: &'a Engine, store: &'a Store) -> Result<Self> {
         let stored = store.derived()?.into_iter().map(|commit| (commit.name.clone(), commit)).collect();
-        Ok(Self {
-            engine,
-            store,
-            computed: Cell::new(0),
-            stored,
-            staging: OnceCell::new(),
-            verified: RefCell::default(),
-        })
+        Ok(Self { engine, store, computed: Cell::new(0), stored, staging: OnceCell::new() })
     }
 
     /// The store's captured files, by data set and then in the order of their questions.
@@ -129,6 +121,7 @@ impl<'a> Depot<'a> {
     /// The job's folder in the store, made on first use.
     pub fn staging(&self) -> Result<&Staging> {
         filled(&self.staging, || self.store.staging())
+            .context("the store lacks some scores; if you may only read it, copy it, or have its owner run `cotlake features`")
     }
 
     /// Removes a table's derived commits but for these. It goes before any is written, so that no row is ever there twice.
@@ -176,11 +169,7 @@ impl<'a> Depot<'a> {
         let tables = query.tables()?;
         let files: Vec<StoredFile> =
             files.iter().filter(|file| tables.contains(&(None, file.table))).cloned().collect();
-        for file in &files {
-            if self.verified.borrow_mut().insert(format!("{}/{}", file.table.name(), file.name)) {
-                self.store.verify(file)?;
-            }
-        }
+        self.engine.verify(self.store, files.iter())?;
         let mut session = self.engine.session();
         session.add_store(None, self.store, &files)?;
         session.run(query, parameters, each)

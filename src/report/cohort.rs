@@ -108,6 +108,7 @@ pub struct Cohort {
 /// Opens stores that one table may compare, each with the name that its rows get.
 pub fn open_stores(paths: &[PathBuf]) -> Result<Vec<(String, Store)>> {
     let stores = paths.iter().map(|path| Store::open(path)).collect::<Result<Vec<_>>>()?;
+    stores.iter().try_for_each(Store::warn_of_gaps)?;
     if let Some(other) = stores.iter().find(|store| store.model().final_norm != stores[0].model().final_norm)
     {
         bail!(
@@ -119,7 +120,7 @@ pub fn open_stores(paths: &[PathBuf]) -> Result<Vec<(String, Store)>> {
     for (store, layers) in
         stores.iter().filter_map(|store| Some((store, store.model().captured_layers.as_ref()?)))
     {
-        terminal::warn(format!(
+        terminal::warn_once(format!(
             "{} has only the layers {layers:?}, so no method that reads states sees any other",
             store.root().display()
         ));

@@ -141,7 +141,8 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
     }
     best.sheets.push(summary);
     let method = format!(
-        "Held out: each of {FOLDS} folds of questions is scored at the γ that the others prefer. The curve's own peak is optimistic."
+        "Held out: each of {FOLDS} folds of questions is scored at the γ that the others prefer. The curve's own peak is optimistic. \
+         Only traces of one fold are compared, also at γ = {DEFAULT_GAMMA}, so that figure differs from the main table's."
     );
     for report in [&mut curve, &mut best] {
         report

@@ -98,8 +98,8 @@ impl Bootstrap {
 
     /// The mean of each list of values, given with their questions' indices.
     pub fn means(&self, questions: &Questions, lists: &[Vec<(u32, f64)>]) -> Vec<Estimate> {
-        let mut means =
-            self.estimate(questions, |weights| lists.iter().map(|list| weighted_mean(list, weights)).collect());
+        let mut means = self
+            .estimate(questions, |weights| lists.iter().map(|list| weighted_mean(list, weights)).collect());
         for (mean, list) in means.iter_mut().zip(lists) {
             // The resamples of one question all agree, which is no sign of certainty.
             mean.interval.take_if(|_| list.iter().all(|case| case.0 == list[0].0));
@@ -134,6 +134,16 @@ impl Bootstrap {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_question_gives_no_interval() {
+        let mut questions = Questions::default();
+        let [a, b] = ["a", "b"].map(|id| questions.index(id));
+        let means =
+            Bootstrap::default().means(&questions, &[vec![(a, 1.0), (a, 3.0)], vec![(a, 1.0), (b, 3.0)]]);
+        assert_eq!((means[0].value, means[0].interval), (Some(2.0), None));
+        assert_eq!(means[1].interval, Some((1.0, 3.0)));
+    }
 
     #[test]
     fn the_interval_of_a_share_is_the_textbook_one() {

@@ -81,7 +81,9 @@ pub struct Planned {
     pub run: String,
     /// The flags that decide its rows, by name.
     pub settings: serde_json::Value,
-    /// The fingerprint of the file of its weights.
+    /// The file of its weights, from the store's folder.
+    pub weights_file: String,
+    /// That file's fingerprint.
     pub weights: String,
 }
 
@@ -134,7 +136,8 @@ impl Store {
     }
 
     fn commits<C: Content>(&self) -> Result<Vec<Commit<C>>> {
-        let advise = |error: anyhow::Error| anyhow!("{error:#}; or drop it with `cotlake check --repair`");
+        let advise =
+            |error: anyhow::Error| anyhow!("{error:#}, or set it aside with `cotlake check --repair`");
         self.each_commit()?.into_iter().map(|(_, commit)| commit.map_err(advise)).collect()
     }
 
@@ -220,7 +223,10 @@ impl Store {
             folders.push((folder, target));
             commit.files.push(file);
         }
-        files::write_atomically(&self.commit_path::<C>(&commit.name), &serde_json::to_vec_pretty(&commit)?)?;
+        files::write_atomically(
+            &self.commit_path::<C>(&commit.name),
+            &serde_json::to_vec_pretty(&files::sealed(&commit)?)?,
+        )?;
         for (folder, current) in folders.iter().filter(|_| again) {
             remove_versions(folder, &commit.name, Some(current))?;
         }
@@ -253,14 +259,14 @@ impl Store {
 }
 
 /// A commit's files in a table's folder, whether it names them or not.
-fn versions(folder: &Path, commit: &str) -> Result<Vec<PathBuf>> {
+pub(super) fn versions(folder: &Path, commit: &str) -> Result<Vec<PathBuf>> {
     let (prefix, mut paths) = (format!("{commit}."), files::list(folder, "parquet")?);
     paths.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
     Ok(paths)
 }
 
 /// Removes them, but for `current`.
-pub(super) fn remove_versions(folder: &Path, commit: &str, current: Option<&Path>) -> Result<()> {
+fn remove_versions(folder: &Path, commit: &str, current: Option<&Path>) -> Result<()> {
     let others = versions(folder, commit)?.into_iter().filter(|path| Some(path.as_path()) != current);
     others.into_iter().try_for_each(|path| files::remove(&path))
 }

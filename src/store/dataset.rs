@@ -59,7 +59,7 @@ impl Store {
         // Named by the bits in its trace ids, so that two data sets can never share those.
         let path = self.root.join(FOLDER).join(format!("{:05x}.json", identity::dataset_bits(&asked.name)));
         if !path.exists() {
-            files::create_json(&path, asked)?;
+            files::create_json(&path, &files::sealed(asked)?)?;
         }
         let stored: Dataset = files::read_json(&path)?;
         let place = format!("data set '{}' in {}", stored.name, self.root.display());

@@ -4,8 +4,13 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::math::hash;
+
+const SEAL: &str = "checksum";
 
 /// The context of a failed write.
 pub fn cannot_write(path: &Path) -> String {
@@ -47,8 +52,20 @@ pub fn create_json(path: &Path, value: &impl Serialize) -> Result<()> {
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    serde_json::from_slice(&bytes)
-        .with_context(|| format!("{} is damaged; restore it from a copy", path.display()))
+    let parse = || {
+        let mut value: Value = serde_json::from_slice(&bytes)?;
+        let seal = value.as_object_mut().and_then(|entries| entries.shift_remove(SEAL));
+        ensure!(seal.is_none_or(|seal| seal == hash::fingerprint(value.to_string())), "its checksum differs");
+        Ok(serde_json::from_value(value)?)
+    };
+    parse().map_err(|error| anyhow!("{} is damaged ({error}); restore it from a copy", path.display()))
+}
+
+/// An object with a checksum of its entries, which [`read_json`] verifies.
+pub fn sealed(object: &impl Serialize) -> Result<Value> {
+    let mut value = serde_json::to_value(object)?;
+    value[SEAL] = hash::fingerprint(value.to_string()).into();
+    Ok(value)
 }
 
 /// The files in a folder with an extension, in order. A missing folder has none.

@@ -1,11 +1,12 @@
-//! Dropping what is damaged, so that a rerun makes it again.
+//! Setting aside what is damaged, so that a rerun makes it again.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
-use super::commit::{Content, remove_versions};
+use super::commit::{Content, versions};
 use super::{Commit, Derived, Measured, Planned, Shard, Store, files};
 
 /// The names of the commits that a repair has dropped.
@@ -18,6 +19,8 @@ pub struct Dropped {
     pub planned: BTreeSet<String>,
     /// Those of `features`.
     pub derived: BTreeSet<String>,
+    /// Where their files are now, if there were any.
+    pub folder: PathBuf,
 }
 
 impl Store {
@@ -45,11 +48,17 @@ impl Store {
         Ok(names)
     }
 
-    /// The files go first, so that a repair that is stopped finds the commit again.
-    fn drop_all<C: Content>(&self, names: &BTreeSet<String>) -> Result<()> {
+    /// Moves commits and their files to the same places below `aside`. The files go first, so that a repair that is stopped finds the commit again.
+    fn set_aside<C: Content>(&self, names: &BTreeSet<String>, aside: &Path) -> Result<()> {
         for name in names {
-            self.tables().try_for_each(|table| remove_versions(&self.root.join(table.name()), name, None))?;
-            files::remove(&self.commit_path::<C>(name))?;
+            let each = self.tables().map(|table| versions(&self.root.join(table.name()), name));
+            for path in
+                each.collect::<Result<Vec<_>>>()?.concat().into_iter().chain([self.commit_path::<C>(name)])
+            {
+                let target = aside.join(path.strip_prefix(&self.root)?);
+                target.parent().map_or(Ok(()), files::create_folder)?;
+                std::fs::rename(&path, &target).with_context(|| files::cannot_write(&target))?;
+            }
         }
         Ok(())
     }
@@ -65,14 +74,18 @@ impl Store {
         };
         let dropped = Dropped {
             measured: self.unsound(is_orphan)?,
-            planned: self.unsound::<Planned>(|_| false)?,
+            planned: self.unsound::<Planned>(|commit| self.verify_weights(&commit.content).is_err())?,
             derived: self.unsound::<Derived>(|_| false)?,
             shards,
+            folder: (1..)
+                .map(|n: u32| self.root.join(format!("dropped/{n}")))
+                .find(|path| !path.exists())
+                .unwrap_or_default(),
         };
-        self.drop_all::<Derived>(&dropped.derived)?;
-        self.drop_all::<Planned>(&dropped.planned)?;
-        self.drop_all::<Measured>(&dropped.measured)?;
-        self.drop_all::<Shard>(&dropped.shards)?;
+        self.set_aside::<Derived>(&dropped.derived, &dropped.folder)?;
+        self.set_aside::<Planned>(&dropped.planned, &dropped.folder)?;
+        self.set_aside::<Measured>(&dropped.measured, &dropped.folder)?;
+        self.set_aside::<Shard>(&dropped.shards, &dropped.folder)?;
         Ok(dropped)
     }
 }

@@ -63,7 +63,7 @@ impl Store {
     pub fn add_run(&self, run: &Run) -> Result<()> {
         let path = self.run_path(run.measure, &run.name);
         if !path.exists() {
-            files::create_json(&path, run)?;
+            files::create_json(&path, &files::sealed(run)?)?;
         }
         self.check_run(run)
     }

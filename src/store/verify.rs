@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use rayon::prelude::*;
+use anyhow::{Result, bail, ensure};
 
-use super::{Shard, Store, StoredFile, Table, files};
+use super::{Planned, Shard, Store, StoredFile, Table, files};
 use crate::math::hash;
+use crate::terminal;
+
+const REMEDY: &str = "restore it from a copy, or set its commit aside with `cotlake check --repair` and run again what made it";
 
 /// A file that a reader had listed is no longer part of the store.
 #[derive(Debug)]
@@ -47,10 +49,7 @@ impl Store {
         if self.files().is_ok_and(|files| !files.contains(file)) {
             bail!(Replaced(self.path_of(file)));
         }
-        bail!(
-            "{} {fault}; restore it from a copy, or drop it with `cotlake check --repair` and run again what made it",
-            self.path_of(file).display()
-        )
+        bail!("{} {fault}; {REMEDY}", self.path_of(file).display())
     }
 
     /// The quick check that a file is there and has its size.
@@ -63,17 +62,37 @@ impl Store {
         self.require_sound(file, true)
     }
 
-    /// Checks every byte of a table's files. Queries read only a small part of `hidden` and `logits`,
-    /// so theirs are checked only if they were modified after their commits.
-    pub fn verify_table(&self, table: Table) -> Result<()> {
-        let mut files = self.files()?;
-        files.retain(|file| file.table == table);
-        files.par_iter().try_for_each(|file| {
-            let modified = |path: PathBuf| path.metadata().and_then(|found| found.modified()).ok();
-            let commit = self.commit_path::<Shard>(file.name.split('.').next().unwrap_or_default());
-            let is_untouched = || modified(self.path_of(file)) <= modified(commit);
-            self.require_sound(file, !(matches!(table, Table::Hidden | Table::Logits) && is_untouched()))
-        })
+    /// Whether a file is of `hidden` or `logits`, of which a query may read only a small part, and was not modified after its commit.
+    pub fn is_large_and_untouched(&self, file: &StoredFile) -> bool {
+        let modified = |path: PathBuf| path.metadata().and_then(|found| found.modified()).ok();
+        let commit = || self.commit_path::<Shard>(file.name.split('.').next().unwrap_or_default());
+        matches!(file.table, Table::Hidden | Table::Logits)
+            && modified(self.path_of(file)) <= modified(commit())
+    }
+
+    /// Checks the weights that a run of EBRM has saved.
+    pub fn verify_weights(&self, run: &Planned) -> Result<()> {
+        let path = self.root.join(&run.weights_file);
+        let is_sound = hash::of_file(&path).is_ok_and(|checksum| checksum == run.weights);
+        ensure!(is_sound, "{} is damaged or missing; {REMEDY}", path.display());
+        Ok(())
+    }
+
+    /// Warns of questions that the store lacks though it has later ones, which no `--limit` explains.
+    pub fn warn_of_gaps(&self) -> Result<()> {
+        for shards in self.shards()?.chunk_by(|a, b| a.content.dataset == b.content.dataset) {
+            let Shard { dataset, end, .. } = &shards[shards.len() - 1].content;
+            let held: usize =
+                shards.iter().map(|shard| shard.content.end.saturating_sub(shard.content.start)).sum();
+            if held < *end {
+                terminal::warn_once(format!(
+                    "{} lacks {} of the first {end} questions of '{dataset}'; a dump or a --part is unfinished, or a shard was dropped",
+                    self.root.display(),
+                    end - held
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// The Parquet files in the tables' folders that no commit names.

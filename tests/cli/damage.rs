@@ -46,14 +46,31 @@ fn it_is_named_never_read_and_made_again_after_a_repair() {
         assert!(String::from_utf8_lossy(&output.stderr).contains(name));
         assert_refusal(output, &["1 of"]);
         lab.refuses(&format!("sql s `SELECT * FROM {table}`"), &[name, "check --repair"]);
+        assert_eq!(lab.value("s", "SELECT count(DISTINCT trace_id) FROM steps"), 20);
         let (out, notes) = lab.both("check s --repair");
-        assert!(out.contains("all checksums match") && notes.lines().count() == dropped, "{table}: {notes}");
+        assert_eq!(lab.both("table s").1.contains("lacks 5 of the first 20 questions"), dropped == 2);
+        assert!(
+            out.contains("all checksums match") && notes.matches("Dropped").count() == dropped,
+            "{table}: {notes}"
+        );
         assert!(rerun() == whole, "{table}");
     }
-    truncate(&lab.files("s/commits/shards")[1]);
-    lab.refuses("table s", &["00000005.json is damaged", "check --repair"]);
-    lab.ok("check s --repair");
-    assert!(rerun() == whole);
+    assert_eq!(lab.files("s/dropped").len(), 6);
+    assert_eq!(
+        ["traces", "answers", "commits/shards"]
+            .map(|folder| lab.files(&format!("s/dropped/1/{folder}")).len()),
+        [1; 3]
+    );
+    let one_bit: fn(&Path) = |file| {
+        std::fs::write(file, std::fs::read_to_string(file).unwrap().replace("\"end\": 16", "\"end\": 12"))
+            .unwrap()
+    };
+    for damage in [truncate, one_bit] {
+        damage(&lab.files("s/commits/shards")[1]);
+        lab.refuses("table s", &["00000005.json is damaged", "check --repair"]);
+        lab.ok("check s --repair");
+        assert!(rerun() == whole);
+    }
     assert_eq!(lab.both("check s --repair").1, "");
 }
 
@@ -88,4 +105,16 @@ fn sql_cannot_write_into_any_store() {
     lab.ok("sql s `DROP TABLE steps; COPY (SELECT 1) TO 's/mine.csv'`");
     assert_eq!(lab.both("check s").1, "");
     assert!(lab.contents("s") == lab.contents("other"));
+}
+
+#[test]
+fn damaged_weights_are_found_and_trained_again() {
+    let (lab, train) = (Lab::new(), "train ebrm --store e --task logic --updates 1 --iterations 2");
+    lab.ok(train);
+    let (weights, whole) = (&lab.files("e/trained")[0], lab.ok("check e"));
+    flip(weights);
+    lab.refuses("check e", &["1 of 6 files"]);
+    lab.ok("check e --repair");
+    lab.ok(train);
+    assert_eq!(lab.ok("check e"), whole);
 }

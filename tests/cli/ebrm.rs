@@ -60,7 +60,7 @@ fn runs_are_tables_that_agree_with_each_other() {
         let half = 12.706 * (mean(&column(&examples[..20], "direct")) - direct).abs();
         assert!(row["direct_high"].as_f64().unwrap() >= (direct + half).min(1.0) - 1e-3, "{row}");
     }
-    assert!(lab.ok("check s").contains("30 files"));
+    assert!(lab.ok("check s").contains("36 files"));
 }
 
 #[test]
@@ -134,6 +134,9 @@ fn a_run_is_seeded_done_once_and_tested_again_from_its_weights() {
 
     let other = "--task logic --decoder dual --run r --noise 1";
     lab.refuses(&format!("train ebrm --store s {SMALL} {other}"), &["--noise was 0.005", "--fresh"]);
+    let before = early("r");
+    lab.refuses(&format!("train ebrm --store s {SMALL} {other} --learning-rate 1e30 --fresh"), &["diverged"]);
+    assert_eq!(early("r"), before);
     train(&lab, "s", &format!("{other} --fresh"));
     let runs = lab.sql("s", "SELECT task, settings['noise'] AS noise FROM ebrm_runs WHERE run = 'r'");
     assert_eq!(json!(runs), json!([{"task": "logic", "noise": "1"}]));

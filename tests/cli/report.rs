@@ -101,6 +101,8 @@ fn each_measure_brings_its_section_and_every_query_runs() {
         assert!(both.contains(&format!("<h4>{title}")), "{title}");
     }
 
+    assert!(both.contains("<h3>tiny-llama (s) † on in, run") && !both.contains("<h3>tiny-llama † on"));
+    assert!(!both.contains("of lens is by"));
     let trace = viewed(&both).into_iter().find(|trace| trace["id"] == "3").unwrap();
     let stored = |query: &str| {
         column(&lab.sql("s", &query.replace('@', &format!("trace_id = {}", trace["trace_id"]))), "v")
@@ -110,6 +112,7 @@ fn each_measure_brings_its_section_and_every_query_runs() {
             &trace["step_scores"]["info_gain"],
             "SELECT value AS v FROM step_scores WHERE @ AND method = 'info_gain' ORDER BY step",
         ),
+        (&trace["step_scores"]["step_length"], "SELECT tokens AS v FROM steps WHERE @ ORDER BY step"),
         (
             &trace["curves"]["answer log-probability"],
             "SELECT answer_logprob AS v FROM answers WHERE @ ORDER BY prefix",

@@ -10,8 +10,8 @@ use rustyline::{
 };
 
 use super::{Shell, listings};
-use crate::engine::Session;
-use crate::{cache, terminal};
+use crate::engine::{Query, Session};
+use crate::{cache, interrupt, terminal};
 
 const KEYWORDS: &str =
     "SELECT DISTINCT FROM WHERE JOIN USING GROUP ORDER HAVING LIMIT BETWEEN PARTITION UNION EXPLAIN";
@@ -103,10 +103,11 @@ pub fn run(shell: &mut Shell) -> Result<()> {
             Err(ReadlineError::Eof) => return Ok(()),
             Err(error) => return Err(error.into()),
         }
-        if sql.trim_end().ends_with(';') || listings::is_listing(&sql) {
+        if Query::is_ended(&sql) || listings::is_listing(&sql) {
             editor.add_history_entry(sql.trim_end())?;
             let _ = editor.append_history(&history);
-            shell.run(&std::mem::take(&mut sql), None).unwrap_or_else(|error| terminal::error(&error));
+            interrupt::cancellable(|| shell.run(&std::mem::take(&mut sql), None))
+                .unwrap_or_else(|error| terminal::error(&error));
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Running statements over stores, and printing their rows.
 
-use std::collections::HashMap;
 use std::io::{BufWriter, Write};
 
 use anyhow::{Result, ensure};
@@ -9,50 +8,50 @@ use super::listings;
 use crate::engine::{Engine, Parameters, Query, Session};
 use crate::methods::{Choice, Features, Method};
 use crate::report::{BatchPrinter, Format, ResultFile};
-use crate::store::{Store, Table};
+use crate::store::{Store, StoredFile};
+
+/// A store, and which of its files the session has.
+struct Added {
+    /// Its name if it is attached.
+    name: Option<String>,
+    store: Store,
+    files: Vec<StoredFile>,
+}
 
 pub struct Shell<'a> {
     engine: &'a Engine,
     pub session: Session<'a>,
-    /// By their attached names.
-    stores: HashMap<Option<String>, Store>,
-    /// The tables that statements have asked for so far.
-    ready: Vec<(Option<String>, Table)>,
+    stores: Vec<Added>,
     parameters: Parameters,
     format: Format,
 }
 
 impl<'a> Shell<'a> {
     pub fn new(engine: &'a Engine, parameters: Parameters, format: Format) -> Self {
-        Self {
-            engine,
-            session: engine.session(),
-            stores: HashMap::new(),
-            ready: Vec::new(),
-            parameters,
-            format,
-        }
+        Self { engine, session: engine.session(), stores: Vec::new(), parameters, format }
     }
 
     pub fn add_store(&mut self, name: Option<String>, store: Store) -> Result<()> {
-        self.session.add_store(name.as_deref(), &store, &store.captured_files()?)?;
-        self.stores.insert(name, store);
+        store.warn_of_gaps()?;
+        let files = store.captured_files()?;
+        self.session.add_store(name.as_deref(), &store, &files)?;
+        self.stores.push(Added { name, store, files });
         Ok(())
     }
 
-    /// Brings the derived tables that a statement names up to date, and checks the files of all that it names.
+    /// Takes in what other jobs have committed, and brings the derived tables that a statement names up to date.
     fn prepare(&mut self, query: &Query) -> Result<()> {
-        for (name, table) in query.tables()? {
-            let Some(store) = self.stores.get(&name) else { continue };
-            let ready =
-                Vec::from_iter(self.ready.iter().filter(|ready| ready.0 == name).map(|ready| ready.1));
-            if table.is_derived() && store.has_model() && !ready.iter().any(|table| table.is_derived()) {
+        let tables = query.tables()?;
+        for Added { name, store, files } in &mut self.stores {
+            let is_scored =
+                store.has_model() && tables.iter().any(|(own, table)| own == name && table.is_derived());
+            if is_scored {
                 Features::all(self.engine, store, &Choice::default())?;
-                self.session.add_store(name.as_deref(), store, &store.files()?)?;
             }
-            if !ready.contains(&table) {
-                store.verify_table(table)?;
-                self.ready.push((name, table));
+            let now = if is_scored { store.files()? } else { store.captured_files()? };
+            if now != *files {
+                self.session.add_store(name.as_deref(), store, &now)?;
+                *files = now;
             }
         }
         Ok(())

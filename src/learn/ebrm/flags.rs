@@ -41,7 +41,7 @@ pub struct Ebrm {
     /// Its name in the store [default: the recipe, and the flags that differ from it]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(super) run: Option<String>,
-    /// Replaces a run of the same name that had other settings
+    /// Replaces a run of the same name that had other settings, with all its tasks and seeds
     #[arg(long)]
     pub(super) fresh: bool,
     #[command(flatten)]

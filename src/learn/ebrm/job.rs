@@ -18,7 +18,7 @@ use crate::math::hash;
 use crate::model::Weights;
 use crate::store::{Planned, Store, Table, TableWriter, identity};
 use crate::tasks::puzzles::{Example, Puzzle};
-use crate::terminal;
+use crate::terminal::{self, count};
 
 /// The entry of the weights' file that holds the losses of its training.
 const EPOCHS: &str = "epochs";
@@ -112,11 +112,14 @@ impl Job<'_> {
         Ok(sums.map(|sum| sum / test.len() as f64))
     }
 
-    /// Does the job unless the store has it, and says whether it did.
+    /// Does the job unless the store has it, and says whether it did. Its result replaces all that the run has with other settings.
     pub fn complete(&self, store: &Store) -> Result<bool> {
         let (task, settings, begun) = (self.puzzle.name(), self.settings, Instant::now());
         let name = format!("{task}-{}-{}", self.seed, identity::file_stem(self.run));
-        if store.planned()?.iter().any(|commit| commit.name == name) {
+        let own = store.planned()?.into_iter().filter(|commit| commit.content.run == self.run);
+        let (current, stale): (Vec<_>, Vec<_>) =
+            own.partition(|commit| commit.content.settings == json!(settings));
+        if current.iter().any(|commit| commit.name == name) {
             return Ok(false);
         }
         let sizes = [settings.train_examples, settings.validation_examples, settings.test_examples];
@@ -156,7 +159,20 @@ impl Job<'_> {
         });
         self.write(&mut writers[4], &[row])?;
         self.save(&trained, &path)?;
-        let content = Planned { run: self.run.into(), settings: recorded, weights: hash::of_file(&path)? };
+        if !stale.is_empty() {
+            stale.iter().try_for_each(|commit| store.remove(commit))?;
+            terminal::note(format!(
+                "'{}': discarded {} with other settings",
+                self.run,
+                count(stale.len(), "result")
+            ));
+        }
+        let content = Planned {
+            run: self.run.into(),
+            settings: recorded,
+            weights_file: file,
+            weights: hash::of_file(&path)?,
+        };
         store.add(name, content, writers.into_iter().map(TableWriter::finish).collect::<Result<_>>()?)?;
         terminal::note(format!(
             "{}: epoch {epoch} of {}; {} {direct:.3} direct, {planned:.3} planned, {constant:.3} constant ({:.0} s)",

@@ -27,15 +27,11 @@ impl Ebrm {
     /// Adds to the store those of the runs that it lacks.
     pub fn train(&self) -> Result<()> {
         let (runs, store) = (self.runs()?, Store::open_or_create_ebrm(&self.store)?);
-        for commit in store.planned()? {
-            let Some((name, settings)) = runs.iter().find(|run| run.0 == commit.content.run) else {
-                continue;
-            };
-            match dataset::require_same(&commit.content.settings, &json!(settings), "--") {
-                Err(_) if self.fresh => store.remove(&commit)?,
-                same => same.with_context(|| {
+        for commit in store.planned()?.iter().filter(|_| !self.fresh) {
+            if let Some((name, settings)) = runs.iter().find(|run| run.0 == commit.content.run) {
+                dataset::require_same(&commit.content.settings, &json!(settings), "--").with_context(|| {
                     format!("the run '{name}' has other settings; repeat them, name another --run, or replace it with --fresh")
-                })?,
+                })?;
             }
         }
         let mut current = 0;

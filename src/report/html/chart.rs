@@ -5,8 +5,6 @@ use std::ops::Range;
 use anyhow::Result;
 use plotters::prelude::*;
 
-use crate::terminal::shorten;
-
 /// plotters rounds to whole units, so it draws in units of a third of a pixel.
 const UNIT: i32 = 3;
 const WIDTH: i32 = 440;
@@ -72,6 +70,14 @@ fn tick(value: f64, range: &Range<f64>) -> String {
         (rounded + 0.0).to_string()
     } else {
         format!("{rounded:e}")
+    }
+}
+
+/// A name that fits the legend. Names that begin alike differ at their ends, so the middle goes.
+fn abridged(name: &str) -> String {
+    match &Vec::from_iter(name.chars())[..] {
+        long if long.len() > 52 => long[..25].iter().chain(&['…']).chain(&long[long.len() - 26..]).collect(),
+        _ => name.to_owned(),
     }
 }
 
@@ -159,7 +165,7 @@ impl Chart<'_> {
                 [(left, top + 5 * UNIT), (left + 22 * UNIT, top + 5 * UNIT)],
                 stroke,
             ))?;
-            legend.draw(&Text::new(shorten(name, 52), (left + 28 * UNIT, top), font.clone()))?;
+            legend.draw(&Text::new(abridged(name), (left + 28 * UNIT, top), font.clone()))?;
         }
         Ok(root.present()?)
     }

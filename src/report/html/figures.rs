@@ -142,7 +142,9 @@ impl Recipe {
             name: inert(text(rows[0], "series").unwrap_or_default()),
             points: rows.iter().filter_map(point).collect(),
         });
-        let title = part.filter(|&part| part != DEFAULT_RUN).map_or(self.title.into(), |part| format!("{}: {}", self.title, inert(part)));
+        let title = part
+            .filter(|&part| part != DEFAULT_RUN)
+            .map_or(self.title.into(), |part| format!("{}: {}", self.title, inert(part)));
         let chart = Chart { series: series.collect(), axes: [self.x.1, self.y.1], shape: self.shape };
         let mut caption = Vec::from_iter(self.sql.lines().map_while(|line| line.strip_prefix("-- ")));
         caption.extend(

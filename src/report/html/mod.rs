@@ -41,6 +41,8 @@ struct Opened<'a> {
     name: &'a str,
     store: &'a Store,
     source: Source<'a>,
+    /// The methods whose stored values are negated, so that higher is better.
+    negated: Vec<String>,
 }
 
 /// A section's id, title and first sentence.
@@ -90,7 +92,7 @@ const OPTIONAL: [(Heading, &str, Subject, &[Recipe]); 6] = [
             "Commitment",
             "When the model had decided on its answer, and whether its text said so.",
         ],
-        "SELECT 1 FROM commitment",
+        "SELECT 1 FROM lens",
         Subject::Commitment,
         &figures::OF_COMMITMENT,
     ),
@@ -119,7 +121,16 @@ impl Page<'_> {
     fn section(&self, [id, title, about]: Heading, stores: &[&Opened], subject: Subject) -> Result<Section> {
         let (mut section, settings) =
             (Section::new(id, title, about), TableSettings::of(subject, self.bootstrap));
-        section.add(&table(self.engine, &roots(stores), &Choice::default(), &settings)?, title);
+        let mut report = table(self.engine, &roots(stores), &Choice::default(), &settings)?;
+        // Among these stores alone, a model's name may need no folder beside it.
+        for heading in report.sheets.iter_mut().filter_map(|sheet| sheet.title.first_mut()) {
+            let renamed = stores.iter().find_map(|Opened { name, store, .. }| {
+                let rest = heading.strip_prefix(&store.model().name)?;
+                (rest.starts_with(" on ") || rest.starts_with(" † on ")).then(|| format!("{name}{rest}"))
+            });
+            *heading = renamed.unwrap_or(std::mem::take(heading));
+        }
+        section.add(&report, title);
         Ok(section)
     }
 
@@ -200,13 +211,21 @@ pub fn write(
     let stores = paths.iter().map(|path| Store::open_any(path)).collect::<Result<Vec<_>>>()?;
     let (models, others): (Vec<Store>, Vec<Store>) = stores.into_iter().partition(Store::has_model);
     let mut named = cohort::open_stores(&Vec::from_iter(models.iter().map(|store| store.root().to_owned())))?;
-    named.iter().try_for_each(|(_, store)| Features::all(engine, store, choice).map(drop))?;
+    let mut negated = Vec::new();
+    for (_, store) in &named {
+        let methods = Features::all(engine, store, choice)?.methods.into_iter();
+        negated.push(
+            methods.filter(|method| method.lower_is_better == Some(true)).map(|method| method.name).collect(),
+        );
+    }
     let name = |store: &Store| {
         if others.len() > 1 { format!("EBRM ({})", store.root().display()) } else { "EBRM".into() }
     };
     named.extend(others.iter().map(|store| (name(store), store.clone())));
-    let opened =
-        named.iter().map(|(name, store)| Ok(Opened { name, store, source: Source::open(engine, store)? }));
+    let opened = named.iter().zip(negated.into_iter().chain(std::iter::repeat(Vec::new())));
+    let opened = opened.map(|((name, store), negated)| {
+        Ok(Opened { name, store, source: Source::open(engine, store)?, negated })
+    });
     let opened = opened.collect::<Result<Vec<_>>>()?;
 
     let (models, others): (Vec<&Opened>, Vec<&Opened>) =

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Opened;
 use super::section::Block;
 use crate::report::printer::plain;
-use crate::terminal::inert;
+use crate::terminal::{count, inert};
 
 const COUNTS: &str = r#"SELECT dataset AS "data set", count(*) AS traces,
     count(*) FILTER (WHERE skipped IS NULL AND correct) AS "right",
@@ -38,7 +38,7 @@ fn facts(object: &Value) -> Facts {
     entries.map(|(name, value)| (inert(name), inert(&plain(value)))).collect()
 }
 
-pub fn of(Opened { name, store, source }: &Opened) -> Result<Overview> {
+pub fn of(Opened { name, store, source, .. }: &Opened) -> Result<Overview> {
     let (model, mut settings) = (store.model(), Vec::new());
     for dataset in store.datasets()? {
         settings.push((format!("data set {}", dataset.name), facts(&dataset.settings)));
@@ -61,6 +61,15 @@ pub fn of(Opened { name, store, source }: &Opened) -> Result<Overview> {
         "width": model.width,
         "last layer": if model.final_norm { "after the final norm" } else { "before the final norm" },
     });
-    let (about, counts) = if store.has_model() { (facts(&about), COUNTS) } else { (Facts::new(), RUNS) };
+    let (mut about, counts) = if store.has_model() { (facts(&about), COUNTS) } else { (Facts::new(), RUNS) };
+    let shards = store.shards()?;
+    for dataset in store.datasets()? {
+        let own = shards.iter().map(|shard| &shard.content).filter(|shard| shard.dataset == dataset.name);
+        let held: usize = own.map(|shard| shard.end.saturating_sub(shard.start)).sum();
+        about.push((
+            inert(&dataset.name),
+            format!("{held} of the input's {}", count(dataset.questions, "question")),
+        ));
+    }
     Ok(Overview { name: inert(name), facts: about, counts: Block::from(&source.sheet(counts)?), settings })
 }

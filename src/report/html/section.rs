@@ -9,7 +9,7 @@ use crate::terminal::inert;
 #[derive(Serialize)]
 struct Cell {
     text: String,
-    /// An estimate's interval, which is set lighter.
+    /// An estimate's interval and count, which are set lighter.
     interval: Option<String>,
     is_best: bool,
 }
@@ -27,9 +27,10 @@ impl From<&Sheet> for Block {
     fn from(sheet: &Sheet) -> Self {
         let cell = |row: usize, column: usize| {
             let text = inert(&plain(&sheet.rows[row][column]));
-            let split = text.split_once(" [").filter(|(value, _)| value.parse::<f64>().is_ok());
+            let split = text.split_once([' ', ',']).filter(|(value, _)| value.parse::<f64>().is_ok());
+            let split = split.filter(|(_, rest)| rest.starts_with('[') || rest.starts_with(" n = "));
             let (text, interval) =
-                split.map_or((text.clone(), None), |(value, rest)| (value.into(), Some(format!("[{rest}"))));
+                split.map_or((text.clone(), None), |(value, rest)| (value.into(), Some(rest.trim().into())));
             Cell { text, interval, is_best: sheet.best.contains(&(row, column)) }
         };
         let rows = (0..sheet.rows.len())

@@ -10,7 +10,6 @@ use super::Opened;
 use super::figures::DRAW;
 use crate::methods::IMPORTANCE_LABELS;
 use crate::report::printer::significant;
-use crate::report::source::Source;
 use crate::terminal::{count, inert};
 
 /// Unless a number is asked for, all stores' traces together are no more, and take no more bytes.
@@ -36,7 +35,7 @@ FROM orders ORDER BY least(wrong, drawn), is_wrong DESC";
 /// What the viewer draws beside the steps. Each query gives `trace_id`, `name`, `index` and `value`.
 /// An index is a step, but for a curve it is the number of steps read.
 const SERIES: [(&str, &str); 3] = [
-    ("step_scores", "SELECT trace_id, method || @RUN AS name, step AS index, value FROM step_scores"),
+    ("step_scores", "SELECT trace_id, method || @RUN AS name, step AS index, @VALUE FROM step_scores"),
     (
         "curves",
         "SELECT a.trace_id, 'answer log-probability' || @RUN AS name, prefix AS index, answer_logprob AS value
@@ -63,7 +62,7 @@ const MAPS: &str =
     "SELECT trace_id, 'SARE energy' AS name, step AS index, energy AS value, layer FROM energies
     UNION ALL SELECT trace_id, 'lens probability' || @RUN, step, probability, layer
     FROM lens l LEFT SEMI JOIN commitment c ON c.trace_id = l.trace_id AND c.run = l.run AND c.step = l.step";
-const SCORES: &str = "SELECT trace_id, method AS name, value,
+const SCORES: &str = "SELECT trace_id, method AS name, @VALUE,
     percent_rank() OVER (PARTITION BY dataset, method ORDER BY value) AS rank
     FROM scores JOIN traces USING (trace_id) WHERE value IS NOT NULL";
 const TRACES: &str =
@@ -114,7 +113,7 @@ type Values = Vec<Option<f64>>;
 struct Trace {
     #[serde(flatten)]
     row: Map<String, Value>,
-    /// Each method's value, and the share of the data set's traces that lie below it.
+    /// Each method's value, and the share of the data set's traces that it is less confident of.
     scores: BTreeMap<String, [Option<f64>; 2]>,
     passages: Vec<Passage>,
     #[serde(flatten)]
@@ -129,11 +128,13 @@ fn set(values: &mut Values, index: usize, value: Option<f64>) {
 }
 
 /// Those of the store's traces that have these ids.
-fn load(source: &Source, ids: &[i64]) -> Result<HashMap<i64, Trace>> {
+fn load(Opened { source, negated, .. }: &Opened, ids: &[i64]) -> Result<HashMap<i64, Trace>> {
     let list = Vec::from_iter(ids.iter().map(i64::to_string)).join(", ");
+    let negated = String::from_iter(negated.iter().map(|name| format!(", '{}'", name.replace('\'', "''"))));
+    let unturned = format!("CASE WHEN method IN (''{negated}) THEN 0 - value ELSE value END AS value");
     let chosen = |sql: &str, order: &str| {
         let sql = sql.replace("@RUN", "CASE WHEN run = 'default' THEN '' ELSE ' (' || run || ')' END");
-        let sql = sql.replace("@IMPORTANCE_LABELS", IMPORTANCE_LABELS);
+        let sql = sql.replace("@IMPORTANCE_LABELS", IMPORTANCE_LABELS).replace("@VALUE", &unturned);
         format!("SELECT * FROM ({sql}) AS found WHERE trace_id IN ({list}) ORDER BY {order}")
     };
     let mut traces = HashMap::<i64, Trace>::new();
@@ -193,7 +194,7 @@ impl Viewer {
         let mut viewer = Self::default();
         let most = asked.unwrap_or(MOST_TRACES.div_ceil(stores.len().max(1)));
         let budget = asked.map_or(MOST_BYTES / stores.len().max(1), |_| usize::MAX);
-        for Opened { name, source, .. } in stores.iter().filter(|_| most > 0) {
+        for opened @ Opened { name, source, .. } in stores.iter().filter(|_| most > 0) {
             let mut candidates: Vec<Candidate> =
                 source.rows(&format!("{} LIMIT {most}", CANDIDATES.replace("@DRAW", DRAW)))?;
             let total = candidates.first().map_or(0, |first| first.total);
@@ -203,7 +204,7 @@ impl Viewer {
                 least - candidate.tokens * TOKEN_BYTES < budget
             });
             let mut traces =
-                load(source, &Vec::from_iter(candidates.iter().map(|candidate| candidate.trace_id)))?;
+                load(opened, &Vec::from_iter(candidates.iter().map(|candidate| candidate.trace_id)))?;
             let (start, mut counts) = (viewer.traces.len(), [0; 2]);
             for candidate in candidates {
                 let mut trace = traces.remove(&candidate.trace_id).unwrap_or_default();

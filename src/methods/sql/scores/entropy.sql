@@ -1,7 +1,7 @@
--- Minus the mean next-token entropy.
--- direction: higher
+-- The mean next-token entropy.
+-- direction: lower
 -- scope: trace
-SELECT trace_id, -avg(entropy) AS value
+SELECT trace_id, avg(entropy) AS value
 FROM tokens
 WHERE segment = 'reasoning'
 GROUP BY trace_id

@@ -1,7 +1,7 @@
 -- The control: shorter reasoning is taken for right.
--- direction: higher
+-- direction: lower
 -- scope: trace
-SELECT trace_id, -count(*) AS value
+SELECT trace_id, count(*) AS value
 FROM tokens
 WHERE segment = 'reasoning'
 GROUP BY trace_id

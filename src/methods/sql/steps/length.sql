@@ -1,7 +1,7 @@
 -- A control: a longer step is taken for faulty.
--- direction: higher
+-- direction: lower
 -- scope: trace
 -- unit: step
 -- importance: lower
-SELECT trace_id, step, -tokens AS value
+SELECT trace_id, step, tokens AS value
 FROM steps

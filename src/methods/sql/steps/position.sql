@@ -1,6 +1,6 @@
 -- A control: a later step is taken for faulty.
--- direction: higher
+-- direction: lower
 -- scope: trace
 -- unit: step
-SELECT trace_id, step, -step AS value
+SELECT trace_id, step, step AS value
 FROM steps

@@ -55,12 +55,12 @@ const showTrace = (() => {
     values.reduce(([low, high], v) => (v == null ? [low, high] : [Math.min(low, v), Math.max(high, v)]), [Infinity, -Infinity]);
 
   /**
-   * Blue above zero and orange below if the values have both signs, else blue from the lowest to the highest.
+   * Blue above zero and orange below if any value is negative, else blue from the lowest to the highest.
    * @param {Values} values
    */
   function scale(values) {
     let [low, high] = range(values);
-    const isSigned = low < 0 && high > 0;
+    const isSigned = low < 0;
     if (isSigned) [low, high] = [-Math.max(-low, high), Math.max(-low, high)];
     const colour = (value) => {
       if (value == null) return "transparent";
@@ -194,7 +194,7 @@ const showTrace = (() => {
     const headings = make("div", { class: "tracks" }, tracks.map((track) => track.heading));
     const head = make("div", { class: "step head" }, make("span", {}), make("span", {}), headings);
     const steps = 1 + range([-1, ...trace.passages.map((passage) => passage.step)])[1];
-    const ranked = Object.entries(trace.scores).map(([name, [value, rank]]) => [name, `${value} (above ${Math.round(100 * rank)}%)`]);
+    const ranked = Object.entries(trace.scores).map(([name, [value, rank]]) => [name, `${value} (more confident than ${Math.round(100 * rank)}%)`]);
     const whole = make(
       "div",
       {},

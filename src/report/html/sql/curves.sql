@@ -14,7 +14,7 @@ WITH cases AS (
   ) AS place
   FROM methods WHERE auroc IS NOT NULL AND scores_most
 ), ties AS (
-  SELECT c.dataset, place, c.method || ' (' || CAST(round(auroc, 3) AS TEXT) || ')' AS series, value,
+  SELECT c.dataset, place, c.method || ' (AUROC ' || CAST(round(auroc, 3) AS TEXT) || ')' AS series, value,
          sum(CAST(correct AS DOUBLE)) AS hits, sum(CAST(NOT correct AS DOUBLE)) AS misses
   FROM cases c JOIN ranked r ON r.dataset = c.dataset AND r.method = c.method
   WHERE place <= 6
