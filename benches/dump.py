@@ -1,6 +1,6 @@
 """A whole dump with --keep steps, beside a `transformers` script that saves the same.
 
-Usage: python benches/dump.py PROCESSBENCH_GSM8K.json [QUESTIONS]
+Usage: python benches/dump.py FILE [QUESTIONS [TARGET]]
 """
 
 import sys
@@ -16,8 +16,6 @@ import pyarrow.parquet as pq
 import torch
 from harness import MODEL, Row, cotlake, rows, verdict, warm_up
 from transformers import AutoModelForCausalLM, AutoTokenizer
-
-TARGET = 1.3
 
 
 def pooled_table(trace_id: int, states: torch.Tensor, spans: list[torch.Tensor]) -> pa.Table:
@@ -81,7 +79,7 @@ def peer(model: Any, tokenizer: Any, traces: list[Row], batch_size: int, out: Pa
     return sum(len(item[2]) for item in encoded) / (time.perf_counter() - start)
 
 
-def main(source: str, questions: str = "40") -> None:
+def main(source: str, questions: str = "40", target: str = "2") -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch, store = Path(folder), Path(folder) / "store"
         warm_up(scratch)
@@ -110,7 +108,7 @@ def main(source: str, questions: str = "40") -> None:
     for size, rate in rates.items():
         print(f"transformers, batch {size}, model already loaded: {rate:.0f} tokens/s")
     ratio = tokens / ours.seconds / max(rates.values())
-    verdict(f"{ratio:.2f} times; target {TARGET}", ratio >= TARGET)
+    verdict(f"{ratio:.2f} times; target {target}", ratio >= float(target))
 
 
 if __name__ == "__main__":

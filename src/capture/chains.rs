@@ -32,7 +32,7 @@ fn solution(record: &Record) -> Option<Response> {
         grading::gold_answer(gold).split_whitespace().count() + 3 < gold.split_whitespace().count()
     };
     let worked = record.gold.as_ref().filter(|gold| gold.contains("\n####") || is_worked(gold));
-    let text = CALCULATOR.replace_all(record.fields.get("solution").or(worked)?, "");
+    let text = CALCULATOR.replace_all(record.solution().or(worked)?, "");
     let reasoning = text.rsplit_once("\n####").map_or(&*text, |(reasoning, _)| reasoning);
     Some(Response { text: Some(reasoning.to_owned()), label: Some(true), ..Response::default() })
 }

@@ -12,7 +12,7 @@ use super::{Reading, anatomy, replay};
 use crate::input::{self, ChoiceGold, ChoiceSurvey, Record};
 use crate::math::hash;
 use crate::store::identity::{self, MAX_RESPONSES, MAX_ROWS};
-use crate::store::{Store, dataset::Dataset};
+use crate::store::{Store, dataset::Dataset, is_remote};
 use crate::tasks;
 use crate::terminal::{self, count};
 use crate::text::spans::Think;
@@ -167,7 +167,9 @@ impl Builder {
 impl Corpus {
     /// Reads the sources: one data set, or each of a store's. With `generate`, no response is kept.
     pub fn load(sources: &[String], reading: &Reading, generate: bool) -> Result<Vec<Self>> {
-        if let Some(root) = sources.iter().map(Path::new).find(|path| Store::exists(path)) {
+        if let Some(root) =
+            sources.iter().map(Path::new).find(|path| is_remote(path) || Store::is_folder(path))
+        {
             ensure!(sources.len() == 1, "{} is a store, which must be the only input", root.display());
             return Self::from_store(&Store::open(root)?, reading, generate);
         }

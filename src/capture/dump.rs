@@ -90,7 +90,7 @@ impl Dumper {
 
     fn dump_corpus(&mut self, corpus: &Corpus, settings: &Settings) -> Result<()> {
         let prompts = Prompts::new(&settings.prompting, corpus)?;
-        let existing = Store::exists(&self.root).then(|| Store::open(&self.root)).transpose()?;
+        let existing = Store::find(&self.root)?;
         let stored_model = existing.as_ref().map(Store::model);
         let (checkpoint, tokenizer) = match &mut self.found {
             Some(found) => found,

@@ -9,7 +9,7 @@ use super::anatomy;
 use super::plan::Retention;
 use super::settings::{Keep, Keeping};
 use super::trace::Drafter;
-use crate::store::ModelInfo;
+use crate::store::{ModelInfo, is_remote};
 use crate::terminal;
 
 /// The traces that are tokenised for the estimate. Their order is random, so the first will do.
@@ -46,9 +46,7 @@ impl Estimate {
                 }
                 let prompt = trace.prompt.ids.len();
                 sum.prompt_tokens += prompt as f64;
-                sum.longest = sum
-                    .longest
-                    .max(prompt + trace.response.as_ref().map_or(0, |response| response.ids.len()));
+                sum.longest = sum.longest.max(prompt + trace.response_ids().len());
                 sum.spans += if drafter.corpus.tagged || trace.response.is_none() { 3.0 } else { 2.0 };
                 if let Some(response) = &trace.response {
                     sum.response_tokens += response.ids.len() as f64;
@@ -113,6 +111,9 @@ impl Estimate {
             "{name}: {} to do, {about} {size} with --keep {keep}",
             terminal::count(traces, "trace")
         ));
+        if is_remote(root) {
+            return Ok(());
+        }
         let existing = std::path::absolute(root)?.ancestors().find(|path| path.exists()).map(Path::to_owned);
         let Some(free) =
             existing.and_then(|path| fs4::available_space(path).ok()).filter(|&free| free < needed)

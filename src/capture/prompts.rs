@@ -1,13 +1,15 @@
 //! From a record to the tokens of its prompt.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::anatomy;
 use super::corpus::Corpus;
-use super::settings::Prompting;
-use crate::input::{self, Record};
+use super::settings::{Prompting, Reading};
+use crate::input::{self, ChoiceSurvey, Record};
 use crate::model::Tokenizer;
 use crate::store::dataset::Dataset;
 use crate::text::align::Tokenised;
@@ -21,32 +23,47 @@ pub struct Prompts {
     prompt: Option<String>,
     system: Option<String>,
     /// Each example's question and solution.
+    #[serde(default)]
     few_shot: Vec<(String, String)>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     template_arg: Map<String, Value>,
 }
 
+/// The first `shots` questions of a file, with their solutions.
+fn examples(path: &Path, shots: usize, reading: &Reading) -> Result<Vec<(String, String)>> {
+    let (mut records, mut choices) = (Vec::new(), ChoiceSurvey::default());
+    input::read(&[path.to_string_lossy().into_owned()], &[], |record| {
+        if record.left_out.is_none() {
+            choices.add(&record);
+            if records.len() < shots {
+                let is_solved =
+                    !record.responses.is_empty() || record.solution().or(record.gold.as_ref()).is_some();
+                ensure!(is_solved, "an example needs a response or an answer");
+                records.push(record);
+            }
+        }
+        Ok(())
+    })?;
+    ensure!(!records.is_empty(), "{} holds no example", path.display());
+    let choice_gold = choices.reading(reading.choice_gold).with_context(|| path.display().to_string())?;
+    let example = |mut record: Record| {
+        choice_gold.inspect(|gold| gold.apply(&mut record));
+        let response = record.responses.first().map(|response| anatomy::compose(response, &reading.tags));
+        let solution = response.or(record.solution().cloned()).or(record.gold);
+        (record.question, solution.unwrap_or_default())
+    };
+    Ok(records.into_iter().map(example).collect())
+}
+
 impl Prompts {
+    /// These without the instruction, the system message and the examples.
+    pub fn bare(&self) -> Self {
+        Self { template_arg: self.template_arg.clone(), ..Self::default() }
+    }
     /// Reads the examples. With no prompt setting at all, a corpus from a store keeps the store's.
     pub fn new(settings: &Prompting, corpus: &Corpus) -> Result<Self> {
-        let mut few_shot = Vec::new();
-        if let Some(path) = &settings.few_shot {
-            input::read(&[path.to_string_lossy().into_owned()], &[], |record| {
-                if few_shot.len() < settings.shots {
-                    let response = record
-                        .responses
-                        .first()
-                        .map(|response| anatomy::compose(response, &corpus.reading.tags));
-                    let solution = response.or(record.fields.get("solution").cloned()).or(record.gold);
-                    few_shot.push((
-                        record.question,
-                        solution.context("an example needs a response or an answer")?,
-                    ));
-                }
-                Ok(())
-            })?;
-            ensure!(!few_shot.is_empty(), "{} holds no example", path.display());
-        }
+        let read = |path: &PathBuf| examples(path, settings.shots, &corpus.reading);
+        let few_shot = settings.few_shot.as_ref().map(read).transpose()?.unwrap_or_default();
         let template_arg = settings.template_arg.iter().cloned().collect();
         let prompts =
             Self { prompt: settings.prompt.clone(), system: settings.system.clone(), few_shot, template_arg };

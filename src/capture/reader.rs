@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
         })?;
         progress.add_tokens(shared);
 
-        let response = trace.response.as_ref().map_or(&[][..], |response| &response.ids);
+        let response = trace.response_ids();
         let tokens = [&prompt[shared..], response].concat();
         self.cache.reserve(shared + tokens.len())?;
         let last_layer = model.state_values() - model.width;
@@ -107,7 +107,7 @@ impl Activations {
 /// Summarises the next response tokens, one for each of the states that came before them.
 fn score(network: &mut Network, trace: &Trace, predictors: &[f32], out: &mut Activations) -> Result<()> {
     let vocabulary = network.architecture().vocabulary;
-    let response = trace.response.as_ref().map_or(&[][..], |response| &response.ids);
+    let response = trace.response_ids();
     for states in predictors.chunks(network.head_chunk()) {
         let rows = network.logits(states)?;
         let pairs = rows.values().par_chunks(vocabulary).zip(&response[out.summaries.len()..]);

@@ -116,7 +116,10 @@ impl Corrections {
 }
 
 fn with_gold(trace: &TraceRow, correction: &Correction) -> Record {
-    Record { question: trace.question.clone(), gold: correction.gold.clone(), ..Record::default() }
+    let Correction { gold, has_choices, usual_choice_gold, .. } = correction.clone();
+    // In a file that lists no options, a number has no source whose habit could settle it.
+    let usual_choice_gold = usual_choice_gold.filter(|_| has_choices || correction.question.is_some());
+    Record { question: trace.question.clone(), gold, has_choices, usual_choice_gold, ..Record::default() }
 }
 
 /// Grades every trace again, and rewrites the shards of `traces` in which something changed.

@@ -42,6 +42,10 @@ pub struct Activations {
 }
 
 impl Trace {
+    /// The tokens of its response; none if that is still to be written.
+    pub fn response_ids(&self) -> &[u32] {
+        self.response.as_ref().map_or(&[], |response| &response.ids)
+    }
     /// Refuses a token's states if the model overflowed.
     pub fn require_finite(&self, states: &[f32], width: usize, position: usize) -> Result<()> {
         match vector::first_non_finite(states) {

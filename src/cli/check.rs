@@ -15,22 +15,25 @@ use crate::terminal::{self, count};
 pub struct Arguments {
     /// The store
     store: PathBuf,
-    /// First sets aside what is damaged, so that a rerun makes it again
+    /// First sets aside what is damaged, so that a rerun makes it again. No job may be writing
     #[arg(long)]
     repair: bool,
 }
 
 fn repair(store: &Store) -> anyhow::Result<()> {
     let dropped = store.repair()?;
-    for (names, remedy) in [
+    let strays = dropped.strays.iter().map(|path| path.display().to_string()).collect();
+    let each = [
         (dropped.shards, "repeat the dump or import, and any `cotlake grade` that followed it"),
         (dropped.measured, "measure or train again"),
         (dropped.planned, "train again"),
         (dropped.derived, "it is computed again when needed"),
-    ] {
+        (strays, "it was in no commit"),
+    ];
+    for (names, remedy) in &each {
         names.iter().for_each(|name| terminal::note(format!("Dropped {name}; {remedy}")));
     }
-    if dropped.folder.exists() {
+    if each.iter().any(|(names, _)| !names.is_empty()) {
         terminal::note(format!(
             "Their files are in {}; delete it once all is made again",
             dropped.folder.display()
@@ -60,7 +63,7 @@ impl Arguments {
         store.warn_of_gaps()?;
         for stray in store.strays()? {
             terminal::warn(format!(
-                "{} is in no commit, so only other tools read it; dump again, or remove it",
+                "{} is in no commit, so only other tools read it; dump again, or use --repair when no job is writing",
                 stray.display()
             ));
         }

@@ -30,6 +30,7 @@ const EXAMPLES: &[&str] = &[
     "features runs/a --method ablations",
     "table runs/a runs/b --format latex",
     "table runs/a --of steps",
+    "table s3://lab/runs/a --scheduler 10.0.0.1:50050",
     "sweep runs/a --gamma 0:100:0.1 --best",
     "report runs/a runs/b --out report.html",
     r#"sql runs/a "SELECT layer, avg(norm(mean)) FROM pooled GROUP BY layer ORDER BY layer""#,
@@ -37,6 +38,8 @@ const EXAMPLES: &[&str] = &[
     "sql runs/a .tables",
     "check runs/a",
     "check runs/a --repair",
+    "scheduler --listen 10.0.0.1:50050",
+    "executor --scheduler 10.0.0.1:50050 --listen 10.0.0.2:50051",
     "completions bash > ~/.local/share/bash-completion/completions/cotlake",
     "completions fish > ~/.config/fish/completions/cotlake.fish",
 ];

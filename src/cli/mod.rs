@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod check;
+mod cluster;
 mod dump;
 mod examples;
 mod features;
@@ -63,6 +64,10 @@ enum Command {
     Sql(sql::Arguments),
     /// Verify every file of a store against its checksum
     Check(check::Arguments),
+    /// Run the scheduler of a cluster, for commands with --scheduler
+    Scheduler(cluster::Scheduler),
+    /// Run one of a cluster's executors
+    Executor(cluster::Executor),
     /// Print a shell's script for completing commands and flags
     Completions {
         /// The shell
@@ -98,6 +103,8 @@ impl Command {
             Self::Sql(arguments) => arguments.run(),
             Self::Report(arguments) => arguments.run(),
             Self::Check(arguments) => arguments.run(),
+            Self::Scheduler(arguments) => arguments.run(),
+            Self::Executor(arguments) => arguments.run(),
             Self::Completions { shell } => {
                 // The generator panics if it cannot write, as into a closed pipe.
                 let mut script = Vec::new();

@@ -1,19 +1,26 @@
 //! Stage 2: DataFusion over a store's committed files, with cotlake's SQL functions.
 
+#[cfg_attr(not(feature = "ballista"), path = "no_cluster.rs")]
+pub mod cluster;
 mod functions;
 mod listing;
+mod places;
 mod session;
 mod tables;
 mod vectors;
 
 use std::collections::HashSet;
+use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use rayon::prelude::*;
+use tokio::runtime::Runtime;
+use url::Host;
 
 use crate::store::{Store, StoredFile};
 pub use functions::FUNCTIONS;
@@ -25,9 +32,43 @@ pub struct Resources {
     /// Memory for a query's working state, as in 500M or 8G; beyond it, that spills to disk
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
+    /// Runs the queries on the cluster of this `cotlake scheduler`
+    #[arg(long, value_name = "HOST:PORT")]
+    scheduler: Option<Address>,
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
+/// Where a scheduler listens.
+#[derive(Clone, Debug)]
+pub struct Address {
+    host: String,
+    port: u16,
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bare = text.split_once("://").map_or(text, |(_, rest)| rest).trim_end_matches('/');
+        let parse = |(host, port): (&str, &str)| {
+            Some(Self { host: Host::parse(host).ok()?.to_string(), port: port.parse().ok()? })
+        };
+        bare.rsplit_once(':').and_then(parse).ok_or("expected HOST:PORT, such as node1:50050")
+    }
+}
+
+impl Display for Address {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        write!(out, "{}:{}", self.host, self.port)
+    }
+}
+
+/// The planning crates are built without optimisation, so their frames are large.
+fn threads() -> Result<Runtime> {
+    Ok(tokio::runtime::Builder::new_multi_thread().thread_stack_size(16 << 20).enable_all().build()?)
+}
+
+/// Reads a size, such as 500M.
+pub fn size(text: &str) -> Result<usize, &'static str> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = match unit.to_uppercase().trim_end_matches(['B', 'I']) {
         "" => Some(0),
@@ -43,7 +84,8 @@ fn size(text: &str) -> Result<usize, &'static str> {
 
 /// The threads and the memory pool that sessions share.
 pub struct Engine {
-    threads: tokio::runtime::Runtime,
+    threads: Runtime,
+    cluster: Option<cluster::Client>,
     environment: Arc<RuntimeEnv>,
     /// The size of the pool, if it has one.
     pub memory_limit: Option<usize>,
@@ -54,16 +96,13 @@ pub struct Engine {
 impl Engine {
     /// Starts the threads.
     pub fn new(resources: &Resources) -> Result<Self> {
-        let mut environment = RuntimeEnvBuilder::new();
+        let mut environment = places::environment();
         if let Some(limit) = resources.memory_limit {
             environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit)));
         }
         Ok(Self {
-            // The planning crates are built without optimisation, so their frames are large.
-            threads: tokio::runtime::Builder::new_multi_thread()
-                .thread_stack_size(16 << 20)
-                .enable_all()
-                .build()?,
+            threads: threads()?,
+            cluster: resources.scheduler.clone().map(cluster::Client::new).transpose()?,
             environment: environment.build_arc()?,
             memory_limit: resources.memory_limit,
             verified: Mutex::default(),

@@ -14,13 +14,14 @@ use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::object_store;
+
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use datafusion::sql::sqlparser::{ast, dialect::GenericDialect};
 use futures::{TryStreamExt, future};
+use rayon::prelude::*;
 
 use super::tables::Listed;
 use super::{Engine, functions};
@@ -94,7 +95,7 @@ fn refuse_changes(plan: &LogicalPlan) -> Result<()> {
         }
         LogicalPlan::Copy(copy) => {
             let target = ListingTableUrl::parse(&copy.output_url).map_err(plain)?;
-            target.get_url().to_file_path().map_or(Ok(()), |path| Store::refuse_inside(&path))?;
+            Store::refuse_inside(&target.get_url().to_file_path().unwrap_or(copy.output_url.clone().into()))?;
         }
         _ => {}
     }
@@ -122,7 +123,10 @@ impl Engine {
         // What each sort sets aside for spilling would by itself be more than a small pool.
         let reserve = config.options().execution.sort_spill_reservation_bytes;
         let reserve = self.memory_limit.map_or(reserve, |limit| reserve.min(limit / 16));
-        let config = config.with_target_partitions(partitions).with_sort_spill_reservation_bytes(reserve);
+        let mut config = config.with_target_partitions(partitions).with_sort_spill_reservation_bytes(reserve);
+        if let Some(cluster) = &self.cluster {
+            config = cluster.adapt(config);
+        }
         let context = SessionContext::new_with_config_rt(config, self.environment.clone());
         functions::register(&context);
         Session { engine: self, context, list_length: 1, given: HashMap::new(), listed: Vec::new() }
@@ -182,12 +186,21 @@ impl Session<'_> {
             let planned = async {
                 let frame = self.context.execute_logical_plan(plan).await.map_err(plain)?;
                 read.extend(self.read_by(frame.logical_plan())?);
-                frame.execute_stream().await.map_err(plain)
+                let is_query = !matches!(
+                    frame.logical_plan(),
+                    LogicalPlan::Copy(_) | LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)
+                );
+                match &self.engine.cluster {
+                    Some(cluster) if is_query && !self.read_by(frame.logical_plan())?.is_empty() => {
+                        cluster.execute(frame).await
+                    }
+                    _ => frame.execute_stream().await.map_err(plain),
+                }
             };
             let planned = planned.await;
             // The planner takes a file that has just gone for one with no rows, so this must come after it.
             for Listed { store, files, .. } in read {
-                files.iter().try_for_each(|file| store.verify_size(file))?;
+                files.par_iter().try_for_each(|file| store.verify_size(file))?;
             }
             let mut batches = planned?;
             each(RecordBatch::new_empty(batches.schema()))?;

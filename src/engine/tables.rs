@@ -1,6 +1,6 @@
 //! Giving a session its tables.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -15,19 +15,24 @@ use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTable
 use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::ident;
+use url::Url;
 
 use super::session::plain;
 use super::{Session, functions};
-use crate::store::{Store, StoredFile};
+use crate::store::{self, Store, StoredFile};
 
-/// As a URL, a path's `*` and `[` are not taken for a glob.
-fn url(whole: &Path) -> Result<ListingTableUrl> {
-    let url = url::Url::from_file_path(whole).map_err(|()| anyhow!("{} has no URL", whole.display()))?;
+fn listed(url: Url) -> Result<ListingTableUrl> {
     ListingTableUrl::try_new(url, None).map_err(plain)
 }
 
-fn resolved(path: &Path) -> Result<PathBuf> {
-    path.canonicalize().with_context(|| format!("cannot read {}; check the path", path.display()))
+/// A committed file, below the URL of its store.
+fn below(root: &Url, file: &StoredFile) -> Result<ListingTableUrl> {
+    let mut url = root.clone();
+    url.path_segments_mut()
+        .map_err(|()| anyhow!("{root} is no folder"))?
+        .pop_if_empty()
+        .extend([file.table.name(), &file.name]);
+    listed(url)
 }
 
 /// The committed files behind a table.
@@ -59,14 +64,14 @@ impl Session<'_> {
         {
             catalog.register_schema(name, Arc::new(MemorySchemaProvider::new()))?;
         }
-        let root = resolved(store.root())?;
+        let root = store::url(store.root())?;
         for table in store.tables() {
             let schema = table.schema(store.model());
             let files = Vec::from_iter(files.iter().filter(|file| file.table == table).cloned());
             let mut provider: Arc<dyn TableProvider> =
                 Arc::new(MemTable::try_new(schema.clone(), vec![Vec::new()])?);
             if !files.is_empty() {
-                let urls = files.iter().map(|file| url(&root.join(table.name()).join(&file.name)));
+                let urls = files.iter().map(|file| below(&root, file));
                 let config = ListingTableConfig::new_with_multi_paths(urls.collect::<Result<_>>()?)
                     .with_listing_options(ListingOptions::new(Arc::new(ParquetFormat::default())))
                     .with_schema(schema.clone());
@@ -130,7 +135,7 @@ impl Session<'_> {
                     path.display()
                 ),
             };
-        let config = ListingTableConfig::new(url(&resolved(path)?)?)
+        let config = ListingTableConfig::new(listed(store::url(path)?)?)
             .with_listing_options(ListingOptions::new(format).with_file_extension(""));
         let config = self.engine.threads.block_on(config.infer_schema(&self.context.state())).map_err(plain);
         let table =

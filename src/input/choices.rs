@@ -107,12 +107,12 @@ impl ChoiceSurvey {
     }
 }
 
-/// The index of the option that a column such as `B`, `option_b` or `mc_answer2` holds.
-fn column_index(key: &str) -> Option<usize> {
+/// The index of the option that a column such as `B`, `option_b` or `mc_answer2` holds, where the digits begin with `first`.
+fn column_index(key: &str, first: u8) -> Option<usize> {
     let prefix = ["option", "choice", "mc_answer"].into_iter().find(|prefix| key.starts_with(prefix));
     match key[prefix.map_or(0, str::len)..].trim_start_matches('_').as_bytes() {
         [mark @ b'a'..=b'j'] => Some(usize::from(mark - b'a')),
-        [mark @ b'1'..=b'9'] if prefix.is_some() => Some(usize::from(mark - b'1')),
+        [mark @ b'0'..=b'9'] if prefix.is_some() => mark.checked_sub(first).map(usize::from),
         _ => None,
     }
 }
@@ -151,9 +151,13 @@ fn take_options(row: &mut Row) -> Result<Vec<(Option<String>, String)>> {
             if row.ignores(Role::Choices) || !third.iter().any(|key| row.get(key).is_some()) {
                 return Ok(Vec::new());
             }
-            let mut columns = row.extract(|key, value| column_index(key).is_some() && !is_blank(value));
-            columns.sort_by_key(|(name, _)| column_index(&super::roles::key(name)));
-            let index = |name: &str| column_index(&super::roles::key(name));
+            let from_zero =
+                ["option_0", "option0", "choice_0", "choice0"].iter().any(|key| row.get(key).is_some());
+            let first = if from_zero { b'0' } else { b'1' };
+            let mut columns =
+                row.extract(|key, value| column_index(key, first).is_some() && !is_blank(value));
+            let index = |name: &str| column_index(&super::roles::key(name), first);
+            columns.sort_by_key(|(name, _)| index(name));
             ensure!(
                 columns.iter().enumerate().all(|(at, (name, _))| index(name) == Some(at)),
                 "an option's column is missing or empty; fill it in, or ignore the options with --field choices="

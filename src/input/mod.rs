@@ -4,6 +4,7 @@
 //! and a table of aliases gives each field its role.
 
 mod choices;
+mod corrections;
 mod formats;
 mod layouts;
 mod mapping;
@@ -17,8 +18,9 @@ mod sources;
 use anyhow::{Context, Result, ensure};
 
 pub use choices::{ChoiceGold, ChoiceSurvey};
+pub use corrections::Correction;
 pub use formats::read_text;
-pub use mapping::{Correction, Mapping};
+pub use mapping::Mapping;
 pub use record::{Record, Response, Step};
 pub use roles::FieldFlag;
 pub use sources::{default_name, is_path, is_remote, require_present};
@@ -92,7 +94,7 @@ pub fn read(
 pub fn read_corrections(source: &str, flags: &[FieldFlag], labels: bool) -> Result<Vec<Correction>> {
     let mut corrections = Vec::new();
     each_row(&[source.to_owned()], flags, |row| {
-        corrections.extend(mapping::corrections(row, labels)?);
+        corrections.extend(corrections::corrections(row, labels)?);
         Ok(())
     })?;
     Ok(corrections)

@@ -36,6 +36,13 @@ pub struct Record {
     pub left_out: Option<String>,
 }
 
+impl Record {
+    /// The makers' worked solution, if it has a field of its own.
+    pub fn solution(&self) -> Option<&String> {
+        self.fields.iter().find(|(name, _)| super::roles::key(name) == "solution").map(|(_, text)| text)
+    }
+}
+
 /// A given response.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Response {

@@ -130,7 +130,7 @@ fn begun(out: &Path) -> Result<Option<Card>> {
     let path = out.join(Card::FILE);
     if !path.exists() {
         ensure!(
-            crate::store::is_vacant(out),
+            crate::store::is_vacant(out)?,
             "{} holds other files than a training's; name another --out",
             out.display()
         );

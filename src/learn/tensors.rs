@@ -69,3 +69,8 @@ pub fn gradients(loss: Tensor<1>, leaves: &Tensors) -> Tensors {
 pub fn narrow(values: &[f64]) -> Vec<f32> {
     values.iter().map(|&value| value as f32).collect()
 }
+
+/// A tensor's values, row after row.
+pub fn values(tensor: Tensor<2>) -> Vec<f32> {
+    bytemuck::pod_collect_to_vec(tensor.into_data().as_bytes())
+}

@@ -1,6 +1,10 @@
 //! Stable hashes. Ids, orders, folds and seeds in every store depend on these staying as they are.
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 /// The XXH3 hash of a text.
 pub fn of_text(text: &str) -> u64 {
@@ -22,16 +26,31 @@ pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
     format!("{:032x}", xxh3_128(bytes.as_ref()))
 }
 
-/// The [`fingerprint`] of a file's contents.
-pub fn of_file(path: &std::path::Path) -> std::io::Result<String> {
-    use std::io::Read;
-    let mut file = std::fs::File::open(path)?;
-    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-    let mut block = vec![0; 1 << 18];
-    loop {
-        match file.read(&mut block)? {
-            0 => return Ok(format!("{:032x}", hasher.digest128())),
-            read => hasher.update(&block[..read]),
-        }
+/// Gives the [`fingerprint`] of all that is written to it.
+#[derive(Default)]
+pub struct Fingerprinter(Xxh3);
+
+impl Fingerprinter {
+    /// The fingerprint so far.
+    pub fn finish(&self) -> String {
+        format!("{:032x}", self.0.digest128())
     }
+}
+
+impl io::Write for Fingerprinter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The [`fingerprint`] of a file's contents.
+pub fn of_file(path: &Path) -> io::Result<String> {
+    let mut hasher = Fingerprinter::default();
+    io::copy(&mut io::BufReader::with_capacity(1 << 18, File::open(path)?), &mut hasher)?;
+    Ok(hasher.finish())
 }

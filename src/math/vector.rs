@@ -70,6 +70,12 @@ pub fn first_non_finite(values: &[f32]) -> Option<usize> {
     if all_finite { None } else { values.iter().position(|value| !value.is_finite()) }
 }
 
+/// The mean; NaN of no values.
+pub fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = values.len() as f64;
+    values.sum::<f64>() / count
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

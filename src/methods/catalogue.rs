@@ -148,10 +148,8 @@ impl Choice {
 impl Added {
     pub fn load(store: &Store) -> Result<Self> {
         let path = store.root().join(ADDED);
-        if !path.exists() {
-            return Ok(Self::default());
-        }
-        serde_json::from_str(&input::read_text(&path)?)
+        let Some(bytes) = store::read(&path)? else { return Ok(Self::default()) };
+        serde_json::from_slice(&bytes)
             .with_context(|| format!("{} is damaged; delete it, and add its methods again", path.display()))
     }
 
@@ -200,7 +198,7 @@ mod tests {
     #[test]
     fn built_in_files_declare_a_direction_and_one_gamma() {
         for method in CORE.iter().chain(&ABLATIONS).map(|entry| built_in(entry).unwrap()) {
-            assert_eq!((method.lower_is_better, method.per_trace), (Some(false), true), "{}", method.name);
+            assert!(method.lower_is_better.is_some() && method.per_trace, "{}", method.name);
             assert_eq!(
                 method.parameters.get("gamma"),
                 method.sql.contains("$gamma").then_some(&DEFAULT_GAMMA)

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Method;
 use super::depot::{Depot, Group};
-use crate::store::{Table, TableWriter, rows};
+use crate::store::{Table, TableWriter};
 use crate::text::grading::Leniency;
 use crate::text::statements::{self, Statement};
 
@@ -38,6 +38,7 @@ struct Trace {
     question: String,
     answer: Option<String>,
     gold: Option<String>,
+    tolerance: Option<f64>,
     steps: Vec<String>,
 }
 
@@ -57,11 +58,12 @@ pub(super) fn write_statements(depot: &Depot, group: &Group, writer: &mut TableW
     let dataset =
         depot.store.dataset(&group.dataset)?.context("a file is missing from the store's datasets folder")?;
     let leniency: Leniency = serde_json::from_value(dataset.settings)?;
-    let query = "SELECT trace_id, question, answer, gold, steps FROM traces
+    let query = "SELECT trace_id, question, answer, gold, tolerance, steps FROM traces
         JOIN (SELECT trace_id, array_agg(text ORDER BY step) AS steps FROM steps GROUP BY trace_id) texts USING (trace_id)
         ORDER BY trace_id";
-    for Trace { trace_id, question, answer, gold, steps } in depot.rows(group, query)? {
+    for Trace { trace_id, question, answer, gold, tolerance, steps } in depot.rows(group, query)? {
         let answers = [answer.as_deref(), gold.as_deref()];
+        let leniency = Leniency { tolerance: leniency.tolerance.or(tolerance), ..leniency };
         let found = statements::of_steps(&question, &steps, answers, leniency);
         let row = |(step, statement)| StatementRow { trace_id, step, statement };
         writer.write_rows(&found.into_iter().enumerate().map(row).collect::<Vec<_>>())?;
@@ -71,9 +73,5 @@ pub(super) fn write_statements(depot: &Depot, group: &Group, writer: &mut TableW
 
 /// A group's steps, in order.
 pub(super) fn classify(depot: &Depot, group: &Group, classifier: &Method) -> Result<Vec<Classified>> {
-    let mut steps = Vec::new();
-    depot.run(&group.files, &classifier.sql, &classifier.parameters, |batch| {
-        rows::from_batch(&batch).map(|rows| steps.extend(rows))
-    })?;
-    Ok(steps)
+    depot.collect(&group.files, &classifier.sql, &classifier.parameters)
 }

@@ -13,7 +13,7 @@ use crate::math::hash;
 use crate::store::{Commit, Derived, Staging, Store, StoredFile, Table, TableWriter, rows};
 
 /// Raised whenever a SQL function's or a Rust feature's result changes, so that all are computed again.
-const FUNCTIONS_VERSION: u32 = 3;
+const FUNCTIONS_VERSION: u32 = 4;
 /// Shards are scored in groups whose reasoning means stay under this, since joins do not spill.
 const GROUP_BYTES: usize = 128 << 20;
 /// How many times a group's means must fit a memory limit: aggregates copy and widen them.
@@ -175,12 +175,20 @@ impl<'a> Depot<'a> {
         session.run(query, parameters, each)
     }
 
-    /// The rows of a query over a group.
-    pub fn rows<T: DeserializeOwned>(&self, group: &Group, sql: &str) -> Result<Vec<T>> {
+    /// The rows of such a query, with each column in the field of its name.
+    pub fn collect<T: DeserializeOwned>(
+        &self,
+        files: &[StoredFile],
+        sql: &str,
+        parameters: &Parameters,
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        self.run(&group.files, sql, &Parameters::new(), |batch| {
-            rows::from_batch(&batch).map(|rows| all.extend(rows))
-        })?;
+        self.run(files, sql, parameters, |batch| rows::from_batch(&batch).map(|rows| all.extend(rows)))?;
         Ok(all)
+    }
+
+    /// The same over a group, with no parameters.
+    pub fn rows<T: DeserializeOwned>(&self, group: &Group, sql: &str) -> Result<Vec<T>> {
+        self.collect(&group.files, sql, &Parameters::new())
     }
 }

@@ -1,11 +1,11 @@
 //! Choosing the next token.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::math::logits::{exp_negative, top};
 
 /// How tokens are drawn. Temperature applies first, then top-k, then top-p.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Sampling {
     /// 0 takes the likeliest token.

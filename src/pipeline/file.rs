@@ -265,6 +265,7 @@ impl Pipeline {
             tables.push(Section::default());
         }
         let tables = stages.each(tables, |_, section| section.parse())?;
+        let sweep = stages.each(sweeps, |_, section| section.parse())?.pop();
         Ok(Self {
             out,
             models,
@@ -276,7 +277,7 @@ impl Pipeline {
             probings,
             features,
             tables,
-            sweep: sweeps.first().map(Section::parse).transpose()?,
+            sweep,
             report,
         })
     }

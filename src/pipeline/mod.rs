@@ -41,6 +41,12 @@ fn save(report: &Report, out: &Path, name: &str) -> Result<()> {
 /// Runs a pipeline file, prints its tables, and saves them and a report in its `out` folder.
 pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
     let pipeline = Pipeline::read(path, overrides)?;
+    if store::is_remote(&pipeline.out) && !(pipeline.trainings.is_empty() && pipeline.probings.is_empty()) {
+        bail!(
+            "{}: what it trains must be saved on this machine; name a local folder with --out",
+            path.display()
+        );
+    }
     for (objective, training) in &pipeline.trainings {
         learn::train(*objective, training)?;
     }

@@ -5,10 +5,13 @@ use std::path::{Component, Path};
 use anyhow::{Context, Result};
 
 use super::section::Entry;
-use crate::input;
+use crate::{input, store};
 
 /// A path from the file, as seen from here.
 pub fn beside(folder: &Path, path: &str) -> String {
+    if path.contains("://") {
+        return path.to_owned();
+    }
     let mut joined = folder.to_owned();
     for part in Path::new(path).components() {
         // Stepping back out of a link would lead elsewhere.
@@ -48,13 +51,19 @@ pub fn model(folder: &Path, model: &str) -> String {
 /// Replaces inputs by their copies below `data`: those that `local` names, else for URLs those of their
 /// files' names. Then refuses any input that is not there.
 pub fn localise(sources: &mut Vec<String>, local: Option<Entry>, data: Option<&Path>) -> Result<()> {
-    if let Some(data) =
-        data.filter(|_| local.is_some() || sources.iter().any(|source| input::is_remote(source)))
-    {
-        let last_parts =
-            || sources.iter().map(|url| url.rsplit('/').next().unwrap_or(url).to_owned()).collect();
-        let copies: Vec<String> = local.map_or_else(last_parts, |local| local.values);
-        *sources = copies.iter().map(|copy| local_copy(data, copy)).collect::<Result<_>>()?;
+    match (data, local) {
+        (Some(data), Some(local)) => {
+            *sources = local.values.iter().map(|name| local_copy(data, name)).collect::<Result<_>>()?
+        }
+        (Some(data), None) => {
+            for url in sources.iter_mut().filter(|source| input::is_remote(source)) {
+                *url = local_copy(data, url.rsplit('/').next().unwrap_or(url))?;
+            }
+        }
+        (None, _) => {}
     }
-    sources.iter().try_for_each(|source| input::require_present(source))
+    sources
+        .iter()
+        .filter(|source| !store::is_remote(Path::new(source)))
+        .try_for_each(|source| input::require_present(source))
 }

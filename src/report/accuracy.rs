@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::cohort::{self, Cohort, Scoring, estimate_cells, estimate_text};
+use super::cohort::{self, Scoring};
+use super::estimates::{estimate_cells, estimate_text};
 use super::printer::{Report, Sheet};
 use crate::engine::Engine;
 use crate::methods::Features;
@@ -13,7 +14,7 @@ use crate::stats::bootstrap::Bootstrap;
 
 pub fn table(engine: &Engine, stores: &[PathBuf], scoring: &Scoring, bootstrap: Bootstrap) -> Result<Report> {
     let columns = "n accuracy accuracy_low accuracy_high truncated skipped unlabelled own_traces";
-    let mut data = Sheet::new(Cohort::key_columns(scoring).into_iter().chain(columns.split(' ')));
+    let mut data = scoring.report(columns).data;
     let mut sheet = Sheet::new(["model", "data set", "traces", "accuracy"]);
     let mut all = Vec::new();
     for (name, store) in cohort::open_stores(stores)? {

@@ -7,8 +7,9 @@ use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::printer::{Report, Sheet};
 use crate::methods::Features;
-use crate::stats::bootstrap::{Estimate, Questions};
+use crate::stats::bootstrap::Questions;
 use crate::stats::ranking::{Case, Convention};
 use crate::store::Store;
 use crate::terminal::{self, count};
@@ -45,6 +46,13 @@ pub struct Scoring {
 }
 
 impl Scoring {
+    /// An empty report whose columns for programs are a cohort's keys and then these.
+    pub(super) fn report(&self, columns: &str) -> Report {
+        Report {
+            data: Sheet::new(Cohort::key_columns(self).into_iter().chain(columns.split_whitespace())),
+            ..Report::default()
+        }
+    }
     /// The sign that turns a score for "right" into one for the positive class.
     pub fn sign(&self) -> f64 {
         if self.positive != Some(Positive::Wrong) { 1.0 } else { -1.0 }
@@ -249,29 +257,4 @@ impl Cohort {
 pub fn reader_note<'a>(mut cohorts: impl Iterator<Item = &'a Cohort>) -> Option<String> {
     let note = "† The model read responses that it did not write; the papers score a model on its own.";
     cohorts.any(|cohort| !cohort.own_traces).then(|| note.to_owned())
-}
-
-/// The names of the columns that [`estimate_cells`] fills.
-pub fn estimate_columns(name: &str) -> [String; 3] {
-    ["", "_low", "_high"].map(|end| format!("{name}{end}"))
-}
-
-/// An estimate as three cells: the value and its interval's ends.
-pub fn estimate_cells(estimate: Estimate) -> [Value; 3] {
-    let (low, high) = estimate.interval.unzip();
-    [estimate.value.into(), low.into(), high.into()]
-}
-
-/// An estimate for people; `signed` is for differences.
-pub fn estimate_text(estimate: Estimate, signed: bool) -> Value {
-    let number =
-        |x: f64, places: usize| if signed { format!("{x:+.places$}") } else { format!("{x:.places$}") };
-    let places = if signed { 3 } else { 2 };
-    match estimate {
-        Estimate { value: None, .. } => "-".into(),
-        Estimate { value: Some(value), interval: None } => number(value, 3).into(),
-        Estimate { value: Some(value), interval: Some((low, high)) } => {
-            format!("{} [{}, {}]", number(value, 3), number(low, places), number(high, places)).into()
-        }
-    }
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cohort::{estimate_cells, estimate_columns, estimate_text};
+use super::estimates::{estimate_cells, estimate_columns, estimate_text};
 use super::printer::{Report, Sheet};
 use super::source::Source;
 use crate::engine::Engine;

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::cohort::{Cohort, Member, Scoring, estimate_cells};
+use super::cohort::{Cohort, Member, Scoring};
+use super::estimates::estimate_cells;
 use super::printer::Sheet;
 use crate::methods::{Method, REFERENCE, Scores, VOTING};
 use crate::stats::bootstrap::{Bootstrap, Estimate};
@@ -161,7 +162,7 @@ pub fn data(blocks: &[Block], scoring: &Scoring) -> Sheet {
     let columns = "method n positives auroc auroc_low auroc_high aupr fpr95 aupr_low aupr_high fpr95_low fpr95_high \
         prr prr_low prr_high ece ece_low ece_high auroc_finished auroc_finished_low auroc_finished_high \
         auroc_diff auroc_diff_low auroc_diff_high chance_aupr truncated skipped unlabelled own_traces positive trained";
-    let mut sheet = Sheet::new(Cohort::key_columns(scoring).into_iter().chain(columns.split_whitespace()));
+    let mut sheet = scoring.report(columns).data;
     for (cohort, lines) in blocks {
         for line in lines {
             let [aupr, aupr_low, aupr_high] = estimate_cells(line.aupr);

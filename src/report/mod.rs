@@ -6,6 +6,7 @@ mod cohort;
 mod commitment;
 mod ebrm;
 mod escape;
+mod estimates;
 mod html;
 mod metrics;
 mod paper;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::cohort::estimate_text;
+use super::estimates::estimate_text;
 use super::metrics::{Block, Line};
 use super::printer::Sheet;
 use crate::methods::REFERENCE;
@@ -39,7 +39,11 @@ pub fn long((cohort, lines): &Block) -> Sheet {
             .chain(headings)
             .chain([format!("Δ AUROC vs {REFERENCE}")]),
     );
-    let chance = lines.first().and_then(Line::chance).map(|chance| format!("; chance AUPR {chance:.3}"));
+    let chance = lines
+        .iter()
+        .max_by_key(|line| line.n)
+        .and_then(Line::chance)
+        .map(|chance| format!("; chance AUPR {chance:.3}"));
     sheet.title = vec![
         format!("{} on {}", cohort.marked_model(), cohort.place()),
         cohort.census() + &chance.unwrap_or_default(),
@@ -94,7 +98,8 @@ pub fn wide(blocks: &[Block]) -> [Sheet; 2] {
     let mut counts =
         Sheet::new(["model", "data set", "traces", "chance AUPR", &format!("{REFERENCE} AUROC, finished")]);
     for (cohort, lines) in blocks {
-        let chance = Estimate { value: lines.first().and_then(Line::chance), interval: None };
+        let chance =
+            Estimate { value: lines.iter().max_by_key(|line| line.n).and_then(Line::chance), interval: None };
         let finished =
             lines.iter().find(|line| line.method == REFERENCE).map(|line| line.finished).unwrap_or_default();
         let texts = [cohort.marked_model(), cohort.place(), cohort.census()].map(Value::from);

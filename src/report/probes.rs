@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cohort::{self, Cohort, Positive, Scoring, estimate_cells, estimate_columns, estimate_text};
+use super::cohort::{self, Cohort, Positive, Scoring};
+use super::estimates::{estimate_cells, estimate_columns, estimate_text};
 use super::printer::{Report, Sheet};
 use crate::engine::Engine;
 use crate::math::hash;

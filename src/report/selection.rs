@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::cohort::{Cohort, Member, Scoring, estimate_cells, estimate_text};
+use super::cohort::{Cohort, Member, Scoring};
+use super::estimates::{estimate_cells, estimate_text};
 use super::metrics::{applicable, label};
 use super::printer::{Report, Sheet};
 use crate::methods::{Method, Scores, VOTING};
@@ -18,17 +19,14 @@ pub const COLUMNS: [&str; 2] = ["question", "answer_key"];
 pub fn report(scoring: &Scoring) -> Report {
     let columns =
         "method questions responses accuracy accuracy_low accuracy_high diff diff_low diff_high own_traces";
-    Report {
-        data: Sheet::new(Cohort::key_columns(scoring).into_iter().chain(columns.split(' '))),
-        ..Report::default()
-    }
+    scoring.report(columns)
 }
 
 /// Adds a cohort's rows, if it has questions with several labelled responses.
 pub fn add(report: &mut Report, cohort: &Cohort, methods: &[(Method, Scores)], bootstrap: Bootstrap) {
     // By the text too: translations share an id, but are not responses to one question.
     let mut questions: BTreeMap<(u32, Option<&str>), Vec<&Member>> = BTreeMap::new();
-    for member in cohort.members.iter().filter(|member| member.correct.is_some()) {
+    for member in cohort.members.iter().filter(|member| member.correct.is_some() && !member.skipped) {
         questions
             .entry((member.question_index, member.more.get("question").and_then(Value::as_str)))
             .or_default()

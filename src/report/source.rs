@@ -7,7 +7,7 @@ use super::printer::Sheet;
 use super::rows_of;
 use crate::engine::{Engine, Parameters};
 use crate::methods::Depot;
-use crate::store::{Store, StoredFile, rows};
+use crate::store::{Store, StoredFile};
 
 pub struct Source<'a> {
     depot: Depot<'a>,
@@ -22,11 +22,7 @@ impl<'a> Source<'a> {
 
     /// A query's rows, with each column in the field of its name.
     pub fn rows<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
-        let mut all = Vec::new();
-        self.depot.run(&self.files, sql, &Parameters::new(), |batch| {
-            rows::from_batch(&batch).map(|rows| all.extend(rows))
-        })?;
-        Ok(all)
+        self.depot.collect(&self.files, sql, &Parameters::new())
     }
 
     /// The same as cells.

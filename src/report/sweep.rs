@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cohort::{self, Cohort, Scoring, estimate_cells, estimate_text};
+use super::cohort::{self, Scoring};
+use super::estimates::{estimate_cells, estimate_text};
 use super::plot;
 use super::printer::{Report, Sheet};
 use crate::engine::Engine;
@@ -59,10 +60,9 @@ struct TermsRow {
 /// Sweeps γ on every data set of the stores.
 pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> Result<Sweep> {
     let scoring = &settings.scoring;
-    let sheet = |columns: &[&str]| Sheet::new(Cohort::key_columns(scoring).iter().chain(columns));
-    let mut curve = Report { data: sheet(&["gamma", "auroc", "aupr", "fpr95"]), ..Report::default() };
+    let mut curve = scoring.report("gamma auroc aupr fpr95");
     let columns = "n best_gamma held_out_auroc held_out_low held_out_high untuned_auroc untuned_low untuned_high fold_gammas";
-    let mut best = Report { data: sheet(&columns.split(' ').collect::<Vec<_>>()), ..Report::default() };
+    let mut best = scoring.report(columns);
     let untuned = format!("at γ = {DEFAULT_GAMMA}");
     let mut summary =
         Sheet::new(["model", "data set", "n", "best γ", "held-out AUROC", &untuned, "γ by fold"]);

@@ -156,34 +156,46 @@ pub fn table(
         Subject::Savings => &[commitment::Part::Savings],
         _ => &[],
     };
-    ensure!(
-        !of_lens.is_empty() || settings.commitment.parameters().next().is_none(),
-        "--threshold and --layer are for --of commitment, interventions and savings"
-    );
-    ensure!(
-        !parts.is_empty() || !settings.steps.is_set(),
-        "--step and --category are for tables of steps, such as --of steps"
-    );
-    ensure!(
-        settings.of == Subject::Importance || settings.steps.top.is_none(),
-        "--top is for --of importance"
-    );
-    ensure!(settings.of == Subject::Ebrm || settings.diagnostic.is_none(), "--diagnostic is for --of ebrm");
+    let (of, TableSettings { steps, scoring, .. }) = (settings.of, settings);
+    let of_methods = !parts.is_empty() || matches!(of, Subject::Traces | Subject::Selection);
+    let picks_methods = !(settings.only.is_empty() && choice.method.is_empty() && choice.forget.is_empty());
+    for (is_given, has_effect, refusal) in [
+        (
+            settings.commitment.parameters().next().is_some(),
+            !of_lens.is_empty(),
+            "--threshold and --layer are for --of commitment, interventions and savings",
+        ),
+        (
+            steps.is_set(),
+            !parts.is_empty(),
+            "--step and --category are for tables of steps, such as --of steps",
+        ),
+        (steps.top.is_some(), of == Subject::Importance, "--top is for --of importance"),
+        (settings.diagnostic.is_some(), of == Subject::Ebrm, "--diagnostic is for --of ebrm"),
+        (settings.layout == Layout::Wide, of == Subject::Traces, "--layout wide is for --of traces"),
+        (
+            picks_methods,
+            of_methods,
+            "--only, --method and --forget are for tables of methods, such as --of traces",
+        ),
+        (
+            !settings.parameters().is_empty(),
+            of_methods || !of_lens.is_empty(),
+            "this table takes no --gamma or --param",
+        ),
+        (
+            !scoring.dataset.is_empty() || scoring.by.is_some(),
+            of != Subject::Ebrm,
+            "--of ebrm takes no --dataset or --by; pick rows with `cotlake sql`",
+        ),
+    ] {
+        ensure!(has_effect || !is_given, refusal);
+    }
     match settings.of {
-        Subject::Ebrm => {
-            let Scoring { dataset, by, .. } = &settings.scoring;
-            ensure!(
-                dataset.is_empty()
-                    && by.is_none()
-                    && settings.only.is_empty()
-                    && settings.parameters().is_empty(),
-                "--of ebrm takes no --dataset, --by, --only, --gamma or --param; pick rows with `cotlake sql`"
-            );
-            match settings.diagnostic {
-                Some(diagnostic) => ebrm::diagnostic(engine, stores, diagnostic),
-                None => ebrm::table(engine, stores, settings.bootstrap),
-            }
-        }
+        Subject::Ebrm => match settings.diagnostic {
+            Some(diagnostic) => ebrm::diagnostic(engine, stores, diagnostic),
+            None => ebrm::table(engine, stores, settings.bootstrap),
+        },
         Subject::Accuracy => accuracy::table(engine, stores, &settings.scoring, settings.bootstrap),
         Subject::Probes => probes::table(engine, stores, None, &settings.scoring, settings.bootstrap),
         Subject::Traces | Subject::Selection => trace_table(engine, stores, choice, settings),

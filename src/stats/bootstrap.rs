@@ -32,7 +32,7 @@ impl Default for Bootstrap {
 pub struct Estimate {
     /// The statistic on the data as they are.
     pub value: Option<f64>,
-    /// Absent when the statistic is undefined in more than half of the resamples.
+    /// Absent for one question, and when the statistic is undefined in more than half of the resamples.
     pub interval: Option<(f64, f64)>,
 }
 
@@ -123,7 +123,7 @@ impl Bootstrap {
         let estimate = |(i, value): (usize, Option<f64>)| {
             let mut defined: Vec<f64> = resamples.iter().filter_map(|values| values[i]).collect();
             defined.sort_by(f64::total_cmp);
-            let interval = (2 * defined.len() > resamples.len())
+            let interval = (questions.hashes.len() > 1 && 2 * defined.len() > resamples.len())
                 .then(|| (quantile(&defined, 0.025), quantile(&defined, 0.975)));
             Estimate { value, interval }
         };
@@ -143,6 +143,9 @@ mod tests {
             Bootstrap::default().means(&questions, &[vec![(a, 1.0), (a, 3.0)], vec![(a, 1.0), (b, 3.0)]]);
         assert_eq!((means[0].value, means[0].interval), (Some(2.0), None));
         assert_eq!(means[1].interval, Some((1.0, 3.0)));
+        let mut one = Questions::default();
+        one.index("a");
+        assert_eq!(Bootstrap::default().estimate(&one, |_| vec![Some(0.75)])[0].interval, None);
     }
 
     #[test]

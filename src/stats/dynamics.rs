@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
-    let count = values.len() as f64;
-    values.sum::<f64>() / count
-}
+use crate::math::vector::mean;
 
 /// Mean, median, deviation, range, volatility (the mean absolute change), peaks and valleys.
 pub fn of_energies(energies: &[f64]) -> [f64; 7] {

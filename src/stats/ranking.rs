@@ -1,6 +1,8 @@
 //! How well a score ranks positives above negatives. Tied scores move as one group, so no result
 //! depends on the order of the cases.
 
+use std::cell::RefCell;
+
 /// One scored case.
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
@@ -23,32 +25,41 @@ pub enum Convention {
 }
 
 /// Cases from the highest score to the lowest.
-pub struct Ranking(Vec<Case>);
+pub struct Ranking {
+    cases: Vec<Case>,
+    /// Each case in a quarter of the memory: its question, then a bit if it is positive, and one if it ends its group of ties.
+    marks: Vec<u32>,
+}
 
 impl Ranking {
     /// Sorts the cases, once for any number of weightings.
     pub fn new(mut cases: Vec<Case>) -> Self {
         cases.sort_unstable_by(|a, b| b.score.total_cmp(&a.score));
-        Self(cases)
+        let mark = |(at, case): (usize, &Case)| {
+            assert!(case.question < 1 << 30);
+            let group_ends = cases.get(at + 1).is_none_or(|next| next.score != case.score);
+            case.question << 2 | u32::from(case.positive) << 1 | u32::from(group_ends)
+        };
+        Self { marks: cases.iter().enumerate().map(mark).collect(), cases }
     }
 
     /// The cases, best first.
     pub fn cases(&self) -> &[Case] {
-        &self.0
+        &self.cases
     }
 
     /// The curve with each case counted as often as `weight` says of its question.
     pub fn curve(&self, weight: impl Fn(u32) -> u32) -> Curve {
-        let mut points = vec![(0, 0); self.0.len() + 2];
-        let (mut filled, mut hits, mut misses) = (1, 0u32, 0u32);
-        // Free of branches that depend on the data: this loop is all of a bootstrap's time.
-        for (i, case) in self.0.iter().enumerate() {
-            let weight = weight(case.question);
-            hits += weight * u32::from(case.positive);
-            misses += weight * u32::from(!case.positive);
-            points[filled] = (hits, misses);
-            let group_ends = self.0.get(i + 1).is_none_or(|next| next.score != case.score);
-            filled += usize::from(group_ends & (points[filled - 1] != (hits, misses)));
+        let mut points = vec![(0, 0); self.marks.len() + 2];
+        let (mut filled, mut hits, mut all, mut group) = (1, 0u32, 0u32, 0u32);
+        // Free of branches that depend on the data: this loop is most of a bootstrap's time.
+        for &mark in &self.marks {
+            let (weight, group_ends) = (weight(mark >> 2), mark & 1);
+            hits += weight * (mark >> 1 & 1);
+            (all, group) = (all + weight, group | weight);
+            points[filled] = (hits, all - hits);
+            filled += (group_ends & u32::from(group != 0)) as usize;
+            group &= group_ends.wrapping_sub(1);
         }
         points.truncate(filled);
         Curve(points)
@@ -57,7 +68,7 @@ impl Ranking {
     /// Expected calibration error over ten equal bins, taking each score as a probability.
     pub fn calibration_error(&self, weight: impl Fn(u32) -> u32) -> Option<f64> {
         let (mut gaps, mut total) = ([0.0; 10], 0.0);
-        for case in &self.0 {
+        for case in &self.cases {
             let weight = f64::from(weight(case.question));
             let bin = ((case.score * 10.0) as usize).min(9);
             gaps[bin] += weight * (case.score - f64::from(u8::from(case.positive)));
@@ -70,10 +81,37 @@ impl Ranking {
 /// The true and false positives at each threshold, from none to all.
 pub struct Curve(Vec<(u32, u32)>);
 
+/// Hands `read` the harmonic numbers from H₀ to Hₙ.
+fn with_harmonics<T>(n: usize, read: impl FnOnce(&[f64]) -> T) -> T {
+    thread_local!(static HARMONICS: RefCell<Vec<f64>> = RefCell::new(vec![0.0]));
+    HARMONICS.with_borrow_mut(|known| {
+        for k in known.len()..=n {
+            known.push(known[k - 1] + (k as f64).recip());
+        }
+        read(known)
+    })
+}
+
+fn real((hits, misses): (u32, u32)) -> (f64, f64) {
+    (hits.into(), misses.into())
+}
+
 impl Curve {
-    fn points(&self) -> impl Iterator<Item = ((f64, f64), (f64, f64))> {
-        let real = |(hits, misses): (u32, u32)| (f64::from(hits), f64::from(misses));
-        self.0.windows(2).map(move |pair| (real(pair[0]), real(pair[1])))
+    /// The first point for which `reaches` holds, as it does for all later ones, and the point before it.
+    fn crossing(&self, reaches: impl Fn((f64, f64)) -> bool) -> Option<((f64, f64), (f64, f64))> {
+        let before = self.0[1..].partition_point(|&point| !reaches(real(point)));
+        Some((real(self.0[before]), real(*self.0.get(before + 1)?)))
+    }
+
+    /// The sum of a term for each point and the one before it. Several sums run side by side, so that none waits for the last addition.
+    fn sum(&self, term: impl Fn((u32, u32), (u32, u32)) -> f64) -> f64 {
+        let ((from, last_from), (to, last_to)) =
+            (self.0[..self.0.len() - 1].as_chunks::<4>(), self.0[1..].as_chunks::<4>());
+        let mut sums = [0.0; 4];
+        for (from, to) in from.iter().zip(to) {
+            (0..4).for_each(|lane| sums[lane] += term(from[lane], to[lane]));
+        }
+        sums.into_iter().chain(last_from.iter().zip(last_to).map(|(&from, &to)| term(from, to))).sum()
     }
 
     /// The numbers of positives and negatives, if there are some of both.
@@ -95,23 +133,21 @@ impl Curve {
     /// The area under the precision-recall curve.
     pub fn aupr(&self, convention: Convention) -> Option<f64> {
         let (positives, _) = self.classes()?;
-        let (mut area, mut before) = (0.0, 1.0);
-        for (from, to) in self.points() {
-            let precision = to.0 / (to.0 + to.1);
-            let height = match convention {
-                Convention::Standard => precision,
-                Convention::Coe => (precision + before) / 2.0,
-            };
-            area += (to.0 - from.0) * height;
-            before = precision;
-        }
+        let precision = |(hits, misses): (u32, u32)| f64::from(hits) / f64::from(hits + misses);
+        let area = match convention {
+            Convention::Standard => self.sum(|from, to| f64::from(to.0 - from.0) * precision(to)),
+            Convention::Coe => self.sum(|from, to| {
+                let before = if from == (0, 0) { 1.0 } else { precision(from) };
+                f64::from(to.0 - from.0) * (before + precision(to)) / 2.0
+            }),
+        };
         Some(area / positives)
     }
 
     /// The false-positive rate at 95% recall.
     pub fn fpr95(&self, convention: Convention) -> Option<f64> {
         let (positives, negatives) = self.classes()?;
-        let (from, to) = self.points().find(|(_, to)| to.0 * 100.0 >= positives * 95.0)?;
+        let (from, to) = self.crossing(|to| to.0 * 100.0 >= positives * 95.0)?;
         let share = match convention {
             Convention::Standard => 1.0,
             Convention::Coe => (0.95 * positives - from.0) / (to.0 - from.0),
@@ -123,7 +159,7 @@ impl Curve {
     pub fn precision_in_top(&self, share: f64) -> Option<f64> {
         let (positives, negatives) = self.classes()?;
         let taken = (share * (positives + negatives) - 1e-9).ceil().max(1.0);
-        let (from, to) = self.points().find(|(_, to)| to.0 + to.1 >= taken)?;
+        let (from, to) = self.crossing(|to| to.0 + to.1 >= taken)?;
         let (start, end) = (from.0 + from.1, to.0 + to.1);
         Some((from.0 + (to.0 - from.0) * (taken - start) / (end - start)) / taken)
     }
@@ -137,16 +173,18 @@ impl Curve {
     }
 
     /// Σ over k of the share of positives among the k best, with ties in their expected order.
+    /// Within a group that share is `rate + surplus / k`.
     fn kept_share_sum(&self) -> f64 {
-        let mut sum = 0.0;
-        for (from, to) in self.points() {
-            let (start, end) = (from.0 + from.1, to.0 + to.1);
-            let rate = (to.0 - from.0) / (end - start);
-            for k in start as u64 + 1..=end as u64 {
-                sum += (from.0 + rate * (k as f64 - start)) / k as f64;
-            }
-        }
-        sum
+        let (positives, negatives) = self.0[self.0.len() - 1];
+        with_harmonics((positives + negatives) as usize, |harmonics| {
+            f64::from(positives)
+                + self.sum(|from, to| {
+                    let (start, end) = (from.0 + from.1, to.0 + to.1);
+                    let rate = f64::from(to.0 - from.0) / f64::from(end - start);
+                    (f64::from(from.0) - rate * f64::from(start))
+                        * (harmonics[end as usize] - harmonics[start as usize])
+                })
+        })
     }
 }
 
@@ -235,6 +273,22 @@ mod tests {
                 }
             }
             assert_close(weighted.auroc(), wins / pairs);
+            // Each case stands for the share of positives among those tied with it.
+            let mut shares: Vec<(f64, f64)> = copies
+                .iter()
+                .map(|score| {
+                    let tied =
+                        Vec::from_iter(copies.iter().zip(&copy_labels).filter(|(other, _)| *other == score));
+                    (
+                        *score,
+                        tied.iter().map(|(_, label)| f64::from(**label)).sum::<f64>() / tied.len() as f64,
+                    )
+                })
+                .collect();
+            shares.sort_by(|a, b| b.0.total_cmp(&a.0));
+            let kept =
+                (1..=shares.len()).map(|k| shares[..k].iter().map(|case| case.1).sum::<f64>() / k as f64);
+            assert_close(Some(weighted.kept_share_sum()), kept.sum());
         }
     }
 }

@@ -58,7 +58,7 @@ impl Store {
     pub fn add_dataset(&self, asked: &Dataset) -> Result<Dataset> {
         // Named by the bits in its trace ids, so that two data sets can never share those.
         let path = self.root.join(FOLDER).join(format!("{:05x}.json", identity::dataset_bits(&asked.name)));
-        if !path.exists() {
+        if !files::exists(&path)? {
             files::create_json(&path, &files::sealed(asked)?)?;
         }
         let stored: Dataset = files::read_json(&path)?;

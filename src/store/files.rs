@@ -1,23 +1,58 @@
-//! Small files that appear whole or not at all, and survive a power cut.
+//! A store's files, on a disk or on S3. Each appears whole or not at all, and survives a power cut.
 
 use std::fs::File;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use object_store::PutMode;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use tempfile::NamedTempFile;
+use url::Url;
 
-use crate::math::hash;
+use super::bucket::{Object, is_remote};
+use crate::cache;
+use crate::math::hash::{self, Fingerprinter};
 
 const SEAL: &str = "checksum";
 
 /// The context of a failed write.
 pub fn cannot_write(path: &Path) -> String {
-    format!("cannot write {} (free some space or fix the permissions, then run again)", path.display())
+    let remedy =
+        if is_remote(path) { "" } else { " (free some space or fix the permissions, then run again)" };
+    format!("cannot write {}{remedy}", path.display())
+}
+
+/// The context of a failed read.
+pub fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+/// `None` in place of the error that a file is not there.
+pub fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Refuses a URL, which would otherwise become a folder with a strange name.
+pub fn require_local(path: &Path) -> Result<()> {
+    ensure!(
+        !path.to_string_lossy().contains("://"),
+        "{} is not on this machine; only stores and reports can be elsewhere, as s3://BUCKET/FOLDER",
+        path.display()
+    );
+    Ok(())
 }
 
 pub fn create_folder(path: &Path) -> Result<()> {
+    if is_remote(path) {
+        return Ok(());
+    }
+    require_local(path)?;
     std::fs::create_dir_all(path).with_context(|| cannot_write(path))
 }
 
@@ -26,34 +61,47 @@ pub fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
-fn write(path: &Path, bytes: &[u8], replace: bool) -> std::io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    std::fs::create_dir_all(folder)?;
-    // Made with the usual permissions, so that colleagues can read the store.
-    let mut sibling = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    sibling.as_file_mut().write_all(bytes)?;
-    sibling.as_file().sync_all()?;
-    match if replace { sibling.persist(path) } else { sibling.persist_noclobber(path) } {
-        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => return Err(failure.error),
-        _ => sync_folder(folder),
+fn write(path: &Path, bytes: &[u8], replace: bool) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    create_folder(folder)?;
+    let write = || {
+        if let Some(object) = Object::at(path)? {
+            return object.write(bytes.to_vec(), if replace { PutMode::Overwrite } else { PutMode::Create });
+        }
+        // Made with the usual permissions, so that colleagues can read the store.
+        let mut sibling = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+        sibling.as_file_mut().write_all(bytes)?;
+        sibling.as_file().sync_all()?;
+        if replace { sibling.persist(path) } else { sibling.persist_noclobber(path) }?;
+        sync_folder(folder);
+        Ok(())
+    };
+    match write() {
+        Err(error) if !replace && error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        outcome => outcome.with_context(|| cannot_write(path)),
     }
-    Ok(())
 }
 
-/// Writes or replaces a file.
+/// Writes or replaces a small file.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    write(path, bytes, true).with_context(|| cannot_write(path))
+    write(path, bytes, true)
 }
 
 /// Writes a file, unless another job has done so first.
 pub fn create_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    write(path, &serde_json::to_vec_pretty(value)?, false).with_context(|| cannot_write(path))
+    write(path, &serde_json::to_vec_pretty(value)?, false)
 }
 
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+/// The bytes of a small file, if it is there.
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    let read = || Object::at(path)?.map_or_else(|| std::fs::read(path), Object::read);
+    if_found(read()).with_context(|| cannot_read(path))
+}
+
+/// What the bytes of a JSON file hold. A seal is checked.
+pub fn parse<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     let parse = || {
-        let mut value: Value = serde_json::from_slice(&bytes)?;
+        let mut value: Value = serde_json::from_slice(bytes)?;
         let seal = value.as_object_mut().and_then(|entries| entries.shift_remove(SEAL));
         ensure!(seal.is_none_or(|seal| seal == hash::fingerprint(value.to_string())), "its checksum differs");
         Ok(serde_json::from_value(value)?)
@@ -61,42 +109,121 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     parse().map_err(|error| anyhow!("{} is damaged ({error}); restore it from a copy", path.display()))
 }
 
-/// An object with a checksum of its entries, which [`read_json`] verifies.
+/// What a JSON file holds, if it is there.
+pub fn find_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    read(path)?.map(|bytes| parse(path, &bytes)).transpose()
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    find_json(path)?.with_context(|| format!("{} is missing", path.display()))
+}
+
+/// An object with a checksum of its entries, which [`parse`] verifies.
 pub fn sealed(object: &impl Serialize) -> Result<Value> {
     let mut value = serde_json::to_value(object)?;
     value[SEAL] = hash::fingerprint(value.to_string()).into();
     Ok(value)
 }
 
-/// The files in a folder with an extension, in order. A missing folder has none.
-pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
-    let entries = match std::fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.with_context(|| format!("cannot read {}", folder.display()))?,
+/// A file's size and the time of its last change, if it is there.
+pub fn stat(path: &Path) -> Result<Option<(u64, SystemTime)>> {
+    let stat = || match Object::at(path)? {
+        Some(object) => object.head().map(|head| (head.bytes, head.modified)),
+        None => path.metadata().and_then(|found| Ok((found.len(), found.modified()?))),
     };
-    let mut paths = Vec::new();
-    for entry in entries {
-        let entry = entry?;
-        // Copies made on macOS put a hidden twin beside each file.
-        let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        if !hidden && entry.path().extension().is_some_and(|found| found == extension) {
-            paths.push(entry.path());
+    if_found(stat()).with_context(|| cannot_read(path))
+}
+
+pub fn exists(path: &Path) -> Result<bool> {
+    Ok(stat(path)?.is_some())
+}
+
+/// The fingerprint of a file's bytes, if it is there.
+pub fn checksum(path: &Path) -> Result<Option<String>> {
+    let checksum = || match Object::at(path)? {
+        Some(object) => Ok(object.download(Fingerprinter::default())?.finish()),
+        None => hash::of_file(path),
+    };
+    if_found(checksum()).with_context(|| cannot_read(path))
+}
+
+/// A file on this machine with the bytes of one that may be on S3.
+pub enum Local {
+    /// The file itself.
+    Own(PathBuf),
+    /// A copy, which lasts as long as this.
+    Copy(NamedTempFile),
+}
+
+impl Local {
+    /// Fetches the file if need be.
+    pub fn of(path: &Path) -> Result<Self> {
+        let Some(object) = Object::at(path)? else { return Ok(Self::Own(path.to_owned())) };
+        let copy = NamedTempFile::new_in(cache::folder("fetched")?)?;
+        object.download(copy).map(Self::Copy).with_context(|| cannot_read(path))
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Own(path) => path,
+            Self::Copy(copy) => copy.path(),
         }
     }
-    paths.sort();
+}
+
+/// A file's or a folder's address. In one, `*` and `[` are not taken for a glob.
+pub fn url(path: &Path) -> Result<Url> {
+    if let Some(object) = Object::at(path)? {
+        return Ok(object.url()?);
+    }
+    let whole = path.canonicalize().with_context(|| format!("{}; check the path", cannot_read(path)))?;
+    Url::from_file_path(whole).map_err(|()| anyhow!("{} has no URL", path.display()))
+}
+
+/// The files and folders in a folder, in order. A missing folder has none.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let names = || match Object::at(folder)? {
+        Some(object) => object.children(),
+        None => if_found(std::fs::read_dir(folder))?
+            .into_iter()
+            .flatten()
+            .map(|entry| Ok(entry?.file_name().into()))
+            .collect(),
+    };
+    let mut names = names().with_context(|| cannot_read(folder))?;
+    // Desktops leave hidden files, and copies made on macOS have a hidden twin beside each file.
+    names.retain(|name| !name.as_os_str().as_encoded_bytes().starts_with(b"."));
+    names.sort();
+    Ok(names.into_iter().map(|name| folder.join(name)).collect())
+}
+
+/// Those with an extension.
+pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut paths = entries(folder)?;
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
     Ok(paths)
 }
 
-/// Whether a folder can be taken: it is missing, or holds only the hidden files that a desktop leaves.
-pub fn is_vacant(folder: &Path) -> bool {
-    let hidden = |entry: std::fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
-    std::fs::read_dir(folder).map_or(!folder.exists(), |entries| entries.flatten().all(hidden))
+/// Whether a folder can be taken for what is trained. That must be on this machine.
+pub fn is_vacant(folder: &Path) -> Result<bool> {
+    require_local(folder).context("name a folder with --out")?;
+    Ok(entries(folder).is_ok_and(|entries| entries.is_empty()))
+}
+
+/// Moves a file within a store.
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    to.parent().map_or(Ok(()), create_folder)?;
+    let Some(target) = Object::at(to)? else {
+        return std::fs::rename(from, to).with_context(|| cannot_write(to));
+    };
+    // S3 itself copies no object of more than 5 GB.
+    target.upload(File::open(Local::of(from)?.path())?).with_context(|| cannot_write(to))?;
+    remove(from)
 }
 
 /// Removes a file if it is there.
 pub fn remove(path: &Path) -> Result<()> {
-    match std::fs::remove_file(path) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error).with_context(|| cannot_write(path)),
-        _ => Ok(()),
-    }
+    let remove = || Object::at(path)?.map_or_else(|| std::fs::remove_file(path), Object::remove);
+    if_found(remove()).map(drop).with_context(|| cannot_write(path))
 }

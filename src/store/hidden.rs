@@ -10,7 +10,7 @@ use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecor
 use datafusion::parquet::file::statistics::Statistics;
 use memmap2::Mmap;
 
-use super::{Store, StoredFile};
+use super::{Local, Store, StoredFile};
 use crate::math::gram::Points;
 
 /// So that a batch stays in the processor's cache.
@@ -25,6 +25,7 @@ const STATE: usize = 4;
 pub struct HiddenFile<'a> {
     store: &'a Store,
     file: &'a StoredFile,
+    local: Local,
     metadata: ArrowReaderMetadata,
 }
 
@@ -32,9 +33,10 @@ impl Store {
     /// Opens a file of `hidden`. Its checksum is for the caller to verify.
     pub fn hidden<'a>(&'a self, file: &'a StoredFile) -> Result<HiddenFile<'a>> {
         let path = self.path_of(file);
-        let load = || anyhow::Ok(ArrowReaderMetadata::load(&File::open(&path)?, Default::default())?);
+        let local = Local::of(&path)?;
+        let load = || anyhow::Ok(ArrowReaderMetadata::load(&File::open(local.path())?, Default::default())?);
         let metadata = load().with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(HiddenFile { store: self, file, metadata })
+        Ok(HiddenFile { store: self, file, local, metadata })
     }
 }
 
@@ -59,7 +61,7 @@ impl HiddenFile<'_> {
         let mut read = || -> Result<()> {
             // A map saves a copy, and one for each layer keeps only that layer's pages resident.
             // SAFETY: a committed file is never changed.
-            let map = unsafe { Mmap::map(&File::open(&path)?)? };
+            let map = unsafe { Mmap::map(&File::open(self.local.path())?)? };
             let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
                 Bytes::from_owner(map),
                 self.metadata.clone(),

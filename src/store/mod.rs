@@ -1,5 +1,6 @@
-//! The store on disk: its manifest, tables and commits. It is all that the two stages share.
+//! The store, on a disk or on S3: its manifest, tables and commits. It is all that the two stages share.
 
+mod bucket;
 mod commit;
 pub mod dataset;
 mod files;
@@ -7,6 +8,7 @@ mod hidden;
 pub mod identity;
 mod manifest;
 pub mod packed;
+mod publish;
 mod repair;
 pub mod rows;
 mod run;
@@ -21,8 +23,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use bucket::{client as s3_client, is_remote};
 pub use commit::{Commit, Derived, Measured, Planned, Shard, StoredFile};
-pub use files::{is_vacant, write_atomically};
+pub use files::{Local, checksum, is_vacant, read, url, write_atomically};
 pub use manifest::{Dtype, ModelInfo};
 use manifest::{FORMAT_VERSION, Manifest};
 pub use run::{DEFAULT_RUN, GIVEN_RUN, Run};
@@ -44,13 +47,25 @@ pub struct Store {
 }
 
 impl Store {
-    /// Whether `root` is a store's folder.
-    pub fn exists(root: &Path) -> bool {
+    /// Whether `root` is a store's folder on this machine.
+    pub fn is_folder(root: &Path) -> bool {
         root.join(MANIFEST).is_file() && root.join(commit::FOLDER).is_dir()
+    }
+
+    /// Opens the store of a model, if there is one yet.
+    pub fn find(root: &Path) -> Result<Option<Self>> {
+        let exists = if is_remote(root) {
+            files::exists(&root.join(MANIFEST))?
+        } else {
+            files::require_local(root)?;
+            Self::is_folder(root)
+        };
+        exists.then(|| Self::open(root)).transpose()
     }
 
     /// Refuses to let a user's result replace or join the files of any store. It may lie beside the manifest.
     pub fn refuse_inside(path: &Path) -> Result<()> {
+        files::require_local(path)?;
         // Links are followed as far as the path exists.
         let mut real = PathBuf::new();
         for part in std::path::absolute(path)?.components() {
@@ -62,7 +77,7 @@ impl Store {
             }
         }
         let may_be_own = real.extension().is_none_or(|end| end.eq_ignore_ascii_case("json"));
-        let is_inside = real.ancestors().skip(if may_be_own { 0 } else { 2 }).any(Self::exists);
+        let is_inside = real.ancestors().skip(if may_be_own { 0 } else { 2 }).any(Self::is_folder);
         ensure!(!is_inside, "{} would lie among a store's own files; write it elsewhere", path.display());
         Ok(())
     }
@@ -92,13 +107,15 @@ impl Store {
     /// Opens an existing store of either kind.
     pub fn open_any(root: &Path) -> Result<Self> {
         let path = root.join(MANIFEST);
-        ensure!(
-            path.is_file(),
-            "{} is not a store: it has no {MANIFEST}; name the folder that `cotlake dump` wrote{}",
-            root.display(),
-            Self::hint(root).unwrap_or_default(),
-        );
-        let manifest: Value = files::read_json(&path)?;
+        let bytes = if is_remote(root) || path.is_file() { files::read(&path)? } else { None };
+        let bytes = bytes.with_context(|| {
+            format!(
+                "{} is not a store: it has no {MANIFEST}; name the folder that `cotlake dump` wrote{}",
+                root.display(),
+                Self::hint(root).unwrap_or_default(),
+            )
+        })?;
+        let manifest: Value = files::parse(&path, &bytes)?;
         let version = &manifest["format_version"];
         ensure!(
             *version == FORMAT_VERSION,
@@ -106,24 +123,25 @@ impl Store {
             path.display(),
         );
         let has_model = manifest.get("model") != Some(&Value::Null);
-        let model = if has_model { files::read_json::<Manifest>(&path)?.model } else { ModelInfo::default() };
+        let model =
+            if has_model { files::parse::<Manifest>(&path, &bytes)?.model } else { ModelInfo::default() };
         Ok(Self { root: root.to_owned(), model, has_model })
     }
 
     /// A pipeline's `out` is easily taken for the store below it.
     fn hint(root: &Path) -> Option<String> {
         let mut below = std::fs::read_dir(root).ok()?.flatten().map(|entry| entry.path());
-        below.find(|path| Self::exists(path)).map(|path| format!(", such as {}", path.display()))
+        below.find(|path| Self::is_folder(path)).map(|path| format!(", such as {}", path.display()))
     }
 
     /// Makes a store, unless there is one.
     fn create(root: &Path, manifest: &impl Serialize) -> Result<()> {
         let path = root.join(MANIFEST);
-        if path.exists() {
+        let entries = files::entries(root)?;
+        if files::exists(&path)? {
             return Ok(());
         }
-        let taken = Table::ALL.iter().find(|table| root.join(table.name()).exists());
-        if let Some(table) = taken.filter(|_| !path.exists()) {
+        if let Some(table) = Table::ALL.iter().find(|table| entries.contains(&root.join(table.name()))) {
             bail!("{} has no {MANIFEST} but holds '{}'; name another folder", root.display(), table.name());
         }
         files::create_folder(&root.join(commit::FOLDER))?;
@@ -168,8 +186,7 @@ impl Store {
 
     /// Where the model lay when it was last dumped from, unless it is on the hub.
     pub fn model_folder(&self) -> Result<Option<String>> {
-        let path = self.root.join(MODEL_FOLDER);
-        path.exists().then(|| files::read_json(&path)).transpose()
+        files::find_json(&self.root.join(MODEL_FOLDER))
     }
 
     /// Notes the absolute path of the model, for `measure` to find it.

@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use rayon::prelude::*;
 
-use super::commit::{Content, versions};
+use super::commit::Content;
+use super::publish::versions;
 use super::{Commit, Derived, Measured, Planned, Shard, Store, files};
+
+const FOLDER: &str = "dropped";
 
 /// The names of the commits that a repair has dropped.
 pub struct Dropped {
@@ -19,33 +22,32 @@ pub struct Dropped {
     pub planned: BTreeSet<String>,
     /// Those of `features`.
     pub derived: BTreeSet<String>,
+    /// The files in the tables' folders that no commit named.
+    pub strays: Vec<PathBuf>,
     /// Where their files are now, if there were any.
     pub folder: PathBuf,
 }
 
 impl Store {
     /// The commits of a kind that are damaged, have a damaged file, or are `doomed`.
-    fn unsound<C: Content>(&self, doomed: impl Fn(&Commit<C>) -> bool) -> Result<BTreeSet<String>> {
+    /// A file that cannot be read may be sound, so that is an error.
+    fn unsound<C: Content>(&self, doomed: impl Fn(&Commit<C>) -> Result<bool>) -> Result<BTreeSet<String>> {
         let mut names = BTreeSet::new();
         for (path, commit) in self.each_commit::<C>()? {
-            let named = commit.iter().flat_map(|commit| &commit.files).map(|file| self.path_of(file));
-            // Lacking the right to read a file is no damage.
-            for path in named.chain([path.clone()]) {
-                let is_barred = std::fs::File::open(&path)
-                    .is_err_and(|error| error.kind() != std::io::ErrorKind::NotFound);
-                ensure!(
-                    !is_barred,
-                    "cannot open {}; fix its permissions, since it may be sound",
-                    path.display()
-                );
-            }
-            let is_damaged =
-                |commit: &Commit<C>| commit.files.par_iter().any(|file| self.fault(file, true).is_some());
-            if commit.as_ref().map_or(true, |commit| doomed(commit) || is_damaged(commit)) {
+            let is_unsound = |commit: Commit<C>| {
+                let faults =
+                    commit.files.par_iter().map(|file| self.fault(file, true)).collect::<Result<Vec<_>>>()?;
+                anyhow::Ok(faults.iter().any(Option::is_some) || doomed(&commit)?)
+            };
+            if commit.map_or(Ok(true), is_unsound)? {
                 names.insert(path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
             }
         }
         Ok(names)
+    }
+
+    fn move_below(&self, path: &Path, aside: &Path) -> Result<()> {
+        files::rename(path, &aside.join(path.strip_prefix(&self.root)?))
     }
 
     /// Moves commits and their files to the same places below `aside`. The files go first, so that a repair that is stopped finds the commit again.
@@ -55,9 +57,7 @@ impl Store {
             for path in
                 each.collect::<Result<Vec<_>>>()?.concat().into_iter().chain([self.commit_path::<C>(name)])
             {
-                let target = aside.join(path.strip_prefix(&self.root)?);
-                target.parent().map_or(Ok(()), files::create_folder)?;
-                std::fs::rename(&path, &target).with_context(|| files::cannot_write(&target))?;
+                self.move_below(&path, aside)?;
             }
         }
         Ok(())
@@ -67,25 +67,29 @@ impl Store {
     /// generated again may differ by rounding.
     pub fn repair(&self) -> Result<Dropped> {
         let _lock = self.lock()?;
-        let shards = self.unsound::<Shard>(|_| false)?;
+        let shards = self.unsound::<Shard>(|_| Ok(false))?;
         let is_orphan = |commit: &Commit<Measured>| {
-            shards.contains(&commit.content.shard)
-                || !self.commit_path::<Shard>(&commit.content.shard).exists()
+            Ok(shards.contains(&commit.content.shard)
+                || !files::exists(&self.commit_path::<Shard>(&commit.content.shard))?)
         };
-        let dropped = Dropped {
+        let earlier = files::entries(&self.root.join(FOLDER))?;
+        let mut dropped = Dropped {
             measured: self.unsound(is_orphan)?,
-            planned: self.unsound::<Planned>(|commit| self.verify_weights(&commit.content).is_err())?,
-            derived: self.unsound::<Derived>(|_| false)?,
+            planned: self.unsound::<Planned>(|commit| Ok(!self.has_weights(&commit.content)?))?,
+            derived: self.unsound::<Derived>(|_| Ok(false))?,
             shards,
+            strays: Vec::new(),
             folder: (1..)
-                .map(|n: u32| self.root.join(format!("dropped/{n}")))
-                .find(|path| !path.exists())
+                .map(|n: u32| self.root.join(FOLDER).join(n.to_string()))
+                .find(|path| !earlier.contains(path))
                 .unwrap_or_default(),
         };
         self.set_aside::<Derived>(&dropped.derived, &dropped.folder)?;
         self.set_aside::<Planned>(&dropped.planned, &dropped.folder)?;
         self.set_aside::<Measured>(&dropped.measured, &dropped.folder)?;
         self.set_aside::<Shard>(&dropped.shards, &dropped.folder)?;
+        dropped.strays = self.strays()?;
+        dropped.strays.iter().try_for_each(|path| self.move_below(path, &dropped.folder))?;
         Ok(dropped)
     }
 }

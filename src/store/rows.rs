@@ -11,7 +11,7 @@ use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Store, Table, identity};
+use super::{Commit, Local, Store, Table, identity};
 use crate::math::hash;
 
 /// A row of `traces`.
@@ -133,7 +133,7 @@ impl Store {
             self.verify(file)?;
             let path = self.path_of(file);
             let mut read = || -> Result<()> {
-                let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(&path)?)?;
+                let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(Local::of(&path)?.path())?)?;
                 let mask = columns.map_or_else(ProjectionMask::all, |columns| {
                     ProjectionMask::columns(reader.parquet_schema(), columns.iter().copied())
                 });

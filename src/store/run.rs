@@ -41,11 +41,9 @@ impl Store {
 
     /// Refuses a run that differs from the store's of that name.
     pub fn check_run(&self, asked: &Run) -> Result<()> {
-        let path = self.run_path(asked.measure, &asked.name);
-        if !path.exists() {
+        let Some(stored) = files::find_json::<Run>(&self.run_path(asked.measure, &asked.name))? else {
             return Ok(());
-        }
-        let stored: Run = files::read_json(&path)?;
+        };
         let model = |run: &Run| serde_json::json!({"the model's revision": run.revision});
         let same = dataset::require_same(&model(&stored), &model(asked), "")
             .and_then(|()| dataset::require_same(&stored.settings, &asked.settings, "--"));
@@ -62,7 +60,7 @@ impl Store {
     /// Records a run. One that is there already must have the same settings.
     pub fn add_run(&self, run: &Run) -> Result<()> {
         let path = self.run_path(run.measure, &run.name);
-        if !path.exists() {
+        if !files::exists(&path)? {
             files::create_json(&path, &files::sealed(run)?)?;
         }
         self.check_run(run)

@@ -1,4 +1,4 @@
-//! A job's private folder inside the store, for files that are not committed yet.
+//! A job's private folder for files that are not committed yet: inside the store, or for one on S3 in the cache.
 
 use std::fs::File;
 use std::path::Path;
@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::{Store, files};
+use super::{Store, files, is_remote};
+use crate::cache;
 
 const FOLDER: &str = ".staging";
 /// A job holds a lock on this file in its folder for as long as it lives.
@@ -37,7 +38,7 @@ fn is_abandoned(folder: &Path) -> std::io::Result<bool> {
 impl Store {
     /// Makes this job's folder, and clears those of dead jobs.
     pub fn staging(&self) -> Result<Staging> {
-        let parent = self.root.join(FOLDER);
+        let parent = if is_remote(&self.root) { cache::folder("staging")? } else { self.root.join(FOLDER) };
         files::create_folder(&parent)?;
         let create = || -> std::io::Result<Staging> {
             for entry in std::fs::read_dir(&parent)?.flatten() {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 
 use super::{Planned, Shard, Store, StoredFile, Table, files};
-use crate::math::hash;
+
 use crate::terminal;
 
 const REMEDY: &str = "restore it from a copy, or set its commit aside with `cotlake check --repair` and run again what made it";
@@ -25,25 +25,20 @@ impl std::error::Error for Replaced {}
 
 impl Store {
     /// What is wrong with a file's size and, if `wholly`, with its bytes.
-    pub(super) fn fault(&self, file: &StoredFile, wholly: bool) -> Option<String> {
+    pub(super) fn fault(&self, file: &StoredFile, wholly: bool) -> Result<Option<String>> {
         let path = self.path_of(file);
-        match path.metadata().map(|found| found.len()) {
-            Err(error) => Some(format!("is missing ({error})")),
-            Ok(bytes) if bytes != file.bytes => {
+        Ok(match files::stat(&path)? {
+            None => Some("is missing".into()),
+            Some((bytes, _)) if bytes != file.bytes => {
                 Some(format!("is damaged: it has {bytes} bytes, not {}", file.bytes))
             }
-            Ok(_) if !wholly => None,
-            Ok(_) => match hash::of_file(&path) {
-                Ok(checksum) => {
-                    (checksum != file.checksum).then(|| "is damaged: its checksum differs".into())
-                }
-                Err(error) => Some(format!("cannot be read ({error})")),
-            },
-        }
+            Some(_) => (wholly && files::checksum(&path)?.as_ref() != Some(&file.checksum))
+                .then(|| "is damaged: its checksum differs".into()),
+        })
     }
 
     fn require_sound(&self, file: &StoredFile, wholly: bool) -> Result<()> {
-        let Some(fault) = self.fault(file, wholly) else { return Ok(()) };
+        let Some(fault) = self.fault(file, wholly)? else { return Ok(()) };
         // Waits for a job that is in the middle of a commit.
         let _lock = self.lock();
         if self.files().is_ok_and(|files| !files.contains(file)) {
@@ -64,17 +59,24 @@ impl Store {
 
     /// Whether a file is of `hidden` or `logits`, of which a query may read only a small part, and was not modified after its commit.
     pub fn is_large_and_untouched(&self, file: &StoredFile) -> bool {
-        let modified = |path: PathBuf| path.metadata().and_then(|found| found.modified()).ok();
+        let modified = |path: PathBuf| Some(files::stat(&path).ok()??.1);
         let commit = || self.commit_path::<Shard>(file.name.split('.').next().unwrap_or_default());
         matches!(file.table, Table::Hidden | Table::Logits)
             && modified(self.path_of(file)) <= modified(commit())
     }
 
-    /// Checks the weights that a run of EBRM has saved.
+    /// Whether the weights that a run of EBRM has saved are as it left them.
+    pub(super) fn has_weights(&self, run: &Planned) -> Result<bool> {
+        Ok(files::checksum(&self.root.join(&run.weights_file))?.as_ref() == Some(&run.weights))
+    }
+
+    /// Checks those weights.
     pub fn verify_weights(&self, run: &Planned) -> Result<()> {
-        let path = self.root.join(&run.weights_file);
-        let is_sound = hash::of_file(&path).is_ok_and(|checksum| checksum == run.weights);
-        ensure!(is_sound, "{} is damaged or missing; {REMEDY}", path.display());
+        ensure!(
+            self.has_weights(run)?,
+            "{} is damaged or missing; {REMEDY}",
+            self.root.join(&run.weights_file).display()
+        );
         Ok(())
     }
 

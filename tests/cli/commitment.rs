@@ -314,3 +314,14 @@ fn the_shipped_pipeline_runs_it_all_once() {
             && lab.read("runs/table-3.csv").contains(",0.95,")
     );
 }
+
+#[test]
+fn a_step_states_the_gold_answer_within_the_traces_own_tolerance() {
+    let row = json!({"question": "Phi?", "answer": 1.6180, "answer_type": "float", "response": "Think.\nThe answer is 1.62"});
+    let lab = Lab::with_store(&[row], "");
+    lab.ok("measure s lens");
+    assert_eq!(
+        column(&lab.sql("s", "SELECT states_gold FROM statements ORDER BY step"), "states_gold"),
+        json!([false, true])
+    );
+}

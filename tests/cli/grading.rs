@@ -60,3 +60,14 @@ fn preview_counts_the_labels_that_disagree() {
     lab.write_rows("in.jsonl", &rows);
     assert!(lab.both("preview in.jsonl").1.contains("1 of 3 given labels disagree"));
 }
+
+#[test]
+fn a_file_of_gold_indices_is_read_as_a_dump_reads_it() {
+    let row = |question: &str, answer: u32| json!({"question": question, "choices": ["x", "y", "z"], "response": "B", "answer": answer});
+    let lab = Lab::with_store(&[row("P", 0), row("Q", 0)], "");
+    lab.write_rows("beyond.jsonl", &[row("P", 1), row("Q", 7)]);
+    lab.refuses("grade s --gold beyond.jsonl", &["name an option"]);
+    lab.write_rows("gold.jsonl", &[row("P", 1), row("Q", 2)]);
+    lab.ok("grade s --gold gold.jsonl");
+    assert_eq!(lab.value("s", "SELECT string_agg(gold, '' ORDER BY id) FROM traces"), "BC");
+}

@@ -76,9 +76,13 @@ impl Hub {
         hub
     }
 
-    /// A dump with the lab's own copy of the hub's cache.
     fn dump(&self, lab: &Lab, flags: &str, environment: &[(&str, &str)]) -> Output {
-        let mut command = lab.command(&format!("dump --input TRACES --keep traces {flags}"));
+        self.run(lab, &format!("dump --input TRACES --keep traces {flags}"), environment)
+    }
+
+    /// A command with the lab's own copy of the hub's cache.
+    fn run(&self, lab: &Lab, line: &str, environment: &[(&str, &str)]) -> Output {
+        let mut command = lab.command(line);
         let is_inherited = |name: &String| name.starts_with("HF_") || name.to_uppercase().ends_with("_PROXY");
         for name in std::env::vars().map(|(name, _)| name).filter(is_inherited) {
             command.env_remove(name);
@@ -183,4 +187,14 @@ fn an_export_is_fetched_by_its_path_and_through_a_proxy() {
             && relayed.iter().all(|request| request.contains(&hub.address))
             && !relayed.is_empty()
     );
+}
+
+#[test]
+fn a_model_that_has_judged_on_a_server_is_still_found_on_the_hub() {
+    let (hub, lab) = (Hub::start(), lab());
+    // The mock is no judge, but the run is recorded before it is asked.
+    lab.refuses(&format!("measure warm judge --server {}/v1 --model lab/open --retries 0", hub.address), &[]);
+    assert_eq!(lab.files("warm/runs").len(), 1);
+    let output = hub.run(&lab, "measure warm answers --supervisor lab/open", &[]);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

@@ -227,3 +227,13 @@ fn reasoning_that_the_prompt_opens_must_be_closed() {
         json!([false, false, true])
     );
 }
+
+#[test]
+fn a_dump_of_an_imported_store_keeps_its_prompts() {
+    let (lab, traces) =
+        captured(vec![serde_json::json!({"question": "Q", "prompt": "Be brief. Q:", "response": "4"})], true);
+    save_all(&lab, &traces, &[], &[("final_norm", "true")]);
+    lab.ok(&format!("{IMPORT} imported"));
+    lab.ok("dump --model TINY --input imported --store again");
+    assert_eq!(lab.value("again", "SELECT prompt FROM traces"), lab.value("s", "SELECT prompt FROM traces"));
+}

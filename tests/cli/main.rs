@@ -2,6 +2,7 @@
 
 mod architectures;
 mod commitment;
+mod compatibility;
 mod damage;
 mod durability;
 mod ebrm;

@@ -140,3 +140,38 @@ fn a_tokenizer_that_puts_a_space_first_adds_none_to_a_cue_and_drops_none_from_a_
     let starts = "SELECT count(*) FILTER (WHERE text ~ '^w[0-9]') AS joined, count(*) FILTER (WHERE text ~ '^ w[0-9]') > 0 AS apart FROM rollouts";
     assert_eq!(lab.sql("s", starts), [json!({"joined": 0, "apart": true})]);
 }
+
+#[test]
+fn examples_show_an_options_letter_or_a_solution_by_any_spelling() {
+    let lab = Lab::new();
+    lab.model("m", "tokenizer_config.json", |config| config["chat_template"] = THINKING.into());
+    lab.write_rows("in.jsonl", &responses(&["4"]));
+    lab.write_rows("indexed.jsonl", &[json!({"question": "E", "choices": ["x", "y", "z"], "answer": 2})]);
+    lab.write("columns.csv", "question,choice0,choice1,choice2,answer\nE,x,y,z,0\n");
+    lab.write("worked.csv", "Problem,Solution,Answer\nE,So one.,1\n");
+    let options = "E\nChoices:\n(A) x\n(B) y\n(C) z";
+    for (file, question, solution) in
+        [("indexed.jsonl", options, "C"), ("columns.csv", options, "A"), ("worked.csv", "E", "So one.")]
+    {
+        lab.ok(&format!("dump --model m --input in.jsonl --store {file}.store --few-shot {file}"));
+        assert_eq!(
+            lab.value(&format!("{file}.store"), "SELECT prompt FROM traces"),
+            format!("<s>{question}|{solution}|Q|")
+        );
+    }
+}
+
+#[test]
+fn the_bare_question_keeps_the_templates_arguments() {
+    let lab = Lab::new();
+    lab.model("m", "tokenizer_config.json", |config| {
+        config["chat_template"] = "{{ messages[-1].content }} {{ mood }}:".into()
+    });
+    lab.write_rows("in.jsonl", &[json!({"question": "Q", "response": "So 4.", "answer": 4})]);
+    lab.ok("dump --model m --input in.jsonl --store s --template-arg mood=calm");
+    let [prompt, question] = ["prompt", "question"].map(|layout| {
+        lab.ok(&format!("measure s answers --layout {layout} --run {layout}"));
+        lab.value("s", &format!("SELECT sum(answer_logprob) FROM answers WHERE run = '{layout}'"))
+    });
+    assert_close(&question, &prompt, 1e-6);
+}

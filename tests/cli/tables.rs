@@ -173,3 +173,30 @@ fn the_best_is_bold_and_the_control_is_always_there() {
     lab.refuses("table s --only typo", &["'typo'"]);
     lab.refuses("table s --param gama=1", &["gama"]);
 }
+
+#[test]
+fn selection_leaves_skipped_responses_out() {
+    let row = |question: &str| json!({"question": question, "answer": 4, "responses": ["It is 4.", "It is 5.", " "]});
+    let lab = Lab::with_store(&[row("P"), row("Q")], "");
+    assert_eq!(line(&lab.rows("table s --of selection"), "random")["accuracy"], 0.5);
+}
+
+#[test]
+fn a_flag_that_would_change_nothing_is_refused() {
+    let lab = Lab::with_store(&sums(2), "");
+    for (flags, named) in [
+        ("accuracy --gamma 2", "--gamma"),
+        ("probes --only length", "--only"),
+        ("steps --layout wide", "--layout"),
+    ] {
+        lab.refuses(&format!("table s --of {flags}"), &[named]);
+    }
+}
+
+#[test]
+fn translations_are_not_reported_as_responses_to_pick_from() {
+    let row = |question: &str| json!({"question_id": 1, "question": question, "answer": 4, "response": "4"});
+    let lab = Lab::with_store(&[row("Two and two?"), row("Deux et deux ?")], "");
+    lab.ok("report s");
+    assert!(!lab.read("report.html").contains("id=\"selection\""));
+}

@@ -100,7 +100,7 @@ impl Captured {
             model.final_norm
         );
         let all = self.tokens()?.len();
-        let used = trace.prompt.ids.len() + trace.response.as_ref().map_or(0, |response| response.ids.len());
+        let used = trace.prompt.ids.len() + trace.response_ids().len();
         let has = |name: &str, rest: &[usize]| match self.0.shape(name) {
             None => Ok(false),
             // A generation has no state for the end token that it stops at.
@@ -195,10 +195,7 @@ impl Captured {
         scratch: &Path,
     ) -> Result<Activations> {
         let (layers, width, start) = (model.present_layers(), model.width, trace.prompt.ids.len());
-        let (response, mut whole) = (
-            trace.response.as_ref().map_or(&[][..], |response| &response.ids),
-            vec![0.0; model.layers * width],
-        );
+        let (response, mut whole) = (trace.response_ids(), vec![0.0; model.layers * width]);
         let states = Spool::new(whole.len(), SPOOL_BYTES, scratch);
         let mut out = Activations {
             prompt_pool: Pool::default(),

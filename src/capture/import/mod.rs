@@ -100,7 +100,7 @@ impl Import {
     }
 
     fn add(&self, corpus: &Corpus) -> Result<()> {
-        let existing = Store::exists(&self.store).then(|| Store::open(&self.store)).transpose()?;
+        let existing = Store::find(&self.store)?;
         let mut source = Source::find(self, existing.as_ref().map(Store::model))?;
         let (questions, job) = (
             Vec::from_iter(corpus.questions()),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rollouts::Unwatched;
 use super::stored::Stored;
-use crate::capture::generator::{Generator, Manner, Request, Witness, Workshop, Written};
+use crate::capture::generator::{Generator, Manner, Request, Workshop, Written};
 use crate::capture::progress::Progress;
 use crate::capture::{Reading, anatomy};
 use crate::model::{KvCache, Network, Sampling, Tokenizer};
@@ -43,13 +43,7 @@ impl Forced {
 }
 
 /// A response that knows its place among the others.
-struct Numbered<'a>(usize, &'a Stored);
-
-impl Witness for Numbered<'_> {
-    fn drew(&mut self, logits: &[f32], token: u32, position: usize, ends: bool) -> Result<()> {
-        Unwatched(self.1).drew(logits, token, position, ends)
-    }
-}
+type Numbered<'a> = Unwatched<'a, usize>;
 
 /// How answers of about so many tokens are forced.
 pub fn manner(tokens: usize, temperature: f64) -> Manner {
@@ -86,7 +80,7 @@ impl<'a> Forcing<'a> {
         work: impl FnOnce(&mut Generator<'a, Numbered<'a>>, &mut Workshop<Numbered<'a>>) -> Result<()>,
     ) -> Result<()> {
         let mut done = |written: Written<Numbered<'a>>| {
-            self.texts[written.witness.0] = written.response.text;
+            self.texts[written.witness.1] = written.response.text;
             Ok(())
         };
         work(&mut self.generator, &mut Workshop { network, progress: self.progress, done: &mut done })
@@ -101,7 +95,7 @@ impl<'a> Forcing<'a> {
         seed: u64,
     ) -> Result<()> {
         let request =
-            Request { witness: Numbered(self.texts.len(), self.trace), predictor: predictor.to_vec(), seed };
+            Request { witness: Unwatched(self.trace, self.texts.len()), predictor: predictor.to_vec(), seed };
         self.texts.push(String::new());
         self.with_shop(network, |generator, shop| generator.start(shop, request, context))
     }

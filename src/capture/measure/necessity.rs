@@ -73,7 +73,7 @@ impl Trial<'_> {
         let mut forcing = Forcing::new(
             self.network,
             (&supervisor.tokenizer, &manner),
-            samples.into(),
+            usize::from(samples).min(settings.scope.job.batch_size.unwrap_or(usize::MAX)),
             (self.trace, self.desk.progress),
         )?;
         for sample in 0..samples {

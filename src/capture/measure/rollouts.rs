@@ -24,23 +24,10 @@ struct Task {
     missing: Vec<RolloutRow>,
 }
 
-/// A rollout in progress.
-struct Rollout<'a> {
-    trace: &'a Stored,
-    task: &'a Task,
-    row: RolloutRow,
-}
+/// Goes with a continuation of a trace of which only the text is wanted, and says which that is.
+pub struct Unwatched<'a, T>(pub &'a Stored, pub T);
 
-/// Goes with a continuation of a trace of which only the text is wanted.
-pub struct Unwatched<'a>(pub &'a Stored);
-
-impl Witness for Rollout<'_> {
-    fn drew(&mut self, logits: &[f32], token: u32, position: usize, ends: bool) -> Result<()> {
-        Unwatched(self.trace).drew(logits, token, position, ends)
-    }
-}
-
-impl Witness for Unwatched<'_> {
+impl<T: Send> Witness for Unwatched<'_, T> {
     fn drew(&mut self, logits: &[f32], _: u32, position: usize, _: bool) -> Result<()> {
         ensure!(
             vector::first_non_finite(logits).is_none(),
@@ -102,8 +89,8 @@ impl Pass for Completer<'_> {
         }
         // A trace is handed on whole, so that no share of right rollouts rests on fewer than were asked for.
         let mut waiting: HashMap<i64, Vec<RolloutRow>> = HashMap::new();
-        let mut done = |Written { witness: Rollout { trace, task, mut row }, response, cut_off }| {
-            let reading = &desk.source.reading;
+        let mut done = |Written { witness, response, cut_off }: Written<Unwatched<(&Task, RolloutRow)>>| {
+            let (Unwatched(trace, (task, mut row)), reading) = (witness, &desk.source.reading);
             (row.tokens, row.text) = (Some(response.ids.len()), response.text);
             row.truncated =
                 cut_off || reading.tags.spans(&row.response(trace), task.prefixes.opened).unclosed;
@@ -129,7 +116,7 @@ impl Pass for Completer<'_> {
                         .with_context(|| trace.row.name())?
                         .to_vec(),
                     seed: row.seed(trace, self.settings.seed),
-                    witness: Rollout { trace, task, row: row.clone() },
+                    witness: Unwatched(trace, (task, row.clone())),
                 };
                 generator.start(&mut shop, request, &sequence.cache)?;
             }

@@ -8,7 +8,6 @@ use serde_json::{Map, Value};
 use super::settings::{Layout, Scope};
 use super::stored::{Source, Stored};
 use crate::capture::crew::{Crew, Demand};
-use crate::capture::prompts::Prompts;
 use crate::input::Record;
 use crate::model::{Card, Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
 use crate::store::{DEFAULT_RUN, Run, Store, Table, identity};
@@ -39,6 +38,9 @@ pub struct Supervisor<'a> {
     same_tokens: bool,
 }
 
+/// Ends the revision of a run by a remote model, whose commit is unknown.
+pub const ON_SERVER: &str = " on a server";
+
 fn own_model(store: &Store) -> Result<Checkpoint> {
     let (model, remedy) = (store.model(), "name it with --supervisor");
     let checkpoint = match store.model_folder()? {
@@ -60,8 +62,11 @@ impl<'a> Supervisor<'a> {
         let checkpoint = match &scope.supervisor {
             None => own_model(store)?,
             Some(name) => {
-                let runs =
-                    store.runs()?.into_iter().filter(|_| !scope.fresh).map(|run| (run.model, run.revision));
+                let runs = store
+                    .runs()?
+                    .into_iter()
+                    .filter(|run| !scope.fresh && !run.revision.ends_with(ON_SERVER))
+                    .map(|run| (run.model, run.revision));
                 let mut used = [(model.name.clone(), model.revision.clone())].into_iter().chain(runs);
                 Checkpoint::find(name, used.find(|used| used.0 == *name).map(|used| used.1).as_deref())?
             }
@@ -138,7 +143,7 @@ impl<'a> Supervisor<'a> {
         let prompt = if self.same_tokens && layout == Layout::Prompt {
             &trace.prompt
         } else {
-            let prompts = if layout == Layout::Prompt { &source.prompts } else { &Prompts::default() };
+            let prompts = if layout == Layout::Prompt { &source.prompts } else { &source.prompts.bare() };
             let begins_opened = tags.opening(text).is_none()
                 && (text.contains(&tags.close) || tags.without_opening(&trace.prompt.text).is_some());
             let record = Record { question: trace.row.question.clone(), ..Record::default() };

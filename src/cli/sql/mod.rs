@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use super::Output;
 use crate::engine::{Engine, Resources};
 use crate::report::ResultFile;
-use crate::store::{Store, Table};
+use crate::store::{Store, Table, is_remote};
 use crate::{input, methods};
 use shell::Shell;
 
@@ -60,7 +60,7 @@ impl Arguments {
                 self.attach[..at].iter().all(|(other, _)| other != name),
                 "'{name}' is attached twice; choose another name"
             );
-            if path.is_dir() {
+            if path.is_dir() || is_remote(path) {
                 shell.add_store(Some(name.clone()), Store::open_any(path)?)?;
             } else {
                 shell.session.add_file(name, path)?;

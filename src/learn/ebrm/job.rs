@@ -16,7 +16,7 @@ use super::{network, trial};
 use crate::learn::tensors;
 use crate::math::hash;
 use crate::model::Weights;
-use crate::store::{Planned, Store, Table, TableWriter, identity};
+use crate::store::{self, Local, Planned, Store, Table, TableWriter, identity};
 use crate::tasks::puzzles::{Example, Puzzle};
 use crate::terminal::{self, count};
 
@@ -67,11 +67,12 @@ impl Job<'_> {
 
     /// The weights that a run with the same training has saved, if they are as it left them.
     fn saved(&self, store: &Store, path: &Path) -> Result<Option<Trained>> {
-        let found = hash::of_file(path).unwrap_or_default();
+        let found = store::checksum(path)?.unwrap_or_default();
         if store.planned()?.iter().all(|commit| commit.content.weights != found) {
             return Ok(None);
         }
-        let file = Weights::open(&[path.to_owned()])?;
+        let local = Local::of(path)?;
+        let file = Weights::open(&[local.path().to_owned()])?;
         Ok(Some(Trained {
             codec: tensors::read(&file, "", &network::codec_shapes(self.puzzle))?,
             energy: tensors::read(&file, "", &network::energy_shapes(self.settings))?,
@@ -171,7 +172,7 @@ impl Job<'_> {
             run: self.run.into(),
             settings: recorded,
             weights_file: file,
-            weights: hash::of_file(&path)?,
+            weights: store::checksum(&path)?.context("the weights were removed meanwhile; train again")?,
         };
         store.add(name, content, writers.into_iter().map(TableWriter::finish).collect::<Result<_>>()?)?;
         terminal::note(format!(

@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use rand_distr::StandardNormal;
 
 use super::settings::{Part, Settings};
-use crate::learn::tensors::{Shapes, Tensors, matrix};
+use crate::learn::tensors::{Shapes, Tensors, matrix, values};
 use crate::math::hash;
 use crate::tasks::puzzles::{Example, Puzzle};
 
@@ -78,11 +78,6 @@ fn apply(weights: &Tensors, name: &str, mut x: Tensor<2>) -> Tensor<2> {
         x = if layer == 0 { x } else { relu(x) }.matmul(weight) + bias;
     }
     x
-}
-
-/// A tensor's values, row after row.
-pub fn values(tensor: Tensor<2>) -> Vec<f32> {
-    bytemuck::pod_collect_to_vec(tensor.into_data().as_bytes())
 }
 
 /// h of each example.

@@ -5,8 +5,9 @@ use rand_distr::StandardNormal;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::network::{Energy, WIDTH, values};
+use super::network::{Energy, WIDTH};
 use super::settings::Start;
+use crate::learn::tensors::values;
 
 /// The trajectories that one thread plans together. So few keep every activation in its cache.
 pub const CHUNK: usize = 16;

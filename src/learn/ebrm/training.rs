@@ -8,11 +8,11 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde::{Deserialize, Serialize};
 
-use super::network::{self, Energy, WIDTH, values};
+use super::network::{self, Energy, WIDTH};
 use super::settings::{Decoder, Pairs, Part, Settings};
 use super::{Job, contrast};
 use crate::learn::optimiser::Learner;
-use crate::learn::tensors::{self, Tensors, matrix};
+use crate::learn::tensors::{self, Tensors, matrix, values};
 use crate::math::vector::first_non_finite;
 use crate::tasks::puzzles::{Example, Puzzle};
 

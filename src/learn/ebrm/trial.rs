@@ -7,6 +7,7 @@ use super::Job;
 use super::network::{self, Energy, WIDTH};
 use super::planner::{Survey, norm};
 use super::training::Trained;
+use crate::learn::tensors::values;
 use crate::math::hash;
 use crate::math::vector::first_non_finite;
 use crate::tasks::puzzles::Example;
@@ -71,7 +72,7 @@ pub fn plan<'a>(
 ) -> Result<Rows<'a>> {
     let Job { puzzle, settings, .. } = *job;
     let (planner, count, mut rows) = (settings.tester(), examples.len(), Rows::default());
-    let h = network::values(network::encode(&trained.codec, puzzle, &Vec::from_iter(examples)));
+    let h = values(network::encode(&trained.codec, puzzle, &Vec::from_iter(examples)));
     let (mut points, mut is_finite) = (h.clone(), true);
     let mut watch = |z: &[f32], survey: &Survey| {
         let (iteration, last) = (rows.iterations.len() / count, planner.last_points(z));

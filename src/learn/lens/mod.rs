@@ -97,7 +97,7 @@ impl Lens {
             dataset::merged(&[json!(self.course), json!({"layers": layers, "dataset": self.dataset})]);
         let exists = folder.join(LensCard::FILE).exists();
         ensure!(
-            exists || is_vacant(&folder),
+            exists || is_vacant(&folder)?,
             "{} holds other files than a lens's; name another --out",
             folder.display()
         );

@@ -7,7 +7,7 @@ use rand::{SeedableRng, rngs::ChaCha8Rng};
 use super::Course;
 use crate::learn::batches;
 use crate::learn::optimiser::Learner;
-use crate::learn::tensors::{self, Tensors, matrix, narrow};
+use crate::learn::tensors::{self, Tensors, matrix, narrow, values};
 use crate::math::logits::softmax;
 use crate::math::vector;
 use crate::model::{Checkpoint, Unembedding};
@@ -26,10 +26,6 @@ pub struct Head {
     width: usize,
     vocabulary: usize,
     epsilon: f32,
-}
-
-fn values(tensor: Tensor<2>) -> Vec<f32> {
-    tensor.into_data().iter().collect()
 }
 
 impl Head {

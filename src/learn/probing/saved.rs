@@ -54,7 +54,7 @@ impl Destination {
                 let is_of_store = runs.iter().chain([run]).any(|own| own.revision == old.revision);
                 self.fresh || is_of_store && (old.measure, &old.settings) == (run.measure, &run.settings)
             }
-            Err(_) => is_vacant(&folder),
+            Err(_) => is_vacant(&folder)?,
         };
         ensure!(
             is_free,

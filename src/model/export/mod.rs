@@ -94,7 +94,7 @@ impl Export {
         self.graph.nodes.iter().any(|node| DYNAMIC.contains(&node.operator.as_str()))
     }
 
-    /// A file of as much of a graph as its outputs need, and the inputs that this has.
+    /// As much of a graph as its outputs need: as a file, and as a graph.
     fn pruned(&self, mut graph: Graph) -> (Vec<u8>, Graph) {
         let outputs: Vec<&str> = graph.outputs.iter().map(|output| output.name.as_str()).collect();
         let needed = Wiring::new(&graph).ancestors(&outputs);

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Study;
 use super::gather::{Block, Trace};
-use crate::report::cohort::{estimate_cells, estimate_columns, estimate_text};
+use crate::report::estimates::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::{Estimate, weighted_mean};
 use crate::stats::paired::mcnemar;

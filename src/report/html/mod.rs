@@ -53,7 +53,7 @@ const OPTIONAL: [(Heading, &str, Subject, &[Recipe]); 6] = [
     (
         ["selection", "Selection", "The accuracy of picking one of a question's responses by each score."],
         "SELECT 1 FROM traces WHERE correct IS NOT NULL AND skipped IS NULL
-        GROUP BY dataset HAVING count(*) >= 2 * count(DISTINCT question_id)",
+        GROUP BY dataset HAVING count(*) >= 2 * count(DISTINCT concat(question_id, ' ', question))",
         Subject::Selection,
         &[],
     ),
@@ -163,7 +163,14 @@ impl Page<'_> {
         for (heading, rows, subject, recipes) in OPTIONAL {
             let stores = having(stores, rows)?;
             if !stores.is_empty() {
-                let mut section = self.section(heading, &stores, subject)?;
+                let mut section = match self.section(heading, &stores, subject) {
+                    // Its labels may have changed since, which is no reason to withhold the rest.
+                    Err(error) if subject == Subject::Probes => {
+                        terminal::warn(format!("the report has no section on probes: {error:#}"));
+                        continue;
+                    }
+                    section => section?,
+                };
                 stores.iter().try_for_each(|opened| Self::illustrate(&mut section, opened, recipes))?;
                 sections.push(section);
             }
@@ -247,7 +254,7 @@ pub fn write(
         include_str!("assets/page.html"),
         Serde(&context),
     )?;
-    store::write_atomically(&std::path::absolute(out)?, html.as_bytes())?;
+    store::write_atomically(out, html.as_bytes())?;
     terminal::note(format!("The report is {} ({})", out.display(), DecimalBytes(html.len() as u64)));
     Ok(())
 }

@@ -3,14 +3,13 @@
 use serde_json::Value;
 
 use super::View;
-use crate::report::cohort::{Cohort, Scoring};
+use crate::report::cohort::Scoring;
 use crate::report::printer::{Report, Sheet};
 use crate::stats::correlation::spearman;
 
 /// An empty report with the columns for programs.
 pub fn report(scoring: &Scoring) -> Report {
-    let columns = "method run other_method other_run n spearman".split(' ');
-    Report { data: Sheet::new(Cohort::key_columns(scoring).into_iter().chain(columns)), ..Report::default() }
+    scoring.report("method run other_method other_run n spearman")
 }
 
 /// Adds a cohort's rows: each pair of scorers, on the steps that both score.

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::{Scorer, View};
 use crate::methods::STEP_CONTROLS;
-use crate::report::cohort::{Cohort, Positive, Scoring, estimate_cells, estimate_columns, estimate_text};
+use crate::report::cohort::{Cohort, Positive, Scoring};
+use crate::report::estimates::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::{Estimate, weighted_mean};
 use crate::stats::detection::{self, Call, Goal};

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{Step, View};
-use crate::report::cohort::{Cohort, Scoring, estimate_cells, estimate_text};
+use crate::report::cohort::Scoring;
+use crate::report::estimates::{estimate_cells, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::Estimate;
 
@@ -18,10 +19,7 @@ pub type Class = (u8, String, i64, String);
 /// An empty report with the columns for programs.
 pub fn report(scoring: &Scoring) -> Report {
     let columns = "grouping class method run n mean mean_low mean_high faulty_share";
-    Report {
-        data: Sheet::new(Cohort::key_columns(scoring).into_iter().chain(columns.split(' '))),
-        ..Report::default()
-    }
+    scoring.report(columns)
 }
 
 /// A step's classes in the table of gain.

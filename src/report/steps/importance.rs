@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{Scorer, Step, View};
 use crate::methods::{Features, IMPORTANCE_LABELS};
-use crate::report::cohort::{Cohort, Scoring, estimate_cells, estimate_columns, estimate_text};
+use crate::report::cohort::{Cohort, Scoring};
+use crate::report::estimates::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::Estimate;
 use crate::stats::ranking::{Case, Ranking};

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Random;
 use crate::math::hash;
+use crate::math::vector::mean;
 
 /// A task.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
@@ -142,11 +143,6 @@ impl Puzzle {
 
 fn bits(logits: &[f32]) -> Vec<bool> {
     logits.iter().map(|&logit| logit > 0.0).collect()
-}
-
-fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
-    let count = values.len() as f64;
-    values.sum::<f64>() / count
 }
 
 #[cfg(test)]

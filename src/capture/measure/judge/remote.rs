@@ -11,6 +11,7 @@ use crate::capture::crew::Demand;
 use crate::capture::measure::driver::{Desk, Pass, Plan, drive};
 use crate::capture::measure::settings::Judge;
 use crate::capture::measure::stored::{NO_STEPS, Source, Stored};
+use crate::capture::measure::supervisor::ON_SERVER;
 use crate::store::{Run, Store, Table};
 use crate::terminal::{self, count};
 use crate::text::{Pattern, pattern};
@@ -93,7 +94,7 @@ pub fn measure(store: &Store, settings: &Judge) -> Result<()> {
         measure: Table::Judgements,
         name: scope.run.clone().unwrap_or(model.into()),
         model: model.into(),
-        revision: format!("{model} on a server"),
+        revision: format!("{model}{ON_SERVER}"),
         settings: json!({"reward": reward, "request": serving.request}),
     };
     let client = Client { server: Server::new(serving, model)?, settings, unreadable: 0.into() };

@@ -1,0 +1,41 @@
+//! `cotlake scheduler` and `cotlake executor`
+
+use std::net::SocketAddr;
+
+use crate::capture::{cores, from_one};
+use crate::engine::{self, Address, cluster};
+
+#[derive(clap::Args)]
+pub struct Scheduler {
+    /// The address to listen on. Whoever reaches it can read the cluster's files
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:50050")]
+    listen: SocketAddr,
+}
+
+impl Scheduler {
+    pub fn run(self) -> anyhow::Result<()> {
+        cluster::schedule(self.listen)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Executor {
+    /// The scheduler to work for
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050")]
+    scheduler: Address,
+    /// The address at which clients and other executors fetch its results; a port of 0 takes any
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    /// The tasks that it runs at once [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = from_one())]
+    threads: Option<usize>,
+    /// Memory for its tasks' working state, as in 8G [default: most of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = engine::size)]
+    memory_limit: Option<usize>,
+}
+
+impl Executor {
+    pub fn run(self) -> anyhow::Result<()> {
+        cluster::work(&self.scheduler, self.listen, cores(self.threads), self.memory_limit)
+    }
+}
