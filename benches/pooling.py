@@ -62,8 +62,14 @@ def best_seconds(work: Callable[[], object], rounds: int) -> float:
 
 
 def bytes_read() -> int:
-    """By this process and those that it has waited for."""
-    return int(Path("/proc/self/io").read_text().split()[1])
+    """From the disk, by this process and those that it has waited for."""
+    return int(dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())["read_bytes"])
+
+
+def forget(path: Path) -> None:
+    """Takes a file out of the page cache."""
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def main(store: Path, scratch: Path) -> None:
@@ -85,7 +91,9 @@ def main(store: Path, scratch: Path) -> None:
 
     def with_duckdb() -> None:
         mean = ", ".join(f"avg(state[{at + 1}])" for at in range(width))
-        rows = duckdb.sql(f"SELECT trace_id, layer, [{mean}] AS mean FROM '{scratch}/lists/*' GROUP BY trace_id, layer")
+        rows = duckdb.sql(
+            f"SELECT trace_id, layer, [{mean}] AS mean FROM '{scratch}/lists/*.parquet' GROUP BY trace_id, layer"
+        )
         found["DuckDB"] = means_of(rows.to_arrow_table())
 
     def only_read(path: Path) -> None:
@@ -101,6 +109,8 @@ def main(store: Path, scratch: Path) -> None:
     for name, means in found.items():
         assert means.keys() == own.keys(), name
         assert all(np.linalg.norm(means[key] - mean) < 1e-4 * np.linalg.norm(mean) for key, mean in own.items()), name
+    for path in files:
+        forget(path)
     before = bytes_read()
     cotlake("sql", store, query.format("WHERE layer = 7"), "--out", out)
     share = (bytes_read() - before) / size
@@ -109,7 +119,7 @@ def main(store: Path, scratch: Path) -> None:
     verdicts(
         (f"{numpy / ours:.2f} times numpy; target 2", numpy >= 2 * ours),
         (f"{duck / ours:.1f} times DuckDB; target 10", duck >= 10 * ours),
-        (f"one layer reads {share:.1%} of the table; target under 10%", share < 0.1),
+        (f"one layer reads {share:.1%} of the table; target under 10%", 0 < share < 0.1),
     )
 
 

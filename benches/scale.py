@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from harness import TINY, Run, cotlake, rows, sum_trace, verdicts
+from harness import TINY, Row, Run, cotlake, rows, verdicts
 
 TRACES, LIMIT = 100_000, 256 << 20
 MOST_TIME, MOST_MEMORY = 12, 1.5
@@ -20,11 +20,15 @@ def shown(what: str, run: Run) -> Run:
     return run
 
 
+def short_trace(n: int) -> Row:
+    return {"prompt": f"{n}+1=", "response": f"So\n{(n + 1 + (n % 3 == 0)) % 10}", "answer": (n + 1) % 10}
+
+
 def stages(store: Path, traces: int) -> dict[str, Run]:
     source = store.with_suffix(".jsonl")
     # Line by line, since a child's peak starts from its parent's.
     with source.open("w") as file:
-        file.writelines(json.dumps(sum_trace(n % 1000) | {"question_id": f"q{n}"}) + "\n" for n in range(traces))
+        file.writelines(json.dumps(short_trace(n)) + "\n" for n in range(traces))
     dump = ["dump", "--model", TINY, "--input", source, "--store", store, "--keep", "traces"]
     return {
         "dump": shown(f"dump of {traces}", cotlake(*dump)),

@@ -28,8 +28,8 @@ use super::{Engine, functions};
 use crate::interrupt;
 use crate::store::{Store, Table};
 
-/// The size that a batch of the widest rows should have.
-const BATCH_BYTES: usize = 2 << 20;
+/// The size that a batch of the widest rows should have: little enough to stay in the processor's cache.
+const BATCH_BYTES: usize = 512 << 10;
 const MOST_BATCH_ROWS: usize = 8192;
 /// The least memory for each partition. Smaller shares of the pool leave no room to spill.
 const PARTITION_BYTES: usize = 128 << 20;

@@ -7,11 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::basic::{Compression, ZstdLevel};
-use datafusion::parquet::file::properties::WriterProperties;
 
 use super::{Format, Printer, rows_of};
-use crate::store::Store;
+use crate::store::{self, Store};
 use crate::terminal::{self, count};
 
 /// A row group is closed once it holds this much.
@@ -105,8 +103,6 @@ impl ResultFile {
             counted(&mut |batch| printer.add(batch))?;
             printer.finish().with_context(cannot)?;
         } else {
-            let properties =
-                WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
             let mut slot = None;
             counted(&mut |batch| {
                 let writer = match &mut slot {
@@ -114,7 +110,7 @@ impl ResultFile {
                     None => slot.insert(ArrowWriter::try_new(
                         sibling.as_file(),
                         batch.schema(),
-                        Some(properties.clone()),
+                        Some(store::properties(batch.schema_ref())),
                     )?),
                 };
                 writer.write(batch)?;

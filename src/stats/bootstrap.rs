@@ -59,16 +59,21 @@ impl Questions {
     }
 }
 
+/// The chances that a draw from Poisson(1) is at most 0, 1 and so on.
+const POISSON: [f64; 10] = {
+    let (mut mass, mut below, mut k) = (std::f64::consts::E.recip(), [0.0; 10], 0);
+    while k < below.len() {
+        below[k] = mass + if k == 0 { 0.0 } else { below[k - 1] };
+        k += 1;
+        mass /= k as f64;
+    }
+    below
+};
+
 /// A draw from Poisson(1), by inverting its distribution at a uniform hash.
 fn poisson(hash: u64) -> u32 {
     let uniform = hash::uniform(hash);
-    let (mut mass, mut below, mut count) = (std::f64::consts::E.recip(), 0.0, 0);
-    for k in 1..=10 {
-        below += mass;
-        count += u32::from(uniform >= below);
-        mass /= f64::from(k);
-    }
-    count
+    POISSON.iter().map(|&below| u32::from(uniform >= below)).sum()
 }
 
 fn quantile(sorted: &[f64], share: f64) -> f64 {

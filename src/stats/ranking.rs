@@ -3,6 +3,8 @@
 
 use std::cell::RefCell;
 
+use multiversion::multiversion;
+
 /// One scored case.
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
@@ -27,20 +29,20 @@ pub enum Convention {
 /// Cases from the highest score to the lowest.
 pub struct Ranking {
     cases: Vec<Case>,
-    /// Each case in a quarter of the memory: its question, then a bit if it is positive, and one if it ends its group of ties.
+    /// Each case in a quarter of the memory: twice its question, and one more if it is positive.
     marks: Vec<u32>,
+    /// The number of cases up to each change of the score, from none to all. `None` if no scores are tied.
+    cuts: Option<Vec<u32>>,
 }
 
 impl Ranking {
     /// Sorts the cases, once for any number of weightings.
     pub fn new(mut cases: Vec<Case>) -> Self {
         cases.sort_unstable_by(|a, b| b.score.total_cmp(&a.score));
-        let mark = |(at, case): (usize, &Case)| {
-            assert!(case.question < 1 << 30);
-            let group_ends = cases.get(at + 1).is_none_or(|next| next.score != case.score);
-            case.question << 2 | u32::from(case.positive) << 1 | u32::from(group_ends)
-        };
-        Self { marks: cases.iter().enumerate().map(mark).collect(), cases }
+        let marks = cases.iter().map(|case| 2 * case.question + u32::from(case.positive)).collect();
+        let is_cut = |&at: &usize| at == 0 || at == cases.len() || cases[at - 1].score != cases[at].score;
+        let cuts = Vec::from_iter((0..=cases.len()).filter(is_cut).map(|at| at as u32));
+        Self { marks, cuts: (cuts.len() <= cases.len()).then_some(cuts), cases }
     }
 
     /// The cases, best first.
@@ -50,35 +52,40 @@ impl Ranking {
 
     /// The curve with each case counted as often as `weight` says of its question.
     pub fn curve(&self, weight: impl Fn(u32) -> u32) -> Curve {
-        let mut points = vec![(0, 0); self.marks.len() + 2];
-        let (mut filled, mut hits, mut all, mut group) = (1, 0u32, 0u32, 0u32);
-        // Free of branches that depend on the data: this loop is most of a bootstrap's time.
-        for &mark in &self.marks {
-            let (weight, group_ends) = (weight(mark >> 2), mark & 1);
-            hits += weight * (mark >> 1 & 1);
-            (all, group) = (all + weight, group | weight);
-            points[filled] = (hits, all - hits);
-            filled += (group_ends & u32::from(group != 0)) as usize;
-            group &= group_ends.wrapping_sub(1);
+        // The hits in the upper half, and the misses in the lower.
+        let (mut points, mut counts) = (Vec::with_capacity(self.marks.len() + 1), 0u64);
+        points.push((0, 0));
+        // This loop is most of a bootstrap's time. Neither a branch nor the place of a write depends on the data.
+        points.extend(self.marks.iter().map(move |&mark| {
+            counts += u64::from(weight(mark >> 1)) << (32 * (mark & 1));
+            ((counts >> 32) as u32, counts as u32)
+        }));
+        if let Some(cuts) = &self.cuts {
+            cuts.iter().enumerate().for_each(|(at, &cut)| points[at] = points[cut as usize]);
+            points.truncate(cuts.len());
         }
-        points.truncate(filled);
         Curve(points)
     }
 
     /// Expected calibration error over ten equal bins, taking each score as a probability.
     pub fn calibration_error(&self, weight: impl Fn(u32) -> u32) -> Option<f64> {
-        let (mut gaps, mut total) = ([0.0; 10], 0.0);
-        for case in &self.cases {
-            let weight = f64::from(weight(case.question));
-            let bin = ((case.score * 10.0) as usize).min(9);
-            gaps[bin] += weight * (case.score - f64::from(u8::from(case.positive)));
-            total += weight;
+        let bin = |case: &Case| ((case.score * 10.0) as usize).min(9);
+        let (mut rest, mut gaps, mut total) = (&self.cases[..], 0.0, 0);
+        while let Some(first) = rest.first() {
+            let (own, lower) = rest.split_at(rest.partition_point(|case| bin(case) == bin(first)));
+            let (mut expected, mut hits) = (0.0, 0);
+            for case in own {
+                let weight = weight(case.question);
+                expected += f64::from(weight) * case.score;
+                (hits, total) = (hits + (weight & u32::from(case.positive).wrapping_neg()), total + weight);
+            }
+            (rest, gaps) = (lower, gaps + (expected - f64::from(hits)).abs());
         }
-        (total > 0.0).then(|| gaps.iter().map(|gap| gap.abs()).sum::<f64>() / total)
+        (total > 0).then(|| gaps / f64::from(total))
     }
 }
 
-/// The true and false positives at each threshold, from none to all.
+/// The true and false positives at each threshold, from none to all. Cases of no weight repeat a point.
 pub struct Curve(Vec<(u32, u32)>);
 
 /// Hands `read` the harmonic numbers from H₀ to Hₙ.
@@ -96,22 +103,35 @@ fn real((hits, misses): (u32, u32)) -> (f64, f64) {
     (hits.into(), misses.into())
 }
 
+/// The sum of a term for each point and the one before it, in independent parts that vector instructions can take.
+#[multiversion(targets("x86_64+avx2"))]
+fn sum<F: Fn((u32, u32), (u32, u32)) -> f64>(points: &[(u32, u32)], term: F) -> f64 {
+    let ((from, last_from), (to, last_to)) =
+        (points[..points.len() - 1].as_chunks::<4>(), points[1..].as_chunks::<4>());
+    let mut sums = [0.0; 4];
+    for (from, to) in from.iter().zip(to) {
+        for lane in 0..4 {
+            sums[lane] += term(from[lane], to[lane]);
+        }
+    }
+    sums.into_iter().chain(last_from.iter().zip(last_to).map(|(&from, &to)| term(from, to))).sum()
+}
+
+/// Twice the pairs in which the positive outranks the negative, and once those that tie.
+#[multiversion(targets("x86_64+avx2"))]
+fn wins(points: &[(u32, u32)]) -> u64 {
+    points
+        .iter()
+        .zip(&points[1..])
+        .map(|(from, to)| u64::from(to.1 - from.1) * u64::from(from.0 + to.0))
+        .sum()
+}
+
 impl Curve {
     /// The first point for which `reaches` holds, as it does for all later ones, and the point before it.
     fn crossing(&self, reaches: impl Fn((f64, f64)) -> bool) -> Option<((f64, f64), (f64, f64))> {
         let before = self.0[1..].partition_point(|&point| !reaches(real(point)));
         Some((real(self.0[before]), real(*self.0.get(before + 1)?)))
-    }
-
-    /// The sum of a term for each point and the one before it. Several sums run side by side, so that none waits for the last addition.
-    fn sum(&self, term: impl Fn((u32, u32), (u32, u32)) -> f64) -> f64 {
-        let ((from, last_from), (to, last_to)) =
-            (self.0[..self.0.len() - 1].as_chunks::<4>(), self.0[1..].as_chunks::<4>());
-        let mut sums = [0.0; 4];
-        for (from, to) in from.iter().zip(to) {
-            (0..4).for_each(|lane| sums[lane] += term(from[lane], to[lane]));
-        }
-        sums.into_iter().chain(last_from.iter().zip(last_to).map(|(&from, &to)| term(from, to))).sum()
     }
 
     /// The numbers of positives and negatives, if there are some of both.
@@ -123,20 +143,16 @@ impl Curve {
     /// The chance that a positive outranks a negative, a tie counting half.
     pub fn auroc(&self) -> Option<f64> {
         let (positives, negatives) = self.classes()?;
-        let pairs = self
-            .0
-            .windows(2)
-            .map(|pair| u64::from(pair[1].1 - pair[0].1) * (u64::from(pair[0].0) + u64::from(pair[1].0)));
-        Some(pairs.sum::<u64>() as f64 / (2.0 * positives * negatives))
+        Some(wins(&self.0) as f64 / (2.0 * positives * negatives))
     }
 
     /// The area under the precision-recall curve.
     pub fn aupr(&self, convention: Convention) -> Option<f64> {
         let (positives, _) = self.classes()?;
-        let precision = |(hits, misses): (u32, u32)| f64::from(hits) / f64::from(hits + misses);
+        let precision = |(hits, misses): (u32, u32)| f64::from(hits) / f64::from((hits + misses).max(1));
         let area = match convention {
-            Convention::Standard => self.sum(|from, to| f64::from(to.0 - from.0) * precision(to)),
-            Convention::Coe => self.sum(|from, to| {
+            Convention::Standard => sum(&self.0, |from, to| f64::from(to.0 - from.0) * precision(to)),
+            Convention::Coe => sum(&self.0, |from, to| {
                 let before = if from == (0, 0) { 1.0 } else { precision(from) };
                 f64::from(to.0 - from.0) * (before + precision(to)) / 2.0
             }),
@@ -177,12 +193,12 @@ impl Curve {
     fn kept_share_sum(&self) -> f64 {
         let (positives, negatives) = self.0[self.0.len() - 1];
         with_harmonics((positives + negatives) as usize, |harmonics| {
+            let harmonic = |n: u32| harmonics[(n as usize).min(harmonics.len() - 1)];
             f64::from(positives)
-                + self.sum(|from, to| {
+                + sum(&self.0, |from, to| {
                     let (start, end) = (from.0 + from.1, to.0 + to.1);
-                    let rate = f64::from(to.0 - from.0) / f64::from(end - start);
-                    (f64::from(from.0) - rate * f64::from(start))
-                        * (harmonics[end as usize] - harmonics[start as usize])
+                    let rate = f64::from(to.0 - from.0) / f64::from((end - start).max(1));
+                    (f64::from(from.0) - rate * f64::from(start)) * (harmonic(end) - harmonic(start))
                 })
         })
     }
@@ -264,7 +280,13 @@ mod tests {
             let (copies, copy_labels): (Vec<f64>, Vec<u8>) =
                 (0..40).flat_map(|i| vec![(scores[i], labels[i]); weights[i] as usize]).unzip();
             let weighted = ranking(&scores, &labels).curve(|question| weights[question as usize]);
-            assert_eq!(weighted.0, curve(&copies, &copy_labels).0);
+            let (mut points, repeated) = (weighted.0.clone(), curve(&copies, &copy_labels));
+            points.dedup();
+            assert_eq!(points, repeated.0);
+            for convention in [Standard, Coe] {
+                assert_close(weighted.aupr(convention), repeated.aupr(convention).unwrap());
+                assert_close(weighted.fpr95(convention), repeated.fpr95(convention).unwrap());
+            }
             let (mut wins, mut pairs) = (0.0, 0.0);
             for (a, _) in copies.iter().zip(&copy_labels).filter(|(_, label)| **label == 1) {
                 for (b, _) in copies.iter().zip(&copy_labels).filter(|(_, label)| **label == 0) {

@@ -32,7 +32,7 @@ pub use run::{DEFAULT_RUN, GIVEN_RUN, Run};
 pub use schema::Table;
 pub use staging::Staging;
 pub use verify::Replaced;
-pub use writer::{StagedFile, TableWriter};
+pub use writer::{StagedFile, TableWriter, properties};
 
 const MANIFEST: &str = "manifest.json";
 /// Apart from the manifest, since it changes when the folder moves.

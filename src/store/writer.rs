@@ -43,7 +43,7 @@ pub struct TableWriter {
 }
 
 /// Vectors go as they are: compression saves little on them and costs much.
-fn properties(schema: &SchemaRef) -> WriterProperties {
+pub fn properties(schema: &SchemaRef) -> WriterProperties {
     let mut properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
     for field in schema.fields() {
         let path: &[&str] = match field.data_type() {
