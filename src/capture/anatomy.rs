@@ -59,7 +59,7 @@ pub fn locate_steps(response: &str, reasoning: Range<usize>, given: &[Step]) -> 
 pub fn outline(corpus: &Corpus, entry: &Entry, record: &Record, sample: u32) -> TraceRow {
     let given = record.responses.get(sample as usize);
     TraceRow {
-        trace_id: identity::trace_id(&corpus.name, entry.row, sample),
+        trace_id: identity::trace_id(&corpus.name, entry.row.into(), sample),
         id: record.id.clone().unwrap_or_else(|| entry.row.to_string()),
         dataset: corpus.name.clone(),
         question_id: record.question_id.clone().unwrap_or_default(),

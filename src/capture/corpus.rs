@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
@@ -17,16 +18,15 @@ use crate::tasks;
 use crate::terminal::{self, count};
 use crate::text::spans::Think;
 
-/// Where one row of the input is parked.
+/// Where one row of the input is parked, after its length. These are all that memory holds for each row.
 pub struct Entry {
     /// The hash of its question's id, by which questions are ordered.
     pub order: u64,
     /// Its number in the input.
-    pub row: u64,
+    pub row: u32,
     /// The number of its given responses.
     pub responses: u32,
     offset: u64,
-    length: usize,
 }
 
 /// One data set, as its input has it.
@@ -45,6 +45,8 @@ pub struct Corpus {
     pub fingerprints: (String, String),
     /// The store and data set that it was read from.
     pub origin: Option<(Store, Dataset)>,
+    /// Where each question's rows begin among those, and where the last end.
+    starts: Vec<u32>,
     choice_gold: Option<ChoiceGold>,
     file: Mutex<File>,
 }
@@ -119,15 +121,10 @@ impl Builder {
             self.labels.update(&serde_json::to_vec(&(response.label, &response.answer, faulty))?);
         }
         let bytes = serde_json::to_vec(&record)?;
-        self.file.write_all(&bytes).context(NO_SCRATCH)?;
-        self.entries.push(Entry {
-            order,
-            row,
-            responses: responses as u32,
-            offset: self.offset,
-            length: bytes.len(),
-        });
-        self.offset += bytes.len() as u64;
+        let parked = [&bytes.len().to_le_bytes()[..], &bytes].concat();
+        self.file.write_all(&parked).context(NO_SCRATCH)?;
+        self.entries.push(Entry { order, row: row as u32, responses: responses as u32, offset: self.offset });
+        self.offset += parked.len() as u64;
         Ok(())
     }
 
@@ -142,7 +139,11 @@ impl Builder {
             terminal::note(reading.describe());
             self.labels.update(&serde_json::to_vec(&reading)?);
         }
-        self.entries.sort_by_key(|entry| (entry.order, entry.row));
+        self.entries.sort_unstable_by_key(|entry| (entry.order, entry.row));
+        let mut starts = vec![0];
+        for rows in self.entries.chunk_by(|a, b| a.order == b.order) {
+            starts.push(starts[starts.len() - 1] + rows.len() as u32);
+        }
         let opened = match self.reading.think {
             Think::Auto => 2 * self.closing > self.given,
             think => think == Think::Opened,
@@ -158,6 +159,7 @@ impl Builder {
                 format!("{:032x}", self.labels.digest128()),
             ),
             origin,
+            starts,
             choice_gold,
             file: Mutex::new(self.file.into_inner().context(NO_SCRATCH)?),
         })
@@ -206,16 +208,23 @@ impl Corpus {
         datasets.into_iter().map(load).collect()
     }
 
-    /// The rows of each question, in the order in which questions are taken.
-    pub fn questions(&self) -> impl Iterator<Item = &[Entry]> {
-        self.entries.chunk_by(|a, b| a.order == b.order)
+    /// The number of its questions.
+    pub fn questions(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The rows of the questions of these ranks in the order in which questions are taken.
+    pub fn rows(&self, ranks: Range<usize>) -> &[Entry] {
+        &self.entries[self.starts[ranks.start] as usize..self.starts[ranks.end] as usize]
     }
 
     /// What a row holds.
     pub fn record(&self, entry: &Entry) -> Result<Record> {
-        let mut bytes = vec![0; entry.length];
+        let mut length = [0; size_of::<usize>()];
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
         file.seek(SeekFrom::Start(entry.offset))?;
+        file.read_exact(&mut length)?;
+        let mut bytes = vec![0; usize::from_le_bytes(length)];
         file.read_exact(&mut bytes)?;
         let mut record = serde_json::from_slice(&bytes)?;
         if let Some(reading) = self.choice_gold {

@@ -3,7 +3,8 @@
 //! Workers with a copy of the model each, on different questions, lose no time waiting for one
 //! another as the threads of one copy do. Copies cost memory, so large models get one.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -20,6 +21,7 @@ const SPARE_BYTES: usize = 1_500_000_000;
 const WORKING_BYTES: usize = 300_000_000;
 /// With fewer questions each, some workers would stand idle for most of the time.
 const QUESTIONS_PER_WORKER: usize = 8;
+const MOST_LEAD: usize = 256;
 
 /// How a job is divided.
 pub struct Crew {
@@ -83,6 +85,39 @@ impl Crew {
     }
 }
 
+/// Keeps workers within [`MOST_LEAD`] questions of each other, since every shard between them stays open.
+pub struct Pace(Vec<AtomicUsize>);
+
+/// One worker's count of its questions. Once it is dropped, no other waits for it.
+pub struct Runner<'a>(&'a Pace, usize);
+
+impl Pace {
+    pub fn new(workers: usize) -> Self {
+        Self((0..workers).map(|_| 0.into()).collect())
+    }
+
+    pub fn runner(&self, worker: usize) -> Runner<'_> {
+        Runner(self, worker)
+    }
+}
+
+impl Runner<'_> {
+    /// Counts a question, and waits while that is too far ahead.
+    pub fn advance(&self) {
+        let Self(Pace(counts), worker) = self;
+        let least = counts[*worker].fetch_add(1, Ordering::Relaxed).saturating_sub(MOST_LEAD);
+        while counts.iter().any(|count| count.load(Ordering::Relaxed) < least) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+}
+
+impl Drop for Runner<'_> {
+    fn drop(&mut self) {
+        self.0.0[self.1].store(usize::MAX, Ordering::Relaxed);
+    }
+}
+
 /// Runs each worker on a thread of its own, with its index and a flag that is raised when one fails.
 pub fn side_by_side<W: Send>(
     workers: &mut [W],
@@ -100,4 +135,27 @@ pub fn side_by_side<W: Send>(
             .into_iter()
             .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quick_worker_waits_for_a_slow_one_until_that_ends() {
+        let pace = Pace::new(2);
+        let (slow, taken) = (pace.runner(0), || pace.0[1].load(Ordering::Relaxed));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let quick = pace.runner(1);
+                (0..2 * MOST_LEAD).for_each(|_| quick.advance());
+            });
+            while taken() <= MOST_LEAD {
+                std::thread::yield_now();
+            }
+            std::thread::sleep(Duration::from_millis(20));
+            assert_eq!(taken(), MOST_LEAD + 2);
+            drop(slow);
+        });
+    }
 }

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use serde_json::{Value, json};
 
-use super::corpus::{Corpus, Entry};
-use super::crew::{self, Crew, Demand};
+use super::corpus::Corpus;
+use super::crew::{self, Crew, Demand, Pace};
 use super::estimate::Estimate;
 use super::plan::{self, Retention};
 use super::progress::Progress;
@@ -123,21 +123,19 @@ impl Dumper {
 
         let drafter =
             Drafter { corpus, checkpoint, tokenizer, prompts: &prompts, samples: settings.decoding.samples };
-        let questions: Vec<&[Entry]> = corpus.questions().collect();
-        let traces: Vec<usize> =
-            questions.iter().map(|rows| rows.iter().map(|row| drafter.count(row)).sum()).collect();
+        let traces = |ranks| corpus.rows(ranks).iter().map(|row| drafter.count(row)).sum();
         let estimate = Estimate::new(&drafter, settings.decoding.max_new_tokens)?;
         let begun = existing.as_ref().map(|store| store.dataset(&corpus.name)).transpose()?.flatten();
         let stored_keep =
             begun.as_ref().and_then(|begun| serde_json::from_value(begun.settings["keep"].clone()).ok());
         let keep = match settings.keeping.keep.or(stored_keep) {
             Some(keep) => keep,
-            None => estimate.default_keep(&model, &settings.keeping, traces.iter().sum())?,
+            None => estimate.default_keep(&model, &settings.keeping, traces(0..corpus.questions()))?,
         };
         let retention = Retention::new(&settings.keeping, keep, model.layers)?;
         let recorded = recorded(corpus, &prompts, &retention, settings)?;
         let (dataset, batches) =
-            plan::outstanding(existing.as_ref(), corpus, recorded, &settings.job, &traces)?;
+            plan::outstanding(existing.as_ref(), corpus, recorded, &settings.job, traces)?;
         if batches.is_empty() {
             return Ok(());
         }
@@ -145,7 +143,7 @@ impl Dumper {
         let total = batches.iter().map(|batch| batch.traces).sum();
         estimate.check_disk(&corpus.name, &self.root, &model, &retention, total)?;
 
-        let wanted = settings.job.wanted(questions.len());
+        let wanted = settings.job.wanted(corpus.questions());
         let demand = Demand {
             questions: wanted,
             sequences: total,
@@ -173,7 +171,7 @@ impl Dumper {
         let work = Work {
             drafter: &drafter,
             reducer: &reducer,
-            questions: &questions,
+            pace: Pace::new(crew.workers),
             batches: &batches,
             settings,
             progress: &progress,

@@ -1,6 +1,7 @@
 //! What a dump stores, and which shards are still to do.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
@@ -90,20 +91,25 @@ fn shard_size(questions: usize) -> usize {
     questions.div_ceil(256).clamp(16, 4096)
 }
 
-/// The ranges that this job must add. `traces` has the number of each question's traces.
+/// The ranges that this job must add. `traces` counts those of a range of questions.
 ///
 /// What a shard lacks after an earlier `--limit` or a repair is a range of its own.
-fn remaining(dataset: &Dataset, committed: &[Commit<Shard>], job: &Job, traces: &[usize]) -> Vec<Batch> {
+fn remaining(
+    dataset: &Dataset,
+    committed: &[Commit<Shard>],
+    job: &Job,
+    traces: impl Fn(Range<usize>) -> usize,
+) -> Vec<Batch> {
     let ours = committed.iter().map(|commit| &commit.content).filter(|shard| shard.dataset == dataset.name);
     let ends: BTreeMap<usize, usize> = ours.map(|shard| (shard.start, shard.end)).collect();
-    let wanted = job.wanted(traces.len());
+    let wanted = job.wanted(dataset.questions);
     let mut batches = Vec::new();
     for first in (0..wanted).step_by(dataset.shard_size).skip(job.part.index).step_by(job.part.of) {
         let (mut start, last) = (first, wanted.min(first + dataset.shard_size));
         for (&end, &next) in ends.range(first..last).chain([(&last, &last)]) {
             if start < end {
                 let range = Shard { dataset: dataset.name.clone(), start, end };
-                batches.push(Batch { range, traces: traces[start..end].iter().sum() });
+                batches.push(Batch { range, traces: traces(start..end) });
             }
             start = start.max(next);
         }
@@ -111,20 +117,20 @@ fn remaining(dataset: &Dataset, committed: &[Commit<Shard>], job: &Job, traces: 
     batches
 }
 
-/// A corpus as a data set with these settings, and what a job must add of it. `traces` has the number of each question's traces.
+/// A corpus as a data set with these settings, and what a job must add of it. `traces` counts those of a range of questions.
 /// One that the store has begun otherwise is refused.
 pub fn outstanding(
     store: Option<&Store>,
     corpus: &Corpus,
     settings: Value,
     job: &Job,
-    traces: &[usize],
+    traces: impl Fn(Range<usize>) -> usize,
 ) -> Result<(Dataset, Vec<Batch>)> {
     let (texts, labels) = corpus.fingerprints.clone();
     let mut dataset = Dataset {
         name: corpus.name.clone(),
-        questions: traces.len(),
-        shard_size: shard_size(traces.len()),
+        questions: corpus.questions(),
+        shard_size: shard_size(corpus.questions()),
         texts,
         labels,
         settings,

@@ -35,7 +35,7 @@ impl Preview {
     pub fn each(self, mut show: impl FnMut(Previewed) -> Result<()>) -> Result<Vec<String>> {
         let mut counts = Vec::new();
         for mut corpus in self.0 {
-            let questions = corpus.questions().count();
+            let questions = corpus.questions();
             corpus.entries.sort_by_key(|entry| entry.row);
             let (mut given, mut right, mut unlabelled, mut truncated, mut empty, mut compared) =
                 (0, 0, 0, 0, 0, 0);

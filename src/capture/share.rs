@@ -4,8 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 
-use super::corpus::Entry;
-use super::crew::Crew;
+use super::crew::{Crew, Pace};
 use super::generator::{Generator, Request, Witness, Workshop, Written};
 use super::plan::Batch;
 use super::progress::Progress;
@@ -24,7 +23,7 @@ const SPOOL_BYTES: usize = 256 << 20;
 pub struct Work<'a> {
     pub drafter: &'a Drafter<'a>,
     pub reducer: &'a Reducer<'a>,
-    pub questions: &'a [&'a [Entry]],
+    pub pace: Pace,
     pub batches: &'a [Batch],
     pub settings: &'a Settings,
     pub progress: &'a Progress,
@@ -81,6 +80,7 @@ impl Work<'_> {
             progress.add_trace(finished.trace.row.skipped.as_deref());
             sink.send(finished)
         };
+        let runner = self.pace.runner(index);
         let manner = settings.decoding.manner()?;
         let mut generator = Generator::new(network, drafter.tokenizer, &manner, crew.slots)?;
         let mut shop = Workshop { network, progress, done: &mut |written| hand_on(finish(written)) };
@@ -89,7 +89,9 @@ impl Work<'_> {
             let mut reader =
                 Reader::new(shop.network, reducer.retention, reducer.staging.path(), settings.job.chunk)?;
             let own = (range.start..range.end).filter(|rank| rank % crew.workers == index);
-            for entry in own.flat_map(|rank| self.questions[rank]) {
+            for entry in
+                own.inspect(|_| runner.advance()).flat_map(|rank| drafter.corpus.rows(rank..rank + 1))
+            {
                 if failed.load(Ordering::Relaxed) {
                     return Ok(());
                 }
@@ -113,6 +115,7 @@ impl Work<'_> {
                 }
             }
         }
+        drop(runner);
         generator.drain(&mut shop)
     }
 }

@@ -88,7 +88,7 @@ pub struct Engine {
     threads: Runtime,
     cluster: Option<cluster::Client>,
     environment: Arc<RuntimeEnv>,
-    /// The size of the pool, if it has one.
+    /// What queries may take, if there is a limit.
     pub memory_limit: Option<usize>,
     /// The files that have been read against their checksums, with those.
     verified: Mutex<HashSet<(PathBuf, String)>>,
@@ -99,7 +99,8 @@ impl Engine {
     pub fn new(resources: &Resources) -> Result<Self> {
         let mut environment = places::environment();
         if let Some(limit) = resources.memory_limit {
-            environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit)));
+            // Readers, writers and the allocator take memory that the pool does not count.
+            environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit / 4 * 3)));
         }
         Ok(Self {
             threads: threads()?,

@@ -13,7 +13,7 @@ use crate::store::{self, Store};
 use crate::terminal::{self, count};
 
 /// A row group is closed once it holds this much.
-const ROW_GROUP_BYTES: usize = 64 << 20;
+const ROW_GROUP_BYTES: usize = 16 << 20;
 
 /// Prints batches, of which the first gives the columns. A statement that has none prints nothing.
 pub struct BatchPrinter<'a> {

@@ -5,6 +5,7 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::arrow::json::ReaderBuilder;
 use datafusion::parquet::arrow::ArrowWriter;
@@ -19,6 +20,8 @@ use crate::math::hash;
 
 /// A lane becomes a row group once it holds this much.
 const ROW_GROUP_BYTES: usize = 3 << 20;
+/// So many batches are packed into one. A batch of a few rows takes many times the memory of its values.
+const LOOSE_BATCHES: usize = 64;
 
 /// A finished file that awaits its commit.
 pub struct StagedFile {
@@ -29,6 +32,8 @@ pub struct StagedFile {
 #[derive(Default)]
 struct Lane {
     batches: Vec<RecordBatch>,
+    /// How many of those are packed already.
+    packed: usize,
     bytes: usize,
 }
 
@@ -93,6 +98,10 @@ impl TableWriter {
         if waiting.bytes >= ROW_GROUP_BYTES {
             let full = std::mem::take(waiting);
             self.flush(full)?;
+        } else if waiting.batches.len() == waiting.packed + LOOSE_BATCHES {
+            let loose = waiting.batches.split_off(waiting.packed);
+            waiting.batches.push(concat_batches(&self.schema, &loose)?);
+            waiting.packed += 1;
         }
         Ok(())
     }

@@ -102,10 +102,7 @@ impl Import {
     fn add(&self, corpus: &Corpus) -> Result<()> {
         let existing = Store::find(&self.store)?;
         let mut source = Source::find(self, existing.as_ref().map(Store::model))?;
-        let (questions, job) = (
-            Vec::from_iter(corpus.questions()),
-            Job { limit: self.limit, part: self.part, ..Job::default() },
-        );
+        let job = Job { limit: self.limit, part: self.part, ..Job::default() };
         if source.final_norm.is_none() {
             source.final_norm =
                 self.with_row(corpus, &corpus.entries[0], |_, captured| captured.final_norm())?;
@@ -118,11 +115,11 @@ impl Import {
         let retention = Retention { keep: self.keep, layers, prompt_states: false, logits: false };
         let recorded =
             dataset::merged(&[json!({"head": self.head}), json!(retention), json!(corpus.reading)]);
-        let traces: Vec<usize> = questions.iter().map(|rows| rows.len()).collect();
-        let (dataset, batches) = plan::outstanding(existing.as_ref(), corpus, recorded, &job, &traces)?;
+        let traces = |ranks| corpus.rows(ranks).len();
+        let (dataset, batches) = plan::outstanding(existing.as_ref(), corpus, recorded, &job, traces)?;
         let due = || {
             let rows = |(shard, Batch { range, .. }): (usize, &Batch)| {
-                questions[range.start..range.end].iter().copied().flatten().map(move |entry| (shard, entry))
+                corpus.rows(range.start..range.end).iter().map(move |entry| (shard, entry))
             };
             batches.iter().enumerate().flat_map(rows)
         };
