@@ -88,7 +88,7 @@ impl Planner {
             point.copy_from_slice(&row[WIDTH..]);
         }
         // Where each pair of neighbours begins.
-        let pairs = || (0..z.len()).step_by(WIDTH).filter(|at| (at + WIDTH) % self.span() > 0);
+        let pairs = || (0..z.len()).step_by(WIDTH).filter(|at| !(at + WIDTH).is_multiple_of(self.span()));
         for (at, row) in pairs().zip(by_pair.chunks(2 * WIDTH)) {
             add(&mut transition[at..], row, 1.0);
         }
