@@ -28,7 +28,7 @@ QUERIES = [
     "SELECT id, count(*) FILTER (WHERE correct) OVER (PARTITION BY response_tokens) AS n FROM traces ORDER BY id",
     "SELECT lag(id) OVER (ORDER BY id) AS a, lag(id) OVER (ORDER BY id DESC) AS b FROM traces ORDER BY id",
     "SELECT count(*) AS n FROM traces a LEFT JOIN steps b ON a.response_tokens < 8 * b.step",
-    "CREATE TABLE t AS VALUES (1), (1), (1); SELECT count(*) AS n FROM steps JOIN (SELECT * FROM t LIMIT 2) ON step = column1",
+    "CREATE TABLE t(k INT) AS VALUES (1), (1); SELECT count(*) FROM steps JOIN (SELECT k FROM t LIMIT 1) ON step = k",
 ]
 
 
