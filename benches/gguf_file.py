@@ -40,7 +40,9 @@ def write_gguf(folder: Path, path: Path) -> None:
         if name != "__metadata__":
             halves = np.frombuffer(memoryview(raw)[start:][slice(*tensor["data_offsets"])], "<u2")
             values = (halves.astype("<u4") << 16).view("<f4").reshape(tensor["shape"])
-            writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), values)
+            known = names.get_name(name, try_suffixes=[".weight"])
+            assert known is not None, f"GGUF has no name for {name}"
+            writer.add_tensor(known, values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -94,6 +94,7 @@ def main(store: Path, scratch: Path) -> None:
         rows = duckdb.sql(
             f"SELECT trace_id, layer, [{mean}] AS mean FROM '{scratch}/lists/*.parquet' GROUP BY trace_id, layer"
         )
+        assert rows is not None
         found["DuckDB"] = means_of(rows.to_arrow_table())
 
     def only_read(path: Path) -> None:
