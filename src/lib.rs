@@ -9,6 +9,7 @@ mod cache;
 mod capture;
 mod cli;
 mod engine;
+mod flags;
 #[cfg(test)]
 mod fuzz;
 mod input;
@@ -17,6 +18,7 @@ mod learn;
 mod math;
 mod methods;
 mod model;
+mod panics;
 mod pipeline;
 mod report;
 mod stats;

@@ -38,13 +38,17 @@ def check(store, dtype):
         assert arrow.num_rows == len(duck.fetchall()) == count > 0, table
         assert arrow.column_names == duck.columns == columns, table
 
-    order = "ORDER BY trace_id, layer DESC, position LIMIT 1"
-    packed = duckdb.sql(f"SELECT state FROM '{store}/hidden/*.parquet' {order}").fetchall()[0][0]
-    if dtype == "f32":
-        state = np.frombuffer(packed, "<f4")
-    else:
-        state = (np.frombuffer(packed, "<u2").astype("<u4") << 16).view("<f4")
-    assert np.array_equal(state, np.float32(first_row(store, f"SELECT state FROM hidden {order}")["state"]))
+    out = store.with_suffix(".parquet")
+    for table, column, keys in (("hidden", "state", "layer DESC, position"), ("logits", "logits", "position")):
+        rest = f"WHERE position % 5 > 0 ORDER BY trace_id, {keys}"
+        packed = duckdb.sql(f"SELECT {column} FROM '{store}/{table}/*.parquet' {rest}").fetchall()
+        packed = b"".join(row[0] for row in packed)
+        if dtype == "f32":
+            values = np.frombuffer(packed, "<f4")
+        else:
+            values = (np.frombuffer(packed, "<u2").astype("<u4") << 16).view("<f4")
+        cotlake("sql", store, f"SELECT {column} FROM {table} {rest}", "--out", out)
+        assert np.array_equal(values, np.concatenate(pq.read_table(out)[column].to_numpy())), table
 
 
 def check_recipes(store):

@@ -7,11 +7,10 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use xxhash_rust::xxh3::Xxh3;
 
 use super::{Reading, anatomy, replay};
 use crate::input::{self, ChoiceGold, ChoiceSurvey, Record};
-use crate::math::hash;
+use crate::math::hash::{self, Fingerprinter};
 use crate::store::identity::{self, MAX_RESPONSES, MAX_ROWS};
 use crate::store::{Store, dataset::Dataset, is_remote};
 use crate::tasks;
@@ -58,8 +57,8 @@ struct Builder {
     offset: u64,
     entries: Vec<Entry>,
     choices: ChoiceSurvey,
-    texts: Xxh3,
-    labels: Xxh3,
+    texts: Fingerprinter,
+    labels: Fingerprinter,
     left_out: std::collections::BTreeMap<String, usize>,
     given: usize,
     closing: usize,
@@ -77,8 +76,8 @@ impl Builder {
             offset: 0,
             entries: Vec::new(),
             choices: ChoiceSurvey::default(),
-            texts: Xxh3::new(),
-            labels: Xxh3::new(),
+            texts: Fingerprinter::default(),
+            labels: Fingerprinter::default(),
             left_out: Default::default(),
             given: 0,
             closing: 0,
@@ -105,8 +104,8 @@ impl Builder {
         self.choices.add(&record);
         // Both fingerprints are of fields named here, so a field added to a record changes neither.
         let Record { id, question_id, question, messages, prompt, gold, tolerance, fields, .. } = &record;
-        self.texts.update(&serde_json::to_vec(&(row, id, question_id, question, messages, prompt, fields))?);
-        self.labels.update(&serde_json::to_vec(&(gold, tolerance))?);
+        self.texts.add(&(row, id, question_id, question, messages, prompt, fields))?;
+        self.labels.add(&(gold, tolerance))?;
         for response in &record.responses {
             let tags = &self.reading.tags;
             let text = anatomy::compose(response, tags);
@@ -117,8 +116,8 @@ impl Builder {
             self.tagged |= text.contains(&tags.close) || text.contains(&tags.open);
             let (steps, faulty): (Vec<_>, Vec<_>) =
                 response.steps.iter().map(|step| (&step.text, step.faulty)).unzip();
-            self.texts.update(&serde_json::to_vec(&(text, steps, &response.generator, response.cut_off))?);
-            self.labels.update(&serde_json::to_vec(&(response.label, &response.answer, faulty))?);
+            self.texts.add(&(text, steps, &response.generator, response.cut_off))?;
+            self.labels.add(&(response.label, &response.answer, faulty))?;
         }
         let bytes = serde_json::to_vec(&record)?;
         let parked = [&bytes.len().to_le_bytes()[..], &bytes].concat();
@@ -137,7 +136,7 @@ impl Builder {
             self.choices.reading(self.reading.choice_gold).with_context(|| format!("data set '{name}'"))?;
         if let Some(reading) = choice_gold {
             terminal::note(reading.describe());
-            self.labels.update(&serde_json::to_vec(&reading)?);
+            self.labels.add(&reading)?;
         }
         self.entries.sort_unstable_by_key(|entry| (entry.order, entry.row));
         let mut starts = vec![0];
@@ -154,10 +153,7 @@ impl Builder {
             entries: self.entries,
             opened,
             tagged: opened || self.tagged,
-            fingerprints: (
-                format!("{:032x}", self.texts.digest128()),
-                format!("{:032x}", self.labels.digest128()),
-            ),
+            fingerprints: (self.texts.finish(), self.labels.finish()),
             origin,
             starts,
             choice_gold,

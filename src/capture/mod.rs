@@ -32,5 +32,5 @@ pub use import::Import;
 pub use layers::Layers;
 pub use preview::{Preview, Previewed};
 pub use regrade::{Regrading, regrade};
-pub use settings::{Job, Reading, Settings, from_one};
+pub use settings::{Job, Reading, Settings};
 pub use trace::too_long;

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::generator::Manner;
 use super::layers::Layers;
 use super::plan::Part;
+use crate::flags::from_one;
 use crate::input::{self, ChoiceGold, FieldFlag};
 use crate::model::{Hardware, Sampling};
 use crate::store::{Dtype, identity::MAX_RESPONSES};
@@ -18,11 +19,6 @@ use crate::text::spans::{Tags, Think};
 use crate::text::steps::Split;
 
 const DEFAULT_CHUNK: usize = 512;
-
-/// Reads a count that is not 0.
-pub fn from_one() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
-}
 
 /// How an input is understood.
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]

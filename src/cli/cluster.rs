@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
-use crate::capture::{cores, from_one};
+use crate::capture::cores;
 use crate::engine::{self, Address, cluster};
+use crate::flags::from_one;
 
 #[derive(clap::Args)]
 pub struct Scheduler {

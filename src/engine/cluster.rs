@@ -150,7 +150,7 @@ pub fn schedule(listen: SocketAddr) -> Result<()> {
     let serve = async {
         start_server(BallistaCluster::new_from_config(&config).await?, listen, Arc::new(config)).await
     };
-    threads()?.block_on(serve).map_err(|error| anyhow!("the scheduler failed: {error}"))
+    threads().build()?.block_on(serve).map_err(|error| anyhow!("the scheduler failed: {error}"))
 }
 
 /// Runs an executor until the process is stopped.
@@ -189,7 +189,8 @@ pub fn work(
         ..ExecutorProcessConfig::default()
     };
     terminal::note(format!("The executor listens on {listen}, and works in {}", scratch.path().display()));
-    threads()?
+    threads()
+        .build()?
         .block_on(start_executor_process(Arc::new(config)))
         .map_err(|error| anyhow!("the executor of {scheduler} failed: {error}"))
 }

@@ -2,7 +2,7 @@
 
 #[cfg_attr(not(feature = "ballista"), path = "no_cluster.rs")]
 pub mod cluster;
-mod disk;
+mod direct;
 mod functions;
 mod listing;
 mod places;
@@ -20,9 +20,10 @@ use anyhow::Result;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use rayon::prelude::*;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 use url::Host;
 
+use crate::panics;
 use crate::store::{Store, StoredFile};
 pub use functions::FUNCTIONS;
 pub use session::{Parameters, Query, Session};
@@ -64,8 +65,10 @@ impl Display for Address {
 }
 
 /// The planning crates are built without optimisation, so their frames are large.
-fn threads() -> Result<Runtime> {
-    Ok(tokio::runtime::Builder::new_multi_thread().thread_stack_size(16 << 20).enable_all().build()?)
+fn threads() -> Builder {
+    let mut threads = Builder::new_multi_thread();
+    threads.thread_stack_size(16 << 20).enable_all();
+    threads
 }
 
 /// Reads a size, such as 500M.
@@ -103,7 +106,7 @@ impl Engine {
             environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit / 4 * 3)));
         }
         Ok(Self {
-            threads: threads()?,
+            threads: threads().on_thread_start(|| _ = panics::silence()).build()?,
             cluster: resources.scheduler.clone().map(cluster::Client::new).transpose()?,
             environment: environment.build_arc()?,
             memory_limit: resources.memory_limit,

@@ -6,9 +6,9 @@ use datafusion::common::{Result, exec_err};
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use object_store::ObjectStore;
+use object_store::local::LocalFileSystem;
 use url::Url;
 
-use super::disk::Disk;
 use crate::store;
 
 #[derive(Debug)]
@@ -22,7 +22,7 @@ impl ObjectStoreRegistry for Places {
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         match url.scheme() {
-            "file" => Ok(Arc::new(Disk::default())),
+            "file" => Ok(Arc::new(LocalFileSystem::new())),
             "s3" => Ok(store::s3_client(url.host_str().unwrap_or_default())?),
             _ => exec_err!("{url} is neither on this machine nor on S3"),
         }

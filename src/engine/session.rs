@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -25,8 +26,8 @@ use rayon::prelude::*;
 
 use super::tables::Listed;
 use super::{Engine, functions};
-use crate::interrupt;
 use crate::store::{Store, Table};
+use crate::{interrupt, panics};
 
 /// The size that a batch of the widest rows should have: little enough to stay in the processor's cache.
 const BATCH_BYTES: usize = 512 << 10;
@@ -112,6 +113,8 @@ pub struct Session<'a> {
     pub(super) given: HashMap<TableReference, Arc<dyn TableProvider>>,
     /// Those of earlier additions too, which a view may still read.
     pub(super) listed: Vec<Listed>,
+    /// The files that are tables but have no checksum.
+    pub(super) attached: Vec<PathBuf>,
 }
 
 impl Engine {
@@ -129,7 +132,14 @@ impl Engine {
         }
         let context = SessionContext::new_with_config_rt(config, self.environment.clone());
         functions::register(&context);
-        Session { engine: self, context, list_length: 1, given: HashMap::new(), listed: Vec::new() }
+        Session {
+            engine: self,
+            context,
+            list_length: 1,
+            given: HashMap::new(),
+            listed: Vec::new(),
+            attached: Vec::new(),
+        }
     }
 }
 
@@ -216,8 +226,10 @@ impl Session<'_> {
                 interrupt::check()?;
             }
         };
-        self.engine
-            .threads
-            .block_on(async { future::select(pin!(work), pin!(cancelled)).await.factor_first().0 })
+        let first = async { future::select(pin!(work), pin!(cancelled)).await.factor_first().0 };
+        panics::caught(|| self.engine.threads.block_on(first)).with_context(|| {
+            let suspects = self.attached.iter().map(|path| format!("; is {} damaged?", path.display()));
+            format!("the query broke off{}", String::from_iter(suspects))
+        })?
     }
 }

@@ -17,9 +17,11 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::ident;
 use url::Url;
 
+use super::direct::{self, Numbered};
 use super::session::plain;
 use super::{Session, functions};
-use crate::store::{self, Store, StoredFile};
+use crate::panics;
+use crate::store::{self, Store, StoredFile, Table};
 
 fn listed(url: Url) -> Result<ListingTableUrl> {
     ListingTableUrl::try_new(url, None).map_err(plain)
@@ -55,6 +57,43 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// One table of a store. A packed column, which is always the last, is shown as lists of floats.
+    fn provider(
+        &mut self,
+        store: &Store,
+        root: &Url,
+        table: Table,
+        files: Vec<StoredFile>,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let schema = table.schema(store.model());
+        let mut columns = Vec::from_iter(schema.fields().iter().map(|field| ident(field.name())));
+        let (last, field) = (columns.len() - 1, schema.field(columns.len() - 1));
+        let row_bytes =
+            if let DataType::FixedSizeBinary(bytes) = field.data_type() { Some(*bytes) } else { None };
+        let urls = files.iter().map(|file| below(root, file)).collect::<Result<Vec<_>>>()?;
+        let is_here = self.engine.cluster.is_none() && !store::is_remote(store.root());
+        let provider: Arc<dyn TableProvider> = if files.is_empty() {
+            Arc::new(MemTable::try_new(schema.clone(), vec![Vec::new()])?)
+        } else if let Some(row_bytes) = row_bytes.filter(|_| is_here) {
+            columns[last] = direct::packed(store, &files, row_bytes);
+            Arc::new(Numbered::new(&schema, urls, files.iter().map(|file| file.rows).sum()))
+        } else {
+            let config = ListingTableConfig::new_with_multi_paths(urls)
+                .with_listing_options(ListingOptions::new(Arc::new(ParquetFormat::default())))
+                .with_schema(schema.clone());
+            Arc::new(ListingTable::try_new(config)?)
+        };
+        if !files.is_empty() {
+            self.listed.push(Listed { provider: provider.clone(), store: store.clone(), files });
+        }
+        if row_bytes.is_none() {
+            return Ok(provider);
+        }
+        columns[last] =
+            functions::unpack(store.model().dtype).call(vec![columns[last].clone()]).alias(field.name());
+        Ok(self.context.read_table(provider)?.select(columns)?.into_view())
+    }
+
     /// Makes these files of a store its tables, in place of any from before. With `name`, the
     /// tables are `name.traces` and so on.
     pub fn add_store(&mut self, name: Option<&str>, store: &Store, files: &[StoredFile]) -> Result<()> {
@@ -66,27 +105,8 @@ impl Session<'_> {
         }
         let root = store::url(store.root())?;
         for table in store.tables() {
-            let schema = table.schema(store.model());
             let files = Vec::from_iter(files.iter().filter(|file| file.table == table).cloned());
-            let mut provider: Arc<dyn TableProvider> =
-                Arc::new(MemTable::try_new(schema.clone(), vec![Vec::new()])?);
-            if !files.is_empty() {
-                let urls = files.iter().map(|file| below(&root, file));
-                let config = ListingTableConfig::new_with_multi_paths(urls.collect::<Result<_>>()?)
-                    .with_listing_options(ListingOptions::new(Arc::new(ParquetFormat::default())))
-                    .with_schema(schema.clone());
-                provider = Arc::new(ListingTable::try_new(config)?);
-                self.listed.push(Listed { provider: provider.clone(), store: store.clone(), files });
-            }
-            let is_packed = |data_type: &DataType| matches!(data_type, DataType::FixedSizeBinary(_));
-            if schema.fields().iter().any(|field| is_packed(field.data_type())) {
-                let unpack = functions::unpack(store.model().dtype);
-                let columns = schema.fields().iter().map(|field| match ident(field.name()) {
-                    packed if is_packed(field.data_type()) => unpack.call(vec![packed]).alias(field.name()),
-                    other => other,
-                });
-                provider = self.context.read_table(provider)?.select(columns)?.into_view();
-            }
+            let provider = self.provider(store, &root, table, files)?;
             let reference = name.map_or(TableReference::bare(table.name()), |name| {
                 TableReference::partial(name, table.name())
             });
@@ -137,7 +157,10 @@ impl Session<'_> {
             };
         let config = ListingTableConfig::new(listed(store::url(path)?)?)
             .with_listing_options(ListingOptions::new(format).with_file_extension(""));
-        let config = self.engine.threads.block_on(config.infer_schema(&self.context.state())).map_err(plain);
+        let infer =
+            || self.engine.threads.block_on(config.infer_schema(&self.context.state())).map_err(plain);
+        let config = panics::caught(infer).flatten();
+        self.attached.push(path.to_owned());
         let table =
             ListingTable::try_new(config.with_context(|| format!("cannot read {}", path.display()))?)?;
         self.set_table(TableReference::bare(name), Arc::new(table))

@@ -45,16 +45,13 @@ pub fn list_type() -> DataType {
 
 /// A column of [`list_type`].
 pub fn list_array(vectors: impl IntoIterator<Item = Option<Vec<f64>>>) -> ArrayRef {
-    let (mut values, mut lengths, mut present) = (Vec::new(), Vec::new(), Vec::new());
-    for vector in vectors {
-        present.push(vector.is_some());
-        lengths.push(vector.as_ref().map_or(0, Vec::len));
-        values.extend(vector.unwrap_or_default());
-    }
+    let vectors = Vec::from_iter(vectors);
+    let lengths = Vec::from_iter(vectors.iter().map(|vector| vector.as_ref().map_or(0, Vec::len)));
+    let nulls = Some(NullBuffer::from_iter(vectors.iter().map(Option::is_some)));
     // The memory pool counts spare capacity too.
-    values.shrink_to_fit();
+    let mut values = Vec::with_capacity(lengths.iter().sum());
+    vectors.into_iter().flatten().for_each(|vector| values.extend(vector));
     let item = Arc::new(Field::new_list_field(DataType::Float64, true));
-    let nulls = Some(NullBuffer::from(present));
     Arc::new(ListArray::new(
         item,
         OffsetBuffer::from_lengths(lengths),
@@ -97,6 +94,13 @@ impl Vectors {
                 row * length..(row + 1) * length
             }
         }
+    }
+
+    /// The vectors' length and all their values, if they lie end to end in single precision and none is NULL or empty.
+    pub fn dense(&self) -> Option<(usize, &[f32])> {
+        let length = self.lists.as_fixed_size_list_opt()?.value_length() as usize;
+        let is_whole = length > 0 && self.lists.null_count() + self.values.null_count() == 0;
+        Some((length, self.values.as_primitive_opt::<Float32Type>().filter(|_| is_whole)?.values()))
     }
 
     /// A row's vector.

@@ -6,7 +6,8 @@ use clap::builder::RangedU64ValueParser;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::capture::{Reading, from_one};
+use crate::capture::Reading;
+use crate::flags::from_one;
 use crate::store::dataset;
 
 pub fn within(range: std::ops::RangeInclusive<u64>) -> RangedU64ValueParser<usize> {

@@ -6,7 +6,6 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde_json::{Value, json};
-use xxhash_rust::xxh3::Xxh3;
 
 use super::examples::{Example, Lesson};
 use super::gpt2::Gpt2;
@@ -14,6 +13,7 @@ use super::origin;
 use super::settings::{Recipe, Training};
 use super::trainer::{STATE, Trainer};
 use crate::capture::{self, Chain};
+use crate::math::hash::Fingerprinter;
 use crate::model::{Architecture, Card, Checkpoint, Objective, Tokenizer};
 use crate::store::{dataset, identity, write_atomically};
 use crate::terminal::{self, count};
@@ -99,13 +99,13 @@ pub fn divide(
 
 /// All that decides the weights, by the names of the flags.
 fn recorded(recipe: &Recipe, base: Option<&Checkpoint>, lessons: [&[Lesson]; 2]) -> Result<Value> {
-    let mut input = Xxh3::new();
+    let mut input = Fingerprinter::default();
     for lesson in lessons.into_iter().flatten() {
-        input.update(&serde_json::to_vec(lesson)?);
+        input.add(lesson)?;
     }
     // The hub's newest commit may change under one name, which is no reason to refuse a resumption.
     let model = base.map(|base| if base.files.place().is_some() { &base.revision } else { &base.name });
-    let input = json!({"input": format!("{:032x}", input.digest128()), "model": model});
+    let input = json!({"input": input.finish(), "model": model});
     Ok(dataset::merged(&[recipe.recorded(), input]))
 }
 

@@ -31,6 +31,11 @@ pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
 pub struct Fingerprinter(Xxh3);
 
 impl Fingerprinter {
+    /// Takes in a value as JSON.
+    pub fn add(&mut self, value: &impl serde::Serialize) -> serde_json::Result<()> {
+        serde_json::to_vec(value).map(|bytes| self.0.update(&bytes))
+    }
+
     /// The fingerprint so far.
     pub fn finish(&self) -> String {
         format!("{:032x}", self.0.digest128())

@@ -57,6 +57,20 @@ pub fn accumulate(sum: &mut [f64], values: &[f32], weight: f64) {
     }
 }
 
+/// Adds vectors that lie end to end to a running sum, in their order. Several at a time save loads and stores of the sum.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+pub fn accumulate_all(sum: &mut [f64], vectors: &[f32]) {
+    let length = sum.len();
+    let mut blocks = vectors.chunks_exact(4 * length);
+    for block in &mut blocks {
+        let [a, b, c, d] = [0, 1, 2, 3].map(|row| &block[row * length..][..length]);
+        for ((((sum, &a), &b), &c), &d) in sum.iter_mut().zip(a).zip(b).zip(c).zip(d) {
+            *sum = *sum + f64::from(a) + f64::from(b) + f64::from(c) + f64::from(d);
+        }
+    }
+    blocks.remainder().chunks_exact(length).for_each(|values| accumulate(sum, values, 1.0));
+}
+
 /// The inner product with single-precision values, summed in double precision.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn wide_dot<A: Copy + Into<f64>>(a: &[A], b: &[f32]) -> f64 {
@@ -89,5 +103,8 @@ mod tests {
         assert_eq!(angle(&long, &long), Some(0.0));
         assert_eq!(cosine(&[0.0, 0.0], &[1.0, 0.0]), None);
         assert_eq!(first_non_finite(&[70_000.0, f32::INFINITY, f32::NAN]), Some(1));
+        let mut sum = [0.5, 0.0, 0.0];
+        accumulate_all(&mut sum, &Vec::from_iter((0..33u8).map(f32::from)));
+        assert_eq!(sum, [165.5, 176.0, 187.0]);
     }
 }

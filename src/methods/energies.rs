@@ -6,15 +6,14 @@ use rayon::prelude::*;
 use super::depot::Group;
 use crate::math::gram::{FEWEST_TOKENS, Gram};
 use crate::store::rows::EnergyRow;
-use crate::store::{Store, StoredFile, Table, TableWriter};
+use crate::store::{HiddenFile, ModelInfo, Store, StoredFile, Table, TableWriter};
 
 /// Whether the dump has left the table to be made, which it does if `hidden` has every layer.
 pub fn is_due(group: &Group) -> bool {
     group.has_all_layers && group.has(Table::Hidden) && !group.has(Table::Energies)
 }
 
-fn of_file(store: &Store, file: &StoredFile) -> Result<Vec<EnergyRow>> {
-    let (model, hidden) = (store.model(), store.hidden(file)?);
+fn of_file(model: &ModelInfo, hidden: &HiddenFile) -> Result<Vec<EnergyRow>> {
     let grams = |&layer: &usize| {
         let mut grams = Vec::new();
         hidden.each_step(layer, |trace_id, step, states| {
@@ -43,6 +42,10 @@ fn of_file(store: &Store, file: &StoredFile) -> Result<Vec<EnergyRow>> {
 
 pub fn write(store: &Store, group: &Group, writer: &mut TableWriter) -> Result<()> {
     let files: Vec<&StoredFile> = group.files_of(Table::Hidden).collect();
-    files.par_iter().try_for_each(|file| store.verify(file))?;
-    files.iter().try_for_each(|file| writer.write_rows(&of_file(store, file)?))
+    for files in files.chunks(rayon::current_num_threads()) {
+        for hidden in files.par_iter().map(|file| store.hidden(file)).collect::<Result<Vec<_>>>()? {
+            writer.write_rows(&of_file(store.model(), &hidden)?)?;
+        }
+    }
+    Ok(())
 }

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Features, IMPORTANCE_LABELS, Span};
-use crate::capture::measure::Reward;
-use crate::store::{DEFAULT_RUN, GIVEN_RUN};
+use crate::store::{DEFAULT_RUN, GIVEN_RUN, Reward};
 
 /// Numbers from 0 to 1, by a trace and the number of a [`Span`] in it.
 pub type Labels = HashMap<(i64, usize), f64>;

@@ -157,6 +157,11 @@ impl Line {
     }
 }
 
+/// The line that has the most traces.
+pub fn fullest(lines: &[Line]) -> Option<&Line> {
+    lines.iter().max_by_key(|line| line.n)
+}
+
 /// All lines as one table for programs.
 pub fn data(blocks: &[Block], scoring: &Scoring) -> Sheet {
     let columns = "method n positives auroc auroc_low auroc_high aupr fpr95 aupr_low aupr_high fpr95_low fpr95_high \

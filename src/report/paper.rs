@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::estimates::estimate_text;
-use super::metrics::{Block, Line};
+use super::metrics::{Block, Line, fullest};
 use super::printer::Sheet;
 use crate::methods::REFERENCE;
 use crate::stats::bootstrap::Estimate;
@@ -39,11 +39,7 @@ pub fn long((cohort, lines): &Block) -> Sheet {
             .chain(headings)
             .chain([format!("Δ AUROC vs {REFERENCE}")]),
     );
-    let chance = lines
-        .iter()
-        .max_by_key(|line| line.n)
-        .and_then(Line::chance)
-        .map(|chance| format!("; chance AUPR {chance:.3}"));
+    let chance = fullest(lines).and_then(Line::chance).map(|chance| format!("; chance AUPR {chance:.3}"));
     sheet.title = vec![
         format!("{} on {}", cohort.marked_model(), cohort.place()),
         cohort.census() + &chance.unwrap_or_default(),
@@ -98,8 +94,7 @@ pub fn wide(blocks: &[Block]) -> [Sheet; 2] {
     let mut counts =
         Sheet::new(["model", "data set", "traces", "chance AUPR", &format!("{REFERENCE} AUROC, finished")]);
     for (cohort, lines) in blocks {
-        let chance =
-            Estimate { value: lines.iter().max_by_key(|line| line.n).and_then(Line::chance), interval: None };
+        let chance = Estimate { value: fullest(lines).and_then(Line::chance), interval: None };
         let finished =
             lines.iter().find(|line| line.method == REFERENCE).map(|line| line.finished).unwrap_or_default();
         let texts = [cohort.marked_model(), cohort.place(), cohort.census()].map(Value::from);

@@ -123,6 +123,22 @@ fn add(report: &mut Report, cohort: &Cohort, run: &str, lines: &Lines, bootstrap
     report.sheets.push(sheet);
 }
 
+/// A probe, and its store, in which the labels are no longer those that it was scored on.
+#[derive(Debug)]
+pub struct Relabelled(String, PathBuf);
+
+impl std::fmt::Display for Relabelled {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let (probe, store) = (&self.0, self.1.display());
+        write!(
+            out,
+            "the labels of the probe '{probe}' in {store} have changed; run its `train probe` or `measure probe` again"
+        )
+    }
+}
+
+impl std::error::Error for Relabelled {}
+
 /// Refuses predictions whose labels `grade` or `measure` has changed since.
 fn require_current(store: &Store, features: &Features, rows: &[Prediction]) -> Result<()> {
     for run in store.runs()?.iter().filter(|run| run.measure == Table::Probes) {
@@ -131,12 +147,7 @@ fn require_current(store: &Store, features: &Features, rows: &[Prediction]) -> R
             labels.get(&(row.trace_id, row.step.unwrap_or(0) as usize)).map(|&label| label == 1.0)
         };
         let mut own = rows.iter().filter(|row| row.run == run.name && row.reader == READERS[0]);
-        ensure!(
-            own.all(|row| row.label == now(row)),
-            "the labels of the probe '{}' in {} have changed; run its `train probe` or `measure probe` again",
-            run.name,
-            store.root().display()
-        );
+        ensure!(own.all(|row| row.label == now(row)), Relabelled(run.name.clone(), store.root().to_owned()));
     }
     Ok(())
 }

@@ -312,7 +312,7 @@ fn trace_table(
 
 /// Why a cohort has no metrics, if it has none.
 fn undefined_note((cohort, lines): &Block) -> Option<String> {
-    let reason = match lines.iter().max_by_key(|line| line.n) {
+    let reason = match metrics::fullest(lines) {
         Some(line) if line.n > 0 && (1..line.n).contains(&line.positives) => return None,
         Some(line) if line.n > 0 => "its traces are all right or all wrong",
         _ => "no scored trace has a gold answer or a label; add them with `cotlake grade --gold FILE`",

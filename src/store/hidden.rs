@@ -10,7 +10,7 @@ use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecor
 use datafusion::parquet::file::statistics::Statistics;
 use memmap2::Mmap;
 
-use super::{Local, Store, StoredFile};
+use super::{Local, Store, StoredFile, files};
 use crate::math::gram::Points;
 
 /// So that a batch stays in the processor's cache.
@@ -30,12 +30,12 @@ pub struct HiddenFile<'a> {
 }
 
 impl Store {
-    /// Opens a file of `hidden`. Its checksum is for the caller to verify.
+    /// Opens a file of `hidden`, after checking it against its checksum.
     pub fn hidden<'a>(&'a self, file: &'a StoredFile) -> Result<HiddenFile<'a>> {
         let path = self.path_of(file);
-        let local = Local::of(&path)?;
+        let local = self.fetch(file)?;
         let load = || anyhow::Ok(ArrowReaderMetadata::load(&File::open(local.path())?, Default::default())?);
-        let metadata = load().with_context(|| format!("cannot read {}", path.display()))?;
+        let metadata = load().with_context(|| files::cannot_read(&path))?;
         Ok(HiddenFile { store: self, file, local, metadata })
     }
 }
@@ -85,6 +85,6 @@ impl HiddenFile<'_> {
             turn_to((0, None), &mut states);
             Ok(())
         };
-        read().with_context(|| format!("cannot read {}", path.display()))
+        read().with_context(|| files::cannot_read(&path))
     }
 }

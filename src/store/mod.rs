@@ -1,6 +1,7 @@
 //! The store, on a disk or on S3: its manifest, tables and commits. It is all that the two stages share.
 
 mod bucket;
+mod column;
 mod commit;
 pub mod dataset;
 mod files;
@@ -15,6 +16,7 @@ mod run;
 mod schema;
 mod staging;
 mod verify;
+mod words;
 mod writer;
 
 use std::path::{Component, Path, PathBuf};
@@ -24,14 +26,17 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use bucket::{client as s3_client, is_remote};
+pub use column::PackedColumn;
 pub use commit::{Commit, Derived, Measured, Planned, Shard, StoredFile};
 pub use files::{Local, checksum, is_vacant, read, url, write_atomically};
+pub use hidden::HiddenFile;
 pub use manifest::{Dtype, ModelInfo};
 use manifest::{FORMAT_VERSION, Manifest};
 pub use run::{DEFAULT_RUN, GIVEN_RUN, Run};
 pub use schema::Table;
 pub use staging::Staging;
 pub use verify::Replaced;
+pub use words::{Check, Reward};
 pub use writer::{StagedFile, TableWriter, properties};
 
 const MANIFEST: &str = "manifest.json";

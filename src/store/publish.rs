@@ -108,7 +108,8 @@ impl Store {
             }
             commit.files.truncate(kept);
             // Another job may be reading the files that it has just written.
-            if let Ok(Some(stored)) = files::find_json(&own)
+            if before.is_some()
+                && let Ok(Some(stored)) = files::find_json(&own)
                 && self.already_holds(&stored, &commit, staged)?
             {
                 return Ok(stored);

@@ -11,7 +11,7 @@ use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Local, Store, Table, identity};
+use super::{Commit, Store, Table, files, identity};
 use crate::math::hash;
 
 /// A row of `traces`.
@@ -130,10 +130,9 @@ impl Store {
     ) -> Result<Vec<T>> {
         let mut rows = Vec::new();
         for file in commit.files.iter().filter(|file| file.table == table) {
-            self.verify(file)?;
-            let path = self.path_of(file);
+            let local = self.fetch(file)?;
             let mut read = || -> Result<()> {
-                let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(Local::of(&path)?.path())?)?;
+                let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(local.path())?)?;
                 let mask = columns.map_or_else(ProjectionMask::all, |columns| {
                     ProjectionMask::columns(reader.parquet_schema(), columns.iter().copied())
                 });
@@ -142,7 +141,7 @@ impl Store {
                 }
                 Ok(())
             };
-            read().with_context(|| format!("cannot read {}", path.display()))?;
+            read().with_context(|| files::cannot_read(&self.path_of(file)))?;
         }
         Ok(rows)
     }

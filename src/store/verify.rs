@@ -1,12 +1,12 @@
 //! Checking files against their commits.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Planned, Shard, Store, StoredFile, Table, files};
-
+use super::{Local, Planned, Shard, Store, StoredFile, Table, files};
+use crate::math::hash;
 use crate::terminal;
 
 const REMEDY: &str = "restore it from a copy, or set its commit aside with `cotlake check --repair` and run again what made it";
@@ -57,6 +57,23 @@ impl Store {
         self.require_sound(file, true)
     }
 
+    /// A file on this machine whose every byte has been checked. One on S3 is downloaded once.
+    pub(super) fn fetch(&self, file: &StoredFile) -> Result<Local> {
+        let path = self.path_of(file);
+        let fetch = || {
+            let local = Local::of(&path)?;
+            ensure!(
+                hash::of_file(local.path())? == file.checksum,
+                "it changed on its way; run the command again"
+            );
+            Ok(local)
+        };
+        fetch().or_else(|error| {
+            self.verify(file)?;
+            Err(error.context(files::cannot_read(&path)))
+        })
+    }
+
     /// Whether a file is of `hidden` or `logits`, of which a query may read only a small part, and was not modified after its commit.
     pub fn is_large_and_untouched(&self, file: &StoredFile) -> bool {
         let modified = |path: PathBuf| Some(files::stat(&path).ok()??.1);
@@ -80,13 +97,20 @@ impl Store {
         Ok(())
     }
 
+    /// For each data set with a shard: how many questions the store holds, and where the last of them ends.
+    pub fn held_questions(&self) -> Result<BTreeMap<String, (usize, usize)>> {
+        let mut datasets = BTreeMap::<String, (usize, usize)>::new();
+        for Shard { dataset, start, end, .. } in self.shards()?.into_iter().map(|shard| shard.content) {
+            let (held, last) = datasets.entry(dataset).or_default();
+            (*held, *last) = (*held + end.saturating_sub(start), end.max(*last));
+        }
+        Ok(datasets)
+    }
+
     /// Warns of questions that the store lacks though it has later ones, which no `--limit` explains.
     pub fn warn_of_gaps(&self) -> Result<()> {
-        for shards in self.shards()?.chunk_by(|a, b| a.content.dataset == b.content.dataset) {
-            let Shard { dataset, end, .. } = &shards[shards.len() - 1].content;
-            let held: usize =
-                shards.iter().map(|shard| shard.content.end.saturating_sub(shard.content.start)).sum();
-            if held < *end {
+        for (dataset, (held, end)) in self.held_questions()? {
+            if held < end {
                 terminal::warn_once(format!(
                     "{} lacks {} of the first {end} questions of '{dataset}'; a dump or a --part is unfinished, or a shard was dropped",
                     self.root.display(),

@@ -18,10 +18,13 @@ use tempfile::TempPath;
 use super::{Staging, Store, StoredFile, Table, files};
 use crate::math::hash;
 
-/// A lane becomes a row group once it holds this much.
-const ROW_GROUP_BYTES: usize = 3 << 20;
 /// So many batches are packed into one. A batch of a few rows takes many times the memory of its values.
 const LOOSE_BATCHES: usize = 64;
+
+/// What a lane must hold to become a row group. Parquet allows a file 32,768 of those, so they grow with a very large one.
+fn row_group_bytes(written: usize) -> usize {
+    (written / 6000).max(3 << 20)
+}
 
 /// A finished file that awaits its commit.
 pub struct StagedFile {
@@ -47,9 +50,14 @@ pub struct TableWriter {
     rows: usize,
 }
 
-/// Vectors go as they are: compression saves little on them and costs much.
+/// Vectors go as they are: compression saves little on them and costs much. So do the few numbers beside a packed
+/// one, since setting up a codec for each row group would take longer than reading them.
 pub fn properties(schema: &SchemaRef) -> WriterProperties {
-    let mut properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+    let is_packed =
+        schema.fields().iter().any(|field| matches!(field.data_type(), DataType::FixedSizeBinary(_)));
+    let compression =
+        if is_packed { Compression::UNCOMPRESSED } else { Compression::ZSTD(ZstdLevel::default()) };
+    let mut properties = WriterProperties::builder().set_compression(compression);
     for field in schema.fields() {
         let path: &[&str] = match field.data_type() {
             DataType::FixedSizeBinary(_) => &[field.name()],
@@ -95,7 +103,7 @@ impl TableWriter {
             waiting.bytes += column.to_data().get_slice_memory_size()?;
         }
         waiting.batches.push(batch);
-        if waiting.bytes >= ROW_GROUP_BYTES {
+        if waiting.bytes >= row_group_bytes(self.writer.bytes_written()) {
             let full = std::mem::take(waiting);
             self.flush(full)?;
         } else if waiting.batches.len() == waiting.packed + LOOSE_BATCHES {
@@ -125,5 +133,14 @@ impl TableWriter {
         };
         let file = close().with_context(|| files::cannot_write(&path))?;
         Ok(StagedFile { path, file })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_file_may_have_one_and_a_half_terabytes() {
+        let size = (0..i16::MAX).fold(0, |written, _| written + super::row_group_bytes(written));
+        assert!(size > 1_500_000_000_000, "{size}");
     }
 }

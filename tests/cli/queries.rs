@@ -64,3 +64,44 @@ fn a_closed_pipe_is_success() {
     job.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
     assert_eq!(job.wait().unwrap().code(), Some(0));
 }
+
+#[test]
+fn a_damaged_attachment_is_an_error_and_no_panic() {
+    let lab = Lab::with_store(&sums(3), "");
+    lab.ok("sql s `SELECT value AS n, 'x' || value AS text FROM range(40)` --out good.parquet");
+    let good = std::fs::read(lab.path("good.parquet")).unwrap();
+    let footer = u32::from_le_bytes(good[good.len() - 8..][..4].try_into().unwrap()) as usize;
+    let mut broken_off = 0;
+    // The lowest bit of a number in the footer is its sign, and some negative offsets make the reader panic.
+    for at in (good.len() - 8 - footer..).take(200) {
+        let mut bytes = good.clone();
+        bytes[at] ^= 1;
+        lab.write("bad.parquet", bytes);
+        let output = lab.command("sql s `SELECT * FROM bad` --attach bad=bad.parquet").output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(matches!(output.status.code(), Some(0 | 1)) && !said.contains("panicked at"), "{at}: {said}");
+        broken_off += usize::from(said.contains("is bad.parquet damaged?"));
+    }
+    assert!(broken_off > 0);
+}
+
+#[test]
+fn a_row_has_its_own_vector_however_the_query_reaches_it() {
+    let lab = Lab::with_store(&sums(40), "--logits");
+    for (table, vector, keys) in
+        [("hidden", "state", "trace_id, layer, position"), ("logits", "logits", "trace_id, position")]
+    {
+        let columns = format!("{keys}, {vector}[1] AS first, norm({vector}) AS norm");
+        let whole = format!("CREATE TABLE whole AS SELECT * FROM {table}");
+        for rest in [
+            format!("WHERE position % 7 = 3 AND step IS NOT NULL ORDER BY {keys}"),
+            format!("WHERE position > 45 AND {vector}[2] > 0 ORDER BY {keys}"),
+            format!("WHERE trace_id IN (SELECT trace_id FROM traces WHERE NOT correct) ORDER BY {keys}"),
+            format!("ORDER BY {} DESC LIMIT 9", keys.replace(',', " DESC,")),
+        ] {
+            let rows = lab.sql("s", &format!("SELECT {columns} FROM {table} {rest}"));
+            assert!(rows.len() > 5, "{rest}");
+            assert_eq!(rows, lab.sql("s", &format!("{whole}; SELECT {columns} FROM whole {rest}")), "{rest}");
+        }
+    }
+}

@@ -21,11 +21,11 @@ mod supervisor;
 
 use anyhow::{Result, bail};
 
-pub use commitment::{Check, Sampled, lens_folder, sample_states};
+pub use commitment::{Sampled, lens_folder, sample_states};
 pub use outcomes::{OutcomeRow, criticise};
 pub use record::{is_recorded, record};
 pub use rewards::regrade_rollouts;
-pub use settings::{Kind, Reward, Scope, share};
+pub use settings::{Kind, Scope};
 pub use stored::Source;
 pub use supervisor::Supervisor;
 

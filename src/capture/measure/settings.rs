@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::commitment::{Interventions, Lens};
-use crate::capture::settings::{Decoding, Job, from_one, named_value};
+use crate::capture::settings::{Decoding, Job, named_value};
+use crate::flags::{from_one, share};
 use crate::model::Hardware;
+use crate::store::Reward;
 use crate::store::rows::TraceRow;
 
 /// What is measured.
@@ -179,17 +181,6 @@ impl Rollouts {
     }
 }
 
-/// What a rollout is rewarded for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Reward {
-    /// The answer that the trace itself gives
-    #[default]
-    Same,
-    /// The gold answer
-    Correct,
-}
-
 /// How a server is reached.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "A judge on a server")]
@@ -235,13 +226,6 @@ pub enum Order {
     Random,
     /// From the lowest information gain
     Gain,
-}
-
-pub fn share(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|share| *share > 0.0 && *share <= 1.0)
-        .ok_or("expected a number above 0 and at most 1")
 }
 
 fn temperature(text: &str) -> Result<f64, &'static str> {

@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 };
 
 use crate::engine::vectors::{Vectors, list_array, list_type, require_same_length, require_vector};
+use crate::math::vector;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct VectorMean(Signature);
@@ -76,6 +77,15 @@ struct Sums {
 }
 
 impl Sums {
+    /// A group's sum and weight, which vectors of this length are about to join.
+    fn entry(&mut self, group: usize, length: usize) -> Result<&mut (Vec<f64>, f64)> {
+        let entry = self.groups[group].get_or_insert_with(|| {
+            self.values += length;
+            (vec![0.0; length], 0.0)
+        });
+        require_same_length(entry.0.len(), length).map(|()| entry)
+    }
+
     /// Adds rows of vectors and weights. With `summed`, the vectors are weighted already.
     fn add(
         &mut self,
@@ -88,16 +98,21 @@ impl Sums {
         self.groups.resize(total, None);
         let vectors = Vectors::new(&columns[0])?;
         let weights = columns.get(1).map(|weights| weights.as_primitive::<Float64Type>());
+        if let (Some((length, mut rest)), None, None) = (vectors.dense(), weights, filter) {
+            // A trace's tokens lie together.
+            for run in groups.chunk_by(|a, b| a == b) {
+                let ((sum, total), own) = (self.entry(run[0], length)?, &rest[..run.len() * length]);
+                vector::accumulate_all(sum, own);
+                (*total, rest) = (*total + run.len() as f64, &rest[own.len()..]);
+            }
+            return Ok(());
+        }
         for (row, &group) in groups.iter().enumerate() {
             let passes = filter.is_none_or(|filter| filter.is_valid(row) && filter.value(row));
             let weight =
                 weights.map_or(Some(1.0), |weights| weights.is_valid(row).then(|| weights.value(row)));
             let (true, Some(vector), Some(weight)) = (passes, vectors.get(row), weight) else { continue };
-            let (sum, total) = self.groups[group].get_or_insert_with(|| {
-                self.values += vector.length();
-                (vec![0.0; vector.length()], 0.0)
-            });
-            require_same_length(sum.len(), vector.length())?;
+            let (sum, total) = self.entry(group, vector.length())?;
             vector.add_to(sum, if summed { 1.0 } else { weight });
             *total += weight;
         }

@@ -10,8 +10,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::tensors::{self, Shapes, Tensors};
+use crate::capture::Layers;
 use crate::capture::measure::{self, Sampled, Scope, Supervisor};
-use crate::capture::{Layers, from_one};
+use crate::flags::from_one;
 use crate::model::{Hardware, LensCard};
 use crate::stats::folds::Folds;
 use crate::store::{Store, dataset, is_vacant};

@@ -4,11 +4,11 @@ use serde_json::Value;
 
 use super::Study;
 use super::gather::{Block, Trace};
-use crate::capture::measure::Check;
 use crate::report::estimates::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::{Estimate, weighted_mean};
 use crate::stats::paired::{chance_agreement, mcnemar};
+use crate::store::Check;
 
 /// What a check's pairs of numbers are.
 #[derive(Clone, Copy, PartialEq)]

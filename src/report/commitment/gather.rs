@@ -8,11 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{BEST, LAST};
-use crate::capture::measure::Check;
 use crate::methods::{Classified, Features, Method};
 use crate::report::cohort::Cohort;
 use crate::stats::bootstrap::Questions;
-use crate::store::{Run, Store, Table};
+use crate::store::{Check, Run, Store, Table};
 use crate::terminal::{self, count};
 
 /// The settings in which two runs must agree to be about the same thing.

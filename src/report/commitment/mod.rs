@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::cohort::{self, Scoring};
 use super::printer::{Report, Sheet};
-use crate::capture::measure::share;
 use crate::engine::{Engine, Parameters};
+use crate::flags::share;
 use crate::methods::{self, Features};
 use crate::model::LensCard;
 use crate::stats::bootstrap::{Bootstrap, Questions};

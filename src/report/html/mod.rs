@@ -14,6 +14,7 @@ use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::json;
 
+use super::probes::Relabelled;
 use super::source::Source;
 use super::table::Subject;
 use super::{SweepSettings, TableSettings, cohort, ebrm, sweep, table};
@@ -164,8 +165,8 @@ impl Page<'_> {
             let stores = having(stores, rows)?;
             if !stores.is_empty() {
                 let mut section = match self.section(heading, &stores, subject) {
-                    // Its labels may have changed since, which is no reason to withhold the rest.
-                    Err(error) if subject == Subject::Probes => {
+                    // That is no reason to withhold the rest.
+                    Err(error) if error.is::<Relabelled>() => {
                         terminal::warn(format!("the report has no section on probes: {error:#}"));
                         continue;
                     }

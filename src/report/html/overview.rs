@@ -62,10 +62,9 @@ pub fn of(Opened { name, store, source, .. }: &Opened) -> Result<Overview> {
         "last layer": if model.final_norm { "after the final norm" } else { "before the final norm" },
     });
     let (mut about, counts) = if store.has_model() { (facts(&about), COUNTS) } else { (Facts::new(), RUNS) };
-    let shards = store.shards()?;
+    let questions = store.held_questions()?;
     for dataset in store.datasets()? {
-        let own = shards.iter().map(|shard| &shard.content).filter(|shard| shard.dataset == dataset.name);
-        let held: usize = own.map(|shard| shard.end.saturating_sub(shard.start)).sum();
+        let (held, _) = questions.get(&dataset.name).copied().unwrap_or_default();
         about.push((
             inert(&dataset.name),
             format!("{held} of the input's {}", count(dataset.questions, "question")),

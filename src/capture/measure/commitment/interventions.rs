@@ -10,7 +10,7 @@ use serde_json::json;
 use super::copying;
 use super::others::Others;
 use super::quiz::{Belief, Examiner, Quiz};
-use super::settings::{Check, Interventions, Place};
+use super::settings::{Interventions, Place};
 use crate::capture::crew::Demand;
 use crate::capture::measure::driver::{self, Desk, Pass, Plan, drive};
 use crate::capture::measure::forcing::{self, Forced, Forcing};
@@ -19,7 +19,7 @@ use crate::capture::measure::stored::{Source, Stored};
 use crate::capture::measure::supervisor::Supervisor;
 use crate::math::{hash, vector};
 use crate::model::{Edit, Network, Patch, Sequence, Variant};
-use crate::store::{Store, Table};
+use crate::store::{Check, Store, Table};
 use crate::terminal;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

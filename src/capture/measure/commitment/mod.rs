@@ -11,5 +11,5 @@ mod tokens;
 
 pub use interventions::measure as intervene;
 pub use lens::{folder as lens_folder, measure as lens};
-pub use settings::{Check, Interventions, Lens};
+pub use settings::{Interventions, Lens};
 pub use tokens::{Sampled, sample_states};

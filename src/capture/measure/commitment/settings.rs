@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::capture::Layers;
-use crate::capture::measure::settings::{Asking, Scope, Target, share};
+use crate::capture::measure::settings::{Asking, Scope, Target};
+use crate::flags::share;
+use crate::store::Check;
 
 /// Where the states are read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize)]
@@ -48,26 +50,6 @@ pub struct Lens {
     pub lens: Option<PathBuf>,
     #[command(flatten)]
     pub scope: Scope,
-}
-
-/// A kind of row in `interventions`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Check {
-    /// Nothing is changed.
-    #[value(skip)]
-    Intact,
-    /// Forces an answer after every prefix
-    Truncation,
-    /// Patches each step's state into a prompt that copies tokens
-    Patchscopes,
-    /// Removes the commitment direction at the commitment point, and moves as far in a random one
-    Ablation,
-    /// That control.
-    #[value(skip)]
-    Random,
-    /// Puts another problem's text after the commitment point, and forces an answer
-    Donor,
 }
 
 /// The settings of `measure interventions`.

@@ -6,11 +6,11 @@ use serde_json::json;
 use super::{JudgementRow, objection, quoted, request};
 use crate::capture::measure::driver::drive;
 use crate::capture::measure::scoring::{Inquiry, Questionnaire, Scoring, shares};
-use crate::capture::measure::settings::{Judge, Reward};
+use crate::capture::measure::settings::Judge;
 use crate::capture::measure::stored::{Source, Stored};
 use crate::capture::measure::supervisor::Supervisor;
 use crate::math::vector;
-use crate::store::{Store, Table};
+use crate::store::{Reward, Store, Table};
 
 const CUE: &str = "Score:";
 const SCORES: [f64; 5] = [-1.0, -0.5, 0.0, 0.5, 1.0];

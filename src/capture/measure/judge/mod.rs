@@ -7,9 +7,9 @@ mod server;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::settings::{Judge, Reward};
+use super::settings::Judge;
 use super::stored::Stored;
-use crate::store::Store;
+use crate::store::{Reward, Store};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct JudgementRow {

@@ -1,0 +1,16 @@
+//! Readers of the values that many commands' flags take.
+
+use clap::builder::RangedU64ValueParser;
+
+/// Reads a count that is not 0.
+pub fn from_one() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+}
+
+/// Reads a share that is not 0.
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|share| *share > 0.0 && *share <= 1.0)
+        .ok_or("expected a number above 0 and at most 1")
+}
