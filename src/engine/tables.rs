@@ -75,8 +75,8 @@ impl Session<'_> {
         let provider: Arc<dyn TableProvider> = if files.is_empty() {
             Arc::new(MemTable::try_new(schema.clone(), vec![Vec::new()])?)
         } else if let Some(row_bytes) = row_bytes.filter(|_| is_here) {
-            columns[last] = direct::packed(store, &files, row_bytes);
-            Arc::new(Numbered::new(&schema, urls, files.iter().map(|file| file.rows).sum()))
+            columns[last] = direct::packed(&urls, row_bytes)?;
+            Arc::new(Numbered::new(&schema, &files, urls))
         } else {
             let config = ListingTableConfig::new_with_multi_paths(urls)
                 .with_listing_options(ListingOptions::new(Arc::new(ParquetFormat::default())))

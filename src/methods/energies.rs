@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::depot::Group;
 use crate::math::gram::{FEWEST_TOKENS, Gram};
 use crate::store::rows::EnergyRow;
-use crate::store::{HiddenFile, ModelInfo, Store, StoredFile, Table, TableWriter};
+use crate::store::{self, HiddenFile, ModelInfo, Store, StoredFile, Table, TableWriter};
 
 /// Whether the dump has left the table to be made, which it does if `hidden` has every layer.
 pub fn is_due(group: &Group) -> bool {
@@ -42,7 +42,9 @@ fn of_file(model: &ModelInfo, hidden: &HiddenFile) -> Result<Vec<EnergyRow>> {
 
 pub fn write(store: &Store, group: &Group, writer: &mut TableWriter) -> Result<()> {
     let files: Vec<&StoredFile> = group.files_of(Table::Hidden).collect();
-    for files in files.chunks(rayon::current_num_threads()) {
+    // Checksums run side by side, but each file from S3 takes its size on this machine's disk.
+    let at_once = if store::is_remote(store.root()) { 1 } else { rayon::current_num_threads() };
+    for files in files.chunks(at_once) {
         for hidden in files.par_iter().map(|file| store.hidden(file)).collect::<Result<Vec<_>>>()? {
             writer.write_rows(&of_file(store.model(), &hidden)?)?;
         }

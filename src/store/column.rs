@@ -44,7 +44,10 @@ impl PackedColumn {
         let reader = ParquetMetaDataReader::new().with_offset_index_policy(PageIndexPolicy::Required);
         let metadata = reader.parse_and_finish(file)?;
         let (mut pages, mut before) = (Vec::new(), 0);
-        for (group, indexes) in metadata.row_groups().iter().zip(metadata.offset_index().context(FOREIGN)?) {
+        let groups = metadata.row_groups().iter().zip(metadata.offset_index().context(FOREIGN)?);
+        // No checksum may have covered the footer, so each number in it that places a row must agree with another.
+        for (number, (group, indexes)) in groups.enumerate() {
+            ensure!(group.ordinal() == i16::try_from(number).ok(), FOREIGN);
             let (column, index) = group.columns().last().zip(indexes.last()).context(FOREIGN)?;
             let is_plain = column.compression() == Compression::UNCOMPRESSED
                 && column.encodings().all(|encoding| matches!(encoding, Encoding::PLAIN | Encoding::RLE))
@@ -53,15 +56,18 @@ impl PackedColumn {
             ensure!(is_plain, FOREIGN);
             let locations = index.page_locations();
             let ends = locations.iter().skip(1).map(|next| next.first_row_index).chain([group.num_rows()]);
+            let mut offset = column.data_page_offset();
             for (page, end) in locations.iter().zip(ends) {
                 let values = (end - page.first_row_index) * self.row_bytes as i64;
                 let header = i64::from(page.compressed_page_size) - values;
-                ensure!(HEADER_BYTES.contains(&header), FOREIGN);
+                ensure!(page.offset == offset && HEADER_BYTES.contains(&header), FOREIGN);
+                offset += i64::from(page.compressed_page_size);
                 pages.push(Page {
                     rows: before + page.first_row_index..before + end,
                     start: page.offset + header,
                 });
             }
+            ensure!(offset == column.data_page_offset() + column.compressed_size(), FOREIGN);
             before += group.num_rows();
         }
         Ok(pages)
@@ -108,9 +114,10 @@ mod tests {
     use crate::store::properties;
 
     const ROWS: i64 = 500;
+    const ROW_BYTES: usize = 72;
 
     fn bytes_of(row: i64) -> Vec<u8> {
-        [row, !row, 7 * row].into_iter().flat_map(i64::to_le_bytes).collect()
+        [row, !row, 7 * row].into_iter().cycle().take(ROW_BYTES / 8).flat_map(i64::to_le_bytes).collect()
     }
 
     /// A file with many small pages in several row groups.
@@ -134,7 +141,7 @@ mod tests {
     #[test]
     fn any_rows_in_any_order_are_those_written() {
         let (file, mut random) = (written(|same| same), StdRng::seed_from_u64(0));
-        let column = PackedColumn::new(file.path().to_owned(), 24);
+        let column = PackedColumn::new(file.path().to_owned(), ROW_BYTES);
         for _ in 0..200 {
             let mut rows = Vec::new();
             for _ in 0..random.random_range(0..5) {
@@ -152,6 +159,25 @@ mod tests {
     }
 
     #[test]
+    fn a_flipped_bit_in_the_footer_or_the_index_moves_no_row() {
+        let (file, rows) = (written(|same| same), Vec::from_iter(0..ROWS));
+        let (good, expected) = (std::fs::read(&file).unwrap(), Vec::from_iter((0..ROWS).flat_map(bytes_of)));
+        let last = good.windows(ROW_BYTES).rposition(|bytes| bytes == bytes_of(ROWS - 1)).unwrap();
+        let mut refused = 0;
+        for (at, bit) in (last + ROW_BYTES..good.len()).flat_map(|at| [(at, 2), (at, 8)]) {
+            let (mut bytes, mut out) = (good.clone(), Vec::new());
+            bytes[at] ^= bit;
+            std::fs::write(&file, bytes).unwrap();
+            let column = PackedColumn::new(file.path().to_owned(), ROW_BYTES);
+            match crate::panics::caught(|| column.read(&rows, &mut out)).flatten() {
+                Ok(()) => assert!(out == expected, "bit {bit} of byte {at}"),
+                Err(_) => refused += 1,
+            }
+        }
+        assert!(refused > 100);
+    }
+
+    #[test]
     fn another_layout_is_refused() {
         let files = [
             written(|own| own.set_column_compression("state".into(), Compression::SNAPPY)),
@@ -159,7 +185,7 @@ mod tests {
         ];
         for file in files {
             let error =
-                PackedColumn::new(file.path().to_owned(), 24).read(&[0], &mut Vec::new()).unwrap_err();
+                PackedColumn::new(file.path().to_owned(), ROW_BYTES).read(&[0], &mut Vec::new()).unwrap_err();
             assert_eq!(error.root_cause().to_string(), FOREIGN);
         }
     }

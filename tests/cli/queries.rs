@@ -105,3 +105,34 @@ fn a_row_has_its_own_vector_however_the_query_reaches_it() {
         }
     }
 }
+
+#[test]
+fn two_stores_keep_their_own_vectors_in_one_query() {
+    let lab = Lab::with_store(&sums(6), "");
+    lab.write_rows("in.jsonl", &sums(10)[6..]);
+    lab.dump("t", "");
+    let run = |query: String| lab.rows(&format!("sql s `{query}` --attach t=t"));
+    let copies = "CREATE TABLE ours AS SELECT * FROM hidden; CREATE TABLE theirs AS SELECT * FROM t.hidden";
+    for query in [
+        "SELECT norm(a.state) AS a, norm(b.state) AS b FROM {a} a FULL JOIN {b} b USING (trace_id, layer, position)",
+        "SELECT norm(state) AS a, 0 AS b FROM {a} UNION ALL SELECT norm(state), 1 FROM {b}",
+    ] {
+        let of = |a, b| format!("{} ORDER BY 1, 2", query.replace("{a}", a).replace("{b}", b));
+        let rows = run(of("hidden", "t.hidden"));
+        assert!(rows.len() > 100 && rows.iter().any(|row| row["a"] != row["b"]), "{query}");
+        assert_eq!(rows, run(format!("{copies}; {}", of("ours", "theirs"))), "{query}");
+    }
+}
+
+#[test]
+fn a_join_holds_the_side_without_vectors_in_memory() {
+    let lab = Lab::with_store(&sums(6), "--logits");
+    for tables in ["tokens JOIN logits", "logits JOIN tokens"] {
+        let columns = "entropy, logprob, max_prob, temp_scaled, logits";
+        let plans =
+            lab.sql("s", &format!("EXPLAIN SELECT {columns} FROM {tables} USING (trace_id, position)"));
+        let plan = plans[1]["plan"].as_str().unwrap();
+        // A hash join builds its table from its first input.
+        assert!(plan.find("/tokens/").unwrap() < plan.find("/logits/").unwrap(), "{plan}");
+    }
+}
