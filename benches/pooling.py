@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from harness import cotlake, verdicts
 
-ROUNDS = 3
+ROUNDS = 15
 KEYS = ["trace_id", "layer"]
 Means = dict[tuple[int, int], np.ndarray]
 
@@ -52,13 +52,10 @@ def copy_with_lists(path: Path, folder: Path, width: int) -> None:
     pq.write_table(table, folder / path.name, compression="none", use_dictionary=False, row_group_size=8192)
 
 
-def best_seconds(work: Callable[[], object], rounds: int) -> float:
-    seconds = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def bytes_read() -> int:
@@ -103,9 +100,18 @@ def main(store: Path, scratch: Path) -> None:
             while file.readinto(buffer):
                 pass
 
-    floor = best_seconds(lambda: list(threads.map(only_read, files)), ROUNDS)
-    ours = best_seconds(lambda: cotlake("sql", store, query.format(""), "--out", out), ROUNDS)
-    numpy, duck = best_seconds(with_numpy, ROUNDS), best_seconds(with_duckdb, 1)
+    def one_round() -> list[float]:
+        """The sides are short, so they take turns: a slow spell of the machine then falls on all of them."""
+        out.unlink(missing_ok=True)
+        return [
+            seconds(lambda: list(threads.map(only_read, files))),
+            seconds(lambda: cotlake("sql", store, query.format(""), "--out", out)),
+            seconds(with_numpy),
+        ]
+
+    rounds = np.array([one_round() for _ in range(ROUNDS)])
+    (floor, ours, numpy), ratios = np.median(rounds, axis=0), rounds[:, 2] / rounds[:, 1]
+    duck = seconds(with_duckdb)
     own = means_of(pq.read_table(out))
     for name, means in found.items():
         assert means.keys() == own.keys(), name
@@ -117,6 +123,7 @@ def main(store: Path, scratch: Path) -> None:
     share = (bytes_read() - before) / size
     print(f"{size / 1e9:.2f} GB, which take {floor:.2f} s just to read from the page cache")
     print(f"cotlake, the whole command: {ours:.2f} s; pyarrow and numpy: {numpy:.2f} s; DuckDB: {duck:.1f} s")
+    print(f"Medians of {ROUNDS} rounds; a round's ratio to numpy was {ratios.min():.2f} to {ratios.max():.2f}")
     verdicts(
         (f"{numpy / ours:.2f} times numpy; target 2", numpy >= 2 * ours),
         (f"{duck / ours:.1f} times DuckDB; target 10", duck >= 10 * ours),

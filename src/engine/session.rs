@@ -29,8 +29,9 @@ use super::{Engine, functions};
 use crate::store::{Store, Table};
 use crate::{interrupt, panics};
 
-/// The size that a batch of the widest rows should have: little enough to stay in the processor's cache.
-const BATCH_BYTES: usize = 512 << 10;
+/// The size that a batch of the widest rows should have. Smaller ones pay more for each batch, and larger
+/// ones leave the processor's cache: pooling is fastest here.
+const BATCH_BYTES: usize = 2 << 20;
 const MOST_BATCH_ROWS: usize = 8192;
 /// The least memory for each partition. Smaller shares of the pool leave no room to spill.
 const PARTITION_BYTES: usize = 128 << 20;
@@ -159,7 +160,7 @@ impl Session<'_> {
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
-        let bytes = self.engine.memory_limit.map_or(BATCH_BYTES, |limit| BATCH_BYTES.min(limit / 256));
+        let bytes = self.engine.memory_limit.map_or(BATCH_BYTES, |limit| BATCH_BYTES.min(limit / 512));
         Ok((bytes / widest).clamp(1, MOST_BATCH_ROWS))
     }
 
