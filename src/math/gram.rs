@@ -10,7 +10,7 @@ use super::vector;
 pub const FEWEST_TOKENS: usize = 3;
 /// The values in the widest vector register.
 const LANES: usize = 16;
-/// So many rows are multiplied with so many others at a time.
+/// So many rows are multiplied with others at a time.
 const TILE: usize = 4;
 
 /// What CKA needs of some tokens' states.
@@ -128,15 +128,24 @@ impl WithSimd for Products<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Vec<f32> {
+        // A tile's sums and the vectors that they multiply must all stay in registers.
+        if S::REGISTER_COUNT >= 32 { self.in_tiles::<S, TILE>(simd) } else { self.in_tiles::<S, 2>(simd) }
+    }
+}
+
+impl Products<'_> {
+    /// Multiplies `TILE` rows with `ACROSS` others at a time, which must divide `TILE`.
+    #[inline(always)]
+    fn in_tiles<S: Simd, const ACROSS: usize>(self, simd: S) -> Vec<f32> {
         let (size, vectors) = (self.rows.len() / self.width, S::as_simd_f32s(self.rows).0);
         let (length, mut gram) = (vectors.len() / size, vec![0.0; size * size]);
         for top in (0..size).step_by(TILE) {
-            for left in (0..=top).step_by(TILE) {
+            for left in (0..top + TILE).step_by(ACROSS) {
                 // Spelt out, so that the compiler sees their lengths and checks no index below.
                 let row = |row: usize| &vectors[row * length..][..length];
                 let a = [row(top), row(top + 1), row(top + 2), row(top + 3)];
-                let b = [row(left), row(left + 1), row(left + 2), row(left + 3)];
-                let mut sums = [[simd.splat_f32s(0.0); TILE]; TILE];
+                let b = [row(left), row(left + 1), row(left + 2 % ACROSS), row(left + 3 % ACROSS)];
+                let mut sums = [[simd.splat_f32s(0.0); ACROSS]; TILE];
                 for at in 0..length {
                     for (sums, a) in sums.iter_mut().zip(&a) {
                         for (sum, b) in sums.iter_mut().zip(&b) {
@@ -145,7 +154,8 @@ impl WithSimd for Products<'_> {
                     }
                 }
                 for (at, &sum) in sums.as_flattened().iter().enumerate() {
-                    let (row, column, sum) = (top + at / TILE, left + at % TILE, simd.reduce_sum_f32s(sum));
+                    let (row, column) = (top + at / ACROSS, left + at % ACROSS);
+                    let sum = simd.reduce_sum_f32s(sum);
                     (gram[row * size + column], gram[column * size + row]) = (sum, sum);
                 }
             }
@@ -198,6 +208,22 @@ mod tests {
         assert!((a.energy(&b).unwrap() - 0.75).abs() < 1e-6);
         assert_eq!(a.energy(&flat), None);
         assert_eq!(centred(&[&[1.0], &[2.0], &[3.0]]), [1.0, 0.0, -1.0, 0.0, 0.0, 0.0, -1.0, 0.0, 1.0]);
+    }
+
+    #[test]
+    fn both_shapes_of_tile_give_every_product_on_any_processor() {
+        let rows: Vec<f32> = (0..3 * TILE * LANES).map(|at| (at * at % 23) as f32 - 11.0).collect();
+        let naive: Vec<f32> = matrix(&rows, LANES).dot(&matrix(&rows, LANES).t()).into_iter().collect();
+        let products = || Products { rows: &rows, width: LANES };
+        assert_eq!(products().in_tiles::<_, 2>(pulp::Scalar), naive);
+        assert_eq!(products().in_tiles::<_, TILE>(pulp::Scalar), naive);
+    }
+
+    /// Each instruction set is a feature of pulp, and without it the products silently take many times as long.
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn a_processor_with_vectors_uses_them() {
+        assert_eq!(matches!(Arch::new(), Arch::Scalar), !pulp::x86::V3::is_available());
     }
 
     #[test]
