@@ -104,6 +104,7 @@ fn add(report: &mut Report, cohort: &Cohort, run: &str, lines: &Lines, bootstrap
             (line.estimates(cohort, bootstrap), line.verdicts.each_ref().map(Vec::len));
         if sheet.title.is_empty() {
             let title = format!("{} on {}: the probe '{run}'", cohort.marked_model(), cohort.place());
+            report.notes.extend(bootstrap.rare_class_note(&title, line.cases.iter().copied()));
             sheet.title = vec![title, format!("{positives} positive and {negatives} negative")];
         }
         let mut row = cohort.keys();

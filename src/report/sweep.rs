@@ -127,6 +127,10 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
                     "{model} on {place}: no best γ, since there are not both right and wrong answers."
                 ),
             });
+            let cases = terms.iter().map(|terms| terms.base);
+            let warning = settings.bootstrap.rare_class_note(&format!("{} on {place}", cohort.model), cases);
+            curve.notes.extend(warning.clone());
+            best.notes.extend(warning);
             summary.rows.push(vec![
                 model.into(),
                 place.into(),

@@ -290,6 +290,10 @@ fn trace_table(
         };
         report.notes.push(scoring.note());
         report.notes.extend(blocks.iter().filter_map(undefined_note));
+        report.notes.extend(blocks.iter().filter_map(|(cohort, _)| {
+            let cases = cohort.members.iter().filter_map(|member| scoring.case(member, 0.0));
+            bootstrap.rare_class_note(&format!("{} on {}", cohort.model, cohort.place()), cases)
+        }));
     }
     let mut shown = parameters.clone();
     let gamma = shown.remove("gamma").unwrap_or(DEFAULT_GAMMA);

@@ -3,12 +3,16 @@
 //! A question's weight in a resample comes from its hash alone. So its traces move together, every
 //! method sees the same resamples, and the order of rows is of no account.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rayon::prelude::*;
 
 use super::folds;
+use super::ranking::Case;
 use crate::math::hash;
+
+/// The questions that each class needs before its resamples show much of its spread; a rule of thumb.
+const FEW_QUESTIONS: usize = 10;
 
 /// How intervals are drawn.
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -98,6 +102,20 @@ impl Bootstrap {
         let resamples = self.resamples;
         (resamples > 0).then(|| {
             format!("Intervals: 95%, from {resamples} resamples of the questions; differences are paired.")
+        })
+    }
+
+    /// A warning if a class has so few questions that every resample holds much the same ones.
+    pub fn rare_class_note(&self, place: &str, cases: impl IntoIterator<Item = Case>) -> Option<String> {
+        let mut classes = [HashSet::new(), HashSet::new()];
+        for case in cases {
+            classes[usize::from(case.positive)].insert(case.question);
+        }
+        let fewest = classes[0].len().min(classes[1].len());
+        (self.resamples > 0 && (1..FEW_QUESTIONS).contains(&fewest)).then(|| {
+            format!(
+                "Intervals may be far too narrow for {place}: one class has only {fewest} of the questions."
+            )
         })
     }
 

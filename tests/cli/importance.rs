@@ -35,6 +35,7 @@ fn given_values_are_those_before_a_step() {
         [0.5, 1.0, 0.0]
     );
     assert_eq!(cell("noise_ceiling", "all", "aupr"), Value::Null);
+    assert!(lab.ok("table s --of importance").contains("(all): one class has only 2 of the questions"));
     assert!(table.iter().all(|row| row["method"] != "advantage" && row["positive"] == "important"));
 
     let pairs = lab.rows("table s --of correlation");

@@ -60,6 +60,11 @@ fn a_probe_recovers_a_planted_direction_and_scores_chance_on_shuffled_labels() {
     assert!(applied["n"] == 600 && auroc(applied) > 0.95 && applied["agreement"] == 1.0, "{applied}");
     assert!((applied["chance_agreement"].as_f64().unwrap() - 0.5).abs() < 0.02);
 
+    assert!(!lab.ok("table s --of probes").contains("too narrow"));
+    lab.dump("few", "--keep steps --limit 8");
+    lab.ok("measure few probe --model p");
+    assert!(lab.ok("table few --of probes").contains("too narrow"));
+
     lab.ok("dump --model GPT2 --input in.jsonl --store g --limit 3");
     lab.refuses("measure g probe --model p", &["reads the states of tiny-llama"]);
     lab.refuses(&train.replace("--store s", "--store t --run again"), &["trained otherwise"]);

@@ -38,6 +38,14 @@ fn assert_row(rows: &[Value], method: &str, expected: &[(&str, f64)]) {
 }
 
 #[test]
+fn intervals_carry_a_warning_when_few_questions_have_a_faulty_step() {
+    assert!(!lab().ok("table s --of steps").contains("too narrow"));
+    let trace = |n: usize| json!({"question": format!("Case {n}?"), "steps": ["One.", "Two."], "label": if n < 3 { 1 } else { -1 }});
+    let lab = Lab::with_store(&Vec::from_iter((0..20).map(trace)), "--keep traces");
+    assert!(lab.ok("table s --of steps").contains("one class has only 3 of the questions"));
+}
+
+#[test]
 fn detection_metrics_are_those_worked_by_hand() {
     let lab = lab();
     let rows = lab.rows("table s --of steps");

@@ -45,6 +45,22 @@ fn metrics_on_tied_scores_are_those_of_scikit_learn() {
 }
 
 #[test]
+fn intervals_carry_a_warning_when_a_class_has_under_ten_questions() {
+    // Nine questions are answered wrongly, three times each.
+    let lab = Lab::with_store(&[sums(27), sums(27), sums(27)].concat(), "--keep traces");
+    for command in ["table s", "table s --layout wide", "table s --positive wrong", "sweep s --best"] {
+        let (table, messages) = lab.both(command);
+        assert!((table + &messages).contains("one class has only 9 of the questions"), "{command}");
+    }
+    lab.write_rows("in.jsonl", &sums(28));
+    lab.dump("ten", "--keep traces");
+    for command in ["table s --resamples 0", "table ten", "sweep ten --best"] {
+        let (table, messages) = lab.both(command);
+        assert!(!(table + &messages).contains("too narrow"), "{command}");
+    }
+}
+
+#[test]
 fn intervals_resample_questions_and_differences_are_paired() {
     let lab = Lab::with_store(&sums(40), "--keep traces");
     let header = "model,dataset,method,n,positives,auroc,auroc_low,auroc_high,aupr,fpr95,";

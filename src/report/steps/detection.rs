@@ -204,5 +204,9 @@ pub fn add(report: &mut Report, view: &View, scoring: &Scoring, only: Option<u16
             view.cohort.place()
         ));
     }
+    let cases = view
+        .steps()
+        .filter_map(|(question, step)| Some(Case { score: 0.0, positive: step.faulty?, question }));
+    report.notes.extend(view.bootstrap.rare_class_note(&view.title(), cases));
     report.sheets.push(sheet);
 }

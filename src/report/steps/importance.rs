@@ -157,6 +157,11 @@ pub fn add(report: &mut Report, view: &View, labels: &Labels, scoring: &Scoring,
             .map(|at| format!("{}: {} of {} steps", RESPONSES[at].0, whole[at].1, whole[at].0))
             .collect();
         sheet.title = vec![format!("{}: {kind} steps, run '{run}'{reward}", view.title()), counts.join("; ")];
+        for at in kinds() {
+            let place = format!("{} ({})", sheet.title[0], RESPONSES[at].0);
+            let cases = lines[0].rankings[at].cases().iter().copied();
+            report.notes.extend(view.bootstrap.rare_class_note(&place, cases));
+        }
         for line in &lines {
             let mut cells: Vec<Value> =
                 vec![line.label.as_str().into(), line.rankings[0].cases().len().into()];
