@@ -226,6 +226,16 @@ impl Cohort {
         format!("{}{}", self.model, if self.own_traces { "" } else { " †" })
     }
 
+    /// Its marked model and its place, to head a table.
+    pub fn title(&self) -> String {
+        format!("{} on {}", self.marked_model(), self.place())
+    }
+
+    /// Its model and its place, for a note.
+    pub fn name(&self) -> String {
+        format!("{} on {}", self.model, self.place())
+    }
+
     /// The number of members that are truncated, skipped, and read but unlabelled.
     pub fn counts(&self) -> [usize; 3] {
         let count = |is: fn(&Member) -> bool| self.members.iter().filter(|member| is(member)).count();

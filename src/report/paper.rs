@@ -40,10 +40,7 @@ pub fn long((cohort, lines): &Block) -> Sheet {
             .chain([format!("Δ AUROC vs {REFERENCE}")]),
     );
     let chance = fullest(lines).and_then(Line::chance).map(|chance| format!("; chance AUPR {chance:.3}"));
-    sheet.title = vec![
-        format!("{} on {}", cohort.marked_model(), cohort.place()),
-        cohort.census() + &chance.unwrap_or_default(),
-    ];
+    sheet.title = vec![cohort.title(), cohort.census() + &chance.unwrap_or_default()];
     for line in lines {
         let mut row: Vec<Value> = vec![line.label.as_str().into(), line.n.into()];
         for &metric in &metrics {

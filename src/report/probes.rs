@@ -103,8 +103,8 @@ fn add(report: &mut Report, cohort: &Cohort, run: &str, lines: &Lines, bootstrap
         let (estimates, [negatives, positives]) =
             (line.estimates(cohort, bootstrap), line.verdicts.each_ref().map(Vec::len));
         if sheet.title.is_empty() {
-            let title = format!("{} on {}: the probe '{run}'", cohort.marked_model(), cohort.place());
-            report.notes.extend(bootstrap.rare_class_note(&title, line.cases.iter().copied()));
+            let title = format!("{}: the probe '{run}'", cohort.title());
+            report.notes.extend(bootstrap.rare_class_note(&title, line.cases.iter().map(Case::label)));
             sheet.title = vec![title, format!("{positives} positive and {negatives} negative")];
         }
         let mut row = cohort.keys();

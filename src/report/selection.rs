@@ -69,10 +69,7 @@ pub fn add(report: &mut Report, cohort: &Cohort, methods: &[(Method, Scores)], b
 
     let responses: usize = questions.values().map(Vec::len).sum();
     let mut sheet = Sheet::new(["picked by", "accuracy", "Δ vs majority"]);
-    sheet.title = vec![
-        format!("{} on {}", cohort.marked_model(), cohort.place()),
-        format!("{responses} responses to {} questions", questions.len()),
-    ];
+    sheet.title = vec![cohort.title(), format!("{responses} responses to {} questions", questions.len())];
     let pairs = estimates.as_chunks::<2>().0;
     let best = pairs[..pairs.len() - 1].iter().filter_map(|[accuracy, _]| accuracy.value).fold(0.0, f64::max);
     for ((name, _), &[accuracy, difference]) in pickers.iter().zip(pairs) {

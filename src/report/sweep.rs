@@ -84,7 +84,7 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
             let terms: Vec<Terms> = terms.collect();
             let points = sweep::curve(&terms, &cohort.questions, &settings.gamma, scoring.convention);
             let mut sheet = Sheet::new(["γ", "AUROC", "AUPR", "FPR@95"]);
-            sheet.title = vec![format!("{} on {}", cohort.marked_model(), cohort.place()), cohort.census()];
+            sheet.title = vec![cohort.title(), cohort.census()];
             for point in &points {
                 let gamma = Value::from(point.gamma);
                 curve.data.rows.push(
@@ -127,8 +127,8 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
                     "{model} on {place}: no best γ, since there are not both right and wrong answers."
                 ),
             });
-            let cases = terms.iter().map(|terms| terms.base);
-            let warning = settings.bootstrap.rare_class_note(&format!("{} on {place}", cohort.model), cases);
+            let labels = terms.iter().map(|terms| terms.base.label());
+            let warning = settings.bootstrap.rare_class_note(&cohort.name(), labels);
             curve.notes.extend(warning.clone());
             best.notes.extend(warning);
             summary.rows.push(vec![

@@ -291,8 +291,9 @@ fn trace_table(
         report.notes.push(scoring.note());
         report.notes.extend(blocks.iter().filter_map(undefined_note));
         report.notes.extend(blocks.iter().filter_map(|(cohort, _)| {
-            let cases = cohort.members.iter().filter_map(|member| scoring.case(member, 0.0));
-            bootstrap.rare_class_note(&format!("{} on {}", cohort.model, cohort.place()), cases)
+            let labels =
+                cohort.members.iter().filter_map(|member| Some((member.question_index, member.correct?)));
+            bootstrap.rare_class_note(&cohort.name(), labels)
         }));
     }
     let mut shown = parameters.clone();
@@ -321,5 +322,5 @@ fn undefined_note((cohort, lines): &Block) -> Option<String> {
         Some(line) if line.n > 0 => "its traces are all right or all wrong",
         _ => "no scored trace has a gold answer or a label; add them with `cotlake grade --gold FILE`",
     };
-    Some(format!("No metrics for {} on {}: {reason}.", cohort.model, cohort.place()))
+    Some(format!("No metrics for {}: {reason}.", cohort.name()))
 }

@@ -8,7 +8,6 @@ use std::collections::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::folds;
-use super::ranking::Case;
 use crate::math::hash;
 
 /// The questions that each class needs before its resamples show much of its spread; a rule of thumb.
@@ -106,10 +105,15 @@ impl Bootstrap {
     }
 
     /// A warning if a class has so few questions that every resample holds much the same ones.
-    pub fn rare_class_note(&self, place: &str, cases: impl IntoIterator<Item = Case>) -> Option<String> {
+    /// Each label comes with its question's index.
+    pub fn rare_class_note(
+        &self,
+        place: &str,
+        labels: impl IntoIterator<Item = (u32, bool)>,
+    ) -> Option<String> {
         let mut classes = [HashSet::new(), HashSet::new()];
-        for case in cases {
-            classes[usize::from(case.positive)].insert(case.question);
+        for (question, label) in labels {
+            classes[usize::from(label)].insert(question);
         }
         let fewest = classes[0].len().min(classes[1].len());
         (self.resamples > 0 && (1..FEW_QUESTIONS).contains(&fewest)).then(|| {

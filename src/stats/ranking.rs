@@ -16,6 +16,13 @@ pub struct Case {
     pub question: u32,
 }
 
+impl Case {
+    /// Its question and its class.
+    pub fn label(&self) -> (u32, bool) {
+        (self.question, self.positive)
+    }
+}
+
 /// Which of the rival definitions of AUPR and FPR@95 to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Convention {

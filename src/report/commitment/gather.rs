@@ -88,7 +88,7 @@ impl Block {
     }
 
     pub fn title(&self) -> String {
-        format!("{} on {}, run '{}'", self.cohort.marked_model(), self.cohort.place(), self.run.name)
+        format!("{}, run '{}'", self.cohort.title(), self.run.name)
     }
 
     pub fn census(&self) -> String {

@@ -16,7 +16,7 @@ pub fn report(scoring: &Scoring) -> Report {
 pub fn add(report: &mut Report, view: &View) {
     let numbers = (1..view.scorers.len()).map(|number| number.to_string());
     let mut sheet = Sheet::new(["".to_owned(), "method".to_owned()].into_iter().chain(numbers));
-    sheet.title = vec![format!("{}: Spearman's correlation of the steps' importance", view.title())];
+    sheet.title = vec![format!("{}: Spearman's correlation of the steps' importance", view.cohort.title())];
     for (at, scorer) in view.scorers.iter().enumerate() {
         let mut cells: Vec<Value> = vec![(at + 1).into(), scorer.label().into()];
         for other in &view.scorers[..at] {

@@ -145,7 +145,7 @@ pub fn add(report: &mut Report, view: &View, scoring: &Scoring, only: Option<u16
     let [sound, faulty] =
         [false, true].map(|label| view.steps().filter(|(_, step)| step.faulty == Some(label)).count());
     if sound + faulty == 0 {
-        report.notes.push(format!("No metrics for {}: its steps have no labels.", view.title()));
+        report.notes.push(format!("No metrics for {}: its steps have no labels.", view.cohort.title()));
         return;
     }
     let lines: Vec<Line> =
@@ -160,7 +160,7 @@ pub fn add(report: &mut Report, view: &View, scoring: &Scoring, only: Option<u16
         Sheet::new(["method", "n"].into_iter().chain(STATISTICS.iter().filter_map(|statistic| statistic.1)));
     let which = only.map_or(String::new(), |index| format!(", step {index} alone"));
     let census = format!("{}; {faulty} faulty and {sound} sound steps{which}", view.cohort.census());
-    sheet.title = vec![view.title(), census];
+    sheet.title = vec![view.cohort.title(), census];
     for ((scorer, line), own) in view.scorers.iter().zip(&lines).zip(estimates) {
         let cases = line.ranking.cases();
         let mut row = view.cohort.keys();
@@ -204,9 +204,7 @@ pub fn add(report: &mut Report, view: &View, scoring: &Scoring, only: Option<u16
             view.cohort.place()
         ));
     }
-    let cases = view
-        .steps()
-        .filter_map(|(question, step)| Some(Case { score: 0.0, positive: step.faulty?, question }));
-    report.notes.extend(view.bootstrap.rare_class_note(&view.title(), cases));
+    let labels = view.steps().filter_map(|(question, step)| Some((question, step.faulty?)));
+    report.notes.extend(view.bootstrap.rare_class_note(&view.cohort.title(), labels));
     report.sheets.push(sheet);
 }

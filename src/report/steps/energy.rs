@@ -48,7 +48,9 @@ fn position_explained(states: &BTreeMap<i32, Vec<&Step>>) -> Option<f64> {
 /// Adds a cohort's rows. The Markov matrix is the grouping `transition`, whose mean is the probability.
 pub fn add(report: &mut Report, view: &View) {
     if view.scorers.is_empty() {
-        report.notes.push(format!("No energies for {}: dump it with --keep steps or tokens.", view.title()));
+        report
+            .notes
+            .push(format!("No energies for {}: dump it with --keep steps or tokens.", view.cohort.title()));
         return;
     }
     gain::add(report, view, classes);
@@ -67,7 +69,7 @@ pub fn add(report: &mut Report, view: &View) {
     );
     let explained = position_explained(&states)
         .map(|share| format!("The states explain {:.0}% of the variance of the step's index", 100.0 * share));
-    sheet.title = [format!("{}: transitions", view.title())].into_iter().chain(explained).collect();
+    sheet.title = [format!("{}: transitions", view.cohort.title())].into_iter().chain(explained).collect();
     for (from, moves) in &moves {
         let hits = |to: &i32| {
             moves.iter().map(|(question, next)| (*question, u8::from(next == to).into())).collect()

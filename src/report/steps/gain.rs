@@ -110,7 +110,7 @@ pub fn add(report: &mut Report, view: &View, classes: fn(&Step) -> Vec<Class>) {
 
     let headings = ["by", "class", "steps", "faulty"].map(str::to_owned);
     let mut sheet = Sheet::new(headings.into_iter().chain(scorers.iter().map(|scorer| scorer.label())));
-    sheet.title = vec![format!("{}: mean scores", view.title()), view.cohort.census()];
+    sheet.title = vec![format!("{}: mean scores", view.cohort.title()), view.cohort.census()];
     for ((_, grouping, _, class), steps) in &groups {
         let share = faulty_share(steps.iter().map(|step| step.1));
         let names = [grouping, class].map(String::clone);

@@ -156,11 +156,12 @@ pub fn add(report: &mut Report, view: &View, labels: &Labels, scoring: &Scoring,
         let counts: Vec<String> = kinds()
             .map(|at| format!("{}: {} of {} steps", RESPONSES[at].0, whole[at].1, whole[at].0))
             .collect();
-        sheet.title = vec![format!("{}: {kind} steps, run '{run}'{reward}", view.title()), counts.join("; ")];
+        sheet.title =
+            vec![format!("{}: {kind} steps, run '{run}'{reward}", view.cohort.title()), counts.join("; ")];
         for at in kinds() {
             let place = format!("{} ({})", sheet.title[0], RESPONSES[at].0);
-            let cases = lines[0].rankings[at].cases().iter().copied();
-            report.notes.extend(view.bootstrap.rare_class_note(&place, cases));
+            let cases = lines[0].rankings[at].cases();
+            report.notes.extend(view.bootstrap.rare_class_note(&place, cases.iter().map(Case::label)));
         }
         for line in &lines {
             let mut cells: Vec<Value> =
@@ -193,7 +194,7 @@ pub fn add(report: &mut Report, view: &View, labels: &Labels, scoring: &Scoring,
     if report.sheets.len() == before {
         report.notes.push(format!(
             "No metrics for {}: it has no labels; add some with `cotlake measure STORE rollouts` or `necessity`.",
-            view.title()
+            view.cohort.title()
         ));
     }
 }

@@ -288,8 +288,4 @@ impl View<'_> {
     fn steps(&self) -> impl Iterator<Item = (u32, &Step)> {
         self.chains.iter().flat_map(|&(question, steps)| steps.iter().map(move |step| (question, step)))
     }
-
-    fn title(&self) -> String {
-        format!("{} on {}", self.cohort.marked_model(), self.cohort.place())
-    }
 }
