@@ -21,6 +21,7 @@ mod model;
 mod panics;
 mod pipeline;
 mod report;
+mod scratch;
 mod stats;
 mod store;
 mod tasks;

@@ -8,11 +8,11 @@ use super::Reading;
 use super::corpus::{Corpus, Entry};
 use crate::input::{Record, Response, Step};
 use crate::store::identity;
-use crate::store::rows::{StepRow, TraceRow};
+use crate::store::rows::{MISSING_RESPONSE, StepRow, TraceRow};
 use crate::terminal::shorten;
 use crate::text::arithmetic::Results;
 use crate::text::grading::{self, Attempt, Leniency};
-use crate::text::spans::Tags;
+use crate::text::spans::{Tags, Think};
 use crate::text::steps;
 
 /// Where a response's reasoning and steps lie, in bytes.
@@ -36,7 +36,7 @@ pub fn compose(response: &Response, tags: &Tags) -> String {
         (None, None) if !response.steps.is_empty() => joined(),
         (None, _) => response.text.clone().unwrap_or_default(),
         // Some logs keep the thinking in both places.
-        (Some(_), Some(text)) if text.contains(&tags.close) => text.to_owned(),
+        (Some(_), Some(text)) if tags.closes(text) => text.to_owned(),
         (Some(thinking), Some(text)) => format!("{}{thinking}{}{text}", tags.open, tags.close),
         (Some(thinking), None) => format!("{}{thinking}", tags.open),
     }
@@ -58,7 +58,7 @@ pub fn locate_steps(response: &str, reasoning: Range<usize>, given: &[Step]) -> 
 /// The row of a record's response number `sample`, as far as the input alone decides it.
 pub fn outline(corpus: &Corpus, entry: &Entry, record: &Record, sample: u32) -> TraceRow {
     let given = record.responses.get(sample as usize);
-    TraceRow {
+    let mut row = TraceRow {
         trace_id: identity::trace_id(&corpus.name, entry.row.into(), sample),
         id: record.id.clone().unwrap_or_else(|| entry.row.to_string()),
         dataset: corpus.name.clone(),
@@ -67,22 +67,37 @@ pub fn outline(corpus: &Corpus, entry: &Entry, record: &Record, sample: u32) -> 
         generator: given.and_then(|given| given.generator.clone()),
         question: record.question.clone(),
         response: given.map(|given| compose(given, &corpus.reading.tags)).unwrap_or_default(),
-        gold: record.gold.as_deref().map(grading::gold_answer),
+        skipped: given
+            .filter(|given| given.is_missing && given.cut_off != Some(true))
+            .map(|_| MISSING_RESPONSE.into()),
         given_label: given.and_then(|given| given.label),
         given_answer: given.and_then(|given| given.answer.clone()),
         tolerance: record.tolerance,
         fields: record.fields.clone(),
         ..TraceRow::default()
-    }
+    };
+    set_gold(&mut row, record);
+    row
+}
+
+/// Gives a row the gold answer of a record.
+pub fn set_gold(row: &mut TraceRow, record: &Record) {
+    row.gold = record.gold.as_deref().map(grading::gold_answer);
+    row.set_accepted_answers(
+        &record.gold.as_deref().map_or(Vec::new(), |gold| grading::accepted_answers(gold, &record.aliases)),
+    );
 }
 
 /// Fills in a row's answer and correctness, and returns our own verdict, whatever its label says.
 pub fn grade(row: &mut TraceRow, reading: &Reading) -> Option<bool> {
-    let conclusion = &row.response[reading.tags.spans(&row.response, false).conclusion..];
+    let spans = reading.tags.spans(&row.response, false);
+    let conclusions = Vec::from_iter(spans.conclusions.into_iter().map(|part| &row.response[part]));
     let attempt = Attempt {
         question: &row.question,
-        gold: row.gold.as_deref(),
-        conclusion: (!row.truncated).then_some(conclusion),
+        gold: row.gold.as_deref().filter(|_| !row.is_unanswered()),
+        accepted: &row.accepted_answers(),
+        conclusions: &conclusions,
+        is_cut_off: row.truncated && !spans.runs_past_end,
         stated: row.given_answer.as_deref(),
     };
     let tolerance = reading.leniency.tolerance.or(row.tolerance);
@@ -103,10 +118,16 @@ pub struct Ends {
 
 impl Ends {
     /// Those of a given response.
-    pub fn of(response: &Response, corpus: &Corpus) -> Self {
-        let empty = response.text.as_deref().is_some_and(|text| text.trim().is_empty());
+    pub fn of(response: &Response, record: &Record, corpus: &Corpus) -> Self {
+        let empty =
+            response.is_missing || response.text.as_deref().is_some_and(|text| text.trim().is_empty());
+        let Reading { tags, think, .. } = &corpus.reading;
+        let prompt_opens = *think == Think::Auto
+            && record.prompt.as_deref().and_then(|prompt| tags.without_opening(prompt)).is_some();
         Self {
-            opened: corpus.opened && response.cut_off.is_none() && !empty,
+            opened: (corpus.habits.of(record, response).opened || prompt_opens)
+                && response.cut_off.is_none()
+                && !empty,
             cut_off: response.cut_off == Some(true),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::anatomy::{self, Ends};
-use super::corpus::Corpus;
+use super::corpus::{Corpus, Responses};
 use super::settings::Reading;
 use crate::input::{Record, Response};
 use crate::text::{Pattern, grading, pattern};
@@ -40,7 +40,9 @@ fn solution(record: &Record) -> Option<Response> {
 /// Every chain in the sources, by the order of their questions; and the rows that gave none, by reason.
 pub fn chains(sources: &[String], reading: &Reading) -> Result<(Vec<Chain>, BTreeMap<String, usize>)> {
     let (mut chains, mut left_out) = (Vec::new(), BTreeMap::new());
-    for corpus in Corpus::load(sources, reading, false)? {
+    for corpus in
+        Corpus::load(sources, &Reading { generate_missing: true, ..reading.clone() }, Responses::Given)?
+    {
         for entry in &corpus.entries {
             let mut record = corpus.record(entry)?;
             if record.responses.is_empty() {
@@ -49,10 +51,14 @@ pub fn chains(sources: &[String], reading: &Reading) -> Result<(Vec<Chain>, BTre
                     None => *left_out.entry("no response or worked solution".to_owned()).or_default() += 1,
                 }
             }
-            for (sample, given) in (0..).zip(&record.responses) {
+            for (sample, given) in (0..).zip(&record.responses).filter(|(_, given)| !given.is_missing) {
                 let mut row = anatomy::outline(&corpus, entry, &record, sample);
-                let anatomy =
-                    anatomy::dissect(&mut row, &given.steps, Ends::of(given, &corpus), &corpus.reading)?;
+                let anatomy = anatomy::dissect(
+                    &mut row,
+                    &given.steps,
+                    Ends::of(given, &record, &corpus),
+                    &corpus.reading,
+                )?;
                 let correct = given.label.or_else(|| anatomy::grade(&mut row, &corpus.reading));
                 let steps = anatomy.steps.into_iter().map(|step| row.response[step].to_owned()).collect();
                 chains.push(Chain {
@@ -71,9 +77,9 @@ pub fn chains(sources: &[String], reading: &Reading) -> Result<(Vec<Chain>, BTre
 
 /// The text of every question in a source. The reading's data set and fields are another input's.
 pub fn questions(source: &str, reading: &Reading) -> Result<Vec<String>> {
-    let reading = Reading { dataset: None, field: Vec::new(), ..reading.clone() };
+    let reading = Reading { dataset: None, fields: Default::default(), ..reading.clone() };
     let mut questions = Vec::new();
-    for corpus in Corpus::load(&[source.to_owned()], &reading, true)? {
+    for corpus in Corpus::load(&[source.to_owned()], &reading, Responses::Dropped)? {
         for entry in &corpus.entries {
             questions.push(corpus.record(entry)?.question);
         }

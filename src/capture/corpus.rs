@@ -8,14 +8,14 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Reading, anatomy, replay};
-use crate::input::{self, ChoiceGold, ChoiceSurvey, Record};
+use super::survey::{Habits, Survey};
+use super::{Reading, anatomy, finish_grading, replay};
+use crate::input::{self, ChoiceGold, ChoiceSurvey, Fields, Record};
 use crate::math::hash::{self, Fingerprinter};
 use crate::store::identity::{self, MAX_RESPONSES, MAX_ROWS};
 use crate::store::{Store, dataset::Dataset, is_remote};
 use crate::tasks;
 use crate::terminal::{self, count};
-use crate::text::spans::Think;
 
 /// Where one row of the input is parked, after its length. These are all that memory holds for each row.
 pub struct Entry {
@@ -28,6 +28,17 @@ pub struct Entry {
     offset: u64,
 }
 
+/// What becomes of an input's responses.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Responses {
+    /// They are read, unless the reading is in doubt.
+    Given,
+    /// They are read with no such refusal, for a data set that the first release has begun.
+    Trusted,
+    /// They are dropped, so that all are generated.
+    Dropped,
+}
+
 /// One data set, as its input has it.
 pub struct Corpus {
     /// The data set's name.
@@ -36,10 +47,10 @@ pub struct Corpus {
     pub reading: Reading,
     /// Its rows, by the order of their questions.
     pub entries: Vec<Entry>,
-    /// Whether a given response with no tags was cut off inside its reasoning.
-    pub opened: bool,
-    /// Whether given responses are to be read as reasoning between tags at all.
-    pub tagged: bool,
+    /// How its generators use thinking tags.
+    pub habits: Habits,
+    /// Whether some rows have no id.
+    pub lacks_ids: bool,
     /// Fingerprints of its texts, and of its gold answers and labels.
     pub fingerprints: (String, String),
     /// The store and data set that it was read from.
@@ -52,7 +63,7 @@ pub struct Corpus {
 
 struct Builder {
     reading: Reading,
-    generate: bool,
+    responses: Responses,
     file: BufWriter<File>,
     offset: u64,
     entries: Vec<Entry>,
@@ -60,18 +71,17 @@ struct Builder {
     texts: Fingerprinter,
     labels: Fingerprinter,
     left_out: std::collections::BTreeMap<String, usize>,
-    given: usize,
-    closing: usize,
-    tagged: bool,
+    survey: Survey,
+    lacks_ids: bool,
 }
 
 const NO_SCRATCH: &str = "cannot write to the folder for temporary files; free some space or set TMPDIR";
 
 impl Builder {
-    fn new(reading: Reading, generate: bool) -> Result<Self> {
+    fn new(reading: Reading, responses: Responses) -> Result<Self> {
         Ok(Self {
             reading,
-            generate,
+            responses,
             file: BufWriter::new(tempfile::tempfile().context(NO_SCRATCH)?),
             offset: 0,
             entries: Vec::new(),
@@ -79,9 +89,8 @@ impl Builder {
             texts: Fingerprinter::default(),
             labels: Fingerprinter::default(),
             left_out: Default::default(),
-            given: 0,
-            closing: 0,
-            tagged: false,
+            survey: Survey::default(),
+            lacks_ids: false,
         })
     }
 
@@ -90,9 +99,14 @@ impl Builder {
             *self.left_out.entry(reason).or_default() += 1;
             return Ok(());
         }
-        if self.generate {
+        let is_dropped = self.responses == Responses::Dropped;
+        if is_dropped
+            || self.reading.generate_missing && record.responses.iter().all(|response| response.is_missing)
+        {
             record.responses.clear();
         }
+        self.survey.resolve_doubt(&mut record, is_dropped || self.reading.generate_missing)?;
+        self.lacks_ids |= record.id.is_none();
         let responses = record.responses.len();
         ensure!(row < MAX_ROWS, "a data set has at most {MAX_ROWS} rows; split the input");
         ensure!(
@@ -106,14 +120,12 @@ impl Builder {
         let Record { id, question_id, question, messages, prompt, gold, tolerance, fields, .. } = &record;
         self.texts.add(&(row, id, question_id, question, messages, prompt, fields))?;
         self.labels.add(&(gold, tolerance))?;
+        record.aliases.iter().try_for_each(|alias| self.labels.add(alias))?;
         for response in &record.responses {
             let tags = &self.reading.tags;
             let text = anatomy::compose(response, tags);
             anatomy::locate_steps(&text, tags.spans(&text, false).reasoning, &response.steps)?;
-            self.given += usize::from(!text.trim().is_empty());
-            // Tags that we put round a field of thinking say nothing of how the other responses began.
-            self.closing += usize::from(response.thinking.is_none() && text.contains(&tags.close));
-            self.tagged |= text.contains(&tags.close) || text.contains(&tags.open);
+            self.survey.add(&record, response, &text, &self.reading);
             let (steps, faulty): (Vec<_>, Vec<_>) =
                 response.steps.iter().map(|step| (&step.text, step.faulty)).unzip();
             self.texts.add(&(text, steps, &response.generator, response.cut_off))?;
@@ -143,16 +155,17 @@ impl Builder {
         for rows in self.entries.chunk_by(|a, b| a.order == b.order) {
             starts.push(starts[starts.len() - 1] + rows.len() as u32);
         }
-        let opened = match self.reading.think {
-            Think::Auto => 2 * self.closing > self.given,
-            think => think == Think::Opened,
-        };
+        if self.responses == Responses::Given {
+            self.survey.refuse_doubts(self.reading.think).with_context(|| format!("data set '{name}'"))?;
+        }
         Ok(Corpus {
+            habits: self.survey.finish(&name, self.reading.think),
+            lacks_ids: origin
+                .as_ref()
+                .map_or(self.lacks_ids, |(_, dataset)| dataset.lacks_ids.unwrap_or(true)),
             name,
             reading: self.reading,
             entries: self.entries,
-            opened,
-            tagged: opened || self.tagged,
             fingerprints: (self.texts.finish(), self.labels.finish()),
             origin,
             starts,
@@ -163,18 +176,18 @@ impl Builder {
 }
 
 impl Corpus {
-    /// Reads the sources: one data set, or each of a store's. With `generate`, no response is kept.
-    pub fn load(sources: &[String], reading: &Reading, generate: bool) -> Result<Vec<Self>> {
+    /// Reads the sources: one data set, or each of a store's.
+    pub fn load(sources: &[String], reading: &Reading, responses: Responses) -> Result<Vec<Self>> {
         if let Some(root) =
             sources.iter().map(Path::new).find(|path| is_remote(path) || Store::is_folder(path))
         {
             ensure!(sources.len() == 1, "{} is a store, which must be the only input", root.display());
-            return Self::from_store(&Store::open(root)?, reading, generate);
+            return Self::from_store(&Store::open(root)?, reading, responses);
         }
-        let mut builder = Builder::new(reading.clone(), generate)?;
+        let mut builder = Builder::new(reading.clone(), responses)?;
         let mut rows = 0..;
         let add = |record| builder.add(rows.next().unwrap_or(u64::MAX), record);
-        let mapping = input::read(sources, &reading.field, add)?;
+        let mapping = input::read(sources, &reading.fields, add)?;
         if tasks::name(&sources[0]).is_none() {
             mapping.lines().iter().for_each(terminal::note);
         }
@@ -182,8 +195,14 @@ impl Corpus {
         Ok(vec![builder.finish(name, None)?])
     }
 
-    fn from_store(store: &Store, reading: &Reading, generate: bool) -> Result<Vec<Self>> {
-        ensure!(reading.field.is_empty(), "--field is for files, and {} is a store", store.root().display());
+    fn from_store(store: &Store, reading: &Reading, responses: Responses) -> Result<Vec<Self>> {
+        let Fields { roles, rows } = &reading.fields;
+        ensure!(
+            roles.is_empty() && rows.is_none(),
+            "--field and --rows are for files, and {} is a store",
+            store.root().display()
+        );
+        finish_grading(store)?;
         let mut datasets = store.datasets()?;
         if let Some(name) = reading.dataset.as_ref().filter(|_| datasets.len() > 1) {
             datasets.retain(|dataset| dataset.name == *name);
@@ -194,7 +213,7 @@ impl Corpus {
             store.root().display()
         );
         let load = |dataset: Dataset| {
-            let mut builder = Builder::new(replay::inherit(reading, &dataset)?, generate)?;
+            let mut builder = Builder::new(replay::inherit(reading, &dataset)?, responses)?;
             replay::records(store, &dataset.name, reading.split.is_none(), |row, record| {
                 builder.add(row, record)
             })?;

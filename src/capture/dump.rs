@@ -15,8 +15,8 @@ use super::prompts::Prompts;
 use super::reduce::Reducer;
 use super::settings::{Keeping, Settings};
 use super::share::Work;
-use super::sink;
 use super::trace::Drafter;
+use super::{finish_grading, migration, sink};
 use crate::model::{Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
 use crate::store::{ModelInfo, Store, dataset};
 use crate::terminal;
@@ -79,13 +79,17 @@ impl Dumper {
         }
     }
 
-    /// Adds to the store whatever of this input it lacks.
-    pub fn dump(&mut self, settings: &Settings) -> Result<()> {
+    /// Adds to the store whatever of this input it lacks. Gives each data set's name, and the number of questions asked for.
+    pub fn dump(&mut self, settings: &Settings) -> Result<Vec<(String, usize)>> {
+        let mut asked = Vec::new();
         settings.decoding.manner()?;
-        for corpus in Corpus::load(&settings.input, &settings.reading, settings.decoding.generate)? {
+        for corpus in
+            migration::load(&self.root, &settings.input, &settings.reading, settings.decoding.generate)?
+        {
             self.dump_corpus(&corpus, settings)?;
+            asked.push((corpus.name.clone(), settings.job.wanted(corpus.questions())));
         }
-        Ok(())
+        Ok(asked)
     }
 
     fn dump_corpus(&mut self, corpus: &Corpus, settings: &Settings) -> Result<()> {
@@ -163,7 +167,7 @@ impl Dumper {
         // Nothing is recorded before all that can be refused has been, so a failed start binds no setting.
         let store = Store::open_or_create(&self.root, model)?;
         checkpoint.files.place().map(|place| store.set_model_folder(&place)).transpose()?;
-        store.add_dataset(&dataset)?;
+        plan::begin(&store, &dataset, &settings.job)?;
         let staging = store.staging()?;
         let reducer =
             Reducer { store: &store, staging: &staging, reading: &corpus.reading, retention: &retention };
@@ -182,7 +186,7 @@ impl Dumper {
             })
         })?;
         progress.report();
-        Ok(())
+        finish_grading(&store)
     }
 }
 

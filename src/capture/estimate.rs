@@ -47,7 +47,12 @@ impl Estimate {
                 let prompt = trace.prompt.ids.len();
                 sum.prompt_tokens += prompt as f64;
                 sum.longest = sum.longest.max(prompt + trace.response_ids().len());
-                sum.spans += if drafter.corpus.tagged || trace.response.is_none() { 3.0 } else { 2.0 };
+                sum.spans +=
+                    if trace.response.is_none() || drafter.corpus.reading.tags.closes(&trace.row.response) {
+                        3.0
+                    } else {
+                        2.0
+                    };
                 if let Some(response) = &trace.response {
                     sum.response_tokens += response.ids.len() as f64;
                     sum.steps +=

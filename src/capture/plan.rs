@@ -10,9 +10,11 @@ use serde_json::Value;
 
 use super::corpus::Corpus;
 use super::settings::{Job, Keep, Keeping};
+use super::{grade, migration};
 use crate::store::dataset::Dataset;
 use crate::store::{Commit, Shard, Store};
 use crate::terminal;
+use crate::text::grading;
 
 /// One of several independent jobs, written `I/N`.
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +110,14 @@ fn remaining(
         let (mut start, last) = (first, wanted.min(first + dataset.shard_size));
         for (&end, &next) in ends.range(first..last).chain([(&last, &last)]) {
             if start < end {
-                let range = Shard { dataset: dataset.name.clone(), start, end };
+                let range = Shard {
+                    dataset: dataset.name.clone(),
+                    start,
+                    end,
+                    grader: grading::VERSION,
+                    gradings: 0,
+                    uncorrected: Vec::new(),
+                };
                 batches.push(Batch { range, traces: traces(start..end) });
             }
             start = start.max(next);
@@ -134,12 +143,18 @@ pub fn outstanding(
         texts,
         labels,
         settings,
+        lacks_ids: Some(corpus.lacks_ids),
     };
     let mut committed = Vec::new();
     if let Some(store) = store
-        && store.dataset(&corpus.name)?.is_some()
+        && let Some(stored) = store.dataset(&corpus.name)?
     {
-        (dataset, committed) = (store.add_dataset(&dataset)?, store.shards()?);
+        if stored.is_of_first_release() {
+            migration::adopt(store, &stored, &dataset, corpus)?;
+        }
+        (dataset, committed) = (store.add_dataset(&dataset)?, store.all_shards()?);
+        // A store that may only be read is as good without.
+        let _ = store.request(&dataset.name, job.wanted(dataset.questions));
         committed.iter().flat_map(|shard| &shard.files).try_for_each(|file| store.verify_size(file))?;
     }
     let batches = remaining(&dataset, &committed, job, traces);
@@ -147,4 +162,11 @@ pub fn outstanding(
         terminal::note(format!("{}: nothing to do; the store is up to date", corpus.name));
     }
     Ok((dataset, batches))
+}
+
+/// Records a data set and what a job asks of it, before the job adds its first shard.
+pub fn begin(store: &Store, dataset: &Dataset, job: &Job) -> Result<()> {
+    store.add_dataset(dataset)?;
+    store.request(&dataset.name, job.wanted(dataset.questions))?;
+    grade::update_grader(store, &dataset.name)
 }

@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::Reading;
 use super::anatomy::{self, Ends};
-use super::corpus::Corpus;
+use super::corpus::{Corpus, Responses};
+use super::survey::Disagreements;
 use crate::store::rows::TraceRow;
 use crate::terminal::count;
 
@@ -28,7 +29,7 @@ pub struct Preview(Vec<Corpus>);
 impl Preview {
     /// Reads the sources.
     pub fn load(sources: &[String], reading: &Reading) -> Result<Self> {
-        Corpus::load(sources, reading, false).map(Self)
+        Corpus::load(sources, reading, Responses::Given).map(Self)
     }
 
     /// Hands every trace to `show` in the input's order, and returns the counts as lines of text.
@@ -37,9 +38,9 @@ impl Preview {
         for mut corpus in self.0 {
             let questions = corpus.questions();
             corpus.entries.sort_by_key(|entry| entry.row);
-            let (mut given, mut right, mut unlabelled, mut truncated, mut empty, mut compared) =
+            let (mut given, mut right, mut unlabelled, mut truncated, mut empty, mut missing) =
                 (0, 0, 0, 0, 0, 0);
-            let mut disagreements = Vec::new();
+            let mut disagreements = Disagreements::default();
             for entry in &corpus.entries {
                 let record = corpus.record(entry)?;
                 if record.responses.is_empty() {
@@ -57,46 +58,40 @@ impl Preview {
                     let parts = anatomy::dissect(
                         &mut row,
                         &response.steps,
-                        Ends::of(response, &corpus),
+                        Ends::of(response, &record, &corpus),
                         &corpus.reading,
                     )?;
                     let graded = anatomy::grade(&mut row, &corpus.reading);
-                    given += 1;
-                    right += usize::from(row.correct == Some(true));
-                    unlabelled += usize::from(row.correct.is_none());
-                    truncated += usize::from(row.truncated);
-                    empty += usize::from(row.response.trim().is_empty());
-                    if let (Some(label), Some(graded)) = (row.given_label, graded) {
-                        compared += 1;
-                        disagreements.extend((label != graded).then(|| row.id.clone()));
+                    if row.is_unanswered() {
+                        missing += 1;
+                    } else {
+                        given += 1;
+                        right += usize::from(row.correct == Some(true));
+                        unlabelled += usize::from(row.correct.is_none());
+                        truncated += usize::from(row.truncated);
+                        empty += usize::from(row.response.trim().is_empty());
                     }
+                    disagreements.add(&row.id, row.given_label, graded);
                     let steps = parts.step_rows(&row, &response.steps)?;
                     let steps = steps.into_iter().map(|step| (step.text, step.faulty)).collect();
                     show(Previewed {
                         reasoning: row.response[parts.reasoning].to_owned(),
+                        given: !row.is_unanswered() || response.text.is_some(),
                         row,
-                        given: true,
                         steps,
                         graded,
                     })?;
                 }
             }
-            let missing = corpus.entries.iter().filter(|entry| entry.responses == 0).count();
+            let to_generate = corpus.entries.iter().filter(|entry| entry.responses == 0).count();
+            let missing = if missing > 0 { format!("; {missing} missing") } else { String::new() };
+            let (questions, given) = (count(questions, "question"), count(given, "given response"));
             counts.push(format!(
-            "{}: {}; {missing} to generate; {} ({right} right, {unlabelled} with no gold answer or label, \
-             {truncated} truncated, {empty} empty)",
-            corpus.name,
-            count(questions, "question"),
-            count(given, "given response"),
-        ));
-            if compared > 0 {
-                let ids = disagreements.iter().take(10).map(String::as_str).collect::<Vec<_>>().join(", ");
-                let which = if ids.is_empty() { ids } else { format!("; the labels win (first ids: {ids})") };
-                counts.push(format!(
-                    "{} of {compared} given labels disagree with our grading{which}",
-                    disagreements.len()
-                ));
-            }
+"{}: {questions}; {to_generate} to generate; {given} ({right} right, {unlabelled} with no gold answer or label, \
+                 {truncated} truncated, {empty} empty){missing}",
+corpus.name,
+));
+            counts.extend(disagreements.report());
         }
         Ok(counts)
     }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::anatomy;
 use super::corpus::Corpus;
 use super::settings::{Prompting, Reading};
-use crate::input::{self, ChoiceSurvey, Record};
+use crate::input::{self, ChoiceSurvey, Record, Response};
 use crate::model::Tokenizer;
 use crate::store::dataset::Dataset;
 use crate::text::align::Tokenised;
@@ -32,7 +32,7 @@ pub struct Prompts {
 /// The first `shots` questions of a file, with their solutions.
 fn examples(path: &Path, shots: usize, reading: &Reading) -> Result<Vec<(String, String)>> {
     let (mut records, mut choices) = (Vec::new(), ChoiceSurvey::default());
-    input::read(&[path.to_string_lossy().into_owned()], &[], |record| {
+    input::read(&[path.to_string_lossy().into_owned()], &Default::default(), |record| {
         if record.left_out.is_none() {
             choices.add(&record);
             if records.len() < shots {
@@ -108,13 +108,15 @@ impl Prompts {
         tokenizer: &Tokenizer,
         corpus: &Corpus,
         record: &Record,
-        given: Option<&str>,
+        given: Option<(&Response, &str)>,
     ) -> Result<Tokenised> {
         if let Some(own) = &record.prompt {
             return tokenizer.encode_prompt(own, false);
         }
         let tags = &corpus.reading.tags;
-        let drops_opening = given.is_some_and(|response| !corpus.tagged || tags.opening(response).is_some());
+        let drops_opening = given.is_some_and(|(response, text)| {
+            !corpus.habits.of(record, response).tagged || tags.opening(text).is_some()
+        });
         self.render(tokenizer, record, drops_opening.then_some(tags))
     }
 

@@ -17,6 +17,7 @@ use super::geometry::Steps;
 use super::plan::Retention;
 use super::settings::{Keep, Reading};
 use super::spool::{Pool, Spool};
+use super::survey::Disagreements;
 use super::trace::{Activations, Trace};
 use crate::math::logits::Summary;
 use crate::store::rows::TokenRow;
@@ -82,10 +83,16 @@ impl<'a> ShardWriter<'a> {
     }
 
     /// Adds a trace; one without activations gets a row in `traces` alone.
-    pub fn add(&mut self, mut trace: Trace, activations: Option<Activations>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        mut trace: Trace,
+        activations: Option<Activations>,
+        disagreements: &mut Disagreements,
+    ) -> Result<()> {
         let reading = self.reducer.reading;
         let anatomy = anatomy::dissect(&mut trace.row, &trace.steps, trace.ends, reading)?;
-        anatomy::grade(&mut trace.row, reading);
+        let graded = anatomy::grade(&mut trace.row, reading);
+        disagreements.add(&trace.row.id, trace.row.given_label, graded);
         let response = trace.response.take().unwrap_or_default();
         let places = response.places(&anatomy.reasoning, &anatomy.steps);
         trace.row.prompt.clone_from(&trace.prompt.text);

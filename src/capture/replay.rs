@@ -74,18 +74,31 @@ pub fn records(
                 answer: trace.given_answer.clone(),
                 generator: trace.generator.clone(),
                 cut_off: Some(trace.truncated),
+                is_missing: trace.is_unanswered(),
                 tokens: tokens.remove(&trace.trace_id).map(|(mut prompt, mut response)| {
                     (prompt.text, response.text) = (trace.prompt.clone(), trace.response.clone());
                     (prompt, response)
                 }),
             };
-            let TraceRow { trace_id, id, question_id, question, gold, tolerance, fields, .. } =
-                row[0].clone();
+            let (mut first, mut aliases) = (row[0].clone(), row[0].accepted_answers());
+            first.set_accepted_answers(&[]);
+            let TraceRow { trace_id, id, question_id, question, gold, tolerance, fields, .. } = first;
+            let gold = if aliases.is_empty() { gold } else { Some(aliases.remove(0)) };
             let responses = row.iter().map(response).collect();
             let (id, question_id) = (Some(id), Some(question_id));
             sink(
                 identity::row_of(trace_id),
-                Record { id, question_id, question, gold, tolerance, fields, responses, ..Record::default() },
+                Record {
+                    id,
+                    question_id,
+                    question,
+                    gold,
+                    aliases,
+                    tolerance,
+                    fields,
+                    responses,
+                    ..Record::default()
+                },
             )?;
         }
     }

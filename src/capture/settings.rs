@@ -11,7 +11,7 @@ use super::generator::Manner;
 use super::layers::Layers;
 use super::plan::Part;
 use crate::flags::from_one;
-use crate::input::{self, ChoiceGold, FieldFlag};
+use crate::input::{self, ChoiceGold, Fields};
 use crate::model::{Hardware, Sampling};
 use crate::store::{Dtype, identity::MAX_RESPONSES};
 use crate::text::grading::Leniency;
@@ -29,10 +29,13 @@ pub struct Reading {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     #[serde(skip)]
     pub dataset: Option<String>,
-    /// Gives a role to a field, as in question=doc.q; ROLE= ignores the role
-    #[arg(long, value_name = "ROLE=PATH")]
+    #[command(flatten)]
     #[serde(skip)]
-    pub field: Vec<FieldFlag>,
+    pub fields: Fields,
+    /// Generates a response for each row that has none, even if the row has a label, a generator or a long text with no role
+    #[arg(long)]
+    #[serde(skip)]
+    pub generate_missing: bool,
     /// What a gold answer beside options means when it is not a letter [default: what fits all rows]
     #[arg(long, value_name = "HOW")]
     #[serde(skip)]

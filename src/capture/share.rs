@@ -12,9 +12,10 @@ use super::reader::{self, Reader};
 use super::reduce::Reducer;
 use super::settings::Settings;
 use super::sink::{Finished, Sink};
-use super::trace::{Activations, Drafter, EMPTY, Trace};
+use super::trace::{Activations, Drafter, Trace};
 use crate::math::logits;
 use crate::model::Network;
+use crate::store::rows::EMPTY_RESPONSE;
 
 /// What the states of one worker's batch may take in memory.
 const SPOOL_BYTES: usize = 256 << 20;
@@ -59,7 +60,7 @@ fn finish(Written { witness, response, cut_off }: Written<Capture>) -> Finished 
         spool.truncate(response.ids.len());
     }
     trace.row.response.clone_from(&response.text);
-    trace.row.skipped = response.text.trim().is_empty().then(|| EMPTY.to_owned());
+    trace.row.skipped = response.text.trim().is_empty().then(|| EMPTY_RESPONSE.to_owned());
     trace.ends.cut_off = cut_off;
     trace.response = Some(response);
     Finished { shard, activations: trace.row.skipped.is_none().then_some(activations), trace }

@@ -7,8 +7,10 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::plan::Batch;
 use super::reduce::{Reducer, ShardWriter};
+use super::survey::Disagreements;
 use super::trace::{Activations, Trace};
 use crate::store::identity;
+use crate::terminal;
 
 /// Finished traces that may wait for the writer.
 const QUEUE: usize = 2;
@@ -36,13 +38,14 @@ impl Sink {
 fn write(reducer: &Reducer, shards: &[Batch], traces: Receiver<Finished>) -> Result<()> {
     // Generation runs on into the next shard, so several can be open.
     let mut open: BTreeMap<usize, (ShardWriter, usize)> = BTreeMap::new();
+    let mut disagreements = Disagreements::default();
     for Finished { shard, trace, activations } in traces {
         let mut entry = match open.entry(shard) {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(entry) => entry.insert_entry((ShardWriter::new(reducer), 0)),
         };
         let (writer, written) = entry.get_mut();
-        writer.add(trace, activations)?;
+        writer.add(trace, activations, &mut disagreements)?;
         *written += 1;
         let Batch { range, traces } = &shards[shard];
         if written == traces {
@@ -54,6 +57,7 @@ fn write(reducer: &Reducer, shards: &[Batch], traces: Receiver<Finished>) -> Res
             );
         }
     }
+    disagreements.report().inspect(|line| terminal::note(line));
     Ok(())
 }
 

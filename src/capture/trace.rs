@@ -10,7 +10,7 @@ use crate::input::Step;
 use crate::math::logits::Summary;
 use crate::math::vector;
 use crate::model::{Checkpoint, Tokenizer};
-use crate::store::rows::TraceRow;
+use crate::store::rows::{EMPTY_RESPONSE, TraceRow};
 use crate::text::align::Tokenised;
 
 /// A trace's texts and tokens.
@@ -105,19 +105,20 @@ impl Drafter<'_> {
                     self.tokenizer,
                     corpus,
                     &record,
-                    given.map(|_| row.response.as_str()),
+                    given.map(|given| (given, row.response.as_str())),
                 )?,
             };
             let response = match stored.filter(|_| same_tokens) {
                 Some((_, response)) => Some(response.clone()),
-                None => given.map(|_| self.tokenizer.encode(&row.response)).transpose()?,
+                None => given.map(|_| self.tokenizer.encode_continuation(&row.response)).transpose()?,
             };
             let opened = corpus.reading.tags.without_opening(&prompt.text).is_some();
-            let ends = given.map_or(Ends { opened, cut_off: false }, |given| Ends::of(given, corpus));
+            let ends =
+                given.map_or(Ends { opened, cut_off: false }, |given| Ends::of(given, &record, corpus));
             if given.is_none() {
                 row.generator = Some(self.checkpoint.name.clone());
             }
-            row.skipped = self.fault(&prompt, response.as_ref());
+            row.skipped = row.skipped.or_else(|| self.fault(&prompt, response.as_ref()));
             Ok(Trace {
                 row,
                 prompt,
@@ -136,7 +137,7 @@ impl Drafter<'_> {
             Some("empty prompt".into())
         } else if response.is_some_and(|response| response.text.trim().is_empty() || response.ids.is_empty())
         {
-            Some(EMPTY.into())
+            Some(EMPTY_RESPONSE.into())
         } else if prompt.ids.len() + response.map_or(1, |response| response.ids.len()) > context {
             Some(too_long(context))
         } else {
@@ -144,9 +145,6 @@ impl Drafter<'_> {
         }
     }
 }
-
-/// Why a trace with no text is skipped.
-pub const EMPTY: &str = "empty response";
 
 /// Why a trace that does not fit is skipped.
 pub fn too_long(context: usize) -> String {

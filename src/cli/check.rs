@@ -45,12 +45,15 @@ fn repair(store: &Store) -> anyhow::Result<()> {
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
         let store = Store::open_any(&self.store)?;
-        store.datasets()?;
         store.runs()?;
+        crate::methods::added_methods(&store)?;
+        for dataset in store.datasets()? {
+            store.gradings()?.read::<serde::de::IgnoredAny>(&dataset.name)?;
+        }
         if self.repair {
             repair(&store)?;
         }
-        let files = store.files()?;
+        let files = store.all_files()?;
         let mut faults: Vec<anyhow::Error> = files
             .par_iter()
             .filter_map(|file| store.verify(file).err())

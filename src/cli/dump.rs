@@ -28,6 +28,6 @@ impl Arguments {
             self.model
         );
         let model = self.revision.iter().fold(self.model, |model, revision| format!("{model}@{revision}"));
-        Dumper::new(&model, &self.store).dump(&self.settings)
+        Dumper::new(&model, &self.store).dump(&self.settings).map(drop)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::capture::when_graded;
 use crate::engine::{Engine, Resources};
 use crate::methods::{Choice, Features};
 use crate::store::Store;
@@ -24,7 +25,8 @@ impl Arguments {
             terminal::note("EBRM's runs have no features to compute");
             return Ok(());
         }
-        let features = Features::all(&engine, &store, &self.choice)?;
+        let features =
+            when_graded(std::slice::from_ref(&store), || Features::all(&engine, &store, &self.choice))?;
         let methods = count(features.methods.len(), "method");
         terminal::note(format!("{methods} up to date; {} computed", count(features.computed(), "file")));
         Ok(())

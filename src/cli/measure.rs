@@ -3,17 +3,28 @@
 use std::path::PathBuf;
 
 use crate::capture::measure;
+use crate::engine::{Engine, Resources};
 use crate::learn::Application;
-use crate::store::{Store, Table};
+use crate::store::Table;
 
 #[derive(clap::Subcommand)]
 enum Kind {
     #[command(flatten)]
     Pass(Box<measure::Kind>),
     /// The predictions of a probe that was trained on another store of the same model
-    Probe(Application),
+    Probe {
+        #[command(flatten)]
+        settings: Application,
+        #[command(flatten)]
+        resources: Resources,
+    },
     /// The values of the prefixes, by a critic that was trained on another store
-    Critic(Application),
+    Critic {
+        #[command(flatten)]
+        settings: Application,
+        #[command(flatten)]
+        resources: Resources,
+    },
 }
 
 #[derive(clap::Args)]
@@ -27,11 +38,15 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
-        let store = Store::open(&self.store)?;
+        let store = super::graded_store(&self.store)?;
         match &self.kind {
-            Kind::Pass(kind) => measure::measure(&store, kind),
-            Kind::Probe(settings) => settings.apply(&store, Table::Probes),
-            Kind::Critic(settings) => settings.apply(&store, Table::Critics),
+            Kind::Pass(kind) => measure::measure(&store, kind).map(drop),
+            Kind::Probe { settings, resources } => {
+                settings.apply(&store, &Engine::new(resources)?, Table::Probes)
+            }
+            Kind::Critic { settings, resources } => {
+                settings.apply(&store, &Engine::new(resources)?, Table::Critics)
+            }
         }
     }
 }

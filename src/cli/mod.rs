@@ -17,12 +17,14 @@ mod train;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::capture::Import;
+use crate::capture::{self, Import};
 use crate::report::Format;
+use crate::store::Store;
 use crate::terminal;
 
 /// The stack of the thread that runs a command. SQL planning recurses in large frames.
@@ -77,6 +79,21 @@ enum Command {
 
 fn definition() -> clap::Command {
     examples::add(Cli::command(), &[])
+}
+
+/// Opens some stores, and runs `work` on them once their gradings are applied. It runs again if another job replaces a file that it reads.
+fn with_stores<T>(
+    paths: &[PathBuf],
+    mut work: impl FnMut(&[Store]) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let stores = paths.iter().map(|path| Store::open_any(path)).collect::<anyhow::Result<Vec<_>>>()?;
+    capture::when_graded(&stores, || work(&stores))
+}
+
+/// Opens a model's store, and applies the gradings that its shards lack.
+fn graded_store(path: &Path) -> anyhow::Result<Store> {
+    let store = Store::open(path)?;
+    capture::finish_grading(&store).map(|()| store)
 }
 
 /// The flag of every command that prints rows.

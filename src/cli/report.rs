@@ -24,6 +24,9 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
-        report::page(&Engine::new(&self.resources)?, &self.stores, &self.choice, &self.settings, &self.out)
+        let engine = Engine::new(&self.resources)?;
+        super::with_stores(&self.stores, |stores| {
+            report::page(&engine, stores, &self.choice, &self.settings, &self.out)
+        })
     }
 }

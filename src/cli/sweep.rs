@@ -24,7 +24,9 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
-        let sweep = report::sweep(&Engine::new(&self.resources)?, &self.stores, &self.settings)?;
+        let engine = Engine::new(&self.resources)?;
+        let sweep =
+            super::with_stores(&self.stores, |stores| report::sweep(&engine, stores, &self.settings))?;
         if self.best { sweep.best } else { sweep.curve }.print(self.output.format)
     }
 }

@@ -24,7 +24,10 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
-        report::table(&Engine::new(&self.resources)?, &self.stores, &self.choice, &self.settings)?
-            .print(self.output.format)
+        let engine = Engine::new(&self.resources)?;
+        super::with_stores(&self.stores, |stores| {
+            report::table(&engine, stores, &self.choice, &self.settings)
+        })?
+        .print(self.output.format)
     }
 }

@@ -1,6 +1,6 @@
 //! `cotlake train`
 
-use super::Output;
+use super::{Output, graded_store};
 use crate::engine::{Engine, Resources};
 use crate::learn::{self, Critic, Ebrm, Lens, Probe, Training};
 use crate::model::Objective;
@@ -17,10 +17,17 @@ enum Kind {
         #[command(flatten)]
         probe: Probe,
         #[command(flatten)]
+        resources: Resources,
+        #[command(flatten)]
         output: Output,
     },
     /// A model that predicts the value of a prefix, from its text or from stored states
-    Critic(Critic),
+    Critic {
+        #[command(flatten)]
+        critic: Critic,
+        #[command(flatten)]
+        resources: Resources,
+    },
     /// A tuned lens for a store's model, for `measure STORE lens --tuned`
     Lens {
         #[command(flatten)]
@@ -44,14 +51,18 @@ impl Arguments {
         match &self.kind {
             Kind::Supervisor(settings) => learn::train(Objective::Answer, settings),
             Kind::Orm(settings) => learn::train(Objective::Outcome, settings),
-            Kind::Probe { probe, output } => {
-                probe.train()?;
-                report::probe(&Engine::new(&Resources::default())?, &probe.destination.store, &probe.name())?
-                    .print(output.format)
+            Kind::Probe { probe, resources, output } => {
+                let (store, engine) = (graded_store(&probe.destination.store)?, Engine::new(resources)?);
+                probe.train(&store, &engine)?;
+                report::probe(&engine, &store, &probe.name())?.print(output.format)
             }
-            Kind::Ebrm(ebrm) => ebrm.train(),
-            Kind::Critic(critic) => critic.train(),
-            Kind::Lens { lens, output } => report::divergences(&lens.train()?).print(output.format),
+            Kind::Ebrm(ebrm) => ebrm.train().map(drop),
+            Kind::Critic { critic, resources } => {
+                critic.train(&graded_store(&critic.destination.store)?, &Engine::new(resources)?)
+            }
+            Kind::Lens { lens, output } => {
+                report::divergences(&lens.train(&graded_store(&lens.store)?)?).print(output.format)
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 #[cfg_attr(not(feature = "ballista"), path = "no_cluster.rs")]
 pub mod cluster;
+mod copy;
 mod direct;
 mod functions;
 mod listing;

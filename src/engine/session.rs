@@ -12,7 +12,6 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{ScalarValue, TableReference};
-use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
 
@@ -25,8 +24,8 @@ use futures::{TryStreamExt, future};
 use rayon::prelude::*;
 
 use super::tables::Listed;
-use super::{Engine, functions};
-use crate::store::{Store, Table};
+use super::{Engine, copy, functions};
+use crate::store::{Replaced, Table};
 use crate::{interrupt, panics};
 
 /// The size that a batch of the widest rows should have. Smaller ones pay more for each batch, and larger
@@ -54,6 +53,21 @@ impl Query {
         tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_))) == Some(&Token::SemiColon)
     }
 
+    /// The words and the quoted texts in a statement, in lower case, without its comments.
+    pub fn words(sql: &str) -> Vec<String> {
+        let word = |token| match token {
+            Token::Word(word) => Some(word.value.to_lowercase()),
+            Token::SingleQuotedString(text) => Some(text.to_lowercase()),
+            _ => None,
+        };
+        Tokenizer::new(&GenericDialect {}, sql)
+            .tokenize()
+            .unwrap_or_default()
+            .into_iter()
+            .filter_map(word)
+            .collect()
+    }
+
     /// The one SELECT that a text must hold.
     pub fn select(sql: &str) -> Result<Self> {
         let mut all = Self::parse_all(sql)?;
@@ -75,9 +89,7 @@ impl Query {
 pub(super) fn plain(error: DataFusionError) -> anyhow::Error {
     let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
     if let Some(object_store::Error::NotFound { path, .. }) = causes.find_map(|cause| cause.downcast_ref()) {
-        return anyhow::anyhow!(
-            "{path} is not there; if another job has just replaced it, run the command again"
-        );
+        return Replaced(path.into()).into();
     }
     match error.find_root() {
         DataFusionError::ResourcesExhausted(_) => {
@@ -85,23 +97,6 @@ pub(super) fn plain(error: DataFusionError) -> anyhow::Error {
         }
         root => anyhow::anyhow!("{}", root.strip_backtrace()),
     }
-}
-
-/// Refuses a plan that would write into a store, also below EXPLAIN ANALYZE or PREPARE.
-fn refuse_changes(plan: &LogicalPlan) -> Result<()> {
-    match plan {
-        LogicalPlan::Dml(_) => {
-            bail!(
-                "SQL cannot change a store, so no table takes INSERT, UPDATE or DELETE; use CREATE TABLE … AS, or COPY (…) TO 'FILE'"
-            )
-        }
-        LogicalPlan::Copy(copy) => {
-            let target = ListingTableUrl::parse(&copy.output_url).map_err(plain)?;
-            Store::refuse_inside(&target.get_url().to_file_path().unwrap_or(copy.output_url.clone().into()))?;
-        }
-        _ => {}
-    }
-    plan.inputs().into_iter().try_for_each(refuse_changes)
 }
 
 /// A set of tables to query.
@@ -173,7 +168,8 @@ impl Session<'_> {
     ) -> Result<()> {
         let work = async {
             let mut plan = self.context.state().statement_to_plan(query.0).await.map_err(plain)?;
-            refuse_changes(&plan)?;
+            copy::refuse_changes(&plan)?;
+            plan = copy::with_guarded_csv(plan)?;
             let mut values = Vec::new();
             for name in plan.get_parameter_names().map_err(plain)? {
                 let name = name.trim_start_matches('$');

@@ -14,14 +14,14 @@ use datafusion::datasource::file_format::{
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
 use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::ident;
+use datafusion::prelude::{Expr, ident, lit};
 use url::Url;
 
 use super::direct::{self, Numbered};
 use super::session::plain;
 use super::{Session, functions};
 use crate::panics;
-use crate::store::{self, Store, StoredFile, Table};
+use crate::store::{self, Exclusion, Store, StoredFile, Table};
 
 fn listed(url: Url) -> Result<ListingTableUrl> {
     ListingTableUrl::try_new(url, None).map_err(plain)
@@ -35,6 +35,20 @@ fn below(root: &Url, file: &StoredFile) -> Result<ListingTableUrl> {
         .pop_if_empty()
         .extend([file.table.name(), &file.name]);
     listed(url)
+}
+
+/// The condition on a table's rows that an exclusion stands for, if it has any in that table.
+fn excluded(Exclusion { run, traces, rollouts }: &Exclusion, table: Table) -> Option<Expr> {
+    let of_traces = (!traces.is_empty())
+        .then(|| ident("trace_id").in_list(traces.iter().copied().map(lit).collect(), false));
+    let Some((measure, run)) = run else { return of_traces };
+    let of_run = ident("run").eq(lit(run.as_str()));
+    if table == Table::Skips {
+        return Some(of_run.and(ident("measure").eq(lit(measure.name()))).and(of_traces?));
+    }
+    let of_rollouts = rollouts.map(|first| ident("rollout").gt_eq(lit(first as i32)));
+    let rows = of_traces.into_iter().chain(of_rollouts).reduce(Expr::or);
+    rows.filter(|_| table == *measure).map(|rows| of_run.and(rows))
 }
 
 /// The committed files behind a table.
@@ -86,12 +100,21 @@ impl Session<'_> {
         if !files.is_empty() {
             self.listed.push(Listed { provider: provider.clone(), store: store.clone(), files });
         }
-        if row_bytes.is_none() {
+        let left_out =
+            store.exclusions().iter().filter_map(|exclusion| excluded(exclusion, table)).reduce(Expr::or);
+        if row_bytes.is_none() && left_out.is_none() {
             return Ok(provider);
         }
-        columns[last] =
-            functions::unpack(store.model().dtype).call(vec![columns[last].clone()]).alias(field.name());
-        Ok(self.context.read_table(provider)?.select(columns)?.into_view())
+        if row_bytes.is_some() {
+            columns[last] =
+                functions::unpack(store.model().dtype).call(vec![columns[last].clone()]).alias(field.name());
+        }
+        let rows = self.context.read_table(provider)?;
+        let rows = match left_out {
+            Some(left_out) => rows.filter(!left_out)?,
+            None => rows,
+        };
+        Ok(rows.select(columns)?.into_view())
     }
 
     /// Makes these files of a store its tables, in place of any from before. With `name`, the

@@ -5,9 +5,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Record;
+use super::literal::unpacked;
 use super::roles::Role;
-use super::row::{Row, is_blank, quoted, text, unpacked};
-use crate::text::choices::{MOST, letter, listed, render};
+use super::row::{Row, is_blank, quoted, text};
+use crate::math::hash;
+use crate::text::choices::{MOST, inline, letter, listed, render};
+use crate::text::{Pattern, grading, pattern};
 
 /// What a gold answer beside options means when it is not a letter.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
@@ -20,6 +23,10 @@ pub enum ChoiceGold {
     /// It is the option's own text
     Text,
 }
+
+/// The fields of the wrong options, where the right one is the gold answer, as in GPQA and SciQ.
+static DISTRACTOR: Pattern =
+    Pattern::new(|| pattern(r"^(?:incorrect_answer|wrong_answer|distractor)_?[0-9]+$|^distractors$"));
 
 const READINGS: [ChoiceGold; 3] = [ChoiceGold::ZeroBased, ChoiceGold::OneBased, ChoiceGold::Text];
 
@@ -55,9 +62,7 @@ impl ChoiceGold {
 /// A record's gold answer and options, if it has both and the answer is not one of their letters.
 fn unlettered(record: &Record) -> Option<(&str, Vec<&str>)> {
     let (gold, options) = (record.gold.as_deref()?.trim(), listed(&record.question));
-    let bare = gold.trim_matches(['(', ')', '.']).to_uppercase();
-    let lettered = (0..options.len()).any(|index| bare == letter(index).to_string());
-    (!options.is_empty() && !lettered).then_some((gold, options))
+    (!options.is_empty() && !grading::names_options(gold, &record.question)).then_some((gold, options))
 }
 
 /// Finds the one reading that fits all of a data set's gold answers.
@@ -132,6 +137,9 @@ fn take_options(row: &mut Row) -> Result<Vec<(Option<String>, String)>> {
             }
             None => object.iter().map(|(label, option)| (Some(label.clone()), text(option))).collect(),
         },
+        Some(Value::String(all)) if !inline(&all).is_empty() => {
+            inline(&all).into_iter().map(|option| (None, option.to_owned())).collect()
+        }
         Some(other) => {
             bail!("the choices are {}, not a JSON list; ignore them with --field choices=", quoted(&other))
         }
@@ -170,9 +178,50 @@ fn take_options(row: &mut Row) -> Result<Vec<(Option<String>, String)>> {
     })
 }
 
+/// The gold answer among the row's wrong options, in an order that follows from the texts alone. The gold answer becomes its letter.
+fn shuffled_options(row: &mut Row, record: &mut Record) -> Result<Vec<(Option<String>, String)>> {
+    let is_distractor = |key: &str, value: &Value| DISTRACTOR.is_match(key) && !is_blank(value);
+    let has_distractors = row.fields().any(|(name, value)| is_distractor(&super::roles::key(name), value));
+    let Some(gold) = record
+        .gold
+        .clone()
+        .filter(|_| has_distractors && !row.ignores(Role::Choices) && listed(&record.question).is_empty())
+    else {
+        return Ok(Vec::new());
+    };
+    ensure!(
+        row.peek(Role::Response).is_none(),
+        "the row does not say in which order its response saw the options; name a field that lists them with \
+         --field choices=NAME, or compare answers with the gold text by --field choices="
+    );
+    let mut options = vec![gold.clone()];
+    for (name, wrong) in row.extract(is_distractor) {
+        row.mapping().record(Role::Choices, &name);
+        let wrong = if name.ends_with('s') { unpacked(wrong) } else { wrong };
+        options.extend(wrong.as_array().map_or(vec![text(&wrong)], |all| all.iter().map(text).collect()));
+    }
+    options.sort_by_cached_key(|option| {
+        hash::mix(hash::of_text(&record.question), hash::of_text(option.trim()))
+    });
+    record.gold = options
+        .iter()
+        .position(|option| *option == gold)
+        .filter(|&at| at < MOST)
+        .map(|at| letter(at).to_string());
+    row.mapping().note("The options are shuffled, in an order that follows from each question's text");
+    // GPQA's other columns are its reviewers' notes and earlier drafts.
+    if row.get("pre_revision_question").is_some() {
+        row.ignore(Role::Response);
+    }
+    Ok(options.into_iter().map(|option| (None, option)).collect())
+}
+
 /// Moves a row's options into the record's question.
 pub(super) fn add(row: &mut Row, record: &mut Record, gold: Option<&Value>) -> Result<()> {
-    let options = take_options(row)?;
+    let mut options = take_options(row)?;
+    if options.is_empty() {
+        options = shuffled_options(row, record)?;
+    }
     if options.is_empty() {
         // Chain-of-Embedding's Belebele lists its options in the question and counts them from 1.
         record.usual_choice_gold = Some(ChoiceGold::OneBased);

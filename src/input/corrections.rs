@@ -1,14 +1,15 @@
 //! The rows of the files that `grade` takes.
 
 use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 
-use super::mapping::{gold, question, settle_clashes};
+use super::mapping::{question, settle_clashes};
 use super::roles::Role;
 use super::row::{Row, is_blank, text};
-use super::{ChoiceGold, Record, choices, responses};
+use super::{ChoiceGold, Record, choices, gold, responses};
 
 /// A new gold answer or label, and what identifies the traces that it is for.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Correction {
     /// The id of one trace.
     pub trace_id: Option<i64>,
@@ -28,6 +29,8 @@ pub struct Correction {
     pub response: Option<String>,
     /// The gold field as it was written.
     pub gold: Option<String>,
+    /// Other spellings of it.
+    pub aliases: Vec<String>,
     /// As in a [`Record`].
     pub has_choices: bool,
     /// As in a [`Record`].
@@ -40,7 +43,9 @@ pub struct Correction {
 pub fn corrections(mut row: Row, labels: bool) -> Result<Vec<Correction>> {
     let names = row.names();
     if labels && !row.has(Role::Correct) && !row.has(Role::Steps) {
+        // A file that is given as labels may hold a harness's scores for them.
         row.assign(Role::Correct, "label");
+        row.assign(Role::Correct, "exact_match");
     }
     settle_clashes(&mut row)?;
     let mut number = |name: &str| -> Result<Option<i64>> {
@@ -53,9 +58,8 @@ pub fn corrections(mut row: Row, labels: bool) -> Result<Vec<Correction>> {
     };
     let (trace_id, sample) = (number("trace_id")?, number("sample")?.map(|sample| sample as u32));
     let mut record = Record { question: question(&mut row)?.unwrap_or_default(), ..Record::default() };
-    let has_gold = row.has(Role::Gold);
-    let gold = if labels { None } else { gold(&mut row)? };
-    record.gold = gold.as_ref().map(text);
+    let has_gold = row.has(Role::Gold) || row.has(Role::Aliases);
+    let gold = if labels { None } else { gold::take(&mut row, &mut record)? };
     choices::add(&mut row, &mut record, gold.as_ref())?;
     let correction = Correction {
         trace_id,
@@ -65,6 +69,7 @@ pub fn corrections(mut row: Row, labels: bool) -> Result<Vec<Correction>> {
         question_id: row.take_text(Role::QuestionId)?.map(|id| id.trim().to_owned()),
         question: Some(record.question).filter(|question| !question.is_empty()),
         gold: record.gold,
+        aliases: record.aliases,
         has_choices: record.has_choices,
         usual_choice_gold: record.usual_choice_gold,
         ..Correction::default()

@@ -9,10 +9,15 @@ use serde_json::Value;
 
 use super::roles::{FieldFlag, Role};
 use super::row::{Row, is_blank, text};
-use super::{Record, choices, layouts::chat, responses};
+use super::{Record, choices, doubts, gold, layouts::chat, responses};
+use crate::text::{Pattern, pattern};
 
 /// TheoremQA's own allowance for its answers of type float.
 const FLOAT_TOLERANCE: f64 = 0.04;
+
+/// An option's letter, or a list of them.
+static LETTERS: Pattern =
+    Pattern::new(|| pattern(r#"^\[?["']?\(?[A-Ja-e]\)?["']?(?:, ?["'][A-J]["'])*\]?$"#));
 
 #[derive(Default)]
 struct Account {
@@ -36,6 +41,11 @@ impl Mapping {
     /// Adds a remark, once.
     pub fn note(&self, note: impl Into<String>) {
         self.0.borrow_mut().notes.insert(note.into());
+    }
+
+    /// Adds a remark that the user should act on, once.
+    pub fn warn(&self, warning: String) {
+        self.note(format!("warning: {warning}"));
     }
 
     /// Refuses a `--field` whose path no row had: it was probably mistyped.
@@ -63,6 +73,12 @@ impl Mapping {
     }
 }
 
+fn ambiguous_label(gold: &str) -> String {
+    format!(
+        "'label' could be {gold}, or say whether the response is right; choose with --field gold=label or --field correct=label"
+    )
+}
+
 /// Settles the names that mean one thing or another by the fields beside them.
 pub(super) fn settle_clashes(row: &mut Row) -> Result<()> {
     let labelled = row.has(Role::Correct) || row.get("label").is_some_and(Value::is_boolean);
@@ -83,15 +99,25 @@ pub(super) fn settle_clashes(row: &mut Row) -> Result<()> {
     if answered && (row.get("target").is_some() || row.get("gt_answer").is_some()) {
         row.assign(Role::Answer, "answer");
     }
+    let has_gold =
+        row.peek(Role::Gold).is_some() || row.peek(Role::Aliases).is_some() || row.is_settled(Role::Gold);
+    // AGIEval's `label` and AQuA's `correct` hold the right option.
+    for key in ["label", "correct"] {
+        if !has_gold
+            && row.has(Role::Choices)
+            && row.get(key).is_some_and(|value| LETTERS.is_match(text(value).trim()) && *value != "F")
+        {
+            row.assign(Role::Gold, key);
+        }
+    }
     match row.get("label").map(|label| text(label).trim().parse::<f64>().is_ok() || is_blank(label)) {
         Some(true) if row.has(Role::Steps) && !row.has(Role::FirstError) => {
             row.assign(Role::FirstError, "label")
         }
-        Some(_) if !answered && !row.has(Role::Gold) => row.assign(Role::Gold, "label"),
-        Some(_) if !labelled && row.has(Role::Choices) && !row.has(Role::Gold) => bail!(
-            "'label' could be the right option, or say whether the response is right; \
-             choose with --field gold=label or --field correct=label"
-        ),
+        Some(_) if !answered && !has_gold => row.assign(Role::Gold, "label"),
+        Some(_) if !labelled && row.has(Role::Choices) && !has_gold => {
+            bail!(ambiguous_label("the right option"))
+        }
         Some(_) if answered && !row.has(Role::Correct) => row.assign(Role::Correct, "label"),
         _ => {}
     }
@@ -119,7 +145,10 @@ pub(super) fn question(row: &mut Row) -> Result<Option<String>> {
 pub fn record(mut row: Row) -> Result<Record> {
     let names = row.names();
     let messages = chat::take_conversation(&mut row)?;
+    let label =
+        row.at("label").filter(|label| !is_blank(label) && !row.has(Role::Correct) && !row.has(Role::Steps));
     settle_clashes(&mut row)?;
+    let label = label.filter(|_| row.is_settled(Role::Correct));
     let has_question = row.has(Role::Question) || !messages.is_empty();
     let prompt = row.take_text(Role::Prompt)?;
     let asked =
@@ -144,8 +173,7 @@ pub fn record(mut row: Row) -> Result<Record> {
         prompt,
         ..Record::default()
     };
-    let gold = gold(&mut row)?;
-    record.gold = gold.as_ref().map(text);
+    let gold = gold::take(&mut row, &mut record)?;
     choices::add(&mut row, &mut record, gold.as_ref())?;
     if let Some(kind) = row.take_text(Role::AnswerType)? {
         record.tolerance = kind.contains("float").then_some(FLOAT_TOLERANCE);
@@ -155,35 +183,17 @@ pub fn record(mut row: Row) -> Result<Record> {
     if row.take(Role::Picture)?.is_some_and(|picture| !text(&picture).eq_ignore_ascii_case("none")) {
         record.left_out = Some("it needs a picture".into());
     }
+    let had_response_field = row.has(Role::Response);
     record.responses = responses::take(&mut row)?;
+    if record.responses.is_empty() {
+        record.doubt = doubts::without_response(&row, had_response_field);
+    }
+    if record.gold.is_none() && !row.ignores(Role::Gold) {
+        if label.is_some_and(|label| doubts::label_may_be_gold(&label, &record.responses)) {
+            bail!(ambiguous_label("the gold answer"));
+        }
+        record.possible_golds = doubts::possible_golds(&row);
+    }
     record.fields = row.into_rest();
     Ok(record)
-}
-
-pub(super) fn gold(row: &mut Row) -> Result<Option<Value>> {
-    let reference = row.get("solution").filter(|solution| text(solution).contains("\\boxed"));
-    if reference.is_some() && !row.has(Role::Gold) {
-        row.assign(Role::Gold, "solution");
-    }
-    let gold = row.take(Role::Gold)?.map(|gold| match gold.as_array() {
-        // A list of texts holds the parts of an answer, most often just one.
-        Some(parts) if parts.iter().all(Value::is_string) => {
-            parts.iter().map(text).collect::<Vec<_>>().join(", ").into()
-        }
-        _ => gold,
-    });
-    let gold = gold.filter(|gold| !is_blank(gold));
-    if gold.as_ref().is_some_and(Value::is_object) {
-        bail!("the gold answer is an object; name the part to use with --field gold=PATH");
-    }
-    let is_filler = |gold: &Value| {
-        let gold = text(gold).trim().to_lowercase();
-        matches!(gold.as_str(), "nan" | "n/a" | "#n/a" | "#name?")
-            || gold.starts_with('#') && !gold.starts_with("##") && gold.ends_with('!')
-    };
-    if gold.as_ref().is_some_and(is_filler) {
-        row.mapping().note("A gold answer of NaN, N/A or a spreadsheet's error counts as missing");
-        return Ok(None);
-    }
-    Ok(gold)
 }

@@ -5,8 +5,11 @@
 
 mod choices;
 mod corrections;
+mod doubts;
 mod formats;
+mod gold;
 mod layouts;
+mod literal;
 mod mapping;
 mod record;
 mod remote;
@@ -19,10 +22,13 @@ use anyhow::{Context, Result, ensure};
 
 pub use choices::{ChoiceGold, ChoiceSurvey};
 pub use corrections::Correction;
+pub use doubts::Doubt;
 pub use formats::read_text;
 pub use mapping::Mapping;
 pub use record::{Record, Response, Step};
-pub use roles::FieldFlag;
+pub use responses::{label, was_cut_off};
+use roles::FieldFlag;
+pub use roles::Fields;
 pub use sources::{default_name, is_path, is_remote, require_present};
 
 use formats::Place;
@@ -34,13 +40,13 @@ use crate::tasks;
 /// Hands every row of the sources to `visit` in order, ready for its fields to be taken.
 fn each_row(
     sources: &[String],
-    flags: &[FieldFlag],
+    fields: &Fields,
     mut visit: impl FnMut(Row) -> Result<()>,
 ) -> Result<Mapping> {
     let (built_in, sources): (Vec<String>, Vec<String>) =
         sources.iter().cloned().partition(|source| tasks::name(source).is_some());
-    let files = sources::expand(&sources)?;
-    let mapping = Mapping::default();
+    let (flags, mapping) = (&fields.roles, Mapping::default());
+    let files = sources::expand(&sources, &mapping)?;
     let mut layouts = Layouts::default();
     let mut deliver = |row: Row, place: &Place| visit(row).with_context(|| place.to_string());
     for source in &built_in {
@@ -64,7 +70,10 @@ fn each_row(
         if file.path.is_dir() {
             accept(layouts::anchors::read(file)?, Place::whole(&file.shown))?;
         } else {
-            formats::read(file, flags, &mut accept)?;
+            formats::read(file, fields, &mut accept)?;
+        }
+        if number == 0 {
+            mapping.warn(format!("{} holds no rows", file.shown));
         }
     }
     for (row, place) in layouts.finish(&mapping)? {
@@ -77,11 +86,11 @@ fn each_row(
 /// Reads the sources and hands each record to `sink`, in order.
 pub fn read(
     sources: &[String],
-    flags: &[FieldFlag],
+    fields: &Fields,
     mut sink: impl FnMut(Record) -> Result<()>,
 ) -> Result<Mapping> {
     let mut any = false;
-    let mapping = each_row(sources, flags, |row| {
+    let mapping = each_row(sources, fields, |row| {
         let record = mapping::record(row)?;
         any = true;
         sink(record)
@@ -91,9 +100,9 @@ pub fn read(
 }
 
 /// Reads a file of gold answers or labels, whose rows need no question.
-pub fn read_corrections(source: &str, flags: &[FieldFlag], labels: bool) -> Result<Vec<Correction>> {
+pub fn read_corrections(source: &str, fields: &Fields, labels: bool) -> Result<Vec<Correction>> {
     let mut corrections = Vec::new();
-    each_row(&[source.to_owned()], flags, |row| {
+    each_row(&[source.to_owned()], fields, |row| {
         corrections.extend(corrections::corrections(row, labels)?);
         Ok(())
     })?;

@@ -22,6 +22,14 @@ pub struct Record {
     pub prompt: Option<String>,
     /// The gold field as it was written; it may be a worked solution.
     pub gold: Option<String>,
+    /// Other spellings of the gold answer, each of which is right.
+    pub aliases: Vec<String>,
+    /// The field that the gold answer came from, if by its name it could as well be the response's own answer.
+    pub doubtful_gold: Option<String>,
+    /// Where there is no gold answer, the fields with no role that look like one.
+    pub possible_golds: Vec<String>,
+    /// Where there is no response, any reason not to generate one.
+    pub doubt: Option<super::Doubt>,
     /// Whether the options came in a field of their own.
     pub has_choices: bool,
     /// What a gold number beside options means by the habit of its source, where that is known.
@@ -60,6 +68,8 @@ pub struct Response {
     pub generator: Option<String>,
     /// Whether it was cut off, where the input says.
     pub cut_off: Option<bool>,
+    /// Whether the input has only a place for it, as after a request that failed. It is then neither right nor wrong.
+    pub is_missing: bool,
     /// Its prompt and itself as the very tokens that a store holds.
     pub tokens: Option<(Tokenised, Tokenised)>,
 }

@@ -4,16 +4,23 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::layouts::chat;
+use super::literal::unpacked;
 use super::roles::{Role, key};
-use super::row::{Row, is_blank, quoted, text, unpacked};
+use super::row::{Row, is_blank, quoted, text};
 use super::{Response, Step};
 
 /// MR-GSM8K's own release counts this field's steps from 1. Every other step index counts from 0.
 const FIRST_ERROR_FROM_ONE: &str = "model_output_solution_first_error_step";
 
-/// Under these names, a CSV cell that holds a JSON list is several responses.
-const PLURALS: [&str; 7] =
-    ["responses", "completions", "outputs", "generations", "solutions", "samples", "predictions"];
+/// Reasons for stopping that APIs and servers give for a response that did not come to its own end.
+const CUT_OFF: &str = "length max_tokens max_output_tokens max_new_tokens model_length model_context_window_exceeded \
+    content_filter safety recitation incomplete abort aborted error timeout pause_turn";
+/// Those for one that did.
+const FINISHED: &str = "stop end_turn stop_sequence eos eos_token completed complete finished refusal";
+
+/// Words in the names of objects whose `solution` is the benchmark's own, as in AGIEval's `other`.
+const NO_MODEL: &str = "other meta metadata extra extras info details annotation annotations reference ref gold truth \
+    target doc source original";
 
 /// Whether a label says "right".
 pub fn label(value: &Value) -> Result<bool> {
@@ -23,22 +30,38 @@ pub fn label(value: &Value) -> Result<bool> {
             Ok(false)
         }
         _ => bail!(
-            "the label {} is neither true nor false; correct it, or name the right field with --field correct=NAME",
+            "the label {} is neither true nor false; correct it, or name the right field with --field correct=NAME, and a gold answer with --field gold=NAME",
             quoted(value)
         ),
     }
 }
 
-/// Only a flag can be true or 1. In a reason for stopping, a number is a stop token's id.
+/// Whether a reason for stopping means that the response was cut off; `None` for one that is not known.
+pub fn was_cut_off(reason: &str) -> Option<bool> {
+    let is_among = |reasons: &str| reasons.split(' ').any(|known| known.eq_ignore_ascii_case(reason.trim()));
+    is_among(CUT_OFF).then_some(true).or(is_among(FINISHED).then_some(false))
+}
+
+/// Only a flag can be true or 1. In a reason for stopping, a number is a stop token's id. SGLang gives an object with a `type`.
 fn cut_off(value: &Value, is_flag: bool) -> Option<bool> {
-    let at_limit =
-        matches!(text(value).to_lowercase().as_str(), "length" | "max_tokens" | "max_output_tokens");
-    // A plain "stop" says nothing of a reasoning span that was left open.
-    (at_limit || is_flag && label(value).unwrap_or(false)).then_some(true)
+    was_cut_off(&text(value.get("type").unwrap_or(value))).or(label(value).ok().filter(|_| is_flag))
+}
+
+/// A field's responses, where a cell holds several as the text of a list. Under a name in the singular, a list of single
+/// words or numbers is one response that answers with a list.
+fn unpacked_responses(value: Value, is_plural: bool) -> Value {
+    let is_sentence =
+        |item: &Value| item.as_str().is_some_and(|text| text.split_whitespace().nth(2).is_some());
+    let list = Some(unpacked(value.clone())).filter(Value::is_array);
+    list.filter(|list| is_plural || list.as_array().is_some_and(|items| items.iter().any(is_sentence)))
+        .unwrap_or(value)
 }
 
 /// A step from text, or from an object with its text and more.
 fn step(row: &Row, value: Value) -> Result<Step> {
+    if let Some(lines) = value.as_array().filter(|lines| lines.iter().all(Value::is_string)) {
+        return Ok(Step { text: lines.iter().map(text).collect::<Vec<_>>().join("\n"), ..Step::default() });
+    }
     if !value.is_object() {
         ensure!(value.is_string() || value.is_number(), "a step is {}, not text", quoted(&value));
         return Ok(Step { text: text(&value), ..Step::default() });
@@ -106,11 +129,13 @@ fn first_error(index: Option<&Value>, base: usize, steps: usize) -> Result<Optio
     }
 }
 
-fn is_solution(value: &Value) -> bool {
+/// Whether a field is an object with a solution by the model that it is named after.
+fn is_solution(name: &str, value: &Value) -> bool {
+    let is_reference = key(name).split('_').any(|word| NO_MODEL.split(' ').any(|known| known == word));
     let names_text = |(name, value): (&String, &Value)| {
         let key = key(name);
-        (key == "solution" || Role::Response.is_alias(&key)) && value.is_string()
-            || key == "steps" && value.is_array()
+        (key == "solution" && !is_reference || Role::Response.is_alias(&key)) && value.is_string()
+            || key == "steps" && value.is_array() && !is_reference
     };
     value.as_object().is_some_and(|object| object.iter().any(names_text))
 }
@@ -148,14 +173,15 @@ fn from_value(row: &Row, value: Value, depth: usize) -> Result<Vec<Response>> {
         Value::Array(_) | Value::Object(_) => {
             bail!("the response is nested too deeply; name its text with --field response=PATH")
         }
-        Value::Null => Ok(vec![Response::default()]),
+        Value::Null => Ok(vec![Response { is_missing: true, ..Response::default() }]),
         other => Ok(vec![Response { text: Some(text(&other)), ..Response::default() }]),
     }
 }
 
 /// A field's value for each of `count` responses: its items if it is a list, else itself.
 fn spread(row: &mut Row, role: Role, count: usize) -> Result<Vec<Option<Value>>> {
-    let value = row.take(role)?.map(|value| if role == Role::Correct { unpacked(value) } else { value });
+    let value =
+        row.take(role)?.map(|value| if role == Role::Correct || count > 1 { unpacked(value) } else { value });
     match value {
         Some(Value::Array(items)) if items.len() == count => {
             Ok(items.into_iter().map(|item| Some(item).filter(|item| !is_blank(item))).collect())
@@ -177,10 +203,10 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
     let has_response_field = row.has(Role::Response);
     let ignored = row.ignores(Role::Response);
     let steps = steps(row)?;
-    let plural = PLURALS.iter().any(|key| row.get(key).is_some());
+    let plural = row.peek(Role::Response).is_some_and(|(name, _)| name.to_lowercase().ends_with('s'));
     let mut responses = match row.take_any(Role::Response)? {
         Value::Null => Vec::new(),
-        value => from_value(row, if plural { unpacked(value) } else { value }, depth)?,
+        value => from_value(row, unpacked_responses(value, plural), depth)?,
     };
     if responses.is_empty() && steps.is_none() && !ignored {
         if row.has(Role::Reasoning) && !has_response_field {
@@ -195,7 +221,7 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
         } else if let Some(thinking) = row.take_text(Role::Reasoning)? {
             responses.push(Response { thinking: Some(thinking), ..Response::default() });
         }
-        for (name, solution) in row.extract(|_, value| depth < 3 && is_solution(value)) {
+        for (name, solution) in row.extract(|name, value| depth < 3 && is_solution(name, value)) {
             let named = |response: Response| Response {
                 generator: response.generator.or(Some(name.clone())),
                 ..response
@@ -211,10 +237,16 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
         let response = responses.pop().unwrap_or_default();
         responses.push(Response { steps, text: response.text.filter(|text| !text.is_empty()), ..response });
     }
-    if responses.is_empty() {
-        return Ok(responses);
-    }
     let is_flag = row.is_settled(Role::Truncated) || row.get("truncated").is_some_and(|flag| !is_blank(flag));
+    if responses.is_empty() {
+        // A model that spent all its tokens on thinking which the API hides has written an empty response.
+        let is_cut_off =
+            row.peek(Role::Truncated).is_some_and(|(_, reason)| cut_off(&reason, is_flag) == Some(true));
+        if !(is_cut_off && has_response_field) {
+            return Ok(responses);
+        }
+        responses.push(Response::default());
+    }
     for role in [Role::Reasoning, Role::Correct, Role::Answer, Role::Generator, Role::Truncated] {
         for (value, response) in spread(row, role, responses.len())?.into_iter().zip(&mut responses) {
             let Some(value) = value else { continue };
@@ -223,7 +255,7 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
                 Role::Correct => response.label = Some(label(&value)?),
                 Role::Answer => response.answer = Some(text(&value)),
                 Role::Generator => drop(response.generator.get_or_insert(text(&value))),
-                _ => response.cut_off = cut_off(&value, is_flag),
+                _ => response.cut_off = cut_off(&value, is_flag).or(response.cut_off),
             }
         }
     }

@@ -16,6 +16,7 @@ pub enum Role {
     Messages,
     Prompt,
     Gold,
+    Aliases,
     AnswerType,
     Picture,
     Reasoning,
@@ -53,8 +54,10 @@ impl Role {
                 "answer_number",
                 "gold gold_answer target gt gt_answer ground_truth ground_truth_answer gtruth_answer \
                  expected expected_answer expected_output correct_answer correct_answer_num true_answer \
-                 reference reference_answer answer_key final_answer answer",
+                 reference reference_answer gts answer_key final_answer answer",
             ],
+            Self::Aliases => &["aliases answer_aliases gold_aliases accepted_answers acceptable_answers \
+                 alternative_answers possible_answers golden_answers"],
             Self::AnswerType => &["answer_type"],
             Self::Picture => &["picture image"],
             Self::Reasoning => &[
@@ -64,20 +67,23 @@ impl Role {
             Self::Response => &[
                 "response responses model_answer model_response model_output completion completions output \
                  outputs generation generations generated_text generated_solution message_content",
+                "model_outputs model_responses model_answers generated_texts generated_answer generated_response generated_responses",
                 "solutions samples",
                 "trace",
                 "prediction predictions",
             ],
-            Self::Steps => &["steps model_output_steps solution_steps reasoning_steps"],
+            Self::Steps => {
+                &["steps model_output_steps model_output_step_format solution_steps reasoning_steps"]
+            }
             Self::FirstError => &["mistake_index first_error first_error_index"],
             Self::StepLabels => &["step_labels"],
             Self::Answer => &["extracted_answer predicted_answer pre_generated_answer prediction pred"],
             Self::Correct => &[
-                "correct is_correct final_answer_correct correctness is_right answer_correct exact_match",
+                "correct is_correct final_answer_correct correctness is_right answer_correct",
                 "model_output_answer_correctness",
             ],
             Self::Generator => &["generator", "model", "model_name", "model_id"],
-            Self::Truncated => &["truncated", "finish_reason finish_reasons done_reason stop_reason"],
+            Self::Truncated => &["truncated", "finish_reason finish_reasons done_reason", "stop_reason"],
         }
     }
 
@@ -102,6 +108,17 @@ pub fn key(name: &str) -> String {
         after_lower = c.is_lowercase();
     }
     key
+}
+
+/// Where an input keeps its rows, and which of their fields have which roles.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Fields {
+    /// Gives a role to a field, as in question=doc.q; ROLE= ignores the role
+    #[arg(long = "field", value_name = "ROLE=PATH")]
+    pub roles: Vec<FieldFlag>,
+    /// The key of a JSON file below which its rows lie, as in results or log.samples
+    #[arg(long, value_name = "PATH")]
+    pub rows: Option<String>,
 }
 
 /// One `--field ROLE=PATH`.

@@ -6,8 +6,10 @@ use anyhow::{Result, bail};
 use serde_json::{Map, Value};
 
 use super::Mapping;
+use super::literal::unpacked;
 use super::roles::{FieldFlag, Role, key};
 use crate::terminal::shorten;
+use crate::text::grading;
 
 struct Field {
     name: String,
@@ -40,10 +42,10 @@ pub fn quoted(value: &Value) -> String {
     shorten(&value.to_string(), 40)
 }
 
-/// A list that a CSV cell holds as JSON, as a list; anything else as it is.
-pub fn unpacked(value: Value) -> Value {
-    let list = value.as_str().filter(|text| text.trim_start().starts_with('['));
-    list.and_then(|list| serde_json::from_str(list).ok()).unwrap_or(value)
+/// Whether two fields that could have one role say different things. Gold answers may be spelt otherwise.
+fn differ(role: Role, first: &Value, second: &Value) -> bool {
+    let [first, second] = [first, second].map(text);
+    first.trim() != second.trim() && !(role == Role::Gold && grading::are_equal(&first, &second))
 }
 
 fn member<'a>(value: &'a Value, name: &str) -> Option<&'a Value> {
@@ -56,9 +58,14 @@ fn member<'a>(value: &'a Value, name: &str) -> Option<&'a Value> {
     }
 }
 
-fn at_path<'a>(row: &'a Value, path: &str) -> Option<&'a Value> {
-    let parts = path.split(['.', '[', ']']).filter(|part| !part.is_empty());
-    member(row, path).or_else(|| parts.into_iter().try_fold(row, member))
+/// The value that a name or a dotted path leads to, also within a cell that holds an object as text.
+pub fn at_path(row: &Value, path: &str) -> Option<Value> {
+    if let Some(value) = member(row, path) {
+        return Some(value.clone());
+    }
+    let mut parts = path.split(['.', '[', ']']).filter(|part| !part.is_empty());
+    let first = member(row, parts.next()?)?.clone();
+    parts.try_fold(first, |value, part| member(&unpacked(value), part).cloned())
 }
 
 impl Row {
@@ -72,7 +79,7 @@ impl Row {
             let value = match path.as_str() {
                 "" => None,
                 "@row" => Some(number.into()),
-                path => at_path(&object, path).cloned(),
+                path => at_path(&object, path),
             };
             if value.is_some() {
                 mapping.record(*role, path);
@@ -140,6 +147,12 @@ impl Row {
         self.settled.contains_key(&role)
     }
 
+    /// Switches a role off, as `--field ROLE=` does.
+    pub fn ignore(&mut self, role: Role) {
+        self.ignored.push(role);
+        self.settled.insert(role, Value::Null);
+    }
+
     /// Whether `--field ROLE=` has switched a role off.
     pub fn ignores(&self, role: Role) -> bool {
         self.ignored.contains(&role)
@@ -148,6 +161,38 @@ impl Row {
     /// The field of this key.
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.fields.iter().find(|field| field.key == key).map(|field| &field.value)
+    }
+
+    /// The value at a dotted path whose first part is a key.
+    pub fn at(&self, path: &str) -> Option<Value> {
+        match path.split_once('.') {
+            Some((key, rest)) => at_path(&unpacked(self.get(key)?.clone()), rest),
+            None => self.get(path).cloned(),
+        }
+    }
+
+    /// The remaining fields' names and values.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.fields.iter().map(|field| (field.name.trim(), &field.value))
+    }
+
+    /// The remaining fields' values, to change them.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.fields.iter_mut().map(|field| &mut field.value)
+    }
+
+    /// The name and the value of a field that could have a role and is not blank. It stays in the row.
+    pub fn peek(&self, role: Role) -> Option<(String, Value)> {
+        let found = match self.settled.get(&role) {
+            Some(value) => Some((role.name(), value)),
+            None => {
+                let mut fields = self.fields.iter().filter(|field| role.is_alias(&field.key));
+                fields
+                    .find(|field| !is_blank(&field.value))
+                    .map(|field| (field.name.trim().to_owned(), &field.value))
+            }
+        };
+        found.filter(|(_, value)| !is_blank(value)).map(|(name, value)| (name, value.clone()))
     }
 
     /// Removes the field of this key; null if there is none.
@@ -175,7 +220,7 @@ impl Row {
                 match &chosen {
                     _ if field.value.is_null() => {}
                     _ if is_blank(&field.value) => blank = field.value,
-                    Some(first) if text(&first.value).trim() != text(&field.value).trim() => bail!(
+                    Some(first) if differ(role, &first.value, &field.value) => bail!(
                         "both '{}' and '{}' could be the {role}, and they differ; choose with --field {role}=NAME",
                         first.name,
                         field.name,

@@ -5,11 +5,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::layouts::{anchors, batch};
-use super::remote;
+use super::{Mapping, remote};
 use crate::tasks;
 
-/// The endings of the files that are read from a folder, before any `.gz`.
-const EXTENSIONS: [&str; 6] = ["jsonl", "ndjson", "json", "csv", "tsv", "parquet"];
+/// The endings of the files that are read from a folder, before any `.gz` or `.zst`.
+const EXTENSIONS: [&str; 9] =
+    ["jsonl", "ndjson", "json", "csv", "tsv", "parquet", "arrow", "feather", "eval"];
+/// What `datasets` saves beside the files of rows.
+const DATASETS_FILES: [&str; 4] =
+    ["state.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json"];
 /// Deeper folders are taken for a loop of links.
 const MAX_DEPTH: usize = 32;
 
@@ -33,9 +37,9 @@ pub fn is_path(source: &str) -> bool {
     !is_remote(source) && tasks::name(source).is_none()
 }
 
-/// A name without `.gz`, split at a known ending.
+/// A name without `.gz` or `.zst`, split at a known ending.
 pub fn split_ending(name: &str) -> (&str, Option<&'static str>) {
-    let name = name.strip_suffix(".gz").unwrap_or(name);
+    let name = [".gz", ".zst", ".zstd"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name);
     let known = |(stem, ending): (_, &str)| {
         Some((stem, EXTENSIONS.into_iter().find(|known| ending.eq_ignore_ascii_case(known))?))
     };
@@ -81,9 +85,22 @@ fn local(path: PathBuf, base: &Path) -> InputFile {
     InputFile { shown: path.display().to_string(), label: split_ending(&label).0.to_owned(), path }
 }
 
-fn walk(path: &Path, base: &Path, depth: usize, files: &mut Vec<InputFile>) -> Result<()> {
+/// The files to read in some folders, and those that are passed over.
+#[derive(Default)]
+struct Listing {
+    files: Vec<InputFile>,
+    passed_over: Vec<String>,
+}
+
+/// Whether a file of a folder that `datasets` saved holds no rows of its own: its description, or the cache of a `map`.
+fn describes_dataset(entry: &Path, name: &str) -> bool {
+    let is_saved = || DATASETS_FILES[1..].iter().any(|marker| entry.with_file_name(marker).is_file());
+    (DATASETS_FILES.contains(&name) || name.starts_with("cache-") && name.ends_with(".arrow")) && is_saved()
+}
+
+fn walk(path: &Path, base: &Path, depth: usize, listing: &mut Listing) -> Result<()> {
     if !path.is_dir() || anchors::is_trace_folder(path) {
-        files.push(local(path.to_owned(), base));
+        listing.files.push(local(path.to_owned(), base));
         return Ok(());
     }
     ensure!(depth < MAX_DEPTH, "{} is more than {MAX_DEPTH} folders deep; does a link loop?", path.display());
@@ -93,27 +110,35 @@ fn walk(path: &Path, base: &Path, depth: usize, files: &mut Vec<InputFile>) -> R
     entries.sort();
     for entry in entries {
         let name = entry.file_name().unwrap_or_default().to_string_lossy();
-        if !name.starts_with('.') && name != "__MACOSX" && (entry.is_dir() || split_ending(&name).1.is_some())
+        // What desktops leave in a folder is none of the user's files.
+        if name.starts_with("._") || [".DS_Store", "__MACOSX"].contains(&&*name) {
+            continue;
+        }
+        if !name.starts_with('.')
+            && (entry.is_dir() || split_ending(&name).1.is_some())
+            && !describes_dataset(&entry, &name)
         {
-            walk(&entry, base, depth + 1, files)?;
+            walk(&entry, base, depth + 1, listing)?;
+        } else {
+            listing.passed_over.push(entry.display().to_string());
         }
     }
     Ok(())
 }
 
 /// The files that the sources name, in order.
-pub fn expand(sources: &[String]) -> Result<Vec<InputFile>> {
-    let mut files = Vec::new();
+pub fn expand(sources: &[String], mapping: &Mapping) -> Result<Vec<InputFile>> {
+    let mut listing = Listing::default();
     for source in sources {
-        let (path, before) = (Path::new(source), files.len());
+        let (path, before) = (Path::new(source), listing.files.len());
         if is_remote(source) {
-            files.push(InputFile {
+            listing.files.push(InputFile {
                 path: remote::fetch(source)?,
                 shown: source.clone(),
                 label: default_name(source),
             });
         } else if path.exists() {
-            walk(path, path, 0, &mut files)?;
+            walk(path, path, 0, &mut listing)?;
         } else {
             require_present(source)?;
             let base = path.ancestors().find(|part| !is_glob(&part.to_string_lossy())).unwrap_or(path);
@@ -122,15 +147,23 @@ pub fn expand(sources: &[String]) -> Result<Vec<InputFile>> {
             for found in glob::glob_with(source, options)
                 .with_context(|| format!("{source} is not a valid pattern"))?
             {
-                walk(&found?, base, 0, &mut files)?;
+                walk(&found?, base, 0, &mut listing)?;
             }
         }
+        let passed_over = std::mem::take(&mut listing.passed_over).join(", ");
         ensure!(
-            files.len() > before,
-            "{source} holds no file to read; one must end in .{}",
+            listing.files.len() > before,
+            "{source} holds no file to read{}; one must end in .{}",
+            if passed_over.is_empty() { passed_over } else { format!(", only {passed_over}") },
             EXTENSIONS.join(", .")
         );
+        if !passed_over.is_empty() {
+            mapping.note(format!(
+                "Not read, by their names: {passed_over}; give any that holds rows as a source of its own"
+            ));
+        }
     }
+    let mut files = listing.files;
     let mut seen = std::collections::HashSet::new();
     files.retain(|file| seen.insert(file.path.canonicalize().unwrap_or(file.path.clone())));
     if let [only] = &files[..]

@@ -68,7 +68,7 @@ fn is_read(folder: &tempfile::TempDir, bytes: &[u8]) -> bool {
     std::fs::write(&path, bytes).unwrap();
     let source = path.to_string_lossy().into_owned();
     let outcome = std::panic::catch_unwind(|| {
-        super::read(std::slice::from_ref(&source), &[], |record| {
+        super::read(std::slice::from_ref(&source), &Default::default(), |record| {
             assert!(!record.question.trim().is_empty() || record.left_out.is_some());
             Ok(())
         })

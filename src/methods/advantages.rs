@@ -74,9 +74,9 @@ fn rows(prefixes: &[Prefix]) -> impl Iterator<Item = AdvantageRow<'_>> {
             advantage: change,
             advantage_low: margins.map(|(change, margins)| change - margins.0),
             advantage_high: margins.map(|(change, margins)| change + margins.1),
-            consequential: consequential.get(at).copied(),
+            consequential: consequential.get(at).copied().flatten(),
             half_advantage: halves.map(|(before, after)| value(after[0]) - value(before[0])),
-            half_consequential: by_odd.get(at).copied(),
+            half_consequential: by_odd.get(at).copied().flatten(),
         }
     })
 }

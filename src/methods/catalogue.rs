@@ -1,33 +1,30 @@
 //! The built-in methods, and those that a store has been given.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
 
+use super::added::Added;
 use super::{Method, trained};
-use crate::store::{self, Store};
 use crate::{input, terminal};
 
 /// The method that tables compare all others with.
 pub const REFERENCE: &str = "kinetics";
-/// The method that exists only where questions have several responses.
-pub const VOTING: &str = "self_consistency";
+/// The methods that exist only where questions have several responses: by one generator, and by several.
+pub const VOTING: [&str; 2] = ["self_consistency", "generator_agreement"];
 /// The step methods that need no `measure`. Tables compare all others with the first.
 pub const STEP_CONTROLS: [&str; 4] = ["step_length", "step_position", "step_entropy", "step_outcome"];
 /// The γ that the built-in files declare.
 pub const DEFAULT_GAMMA: f64 = 0.8;
 /// The query of the labels that `table --of importance` ranks by, and that probes learn.
 pub const IMPORTANCE_LABELS: &str = include_str!("sql/importance.sql");
-/// The file in a store that lists the methods added to it.
-const ADDED: &str = "methods.json";
 
 /// A name, a file, and the parameters in which the method differs from the file's own.
 type BuiltIn = (&'static str, &'static str, &'static [(&'static str, f64)]);
 
 /// In every store that has their tables.
-const CORE: [BuiltIn; 26] = [
+const CORE: [BuiltIn; 27] = [
     (REFERENCE, include_str!("sql/scores/kinetics.sql"), &[]),
     ("coe_r", include_str!("sql/scores/coe_r.sql"), &[]),
     ("coe_c", include_str!("sql/scores/coe_c.sql"), &[]),
@@ -37,7 +34,8 @@ const CORE: [BuiltIn; 26] = [
     ("temp_scaled", include_str!("sql/scores/temp_scaled.sql"), &[]),
     ("logit_energy", include_str!("sql/scores/logit_energy.sql"), &[]),
     ("self_certainty", include_str!("sql/scores/self_certainty.sql"), &[]),
-    (VOTING, include_str!("sql/scores/self_consistency.sql"), &[]),
+    (VOTING[0], include_str!("sql/scores/self_consistency.sql"), &[]),
+    (VOTING[1], include_str!("sql/scores/generator_agreement.sql"), &[]),
     ("length", include_str!("sql/scores/length.sql"), &[]),
     ("info_gain", include_str!("sql/steps/info_gain.sql"), &[]),
     ("info_contrast", include_str!("sql/steps/info_contrast.sql"), &[]),
@@ -75,8 +73,10 @@ const ABLATIONS: [BuiltIn; 11] = [
 ];
 
 fn built_in(&(name, sql, parameters): &BuiltIn) -> Result<Method> {
-    Ok(Method::parse(name, sql)?
-        .with(&parameters.iter().map(|&(name, value)| (name.to_owned(), value)).collect()))
+    let method = Method::parse(name, sql)?
+        .with(&parameters.iter().map(|&(name, value)| (name.to_owned(), value)).collect());
+    // Other built-in methods name such a column only for a rollout's reward or a gold answer.
+    Ok(Method { reads_labels: name == STEP_CONTROLS[3], ..method })
 }
 
 /// The file that makes the table `kinetics`.
@@ -100,10 +100,6 @@ pub struct Choice {
     pub forget: Vec<String>,
 }
 
-/// The methods added to a store: a user's with its SQL, a built-in one by its name alone.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Added(BTreeMap<String, Option<String>>);
-
 fn is_core(name: &str) -> bool {
     CORE.iter().any(|core| core.0 == name) || trained::methods().iter().any(|method| method.name == name)
 }
@@ -117,9 +113,9 @@ fn ablations(name: &str) -> Vec<&'static str> {
 }
 
 impl Choice {
-    /// Reads and parses the files, so that a fault shows before any long work.
-    pub fn check(&self) -> Result<()> {
-        self.additions().map(drop)
+    /// The names of the methods that it adds. It reads and parses their files, so that a fault shows before any long work.
+    pub fn names(&self) -> Result<BTreeSet<String>> {
+        Ok(self.additions()?.into_iter().map(|(name, _)| name).collect())
     }
 
     fn additions(&self) -> Result<Vec<(String, Option<String>)>> {
@@ -143,30 +139,18 @@ impl Choice {
         }
         Ok(additions)
     }
-}
 
-impl Added {
-    pub fn load(store: &Store) -> Result<Self> {
-        let path = store.root().join(ADDED);
-        let Some(bytes) = store::read(&path)? else { return Ok(Self::default()) };
-        serde_json::from_slice(&bytes)
-            .with_context(|| format!("{} is damaged; delete it, and add its methods again", path.display()))
-    }
-
-    pub fn save(&self, store: &Store) -> Result<()> {
-        store::write_atomically(&store.root().join(ADDED), &serde_json::to_vec_pretty(self)?)
-    }
-
-    pub fn with(&self, choice: &Choice) -> Result<Self> {
-        let mut added = self.clone();
-        for name in &choice.forget {
-            let before = added.0.len();
-            added.0.retain(|known, sql| known != name && !(sql.is_none() && name == "ablations"));
-            if added.0.len() == before {
+    /// A store's added methods after these changes.
+    pub(super) fn applied_to(&self, added: &Added) -> Result<Added> {
+        let mut added = added.clone();
+        for name in &self.forget {
+            let before = added.len();
+            added.retain(|known, sql| known != name && !(sql.is_none() && name == "ablations"));
+            if added.len() == before {
                 bail!("no method '{name}' was added to this store, so it cannot be forgotten");
             }
         }
-        for (name, sql) in choice.additions()? {
+        for (name, sql) in self.additions()? {
             if sql.as_ref().is_some_and(|sql| {
                 Method::parse(&name, sql).is_ok_and(|method| method.lower_is_better.is_none())
             }) {
@@ -174,21 +158,17 @@ impl Added {
                     "'{name}' has no line `-- direction: higher` or `lower`; higher is taken for right"
                 ));
             }
-            added.0.insert(name, sql);
+            added.insert(name, sql);
         }
         Ok(added)
     }
+}
 
-    pub fn has_ablations(&self) -> bool {
-        self.0.values().any(Option::is_none)
-    }
-
-    /// The ablations in their own order, and then the user's methods.
-    pub fn methods(&self) -> Result<Vec<Method>> {
-        let chosen = ABLATIONS.iter().filter(|ablation| self.0.get(ablation.0) == Some(&None)).map(built_in);
-        let own = self.0.iter().filter_map(|(name, sql)| Some(Method::parse(name, sql.as_ref()?)));
-        chosen.chain(own).collect()
-    }
+/// The ablations among some added methods in their own order, and then the user's methods.
+pub(super) fn parse_added(added: &Added) -> Result<Vec<Method>> {
+    let chosen = ABLATIONS.iter().filter(|ablation| added.get(ablation.0) == Some(&None)).map(built_in);
+    let own = added.iter().filter_map(|(name, sql)| Some(Method::parse(name, sql.as_ref()?)));
+    chosen.chain(own).collect()
 }
 
 #[cfg(test)]

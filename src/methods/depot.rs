@@ -4,19 +4,21 @@ use std::cell::{Cell, OnceCell};
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::compute::{cast, filter_record_batch};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::engine::{Engine, Parameters, Query};
 use crate::math::hash;
-use crate::store::{Commit, Derived, Staging, Store, StoredFile, Table, TableWriter, rows};
+use crate::store::{Commit, Derived, Shard, Staging, Store, StoredFile, Table, TableWriter, rows};
 
 /// Raised whenever a SQL function's or a Rust feature's result changes, so that all are computed again.
-const FUNCTIONS_VERSION: u32 = 4;
+const FUNCTIONS_VERSION: u32 = 5;
 /// Shards are scored in groups whose reasoning means stay under this, since joins do not spill.
 const GROUP_BYTES: usize = 128 << 20;
-/// How many times a group's means must fit a memory limit: aggregates copy and widen them.
+/// How many times the means that one query reads must fit a memory limit: aggregates copy and widen them.
 const WORKING_COPIES: usize = 32;
 const GROUP_TRACES: usize = 1 << 15;
 
@@ -27,6 +29,10 @@ pub struct Group {
     pub files: Vec<StoredFile>,
     /// Whether its states are of all layers.
     pub has_all_layers: bool,
+    /// Each of its shards, with what was measured on it.
+    shards: Vec<Commit<Shard>>,
+    /// A fingerprint of the rows that the store's view leaves out.
+    excluded: String,
 }
 
 impl Group {
@@ -38,6 +44,8 @@ impl Group {
             dataset: String::new(),
             files,
             has_all_layers: groups.iter().all(|group| group.has_all_layers),
+            shards: Vec::new(),
+            excluded: groups.first().map(|group| group.excluded.clone()).unwrap_or_default(),
         }
     }
 
@@ -59,7 +67,7 @@ impl Group {
     pub fn fingerprint(&self, recipe: impl Serialize, tables: &[Table]) -> Result<String> {
         let inputs = self.files.iter().filter(|file| tables.contains(&file.table));
         let inputs: Vec<&str> = inputs.map(|file| file.checksum.as_str()).collect();
-        Ok(hash::fingerprint(serde_json::to_vec(&(FUNCTIONS_VERSION, recipe, inputs))?))
+        Ok(hash::fingerprint(serde_json::to_vec(&(FUNCTIONS_VERSION, recipe, inputs, &self.excluded))?))
     }
 }
 
@@ -86,12 +94,19 @@ impl<'a> Depot<'a> {
         Ok(Self { engine, store, computed: Cell::new(0), stored, staging: OnceCell::new() })
     }
 
+    /// The number of traces whose mean states take so many bytes.
+    fn traces_within(&self, bytes: usize) -> usize {
+        let model = self.store.model();
+        (bytes / (model.layers * model.width * size_of::<f32>())).min(GROUP_TRACES)
+    }
+
     /// The store's captured files, by data set and then in the order of their questions.
     pub fn groups(&self) -> Result<Vec<Group>> {
         let model = self.store.model();
-        let bytes =
-            self.engine.memory_limit.map_or(GROUP_BYTES, |limit| GROUP_BYTES.min(limit / WORKING_COPIES));
-        let most = (bytes / (model.layers * model.width * size_of::<f32>())).min(GROUP_TRACES);
+        let (most, excluded) = (
+            self.traces_within(GROUP_BYTES),
+            hash::fingerprint(serde_json::to_vec(self.store.exclusions())?),
+        );
         let (mut groups, mut traces) = (Vec::<Group>::new(), 0);
         let mut measured = HashMap::<String, Vec<StoredFile>>::new();
         for commit in self.store.measured()? {
@@ -102,14 +117,17 @@ impl<'a> Depot<'a> {
             traces += shard.rows(Table::Traces);
             match groups.last_mut() {
                 Some(group) if group.dataset == shard.content.dataset && traces <= most => {
-                    group.files.extend(shard.files)
+                    group.files.extend(shard.files.clone());
+                    group.shards.push(shard);
                 }
                 _ => {
                     traces = shard.rows(Table::Traces);
                     groups.push(Group {
-                        name: shard.name,
-                        dataset: shard.content.dataset,
-                        files: shard.files,
+                        name: shard.name.clone(),
+                        dataset: shard.content.dataset.clone(),
+                        files: shard.files.clone(),
+                        shards: vec![shard],
+                        excluded: excluded.clone(),
                         has_all_layers: model.captured_layers.is_none(),
                     });
                 }
@@ -153,8 +171,7 @@ impl<'a> Depot<'a> {
         let mut writer = TableWriter::new(self.store, self.staging()?, table)?;
         write(&mut writer)?;
         self.computed.set(self.computed.get() + 1);
-        let commit = Commit { name, content: Derived { fingerprint }, files: Vec::new() };
-        Ok(self.store.replace(commit, vec![writer.finish()?])?.files)
+        self.store.derive(name, fingerprint, writer.finish()?)
     }
 
     /// Runs a query over those of the files that it names, once their checksums have been checked.
@@ -173,6 +190,44 @@ impl<'a> Depot<'a> {
         let mut session = self.engine.session();
         session.add_store(None, self.store, &files)?;
         session.run(query, parameters, each)
+    }
+
+    /// Runs a query in which a trace's rows need only its own question's. Under a memory limit it takes a few of the
+    /// group's shards at a time, so that the groups, and with them the derived files, are the same at any limit.
+    pub fn run_by_shards(
+        &self,
+        group: &Group,
+        sql: &str,
+        parameters: &Parameters,
+        mut each: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let most =
+            self.engine.memory_limit.map_or(usize::MAX, |limit| self.traces_within(limit / WORKING_COPIES));
+        let largest = group.shards.iter().map(|shard| shard.rows(Table::Traces)).max().unwrap_or(1);
+        let parts = group.shards.chunks((most / largest.max(1)).max(1));
+        let is_captured = |file: &&StoredFile| group.shards.iter().any(|shard| shard.files.contains(file));
+        if parts.len() <= 1 {
+            return self.run(&group.files, sql, parameters, each);
+        }
+        let derived = Vec::from_iter(group.files.iter().filter(|file| !is_captured(file)));
+        for shards in parts {
+            let files = shards.iter().flat_map(|shard| &shard.files).chain(derived.iter().copied());
+            let (files, mut own) = (Vec::from_iter(files.cloned()), HashSet::new());
+            for shard in shards {
+                own.extend(self.store.trace_ids(shard)?);
+            }
+            // A derived file has the rows of the group's other shards too.
+            self.run(&files, sql, parameters, |batch| {
+                let Some(ids) = batch.column_by_name("trace_id") else { return each(batch) };
+                let ids = cast(ids, &DataType::Int64)?;
+                let is_own = ids
+                    .as_primitive::<Int64Type>()
+                    .iter()
+                    .map(|id| Some(id.is_none_or(|id| own.contains(&id))));
+                each(filter_record_batch(&batch, &is_own.collect())?)
+            })?;
+        }
+        Ok(())
     }
 
     /// The rows of such a query, with each column in the field of its name.

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, ensure};
+use datafusion::arrow::compute::{concat_batches, sort_to_indices, take_arrays};
 use serde::de::DeserializeOwned;
 
-use super::catalogue::{self, Added};
 use super::depot::{Depot, Group};
 use super::values::{self, Score};
-use super::{Choice, Classified, Matrix, Method, Span, advantages, commitment, energies, trained};
+use super::{
+    Choice, Classified, Matrix, Method, Span, added, advantages, catalogue, commitment, energies, trained,
+};
 use crate::engine::{Engine, Parameters};
 use crate::store::{Store, StoredFile, Table, TableWriter};
 
@@ -41,9 +43,15 @@ impl<'a> Features<'a> {
             tables,
             |group| group.has_all_layers,
             |depot, group, writer| {
-                depot.run(&group.files, sql, parameters, |batch| {
-                    writer.write_columns(0, batch.columns().to_vec())
-                })
+                let mut batches = Vec::new();
+                depot.run_by_shards(group, sql, parameters, |batch| {
+                    batches.push(batch);
+                    Ok(())
+                })?;
+                // In one order, however the query was divided.
+                let rows = concat_batches(&batches[0].schema(), &batches)?;
+                let order = sort_to_indices(rows.column(0), None, None)?;
+                writer.write_columns(0, take_arrays(rows.columns(), &order, None)?)
             },
         )?;
         Ok(features)
@@ -51,15 +59,16 @@ impl<'a> Features<'a> {
 
     /// Brings every derived table up to date, after changing the store's methods as chosen.
     pub fn all(engine: &'a Engine, store: &'a Store, choice: &Choice) -> Result<Self> {
-        let before = Added::load(store)?;
-        let after = before.with(choice)?;
+        // The derived files are listed before the methods, so that none of a method that is just being added is taken for a stray.
+        let mut features = Self::terms(engine, store)?;
+        let before = added::load(store)?;
+        let after = choice.applied_to(&before)?;
         ensure!(
-            store.model().captured_layers.is_none() || !after.has_ablations(),
+            store.model().captured_layers.is_none() || after.values().all(Option::is_some),
             "the variants of kinetics go through all layers, and {} has only some; import all of them",
             store.root().display()
         );
-        let (core, added) = (catalogue::core()?, after.methods()?);
-        let mut features = Self::terms(engine, store)?;
+        let (core, added) = (catalogue::core()?, catalogue::parse_added(&after)?);
         features.derive(Table::Energies, "", &[Table::Hidden], energies::is_due, |_, group, writer| {
             energies::write(store, group, writer)
         })?;
@@ -75,15 +84,24 @@ impl<'a> Features<'a> {
         features.remove_strays(&added)?;
         features.add_core(&core)?;
         features.add_trained()?;
+        // A method is saved once it is known to work, or it would fail every later command; and before its scores are.
+        let mut tried = HashMap::new();
+        for method in added.iter().filter(|method| before.get(&method.name) != after.get(&method.name)) {
+            features.in_scope(method, |group| {
+                features
+                    .evaluate(group, method)
+                    .map(|scores| drop(tried.insert(method.commit(group), scores)))
+            })?;
+        }
+        added::save(store, &before, &after)?;
         for method in &added {
             let mut files = Vec::new();
-            features
-                .in_scope(method, |group| features.current(group, method).map(|made| files.extend(made)))?;
+            features.in_scope(method, |group| {
+                features
+                    .current(group, method, tried.remove(&method.commit(group)))
+                    .map(|made| files.extend(made))
+            })?;
             features.scores.insert(method.name.clone(), files);
-        }
-        // Only now: a method that fails must not stay in the store and fail every later command.
-        if after != before {
-            after.save(store)?;
         }
         Ok(features)
     }
@@ -171,7 +189,9 @@ impl<'a> Features<'a> {
         let of_group = |group: &Group| {
             let mut made = Vec::new();
             for method in core.iter().filter(|method| applies(group, method)) {
-                made.extend(self.current(group, method)?.into_iter().map(|file| (method.name.clone(), file)));
+                made.extend(
+                    self.current(group, method, None)?.into_iter().map(|file| (method.name.clone(), file)),
+                );
             }
             Ok(made)
         };
@@ -202,18 +222,21 @@ impl<'a> Features<'a> {
         }
     }
 
-    /// A method's files for a group.
-    fn current(&self, group: &Group, method: &Method) -> Result<Vec<StoredFile>> {
+    /// A method's files for a group. Its scores may be `known` already.
+    fn current(&self, group: &Group, method: &Method, known: Option<Vec<Score>>) -> Result<Vec<StoredFile>> {
         let fingerprint = group.fingerprint((&method.sql, &method.parameters), &method.tables)?;
         self.depot.current(method.commit(group), method.table(), fingerprint, |writer| {
-            writer.write_columns(0, values::columns(method, &self.evaluate(group, method)?))
+            writer.write_columns(
+                0,
+                values::columns(method, &known.map_or_else(|| self.evaluate(group, method), Ok)?),
+            )
         })
     }
 
     /// A method's values for a group, turned so that higher is better.
     fn evaluate(&self, group: &Group, method: &Method) -> Result<Vec<Score>> {
         let mut scores = Vec::new();
-        let outcome = self.depot.run(&group.files, &method.sql, &method.parameters, |batch| {
+        let outcome = self.depot.run_by_shards(group, &method.sql, &method.parameters, |batch| {
             values::read(&batch, method.per_step).map(|more| scores.extend(more))
         });
         outcome

@@ -6,6 +6,17 @@ use super::depot::Group;
 use crate::engine::{Parameters, Query};
 use crate::store::{Table, identity};
 
+/// The columns and fields that hold labels, and the stored scores that are made from them.
+const LABELS: [&str; 7] =
+    ["correct", "given_label", "faulty", "label", "step_outcome", "exact_match", "math_verify"];
+/// What also gives away a step's label.
+const STEP_LABELS: &[&str] = &["consequential", "half_consequential", "important", "fate"];
+/// What also gives away a trace's: its gold answer, and the step scores that read it.
+const TRACE_LABELS: &[&str] =
+    &["gold", "gold_aliases", "info_gain", "info_contrast", "math_shepherd", "advantage_correct"];
+/// The tables whose rows depend on the gold answer.
+const TABLES_BY_GOLD: [Table; 2] = [Table::Answers, Table::Necessity];
+
 /// What a step's stored value says of its importance.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Importance {
@@ -54,6 +65,8 @@ pub struct Method {
     pub importance: Importance,
     /// Whether it is fitted to labels, and so has no file.
     pub is_trained: bool,
+    /// Whether its SQL reads the labels that it is scored against, or what is made from them.
+    pub reads_labels: bool,
 
     pub(super) tables: Vec<Table>,
 }
@@ -86,7 +99,11 @@ impl Method {
                     .with_context(|| format!("line {number}"))?;
             }
         }
-
+        let (names, tables) =
+            if method.per_step { (STEP_LABELS, &[][..]) } else { (TRACE_LABELS, &TABLES_BY_GOLD[..]) };
+        let is_label = |word: &String| LABELS.contains(&word.as_str()) || names.contains(&word.as_str());
+        method.reads_labels = Query::words(sql).iter().any(is_label)
+            || tables.iter().any(|table| method.tables.contains(table));
         Ok(method)
     }
 

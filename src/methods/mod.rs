@@ -1,5 +1,6 @@
 //! Methods, most of them one SQL file, and the features that they add to a store.
 
+mod added;
 mod advantages;
 mod catalogue;
 mod commitment;
@@ -13,6 +14,7 @@ mod method;
 mod trained;
 mod values;
 
+pub use added::load as added_methods;
 pub use catalogue::{Choice, DEFAULT_GAMMA, IMPORTANCE_LABELS, REFERENCE, STEP_CONTROLS, VOTING};
 pub use commitment::{Classified, classifier};
 pub use depot::Depot;

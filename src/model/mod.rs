@@ -5,6 +5,7 @@ mod card;
 mod checkpoint;
 mod config;
 mod convert;
+mod download;
 mod export;
 mod graph;
 mod hardware;

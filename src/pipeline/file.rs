@@ -34,7 +34,7 @@ pub struct Overrides {
     #[arg(long, value_name = "N")]
     pub(super) max_new_tokens: Option<usize>,
     /// The type of the models' weights
-    #[arg(long, value_parser = ["f32", "int8", "int4"])]
+    #[arg(long, value_parser = ["f32", "bf16", "int8", "int4"])]
     precision: Option<String>,
     /// What runs the models
     #[arg(long, value_parser = ["cpu", "cuda"])]
@@ -260,7 +260,7 @@ impl Pipeline {
             });
         }
         let features: FeatureSettings = features.parse()?;
-        features.choice.check()?;
+        features.choice.names()?;
         if tables.is_empty() {
             tables.push(Section::default());
         }

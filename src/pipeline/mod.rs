@@ -6,6 +6,7 @@ mod paths;
 mod section;
 mod stages;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -16,12 +17,16 @@ use stages::Probing;
 
 use crate::capture::{self, Dumper, measure};
 use crate::engine::Engine;
-use crate::learn::Ebrm;
 use crate::methods::{Choice, Features};
 use crate::model::Repository;
 use crate::report::{self, Format, Report};
-use crate::store::{self, Store};
+use crate::store::{self, Store, View};
+use crate::text::{Pattern, pattern};
 use crate::{learn, terminal};
+
+/// The names of the files that a pipeline saves its tables in.
+static TABLE_FILE: Pattern =
+    Pattern::new(|| pattern(r"^(table(?:-[0-9]+)?|sweep|sweep-best)\.(?:csv|md|tex)$"));
 
 /// The name of a model's store: its hub name, or its folder's.
 fn store_name(model: &str) -> Result<String> {
@@ -29,13 +34,52 @@ fn store_name(model: &str) -> Result<String> {
     Ok(name.replace(['/', '\\', ':'], "--"))
 }
 
+/// Saves the tables under their names, and removes those that only an earlier run had.
+fn save_all(reports: &[(String, Report)], out: &Path) -> Result<()> {
+    for path in store::entries(out)? {
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        if TABLE_FILE.captures(&file).is_some_and(|found| reports.iter().all(|(name, _)| *name != found[1])) {
+            store::remove(&path)?;
+        }
+    }
+    reports.iter().try_for_each(|(name, report)| save(report, out, name))
+}
+
 fn save(report: &Report, out: &Path, name: &str) -> Result<()> {
-    for (format, ending) in [(Format::Csv, "csv"), (Format::Markdown, "md"), (Format::Latex, "tex")] {
+    for (format, ending) in [(Format::SavedCsv, "csv"), (Format::Markdown, "md"), (Format::Latex, "tex")] {
         let mut bytes = Vec::new();
         report.write(format, &mut bytes)?;
         store::write_atomically(&out.join(format!("{name}.{ending}")), &bytes)?;
     }
     Ok(())
+}
+
+/// Runs the stages of one model. Gives its store as far as the file asks for it now, whatever earlier runs have added.
+fn fill_store(pipeline: &Pipeline, model: &str, root: &Path, engine: &Engine) -> Result<Store> {
+    terminal::note(format!("Model {model}, store {}", root.display()));
+    let (mut dumper, mut questions) = (Dumper::new(model, root), BTreeMap::new());
+    for dataset in &pipeline.datasets {
+        questions.extend(dumper.dump(dataset)?);
+    }
+    drop(dumper);
+    let mut view = View {
+        questions: Some(questions),
+        methods: Some(pipeline.features.choice.names()?),
+        ..View::default()
+    };
+    let store = Store::open(root)?.through(view.clone())?;
+    capture::regrade_for_pipeline(&store, &pipeline.gradings)?;
+    let (lenses, readers): (Vec<_>, Vec<_>) =
+        pipeline.probings.iter().partition(|probing| matches!(probing, Probing::Lens(_)));
+    lenses.into_iter().try_for_each(|lens| lens.train(&store, engine))?;
+    let mut runs =
+        pipeline.measures.iter().map(|kind| measure::measure(&store, kind)).collect::<Result<Vec<_>>>()?;
+    runs.extend(readers.iter().filter_map(|reader| reader.coverage()));
+    view.runs = Some(runs);
+    let store = store.through(view)?;
+    readers.into_iter().try_for_each(|reader| reader.train(&store, engine))?;
+    Features::all(engine, &store, &pipeline.features.choice)?;
+    Ok(store)
 }
 
 /// Runs a pipeline file, prints its tables, and saves them and a report in its `out` folder.
@@ -50,57 +94,41 @@ pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
     for (objective, training) in &pipeline.trainings {
         learn::train(*objective, training)?;
     }
-    let mut stores: Vec<PathBuf> = Vec::new();
+    let mut roots: Vec<PathBuf> = Vec::new();
     for model in &pipeline.models {
         let root = pipeline.out.join(store_name(model)?);
-        if stores.contains(&root) {
+        if roots.contains(&root) {
             bail!(
                 "{}: two models would share the store {}; remove or rename one",
                 path.display(),
                 root.display()
             );
         }
-        stores.push(root);
-    }
-    for (model, root) in pipeline.models.iter().zip(&stores) {
-        terminal::note(format!("Model {model}, store {}", root.display()));
-        let mut dumper = Dumper::new(model, root);
-        pipeline.datasets.iter().try_for_each(|dataset| dumper.dump(dataset))?;
-        drop(dumper);
-        let store = Store::open(root)?;
-        pipeline.gradings.iter().try_for_each(|grading| capture::regrade(&store, grading))?;
-        let (lenses, readers): (Vec<_>, Vec<_>) =
-            pipeline.probings.iter().cloned().partition(|probing| matches!(probing, Probing::Lens(_)));
-        lenses.into_iter().try_for_each(|lens| lens.train(root))?;
-        pipeline.measures.iter().try_for_each(|kind| measure::measure(&store, kind))?;
-        readers.into_iter().try_for_each(|reader| reader.train(root))?;
+        roots.push(root);
     }
     let engine = Engine::new(&pipeline.features.resources)?;
-    for root in &stores {
-        Features::all(&engine, &Store::open(root)?, &pipeline.features.choice)?;
-    }
+    let filled =
+        pipeline.models.iter().zip(&roots).map(|(model, root)| fill_store(&pipeline, model, root, &engine));
+    let mut stores = filled.collect::<Result<Vec<_>>>()?;
     if !pipeline.ebrms.is_empty() {
-        pipeline.ebrms.iter().try_for_each(Ebrm::train)?;
-        stores.push(pipeline.out.join(ebrm::STORE));
+        let planned = pipeline.ebrms.iter().map(|ebrm| ebrm.train()).collect::<Result<Vec<_>>>()?.concat();
+        let view = View { planned: Some(planned.into_iter().collect()), ..View::default() };
+        stores.push(Store::open_any(&pipeline.out.join(ebrm::STORE))?.through(view)?);
     }
     let mut reports = Vec::new();
     for (index, settings) in pipeline.tables.iter().enumerate() {
-        let report = report::table(&engine, &stores, &Choice::default(), settings)?;
-        save(
-            &report,
-            &pipeline.out,
-            &if index == 0 { "table".to_owned() } else { format!("table-{}", index + 1) },
-        )?;
-        reports.push(report);
+        let name = if index == 0 { "table".to_owned() } else { format!("table-{}", index + 1) };
+        reports.push((name, report::table(&engine, &stores, &Choice::default(), settings)?));
     }
     if let Some(settings) = &pipeline.sweep {
         let sweep = report::sweep(&engine, &stores, settings)?;
-        save(&sweep.curve, &pipeline.out, "sweep")?;
-        save(&sweep.best, &pipeline.out, "sweep-best")?;
-        reports.push(sweep.best);
+        reports.extend([("sweep".into(), sweep.curve), ("sweep-best".into(), sweep.best)]);
     }
+    save_all(&reports, &pipeline.out)?;
+    reports.retain(|(name, _)| name != "sweep");
     // Tables with different columns would not make one CSV.
-    for (index, report) in reports.iter().take(if format.is_data() { 1 } else { usize::MAX }).enumerate() {
+    for (index, (_, report)) in reports.iter().take(if format.is_data() { 1 } else { usize::MAX }).enumerate()
+    {
         if index > 0 {
             std::io::Write::write_all(&mut std::io::stdout(), b"\n")?;
         }

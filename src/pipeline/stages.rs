@@ -9,8 +9,10 @@ use super::paths;
 use super::section::Section;
 use crate::capture::Regrading;
 use crate::capture::measure::Kind;
+use crate::engine::Engine;
 use crate::learn::{Critic, Lens, Probe, Training};
 use crate::model::Objective;
+use crate::store::{Coverage, Store, Table};
 
 /// The folder below `out` for what is trained.
 const TRAINED: &str = "trained";
@@ -29,20 +31,20 @@ impl Probing {
         ["probe", "critic", "lens"].iter().any(|kind| section.is_of_kind(kind))
     }
 
-    pub fn train(mut self, store: &Path) -> Result<()> {
-        match &mut self {
-            Self::Probe(probe) => {
-                store.clone_into(&mut probe.destination.store);
-                probe.train()
-            }
-            Self::Critic(critic) => {
-                store.clone_into(&mut critic.destination.store);
-                critic.train()
-            }
-            Self::Lens(lens) => {
-                store.clone_into(&mut lens.store);
-                lens.train().map(drop)
-            }
+    /// The run that it fills, unless it is a lens.
+    pub fn coverage(&self) -> Option<Coverage> {
+        match self {
+            Self::Probe(probe) => Some(Coverage::whole(Table::Probes, probe.name())),
+            Self::Critic(critic) => Some(Coverage::whole(Table::Critics, critic.name())),
+            Self::Lens(_) => None,
+        }
+    }
+
+    pub fn train(&self, store: &Store, engine: &Engine) -> Result<()> {
+        match self {
+            Self::Probe(probe) => probe.train(store, engine),
+            Self::Critic(critic) => critic.train(store, engine),
+            Self::Lens(lens) => lens.train(store).map(drop),
         }
     }
 }

@@ -1,7 +1,5 @@
 //! The share of right answers in each data set or group.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use serde_json::Value;
 
@@ -11,21 +9,24 @@ use super::printer::{Report, Sheet};
 use crate::engine::Engine;
 use crate::methods::Features;
 use crate::stats::bootstrap::Bootstrap;
+use crate::store::Store;
 
-pub fn table(engine: &Engine, stores: &[PathBuf], scoring: &Scoring, bootstrap: Bootstrap) -> Result<Report> {
+pub fn table(engine: &Engine, stores: &[Store], scoring: &Scoring, bootstrap: Bootstrap) -> Result<Report> {
     let columns = "n accuracy accuracy_low accuracy_high truncated skipped unlabelled own_traces";
     let mut data = scoring.report(columns).data;
     let mut sheet = Sheet::new(["model", "data set", "traces", "accuracy"]);
     let mut all = Vec::new();
-    for (name, store) in cohort::open_stores(stores)? {
+    for (name, store) in cohort::named(stores)? {
         for cohort in cohort::cohorts(&name, &store, &Features::terms(engine, &store)?, scoring, &[])? {
-            let read = cohort.members.iter().filter(|member| !member.skipped);
-            let outcomes: Vec<(u32, f64)> = read
+            // A trace that the model did not read has no scores, but it is right or wrong.
+            let outcomes: Vec<(u32, f64)> = cohort
+                .members
+                .iter()
                 .filter_map(|member| Some((member.question_index, u8::from(member.correct?).into())))
                 .collect();
             let mut row = cohort.keys();
             row.push(outcomes.len().into());
-            let accuracy = bootstrap.means(&cohort.questions, &[outcomes])[0];
+            let accuracy = bootstrap.shares(&cohort.questions, &[outcomes])[0];
             row.extend(estimate_cells(accuracy).into_iter().chain(cohort.counts().map(Value::from)));
             row.push(cohort.own_traces.into());
             data.rows.push(row);

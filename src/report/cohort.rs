@@ -1,7 +1,6 @@
 //! The sets of traces that a table has rows for: one for each model, data set and group.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
@@ -10,9 +9,12 @@ use serde_json::Value;
 use super::printer::{Report, Sheet};
 use crate::methods::Features;
 use crate::stats::bootstrap::Questions;
-use crate::stats::ranking::{Case, Convention};
-use crate::store::Store;
+use crate::stats::folds::Folds;
+use crate::stats::ranking::{Case, Convention, Ranking, Strata};
+use crate::store::rows::{EMPTY_RESPONSE, MISSING_RESPONSE};
+use crate::store::{Store, identity};
 use crate::terminal::{self, count};
+use crate::text::grading;
 
 /// The columns of `traces` that a table can be grouped by, beside the input's own fields.
 const GROUPING_COLUMNS: [&str; 6] = ["generator", "sample", "correct", "truncated", "question_id", "gold"];
@@ -80,7 +82,12 @@ impl Scoring {
     /// A labelled trace with this score.
     pub fn case(&self, member: &Member, score: f64) -> Option<Case> {
         let positive = member.correct? == (self.positive != Some(Positive::Wrong));
-        Some(Case { score: self.sign() * score, positive, question: member.question_index })
+        Some(Case {
+            score: self.sign() * score,
+            positive,
+            question: member.question_index,
+            generator: member.generator_index,
+        })
     }
 }
 
@@ -92,9 +99,15 @@ pub struct Member {
     pub question_id: String,
     #[serde(skip)]
     pub question_index: u32,
+    #[serde(skip)]
+    pub generator_index: u32,
+    /// Its question's fold, where the column `question` was asked for.
+    #[serde(skip)]
+    pub fold: usize,
     pub correct: Option<bool>,
     pub truncated: bool,
-    pub skipped: bool,
+    /// Why the model did not read it.
+    pub skipped: Option<String>,
     generator: Option<String>,
     /// Further columns, where they were asked for.
     #[serde(flatten)]
@@ -111,12 +124,15 @@ pub struct Cohort {
     pub own_traces: bool,
     pub members: Vec<Member>,
     pub questions: Questions,
+    /// The number of different generators that wrote them.
+    pub generators: usize,
+    /// The number of the data set's questions that were asked for, and that the store lacks.
+    pub missing_questions: usize,
 }
 
-/// Opens stores that one table may compare, each with the name that its rows get.
-pub fn open_stores(paths: &[PathBuf]) -> Result<Vec<(String, Store)>> {
-    let stores = paths.iter().map(|path| Store::open(path)).collect::<Result<Vec<_>>>()?;
-    stores.iter().try_for_each(Store::warn_of_gaps)?;
+/// Stores that one table may compare, each with the name that its rows get.
+pub fn named(stores: &[Store]) -> Result<Vec<(String, Store)>> {
+    stores.iter().try_for_each(Store::require_model)?;
     if let Some(other) = stores.iter().find(|store| store.model().final_norm != stores[0].model().final_norm)
     {
         bail!(
@@ -156,7 +172,10 @@ pub fn cohorts(
     let more: String =
         columns.iter().copied().chain(grouping.as_deref()).map(|column| format!(", {column}")).collect();
     let mut members: Vec<Member> = features.rows(&format!(
-        "SELECT trace_id, dataset, question_id, correct, truncated, skipped IS NOT NULL AS skipped, generator{more} FROM traces"
+        // The first release called a question wrong that the model never got to answer.
+"SELECT trace_id, dataset, question_id, truncated, skipped, generator{more},
+            CASE WHEN skipped <> '{EMPTY_RESPONSE}' AND response_tokens = 0 THEN given_label ELSE correct END AS correct
+        FROM traces"
     ))?;
     let place = store.root().display();
     ensure!(!members.is_empty(), "{place} holds no traces yet; run `cotlake dump` to its end");
@@ -167,6 +186,13 @@ pub fn cohorts(
         bail!("{place} has no data set '{missing}'; check --dataset");
     }
     members.sort_by_key(|member| member.trace_id);
+    let names =
+        |member: &Member| Some(identity::names(&member.question_id, member.more.get("question")?.as_str()?));
+    for members in members.chunk_by_mut(|a, b| a.dataset == b.dataset) {
+        let folds = Folds::new(members.iter().filter_map(names));
+        members.iter_mut().for_each(|member| member.fold = names(member).map_or(0, |names| folds.of(names)));
+    }
+    let held = store.held_questions()?;
     let (mut groups, mut fields) = (BTreeMap::<_, Vec<Member>>::new(), BTreeSet::new());
     for mut member in members {
         let grouping = member.more.remove("grouping").unwrap_or_default();
@@ -196,11 +222,27 @@ pub fn cohorts(
         let known: Vec<&str> = fields.iter().map(String::as_str).chain(GROUPING_COLUMNS).collect();
         bail!("no trace in {place} has a field '{by}'; --by takes one of: {}", known.join(", "));
     }
-    let cohort = |((dataset, _, group), mut members): (_, Vec<Member>)| {
+    let cohort = |((dataset, _, group), mut members): ((String, _, _), Vec<Member>)| {
         let mut questions = Questions::default();
-        members.iter_mut().for_each(|member| member.question_index = questions.index(&member.question_id));
+        let generators =
+            Vec::from_iter(members.iter().map(|member| member.generator.clone()).collect::<BTreeSet<_>>());
+        for member in &mut members {
+            member.question_index = questions.index(&member.question_id);
+            member.generator_index = generators.partition_point(|other| *other < member.generator) as u32;
+        }
+        let missing_questions =
+            held.iter().find(|held| held.dataset == dataset).map_or(0, |held| held.missing());
         let own_traces = members.iter().all(|member| member.generator.as_ref() == Some(&store.model().name));
-        Cohort { model: name.to_owned(), dataset, group, own_traces, members, questions }
+        Cohort {
+            model: name.to_owned(),
+            dataset,
+            group,
+            own_traces,
+            members,
+            questions,
+            generators: generators.len(),
+            missing_questions,
+        }
     };
     Ok(groups.into_iter().map(cohort).collect())
 }
@@ -240,26 +282,45 @@ impl Cohort {
     pub fn counts(&self) -> [usize; 3] {
         let count = |is: fn(&Member) -> bool| self.members.iter().filter(|member| is(member)).count();
         [
-            count(|m| m.truncated && !m.skipped),
-            count(|m| m.skipped),
-            count(|m| m.correct.is_none() && !m.skipped),
+            count(|m| m.truncated && m.skipped.is_none()),
+            count(|m| m.skipped.is_some()),
+            count(|m| m.correct.is_none() && m.skipped.is_none()),
         ]
     }
 
     /// Its size in words.
     pub fn census(&self) -> String {
         let [truncated, skipped, unlabelled] = self.counts();
-        let right =
-            self.members.iter().filter(|member| member.correct == Some(true) && !member.skipped).count();
-        let unlabelled = if unlabelled > 0 {
-            format!(", {unlabelled} with no gold answer or label")
+        let right = self.members.iter().filter(|member| member.correct == Some(true)).count();
+        let skipped_as = |reason: &str| {
+            self.members.iter().filter(|member| member.skipped.as_deref() == Some(reason)).count()
+        };
+        let some =
+            |number: usize, what: &str| if number > 0 { format!(", {number} {what}") } else { String::new() };
+        let unfinished = if self.missing_questions > 0 {
+            format!("; unfinished, {} missing", count(self.missing_questions, "question"))
         } else {
             String::new()
         };
         format!(
-            "{}: {right} right, {truncated} truncated, {skipped} skipped{unlabelled}",
-            count(self.members.len(), "trace")
+            "{}: {right} right, {truncated} truncated, {skipped} skipped{}{}{}{unfinished}",
+            count(self.members.len(), "trace"),
+            some(skipped_as(EMPTY_RESPONSE), "of them empty and so wrong"),
+            some(skipped_as(MISSING_RESPONSE), "of them with no response"),
+            some(unlabelled, "with no gold answer or label"),
         )
+    }
+
+    /// A ranking's cases by their generators; none if one generator wrote all of the cohort.
+    pub fn by_generator(&self, ranking: &Ranking) -> Strata {
+        if self.generators > 1 { Strata::by_generator(ranking.cases()) } else { Strata::default() }
+    }
+
+    /// Each question's fold, by its index.
+    pub fn folds(&self) -> Vec<usize> {
+        let mut folds = vec![0; self.members.len()];
+        self.members.iter().for_each(|member| folds[member.question_index as usize] = member.fold);
+        folds
     }
 }
 
@@ -267,4 +328,34 @@ impl Cohort {
 pub fn reader_note<'a>(mut cohorts: impl Iterator<Item = &'a Cohort>) -> Option<String> {
     let note = "† The model read responses that it did not write; the papers score a model on its own.";
     cohorts.any(|cohort| !cohort.own_traces).then(|| note.to_owned())
+}
+
+/// The heading of `auroc_within` for people.
+pub const WITHIN: &str = "AUROC, within";
+
+/// The note for a table that has that column.
+pub fn within_note<'a>(mut cohorts: impl Iterator<Item = &'a Cohort>) -> Option<String> {
+    let note = "Several generators wrote the traces, and a score may only tell them apart. The AUROC within compares traces of the same generator.";
+    cohorts.any(|cohort| cohort.generators > 1).then(|| note.to_owned())
+}
+
+/// Adds to a report of some stores what they lack: in a note, and for programs in a column of every row.
+pub fn add_shortfalls(report: &mut Report, stores: &[Store]) -> Result<()> {
+    let mut missing = BTreeMap::new();
+    for (name, store) in named(stores)? {
+        store.warn_of_gaps()?;
+        for held in store.held_questions()? {
+            report.notes.extend(held.shortfall(&format!("Unfinished: {name}")).map(|note| note + "."));
+            missing.insert((name.clone(), held.dataset.clone()), held.missing());
+        }
+        if store.shards()?.iter().any(|shard| shard.content.grader != grading::VERSION) {
+            report.notes.push(format!("{name} was graded by an earlier release, which took some wrong answers for right; run `cotlake grade`."));
+        }
+    }
+    report.data.columns.push("missing_questions".into());
+    for row in &mut report.data.rows {
+        let [model, dataset] = [&row[0], &row[1]].map(|key| key.as_str().unwrap_or_default().to_owned());
+        row.push(missing.get(&(model, dataset)).copied().into());
+    }
+    Ok(())
 }

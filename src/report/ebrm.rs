@@ -1,7 +1,6 @@
 //! EBRM's direct answers against its planned ones, and its diagnostics.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -58,6 +57,13 @@ fn estimates(rows: &[Scored], bootstrap: Bootstrap) -> Vec<Estimate> {
             let least = if ESTIMATES[at] == "gain" { -most } else { 0.0 };
             *own = (own.0.min(seeds.0).max(least), own.1.max(seeds.1).min(most));
         }
+        if is_share {
+            *estimate = if ESTIMATES[at] == "gain" {
+                estimate.of_difference(rows.len())
+            } else {
+                estimate.of_share(rows.len())
+            };
+        }
     }
     estimates
 }
@@ -71,24 +77,25 @@ fn order(run: &str) -> (String, u64) {
 /// Calls `visit` with each store, and with what tells its runs from the other stores'.
 fn each_store(
     engine: &Engine,
-    paths: &[PathBuf],
+    stores: &[Store],
     mut visit: impl FnMut(&Source, String) -> Result<()>,
 ) -> Result<()> {
-    for path in paths {
-        let store = Store::open_ebrm(path)?;
+    for store in stores {
+        let path = store.root();
+        store.require_ebrm()?;
         ensure!(
             !store.planned()?.is_empty(),
             "{} holds no run yet; run `cotlake train ebrm` to its end",
             path.display()
         );
-        let suffix = if paths.len() > 1 { format!(" ({})", path.display()) } else { String::new() };
-        visit(&Source::open(engine, &store)?, suffix)?;
+        let suffix = if stores.len() > 1 { format!(" ({})", path.display()) } else { String::new() };
+        visit(&Source::open(engine, store)?, suffix)?;
     }
     Ok(())
 }
 
 /// A row for each task and run.
-pub fn table(engine: &Engine, stores: &[PathBuf], bootstrap: Bootstrap) -> Result<Report> {
+pub fn table(engine: &Engine, stores: &[Store], bootstrap: Bootstrap) -> Result<Report> {
     let mut groups = BTreeMap::<_, Vec<Scored>>::new();
     each_store(engine, stores, |source, suffix| {
         for row in source.rows::<Scored>(SCORES)? {
@@ -137,7 +144,7 @@ pub fn table(engine: &Engine, stores: &[PathBuf], bootstrap: Bootstrap) -> Resul
 }
 
 /// The rows of a diagnostic's query.
-pub fn diagnostic(engine: &Engine, stores: &[PathBuf], diagnostic: Diagnostic) -> Result<Report> {
+pub fn diagnostic(engine: &Engine, stores: &[Store], diagnostic: Diagnostic) -> Result<Report> {
     let mut data = Sheet::default();
     each_store(engine, stores, |source, suffix| {
         let mut sheet = source.sheet(diagnostic.sql())?;

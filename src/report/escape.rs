@@ -1,4 +1,4 @@
-//! Keeping users' text as text in Markdown, LaTeX and spreadsheets.
+//! Keeping users' text as text in Markdown and LaTeX.
 
 use crate::terminal::inert;
 
@@ -40,18 +40,4 @@ pub fn latex(text: &str) -> String {
         }
     }
     escaped
-}
-
-/// With a `'` wherever a formula could begin. That is also after a semicolon or a tab, at which
-/// some spreadsheets split a line. A negative number stays a number.
-pub fn spreadsheet(text: &str) -> String {
-    let is_formula = |part: &str| {
-        part.trim_start_matches(|c: char| c.is_whitespace() || c == '"').starts_with(['=', '+', '-', '@'])
-    };
-    if text.starts_with('-') && text.parse::<f64>().is_ok_and(f64::is_finite) {
-        return text.to_owned();
-    }
-    text.split_inclusive([';', '\t'])
-        .flat_map(|part| [if is_formula(part) { "'" } else { "" }, part])
-        .collect()
 }

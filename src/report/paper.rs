@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
+use super::cohort;
 use super::estimates::estimate_text;
 use super::metrics::{Block, Line, fullest};
-use super::printer::Sheet;
+use super::printer::{Sheet, plain};
 use crate::methods::REFERENCE;
 use crate::stats::bootstrap::Estimate;
 
@@ -12,6 +13,7 @@ use crate::stats::bootstrap::Estimate;
 type Metric = (&'static str, fn(&Line) -> Estimate, f64);
 
 const AUROC: Metric = ("AUROC", |line| line.auroc, 1.0);
+const WITHIN: Metric = (cohort::WITHIN, |line| line.within, 1.0);
 const AUPR: Metric = ("AUPR", |line| line.aupr, 1.0);
 const FPR95: Metric = ("FPR@95", |line| line.fpr95, -1.0);
 
@@ -19,9 +21,17 @@ fn bare(estimate: Estimate) -> Estimate {
     Estimate { interval: None, ..estimate }
 }
 
+fn covers_fewer(line: &Line, lines: &[Line]) -> bool {
+    lines.iter().any(|other| other.n > line.n)
+}
+
 /// Whether no line shows a better value, so that values that print alike are marked alike.
+/// A method that covers fewer traces, or reads the labels, takes no part.
 fn is_best(line: &Line, lines: &[Line], (_, metric, sign): Metric) -> bool {
-    let shown = |line: &Line| metric(line).value.map(|value| (sign * value * 1000.0).round());
+    let shown = |line: &Line| {
+        let value = metric(line).value.filter(|_| !line.reads_labels && !covers_fewer(line, lines));
+        value.map(|value| (sign * value * 1000.0).round())
+    };
     shown(line).is_some() && lines.iter().all(|other| shown(other) <= shown(line))
 }
 
@@ -29,6 +39,9 @@ fn is_best(line: &Line, lines: &[Line], (_, metric, sign): Metric) -> bool {
 pub fn long((cohort, lines): &Block) -> Sheet {
     let mut metrics =
         vec![AUROC, AUPR, FPR95, ("PRR", |line| bare(line.prr), 1.0), ("ECE", |line| bare(line.ece), -1.0)];
+    if cohort.generators > 1 {
+        metrics.insert(1, WITHIN);
+    }
     if cohort.counts()[0] > 0 {
         metrics.push(("AUROC, finished", |line| line.finished, 1.0));
     }
@@ -60,10 +73,16 @@ fn distinct(all: impl Iterator<Item = String>) -> Vec<String> {
 
 /// Models and methods down, data sets across; and a table of the counts behind it.
 pub fn wide(blocks: &[Block]) -> [Sheet; 2] {
-    const METRICS: [Metric; 3] =
-        [AUROC, ("AUPR", |line| bare(line.aupr), 1.0), ("FPR@95", |line| bare(line.fpr95), -1.0)];
+    let metrics = |place: &str| {
+        let has_generators =
+            blocks.iter().any(|(cohort, _)| cohort.place() == place && cohort.generators > 1);
+        let others: [Metric; 2] =
+            [("AUPR", |line| bare(line.aupr), 1.0), ("FPR@95", |line| bare(line.fpr95), -1.0)];
+        [AUROC].into_iter().chain(has_generators.then_some(WITHIN)).chain(others)
+    };
     let places = distinct(blocks.iter().map(|(cohort, _)| cohort.place()));
-    let headings = places.iter().flat_map(|place| METRICS.map(|metric| format!("{place} {}", metric.0)));
+    let headings =
+        places.iter().flat_map(|place| metrics(place).map(move |metric| format!("{place} {}", metric.0)));
     let mut sheet = Sheet::new(["model".to_owned(), "method".to_owned()].into_iter().chain(headings));
     for model in distinct(blocks.iter().map(|(cohort, _)| cohort.model.clone())) {
         let own: Vec<&Block> = blocks.iter().filter(|(cohort, _)| cohort.model == model).collect();
@@ -77,12 +96,16 @@ pub fn wide(blocks: &[Block]) -> [Sheet; 2] {
                     .find(|(cohort, _)| cohort.place() == *place)
                     .map_or(&[][..], |(_, lines)| lines);
                 let line = lines.iter().find(|line| line.label == method);
-                for metric in METRICS {
+                for metric in metrics(place) {
                     sheet.best.extend(
                         line.filter(|line| is_best(line, lines, metric))
                             .map(|_| (sheet.rows.len(), row.len())),
                     );
-                    row.push(estimate_text(line.map(metric.1).unwrap_or_default(), false));
+                    let text = estimate_text(line.map(metric.1).unwrap_or_default(), false);
+                    row.push(match line.filter(|line| metric.0 == AUROC.0 && covers_fewer(line, lines)) {
+                        Some(line) => format!("{}, n = {}", plain(&text), line.n).into(),
+                        None => text,
+                    });
                 }
             }
             sheet.rows.push(row);

@@ -9,6 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::escape;
 use crate::terminal::{self, inert};
+use crate::text::spreadsheet::guarded;
 
 /// The items of a list that the terminal shows.
 const SHOWN_ITEMS: usize = 8;
@@ -21,8 +22,11 @@ pub enum Format {
     /// Aligned columns, for a terminal
     #[default]
     Table,
-    /// With a header, at full precision
+    /// With a header, at full precision, and with every text as it is
     Csv,
+    /// The CSV of a saved file, in which no text runs as a formula.
+    #[value(skip)]
+    SavedCsv,
     /// CSV that is safe to open in a spreadsheet: text that it would take for a formula gets a ' before it
     Spreadsheet,
     /// One object a line, at full precision
@@ -36,7 +40,7 @@ pub enum Format {
 impl Format {
     /// Whether programs read it, so that nothing but rows may go to standard output.
     pub fn is_data(self) -> bool {
-        matches!(self, Self::Csv | Self::Spreadsheet | Self::Json)
+        matches!(self, Self::Csv | Self::SavedCsv | Self::Spreadsheet | Self::Json)
     }
 }
 
@@ -211,10 +215,10 @@ impl<'a> Printer<'a> {
     pub fn new(format: Format, columns: Vec<String>, out: &'a mut dyn Write) -> Result<Self> {
         match format {
             Format::Csv => out.write_all(&csv_line(columns.clone())?)?,
-            Format::Spreadsheet => {
+            Format::SavedCsv | Format::Spreadsheet => {
                 // Without the byte-order mark, Excel does not read it as UTF-8.
-                out.write_all("\u{feff}".as_bytes())?;
-                out.write_all(&csv_line(columns.iter().map(|name| escape::spreadsheet(name)))?)?
+                out.write_all(if format == Format::Spreadsheet { "\u{feff}" } else { "" }.as_bytes())?;
+                out.write_all(&csv_line(columns.iter().map(|name| guarded(name)))?)?
             }
             _ => {}
         }
@@ -233,8 +237,8 @@ impl<'a> Printer<'a> {
     pub fn row(&mut self, mut row: Vec<Value>) -> Result<()> {
         match self.format {
             Format::Csv => self.out.write_all(&csv_line(row.iter().map(plain))?)?,
-            Format::Spreadsheet => {
-                self.out.write_all(&csv_line(row.iter().map(|cell| escape::spreadsheet(&plain(cell))))?)?
+            Format::SavedCsv | Format::Spreadsheet => {
+                self.out.write_all(&csv_line(row.iter().map(|cell| guarded(&plain(cell))))?)?
             }
             Format::Json => writeln!(
                 self.out,

@@ -1,31 +1,32 @@
 //! Each probe beside its controls, its curve over the layers, and its agreement between stores.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::cohort::{self, Cohort, Positive, Scoring};
+use super::cohort::{self, Cohort, Member, Positive, Scoring};
 use super::estimates::{estimate_cells, estimate_columns, estimate_text};
 use super::printer::{Report, Sheet};
 use crate::engine::Engine;
 use crate::math::hash;
 use crate::methods::{Choice, Features, Provenance};
-use crate::stats::bootstrap::{Bootstrap, Estimate, weighted_mean};
+use crate::stats::bootstrap::{Bootstrap, Estimate, questions_among, weighted_mean};
 use crate::stats::paired::chance_agreement;
 use crate::stats::ranking::{Case, Ranking};
 use crate::store::{Store, Table};
 
 /// The readers in the table's order. The first two are the probes.
 const READERS: [&str; 8] = ["linear", "mlp", "position", "length", "surface", "tfidf", "shuffled", "layer"];
-const STATISTICS: [(&str, &str); 5] = [
+const STATISTICS: [(&str, &str); 6] = [
     ("auroc", "AUROC"),
     ("accuracy", "accuracy"),
     ("balanced_accuracy", "balanced"),
     ("agreement", "agreement"),
     ("chance_agreement", "by chance"),
+    ("auroc_within", cohort::WITHIN),
 ];
 
 #[derive(Deserialize)]
@@ -60,11 +61,12 @@ struct Line {
 }
 
 impl Line {
-    fn add(&mut self, question: u32, row: &Prediction, first: Option<bool>, scoring: &Scoring) {
+    fn add(&mut self, member: &Member, row: &Prediction, first: Option<bool>, scoring: &Scoring) {
+        let (question, generator) = (member.question_index, member.generator_index);
         let (says, one) = (row.probability >= 0.5, |truth: bool| (question, f64::from(u8::from(truth))));
         if let Some(label) = row.label {
             let positive = label == (scoring.sign() > 0.0);
-            self.cases.push(Case { score: scoring.sign() * row.probability, positive, question });
+            self.cases.push(Case { score: scoring.sign() * row.probability, positive, question, generator });
             self.verdicts[usize::from(positive)].push(one(says == label));
         }
         if let Some(first) = first {
@@ -78,7 +80,8 @@ impl Line {
     /// In the order of [`STATISTICS`].
     fn estimates(&self, cohort: &Cohort, bootstrap: Bootstrap) -> Vec<Estimate> {
         let ranking = Ranking::new(self.cases.clone());
-        bootstrap.estimate(&cohort.questions, |weights| {
+        let strata = cohort.by_generator(&ranking);
+        let all = bootstrap.estimate(&cohort.questions, |weights| {
             let [negatives, positives] = self.verdicts.each_ref().map(|class| weighted_mean(class, weights));
             let [own, first, same] = self.pairs.each_ref().map(|list| weighted_mean(list, weights));
             vec![
@@ -87,8 +90,22 @@ impl Line {
                 negatives.zip(positives).map(|(a, b)| (a + b) / 2.0),
                 same,
                 own.zip(first).map(chance_agreement),
+                strata.auroc(|question| weights[question as usize]),
             ]
-        })
+        });
+        let (fewest, labelled, paired) = (
+            ranking.fewest_questions(),
+            questions_among(self.verdicts.iter().flatten()),
+            questions_among(&self.pairs[0]),
+        );
+        vec![
+            all[0].of_metric(fewest),
+            all[1].of_share(labelled),
+            all[2].of_metric(fewest),
+            all[3].of_share(paired),
+            all[4],
+            all[5].of_metric(fewest),
+        ]
     }
 }
 
@@ -96,9 +113,10 @@ impl Line {
 type Lines = BTreeMap<(usize, Option<usize>), Line>;
 
 fn add(report: &mut Report, cohort: &Cohort, run: &str, lines: &Lines, bootstrap: Bootstrap) {
-    let shown = if lines.values().any(|line| !line.pairs[0].is_empty()) { STATISTICS.len() } else { 3 };
-    let mut sheet =
-        Sheet::new(["reader", "n"].into_iter().chain(STATISTICS[..shown].iter().map(|names| names.1)));
+    let is_paired = lines.values().any(|line| !line.pairs[0].is_empty());
+    let shown =
+        Vec::from_iter((0..if is_paired { 5 } else { 3 }).chain((cohort.generators > 1).then_some(5)));
+    let mut sheet = Sheet::new(["reader", "n"].into_iter().chain(shown.iter().map(|&at| STATISTICS[at].1)));
     for (&(reader, layer), line) in lines {
         let (estimates, [negatives, positives]) =
             (line.estimates(cohort, bootstrap), line.verdicts.each_ref().map(Vec::len));
@@ -118,7 +136,7 @@ fn add(report: &mut Report, cohort: &Cohort, run: &str, lines: &Lines, bootstrap
         row.extend(estimates.iter().copied().flat_map(estimate_cells));
         report.data.rows.push(row);
         let name = layer.map_or(READERS[reader].to_owned(), |layer| format!("layer {layer}"));
-        let cells = estimates[..shown].iter().map(|&estimate| estimate_text(estimate, false));
+        let cells = shown.iter().map(|&at| estimate_text(estimates[at], false));
         sheet.rows.push([name.into(), Value::from(line.cases.len())].into_iter().chain(cells).collect());
     }
     report.sheets.push(sheet);
@@ -156,7 +174,7 @@ fn require_current(store: &Store, features: &Features, rows: &[Prediction]) -> R
 /// The table of all the stores' probes, or of `only` one.
 pub fn table(
     engine: &Engine,
-    stores: &[PathBuf],
+    stores: &[Store],
     only: Option<&str>,
     scoring: &Scoring,
     bootstrap: Bootstrap,
@@ -167,7 +185,7 @@ pub fn table(
     let mut report =
         Report { data: Sheet::new(leading.map(str::to_owned).chain(statistics)), ..Report::default() };
     let (mut first, mut all) = (HashMap::<Key, bool>::new(), Vec::new());
-    for (index, (name, store)) in cohort::open_stores(stores)?.into_iter().enumerate() {
+    for (index, (name, store)) in cohort::named(stores)?.into_iter().enumerate() {
         let features = Features::all(engine, &store, &Choice::default())?;
         let texts =
             "SELECT trace_id, step, text FROM steps UNION ALL SELECT trace_id, NULL, response FROM traces";
@@ -192,14 +210,14 @@ pub fn table(
         );
         require_current(&store, &features, &rows)?;
         for cohort in cohort::cohorts(&name, &store, &features, scoring, &[])? {
-            let questions: HashMap<i64, u32> =
-                cohort.members.iter().map(|member| (member.trace_id, member.question_index)).collect();
+            let members: HashMap<i64, &Member> =
+                cohort.members.iter().map(|member| (member.trace_id, member)).collect();
             let mut runs = BTreeMap::<&str, Lines>::new();
             for row in &rows {
                 let reader = READERS.iter().position(|reader| *reader == row.reader);
-                let Some((&question, reader)) = questions.get(&row.trace_id).zip(reader) else { continue };
+                let Some((member, reader)) = members.get(&row.trace_id).zip(reader) else { continue };
                 let line = runs.entry(&row.run).or_default().entry((reader, row.layer)).or_default();
-                line.add(question, row, first.get(&key(row)).copied(), scoring);
+                line.add(member, row, first.get(&key(row)).copied(), scoring);
             }
             runs.iter().for_each(|(run, lines)| add(&mut report, &cohort, run, lines, bootstrap));
             all.push(cohort);
@@ -220,10 +238,11 @@ pub fn table(
             "Agreement is with the first store's probe of the same name, on the same texts.".into()
         }));
     report.notes.extend(bootstrap.note().into_iter().chain(cohort::reader_note(all.iter())));
+    report.notes.extend(cohort::within_note(all.iter()));
     Ok(report)
 }
 
 /// The table of one probe, with the default settings.
-pub fn probe(engine: &Engine, store: &Path, name: &str) -> Result<Report> {
-    table(engine, &[store.to_owned()], Some(name), &Scoring::default(), Bootstrap::default())
+pub fn probe(engine: &Engine, store: &Store, name: &str) -> Result<Report> {
+    table(engine, std::slice::from_ref(store), Some(name), &Scoring::default(), Bootstrap::default())
 }

@@ -66,14 +66,16 @@ impl ResultFile {
     pub fn new(path: &Path, asked: Format) -> Result<Self> {
         let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
             "parquet" => None,
-            "csv" => Some(if asked == Format::Spreadsheet { asked } else { Format::Csv }),
+            "csv" => Some(if asked == Format::Spreadsheet { asked } else { Format::SavedCsv }),
             "jsonl" | "ndjson" | "json" => Some(Format::Json),
             "md" => Some(Format::Markdown),
             "tex" => Some(Format::Latex),
             _ => bail!("{} must end in .parquet, .csv, .jsonl, .md or .tex", path.display()),
         };
         ensure!(
-            asked == Format::Table || Some(asked) == format,
+            asked == Format::Table
+                || Some(asked) == format
+                || (asked, format) == (Format::Csv, Some(Format::SavedCsv)),
             "--format differs from the ending of {}; leave it out",
             path.display()
         );

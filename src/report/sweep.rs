@@ -1,7 +1,6 @@
 //! The tables of `cotlake sweep`.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -10,12 +9,13 @@ use serde_json::Value;
 use super::cohort::{self, Scoring};
 use super::estimates::{estimate_cells, estimate_text};
 use super::plot;
-use super::printer::{Report, Sheet};
+use super::printer::{Report, Sheet, plain};
 use crate::engine::Engine;
 use crate::methods::{DEFAULT_GAMMA, Features};
 use crate::stats::bootstrap::{Bootstrap, Estimate};
 use crate::stats::folds::FOLDS;
 use crate::stats::sweep::{self, Grid, Terms};
+use crate::store::Store;
 
 const DEFAULT_GRID: &str = "0:100:0.1";
 
@@ -58,16 +58,17 @@ struct TermsRow {
 }
 
 /// Sweeps γ on every data set of the stores.
-pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> Result<Sweep> {
+pub fn sweep(engine: &Engine, stores: &[Store], settings: &SweepSettings) -> Result<Sweep> {
     let scoring = &settings.scoring;
-    let mut curve = scoring.report("gamma auroc aupr fpr95");
-    let columns = "n best_gamma held_out_auroc held_out_low held_out_high untuned_auroc untuned_low untuned_high fold_gammas";
+    let mut curve = scoring.report("gamma auroc aupr fpr95 auroc_within");
+    let columns = "n best_gamma held_out_auroc held_out_low held_out_high untuned_auroc untuned_low untuned_high fold_gammas \
+        at_edge auroc_within auroc_within_low auroc_within_high";
     let mut best = scoring.report(columns);
     let untuned = format!("at γ = {DEFAULT_GAMMA}");
     let mut summary =
         Sheet::new(["model", "data set", "n", "best γ", "held-out AUROC", &untuned, "γ by fold"]);
     let mut all = Vec::new();
-    for (name, store) in cohort::open_stores(stores)? {
+    for (name, store) in cohort::named(stores)? {
         let features = Features::terms(engine, &store)?;
         let rows: Vec<TermsRow> = features.rows("SELECT trace_id, momentum + curvature AS motion, entropy FROM kinetics WHERE momentum + entropy IS NOT NULL")?;
         ensure!(
@@ -76,14 +77,22 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
             store.root().display()
         );
         let rows: HashMap<i64, TermsRow> = rows.into_iter().map(|row| (row.trace_id, row)).collect();
-        for cohort in cohort::cohorts(&name, &store, &features, scoring, &[])? {
+        for cohort in cohort::cohorts(&name, &store, &features, scoring, &["question"])? {
             let terms = cohort.members.iter().filter_map(|member| {
                 let row = rows.get(&member.trace_id)?;
-                Some(Terms { base: scoring.case(member, row.motion)?, entropy: scoring.sign() * row.entropy })
+                Some(Terms {
+                    base: scoring.case(member, row.motion)?,
+                    entropy: scoring.sign() * row.entropy,
+                    fold: member.fold,
+                })
             });
             let terms: Vec<Terms> = terms.collect();
-            let points = sweep::curve(&terms, &cohort.questions, &settings.gamma, scoring.convention);
-            let mut sheet = Sheet::new(["γ", "AUROC", "AUPR", "FPR@95"]);
+            let points = sweep::curve(&terms, &settings.gamma, scoring.convention);
+            let mut sheet = Sheet::new(
+                ["γ", "AUROC", "AUPR", "FPR@95"]
+                    .into_iter()
+                    .chain((cohort.generators > 1).then_some(cohort::WITHIN)),
+            );
             sheet.title = vec![cohort.title(), cohort.census()];
             for point in &points {
                 let gamma = Value::from(point.gamma);
@@ -93,10 +102,14 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
                         .into_iter()
                         .chain([gamma.clone()])
                         .chain(point.metrics.map(Value::from))
+                        .chain([point.within.into()])
                         .collect(),
                 );
-                let texts =
-                    point.metrics.map(|value| estimate_text(Estimate { value, interval: None }, false));
+                let texts = point
+                    .metrics
+                    .into_iter()
+                    .chain((cohort.generators > 1).then_some(point.within))
+                    .map(|value| estimate_text(Estimate { value, interval: None }, false));
                 sheet.rows.push([gamma].into_iter().chain(texts).collect());
             }
             let aurocs =
@@ -116,6 +129,9 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
                     .flat_map(estimate_cells)
                     .chain([chosen.as_str().into()]),
             );
+            let edges = [settings.gamma.0.first(), settings.gamma.0.last()];
+            let at_edge = held.gamma.map(|gamma| edges.contains(&Some(&gamma)));
+            row.extend([at_edge.into()].into_iter().chain(estimate_cells(held.within)));
             best.data.rows.push(row);
             let (tuned, fixed) = (estimate_text(held.auroc, false), estimate_text(held.untuned, false));
             let (model, place) = (cohort.marked_model(), cohort.place());
@@ -128,14 +144,31 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
                 ),
             });
             let labels = terms.iter().map(|terms| terms.base.label());
-            let warning = settings.bootstrap.rare_class_note(&cohort.name(), labels);
-            curve.notes.extend(warning.clone());
-            best.notes.extend(warning);
+            let edge = held.gamma.filter(|_| at_edge == Some(true)).map(|gamma| {
+                let advice = "so a better one may lie beyond; widen --gamma";
+                format!("{}: the best γ, {gamma}, is at the edge of the grid, {advice}.", cohort.name())
+            });
+            let within = (cohort.generators > 1).then(|| {
+                format!(
+                    "{}: held-out AUROC within generators {}.",
+                    cohort.name(),
+                    plain(&estimate_text(held.within, false))
+                )
+            });
+            for note in [edge, within, settings.bootstrap.rare_class_note(&cohort.name(), labels)]
+                .into_iter()
+                .flatten()
+            {
+                curve.notes.push(note.clone());
+                best.notes.push(note);
+            }
             summary.rows.push(vec![
                 model.into(),
                 place.into(),
                 terms.len().into(),
-                held.gamma.into(),
+                held.gamma
+                    .filter(|_| at_edge == Some(true))
+                    .map_or(held.gamma.into(), |gamma| format!("{gamma:?} (edge)").into()),
                 tuned,
                 fixed,
                 chosen.into(),
@@ -152,6 +185,16 @@ pub fn sweep(engine: &Engine, stores: &[PathBuf], settings: &SweepSettings) -> R
         report
             .notes
             .extend([method.clone(), scoring.note()].into_iter().chain(cohort::reader_note(all.iter())));
+        cohort::add_shortfalls(report, stores)?;
+    }
+    // The curve has a thousand rows, so it gets these columns only where they say something.
+    for name in ["missing_questions", "auroc_within"] {
+        let at = curve.data.columns.iter().position(|column| column == name);
+        if let Some(at) = at.filter(|&at| curve.data.rows.iter().all(|row| row[at].is_null() || row[at] == 0))
+        {
+            curve.data.columns.remove(at);
+            curve.data.rows.iter_mut().for_each(|row| drop(row.remove(at)));
+        }
     }
     Ok(Sweep { curve, best })
 }

@@ -1,7 +1,5 @@
 //! The tables of `cotlake table`.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, bail, ensure};
 
 use super::cohort::{self, Scoring};
@@ -15,6 +13,7 @@ use crate::methods::{
     self, Choice, DEFAULT_GAMMA, Diagnostic, Features, Method, REFERENCE, STEP_CONTROLS, Scores,
 };
 use crate::stats::bootstrap::Bootstrap;
+use crate::store::Store;
 
 /// The control that every table shows.
 const CONTROL: &str = "length";
@@ -134,12 +133,7 @@ impl TableSettings {
 }
 
 /// Makes a table of the stores, computing whatever features they lack.
-pub fn table(
-    engine: &Engine,
-    stores: &[PathBuf],
-    choice: &Choice,
-    settings: &TableSettings,
-) -> Result<Report> {
+pub fn table(engine: &Engine, stores: &[Store], choice: &Choice, settings: &TableSettings) -> Result<Report> {
     let parts: &[Part] = match settings.of {
         Subject::Steps => &[Part::Detection, Part::Gain],
         Subject::Gain => &[Part::Gain],
@@ -191,11 +185,13 @@ pub fn table(
     ] {
         ensure!(has_effect || !is_given, refusal);
     }
-    match settings.of {
-        Subject::Ebrm => match settings.diagnostic {
-            Some(diagnostic) => ebrm::diagnostic(engine, stores, diagnostic),
-            None => ebrm::table(engine, stores, settings.bootstrap),
-        },
+    let mut report = match settings.of {
+        Subject::Ebrm => {
+            return match settings.diagnostic {
+                Some(diagnostic) => ebrm::diagnostic(engine, stores, diagnostic),
+                None => ebrm::table(engine, stores, settings.bootstrap),
+            };
+        }
         Subject::Accuracy => accuracy::table(engine, stores, &settings.scoring, settings.bootstrap),
         Subject::Probes => probes::table(engine, stores, None, &settings.scoring, settings.bootstrap),
         Subject::Traces | Subject::Selection => trace_table(engine, stores, choice, settings),
@@ -205,19 +201,21 @@ pub fn table(
             commitment::table(engine, stores, of_lens, &parameters, (&settings.scoring, settings.bootstrap))
         }
         _ => step_table(engine, stores, choice, settings, parts),
-    }
+    }?;
+    cohort::add_shortfalls(&mut report, stores)?;
+    Ok(report)
 }
 
 fn step_table(
     engine: &Engine,
-    stores: &[PathBuf],
+    stores: &[Store],
     choice: &Choice,
     settings: &TableSettings,
     parts: &[Part],
 ) -> Result<Report> {
     let mut tables = StepTables::new(&settings.steps, &settings.scoring, settings.bootstrap, parts);
     let mut known = Vec::new();
-    for (name, store) in cohort::open_stores(stores)? {
+    for (name, store) in cohort::named(stores)? {
         let features = Features::all(engine, &store, choice)?;
         let has_place = |method: &&Method| method.per_step && parts.iter().any(|part| part.takes(method));
         let methods: Vec<&Method> = features.methods.iter().filter(has_place).collect();
@@ -231,7 +229,7 @@ fn step_table(
 
 fn trace_table(
     engine: &Engine,
-    stores: &[PathBuf],
+    stores: &[Store],
     choice: &Choice,
     settings: &TableSettings,
 ) -> Result<Report> {
@@ -239,7 +237,7 @@ fn trace_table(
     let parameters = settings.parameters();
     let (mut blocks, mut report) = (Vec::<Block>::new(), selection::report(scoring));
     let (mut known, mut unscored, mut trained, mut untrained) = (Vec::new(), Vec::new(), false, false);
-    for (name, store) in cohort::open_stores(stores)? {
+    for (name, store) in cohort::named(stores)? {
         let features = Features::all(engine, &store, choice)?;
         let mut methods: Vec<(Method, Scores)> = Vec::new();
         let mut reference = Scores::new();
@@ -254,7 +252,7 @@ fn trace_table(
                 if method.is_trained {
                     trained |= !scores.is_empty();
                     untrained |= scores.is_empty() && !settings.only.is_empty();
-                } else if scores.is_empty() && method.name != methods::VOTING {
+                } else if scores.is_empty() && !methods::VOTING.contains(&method.name.as_str()) {
                     unscored.push(method.name.clone());
                 }
                 methods.extend(shown.then(|| (method.clone(), scores)));
@@ -289,10 +287,14 @@ fn trace_table(
             Layout::Wide => paper::wide(&blocks).into(),
         };
         report.notes.push(scoring.note());
+        report.notes.extend(cohort::within_note(blocks.iter().map(|(cohort, _)| cohort)));
         report.notes.extend(blocks.iter().filter_map(undefined_note));
         report.notes.extend(blocks.iter().filter_map(|(cohort, _)| {
-            let labels =
-                cohort.members.iter().filter_map(|member| Some((member.question_index, member.correct?)));
+            let labels = cohort
+                .members
+                .iter()
+                .filter(|member| member.skipped.is_none())
+                .filter_map(|member| Some((member.question_index, member.correct?)));
             bootstrap.rare_class_note(&cohort.name(), labels)
         }));
     }
@@ -303,6 +305,8 @@ fn trace_table(
     report.notes.push(format!("γ = {gamma}{others}.{intervals}"));
     report.notes.extend(cohort::reader_note(blocks.iter().map(|(cohort, _)| cohort)));
     report.notes.extend(trained.then(|| TRAINED_NOTE.into()));
+    let reads_labels = known.iter().any(|method| method.reads_labels && settings.shows(method));
+    report.notes.extend(reads_labels.then(|| metrics::READS_LABELS_NOTE.into()));
     report.notes.extend(untrained.then(|| UNTRAINED_NOTE.into()));
     unscored.sort();
     unscored.dedup();

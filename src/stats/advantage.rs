@@ -1,5 +1,6 @@
 //! What a step does to the chance of a reward, and whether that is beyond noise.
 
+use super::bootstrap::wilson;
 use super::changepoints::{Series, Tally};
 
 /// A consequential step moves the chance by more than this,
@@ -10,25 +11,15 @@ const LEAST_CERTAINTY: f64 = 0.95;
 const PINNED_NATS: f64 = 1.92;
 /// The cells over which a posterior is summed.
 const CELLS: usize = 4000;
-/// The normal quantile of a 95% interval.
-const Z: f64 = 1.959_964;
 
 /// The share of the rollouts that were rewarded.
 pub fn value((hits, trials): Tally) -> f64 {
     f64::from(hits) / f64::from(trials)
 }
 
-/// How far Wilson's interval reaches below and above a share.
-fn wilson(tally: Tally) -> (f64, f64) {
-    let (share, trials) = (value(tally), f64::from(tally.1));
-    let centre = (share * trials + Z * Z / 2.0) / (trials + Z * Z);
-    let reach = Z * (share * (1.0 - share) * trials + Z * Z / 4.0).sqrt() / (trials + Z * Z);
-    (share - centre + reach, centre + reach - share)
-}
-
 /// How far Newcombe's 95% interval reaches below and above the difference of two shares.
 pub fn margins(before: Tally, after: Tally) -> (f64, f64) {
-    let (before, after) = (wilson(before), wilson(after));
+    let [before, after] = [before, after].map(|tally| wilson(value(tally), tally.1.into()));
     (after.0.hypot(before.1), after.1.hypot(before.0))
 }
 
@@ -59,16 +50,22 @@ fn certainty(a: (usize, usize), b: (usize, usize)) -> f64 {
 }
 
 /// For each pair of neighbouring prefixes, whether the step between them is consequential.
-pub fn consequential(prefixes: &[Tally]) -> Vec<bool> {
+///
+/// A segment has two prefixes or more, so the first step and the last cannot be judged.
+pub fn consequential(prefixes: &[Tally]) -> Vec<Option<bool>> {
     let series = Series::new(prefixes.iter().copied());
     let ends = [&[0], &series.boundaries()[..], &[prefixes.len()]].concat();
-    let mut steps = vec![false; prefixes.len().saturating_sub(1)];
+    let can_be_judged = |step: usize| step > 0 && step + 2 < prefixes.len();
+    let mut steps = Vec::from_iter(
+        (0..prefixes.len().saturating_sub(1)).map(|step| can_be_judged(step).then_some(false)),
+    );
     for around in ends.windows(3) {
         let (from, at, to) = (around[0], around[1], around[2]);
         let cost = |at| series.cost(from, at) + series.cost(at, to);
         // Places that leave a segment of one count too: a change there must not be laid on its neighbour.
         let is_pinned = (from + 1..to).all(|other| other == at || cost(other) - cost(at) > PINNED_NATS);
-        steps[at - 1] = is_pinned && certainty(series.sum(from, at), series.sum(at, to)) >= LEAST_CERTAINTY;
+        steps[at - 1] =
+            Some(is_pinned && certainty(series.sum(from, at), series.sum(at, to)) >= LEAST_CERTAINTY);
     }
     steps
 }
@@ -93,7 +90,7 @@ mod tests {
     fn each_condition_can_fail() {
         let found = |hits: &[u32], trials: u32| -> Vec<usize> {
             let steps = consequential(&hits.iter().map(|&hits| (hits, trials)).collect::<Vec<_>>());
-            (0..steps.len()).filter(|&step| steps[step]).collect()
+            (0..steps.len()).filter(|&step| steps[step] == Some(true)).collect()
         };
         assert_eq!(found(&[10, 9, 11, 40, 41, 39, 5, 6], 50), [2, 5]);
         // No boundary; a sure but small change; one that two steps share; one at the very start.
@@ -102,5 +99,6 @@ mod tests {
         assert!(found(&[10, 10, 10, 25, 40, 40, 40], 50).is_empty());
         assert!(found(&[0, 45, 45, 45, 45, 45], 50).is_empty());
         assert!(found(&[3], 50).is_empty());
+        assert_eq!(consequential(&[(0, 50), (45, 50), (45, 50), (0, 50)]), [None, Some(false), None]);
     }
 }

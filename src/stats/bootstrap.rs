@@ -7,11 +7,25 @@ use std::collections::{HashMap, HashSet};
 
 use rayon::prelude::*;
 
-use super::folds;
 use crate::math::hash;
 
 /// The questions that each class needs before its resamples show much of its spread; a rule of thumb.
 const FEW_QUESTIONS: usize = 10;
+
+/// The normal quantile of a 95% interval.
+const Z: f64 = 1.959_964;
+
+/// How far Wilson's 95% interval reaches below and above a share of so many trials.
+pub fn wilson(share: f64, trials: f64) -> (f64, f64) {
+    let centre = (share * trials + Z * Z / 2.0) / (trials + Z * Z);
+    let reach = Z * (share * (1.0 - share) * trials + Z * Z / 4.0).sqrt() / (trials + Z * Z);
+    (share - centre + reach, centre + reach - share)
+}
+
+/// The number of different questions that some values come from.
+pub fn questions_among<'a>(values: impl IntoIterator<Item = &'a (u32, f64)>) -> usize {
+    values.into_iter().map(|value| value.0).collect::<HashSet<_>>().len()
+}
 
 /// How intervals are drawn.
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -39,6 +53,45 @@ pub struct Estimate {
     pub interval: Option<(f64, f64)>,
 }
 
+impl Estimate {
+    /// The value, if every resample gave the same one. That says only that the sample is small.
+    fn collapsed(&self) -> Option<f64> {
+        self.value.filter(|_| self.interval.is_some_and(|(low, high)| high - low < 1e-12))
+    }
+
+    /// The estimate of a share. Where all resamples agree, as when every answer is right, it gets Wilson's interval for so many questions.
+    pub fn of_share(self, questions: usize) -> Self {
+        let Some(share) = self.collapsed() else { return self };
+        let (below, above) = wilson(share.clamp(0.0, 1.0), questions as f64);
+        Self {
+            interval: Some(((share - below).clamp(0.0, share), (share + above).min(1.0).max(share))),
+            ..self
+        }
+    }
+
+    /// The same for a metric of a ranking, which is certain for a constant score, and so is widened only at 0 and 1.
+    pub fn of_metric(self, questions: usize) -> Self {
+        if self.value.is_some_and(|value| value <= 1e-12 || value >= 1.0 - 1e-12) {
+            self.of_share(questions)
+        } else {
+            self
+        }
+    }
+
+    /// The same for a paired difference of shares. The questions on which the pair would differ otherwise may be as many as Wilson's interval allows for none.
+    pub fn of_difference(self, questions: usize) -> Self {
+        let Some(difference) = self.collapsed() else { return self };
+        let unseen = wilson(0.0, questions as f64).1;
+        Self {
+            interval: Some((
+                difference - unseen * (1.0 + difference),
+                difference + unseen * (1.0 - difference),
+            )),
+            ..self
+        }
+    }
+}
+
 /// Numbers questions as they come and remembers their hashes.
 #[derive(Default)]
 pub struct Questions {
@@ -54,11 +107,6 @@ impl Questions {
             self.hashes.push(hash);
             self.hashes.len() as u32 - 1
         })
-    }
-
-    /// Each question's fold.
-    pub fn folds(&self) -> Vec<usize> {
-        self.hashes.iter().copied().map(folds::of_hash).collect()
     }
 }
 
@@ -134,6 +182,15 @@ impl Bootstrap {
         means
     }
 
+    /// The same for values from 0 to 1, whose means are shares.
+    pub fn shares(&self, questions: &Questions, lists: &[Vec<(u32, f64)>]) -> Vec<Estimate> {
+        self.means(questions, lists)
+            .into_iter()
+            .zip(lists)
+            .map(|(mean, list)| mean.of_share(questions_among(list)))
+            .collect()
+    }
+
     /// Estimates every entry of `statistics`, a function of the weights by question index.
     pub fn estimate(
         &self,
@@ -173,6 +230,19 @@ mod tests {
         let mut one = Questions::default();
         one.index("a");
         assert_eq!(Bootstrap::default().estimate(&one, |_| vec![Some(0.75)])[0].interval, None);
+    }
+
+    #[test]
+    fn a_share_of_all_or_none_has_wilsons_interval() {
+        let mut questions = Questions::default();
+        let indices = Vec::from_iter((0..10).map(|id| questions.index(&id.to_string())));
+        let lists = [1.0, 0.0].map(|value| Vec::from_iter(indices.iter().map(|&index| (index, value))));
+        let shares = Bootstrap::default().shares(&questions, &lists);
+        // 10 / (10 + 1.96²) = 0.7225
+        let rounded = |estimate: Estimate| {
+            estimate.interval.map(|(low, high)| [low, high].map(|end| (end * 1e4).round()))
+        };
+        assert_eq!([rounded(shares[0]), rounded(shares[1])], [Some([7225.0, 10000.0]), Some([0.0, 2775.0])]);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::math::hash;
 pub const FOLDS: usize = 5;
 
 /// The fold of the question with this hash. That is mixed anew because `--limit` takes the lowest ones.
-pub fn of_hash(question: u64) -> usize {
+fn of_hash(question: u64) -> usize {
     (hash::mix(question, u64::MAX) % FOLDS as u64) as usize
 }
 

@@ -14,6 +14,8 @@ pub struct Case {
     pub positive: bool,
     /// The index of its question, the unit that resamples and folds weight.
     pub question: u32,
+    /// The index of the generator that wrote it.
+    pub generator: u32,
 }
 
 impl Case {
@@ -57,6 +59,17 @@ impl Ranking {
         &self.cases
     }
 
+    /// The number of questions that have a negative case, and of those that have a positive one.
+    pub fn questions_by_class(&self) -> [usize; 2] {
+        let marks: std::collections::HashSet<u32> = self.marks.iter().copied().collect();
+        [0, 1].map(|class| marks.iter().filter(|&mark| mark & 1 == class).count())
+    }
+
+    /// The number of questions of the rarer class.
+    pub fn fewest_questions(&self) -> usize {
+        self.questions_by_class().into_iter().min().unwrap_or(0)
+    }
+
     /// The curve with each case counted as often as `weight` says of its question.
     pub fn curve(&self, weight: impl Fn(u32) -> u32) -> Curve {
         // The hits in the upper half, and the misses in the lower.
@@ -89,6 +102,33 @@ impl Ranking {
             (rest, gaps) = (lower, gaps + (expected - f64::from(hits)).abs());
         }
         (total > 0).then(|| gaps / f64::from(total))
+    }
+}
+
+/// Rankings whose cases are compared only among themselves, such as each generator's.
+#[derive(Default)]
+pub struct Strata(pub Vec<Ranking>);
+
+impl Strata {
+    /// A ranking for each generator of the cases.
+    pub fn by_generator(cases: &[Case]) -> Self {
+        let mut cases = cases.to_vec();
+        cases.sort_by_key(|case| case.generator);
+        Self(
+            cases.chunk_by(|a, b| a.generator == b.generator).map(|own| Ranking::new(own.to_vec())).collect(),
+        )
+    }
+
+    /// The share of the pairs of a positive and a negative case within one ranking that are in the right order.
+    pub fn auroc(&self, weight: impl Fn(u32) -> u32) -> Option<f64> {
+        let (mut wins, mut pairs) = (0.0, 0.0);
+        for curve in self.0.iter().map(|ranking| ranking.curve(&weight)) {
+            if let (Some(auroc), Some((positives, negatives))) = (curve.auroc(), curve.classes()) {
+                wins += auroc * positives * negatives;
+                pairs += positives * negatives;
+            }
+        }
+        (pairs > 0.0).then(|| wins / pairs)
     }
 }
 
@@ -219,7 +259,8 @@ mod tests {
 
     fn ranking(scores: &[f64], labels: &[u8]) -> Ranking {
         let cases = (0..).zip(scores.iter().zip(labels));
-        let case = |(question, (&score, &label))| Case { score, positive: label == 1, question };
+        let case =
+            |(question, (&score, &label))| Case { score, positive: label == 1, question, generator: 0 };
         Ranking::new(cases.map(case).collect())
     }
 

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::bootstrap::{Bootstrap, Estimate, Questions};
 use super::folds::FOLDS;
-use super::ranking::{Case, Convention, Ranking};
+use super::ranking::{Case, Convention, Ranking, Strata};
 
 const MAX_VALUES: f64 = 100_001.0;
 
@@ -47,6 +47,8 @@ pub struct Terms {
     pub base: Case,
     /// What γ multiplies.
     pub entropy: f64,
+    /// The fold of its question.
+    pub fold: usize,
 }
 
 /// The metrics at one γ.
@@ -55,6 +57,8 @@ pub struct Point {
     pub gamma: f64,
     /// AUROC, AUPR and FPR@95 on all cases.
     pub metrics: [Option<f64>; 3],
+    /// The AUROC within generators, if there are several.
+    pub within: Option<f64>,
     /// The AUROC with each fold left out in turn.
     without_fold: [Option<f64>; FOLDS],
 }
@@ -64,15 +68,22 @@ fn rank<'a>(terms: impl IntoIterator<Item = &'a Terms>, gamma: f64) -> Ranking {
     Ranking::new(terms.into_iter().map(case).collect())
 }
 
+fn has_several_generators(terms: &[Terms]) -> bool {
+    terms.iter().any(|other| other.base.generator != terms[0].base.generator)
+}
+
 /// The metrics at every γ of the grid.
-pub fn curve(terms: &[Terms], questions: &Questions, grid: &Grid, convention: Convention) -> Vec<Point> {
-    let folds = questions.folds();
+pub fn curve(terms: &[Terms], grid: &Grid, convention: Convention) -> Vec<Point> {
+    let mut folds = vec![0; terms.iter().map(|terms| terms.base.question as usize + 1).max().unwrap_or(0)];
+    terms.iter().for_each(|terms| folds[terms.base.question as usize] = terms.fold);
+    let has_generators = has_several_generators(terms);
     let point = |&gamma: &f64| {
         let ranking = rank(terms, gamma);
         let all = ranking.curve(|_| 1);
         Point {
             gamma,
             metrics: [all.auroc(), all.aupr(convention), all.fpr95(convention)],
+            within: has_generators.then(|| Strata::by_generator(ranking.cases()).auroc(|_| 1)).flatten(),
             without_fold: std::array::from_fn(|fold| {
                 ranking.curve(|question| u32::from(folds[question as usize] != fold)).auroc()
             }),
@@ -97,6 +108,8 @@ pub struct HeldOut {
     pub auroc: Estimate,
     /// The same at a fixed γ, for comparison.
     pub untuned: Estimate,
+    /// The held-out AUROC within generators too, if there are several.
+    pub within: Estimate,
 }
 
 /// Scores each fold at the γ that the other folds prefer.
@@ -109,33 +122,28 @@ pub fn held_out(
     fixed_gamma: f64,
     bootstrap: Bootstrap,
 ) -> HeldOut {
-    let folds = questions.folds();
     let chosen: [Option<f64>; FOLDS] =
         std::array::from_fn(|fold| Some(best(points, |point| point.without_fold[fold])?.0));
     let rankings = |fixed: Option<f64>| -> Vec<Ranking> {
         let fold = |fold: usize| {
-            let members = terms.iter().filter(|terms| folds[terms.base.question as usize] == fold);
+            let members = terms.iter().filter(|terms| terms.fold == fold);
             chosen[fold].map(|gamma| rank(members, fixed.unwrap_or(gamma)))
         };
         (0..FOLDS).filter_map(fold).collect()
     };
-    let variants = [rankings(None), rankings(Some(fixed_gamma))];
-    let within_folds = |rankings: &[Ranking], weights: &[u32]| {
-        let (mut wins, mut pairs) = (0.0, 0.0);
-        for ranking in rankings {
-            let curve = ranking.curve(|question| weights[question as usize]);
-            if let (Some(auroc), Some((positives, negatives))) = (curve.auroc(), curve.classes()) {
-                wins += auroc * positives * negatives;
-                pairs += positives * negatives;
-            }
-        }
-        (pairs > 0.0).then(|| wins / pairs)
-    };
+    let tuned = rankings(None);
+    let by_generator = tuned
+        .iter()
+        .filter(|_| has_several_generators(terms))
+        .flat_map(|fold| Strata::by_generator(fold.cases()).0);
+    let variants = [Strata(by_generator.collect()), Strata(tuned), Strata(rankings(Some(fixed_gamma)))];
     let estimates = bootstrap.estimate(questions, |weights| {
-        variants.iter().map(|rankings| within_folds(rankings, weights)).collect()
+        variants.iter().map(|strata| strata.auroc(|question| weights[question as usize])).collect()
     });
+    let fewest = rank(terms, 0.0).fewest_questions();
+    let [within, auroc, untuned] = [0, 1, 2].map(|at| estimates[at].of_metric(fewest));
     let gamma = best(points, |point| point.metrics[0]).map(|(gamma, _)| gamma);
-    HeldOut { gamma, chosen, auroc: estimates[0], untuned: estimates[1] }
+    HeldOut { gamma, chosen, auroc, untuned, within }
 }
 
 #[cfg(test)]
@@ -158,21 +166,24 @@ mod tests {
     fn a_fold_has_no_say_in_its_own_gamma() {
         let mut questions = Questions::default();
         let indices: Vec<u32> = (0..200).map(|id| questions.index(&id.to_string())).collect();
-        let folds = questions.folds();
         // In fold 0 alone, entropy marks the negatives; elsewhere it weakly marks the positives.
         let terms: Vec<Terms> = indices
             .iter()
             .map(|&question| {
                 let positive = question % 2 == 0;
-                let entropy = match (folds[question as usize], positive) {
+                let entropy = match (question as usize % FOLDS, positive) {
                     (0, false) => 9.0,
                     (1, true) if question % 8 == 0 => 1.0,
                     _ => 0.0,
                 };
-                Terms { base: Case { score: 0.0, positive, question }, entropy }
+                Terms {
+                    base: Case { score: 0.0, positive, question, generator: 0 },
+                    entropy,
+                    fold: question as usize % FOLDS,
+                }
             })
             .collect();
-        let points = curve(&terms, &questions, &Grid(vec![-1.0, 1.0]), Convention::Standard);
+        let points = curve(&terms, &Grid(vec![-1.0, 1.0]), Convention::Standard);
         let result = held_out(&terms, &questions, &points, 0.0, Bootstrap { resamples: 0, seed: 0 });
         assert_eq!(result.gamma, Some(1.0));
         assert_eq!(result.chosen.map(Option::unwrap), [-1.0, 1.0, 1.0, 1.0, 1.0]);

@@ -1,5 +1,6 @@
 //! Commits: the small files that make table files part of the store.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
@@ -7,7 +8,7 @@ use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, Table, files};
+use super::{Store, Table, Uncorrected, files};
 
 pub(super) const FOLDER: &str = "commits";
 
@@ -53,6 +54,15 @@ pub struct Shard {
     pub start: usize,
     /// The rank after the last question's.
     pub end: usize,
+    /// The version of the grader that its rows are from; 0 for the first release's.
+    #[serde(default)]
+    pub grader: u32,
+    /// How many of the store's gradings its rows have had.
+    #[serde(default)]
+    pub gradings: usize,
+    /// What the input gave for the traces that those have corrected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncorrected: Vec<Uncorrected>,
 }
 
 impl Content for Shard {
@@ -102,6 +112,12 @@ impl Content for Derived {
     const KIND: &str = "derived";
 }
 
+/// Whether no name leads out of its folder. Stores are passed around, and these names are used to delete files.
+pub(super) fn has_plain_names(commit: &str, files: &[StoredFile]) -> bool {
+    let is_plain = |name: &str| Path::new(name).file_name().is_some_and(|last| last == name);
+    is_plain(commit) && files.iter().all(|file| is_plain(&file.name))
+}
+
 impl<C> Commit<C> {
     /// The number of rows that the commit adds to a table.
     pub fn rows(&self, table: Table) -> usize {
@@ -116,16 +132,18 @@ impl Store {
     }
 
     pub(super) fn commit_path<C: Content>(&self, name: &str) -> PathBuf {
-        self.root.join(FOLDER).join(C::KIND).join(format!("{name}.json"))
+        self.commit_path_of(C::KIND, name)
+    }
+
+    pub(super) fn commit_path_of(&self, kind: &str, name: &str) -> PathBuf {
+        self.root.join(FOLDER).join(kind).join(format!("{name}.json"))
     }
 
     /// Each commit of a kind, or how it is damaged, with its file.
     pub(super) fn each_commit<C: Content>(&self) -> Result<Vec<(PathBuf, Result<Commit<C>>)>> {
         let parse = |path: &Path, bytes: Vec<u8>| {
             let commit: Commit<C> = files::parse(path, &bytes)?;
-            // Stores are passed around, and these names are used to delete files.
-            let plain = |name: &str| Path::new(name).file_name().is_some_and(|last| last == name);
-            let sound = plain(&commit.name) && commit.files.iter().all(|file| plain(&file.name));
+            let sound = has_plain_names(&commit.name, &commit.files);
             ensure!(sound, "{} is damaged: it names a file outside its table", path.display());
             Ok(commit)
         };
@@ -141,8 +159,16 @@ impl Store {
         self.each_commit()?.into_iter().map(|(_, commit)| commit.map_err(advise)).collect()
     }
 
-    /// The dumped shards, by data set and then by rank.
+    /// The shards that its view takes, by data set and then by rank. All must have had the store's gradings.
     pub fn shards(&self) -> Result<Vec<Commit<Shard>>> {
+        let mut shards = self.all_shards()?;
+        self.require_graded(&shards)?;
+        shards.retain(|shard| shard.content.start < self.view.limit(&shard.content.dataset));
+        Ok(shards)
+    }
+
+    /// Every shard, as it is committed.
+    pub fn all_shards(&self) -> Result<Vec<Commit<Shard>>> {
         let mut shards = self.commits::<Shard>()?;
         shards.sort_by_cached_key(|shard| (shard.content.dataset.clone(), shard.content.start));
         Ok(shards)
@@ -150,12 +176,24 @@ impl Store {
 
     /// What the runs of `measure` have added.
     pub fn measured(&self) -> Result<Vec<Commit<Measured>>> {
-        self.commits()
+        let mut measured = self.commits::<Measured>()?;
+        if self.view.questions.is_some() || self.view.runs.is_some() {
+            let shards: HashMap<String, Shard> =
+                self.all_shards()?.into_iter().map(|shard| (shard.name, shard.content)).collect();
+            measured.retain(|commit| {
+                shards
+                    .get(&commit.content.shard)
+                    .is_some_and(|shard| self.view.has_measured(&commit.content, shard))
+            });
+        }
+        Ok(measured)
     }
 
     /// What `train ebrm` has added.
     pub fn planned(&self) -> Result<Vec<Commit<Planned>>> {
-        self.commits()
+        let mut planned = self.commits::<Planned>()?;
+        planned.retain(|commit| self.view.planned.as_ref().is_none_or(|names| names.contains(&commit.name)));
+        Ok(planned)
     }
 
     /// What `features` has stored.
@@ -163,9 +201,8 @@ impl Store {
         self.commits()
     }
 
-    /// The files that `dump`, `measure` and `train` have committed.
-    pub fn captured_files(&self) -> Result<Vec<StoredFile>> {
-        let dumped = self.shards()?.into_iter().flat_map(|commit| commit.files);
+    fn files_with(&self, shards: Vec<Commit<Shard>>) -> Result<Vec<StoredFile>> {
+        let dumped = shards.into_iter().flat_map(|commit| commit.files);
         let measured = self.measured()?.into_iter().flat_map(|commit| commit.files);
         Ok(dumped
             .chain(measured)
@@ -173,9 +210,22 @@ impl Store {
             .collect())
     }
 
-    /// Every committed file.
+    fn derived_files(&self) -> Result<Vec<StoredFile>> {
+        Ok(self.derived()?.into_iter().flat_map(|commit| commit.files).collect())
+    }
+
+    /// The files that `dump`, `measure` and `train` have committed, as far as its view takes them.
+    pub fn captured_files(&self) -> Result<Vec<StoredFile>> {
+        self.files_with(self.shards()?)
+    }
+
+    /// Those and the derived ones.
     pub fn files(&self) -> Result<Vec<StoredFile>> {
-        let derived = self.derived()?.into_iter().flat_map(|commit| commit.files);
-        Ok(self.captured_files()?.into_iter().chain(derived).collect())
+        Ok([self.captured_files()?, self.derived_files()?].concat())
+    }
+
+    /// Every committed file, whatever its view and its gradings.
+    pub fn all_files(&self) -> Result<Vec<StoredFile>> {
+        Ok([self.whole().files_with(self.all_shards()?)?, self.derived_files()?].concat())
     }
 }

@@ -1,4 +1,4 @@
-//! What holds for one data set of a store. It is written once and never changed.
+//! What holds for one data set of a store. It is written once, and changed only by a migration.
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,16 @@ pub struct Dataset {
     pub labels: String,
     /// The flags that decide what is stored, by name.
     pub settings: Value,
+    /// Whether some rows had no id, and got their numbers instead. The first release did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lacks_ids: Option<bool>,
+}
+
+impl Dataset {
+    /// Whether the first release began it. That read some inputs otherwise, so its fingerprints may differ for the same file.
+    pub fn is_of_first_release(&self) -> bool {
+        self.lacks_ids.is_none()
+    }
 }
 
 /// Several objects of settings as one.
@@ -46,7 +56,9 @@ pub fn require_same(stored: &Value, asked: &Value, prefix: &str) -> Result<()> {
 impl Store {
     /// Every data set that a dump has begun.
     pub fn datasets(&self) -> Result<Vec<Dataset>> {
-        files::list(&self.root.join(FOLDER), "json")?.iter().map(|path| files::read_json(path)).collect()
+        let mut datasets: Vec<Dataset> = files::read_all(&self.root.join(FOLDER))?;
+        datasets.retain(|dataset| self.view.limit(&dataset.name) > 0);
+        Ok(datasets)
     }
 
     /// The data set of this name, if a dump has begun it.
@@ -54,12 +66,24 @@ impl Store {
         Ok(self.datasets()?.into_iter().find(|dataset| dataset.name == name))
     }
 
+    /// Named by the bits in its trace ids, so that two data sets can never share those.
+    fn dataset_path(&self, name: &str) -> std::path::PathBuf {
+        self.root.join(FOLDER).join(format!("{:05x}.json", identity::dataset_bits(name)))
+    }
+
+    /// Replaces the record of a data set that the first release began by one with today's fingerprints of its input.
+    pub fn migrate_dataset(&self, dataset: &Dataset) -> Result<()> {
+        files::write_atomically(
+            &self.dataset_path(&dataset.name),
+            &serde_json::to_vec_pretty(&files::sealed(dataset)?)?,
+        )
+    }
+
     /// Records a data set. One that is there already must have the same input and settings.
     pub fn add_dataset(&self, asked: &Dataset) -> Result<Dataset> {
-        // Named by the bits in its trace ids, so that two data sets can never share those.
-        let path = self.root.join(FOLDER).join(format!("{:05x}.json", identity::dataset_bits(&asked.name)));
+        let path = self.dataset_path(&asked.name);
         if !files::exists(&path)? {
-            files::create_json(&path, &files::sealed(asked)?)?;
+            files::create_json(&path, asked)?;
         }
         let stored: Dataset = files::read_json(&path)?;
         let place = format!("data set '{}' in {}", stored.name, self.root.display());

@@ -61,7 +61,8 @@ pub fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
-fn write(path: &Path, bytes: &[u8], replace: bool) -> Result<()> {
+/// Says whether it wrote the file.
+fn write(path: &Path, bytes: &[u8], replace: bool) -> Result<bool> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     create_folder(folder)?;
     let write = || {
@@ -77,19 +78,24 @@ fn write(path: &Path, bytes: &[u8], replace: bool) -> Result<()> {
         Ok(())
     };
     match write() {
-        Err(error) if !replace && error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        outcome => outcome.with_context(|| cannot_write(path)),
+        Err(error) if !replace && error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        outcome => outcome.map(|()| true).with_context(|| cannot_write(path)),
     }
 }
 
 /// Writes or replaces a small file.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    write(path, bytes, true)
+    write(path, bytes, true).map(drop)
 }
 
-/// Writes a file, unless another job has done so first.
+/// Writes a small file, unless another job has done so first. Says whether it did.
+pub fn create(path: &Path, bytes: &[u8]) -> Result<bool> {
+    write(path, bytes, false)
+}
+
+/// The same for an object, which is sealed.
 pub fn create_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    write(path, &serde_json::to_vec_pretty(value)?, false)
+    create(path, &serde_json::to_vec_pretty(&sealed(value)?)?).map(drop)
 }
 
 /// The bytes of a small file, if it is there.
@@ -116,6 +122,11 @@ pub fn find_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     find_json(path)?.with_context(|| format!("{} is missing", path.display()))
+}
+
+/// What the JSON files in a folder hold, in the order of their names. Another job may remove one meanwhile.
+pub fn read_all<T: DeserializeOwned>(folder: &Path) -> Result<Vec<T>> {
+    list(folder, "json")?.iter().filter_map(|path| find_json(path).transpose()).collect()
 }
 
 /// An object with a checksum of its entries, which [`parse`] verifies.

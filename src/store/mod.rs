@@ -5,10 +5,13 @@ mod column;
 mod commit;
 pub mod dataset;
 mod files;
+mod gradings;
 mod hidden;
 pub mod identity;
 mod manifest;
 pub mod packed;
+mod pending;
+mod progress;
 mod publish;
 mod repair;
 pub mod rows;
@@ -16,10 +19,12 @@ mod run;
 mod schema;
 mod staging;
 mod verify;
+mod view;
 mod words;
 mod writer;
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
@@ -28,7 +33,10 @@ use serde_json::{Value, json};
 pub use bucket::{client as s3_client, is_remote};
 pub use column::PackedColumn;
 pub use commit::{Commit, Derived, Measured, Planned, Shard, StoredFile};
-pub use files::{Local, checksum, is_vacant, read, url, write_atomically};
+pub use files::{
+    Local, checksum, create_json, entries, is_vacant, read, read_all, remove, sealed, url, write_atomically,
+};
+pub use gradings::Uncorrected;
 pub use hidden::HiddenFile;
 pub use manifest::{Dtype, ModelInfo};
 use manifest::{FORMAT_VERSION, Manifest};
@@ -36,6 +44,7 @@ pub use run::{DEFAULT_RUN, GIVEN_RUN, Run};
 pub use schema::Table;
 pub use staging::Staging;
 pub use verify::Replaced;
+pub use view::{Coverage, Exclusion, View};
 pub use words::{Check, Reward};
 pub use writer::{StagedFile, TableWriter, properties};
 
@@ -49,6 +58,8 @@ pub struct Store {
     root: PathBuf,
     model: ModelInfo,
     has_model: bool,
+    view: Arc<View>,
+    exclusions: Arc<[Exclusion]>,
 }
 
 impl Store {
@@ -90,23 +101,27 @@ impl Store {
     /// Opens the existing store of a model.
     pub fn open(root: &Path) -> Result<Self> {
         let store = Self::open_any(root)?;
-        ensure!(
-            store.has_model,
-            "{} holds EBRM's runs, and no model's traces; see them with `cotlake table --of ebrm`, or name another store",
-            root.display()
-        );
-        Ok(store)
+        store.require_model().map(|()| store)
     }
 
-    /// Opens the existing store of EBRM's runs.
-    pub fn open_ebrm(root: &Path) -> Result<Self> {
-        let store = Self::open_any(root)?;
+    /// Refuses a store of EBRM's runs.
+    pub fn require_model(&self) -> Result<()> {
         ensure!(
-            !store.has_model,
-            "{} holds a model's traces; `cotlake train ebrm` keeps its runs in a store of their own",
-            root.display()
+            self.has_model,
+            "{} holds EBRM's runs, and no model's traces; see them with `cotlake table --of ebrm`, or name another store",
+            self.root.display()
         );
-        Ok(store)
+        Ok(())
+    }
+
+    /// Refuses a store of a model.
+    pub fn require_ebrm(&self) -> Result<()> {
+        ensure!(
+            !self.has_model,
+            "{} holds a model's traces; `cotlake train ebrm` keeps its runs in a store of their own",
+            self.root.display()
+        );
+        Ok(())
     }
 
     /// Opens an existing store of either kind.
@@ -120,17 +135,33 @@ impl Store {
                 Self::hint(root).unwrap_or_default(),
             )
         })?;
-        let manifest: Value = files::parse(&path, &bytes)?;
-        let version = &manifest["format_version"];
+        // A later format may seal its manifest otherwise, so the version is read first.
+        let unchecked: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let version = &unchecked["format_version"];
         ensure!(
-            *version == FORMAT_VERSION,
+            !version.is_u64() || *version == FORMAT_VERSION,
             "{} has format version {version}, and this cotlake reads {FORMAT_VERSION}; upgrade cotlake",
             path.display(),
+        );
+        let manifest: Value = files::parse(&path, &bytes)?;
+        ensure!(
+            version.is_u64(),
+            "{} is damaged (it has no format version); restore it from a copy",
+            path.display()
         );
         let has_model = manifest.get("model") != Some(&Value::Null);
         let model =
             if has_model { files::parse::<Manifest>(&path, &bytes)?.model } else { ModelInfo::default() };
-        Ok(Self { root: root.to_owned(), model, has_model })
+        let store = Self {
+            root: root.to_owned(),
+            model,
+            has_model,
+            view: Arc::default(),
+            exclusions: Arc::default(),
+        };
+        // In a store that may only be read, a file that this leaves out is named when it is needed.
+        let _ = store.finish_pending();
+        Ok(store)
     }
 
     /// A pipeline's `out` is easily taken for the store below it.
@@ -156,7 +187,8 @@ impl Store {
     /// Opens a store of EBRM's runs, creating it if need be.
     pub fn open_or_create_ebrm(root: &Path) -> Result<Self> {
         Self::create(root, &json!({"format_version": FORMAT_VERSION, "model": null}))?;
-        Self::open_ebrm(root)
+        let store = Self::open_any(root)?;
+        store.require_ebrm().map(|()| store)
     }
 
     /// Opens the store of `model`, creating it if need be. A store of anything else is refused.
@@ -167,6 +199,11 @@ impl Store {
         dataset::require_same(&stored, &asked, "")
             .with_context(|| format!("{} holds one model's states; use another --store", root.display()))?;
         Ok(store)
+    }
+
+    /// All of the store, whatever its view.
+    pub fn whole(&self) -> Self {
+        Self { view: Arc::default(), exclusions: Arc::default(), ..self.clone() }
     }
 
     /// The store's folder.

@@ -66,7 +66,7 @@ impl Store {
     /// Drops every damaged commit. What was measured on a shard goes with it, since a response that is
     /// generated again may differ by rounding.
     pub fn repair(&self) -> Result<Dropped> {
-        let _lock = self.lock()?;
+        self.clear_pending()?;
         let shards = self.unsound::<Shard>(|_| Ok(false))?;
         let is_orphan = |commit: &Commit<Measured>| {
             Ok(shards.contains(&commit.content.shard)

@@ -11,8 +11,15 @@ use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Store, Table, files, identity};
+use super::{Commit, Shard, Store, Table, files, identity};
 use crate::math::hash;
+
+/// The entry of `fields` with the answers that are accepted in place of `gold`, as a JSON list.
+const ACCEPTED_ANSWERS: &str = "gold_aliases";
+/// Why a trace with no text is skipped. It is wrong.
+pub const EMPTY_RESPONSE: &str = "empty response";
+/// Why a trace is skipped for which the input has no response. It is neither right nor wrong.
+pub const MISSING_RESPONSE: &str = "missing response";
 
 /// A row of `traces`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +49,25 @@ pub struct TraceRow {
 }
 
 impl TraceRow {
+    /// Every spelling of its gold answer, where `gold` alone does not say all; else none.
+    pub fn accepted_answers(&self) -> Vec<String> {
+        self.fields.get(ACCEPTED_ANSWERS).and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default()
+    }
+
+    /// Replaces those.
+    pub fn set_accepted_answers(&mut self, accepted: &[String]) {
+        self.fields.remove(ACCEPTED_ANSWERS);
+        self.fields.extend(
+            (!accepted.is_empty())
+                .then(|| (ACCEPTED_ANSWERS.to_owned(), serde_json::Value::from(accepted).to_string())),
+        );
+    }
+
+    /// Whether it has no response because none was given or generated, and not because its model wrote nothing.
+    pub fn is_unanswered(&self) -> bool {
+        self.response.is_empty() && self.skipped.as_ref().is_some_and(|reason| reason != EMPTY_RESPONSE)
+    }
+
     /// The trace's own stream of random numbers, so that its batch has no say in its text.
     pub fn seed(&self, seed: u64) -> u64 {
         let parts = [seed, identity::row_of(self.trace_id), self.sample.into()];
@@ -121,7 +147,17 @@ impl Store {
         self.read_columns(commit, table, None)
     }
 
-    /// The same, from only these columns if they are named.
+    /// The ids of a shard's traces.
+    pub fn trace_ids(&self, shard: &Commit<Shard>) -> Result<Vec<i64>> {
+        #[derive(Deserialize)]
+        struct Key {
+            trace_id: i64,
+        }
+        let keys: Vec<Key> = self.read_columns(shard, Table::Traces, Some(&["trace_id"]))?;
+        Ok(keys.into_iter().map(|key| key.trace_id).collect())
+    }
+
+    /// A commit's rows in a table, from only these columns if they are named.
     pub fn read_columns<T: DeserializeOwned, C>(
         &self,
         commit: &Commit<C>,

@@ -36,7 +36,9 @@ impl Store {
 
     /// Every run that has been begun.
     pub fn runs(&self) -> Result<Vec<Run>> {
-        files::list(&self.root.join(FOLDER), "json")?.iter().map(|path| files::read_json(path)).collect()
+        let mut runs: Vec<Run> = files::read_all(&self.root.join(FOLDER))?;
+        runs.retain(|run| self.view.has_run(run.measure, &run.name));
+        Ok(runs)
     }
 
     /// Refuses a run that differs from the store's of that name.
@@ -61,7 +63,7 @@ impl Store {
     pub fn add_run(&self, run: &Run) -> Result<()> {
         let path = self.run_path(run.measure, &run.name);
         if !files::exists(&path)? {
-            files::create_json(&path, &files::sealed(run)?)?;
+            files::create_json(&path, run)?;
         }
         self.check_run(run)
     }
@@ -75,7 +77,7 @@ impl Store {
 
     /// Removes the run of this one's name, and its rows.
     pub fn remove_run(&self, run: &Run) -> Result<()> {
-        self.commits_of(run)?.iter().try_for_each(|commit| self.remove(commit))?;
+        self.whole().commits_of(run)?.iter().try_for_each(|commit| self.remove(commit))?;
         files::remove(&self.run_path(run.measure, &run.name))
     }
 }

@@ -1,19 +1,18 @@
 //! Checking files against their commits.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
 use super::{Local, Planned, Shard, Store, StoredFile, Table, files};
 use crate::math::hash;
-use crate::terminal;
 
 const REMEDY: &str = "restore it from a copy, or set its commit aside with `cotlake check --repair` and run again what made it";
 
 /// A file that a reader had listed is no longer part of the store.
 #[derive(Debug)]
-pub struct Replaced(PathBuf);
+pub struct Replaced(pub PathBuf);
 
 impl std::fmt::Display for Replaced {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -27,7 +26,13 @@ impl Store {
     /// What is wrong with a file's size and, if `wholly`, with its bytes.
     pub(super) fn fault(&self, file: &StoredFile, wholly: bool) -> Result<Option<String>> {
         let path = self.path_of(file);
-        Ok(match files::stat(&path)? {
+        let mut found = files::stat(&path)?;
+        if found.is_none() {
+            // The job that committed it may not have moved it into place yet.
+            let _ = self.finish_pending();
+            found = files::stat(&path)?;
+        }
+        Ok(match found {
             None => Some("is missing".into()),
             Some((bytes, _)) if bytes != file.bytes => {
                 Some(format!("is damaged: it has {bytes} bytes, not {}", file.bytes))
@@ -39,9 +44,7 @@ impl Store {
 
     fn require_sound(&self, file: &StoredFile, wholly: bool) -> Result<()> {
         let Some(fault) = self.fault(file, wholly)? else { return Ok(()) };
-        // Waits for a job that is in the middle of a commit.
-        let _lock = self.lock();
-        if self.files().is_ok_and(|files| !files.contains(file)) {
+        if self.all_files().is_ok_and(|files| !files.contains(file)) {
             bail!(Replaced(self.path_of(file)));
         }
         bail!("{} {fault}; {REMEDY}", self.path_of(file).display())
@@ -97,33 +100,9 @@ impl Store {
         Ok(())
     }
 
-    /// For each data set with a shard: how many questions the store holds, and where the last of them ends.
-    pub fn held_questions(&self) -> Result<BTreeMap<String, (usize, usize)>> {
-        let mut datasets = BTreeMap::<String, (usize, usize)>::new();
-        for Shard { dataset, start, end, .. } in self.shards()?.into_iter().map(|shard| shard.content) {
-            let (held, last) = datasets.entry(dataset).or_default();
-            (*held, *last) = (*held + end.saturating_sub(start), end.max(*last));
-        }
-        Ok(datasets)
-    }
-
-    /// Warns of questions that the store lacks though it has later ones, which no `--limit` explains.
-    pub fn warn_of_gaps(&self) -> Result<()> {
-        for (dataset, (held, end)) in self.held_questions()? {
-            if held < end {
-                terminal::warn_once(format!(
-                    "{} lacks {} of the first {end} questions of '{dataset}'; a dump or a --part is unfinished, or a shard was dropped",
-                    self.root.display(),
-                    end - held
-                ));
-            }
-        }
-        Ok(())
-    }
-
     /// The Parquet files in the tables' folders that no commit names.
     pub fn strays(&self) -> Result<Vec<PathBuf>> {
-        let committed: HashSet<PathBuf> = self.files()?.iter().map(|file| self.path_of(file)).collect();
+        let committed: HashSet<PathBuf> = self.all_files()?.iter().map(|file| self.path_of(file)).collect();
         let mut strays = Vec::new();
         for table in Table::ALL {
             strays.extend(files::list(&self.root.join(table.name()), "parquet")?);

@@ -4,6 +4,8 @@ use super::{Pattern, pattern};
 
 static OPTION: Pattern = Pattern::new(|| pattern(r"(?m)^[ \t]*\(?([A-Z])[.):][ \t]*(.*)$"));
 
+static INLINE_OPTION: Pattern = Pattern::new(|| pattern(r"(?:^|\s)\(?([a-zA-Z])(?: ?\)|[.:]\B)"));
+
 /// The most options that a question may have: one a letter.
 pub const MOST: usize = 26;
 
@@ -30,4 +32,22 @@ pub fn listed(question: &str) -> Vec<&str> {
         }
     }
     if options.len() < 2 { Vec::new() } else { options }
+}
+
+/// The options in one line, as in `A) Mars B) Jupiter` or `(a) 2, (b) 3`; none unless there are two or more.
+pub fn inline(text: &str) -> Vec<&str> {
+    let mut marks: Vec<regex::Match> = Vec::new();
+    for found in INLINE_OPTION.captures_iter(text) {
+        let mark = found[1].to_uppercase();
+        if mark == "A" && marks.len() < 2 {
+            marks.clear();
+        }
+        if marks.len() < MOST && mark.starts_with(letter(marks.len())) {
+            marks.push(found.get_match());
+        }
+    }
+    let ends = marks.iter().skip(1).map(regex::Match::start).chain([text.len()]);
+    let option =
+        |(mark, end): (&regex::Match, usize)| text[mark.end()..end].trim().trim_end_matches([',', ';', ' ']);
+    if marks.len() < 2 { Vec::new() } else { marks.iter().zip(ends).map(option).collect() }
 }

@@ -6,6 +6,7 @@ pub mod chain;
 pub mod choices;
 pub mod grading;
 pub mod spans;
+pub mod spreadsheet;
 pub mod statements;
 pub mod steps;
 pub mod template;

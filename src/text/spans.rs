@@ -1,16 +1,96 @@
 //! Where a response's reasoning lies.
 
+use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde::{Deserialize, Serialize};
+
+use super::{Pattern, pattern};
 
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
 
-/// The texts that open and close a reasoning span.
+/// Models whose marks are two fixed texts: DeepSeek and Qwen, Magistral, Kimi, Seed, EXAONE, OpenThoughts and Command.
+const PAIRS: [(&str, &str); 8] = [
+    (OPEN, CLOSE),
+    ("<thinking>", "</thinking>"),
+    ("[THINK]", "[/THINK]"),
+    ("◁think▷", "◁/think▷"),
+    ("<seed:think>", "</seed:think>"),
+    ("<thought>", "</thought>"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
+];
+const HARMONY_FINAL: &str = "<|end|><|start|>assistant<|channel|>final<|message|>";
+
+/// How one family of models marks its reasoning.
+#[derive(Clone)]
+struct Marks {
+    /// If it has a group, the mark ends where that does.
+    open: Regex,
+    close: Regex,
+    /// The text that ends the reasoning, for a cue.
+    closing: String,
+}
+
+impl Marks {
+    fn literal(open: &str, close: &str) -> Self {
+        Self {
+            open: pattern(&regex::escape(open)),
+            close: pattern(&regex::escape(close)),
+            closing: close.to_owned(),
+        }
+    }
+
+    /// A mark that is quoted as code is only spoken of.
+    fn find(mark: &Regex, text: &str, mut from: usize) -> Option<Range<usize>> {
+        loop {
+            let found = mark.captures_at(text, from)?;
+            let range = found.get(1).unwrap_or(found.get_match()).range();
+            if !(text[..range.start].ends_with('`') && text[range.end..].starts_with('`')) {
+                return Some(range);
+            }
+            from = range.end;
+        }
+    }
+}
+
+static KNOWN: LazyLock<Vec<Marks>> = LazyLock::new(|| {
+    let others = [
+        // Gemma.
+        (r"<\|channel>thought\n?", r"<channel\|>", "<channel|>"),
+        // gpt-oss's harmony channels.
+        (
+            r"(?:<\|start\|>assistant)?<\|channel\|>analysis<\|message\|>",
+            r"(?:<\|end\|>\s*)?(?:<\|start\|>assistant)?<\|channel\|>final(?: ?<\|constrain\|>\w+)?<\|message\|>",
+            HARMONY_FINAL,
+        ),
+        // The same, decoded without special tokens.
+        (r"\A\s*(analysis)[\p{Lu}0-9]", "assistantfinal", "assistantfinal"),
+    ];
+    let other = |(open, close, closing): (&str, &str, &str)| Marks {
+        open: pattern(open),
+        close: pattern(close),
+        closing: closing.into(),
+    };
+    PAIRS.iter().map(|(open, close)| Marks::literal(open, close)).chain(others.map(other)).collect()
+});
+
+/// Tokens that end a turn or begin another speaker's. Harmony's `<|end|>` also lies between the messages of one turn.
+static TURN_END: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?<goes_on><\|end\|>\s*(?:<\|start\|>assistant|<\|channel\|>))",
+        r"|<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|end|return|eos|eot|user|END_OF_TURN_TOKEN)\|>|<\|im_start\|>user",
+        r"|<｜(?:end▁of▁sentence|User)｜>|</s>|<eos>|<end_of_turn>|<turn\|>|<start_of_turn>user|<seed:eos>|\[INST\]|\[\|endofturn\|\]",
+    ))
+});
+
+/// The texts that open and close a reasoning span. At their defaults, the marks of all known models count.
 #[derive(Clone, Debug, PartialEq, clap::Args, Serialize, Deserialize)]
 pub struct Tags {
-    /// The tag that opens the reasoning
+    /// The tag that opens the reasoning. By default, other known models' marks count too
     #[arg(long = "think-open", default_value = OPEN, value_name = "TAG", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     #[serde(rename = "think-open")]
     pub open: String,
@@ -30,7 +110,7 @@ impl Default for Tags {
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Think {
-    /// As `opened` if most of the data set closes a span, else as `none`
+    /// As `opened` if most responses of its generator, or else of its file, close a span; else as `none`
     #[default]
     Auto,
     /// Its prompt opened the reasoning, so it was cut off
@@ -42,43 +122,112 @@ pub enum Think {
 /// The parts of a response, in bytes.
 #[derive(Debug, PartialEq)]
 pub struct Spans {
-    /// The reasoning, without its tags.
+    /// The reasoning without its outer tags. With several spans, it reaches from the first to the last.
     pub reasoning: Range<usize>,
-    /// Where the text that may state the answer starts.
-    pub conclusion: usize,
+    /// The texts that may state the answer: what follows each closing tag, or all if there is none.
+    pub conclusions: Vec<Range<usize>>,
     /// The reasoning was opened and never closed.
     pub unclosed: bool,
+    /// An end token came before the response's last text, so a token limit did not cut its own turn.
+    pub runs_past_end: bool,
+}
+
+/// Where the response's own turn ends: at its first end token that follows some text.
+fn end_of_turn(response: &str) -> usize {
+    let ends = TURN_END.captures_iter(response).filter(|token| token.name("goes_on").is_none());
+    ends.map(|token| token.get_match().start())
+        .find(|&at| !response[..at].trim().is_empty())
+        .unwrap_or(response.len())
 }
 
 impl Tags {
+    fn families(&self) -> Cow<'static, [Marks]> {
+        if *self == Self::default() {
+            Cow::Borrowed(&KNOWN)
+        } else {
+            vec![Marks::literal(&self.open, &self.close)].into()
+        }
+    }
+
+    /// Applies `read` to the marks of the family whose mark comes first in a text.
+    fn with_marks<T>(&self, text: &str, read: impl FnOnce(&Marks) -> T) -> Option<T> {
+        let first_mark = |marks: &Marks| {
+            [&marks.open, &marks.close]
+                .into_iter()
+                .filter_map(|mark| Some(Marks::find(mark, text, 0)?.start))
+                .min()
+        };
+        let families = self.families();
+        let found = families.iter().filter_map(|marks| Some((first_mark(marks)?, marks)));
+        found.min_by_key(|(at, _)| *at).map(|(_, marks)| read(marks))
+    }
+
+    /// The tag that would close the reasoning of a text that has an opening or a closing one.
+    pub fn closing_for(&self, text: &str) -> Option<String> {
+        self.with_marks(text, |marks| marks.closing.clone())
+    }
+
+    /// Whether a response has a closing tag.
+    pub fn closes(&self, response: &str) -> bool {
+        self.with_marks(response, |marks| Marks::find(&marks.close, response, 0)).flatten().is_some()
+    }
+
     /// The end of the response's own opening tag, if one comes before any closing tag.
     pub fn opening(&self, response: &str) -> Option<usize> {
-        let open = response.find(&self.open)?;
-        let close = response.find(&self.close);
-        close.is_none_or(|close| open <= close).then_some(open + self.open.len())
+        let opening = |marks: &Marks| {
+            let (open, close) =
+                (Marks::find(&marks.open, response, 0)?, Marks::find(&marks.close, response, 0));
+            close.is_none_or(|close| open.start <= close.start).then_some(open.end)
+        };
+        self.with_marks(response, opening).flatten()
     }
 
     /// Finds the spans. `opened` says that the reasoning began before the response did.
     pub fn spans(&self, response: &str, opened: bool) -> Spans {
-        let opening = self.opening(response);
+        let turn = &response[..end_of_turn(response)];
+        let runs_past_end = !TURN_END.replace_all(&response[turn.len()..], "").trim().is_empty();
+        let opening = self.opening(turn);
         let start = opening.unwrap_or(0);
-        match response[start..].find(&self.close) {
-            Some(length) => Spans {
-                reasoning: start..start + length,
-                conclusion: start + length + self.close.len(),
-                unclosed: false,
-            },
-            None => Spans {
-                reasoning: start..response.len(),
-                conclusion: start,
-                unclosed: opened || opening.is_some(),
-            },
+        let mut spans = Spans {
+            reasoning: start..response.len(),
+            conclusions: Vec::new(),
+            unclosed: opened || opening.is_some(),
+            runs_past_end,
+        };
+        self.with_marks(turn, |marks| {
+            // Whether the reasoning is open at `from`. A response that closes it unopened began inside it.
+            let (mut from, mut is_open) = (start, true);
+            while let Some(close) = Marks::find(&marks.close, turn, from) {
+                if is_open {
+                    spans.reasoning.end = close.start;
+                }
+                let [open, stray] =
+                    [&marks.open, &marks.close].map(|mark| Marks::find(mark, turn, close.end));
+                let reopening =
+                    open.filter(|open| stray.as_ref().is_none_or(|stray| open.start <= stray.start));
+                let end = reopening.as_ref().or(stray.as_ref()).map_or(turn.len(), |next| next.start);
+                spans.conclusions.push(close.end..end);
+                (from, is_open) = (reopening.as_ref().map_or(end, |open| open.end), reopening.is_some());
+                spans.unclosed = is_open;
+            }
+        });
+        if spans.unclosed {
+            (spans.reasoning.end, spans.conclusions) = (response.len(), Vec::new());
+        } else if spans.conclusions.is_empty() {
+            spans.conclusions.push(0..turn.len());
         }
+        spans
     }
 
     /// The prompt without the opening tag at its end, if it has one there.
     pub fn without_opening<'a>(&self, prompt: &'a str) -> Option<&'a str> {
-        prompt.trim_end().strip_suffix(self.open.trim_end())
+        if *self != Self::default() {
+            return prompt.trim_end().strip_suffix(self.open.trim_end());
+        }
+        let at_end = |marks: &Marks| {
+            marks.open.find_iter(prompt).last().filter(|open| prompt[open.end()..].trim().is_empty())
+        };
+        KNOWN.iter().find_map(at_end).map(|open| &prompt[..open.start()])
     }
 }
 
@@ -86,18 +235,55 @@ impl Tags {
 mod tests {
     use super::*;
 
-    fn parts(response: &str, opened: bool) -> (&str, &str, bool) {
+    fn parts(response: &str, opened: bool) -> (&str, Vec<&str>, bool) {
         let spans = Tags::default().spans(response, opened);
-        (&response[spans.reasoning], &response[spans.conclusion..], spans.unclosed)
+        (
+            &response[spans.reasoning],
+            spans.conclusions.into_iter().map(|part| &response[part]).collect(),
+            spans.unclosed,
+        )
     }
 
     #[test]
     fn every_arrangement_of_tags() {
-        assert_eq!(parts("<think>a</think>b", false), ("a", "b", false));
-        assert_eq!(parts("a</think>b", true), ("a", "b", false));
-        assert_eq!(parts("a</think>b<think>c", false), ("a", "b<think>c", false));
-        assert_eq!(parts("<think>maybe 42", false), ("maybe 42", "maybe 42", true));
-        assert_eq!(parts("plain", false), ("plain", "plain", false));
-        assert_eq!(parts("plain", true), ("plain", "plain", true));
+        assert_eq!(parts("<think>a</think>b", false), ("a", vec!["b"], false));
+        assert_eq!(parts("a</think>b", true), ("a", vec!["b"], false));
+        assert_eq!(parts("a</think>b<think>c", false), ("a</think>b<think>c", vec![], true));
+        assert_eq!(
+            parts("<think>a</think>b<think>c</think>d", false),
+            ("a</think>b<think>c", vec!["b", "d"], false)
+        );
+        assert_eq!(parts("a</think>b</think>c", false), ("a", vec!["b", "c"], false));
+        assert_eq!(parts("<think>maybe 42", false), ("maybe 42", vec![], true));
+        assert_eq!(parts("plain", false), ("plain", vec!["plain"], false));
+        assert_eq!(parts("plain", true), ("plain", vec![], true));
+        assert_eq!(parts("Write `<think>`.", false), ("Write `<think>`.", vec!["Write `<think>`."], false));
+    }
+
+    #[test]
+    fn the_marks_of_other_models_need_no_flag() {
+        let harmony = ("<|channel|>analysis<|message|>", HARMONY_FINAL);
+        for (open, close) in PAIRS.into_iter().chain([
+            harmony,
+            ("<|channel>thought\n", "<channel|>"),
+            ("analysis", "assistantfinal"),
+        ]) {
+            assert_eq!(parts(&format!("{open}A{close}b"), false), ("A", vec!["b"], false), "{open}");
+            assert_eq!(parts(&format!("A{close}b"), false), ("A", vec!["b"], false), "{open}");
+            assert_eq!(parts(&format!("{open}A"), false), ("A", vec![], true), "{open}");
+            assert_eq!(Tags::default().closing_for(&format!("{open}A")).as_deref(), Some(close));
+        }
+        assert_eq!(Tags::default().without_opening("Q[THINK]\n"), Some("Q"));
+        assert!(!parts("analysis shows 5", false).2);
+        let own = Tags { open: "<a>".into(), close: "</a>".into() };
+        assert_eq!(own.spans("<think>x<a>y</a>z", false).reasoning, 11..12);
+    }
+
+    #[test]
+    fn what_follows_an_end_token_is_no_part_of_the_turn() {
+        let response = "<think>a</think>b<|im_end|>\n<|im_start|>user\nc<think>d";
+        assert_eq!(parts(response, false), ("a", vec!["b"], false));
+        assert!(Tags::default().spans(response, false).runs_past_end);
+        assert!(!Tags::default().spans("b<|im_end|>\n", false).runs_past_end);
     }
 }

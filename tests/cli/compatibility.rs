@@ -1,11 +1,11 @@
-//! Stores that the first release wrote. `tests/reference/record_format.py` made them, once and for all.
+//! Stores that the first release wrote. `record_format.py` and `record_unfinished.py` in tests/reference made them, once and for all.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::lab::{Lab, project};
+use crate::lab::{Lab, column, project};
 
-fn unpacked() -> Lab {
-    let (lab, archive) = (Lab::new(), std::fs::File::open(project("tests/data/format-1.zip")).unwrap());
+fn unpacked(name: &str) -> Lab {
+    let (lab, archive) = (Lab::new(), std::fs::File::open(project("tests/data").join(name)).unwrap());
     zip::ZipArchive::new(archive).unwrap().extract(lab.path("")).unwrap();
     lab
 }
@@ -24,7 +24,7 @@ fn holds(ours: &Value, recorded: &Value) -> bool {
 
 #[test]
 fn format_1_opens_whole() {
-    let lab = unpacked();
+    let lab = unpacked("format-1.zip");
     let recorded: Value = serde_json::from_str(&lab.read("rows.json")).unwrap();
     assert_eq!(recorded.as_object().unwrap().len(), 31);
     for store in ["traces", "ebrm"] {
@@ -33,8 +33,12 @@ fn format_1_opens_whole() {
     for (name, rows) in recorded.as_object().unwrap() {
         let (store, table) = name.split_once('/').unwrap();
         let mut ours = lab.sql(store, &format!("SELECT * FROM {table}"));
-        for row in rows.as_array().unwrap() {
-            let at = ours.iter().position(|own| holds(own, row));
+        for mut row in rows.as_array().unwrap().iter().cloned() {
+            if table == "advantages" {
+                // Every step here is a first or a last one, which that release derived as false though it cannot be judged.
+                (row["consequential"], row["half_consequential"]) = (Value::Null, Value::Null);
+            }
+            let at = ours.iter().position(|own| holds(own, &row));
             ours.swap_remove(at.unwrap_or_else(|| panic!("{name} lacks {row}")));
         }
         // Later releases may have further methods.
@@ -44,7 +48,7 @@ fn format_1_opens_whole() {
 
 #[test]
 fn format_1_is_resumed_extended_and_reported() {
-    let lab = unpacked();
+    let lab = unpacked("format-1.zip");
     lab.assemble("tiny-llama", "tiny-llama", "tiny-llama");
     let dump = "dump --model tiny-llama --input in.jsonl --store traces --keep tokens --logits";
     for line in [dump, "measure traces answers"] {
@@ -54,4 +58,30 @@ fn format_1_is_resumed_extended_and_reported() {
     assert_eq!(lab.value("traces", "SELECT count(*) FROM traces"), 12);
     assert!(lab.ok("table traces --format csv").contains(",momentum,"));
     lab.ok("report traces ebrm");
+}
+
+#[test]
+fn unfinished_dumps_of_format_1_resume_and_are_graded_in_one_way() {
+    let lab = unpacked("format-1-unfinished.zip");
+    lab.assemble("tiny-llama", "tiny-llama", "tiny-llama");
+    assert!(lab.ok("table s").contains("graded by an earlier release"));
+    let dump = |name: &str| {
+        format!("dump --model tiny-llama --input {name}.jsonl --store s --keep traces --max-new-tokens 4")
+    };
+    let units = lab.read("units.jsonl");
+    lab.write("units.jsonl", units.replace("So ", "Thus "));
+    lab.refuses(&dump("units"), &["other questions"]);
+    lab.write("units.jsonl", units);
+    for name in ["corrected", "harness", "mixed", "nulls", "units"] {
+        lab.ok(&dump(name));
+        assert!(lab.both(&dump(name)).1.contains("nothing to do"), "{name}");
+    }
+    // That release kept no corrections, so the three later traces have the input's wrong gold answers.
+    let accuracies = || column(&lab.rows("table s --of accuracy"), "accuracy");
+    assert_eq!(accuracies(), json!([0.5, 1.0, 1.0, 0.5, 1.0]));
+    lab.ok("grade s --gold gold.csv --dataset corrected");
+    assert_eq!(accuracies(), json!([1.0, 1.0, 1.0, 0.5, 1.0]));
+    lab.ok("features s --method curvature");
+    assert_eq!(lab.value("s", "SELECT count(*) FROM scores WHERE method IN ('momentum', 'curvature')"), 60);
+    assert!(!lab.ok("table s").contains("earlier release") && lab.both("check s").1.is_empty());
 }

@@ -118,3 +118,28 @@ fn damaged_weights_are_found_and_trained_again() {
     lab.ok(train);
     assert_eq!(lab.ok("check e"), whole);
 }
+
+#[test]
+fn a_changed_manifest_method_or_grading_is_never_believed() {
+    let lab = Lab::with_store(&sums(3), "");
+    lab.write("mine.sql", "-- direction: higher\nSELECT trace_id, 7 AS value FROM traces");
+    lab.ok("features s --method mine.sql");
+    lab.write("gold.csv", "id,answer\n0,77\n");
+    lab.ok("grade s --gold gold.csv");
+    for (file, sound, changed) in [
+        (lab.path("s/manifest.json"), "\"final_norm\": true", "\"final_norm\": false"),
+        (lab.files("s/methods").remove(0), "7 AS", "6 AS"),
+        (lab.files("s/gradings").remove(0), "\"77\"", "\"76\""),
+    ] {
+        let text = std::fs::read_to_string(&file).unwrap();
+        std::fs::write(&file, text.replace(sound, changed)).unwrap();
+        let output = lab.command("check s").output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            !output.status.success() && said.contains(file.file_name().unwrap().to_str().unwrap()),
+            "{said}"
+        );
+        std::fs::write(&file, text).unwrap();
+    }
+    lab.ok("check s");
+}

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Output;
 use std::sync::{Arc, Mutex};
 
-use crate::lab::{Lab, assert_refusal, project};
+use crate::lab::{Lab, assert_refusal, project, runtime};
 
 const NEWEST: &str = "1111111111111111111111111111111111111111";
 const TAGGED: &str = "2222222222222222222222222222222222222222";
@@ -19,6 +19,8 @@ struct State {
     faults: Vec<&'static str>,
     /// Whether the main branch has moved to the tagged commit.
     moved: bool,
+    /// What the next requests of any kind get in place of their file: a status, or `silence`.
+    outages: Vec<&'static str>,
 }
 
 /// Serves `lab/open`, `lab/gated` for the token `secret`, and `lab/export`.
@@ -34,6 +36,15 @@ fn reply(mut stream: TcpStream, state: &Mutex<State>) {
     let (revision, file) = after.split(' ').next().unwrap().split_once('/').unwrap();
     let mut state = state.lock().unwrap();
     state.requests.push(lines[0].clone());
+    match state.outages.pop() {
+        // The connection stays open until the process ends.
+        Some("silence") => return std::mem::forget(stream),
+        Some(status) => {
+            return write!(stream, "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+                .unwrap_or(());
+        }
+        None => {}
+    }
     let commit = match revision {
         "main" if !state.moved => NEWEST,
         "main" | "v1" => TAGGED,
@@ -155,12 +166,7 @@ fn a_gated_model_needs_a_token_and_a_cached_one_no_network() {
 fn a_download_that_breaks_off_is_never_taken_for_the_file() {
     let (hub, lab) = (Hub::start(), lab());
     // A cache of its own, so that the weights are not converted already.
-    let runtime = glob::glob(concat!(env!("CARGO_TARGET_TMPDIR"), "/onnxruntime-1*/*onnxruntime*"))
-        .unwrap()
-        .flatten()
-        .next();
-    let (cache, runtime) =
-        (lab.path("cache"), std::env::var_os("ORT_DYLIB_PATH").map(Into::into).or(runtime).unwrap());
+    let (cache, runtime) = (lab.path("cache"), runtime());
     let environment =
         [("COTLAKE_CACHE", cache.to_str().unwrap()), ("ORT_DYLIB_PATH", runtime.to_str().unwrap())];
     hub.state.lock().unwrap().faults = vec!["cut", "denied", "cut", "denied"];
@@ -197,4 +203,25 @@ fn a_model_that_has_judged_on_a_server_is_still_found_on_the_hub() {
     assert_eq!(lab.files("warm/runs").len(), 1);
     let output = hub.run(&lab, "measure warm answers --supervisor lab/open", &[]);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[test]
+fn a_limit_on_requests_is_waited_out_and_silence_is_not() {
+    let (hub, lab, impatient) = (Hub::start(), lab(), [("HF_HUB_ETAG_TIMEOUT", "0.5")]);
+    hub.state.lock().unwrap().outages = vec!["silence"; 3];
+    assert_refusal(hub.dump(&lab, "--model lab/open --store s", &impatient), &["sent nothing for 0.5 s"]);
+    // More refusals than the client and the three attempts would take by themselves.
+    hub.state.lock().unwrap().outages = vec!["429 -\r\nRetry-After: 0"; 12];
+    assert!(hub.ok(&lab, "--model lab/open --store s", &[]).contains("the hub limits its requests"));
+}
+
+#[test]
+fn a_cached_model_is_used_when_the_hub_fails() {
+    let (hub, lab) = (Hub::start(), lab());
+    hub.ok(&lab, "--model lab/open --store first", &[]);
+    for (store, outage) in [("a", "silence"), ("b", "503 -"), ("c", "429 -\r\nRetry-After: 0")] {
+        hub.state.lock().unwrap().outages = vec![outage; 100];
+        hub.ok(&lab, &format!("--model lab/open --store {store}"), &[("HF_HUB_ETAG_TIMEOUT", "2")]);
+        assert_eq!(lab.contents(store), lab.contents("first"));
+    }
 }

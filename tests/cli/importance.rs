@@ -27,9 +27,13 @@ fn given_values_are_those_before_a_step() {
         table.iter().find(|row| row["method"] == method && row["responses"] == responses).unwrap()[name]
             .clone()
     };
-    assert_eq!([cell("prevalence", "all", "n"), cell("prevalence", "all", "aupr")], [json!(10), json!(0.2)]);
+    // The rule needs two values on each side of a step, so it judges only the second to the fourth.
+    assert_eq!(
+        [cell("prevalence", "all", "n"), cell("prevalence", "all", "aupr")],
+        [json!(6), json!(2.0 / 6.0)]
+    );
     // Length puts the two long steps first, of which one is consequential, and ties the rest.
-    assert_close(&cell("step_length", "all", "aupr"), &json!(0.5 * 0.5 + 0.5 * 0.2), 1e-12);
+    assert_close(&cell("step_length", "all", "aupr"), &json!(0.5 * 0.5 + 0.5 * 2.0 / 6.0), 1e-12);
     assert_eq!(
         ["all", "right", "wrong"].map(|kind| cell("step_length", kind, "precision_at_k")),
         [0.5, 1.0, 0.0]

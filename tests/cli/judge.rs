@@ -138,6 +138,22 @@ fn passing_failures_are_retried_after_longer_and_longer_pauses() {
 }
 
 #[test]
+fn a_failure_is_known_by_its_body_whatever_its_status() {
+    let lab = Lab::with_store(&[json!({"question": "One?", "steps": ["Count.", "It is 1."]})], "");
+    let overlong = "The input token count (9) exceeds the maximum number of tokens allowed (8).";
+    let mock = Mock::new(move |number, _| match number {
+        0 => ("200 OK", json!({"error": {"code": 502, "message": "The provider failed"}}).to_string()),
+        1 => completion("Sco", "error"),
+        2 => completion("Score: [1]", "stop"),
+        _ => ("400 Bad Request", json!([{"error": {"code": 400, "message": overlong}}]).to_string()),
+    });
+    assert!(mock.judge(&lab, "--concurrency 1").status.success());
+    let judged = lab.sql("s", "SELECT score, reply FROM judgements ORDER BY step");
+    assert_eq!((column(&judged, "score"), mock.count()), (json!([1.0, null]), 4));
+    assert!(judged[1]["reply"].as_str().unwrap().ends_with(overlong));
+}
+
+#[test]
 fn a_lasting_failure_keeps_what_was_paid_for() {
     let lab = Lab::with_store(&sums(4), "");
     let failing = Mock::new(|number, _| match number {

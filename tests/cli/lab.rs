@@ -8,9 +8,23 @@ use serde_json::{Value, json};
 pub const TINY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tiny-llama");
 pub const GPT2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tiny-gpt2");
 pub const TRACES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/traces.jsonl");
+pub const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/cases");
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The runtime's library, for a command that has a cache of its own. An earlier dump must have fetched it.
+pub fn runtime() -> PathBuf {
+    let pattern = concat!(env!("CARGO_TARGET_TMPDIR"), "/onnxruntime-1*/*onnxruntime*");
+    let fetched = glob::glob(pattern).unwrap().flatten().next();
+    std::env::var_os("ORT_DYLIB_PATH").map(Into::into).or(fetched).unwrap()
+}
+
+/// The row of a table that is for a method.
+#[track_caller]
+pub fn line(rows: &[Value], method: &str) -> Value {
+    rows.iter().find(|row| row["method"] == method).unwrap().clone()
 }
 
 pub fn json_lines(text: &str) -> Vec<Value> {
@@ -101,6 +115,15 @@ impl Lab {
         }
     }
 
+    /// Copies a folder with all that is below it.
+    pub fn copy(&self, from: &str, to: &str) {
+        for path in self.files(from) {
+            let name = path.file_name().unwrap().to_str().unwrap();
+            let (from, to) = (format!("{from}/{name}"), format!("{to}/{name}"));
+            if path.is_dir() { self.copy(&from, &to) } else { self.write(&to, std::fs::read(path).unwrap()) }
+        }
+    }
+
     /// Changes a JSON file.
     pub fn change(&self, file: &str, change: impl FnOnce(&mut Value)) {
         let mut contents = serde_json::from_str(&self.read(file)).unwrap();
@@ -114,16 +137,17 @@ impl Lab {
         self.change(&format!("{name}/{file}"), change);
     }
 
-    /// Words are split at spaces, but not between backticks. TINY, GPT2 and TRACES stand for their paths.
+    /// Words are split at spaces, but not between backticks. TINY, GPT2, TRACES and CASES/… stand for their paths.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cotlake"));
         for (index, part) in line.split('`').enumerate() {
             let words = if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() };
             command.args(words.into_iter().map(|word| match word {
-                "TINY" => TINY,
-                "GPT2" => GPT2,
-                "TRACES" => TRACES,
-                word => word,
+                "TINY" => TINY.into(),
+                "GPT2" => GPT2.into(),
+                "TRACES" => TRACES.into(),
+                word if word.starts_with("CASES/") => word.replacen("CASES", CASES, 1),
+                word => word.to_owned(),
             }));
         }
         // The runtime and the converted models stay between runs, apart from the user's own.

@@ -135,7 +135,7 @@ fn a_response_logged_under_two_filters_is_one_trace() {
         ],
         &[
             json!({"id": "4", "question": "Q", "gold": "7", "correct": true}),
-            json!({"id": "5", "correct": false, "graded": true}),
+            json!({"id": "5", "correct": true}),
         ],
     );
 }

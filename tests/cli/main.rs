@@ -1,12 +1,15 @@
 //! Tests of the real binary on the real runtime. They are one binary, so that they link once.
 
 mod architectures;
+mod cases;
 mod commitment;
 mod compatibility;
+mod concurrency;
 mod damage;
 mod durability;
 mod ebrm;
 mod errors;
+mod fairness;
 mod formats;
 mod gain;
 mod generation;
@@ -25,6 +28,7 @@ mod probes;
 mod prompts;
 mod queries;
 mod report;
+mod reruns;
 mod rollouts;
 mod sare;
 mod states;

@@ -23,9 +23,9 @@ fn a_method_stays_follows_its_file_and_its_inputs_and_can_be_forgotten() {
     lab.write("labels.csv", "id,correct\n0,true\n");
     lab.ok("grade s --labels labels.csv");
     assert_eq!(total(), -27.0);
-    assert_eq!(lab.files("s/scores").len(), 15);
+    let files = lab.files("s/scores").len();
     lab.ok("features s --forget mine");
-    assert_eq!((total(), lab.files("s/scores").len()), (json!(null), 14));
+    assert_eq!((total(), lab.files("s/scores").len()), (json!(null), files - 1));
 }
 
 #[test]
@@ -61,7 +61,8 @@ fn a_store_several_times_the_memory_limit_is_scored() {
     let bytes: u64 = lab.files("s/hidden").iter().map(|file| file.metadata().unwrap().len()).sum();
     assert!(bytes > 5 * (8 << 20), "{bytes}");
     lab.ok("features s --memory-limit 8M");
-    assert_eq!(lab.files("s/kinetics").len(), 9);
+    let derived = || ["s/kinetics", "s/scores"].map(|table| lab.files(table));
+    let under_limit = derived();
     let query = "SELECT sum(norm(state)) AS total FROM (SELECT vector_mean(state) AS state FROM hidden GROUP BY trace_id, layer) means";
     let pooled =
         lab.value("s", "SELECT sum(norm(mean)) FROM pooled WHERE segment = 'reasoning' AND step IS NULL");
@@ -69,7 +70,7 @@ fn a_store_several_times_the_memory_limit_is_scored() {
 
     let limited = lab.rows("sql s `SELECT * FROM scores` --memory-limit 8M");
     let free = lab.sql("s", "SELECT * FROM scores");
-    assert_eq!((limited.len(), free.len(), lab.files("s/kinetics").len()), (31_200, 31_200, 1));
+    assert_eq!((limited.len(), free.len(), derived()), (31_200, 31_200, under_limit));
     let total = |rows: &[Value]| json!(rows.iter().map(|row| row["value"].as_f64().unwrap()).sum::<f64>());
     assert_close(&total(&limited), &total(&free), 1e-9);
 }

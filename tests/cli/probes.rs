@@ -151,7 +151,7 @@ fn a_control_that_knows_nothing_scores_one_half_and_new_labels_are_noticed() {
     let train = "train probe --store s --label correct";
     assert_eq!(auroc(reader(&lab.rows(train), "position")), 0.5);
     lab.write("labels.csv", "id,correct\n0,false\n");
-    lab.ok("grade s --labels labels.csv");
+    lab.ok("grade s --labels labels.csv --row-numbers");
     lab.refuses("table s --of probes", &["'correct'", "have changed"]);
     assert_eq!(reader(&lab.rows(train), "linear")["positives"], 3 * 13);
 }

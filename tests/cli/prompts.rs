@@ -109,7 +109,7 @@ fn arguments_reach_the_template_and_render_as_in_transformers() {
 }
 
 #[test]
-fn a_tokenizer_that_puts_a_space_first_adds_none_to_a_cue_and_drops_none_from_a_continuation() {
+fn a_tokenizer_that_puts_a_space_first_adds_none_to_a_response_or_a_cue_and_drops_none_from_a_continuation() {
     let pieces =
         ["<s>", "</s>", "\n", "▁"].map(String::from).into_iter().chain(('!'..='~').map(String::from));
     // All ids that a random model may draw are words after a space.
@@ -128,6 +128,10 @@ fn a_tokenizer_that_puts_a_space_first_adds_none_to_a_cue_and_drops_none_from_a_
     lab.write_rows("whole.jsonl", &[json!({"prompt": "Q:", "response": "So\nThe answer is B"})]);
     lab.ok("dump --model m --input in.jsonl --store s");
     lab.ok("dump --model m --input whole.jsonl --store whole");
+    assert_eq!(
+        lab.value("whole", "SELECT token_id FROM tokens WHERE step = 0 ORDER BY position"),
+        vocabulary["S"]
+    );
     lab.ok("measure s answers");
     let scored = &lab.sql("s", "SELECT tokens, answer_logprob FROM answers WHERE prefix = 1")[0];
     assert_eq!(scored["tokens"], 1);

@@ -2,15 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, assert_close, column, recorded, sums};
+use crate::lab::{Lab, assert_close, column, line, recorded, sums};
 
 /// A method that reads each trace's score from the input.
 const GIVEN: &str =
     "-- direction: higher\nSELECT trace_id, CAST(fields['score'] AS DOUBLE) AS value FROM traces";
-
-fn line(rows: &[Value], method: &str) -> Value {
-    rows.iter().find(|row| row["method"] == method).unwrap().clone()
-}
 
 #[test]
 fn metrics_on_tied_scores_are_those_of_scikit_learn() {
@@ -191,10 +187,10 @@ fn the_best_is_bold_and_the_control_is_always_there() {
 }
 
 #[test]
-fn selection_leaves_skipped_responses_out() {
-    let row = |question: &str| json!({"question": question, "answer": 4, "responses": ["It is 4.", "It is 5.", " "]});
+fn an_empty_response_is_wrong_in_selection_too() {
+    let row = |question: &str| json!({"question": question, "answer": 4, "responses": ["It is 4.", "It is 5.", " ", ""]});
     let lab = Lab::with_store(&[row("P"), row("Q")], "");
-    assert_eq!(line(&lab.rows("table s --of selection"), "random")["accuracy"], 0.5);
+    assert_eq!(line(&lab.rows("table s --of selection"), "random")["accuracy"], 0.25);
 }
 
 #[test]

@@ -142,7 +142,7 @@ impl Import {
         offer.warn_of_gaps(&model, head.is_some());
         let store = Store::open_or_create(&self.store, model.clone())?;
         source.files.place().map(|place| store.set_model_folder(&place)).transpose()?;
-        store.add_dataset(&dataset)?;
+        plan::begin(&store, &dataset, &job)?;
         let staging = store.staging()?;
         let reducer =
             Reducer { store: &store, staging: &staging, reading: &corpus.reading, retention: &retention };
@@ -166,11 +166,13 @@ impl Import {
             })
         })?;
         progress.report();
-        Ok(())
+        super::finish_grading(&store)
     }
 
     /// Adds to the store whatever of the input it lacks.
     pub fn run(&self) -> Result<()> {
-        Corpus::load(&self.input, &self.reading, false)?.iter().try_for_each(|corpus| self.add(corpus))
+        super::migration::load(&self.store, &self.input, &self.reading, false)?
+            .iter()
+            .try_for_each(|corpus| self.add(corpus))
     }
 }

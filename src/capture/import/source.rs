@@ -8,10 +8,11 @@ use super::Import;
 use super::captured::Captured;
 use crate::capture::anatomy::{self, Ends};
 use crate::capture::corpus::{Corpus, Entry};
-use crate::capture::trace::{EMPTY, Trace};
+use crate::capture::trace::Trace;
 use crate::input::Record;
 use crate::math::hash;
 use crate::model::{Checkpoint, Repository, Tokenizer, Unembedding};
+use crate::store::rows::EMPTY_RESPONSE;
 use crate::store::{Dtype, ModelInfo};
 use crate::terminal::shorten;
 use crate::text::spans::Think;
@@ -152,7 +153,7 @@ impl Source {
                 None => self.boundary(&ids, &row.response)?,
             };
         if row.response.trim().is_empty() {
-            row.skipped = Some(EMPTY.into());
+            row.skipped.get_or_insert(EMPTY_RESPONSE.into());
         }
         let (prompt, response) =
             ids.split_at(if row.skipped.is_some() { ids.len() } else { start.min(ids.len()) });
@@ -165,7 +166,7 @@ impl Source {
             shorten(&response.text, 60)
         );
         row.response.clone_from(&response.text);
-        let (mut ends, tags) = (Ends::of(given, corpus), &corpus.reading.tags);
+        let (mut ends, tags) = (Ends::of(given, record, corpus), &corpus.reading.tags);
         let opens = tags.without_opening(&prompt.text).is_some();
         ensure!(
             !opens || tags.opening(&row.response).is_none(),

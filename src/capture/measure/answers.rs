@@ -10,7 +10,7 @@ use super::settings::{Answers, Target};
 use super::stored::{Source, Stored};
 use super::supervisor::Supervisor;
 use crate::model::Objective;
-use crate::store::{Store, Table};
+use crate::store::{Coverage, Store, Table};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct AnswerRow {
@@ -53,7 +53,7 @@ impl Inquiry for AnswerInquiry<'_> {
     }
 }
 
-pub fn measure(store: &Store, Answers { target, asking, scope }: &Answers) -> Result<()> {
+pub fn measure(store: &Store, Answers { target, asking, scope }: &Answers) -> Result<Coverage> {
     let supervisor = Supervisor::find(store, scope)?;
     let asker = Asker::new(&supervisor, asking, Objective::Answer)?;
     let mut settings = asker.settings();

@@ -12,7 +12,7 @@ use super::settings::Categories;
 use super::stored::{Source, Stored};
 use super::supervisor::Supervisor;
 
-use crate::store::{Store, Table};
+use crate::store::{Coverage, Store, Table};
 use crate::text::chain;
 
 const CUE: &str = "The step's category is";
@@ -61,7 +61,7 @@ impl Inquiry for CategoryInquiry<'_> {
     }
 }
 
-pub fn measure(store: &Store, Categories { categories, scope }: &Categories) -> Result<()> {
+pub fn measure(store: &Store, Categories { categories, scope }: &Categories) -> Result<Coverage> {
     let names: Vec<&str> = categories.iter().map(|name| name.trim()).collect();
     ensure!(
         names.len() > 1 && HashSet::<&&str>::from_iter(&names).len() == names.len() && !names.contains(&""),

@@ -13,7 +13,7 @@ use super::stored::{Source, Stored};
 use crate::capture::crew::{self, Demand};
 use crate::capture::progress::Progress;
 use crate::interrupt;
-use crate::store::{Commit, Measured, Run, Shard, Staging, Store};
+use crate::store::{Commit, Coverage, Measured, Run, Shard, Staging, Store};
 use crate::terminal::{self, count};
 
 /// Finished traces are committed at least this often, however long their shard takes.
@@ -206,8 +206,8 @@ pub fn shards(store: &Store, scope: &Scope) -> Result<Vec<Commit<Shard>>> {
     Ok(shards)
 }
 
-/// Brings a run up to date.
-pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Result<()> {
+/// Brings a run up to date, and says what was asked of it.
+pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Result<Coverage> {
     let shards = shards(store, scope)?;
     let mut held = HashMap::new();
     if !scope.fresh {
@@ -246,5 +246,9 @@ pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Resu
     for (reason, traces) in survey.skipped {
         terminal::warn(format!("{name}: skipped {}: {reason}", count(traces, "trace")));
     }
-    Ok(())
+    Ok(Coverage {
+        datasets: scope.dataset.clone(),
+        limit: scope.job.limit,
+        ..Coverage::whole(run.measure, run.name.clone())
+    })
 }

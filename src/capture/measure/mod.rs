@@ -26,14 +26,13 @@ pub use outcomes::{OutcomeRow, criticise};
 pub use record::{is_recorded, record};
 pub use rewards::regrade_rollouts;
 pub use settings::{Kind, Scope};
-pub use stored::Source;
 pub use supervisor::Supervisor;
 
-use crate::store::{GIVEN_RUN, Store};
+use crate::store::{Coverage, GIVEN_RUN, Store};
 use crate::tasks::toy::SIMULATOR;
 
 /// Adds to a store whatever it lacks of a run.
-pub fn measure(store: &Store, kind: &Kind) -> Result<()> {
+pub fn measure(store: &Store, kind: &Kind) -> Result<Coverage> {
     match kind {
         Kind::Answers(settings) => answers::measure(store, settings),
         Kind::Outcomes(settings) => outcomes::measure(store, settings),

@@ -11,7 +11,7 @@ use crate::capture::crew::Demand;
 use crate::capture::trace::too_long;
 use crate::math::hash;
 use crate::model::{Network, Objective, Sequence};
-use crate::store::{Store, Table, dataset};
+use crate::store::{Coverage, Store, Table, dataset};
 use crate::text::{chain, grading};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -173,7 +173,7 @@ impl Pass for Pruner<'_> {
     }
 }
 
-pub fn measure(store: &Store, settings: &Necessity) -> Result<()> {
+pub fn measure(store: &Store, settings: &Necessity) -> Result<Coverage> {
     let supervisor = Supervisor::find(store, &settings.scope)?;
     supervisor.require_untrained()?;
     let asker = Asker::new(&supervisor, &settings.asking, Objective::Answer)?;

@@ -10,7 +10,7 @@ use super::stored::{Source, Stored};
 use super::supervisor::Supervisor;
 use crate::model::Objective;
 use crate::store::rows::TraceRow;
-use crate::store::{Run, Store, Table};
+use crate::store::{Coverage, Run, Store, Table};
 use crate::text::chain::VERDICTS;
 
 /// A row of either table.
@@ -41,7 +41,7 @@ impl Inquiry for OutcomeInquiry<'_> {
     }
 }
 
-pub fn measure(store: &Store, Outcomes { asking, scope }: &Outcomes) -> Result<()> {
+pub fn measure(store: &Store, Outcomes { asking, scope }: &Outcomes) -> Result<Coverage> {
     let supervisor = Supervisor::find(store, scope)?;
     let asker = Asker::new(&supervisor, asking, Objective::Outcome)?;
     let run = supervisor.run(Table::Outcomes, asker.settings());
@@ -52,5 +52,5 @@ pub fn measure(store: &Store, Outcomes { asking, scope }: &Outcomes) -> Result<(
 pub fn criticise(store: &Store, run: &Run, scope: &Scope, is_for: Choice) -> Result<()> {
     let supervisor = Supervisor::find(store, scope)?;
     let asker = Asker::new(&supervisor, &Asking { layout: None, cue: None }, Objective::Value)?;
-    drive(store, &Scoring(&supervisor, OutcomeInquiry(asker, is_for)), run, scope)
+    drive(store, &Scoring(&supervisor, OutcomeInquiry(asker, is_for)), run, scope).map(drop)
 }

@@ -3,15 +3,9 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use serde::Deserialize;
 
 use super::ledger::{Ledger, Row};
-use crate::store::{Measured, Run, Store, Table};
-
-#[derive(Deserialize)]
-struct Key {
-    trace_id: i64,
-}
+use crate::store::{Measured, Run, Store};
 
 /// Whether the store has all of a run at this revision. One with other settings is refused.
 pub fn is_recorded(store: &Store, run: &Run) -> Result<bool> {
@@ -29,7 +23,7 @@ pub fn record<R: Row>(store: &Store, run: &Run, mut rows: HashMap<i64, Vec<R>>) 
     for shard in store.shards()? {
         let mut ledger =
             Ledger::new(Measured { measure: run.measure, run: run.name.clone(), shard: shard.name.clone() });
-        for Key { trace_id } in store.read_columns(&shard, Table::Traces, Some(&["trace_id"]))? {
+        for trace_id in store.trace_ids(&shard)? {
             ledger.add(trace_id, rows.remove(&trace_id).unwrap_or_default());
         }
         ledger.save(store, &staging)?;

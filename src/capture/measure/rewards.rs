@@ -55,6 +55,7 @@ impl RolloutRow {
             response,
             question: trace.row.question.clone(),
             gold: trace.row.gold.clone(),
+            fields: trace.row.fields.clone(),
             tolerance: trace.row.tolerance,
             truncated: self.truncated,
             ..TraceRow::default()

@@ -16,7 +16,7 @@ use crate::capture::generator::{Generator, Manner, Request, Witness, Workshop, W
 use crate::capture::trace::too_long;
 use crate::math::vector;
 use crate::model::{Network, Sequence};
-use crate::store::{Store, Table};
+use crate::store::{Coverage, Store, Table};
 use crate::terminal::{self, count};
 
 struct Task {
@@ -125,7 +125,7 @@ impl Pass for Completer<'_> {
     }
 }
 
-pub fn measure(store: &Store, settings: &Rollouts) -> Result<()> {
+pub fn measure(store: &Store, settings: &Rollouts) -> Result<Coverage> {
     let mut recorded = json!(settings.decoding().manner()?);
     recorded["seed"] = settings.seed.into();
     let supervisor = Supervisor::find(store, &settings.scope)?;
@@ -133,12 +133,12 @@ pub fn measure(store: &Store, settings: &Rollouts) -> Result<()> {
     let run = supervisor.run(Table::Rollouts, recorded);
     let completer =
         Completer { supervisor: &supervisor, settings, lacks_gold: false.into(), truncated: 0.into() };
-    drive(store, &completer, &run, &settings.scope)?;
+    let coverage = drive(store, &completer, &run, &settings.scope)?;
     if let truncated @ 1.. = completer.truncated.into_inner() {
         terminal::warn(format!(
             "no reward for {} that met --max-new-tokens or never closed the reasoning",
             count(truncated, "rollout")
         ));
     }
-    Ok(())
+    Ok(Coverage { rollouts: Some(settings.samples), ..coverage })
 }

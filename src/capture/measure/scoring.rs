@@ -152,12 +152,15 @@ impl<'a> Asker<'a> {
     pub fn prefixes_and_cue(&self, trace: &Stored, source: &Source) -> Result<(Prefixes, Vec<u32>)> {
         let prefixes = self.supervisor.prefixes(trace, source, self.layout)?;
         let (tags, text) = (&source.reading.tags, &trace.row.response);
-        let thinks = prefixes.opened || text.contains(&tags.open) || text.contains(&tags.close);
+        let opened =
+            || tags.closing_for(&trace.prompt.text[tags.without_opening(&trace.prompt.text)?.len()..]);
+        let closing = tags
+            .closing_for(text)
+            .or_else(|| prefixes.opened.then(|| opened().unwrap_or(tags.close.clone())));
         let cue = match self.cue {
             Some(cue) => cue.to_owned(),
             None if self.layout == Layout::Chain => chain::CUE.to_owned(),
-            None if thinks => format!("\n{}\n\n{}", tags.close, self.phrase),
-            None => format!("\n{}", self.phrase),
+            None => closing.map_or(String::new(), |tag| format!("\n{tag}\n")) + "\n" + self.phrase,
         };
         Ok((prefixes, self.supervisor.tokenizer.encode_continuation(&cue)?.ids))
     }

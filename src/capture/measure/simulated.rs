@@ -8,7 +8,7 @@ use super::rewards::RolloutRow;
 use super::settings::Rollouts;
 use super::stored::{Source, Stored};
 use crate::capture::crew::{self, Demand};
-use crate::store::{Run, Store, Table};
+use crate::store::{Coverage, Run, Store, Table};
 use crate::tasks::toy::{self, SIMULATOR};
 
 struct Simulator<'a>(&'a Rollouts);
@@ -47,7 +47,7 @@ impl Pass for Simulator<'_> {
     }
 }
 
-pub fn measure(store: &Store, settings: &Rollouts) -> Result<()> {
+pub fn measure(store: &Store, settings: &Rollouts) -> Result<Coverage> {
     let run = Run {
         measure: Table::Rollouts,
         name: settings.scope.run.clone().unwrap_or("simulated".into()),
@@ -55,5 +55,8 @@ pub fn measure(store: &Store, settings: &Rollouts) -> Result<()> {
         revision: SIMULATOR.into(),
         settings: json!({"seed": settings.seed}),
     };
-    drive(store, &Simulator(settings), &run, &settings.scope)
+    Ok(Coverage {
+        rollouts: Some(settings.samples),
+        ..drive(store, &Simulator(settings), &run, &settings.scope)?
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::capture::prompts::Prompts;
 use crate::capture::{Reading, replay};
@@ -80,21 +80,28 @@ impl Stored {
         rows.sort_by_key(|row| row.trace_id);
         let order = |row: &TraceRow| hash::of_text(&row.question_id);
         let questions = Vec::from_iter(rows.iter().map(order).collect::<BTreeSet<u64>>());
-        let mut lengths: HashMap<i64, Vec<usize>> = HashMap::new();
+        let mut steps: HashMap<i64, Vec<String>> = HashMap::new();
         for step in store.read_rows::<StepRow, _>(shard, Table::Steps)? {
-            lengths.entry(step.trace_id).or_default().push(step.text.len());
+            steps.entry(step.trace_id).or_default().push(step.text);
         }
         let mut tokens = replay::tokens(store, shard)?;
         let mut traces = Vec::new();
-        for row in rows {
+        for row in rows.into_iter().filter(|row| store.takes_trace(row.trace_id)) {
             let (mut prompt, mut response) = tokens.remove(&row.trace_id).unwrap_or_default();
             (prompt.text, response.text) = (row.prompt.clone(), row.response.clone());
-            let mut bounds = vec![reading.tags.spans(&row.response, false).reasoning.start];
-            for length in lengths.remove(&row.trace_id).unwrap_or_default() {
-                bounds.push(bounds[bounds.len() - 1] + length);
+            let steps = steps.remove(&row.trace_id).unwrap_or_default();
+            let (reasoning, start) =
+                (steps.concat(), reading.tags.spans(&row.response, false).reasoning.start);
+            // The first release knew fewer tags, so its steps may begin elsewhere.
+            let start = Some(start)
+                .filter(|&start| row.response[start..].starts_with(&reasoning))
+                .or_else(|| row.response.find(&reasoning));
+            let mut bounds = vec![start.with_context(|| {
+                format!("{}: its steps do not fit its response; dump it again", row.name())
+            })?];
+            for step in steps {
+                bounds.push(bounds[bounds.len() - 1] + step.len());
             }
-            let fits = bounds.iter().all(|&bound| row.response.is_char_boundary(bound));
-            ensure!(fits, "{}: its steps do not fit its response; dump it again", row.name());
             let rank = shard.content.start + questions.partition_point(|&other| other < order(&row));
             traces.push(Self { row, rank, prompt, response, bounds });
         }

@@ -145,11 +145,12 @@ impl<'a> Supervisor<'a> {
         } else {
             let prompts = if layout == Layout::Prompt { &source.prompts } else { &source.prompts.bare() };
             let begins_opened = tags.opening(text).is_none()
-                && (text.contains(&tags.close) || tags.without_opening(&trace.prompt.text).is_some());
+                && (tags.closes(text) || tags.without_opening(&trace.prompt.text).is_some());
             let record = Record { question: trace.row.question.clone(), ..Record::default() };
             &prompts.render(&self.tokenizer, &record, (!begins_opened).then_some(tags))?
         };
-        let response = if self.same_tokens { &trace.response } else { &self.tokenizer.encode(text)? };
+        let response =
+            if self.same_tokens { &trace.response } else { &self.tokenizer.encode_continuation(text)? };
         let ends: Vec<usize> =
             trace.bounds.iter().map(|&bound| prompt.ids.len() + response.count_before(bound)).collect();
         let blank: Vec<bool> = response.blanks().collect();

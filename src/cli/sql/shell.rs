@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write};
 use anyhow::{Result, ensure};
 
 use super::listings;
+use crate::capture::when_graded;
 use crate::engine::{Engine, Parameters, Query, Session};
 use crate::methods::{Choice, Features, Method};
 use crate::report::{BatchPrinter, Format, ResultFile};
@@ -33,7 +34,7 @@ impl<'a> Shell<'a> {
 
     pub fn add_store(&mut self, name: Option<String>, store: Store) -> Result<()> {
         store.warn_of_gaps()?;
-        let files = store.captured_files()?;
+        let files = when_graded(std::slice::from_ref(&store), || store.captured_files())?;
         self.session.add_store(name.as_deref(), &store, &files)?;
         self.stores.push(Added { name, store, files });
         Ok(())
@@ -45,10 +46,13 @@ impl<'a> Shell<'a> {
         for Added { name, store, files } in &mut self.stores {
             let is_scored =
                 store.has_model() && tables.iter().any(|(own, table)| own == name && table.is_derived());
-            if is_scored {
-                Features::all(self.engine, store, &Choice::default())?;
-            }
-            let now = if is_scored { store.files()? } else { store.captured_files()? };
+            let now = when_graded(std::slice::from_ref(store), || {
+                if is_scored {
+                    Features::all(self.engine, store, &Choice::default()).and_then(|_| store.files())
+                } else {
+                    store.captured_files()
+                }
+            })?;
             if now != *files {
                 self.session.add_store(name.as_deref(), store, &now)?;
                 *files = now;

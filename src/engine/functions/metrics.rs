@@ -121,7 +121,7 @@ impl Accumulator for Scores {
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let classes = self.by_class.iter().zip([false, true]);
         let cases = classes.flat_map(|(scores, positive)| {
-            scores.iter().map(move |&score| Case { score, positive, question: 0 })
+            scores.iter().map(move |&score| Case { score, positive, question: 0, generator: 0 })
         });
         Ok(METRICS[self.index].1(&Ranking::new(cases.collect()).curve(|_| 1)).into())
     }

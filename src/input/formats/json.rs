@@ -1,42 +1,18 @@
 //! JSON Lines, a JSON array, or objects end to end, read one object at a time.
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
-use anyhow::{Context, Result, anyhow, bail};
-use serde::Deserialize;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
-use super::{Accept, MAX_ROW_BYTES, Place, too_long};
-use crate::input::roles::{Role, key};
+use super::{Accept, MAX_ROW_BYTES, Place, nesting, too_long};
+use crate::input::Fields;
+use crate::input::literal::as_strict_json;
 
-/// The names under which one object may hold all the rows.
-const WRAPPERS: [&str; 10] = [
-    "data",
-    "examples",
-    "rows",
-    "records",
-    "items",
-    "questions",
-    "problems",
-    "results",
-    "samples",
-    "instances",
-];
-
-/// Counts lines, and the bytes of the row in hand.
+/// Counts the lines of its source.
 struct Counted<R> {
     source: R,
     line: u64,
-    row_bytes: u64,
-}
-
-impl<R: BufRead> Read for Counted<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let read = self.source.read(buffer)?;
-        self.line += buffer[..read].iter().filter(|&&byte| byte == b'\n').count() as u64;
-        self.row_bytes += read as u64;
-        if self.row_bytes > MAX_ROW_BYTES { Err(std::io::Error::other(too_long())) } else { Ok(read) }
-    }
 }
 
 impl<R: BufRead> Counted<R> {
@@ -46,21 +22,48 @@ impl<R: BufRead> Counted<R> {
             match self.source.fill_buf()?.first().copied() {
                 // Files that were joined end to end have byte-order marks between their rows.
                 Some(byte) if byte.is_ascii_whitespace() || b"\xEF\xBB\xBF\x1A".contains(&byte) => {
-                    self.skip()?
+                    self.line += u64::from(byte == b'\n');
+                    self.source.consume(1);
                 }
                 next => return Ok(next),
             }
         }
     }
 
-    fn skip(&mut self) -> std::io::Result<()> {
-        self.read_exact(&mut [0])
+    /// The bytes up to the brace that closes the next one, the end of the file, or the limit of a row.
+    fn object_bytes(&mut self) -> std::io::Result<Vec<u8>> {
+        let (mut bytes, mut depth, mut in_string, mut escaped) = (Vec::new(), 0, false, false);
+        while bytes.len() as u64 <= MAX_ROW_BYTES {
+            let buffer = self.source.fill_buf()?;
+            let end = buffer.iter().position(|&byte| {
+                match byte {
+                    b'"' if !escaped => in_string = !in_string,
+                    b'{' if !in_string => depth += 1,
+                    b'}' if !in_string => depth -= 1,
+                    _ => {}
+                }
+                escaped = byte == b'\\' && !escaped;
+                depth == 0
+            });
+            let length = end.map_or(buffer.len(), |end| end + 1);
+            bytes.extend_from_slice(&buffer[..length]);
+            self.source.consume(length);
+            if end.is_some() || length == 0 {
+                break;
+            }
+        }
+        self.line += bytes.iter().filter(|&&byte| byte == b'\n').count() as u64;
+        Ok(bytes)
     }
 
     fn object(&mut self) -> Result<Map<String, Value>> {
         let first_line = self.line;
-        self.row_bytes = 0;
-        Map::deserialize(&mut serde_json::Deserializer::from_reader(&mut *self)).map_err(|error| {
+        let bytes = self.object_bytes()?;
+        let parsed = serde_json::from_slice(&as_strict_json(&bytes));
+        let is_whole =
+            parsed.as_ref().is_err_and(|error| !error.is_eof()) || bytes.len() as u64 <= MAX_ROW_BYTES;
+        ensure!(is_whole, too_long());
+        parsed.map_err(|error| {
             let message = error.to_string();
             let cause = message.split(" at line ").next().unwrap_or_default();
             let noticed = match error.line() {
@@ -68,7 +71,6 @@ impl<R: BufRead> Counted<R> {
                 line => format!("on line {}", first_line + line as u64 - 1),
             };
             match cause {
-                _ if error.is_io() => anyhow!("{cause}"),
                 "recursion limit exceeded" => {
                     anyhow!("the row is nested deeper than the limit of 128 levels")
                 }
@@ -79,23 +81,8 @@ impl<R: BufRead> Counted<R> {
     }
 }
 
-/// The rows in an object that is not itself a row.
-fn unwrap(object: &mut Map<String, Value>) -> Option<Vec<Map<String, Value>>> {
-    let is_row = object.keys().any(|name| {
-        [Role::Question, Role::Messages, Role::Prompt].iter().any(|role| role.is_alias(&key(name)))
-    });
-    let holds_rows = |value: &Value| {
-        value.as_array().is_some_and(|items| !items.is_empty() && items.iter().all(Value::is_object))
-    };
-    let only = object.len() == 1;
-    let (_, rows) = object.iter_mut().find(|(name, value)| {
-        !is_row && (only || WRAPPERS.contains(&key(name).as_str())) && holds_rows(value)
-    })?;
-    serde_json::from_value(rows.take()).ok()
-}
-
-pub fn read(source: impl BufRead, file: &Place, accept: Accept) -> Result<()> {
-    let mut source = Counted { source, line: 1, row_bytes: 0 };
+pub fn read(source: impl BufRead, fields: &Fields, file: &Place, accept: Accept) -> Result<()> {
+    let mut source = Counted { source, line: 1 };
     let (mut in_array, mut rows) = (false, 0);
     let mut last_line = 0;
     loop {
@@ -109,21 +96,27 @@ pub fn read(source: impl BufRead, file: &Place, accept: Accept) -> Result<()> {
                 let place =
                     if in_array && source.line == last_line { file.at("row", rows + 1) } else { place };
                 last_line = source.line;
-                let mut object = source.object().with_context(|| place.to_string())?;
+                let object = source.object().with_context(|| place.to_string())?;
                 let alone = rows == 0 && !in_array && source.peek()?.is_none();
-                match alone.then(|| unwrap(&mut object)).flatten() {
-                    Some(all) => {
+                let nested = match &fields.rows {
+                    Some(path) => nesting::at_flag(object.clone(), path, fields).map(Some),
+                    None if alone => nesting::within(&object, fields),
+                    None => Ok(None),
+                };
+                match nested.with_context(|| if alone { file.to_string() } else { place.to_string() })? {
+                    Some(all) if alone => {
                         (1..).zip(all).try_for_each(|(number, row)| accept(row, file.at("row", number)))?
                     }
+                    Some(all) => all.into_iter().try_for_each(|row| accept(row, place.clone()))?,
                     None if object.is_empty() => {}
                     None => accept(object, place)?,
                 }
                 rows += 1;
             }
-            Some(b',') if rows > 0 => source.skip()?,
+            Some(b',') if rows > 0 => source.source.consume(1),
             Some(bracket) if bracket == if in_array { b']' } else { b'[' } => {
                 in_array = !in_array;
-                source.skip()?;
+                source.source.consume(1);
             }
             Some(other) => bail!(
                 "{place}: expected a JSON object, which starts with {{, but found '{}'; correct or remove the line",

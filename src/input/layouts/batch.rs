@@ -5,7 +5,7 @@ use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::chat;
 use crate::input::Mapping;
@@ -53,13 +53,19 @@ impl Batches {
         let id = row.get("custom_id").map(text).unwrap_or_default();
         if let Some(key) = request_body(&row) {
             let mut body = row.remove(key);
-            if let Some(system) = body.get_mut("system").map(Value::take)
-                && let Some(messages) = body.get_mut("messages").and_then(Value::as_array_mut)
-            {
-                messages.insert(0, serde_json::json!({"role": "system", "content": system}));
-            }
+            let system = ["system", "instructions"]
+                .iter()
+                .find_map(|key| Some(body.get_mut(key)?.take()))
+                .filter(|system| !system.is_null());
             if body["input"].is_array() {
                 body["messages"] = body["input"].take();
+            } else if body["input"].is_string() && system.is_some() {
+                body["messages"] = json!([{"role": "user", "content": body["input"].take()}]);
+            }
+            if let Some((system, messages)) =
+                system.zip(body.get_mut("messages").and_then(Value::as_array_mut))
+            {
+                messages.insert(0, json!({"role": "system", "content": system}));
             }
             row.extract(|key, _| matches!(key, "method" | "url" | "file"));
             row.merge(body);
@@ -97,9 +103,10 @@ impl Batches {
                 }
                 _ if answered => {
                     failed += 1;
-                    row.settle(Role::Response, "the batch's results", "".into());
+                    row.settle(Role::Response, "the batch's results", json!({"choices": []}));
                 }
-                _ => {}
+                // With no results, a request's model is a setting, and wrote nothing.
+                _ => row.settle(Role::Generator, "", Value::Null),
             }
             rows.push((row, place));
         }
@@ -107,7 +114,7 @@ impl Batches {
             bail!("{place}: the result '{id}' has no request; name the batch's input file too");
         }
         if failed > 0 {
-            mapping.note(format!("Requests that failed or have no result, and count as empty: {failed}"));
+            mapping.note(format!("Requests that failed or have no result, and count as missing: {failed}"));
         }
         Ok(rows)
     }

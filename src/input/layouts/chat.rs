@@ -4,15 +4,17 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use crate::input::Response;
+use crate::input::literal::unpacked;
+use crate::input::responses::was_cut_off;
 use crate::input::roles::Role;
-use crate::input::row::{Row, quoted, unpacked};
+use crate::input::row::{Row, quoted};
 use crate::text::template::Message;
 
 fn speaker(message: &Value) -> Option<&str> {
     Some(match message["role"].as_str().or(message["from"].as_str())? {
-        "human" => "user",
-        "gpt" | "model" | "bot" => "assistant",
-        "developer" => "system",
+        "human" | "HUMAN" => "user",
+        "gpt" | "model" | "bot" | "BOT" => "assistant",
+        "developer" | "SYSTEM" => "system",
         other => other,
     })
 }
@@ -25,14 +27,26 @@ fn said(message: &Value) -> Result<Response> {
         thinking: thinking.filter(|text| !text.is_empty()).map(str::to_owned),
         ..Response::default()
     };
-    match message.get("content").or(message.get("value")).unwrap_or(&message["text"]) {
-        Value::Null => {}
+    match ["content", "value", "prompt"]
+        .into_iter()
+        .find_map(|key| message.get(key))
+        .unwrap_or(&message["text"])
+    {
+        Value::Null => reply.text = message["refusal"].as_str().map(str::to_owned),
         Value::String(text) => reply.text = Some(text.clone()),
         Value::Array(parts) => {
             for part in parts {
                 let (into, text) = match part["type"].as_str() {
-                    Some("thinking" | "reasoning" | "reasoning_text") => {
-                        (&mut reply.thinking, part.get("thinking").unwrap_or(&part["text"]))
+                    // Encrypted thinking is no text.
+                    Some("redacted_thinking") => continue,
+                    _ if part["redacted"] == true => continue,
+                    Some("thinking" | "reasoning" | "reasoning_text") => (
+                        &mut reply.thinking,
+                        part.get("thinking").or(part.get("reasoning")).unwrap_or(&part["text"]),
+                    ),
+                    Some("refusal") => {
+                        reply.label = Some(false);
+                        (&mut reply.text, &part["refusal"])
                     }
                     _ => (&mut reply.text, part.get("text").unwrap_or(part)),
                 };
@@ -52,19 +66,35 @@ pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
     let reply = |choice: &Value| -> Result<Response> {
         let reason =
             ["finish_reason", "stop_reason", "done_reason"].into_iter().find_map(|key| choice[key].as_str());
+        let message = choice.get("message").unwrap_or(choice);
+        let said = said(message)?;
+        // To refuse is to give a wrong answer, whatever words the refusal has.
+        let refuses =
+            reason == Some("refusal") || message["refusal"].as_str().is_some_and(|text| !text.is_empty());
         Ok(Response {
             generator: value["model"].as_str().map(str::to_owned),
-            cut_off: matches!(reason, Some("length" | "max_tokens")).then_some(true),
-            ..said(choice.get("message").unwrap_or(choice))?
+            cut_off: reason.and_then(was_cut_off),
+            label: said.label.or(refuses.then_some(false)),
+            ..said
         })
     };
     if let Some(choices) = value["choices"].as_array() {
-        return choices.iter().map(reply).collect::<Result<_>>().map(Some);
+        // A request that failed has no choices.
+        let generator = value["model"].as_str().map(str::to_owned);
+        let missing =
+            Response { text: Some(String::new()), generator, is_missing: true, ..Response::default() };
+        return if choices.is_empty() {
+            Ok(Some(vec![missing]))
+        } else {
+            choices.iter().map(reply).collect::<Result<_>>().map(Some)
+        };
     }
     if let Some(items) = value["output"].as_array().filter(|_| value["object"] == "response") {
         let parts: Vec<&Value> =
             items.iter().filter_map(|item| item["content"].as_array()).flatten().collect();
-        let reason = (value["incomplete_details"]["reason"] == "max_output_tokens").then_some("length");
+        let reason = Some(&value["incomplete_details"]["reason"])
+            .filter(|reason| reason.is_string())
+            .unwrap_or(&value["status"]);
         return Ok(Some(vec![reply(&serde_json::json!({"content": parts, "finish_reason": reason}))?]));
     }
     let is_message = speaker(value).is_some() || speaker(&value["message"]).is_some();
@@ -73,8 +103,16 @@ pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
 
 /// Removes a row's conversation and returns it up to the last reply, which becomes the response.
 pub fn take_conversation(row: &mut Row) -> Result<Vec<Message>> {
-    if row.get("prompt").is_some_and(|prompt| speaker(&prompt[0]).is_some()) {
-        row.assign(Role::Messages, "prompt");
+    let is_conversation = |value: Value| speaker(&unpacked(value)[0]).is_some();
+    for key in ["prompt", "input"] {
+        if row.at(key).is_some_and(is_conversation) {
+            // Inspect logs the conversation that it sent beside the one that it began with.
+            if row.peek(Role::Messages).is_some() {
+                drop(row.remove(key))
+            } else {
+                row.assign(Role::Messages, key)
+            }
+        }
     }
     // A row may be an API's reply itself, with the question added.
     if row.get("choices").is_some_and(|choices| choices[0].get("message").is_some()) {

@@ -6,14 +6,18 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::input::formats::Place;
+use crate::input::literal::unpacked;
 use crate::input::roles::Role;
-use crate::input::row::{Row, unpacked};
+use crate::input::row::{Row, text};
+
+/// The metrics of a log that does not list its own.
+const METRICS: [&str; 2] = ["exact_match", "math_verify"];
 
 struct Sample {
     row: Row,
     place: Place,
-    /// The harness's verdict under each filter.
-    verdicts: Vec<Value>,
+    /// The harness's scores, each with the name of its metric and its filter.
+    scores: Vec<(String, String, Value)>,
 }
 
 /// The samples so far, each once.
@@ -40,27 +44,35 @@ impl Logs {
                 && !responses[1].as_str().is_some_and(|second| matches!(second, "True" | "False")),
             "this log holds log-likelihoods, not generated text; log a generate_until task"
         );
-        // With several responses the verdict is on their vote, and on none of them.
-        let verdict = ["exact_match", "math_verify"]
-            .map(|metric| row.remove(metric))
+        let (filter, metrics) = (text(&row.remove("filter")), row.remove("metrics"));
+        let is_metric = |key: &str| {
+            METRICS.contains(&key) || metrics.as_array().is_some_and(|all| all.contains(&key.into()))
+        };
+        let scores = row
+            .extract(|key, _| is_metric(key))
             .into_iter()
-            .filter(|verdict| !verdict.is_null() && responses.get(1).is_none());
+            .map(|(metric, score)| (metric, filter.clone(), score));
         let identity = format!("{} {:?} {responses}", place.file(), row.get("doc_id"));
         let at = *self.seen.entry(identity).or_insert(self.samples.len());
         if at == self.samples.len() {
             flatten(&mut row, responses.clone());
-            self.samples.push(Sample { row, place: place.clone(), verdicts: Vec::new() });
+            self.samples.push(Sample { row, place: place.clone(), scores: Vec::new() });
         }
-        self.samples[at].verdicts.extend(verdict);
+        self.samples[at].scores.extend(scores);
         Ok(())
     }
 
+    /// The samples. A score comes from matching strings, so it is a field and no label. Under several filters, each has a field too.
     pub fn finish(self) -> impl Iterator<Item = (Row, Place)> {
-        self.samples.into_iter().map(|Sample { mut row, place, verdicts }| {
-            if verdicts.iter().any(|verdict| verdict.as_f64() != verdicts[0].as_f64()) {
-                row.mapping().note("Where the harness's filters disagree on a response, it is graded here");
-            } else if let Some(verdict) = verdicts.into_iter().next() {
-                row.settle(Role::Correct, "exact_match", verdict);
+        self.samples.into_iter().map(|Sample { mut row, place, scores }| {
+            for (metric, filter, score) in &scores {
+                let mut same_metric = scores.iter().filter(|other| other.0 == *metric);
+                if same_metric.clone().count() > 1 {
+                    row.set_default(&format!("{metric},{filter}"), score.clone());
+                }
+                if same_metric.all(|other| other.2 == *score) {
+                    row.set_default(metric, score.clone());
+                }
             }
             (row, place)
         })
@@ -70,7 +82,10 @@ impl Logs {
 fn flatten(row: &mut Row, responses: Value) {
     row.settle(Role::Response, "resps", responses);
     row.assign(Role::Id, "doc_id");
-    row.assign(Role::Gold, "target");
+    // Several targets are alternatives.
+    let targets = row.get("target").cloned().map(unpacked).filter(|targets| targets[0].is_string());
+    row.assign(if targets.is_some() { Role::Aliases } else { Role::Gold }, "target");
+    row.settle(Role::Gold, "", Value::Null);
     let arguments = row.remove("arguments");
     let mut prompt = arguments.pointer("/gen_args_0/arg_0").unwrap_or(&arguments[0][0]);
     // Models behind an API are logged with their messages, as JSON in a list of one.
@@ -81,7 +96,7 @@ fn flatten(row: &mut Row, responses: Value) {
         messages if messages[0]["role"].is_string() => row.settle(Role::Messages, "arguments", messages),
         _ => row.settle(Role::Prompt, "arguments", prompt.clone()),
     }
-    row.extract(|key, _| key.ends_with("_hash") || matches!(key, "filter" | "filtered_resps" | "metrics"));
+    row.extract(|key, _| key.ends_with("_hash") || key == "filtered_resps");
     let document = row.remove("doc");
     row.merge(document);
     // The document's own `answer` is the benchmark's, though `target` is beside it.

@@ -5,6 +5,7 @@ pub mod batch;
 pub mod chat;
 mod harness;
 mod prm800k;
+mod tools;
 
 use anyhow::Result;
 use serde_json::Value;
@@ -13,6 +14,20 @@ use super::Mapping;
 use super::formats::Place;
 use super::roles::Role;
 use super::row::Row;
+
+/// The fields of an object under one of these names count as the row's own.
+const WRAPPERS: [&str; 5] = ["question", "doc", "row", "data", "item"];
+
+/// Whether a row has one of the layouts in which no field is named for the question.
+pub fn knows(row: &Row) -> bool {
+    batch::is_half(row)
+        || harness::is_sample(row)
+        || harness::is_summary(row)
+        || tools::knows(row)
+        || WRAPPERS.iter().any(|wrapper| {
+            row.at(&format!("{wrapper}.question")).is_some_and(|question| question.is_string())
+        })
+}
 
 /// Holds the rows that mean nothing until their partners have been read.
 #[derive(Default)]
@@ -33,9 +48,14 @@ impl Layouts {
             return Ok(None);
         }
         if harness::is_summary(&row) {
+            row.mapping().note(format!(
+                "Not read, since it holds a harness's scores and no samples: {}",
+                place.file()
+            ));
             return Ok(None);
         }
-        for wrapper in ["question", "doc", "row", "data", "item"] {
+        tools::flatten(&mut row)?;
+        for wrapper in WRAPPERS {
             let wraps = wrapper == "question" || !row.has(Role::Question) || row.is_settled(Role::Question);
             if wraps && row.get(wrapper).is_some_and(Value::is_object) {
                 let inner = row.remove(wrapper);

@@ -113,10 +113,15 @@ impl Job<'_> {
         Ok(sums.map(|sum| sum / test.len() as f64))
     }
 
+    /// The name of its commit.
+    pub fn name(&self) -> String {
+        format!("{}-{}-{}", self.puzzle.name(), self.seed, identity::file_stem(self.run))
+    }
+
     /// Does the job unless the store has it, and says whether it did. Its result replaces all that the run has with other settings.
     pub fn complete(&self, store: &Store) -> Result<bool> {
         let (task, settings, begun) = (self.puzzle.name(), self.settings, Instant::now());
-        let name = format!("{task}-{}-{}", self.seed, identity::file_stem(self.run));
+        let name = self.name();
         let own = store.planned()?.into_iter().filter(|commit| commit.content.run == self.run);
         let (current, stale): (Vec<_>, Vec<_>) =
             own.partition(|commit| commit.content.settings == json!(settings));

@@ -24,8 +24,8 @@ impl Ebrm {
         self.runs().map(drop)
     }
 
-    /// Adds to the store those of the runs that it lacks.
-    pub fn train(&self) -> Result<()> {
+    /// Adds to the store those of the runs that it lacks, and gives the names of all their commits.
+    pub fn train(&self) -> Result<Vec<String>> {
         let (runs, store) = (self.runs()?, Store::open_or_create_ebrm(&self.store)?);
         for commit in store.planned()?.iter().filter(|_| !self.fresh) {
             if let Some((name, settings)) = runs.iter().find(|run| run.0 == commit.content.run) {
@@ -34,17 +34,19 @@ impl Ebrm {
                 })?;
             }
         }
-        let mut current = 0;
+        let (mut current, mut names) = (0, Vec::new());
         for seed in (u64::from(self.seed)..).take(self.seeds) {
             for (run, settings) in &runs {
                 for &puzzle in &self.task {
-                    current += usize::from(!Job { run, puzzle, seed, settings }.complete(&store)?);
+                    let job = Job { run, puzzle, seed, settings };
+                    current += usize::from(!job.complete(&store)?);
+                    names.push(job.name());
                 }
             }
         }
         if current > 0 {
             terminal::note(format!("Already in the store: {}", count(current, "run")));
         }
-        Ok(())
+        Ok(names)
     }
 }

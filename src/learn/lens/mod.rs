@@ -77,17 +77,16 @@ fn halves<'a>(sample: &'a [Sampled], folds: &Folds, values: usize) -> [Vec<&'a [
 
 impl Lens {
     /// Trains the lens unless it is there, and gives its card. One stays valid as its store grows.
-    pub fn train(&self) -> Result<LensCard> {
-        let store = Store::open(&self.store)?;
+    pub fn train(&self, store: &Store) -> Result<LensCard> {
         let scope = Scope {
             supervisor: self.model.clone(),
             dataset: self.dataset.clone(),
             hardware: self.hardware,
             ..Scope::default()
         };
-        let supervisor = Supervisor::find(&store, &scope)?;
+        let supervisor = Supervisor::find(store, &scope)?;
         let (checkpoint, folder) =
-            (&supervisor.checkpoint, self.out.clone().unwrap_or_else(|| measure::lens_folder(&store)));
+            (&supervisor.checkpoint, self.out.clone().unwrap_or_else(|| measure::lens_folder(store)));
         let (last, width) = (checkpoint.architecture.blocks, checkpoint.architecture.width);
         let even = || Ok((0..last).step_by(2).collect());
         let mut layers: Vec<usize> =
@@ -118,12 +117,8 @@ impl Lens {
         std::fs::create_dir_all(&folder).with_context(|| format!("cannot write to {}", folder.display()))?;
 
         let head = Head::new(checkpoint)?;
-        let sample = measure::sample_states(
-            &store,
-            &supervisor,
-            self.course.tokens,
-            &[&layers[..], &[last]].concat(),
-        )?;
+        let sample =
+            measure::sample_states(store, &supervisor, self.course.tokens, &[&layers[..], &[last]].concat())?;
         let folds = Folds::new(sample.iter().map(|trace| trace.question));
         let halves = halves(&sample, &folds, (layers.len() + 1) * width);
         ensure!(

@@ -148,7 +148,7 @@ pub struct Application {
 
 impl Application {
     /// Adds the predictions to the table `probes` or `critics`.
-    pub fn apply(&self, store: &Store, table: Table) -> Result<()> {
+    pub fn apply(&self, store: &Store, engine: &Engine, table: Table) -> Result<()> {
         let saved = Saved::read(&self.model)?;
         ensure!(
             saved.run.measure == table,
@@ -161,8 +161,8 @@ impl Application {
             let scope = Scope { fresh: self.fresh, dataset: self.dataset.clone(), ..Scope::default() };
             return criticise(store, &self.model, &saved, &run, scope);
         };
-        let (readers, engine) = (saved.readers(&self.model, store)?, Engine::new(&Default::default())?);
-        let features = Features::all(&engine, store, &Choice::default())?;
+        let readers = saved.readers(&self.model, store)?;
+        let features = Features::all(engine, store, &Choice::default())?;
         let mut items = items::load(&features, span, &self.dataset)?;
         if table == Table::Probes {
             items::label(&mut items, &Provenance::of_probe(&features, &run.settings)?);

@@ -62,11 +62,15 @@ fn lessons(items: &[Item], folds: &Folds, fold: usize) -> Vec<Vec<Lesson>> {
 }
 
 impl Critic {
+    /// Its run's name.
+    pub fn name(&self) -> String {
+        self.destination.run.clone().unwrap_or(if self.states { "states" } else { "text" }.into())
+    }
+
     /// Fits the critic, saves it, and adds its predictions to the store.
-    pub fn train(&self) -> Result<()> {
+    pub fn train(&self, store: &Store, engine: &Engine) -> Result<()> {
         let Self { states, provenance, destination, recipe, .. } = self;
-        let (store, engine) = (Store::open(&destination.store)?, Engine::new(&Default::default())?);
-        let features = Features::all(&engine, &store, &Choice::default())?;
+        let features = Features::all(engine, store, &Choice::default())?;
         let mut items = items::load(&features, Span::Prefix, &destination.dataset)?;
         items::label(&mut items, &provenance.values(&features)?);
         let valued = || items.iter().filter(|item| item.label.is_some());
@@ -81,14 +85,14 @@ impl Critic {
         settings.extend((!states).then(|| recipe.recorded()));
         let run = Run {
             measure: Table::Critics,
-            name: destination.run.clone().unwrap_or(if *states { "states" } else { "text" }.into()),
+            name: self.name(),
             model: if *states {
                 store.model().name.clone()
             } else {
                 recipe.base().unwrap_or("a new GPT-2").into()
             },
             revision: if *states {
-                saved::revision(&store, &items)?
+                saved::revision(store, &items)?
             } else {
                 hash::fingerprint(serde_json::to_vec(&Vec::from_iter(
                     valued().map(|item| (item.key(), &item.text, item.label)),
@@ -96,8 +100,8 @@ impl Critic {
             },
             settings: dataset::merged(&settings),
         };
-        let is_recorded = !destination.fresh && measure::is_recorded(&store, &run)?;
-        let folder = destination.folder(&store, &run)?;
+        let is_recorded = !destination.fresh && measure::is_recorded(store, &run)?;
+        let folder = destination.folder(store, &run)?;
         let is_saved =
             !destination.fresh && Saved::read(&folder).is_ok_and(|saved| saved.run.revision == run.revision);
         if !states {
@@ -108,13 +112,7 @@ impl Critic {
                 folder.display()
             );
             let parts = (0..self.folds).map(|fold| format!("fold-{fold}")).collect();
-            return self.on_text(
-                &store,
-                &items,
-                &Saved { run, reads: None, parts, folds },
-                &folder,
-                is_saved,
-            );
+            return self.on_text(store, &items, &Saved { run, reads: None, parts, folds }, &folder, is_saved);
         }
         if is_recorded && is_saved {
             terminal::note(format!("{}: nothing to do; it is trained", folder.display()));
@@ -127,10 +125,10 @@ impl Critic {
             Ok(vec![Reader::linear(&sample.rows(&training), &plain(&sample.targets(&training)), None)])
         };
         let readers = (0..FOLDS).into_par_iter().map(fit).collect::<Result<Vec<_>>>()?;
-        let reads = Some((Span::Prefix, saved::states_of(&store)));
+        let reads = Some((Span::Prefix, saved::states_of(store)));
         let saved = Saved { run, reads, parts: vec!["linear".into()], folds };
         saved.write(&folder, &readers, store.model().present_layers().len() * store.model().width)?;
-        sample.record(&store, &saved.run, (&saved.parts, &readers), Vec::new())?;
+        sample.record(store, &saved.run, (&saved.parts, &readers), Vec::new())?;
         terminal::note(format!("The critic is saved in {}", folder.display()));
         Ok(())
     }

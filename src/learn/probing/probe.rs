@@ -129,10 +129,9 @@ impl Probe {
     }
 
     /// Fits the probes, saves them, and adds their predictions to the store.
-    pub fn train(&self) -> Result<()> {
+    pub fn train(&self, store: &Store, engine: &Engine) -> Result<()> {
         let Self { label, penalty, seed, provenance, destination, .. } = self;
-        let (store, engine) = (Store::open(&destination.store)?, Engine::new(&Default::default())?);
-        let features = Features::all(&engine, &store, &Choice::default())?;
+        let features = Features::all(engine, store, &Choice::default())?;
         let span = if self.level == Level::Step { Span::Step } else { Span::Trace };
         let mut items = items::load(&features, span, &destination.dataset)?;
         items::label(&mut items, &provenance.labels(&features, span, label)?);
@@ -141,11 +140,11 @@ impl Probe {
             measure: Table::Probes,
             name: self.name(),
             model: store.model().name.clone(),
-            revision: saved::revision(&store, &items)?,
+            revision: saved::revision(store, &items)?,
             settings: dataset::merged(&[own, json!(provenance)]),
         };
-        let is_recorded = !destination.fresh && measure::is_recorded(&store, &run)?;
-        let folder = destination.folder(&store, &run)?;
+        let is_recorded = !destination.fresh && measure::is_recorded(store, &run)?;
+        let folder = destination.folder(store, &run)?;
         if is_recorded && Saved::read(&folder).is_ok_and(|saved| saved.run.revision == run.revision) {
             terminal::note(format!("{}: nothing to do; it is trained", folder.display()));
             return Ok(());
@@ -176,9 +175,9 @@ impl Probe {
         let (readers, controls): (Vec<_>, Vec<_>) =
             (0..FOLDS).into_par_iter().map(fit).collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let parts = vec!["linear".to_owned(), "mlp".to_owned()];
-        let saved = Saved { run, reads: Some((span, saved::states_of(&store))), parts, folds };
+        let saved = Saved { run, reads: Some((span, saved::states_of(store))), parts, folds };
         saved.write(&folder, &readers, store.model().present_layers().len() * store.model().width)?;
-        sample.record(&store, &saved.run, (&saved.parts, &readers), controls.concat())?;
+        sample.record(store, &saved.run, (&saved.parts, &readers), controls.concat())?;
         terminal::note(format!("The probe is saved in {}", folder.display()));
         Ok(())
     }

@@ -41,7 +41,7 @@ impl Destination {
     /// The folder for a run. One that holds anything else is refused.
     pub fn folder(&self, store: &Store, run: &Run) -> Result<PathBuf> {
         let own = || {
-            self.store.join("trained").join(format!(
+            store.root().join("trained").join(format!(
                 "{}-{}",
                 run.measure.name(),
                 identity::file_stem(&run.name)

@@ -14,7 +14,7 @@ use crate::store::rows::SpectrumRow;
 use crate::text::grading;
 
 /// The scores that need no gold answer. A user's own methods might, and are left out.
-const SCORES: [&str; 11] = [
+const SCORES: [&str; 12] = [
     "kinetics",
     "coe_r",
     "coe_c",
@@ -25,6 +25,7 @@ const SCORES: [&str; 11] = [
     "logit_energy",
     "self_certainty",
     "self_consistency",
+    "generator_agreement",
     "length",
 ];
 

@@ -14,7 +14,7 @@ use super::graph::{self, Variant, WEIGHTS_FILE};
 use super::weights::Weights;
 use super::{Architecture, Checkpoint, Family, Precision, Setup, room};
 use crate::math::hash;
-use crate::{cache, terminal};
+use crate::{cache, scratch, terminal};
 use file::WeightsFile;
 
 /// Raised whenever the graphs or the layout of the weights change, so that none is reused.
@@ -46,20 +46,18 @@ pub fn cached(checkpoint: &Checkpoint, setup: Setup) -> Result<Graphs> {
     let folder = parent.join(&key);
     let cannot_write =
         || format!("cannot write to {}; free some space or set COTLAKE_CACHE", parent.display());
-    // Jobs that start together convert once. Where there are no locks, they must start one by one.
-    let lock = File::create(parent.join(format!("{key}.lock"))).with_context(cannot_write)?;
-    let _ = lock.lock();
     if !folder.exists() {
         room::require(checkpoint, setup, &parent)?;
         let weights = Weights::open(&checkpoint.weight_files()?)?;
         terminal::note(format!("Converting {} to ONNX, once, in {}", checkpoint.name, folder.display()));
-        let unfinished = parent.join(format!("{key}.unfinished"));
-        std::fs::create_dir_all(&unfinished).with_context(cannot_write)?;
-        let written = write(&checkpoint.architecture, &weights, precision, &unfinished)
-            .and_then(|()| Ok(std::fs::rename(&unfinished, &folder)?));
-        if written.is_err() {
-            let _ = std::fs::remove_dir_all(&unfinished);
-        }
+        // Jobs that start together each write a folder of their own, and the first to finish puts its in place.
+        let scratch = scratch::folder(&parent).with_context(cannot_write)?;
+        let unfinished = scratch.path().join(&key);
+        std::fs::create_dir(&unfinished).with_context(cannot_write)?;
+        let written = write(&checkpoint.architecture, &weights, precision, &unfinished).and_then(|()| {
+            Ok(std::fs::rename(&unfinished, &folder)
+                .or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })?)
+        });
         written.with_context(|| format!("cannot convert {} into {}", checkpoint.name, parent.display()))?;
     }
     Ok(graphs(&folder, variant))

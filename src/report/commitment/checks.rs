@@ -6,7 +6,7 @@ use super::Study;
 use super::gather::{Block, Trace};
 use crate::report::estimates::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
-use crate::stats::bootstrap::{Estimate, weighted_mean};
+use crate::stats::bootstrap::{Estimate, questions_among, weighted_mean};
 use crate::stats::paired::{chance_agreement, mcnemar};
 use crate::store::Check;
 
@@ -124,12 +124,20 @@ impl Trial {
             [|pair| pair[0], |pair| pair[1], |pair| f64::from(pair[0] == pair[1])];
         let lists =
             parts.map(|part| Vec::from_iter(pairs.iter().map(|&(question, pair)| (question, part(pair)))));
-        let estimates = study.bootstrap.estimate(&study.questions, |weights| {
+        let mut estimates = study.bootstrap.estimate(&study.questions, |weights| {
             let [a, b, same] = lists.each_ref().map(|list| weighted_mean(list, weights));
             let chance = a.zip(b).map(chance_agreement);
             let (value, control) = if self.pairing == Pairing::Verdicts { (same, chance) } else { (a, b) };
             vec![value, control, value.zip(control).map(|(value, control)| value - control)]
         });
+        let questions = questions_among(&lists[0]);
+        if self.pairing != Pairing::Amounts {
+            estimates = vec![
+                estimates[0].of_share(questions),
+                estimates[1].of_share(questions),
+                estimates[2].of_difference(questions),
+            ];
+        }
         let [gained, lost] =
             [[1.0, 0.0], [0.0, 1.0]].map(|only| pairs.iter().filter(|pair| pair.1 == only).count());
         let discordant = (self.pairing == Pairing::Outcomes)

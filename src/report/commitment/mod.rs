@@ -5,8 +5,6 @@ mod gather;
 mod savings;
 mod summary;
 
-use std::path::PathBuf;
-
 use anyhow::{Result, bail};
 use serde_json::Value;
 
@@ -17,6 +15,7 @@ use crate::flags::share;
 use crate::methods::{self, Features};
 use crate::model::LensCard;
 use crate::stats::bootstrap::{Bootstrap, Questions};
+use crate::store::Store;
 use gather::Block;
 
 /// The classifier's parameter `layer` for the last layer, and for each step's best even one.
@@ -81,7 +80,7 @@ impl Study<'_> {
 /// These tables of the stores. Programs get the first.
 pub fn table(
     engine: &Engine,
-    stores: &[PathBuf],
+    stores: &[Store],
     parts: &[Part],
     parameters: &Parameters,
     (scoring, bootstrap): (&Scoring, Bootstrap),
@@ -99,7 +98,7 @@ pub fn table(
     let (threshold, layer) = (classifier.parameters["threshold"], classifier.parameters["layer"]);
     let mut study =
         Study { blocks: Vec::new(), questions: Questions::default(), threshold, scoring, bootstrap };
-    for (index, (name, store)) in cohort::open_stores(stores)?.into_iter().enumerate() {
+    for (index, (name, store)) in cohort::named(stores)?.into_iter().enumerate() {
         let features = Features::of_commitment(engine, &store)?;
         let mut findings = gather::Findings::load(&store, &features, &classifier)?;
         for cohort in cohort::cohorts(&name, &store, &features, scoring, &["answer"])? {

@@ -6,7 +6,7 @@ use super::Study;
 use super::gather::{Block, Trace};
 use crate::report::estimates::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
-use crate::stats::bootstrap::{Estimate, weighted_mean};
+use crate::stats::bootstrap::{Estimate, questions_among, weighted_mean};
 use crate::stats::paired::mcnemar;
 
 /// The thresholds are the multiples of one in so many. People see every second.
@@ -46,7 +46,7 @@ fn point(study: &Study, block: &Block, threshold: f64) -> (Vec<Estimate>, usize,
         list(&|trace| outcomes(trace, threshold).map(|[cut, _]| cut.into())),
         list(&|trace| outcomes(trace, threshold).map(|[cut, whole]| f64::from(cut) - f64::from(whole))),
     ];
-    let estimates = study.bootstrap.estimate(&study.questions, |weights| {
+    let all = study.bootstrap.estimate(&study.questions, |weights| {
         let [stopped, saved, all, accuracy, change] =
             lists.each_ref().map(|list| weighted_mean(list, weights));
         vec![
@@ -57,6 +57,14 @@ fn point(study: &Study, block: &Block, threshold: f64) -> (Vec<Estimate>, usize,
             change,
         ]
     });
+    let [traces, graded] = [&lists[0], &lists[3]].map(questions_among);
+    let estimates = vec![
+        all[0].of_share(traces),
+        all[1],
+        all[2].of_share(traces),
+        all[3].of_share(graded),
+        all[4].of_difference(graded),
+    ];
     let changes = &lists[4];
     let [gained, lost] = [1.0, -1.0].map(|change| changes.iter().filter(|own| own.1 == change).count());
     (estimates, changes.len(), (!changes.is_empty()).then(|| mcnemar(gained, lost)))

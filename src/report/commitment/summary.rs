@@ -9,7 +9,7 @@ use super::gather::{Block, Trace};
 use crate::methods::Classified;
 use crate::report::estimates::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
-use crate::stats::bootstrap::{Estimate, weighted_mean};
+use crate::stats::bootstrap::{Estimate, questions_among, weighted_mean};
 use crate::stats::correlation::pearson;
 use crate::terminal::count;
 
@@ -149,7 +149,14 @@ pub fn report(study: &Study) -> Report {
     let mut report = study.report(columns);
     let all: Vec<Lists> = study.blocks.iter().map(|block| lists(block.traces.iter())).collect();
     for (block, lists) in study.blocks.iter().zip(&all) {
-        let estimates = study.bootstrap.means(&study.questions, lists);
+        let mut estimates = study.bootstrap.means(&study.questions, lists);
+        for ((estimate, list), name) in estimates.iter_mut().zip(lists).zip(names) {
+            *estimate = match name {
+                "timing_gap" => *estimate,
+                "utility" => estimate.of_difference(questions_among(list)),
+                _ => estimate.of_share(questions_among(list)),
+            };
+        }
         let alike = study.blocks.iter().zip(&all).filter(|(other, _)| other.is_like(block));
         let (rows, across) = over_rows(study, &alike.map(|(_, lists)| lists).collect::<Vec<_>>());
         let (within, paired) = (over_traces(study, block), differences(study, block));

@@ -6,7 +6,7 @@ mod overview;
 mod section;
 mod viewer;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use indicatif::DecimalBytes;
@@ -53,7 +53,7 @@ type Heading = [&'static str; 3];
 const OPTIONAL: [(Heading, &str, Subject, &[Recipe]); 6] = [
     (
         ["selection", "Selection", "The accuracy of picking one of a question's responses by each score."],
-        "SELECT 1 FROM traces WHERE correct IS NOT NULL AND skipped IS NULL
+        "SELECT 1 FROM traces WHERE correct IS NOT NULL
         GROUP BY dataset HAVING count(*) >= 2 * count(DISTINCT concat(question_id, ' ', question))",
         Subject::Selection,
         &[],
@@ -104,8 +104,8 @@ struct Page<'a> {
     bootstrap: Bootstrap,
 }
 
-fn roots(stores: &[&Opened]) -> Vec<PathBuf> {
-    stores.iter().map(|opened| opened.store.root().to_owned()).collect()
+fn stores_of(stores: &[&Opened]) -> Vec<Store> {
+    stores.iter().map(|opened| opened.store.clone()).collect()
 }
 
 /// The stores in which a query finds a row.
@@ -122,7 +122,7 @@ impl Page<'_> {
     fn section(&self, [id, title, about]: Heading, stores: &[&Opened], subject: Subject) -> Result<Section> {
         let (mut section, settings) =
             (Section::new(id, title, about), TableSettings::of(subject, self.bootstrap));
-        let mut report = table(self.engine, &roots(stores), &Choice::default(), &settings)?;
+        let mut report = table(self.engine, &stores_of(stores), &Choice::default(), &settings)?;
         // Among these stores alone, a model's name may need no folder beside it.
         for heading in report.sheets.iter_mut().filter_map(|sheet| sheet.title.first_mut()) {
             let renamed = stores.iter().find_map(|Opened { name, store, .. }| {
@@ -157,7 +157,7 @@ impl Page<'_> {
         }
         let swept = having(stores, "SELECT 1 FROM kinetics WHERE momentum + entropy IS NOT NULL")?;
         if !swept.is_empty() {
-            let best = sweep(self.engine, &roots(&swept), &SweepSettings::with(self.bootstrap)?)?.best;
+            let best = sweep(self.engine, &stores_of(&swept), &SweepSettings::with(self.bootstrap)?)?.best;
             scores.add(&best, "The best γ from 0 to 100");
         }
         let mut sections = vec![scores];
@@ -188,7 +188,7 @@ impl Page<'_> {
             (Diagnostic::Energy, "Energy against error"),
             (Diagnostic::Paths, "Momentum and curvature"),
         ] {
-            section.add(&ebrm::diagnostic(self.engine, &roots(stores), diagnostic)?, title);
+            section.add(&ebrm::diagnostic(self.engine, &stores_of(stores), diagnostic)?, title);
         }
         for Opened { name, source, .. } in stores {
             for (task, figures) in figures::draw(source, &figures::OF_EBRM)? {
@@ -203,7 +203,7 @@ impl Page<'_> {
 /// Writes the report of some stores, computing whatever features they lack.
 pub fn write(
     engine: &Engine,
-    paths: &[PathBuf],
+    stores: &[Store],
     choice: &Choice,
     settings: &PageSettings,
     out: &Path,
@@ -216,9 +216,8 @@ pub fn write(
         "{} cannot be the report; name a file that ends in .html",
         out.display()
     );
-    let stores = paths.iter().map(|path| Store::open_any(path)).collect::<Result<Vec<_>>>()?;
-    let (models, others): (Vec<Store>, Vec<Store>) = stores.into_iter().partition(Store::has_model);
-    let mut named = cohort::open_stores(&Vec::from_iter(models.iter().map(|store| store.root().to_owned())))?;
+    let (models, others): (Vec<Store>, Vec<Store>) = stores.iter().cloned().partition(Store::has_model);
+    let mut named = cohort::named(&models)?;
     let mut negated = Vec::new();
     for (_, store) in &named {
         let methods = Features::all(engine, store, choice)?.methods.into_iter();

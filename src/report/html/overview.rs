@@ -10,8 +10,8 @@ use crate::report::printer::plain;
 use crate::terminal::{count, inert};
 
 const COUNTS: &str = r#"SELECT dataset AS "data set", count(*) AS traces,
-    count(*) FILTER (WHERE skipped IS NULL AND correct) AS "right",
-    count(*) FILTER (WHERE skipped IS NULL AND NOT correct) AS wrong,
+    count(*) FILTER (WHERE correct) AS "right",
+    count(*) FILTER (WHERE NOT correct) AS wrong,
     count(*) FILTER (WHERE skipped IS NULL AND correct IS NULL) AS unlabelled,
     count(*) FILTER (WHERE skipped IS NULL AND truncated) AS truncated,
     count(skipped) AS skipped
@@ -64,10 +64,12 @@ pub fn of(Opened { name, store, source, .. }: &Opened) -> Result<Overview> {
     let (mut about, counts) = if store.has_model() { (facts(&about), COUNTS) } else { (Facts::new(), RUNS) };
     let questions = store.held_questions()?;
     for dataset in store.datasets()? {
-        let (held, _) = questions.get(&dataset.name).copied().unwrap_or_default();
+        let own = questions.iter().find(|held| held.dataset == dataset.name);
+        let (held, missing) = own.map_or((0, 0), |own| (own.held, own.missing()));
+        let unfinished = if missing > 0 { format!("; unfinished, {missing} missing") } else { String::new() };
         about.push((
             inert(&dataset.name),
-            format!("{held} of the input's {}", count(dataset.questions, "question")),
+            format!("{held} of the input's {}{unfinished}", count(dataset.questions, "question")),
         ));
     }
     Ok(Overview { name: inert(name), facts: about, counts: Block::from(&source.sheet(counts)?), settings })

@@ -2,18 +2,18 @@
 
 use serde_json::Value;
 
-use super::{Scorer, View};
+use super::{Scorer, Step, View};
 use crate::methods::STEP_CONTROLS;
-use crate::report::cohort::{Cohort, Positive, Scoring};
+use crate::report::cohort::{Cohort, Positive, Scoring, WITHIN};
 use crate::report::estimates::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
-use crate::stats::bootstrap::{Estimate, weighted_mean};
+use crate::stats::bootstrap::{Estimate, questions_among, weighted_mean};
 use crate::stats::detection::{self, Call, Goal};
 use crate::stats::folds::FOLDS;
-use crate::stats::ranking::{Case, Ranking};
+use crate::stats::ranking::{Case, Ranking, Strata};
 
 /// Each statistic's column for programs and, if they are shown it, for people.
-const STATISTICS: [(&str, Option<&str>); 10] = [
+const STATISTICS: [(&str, Option<&str>); 11] = [
     ("auroc", Some("AUROC")),
     ("aupr", None),
     ("fpr95", None),
@@ -24,6 +24,7 @@ const STATISTICS: [(&str, Option<&str>); 10] = [
     ("no_error_accuracy", Some("no error")),
     ("f1", Some("F1")),
     ("auroc_diff", Some("Δ AUROC vs step_length")),
+    ("auroc_within", Some(WITHIN)),
 ];
 
 fn faulty_is_positive(scoring: &Scoring) -> bool {
@@ -37,9 +38,11 @@ fn positive_name(scoring: &Scoring) -> &'static str {
 /// An empty report with the columns for programs.
 pub fn report(scoring: &Scoring) -> Report {
     let leading = Cohort::key_columns(scoring).into_iter().chain(["method", "run", "n", "positives"]);
-    let statistics = STATISTICS.iter().flat_map(|(name, _)| estimate_columns(name));
-    let trailing = ["threshold", "traces", "own_traces", "positive"];
-    let columns = leading.map(str::to_owned).chain(statistics).chain(trailing.map(str::to_owned));
+    let [statistics, within] = [&STATISTICS[..10], &STATISTICS[10..]]
+        .map(|some| some.iter().flat_map(|(name, _)| estimate_columns(name)));
+    let trailing = ["threshold", "traces", "own_traces", "positive", "reads_labels"];
+    let columns =
+        leading.map(str::to_owned).chain(statistics).chain(trailing.map(str::to_owned)).chain(within);
     let thresholds = format!(
         "A step is flagged under a threshold from the other {} of {FOLDS} folds of questions: tuned for balanced \
          accuracy for accuracy, TPR and FPR, and for F1 for the shares of traces with the first error or no error found.",
@@ -63,6 +66,7 @@ fn verdicts(calls: &[Call], folds: &[usize], goal: Goal) -> Verdicts {
 /// One scorer, ready to be weighted.
 struct Line {
     ranking: Ranking,
+    by_generator: Strata,
     /// The scorer and the length control, on the steps that both score.
     paired: [Ranking; 2],
     steps: Verdicts,
@@ -74,25 +78,25 @@ struct Line {
 
 impl Line {
     fn new(view: &View, scorer: &Scorer, scoring: &Scoring, whole_chains: bool) -> Self {
-        let folds = view.cohort.questions.folds();
+        let folds = view.cohort.folds();
         let length =
             view.scorers.iter().copied().find(|scorer| scorer.method == STEP_CONTROLS[0]).unwrap_or(scorer);
-        let labelled = |own: &Scorer, other: &Scorer| -> Vec<(f64, bool, u32)> {
-            let both = view.steps().filter(|(_, step)| other.of(step).is_some());
-            both.filter_map(|(question, step)| Some((own.of(step)?, step.faulty?, question))).collect()
-        };
         let (positive, sign) = if faulty_is_positive(scoring) { (true, -1.0) } else { (false, 1.0) };
-        let rank = |steps: &[(f64, bool, u32)]| {
-            let case = |&(score, faulty, question)| Case {
-                score: sign * score,
-                positive: faulty == positive,
-                question,
+        let rank = |own: &Scorer, other: &Scorer| {
+            let case = |(question, step): (u32, &Step)| {
+                Some(Case {
+                    score: sign * own.of(step)?,
+                    positive: step.faulty? == positive,
+                    question,
+                    generator: step.generator,
+                })
             };
-            Ranking::new(steps.iter().map(case).collect())
+            Ranking::new(view.steps().filter(|(_, step)| other.of(step).is_some()).filter_map(case).collect())
         };
-        let own = labelled(scorer, scorer);
-        let steps: Vec<Call> =
-            own.iter().map(|&(score, faulty, question)| Call::of_step(score, faulty, question)).collect();
+        let ranking = rank(scorer, scorer);
+        let call =
+            |(question, step): (u32, &Step)| Some(Call::of_step(scorer.of(step)?, step.faulty?, question));
+        let steps: Vec<Call> = view.steps().filter_map(call).collect();
         let mut chains = Vec::new();
         for &(question, steps) in view.chains {
             let scores: Vec<Option<f64>> = steps.iter().map(|step| scorer.of(step)).collect();
@@ -104,8 +108,9 @@ impl Line {
             }
         }
         Self {
-            ranking: rank(&own),
-            paired: [rank(&labelled(scorer, length)), rank(&labelled(length, scorer))],
+            by_generator: view.cohort.by_generator(&ranking),
+            ranking,
+            paired: [rank(scorer, length), rank(length, scorer)],
             steps: verdicts(&steps, &folds, detection::balanced),
             chains: if whole_chains {
                 verdicts(&chains, &folds, detection::harmonic)
@@ -136,6 +141,27 @@ impl Line {
             no_error,
             first_error.zip(no_error).map(|(faulty, sound)| detection::harmonic(faulty, sound)),
             own.zip(length).map(|(own, length)| own - length),
+            self.by_generator.auroc(|question| weights[question as usize]),
+        ]
+    }
+
+    /// Its estimates, with no share's interval a single point.
+    fn widened(&self, own: &[Estimate; STATISTICS.len()]) -> [Estimate; STATISTICS.len()] {
+        let [negatives, positives] = self.ranking.questions_by_class();
+        let [no_error, first_error] = self.chains.each_ref().map(questions_among);
+        let fewest = negatives.min(positives);
+        [
+            own[0].of_metric(fewest),
+            own[1].of_metric(fewest),
+            own[2].of_metric(negatives),
+            own[3].of_share(questions_among(self.steps.iter().flatten())),
+            own[4].of_share(positives),
+            own[5].of_share(negatives),
+            own[6].of_share(first_error),
+            own[7].of_share(no_error),
+            own[8].of_share(first_error.min(no_error)),
+            own[9],
+            own[10].of_metric(fewest),
         ]
     }
 }
@@ -153,35 +179,52 @@ pub fn add(report: &mut Report, view: &View, scoring: &Scoring, only: Option<u16
     let estimates = view.bootstrap.estimate(&view.cohort.questions, |weights| {
         lines.iter().flat_map(|line| line.statistics(weights, scoring)).collect()
     });
-    let estimates = estimates.as_chunks::<{ STATISTICS.len() }>().0;
+    let estimates =
+        Vec::from_iter(lines.iter().zip(estimates.as_chunks().0).map(|(line, own)| line.widened(own)));
+    // A method that covers fewer steps, or reads the labels, is never marked as the best.
+    let most = lines.iter().map(|line| line.ranking.cases().len()).max();
+    let competes =
+        |at: usize| Some(lines[at].ranking.cases().len()) == most && !view.scorers[at].reads_labels;
+    let is_shown = |heading: Option<&str>| {
+        heading.is_some_and(|heading| heading != WITHIN || view.cohort.generators > 1)
+    };
     let rounded = |estimate: Estimate| estimate.value.map(|value| (value * 1000.0).round() as i64);
 
-    let mut sheet =
-        Sheet::new(["method", "n"].into_iter().chain(STATISTICS.iter().filter_map(|statistic| statistic.1)));
+    let mut sheet = Sheet::new(
+        ["method", "n"]
+            .into_iter()
+            .chain(STATISTICS.iter().filter_map(|statistic| statistic.1.filter(|_| is_shown(statistic.1)))),
+    );
     let which = only.map_or(String::new(), |index| format!(", step {index} alone"));
     let census = format!("{}; {faulty} faulty and {sound} sound steps{which}", view.cohort.census());
     sheet.title = vec![view.cohort.title(), census];
-    for ((scorer, line), own) in view.scorers.iter().zip(&lines).zip(estimates) {
+    for ((scorer, line), own) in view.scorers.iter().zip(&lines).zip(&estimates) {
         let cases = line.ranking.cases();
         let mut row = view.cohort.keys();
         row.extend([scorer.method.as_str(), scorer.run.as_str()].map(Value::from));
         row.extend([cases.len(), cases.iter().filter(|case| case.positive).count()].map(Value::from));
-        row.extend(own.iter().copied().flat_map(estimate_cells));
+        row.extend(own[..10].iter().copied().flat_map(estimate_cells));
         row.extend([
             line.threshold.into(),
             line.traces.into(),
             view.cohort.own_traces.into(),
             positive_name(scoring).into(),
+            scorer.reads_labels.into(),
         ]);
+        row.extend(estimate_cells(own[10]));
         report.data.rows.push(row);
 
         let mut shown: Vec<Value> = vec![scorer.label().into(), cases.len().into()];
         for (at, (name, _)) in
-            STATISTICS.into_iter().enumerate().filter(|(_, statistic)| statistic.1.is_some())
+            STATISTICS.into_iter().enumerate().filter(|(_, statistic)| is_shown(statistic.1))
         {
-            let is_headline = matches!(name, "auroc" | "f1");
-            let best = estimates.iter().map(|other| rounded(other[at])).max().flatten();
-            if is_headline && best.is_some() && rounded(own[at]) == best {
+            let is_headline = matches!(name, "auroc" | "f1" | "auroc_within");
+            let best = (0..lines.len())
+                .filter(|&other| competes(other))
+                .map(|other| rounded(estimates[other][at]))
+                .max()
+                .flatten();
+            if is_headline && competes(sheet.rows.len()) && best.is_some() && rounded(own[at]) == best {
                 sheet.best.insert((sheet.rows.len(), shown.len()));
             }
             shown.push(match name {

@@ -75,7 +75,7 @@ pub fn add(report: &mut Report, view: &View) {
             moves.iter().map(|(question, next)| (*question, u8::from(next == to).into())).collect()
         };
         let shares =
-            view.bootstrap.means(&view.cohort.questions, &states.keys().map(hits).collect::<Vec<_>>());
+            view.bootstrap.shares(&view.cohort.questions, &states.keys().map(hits).collect::<Vec<_>>());
         let mut cells: Vec<Value> = vec![(*from).into(), moves.len().into()];
         for (to, share) in states.keys().zip(shares) {
             cells.push(format!("{:.2}", share.value.unwrap_or(0.0)).into());

@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::{Scorer, Step, View};
 use crate::methods::{Features, IMPORTANCE_LABELS};
-use crate::report::cohort::{Cohort, Scoring};
+use crate::report::cohort::{Cohort, Scoring, WITHIN};
 use crate::report::estimates::{estimate_cells, estimate_columns, estimate_text};
 use crate::report::printer::{Report, Sheet};
 use crate::stats::bootstrap::Estimate;
-use crate::stats::ranking::{Case, Ranking};
+use crate::stats::ranking::{Case, Ranking, Strata};
 use crate::store::GIVEN_RUN;
 
 /// The responses that are ranked apart, each with whether they end right.
@@ -63,7 +63,11 @@ pub fn report(scoring: &Scoring, top: f64) -> Report {
         ),
     ];
     Report {
-        data: Sheet::new(columns.chain(["k", "own_traces", "positive"].map(String::from))),
+        data: Sheet::new(
+            columns
+                .chain(["k", "own_traces", "positive", "reads_labels"].map(String::from))
+                .chain(estimate_columns("auroc_within")),
+        ),
         notes,
         sheets: Vec::new(),
     }
@@ -77,6 +81,7 @@ struct Line<'a> {
     method: &'a str,
     run: &'a str,
     label: String,
+    reads_labels: bool,
     rankings: [Ranking; RESPONSES.len()],
 }
 
@@ -95,12 +100,19 @@ fn lines<'a>(
                     score: scoring.sign() * score,
                     positive: important == (scoring.sign() > 0.0),
                     question,
+                    generator: step.generator,
                 })
             };
             Ranking::new(steps.filter_map(case).collect())
         })
     };
-    let bound = |method: &'a str, rankings| Line { method, run, label: method.replace('_', " "), rankings };
+    let bound = |method: &'a str, rankings| Line {
+        method,
+        run,
+        label: method.replace('_', " "),
+        reads_labels: false,
+        rankings,
+    };
     // Two runs of one seed have the same rollouts, so only values from elsewhere are sure to be independent.
     let is_circular = |scorer: &Scorer| {
         kind == "consequential"
@@ -112,6 +124,7 @@ fn lines<'a>(
         method: &scorer.method,
         run: &scorer.run,
         label: scorer.label(),
+        reads_labels: scorer.reads_labels,
         rankings: rank(&|step, label| Some((scorer.importance_of(step)?, label.important))),
     }));
     lines.retain(|line| !line.rankings[0].cases().is_empty());
@@ -134,23 +147,34 @@ pub fn add(report: &mut Report, view: &View, labels: &Labels, scoring: &Scoring,
     for (source, labels) in labels {
         let lines = lines(view, source, labels, scoring);
         let Some(whole) = lines.first().map(|line| line.rankings.each_ref().map(census)) else { continue };
+        let rankings = lines.iter().flat_map(|line| &line.rankings);
+        let rankings = Vec::from_iter(rankings.map(|ranking| (ranking, view.cohort.by_generator(ranking))));
         let estimates = view.bootstrap.estimate(&view.cohort.questions, |weights| {
-            let curves = lines
-                .iter()
-                .flat_map(|line| &line.rankings)
-                .map(|ranking| ranking.curve(|question| weights[question as usize]));
-            curves
-                .flat_map(|curve| {
-                    [curve.aupr(scoring.convention), curve.precision_in_top(top / 100.0), curve.auroc()]
-                })
-                .collect()
+            let weight = |question: u32| weights[question as usize];
+            let statistics = |(ranking, strata): &(&Ranking, Strata)| {
+                let curve = ranking.curve(weight);
+                [
+                    curve.aupr(scoring.convention),
+                    curve.precision_in_top(top / 100.0),
+                    curve.auroc(),
+                    strata.auroc(weight),
+                ]
+            };
+            rankings.iter().flat_map(statistics).collect()
         });
-        let mut estimates = estimates.as_chunks::<{ STATISTICS.len() }>().0.iter();
+        let mut estimates = estimates.as_chunks::<{ STATISTICS.len() + 1 }>().0.iter();
+        let has_generators = view.cohort.generators > 1;
         // People need no second column of the same steps.
         let shown = |at: usize| at == 0 || (1..whole[0].0).contains(&whole[at].0);
         let kinds = || (0..RESPONSES.len()).filter(|&at| shown(at));
         let headings = kinds().flat_map(|at| [format!("{}: PR-AUC", RESPONSES[at].0), format!("P@{top}%")]);
-        let mut sheet = Sheet::new(["method", "n"].map(String::from).into_iter().chain(headings));
+        let mut sheet = Sheet::new(
+            ["method", "n"]
+                .map(String::from)
+                .into_iter()
+                .chain(headings)
+                .chain(has_generators.then(|| WITHIN.to_owned())),
+        );
         let [kind, run, reward] = source;
         let reward = if reward.is_empty() { String::new() } else { format!(", reward {reward}") };
         let counts: Vec<String> = kinds()
@@ -166,7 +190,10 @@ pub fn add(report: &mut Report, view: &View, labels: &Labels, scoring: &Scoring,
         for line in &lines {
             let mut cells: Vec<Value> =
                 vec![line.label.as_str().into(), line.rankings[0].cases().len().into()];
+            let mut within = None;
             for ((at, ranking), own) in line.rankings.iter().enumerate().zip(&mut estimates) {
+                let own = own.map(|estimate| estimate.of_metric(ranking.fewest_questions()));
+                within.get_or_insert(own[3]);
                 if shown(at) {
                     cells.extend(
                         [own[0], Estimate { interval: None, ..own[1] }]
@@ -183,10 +210,17 @@ pub fn add(report: &mut Report, view: &View, labels: &Labels, scoring: &Scoring,
                 );
                 row.extend([RESPONSES[at].0, line.method, line.run].map(Value::from));
                 row.extend([n.into(), positives.into(), (positives as f64 / n as f64).into()]);
-                row.extend(own.iter().copied().flat_map(estimate_cells));
-                row.extend([top.into(), view.cohort.own_traces.into(), positive_name(scoring).into()]);
+                row.extend(own[..3].iter().copied().flat_map(estimate_cells));
+                row.extend([
+                    top.into(),
+                    view.cohort.own_traces.into(),
+                    positive_name(scoring).into(),
+                    line.reads_labels.into(),
+                ]);
+                row.extend(estimate_cells(own[3]));
                 report.data.rows.push(row);
             }
+            cells.extend(within.filter(|_| has_generators).map(|within| estimate_text(within, false)));
             sheet.rows.push(cells);
         }
         report.sheets.push(sheet);

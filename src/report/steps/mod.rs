@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::cohort::{self, Cohort, Scoring};
+use super::metrics::READS_LABELS_NOTE;
 use super::printer::Report;
 use crate::engine::Parameters;
 use crate::methods::{Features, Importance, Method, STEP_CONTROLS, StepScores};
@@ -66,6 +67,9 @@ struct Step {
     state: Option<i32>,
     #[serde(skip)]
     state_before: Option<i32>,
+    /// The index of its trace's generator in its cohort.
+    #[serde(skip)]
+    generator: u32,
 
     #[serde(default)]
     fields: BTreeMap<String, String>,
@@ -90,6 +94,7 @@ struct Scorer {
     method: String,
     run: String,
     importance: Importance,
+    reads_labels: bool,
     scores: StepScores,
 }
 
@@ -104,7 +109,8 @@ impl Scorer {
 
     /// Its name for people.
     fn label(&self) -> String {
-        if self.run == DEFAULT_RUN { self.method.clone() } else { format!("{} ({})", self.method, self.run) }
+        let run = if self.run == DEFAULT_RUN { String::new() } else { format!(" ({})", self.run) };
+        format!("{}{run}{}", self.method, if self.reads_labels { " §" } else { "" })
     }
 }
 
@@ -217,6 +223,7 @@ impl<'a> StepTables<'a> {
                 method: method.name.clone(),
                 run,
                 importance: method.importance,
+                reads_labels: method.reads_labels,
                 scores,
             };
             scorers.extend(runs.map(|run| (method, scorer(run))));
@@ -228,8 +235,20 @@ impl<'a> StepTables<'a> {
         {
             self.notes.push(format!("{name} has no gains; add them with `cotlake measure STORE answers`."));
         }
-        let (steps, cohorts) =
-            (self.steps(store, features)?, cohort::cohorts(name, store, features, self.scoring, &[])?);
+        let (mut steps, cohorts) = (
+            self.steps(store, features)?,
+            cohort::cohorts(name, store, features, self.scoring, &["question"])?,
+        );
+        for member in cohorts.iter().flat_map(|cohort| &cohort.members) {
+            steps
+                .get_mut(&member.trace_id)
+                .into_iter()
+                .flatten()
+                .for_each(|step| step.generator = member.generator_index);
+        }
+        let is_marked = scorers.iter().any(|(method, _)| method.reads_labels)
+            && !self.notes.iter().any(|note| note == READS_LABELS_NOTE);
+        self.notes.extend(is_marked.then(|| READS_LABELS_NOTE.into()));
         if first != Part::Energy {
             self.notes.extend(runs::notes(name, store, features, &cohorts)?);
         }
@@ -266,10 +285,12 @@ impl<'a> StepTables<'a> {
     }
 
     pub fn finish(self) -> Report {
+        let ranks = matches!(self.parts[0].0, Part::Detection | Part::Importance);
         let mut parts = self.parts.into_iter().map(|(_, report)| report);
         let mut report = parts.next().unwrap_or_default();
         report.sheets.extend(parts.flat_map(|part| part.sheets));
         report.notes.extend(self.bootstrap.note().into_iter().chain(self.notes));
+        report.notes.extend(cohort::within_note(self.cohorts.iter()).filter(|_| ranks));
         report.notes.extend(cohort::reader_note(self.cohorts.iter()));
         report
     }

@@ -1,23 +1,28 @@
 //! Whether two answers are the same.
 
-use num_complex::Complex64;
-
-use super::notation::{tidy, words};
+use super::notation::{is_currency, tidy, words};
 use super::number::{Quantity, may_be_list};
-use super::structure::{Shape, shape, unnamed};
-use super::{Leniency, expression};
+use super::structure::{Shape, is_name, shape};
+use super::unit::{self, Unit};
+use super::value::Value;
+use super::{Leniency, expression, numerals};
 use crate::text::{Pattern, pattern};
 
 /// Longer answers are compared as text.
 const LONGEST: usize = 2000;
-/// Room for the rounding of our own arithmetic.
-const ROUNDING: f64 = 1e-12;
-/// A decimal with this many significant digits may stand for a value that has no finite decimal.
+/// A decimal with this many significant digits may stand for a fraction or a root.
 const SIGNIFICANT: usize = 6;
 const POINTS: u64 = 3;
 
 static BASE: Pattern = Pattern::new(|| pattern(r"^([0-9A-F]+)_\{? ?([0-9]+) ?\}?$"));
-static PROSE: Pattern = Pattern::new(|| pattern(r"^[\p{L}\p{M}\s,.'’\x22-]{4,}$|^\p{L}{3}$"));
+static PROSE: Pattern = Pattern::new(|| pattern(r"^\[?[\p{L}\p{M}\s,.'’\x22-]{4,}\]?$|^\p{L}{3}$"));
+/// Where a formula may end and its unit begin.
+static FORMULA_END: Pattern = Pattern::new(|| pattern(r"(?:[0-9})!]|pi)( |°|[ap]m$)"));
+
+/// Whether a tidied text is words, and no formula.
+pub fn is_prose(text: &str) -> bool {
+    PROSE.is_match(text)
+}
 
 /// Whether `answer` is the `gold` answer.
 pub fn equal(gold: &str, answer: &str, leniency: Leniency) -> bool {
@@ -25,141 +30,233 @@ pub fn equal(gold: &str, answer: &str, leniency: Leniency) -> bool {
     if gold == answer || gold.len().max(answer.len()) > LONGEST {
         return gold == answer;
     }
-    if PROSE.is_match(&gold) && words(&gold) == words(&answer) {
+    if is_prose(&gold) && words(&gold) == words(&answer) {
         return true;
     }
-    let whole = |gold: &str, answer: &str| {
-        let numbers =
-            !may_be_list(gold) && Quantity::parse(gold).is_some() && Quantity::parse(answer).is_some();
-        terms(gold, answer, leniency) || (!numbers && shapes(&shape(gold), &shape(answer), leniency))
-    };
-    if whole(&gold, &answer) {
-        return true;
-    }
-    let is_relation = gold.contains('=');
-    match (unnamed(&gold), unnamed(&answer)) {
-        // Two equations were compared whole: x = 5 is not y = 5.
-        (Some(_), Some(_)) if is_relation && !gold.starts_with('(') => false,
-        (Some(gold), named) => whole(gold, named.unwrap_or(&answer)),
-        (None, _) if is_relation => false,
-        (None, named) => {
-            let result = answer.rsplit_once('=').map(|(_, result)| result.trim());
-            let single = !answer.contains([',', '<', '>', '!'])
-                && !answer.contains(" or ")
-                && !answer.contains(" and ");
-            named.into_iter().chain(result.filter(|_| single)).any(|answer| whole(&gold, answer))
+    let (gold, answer) = (
+        gold_in_digits(&gold),
+        if is_prose(&gold_in_digits(&gold)) { answer } else { numerals::spell_out(&answer) },
+    );
+    match (Quantity::parse(&gold), Quantity::parse(&answer)) {
+        (Some(gold_number), Some(number)) => {
+            quantities(&gold_number, &number, leniency)
+                || may_be_list(&gold) && shapes(&shape(&gold), &shape(&answer), leniency)
         }
+        (Some(_), None) if !may_be_list(&gold) => shapes(&Shape::Term(gold), &shape(&answer), leniency),
+        _ => shapes(&shape(&gold), &shape(&answer), leniency),
     }
 }
 
-fn shapes(gold: &Shape, answer: &Shape, leniency: Leniency) -> bool {
-    let in_order = |gold: &[Shape], answer: &[Shape]| {
-        gold.len() == answer.len() && gold.iter().zip(answer).all(|(a, b)| shapes(a, b, leniency))
+/// A tidied gold answer in digits and signs. Words stay words unless all of them are a number, as "One Direction" is not.
+pub fn gold_in_digits(gold: &str) -> String {
+    let spelt = numerals::spell_out(gold);
+    let is_number =
+        || Quantity::parse(&spelt).is_some_and(|number| number.unit.is_empty() || number.unit.has_measure());
+    if is_prose(gold) && !is_number() { gold.to_owned() } else { spelt }
+}
+
+fn in_order(gold: &[Shape], answer: &[Shape], leniency: Leniency) -> bool {
+    gold.len() == answer.len() && gold.iter().zip(answer).all(|(gold, answer)| shapes(gold, answer, leniency))
+}
+
+fn in_any_order(gold: &[Shape], answer: &[Shape], leniency: Leniency) -> bool {
+    let mut left: Vec<&Shape> = answer.iter().collect();
+    let all_found = gold.iter().all(|item| {
+        let found = left.iter().position(|other| shapes(item, other, leniency));
+        found.map(|at| left.swap_remove(at)).is_some()
+    });
+    all_found && left.is_empty()
+}
+
+/// Assigned values as a tuple: as they were written, but in the alphabet's order for neighbours such as x, y and z.
+fn as_tuple(named: &[(String, Shape)]) -> Vec<Shape> {
+    let mut sorted = named.to_vec();
+    sorted.sort_by(|a, b| a.0.cmp(&b.0));
+    let follows = |a: &str, b: &str| {
+        let (a, b) = (a.trim_end_matches('}').as_bytes(), b.trim_end_matches('}').as_bytes());
+        a.split_last()
+            .zip(b.split_last())
+            .is_some_and(|(a, b)| a.1 == b.1 && a.0.checked_add(1) == Some(*b.0))
     };
+    let are_neighbours = sorted.windows(2).all(|pair| follows(&pair[0].0, &pair[1].0));
+    if are_neighbours { &sorted } else { named }.iter().map(|(_, value)| value.clone()).collect()
+}
+
+/// Whether one formula is a constant multiple of another. With `is_positive`, the multiple must be above zero.
+fn are_proportional(gold: &str, answer: &str, is_positive: bool) -> bool {
+    let ratio = |point| expression::value(gold, point)?.divide(&expression::value(answer, point)?);
+    let is_same_multiple = ratio(0).is_some_and(|first| {
+        let near = first.approximate();
+        (near.norm() > 1e-12 && (!is_positive || near.re > 0.0))
+            && (1..POINTS).all(|point| ratio(point).is_some_and(|ratio| first.is_close(&ratio, 0.0)))
+    });
+    is_same_multiple && !expression::is_constant(gold) || skeleton(gold) == skeleton(answer)
+}
+
+fn shapes(gold: &Shape, answer: &Shape, leniency: Leniency) -> bool {
+    use Shape::{All, Bag, Equation, Forms, Inequality, Named, Row, Series, Term};
     match (gold, answer) {
-        (Shape::Term(gold), Shape::Term(answer)) => terms(gold, answer, leniency),
-        (Shape::Bag(gold), Shape::Bag(answer)) => {
-            let mut left: Vec<&Shape> = answer.iter().collect();
-            let all_found = gold.iter().all(|item| {
-                let found = left.iter().position(|other| shapes(item, other, leniency));
-                found.map(|at| left.swap_remove(at)).is_some()
-            });
-            all_found && left.is_empty()
-        }
-        (Shape::Row(open, gold, close), Shape::Row(other_open, answer, other_close)) => {
+        (Forms(forms), _) => forms.iter().any(|gold| shapes(gold, answer, leniency)),
+        (_, Forms(forms)) => forms.iter().any(|answer| shapes(gold, answer, leniency)),
+        (Term(gold), Term(answer)) => terms(gold, answer, leniency),
+        (Bag(gold), Bag(answer)) | (All(gold), All(answer)) => in_any_order(gold, answer, leniency),
+        (Series(gold), Series(answer)) => in_order(gold, answer, leniency),
+        (Row(open, gold, close), Row(other_open, answer, other_close)) => {
             // Brackets matter only where the two items could be the ends of an interval.
             let rising = match &gold[..] {
-                [Shape::Term(low), Shape::Term(high)] => {
+                [Term(low), Term(high)] => {
                     let ends = expression::value(low, 0).zip(expression::value(high, 0));
-                    ends.is_some_and(|(low, high)| low.re < high.re)
+                    ends.is_some_and(|(low, high)| (high - low).approximate().re > 0.0)
                 }
                 _ => false,
             };
-            (!rising || (open, close) == (other_open, other_close)) && in_order(gold, answer)
+            (!rising || (open, close) == (other_open, other_close)) && in_order(gold, answer, leniency)
         }
-        (Shape::Row(open, gold, close), Shape::Bag(answer)) => {
-            matches!((open, close), ('(', ')') | ('[', ']')) && in_order(gold, answer)
+        (Row(open, gold, close), Bag(answer)) => {
+            matches!((open, close), ('(', ')') | ('[', ']')) && in_order(gold, answer, leniency)
         }
-        (Shape::Relation(gold, sign), Shape::Relation(answer, other_sign)) => {
-            let ratio = |point| Some(expression::value(gold, point)? / expression::value(answer, point)?);
-            let same_multiple = ratio(0).is_some_and(|first| {
-                (first.norm() > ROUNDING && (*sign == '=' || first.re > 0.0))
-                    && (1..POINTS).all(|point| ratio(point).is_some_and(|ratio| close(first, ratio, 1e-9)))
-            });
-            sign == other_sign && same_multiple
+        (Named(gold), Named(answer)) => {
+            let has = |(name, value): &(String, Shape)| {
+                answer
+                    .iter()
+                    .any(|(other, given)| skeleton(name) == skeleton(other) && shapes(value, given, leniency))
+            };
+            gold.len() == answer.len() && gold.iter().all(has)
+        }
+        (Named(gold), Row(_, answer, _) | Bag(answer)) => in_order(&as_tuple(gold), answer, leniency),
+        (Row(_, gold, _), Named(answer)) => in_order(gold, &as_tuple(answer), leniency),
+        (Bag(gold), Named(answer)) => in_any_order(gold, &as_tuple(answer), leniency),
+        (Equation(left, right, value), Equation(other_left, other_right, other_value)) => {
+            let differences =
+                [(left, right), (other_left, other_right)].map(|(left, right)| format!("({left})-({right})"));
+            skeleton(left) == skeleton(other_left) && shapes(value, other_value, leniency)
+                || are_proportional(&differences[0], &differences[1], false)
+        }
+        (Equation(left, _, value), _) => {
+            (is_name(left) || expression::is_constant(left)) && shapes(value, answer, leniency)
+        }
+        (_, Equation(_, _, value)) => shapes(gold, value, leniency),
+        (Inequality(gold, sign), Inequality(answer, other_sign)) => {
+            sign == other_sign && are_proportional(gold, answer, *sign != '≠')
         }
         _ => false,
     }
 }
 
-fn close(gold: Complex64, answer: Complex64, tolerance: f64) -> bool {
-    (gold - answer).norm() <= tolerance.max(ROUNDING) * gold.norm() * (1.0 + ROUNDING)
-}
-
-/// Whether a long decimal is `exact`, rounded.
-fn rounds(decimal: Option<&Quantity>, exact: Complex64) -> bool {
+/// Whether a decimal is `exact`, rounded to its places. It must have `least` significant digits.
+fn rounds(decimal: Option<&Quantity>, exact: &Value, least: usize) -> bool {
     let Some(Quantity { value, decimal: Some(digits), .. }) = decimal else { return false };
     let places = digits.split_once('.').map_or(0, |(_, fraction)| fraction.len());
     let significant = digits.trim_start_matches(['-', '0', '.']).replace('.', "").len();
-    places > 0 && significant >= SIGNIFICANT && (exact - value).norm() <= 0.5001 * 0.1f64.powi(places as i32)
+    let error = (exact.clone() - value.clone()).approximate().norm();
+    places > 0 && significant >= least && error <= 0.5001 * 0.1f64.powi(places as i32)
+}
+
+/// Whether an answer is a decimal that only rounds another, as 0.33 does 1/3.
+pub fn is_rounding_of(exact: &str, answer: &str) -> bool {
+    let Some((exact, _)) = reading(&tidy(exact), 0) else { return false };
+    rounds(Quantity::parse(&tidy(answer)).as_ref(), &exact, 1)
+}
+
+/// A term's formula and its unit, which may be empty.
+fn with_unit(term: &str) -> (&str, Unit) {
+    let splits =
+        FORMULA_END.captures_iter(term).filter_map(|found| Some(term.split_at(found.get(1)?.start())));
+    // After a formula, one plain letter is a variable.
+    let unit =
+        |(formula, rest): (_, &str)| Some((formula, Unit::parse(rest).filter(|_| rest.trim().len() > 1)?));
+    splits.into_iter().find_map(unit).unwrap_or((term, Unit::default()))
+}
+
+/// A term's value at a point, and its unit.
+fn reading(term: &str, point: u64) -> Option<(Value, Unit)> {
+    match Quantity::parse(term) {
+        Some(number) => Some((number.scaled(), number.unit)),
+        None => {
+            let (formula, unit) = with_unit(term);
+            Some((expression::value(formula, point)?, unit))
+        }
+    }
+}
+
+/// The unit of a tidied answer that is a number or a formula.
+pub fn unit_of(answer: &str) -> Unit {
+    Quantity::parse(answer).map_or_else(|| with_unit(answer).1, |number| number.unit)
+}
+
+/// A number whose unit is one letter right after it, as in `5m`. Alone, that letter would be a variable.
+fn with_letter_as_unit(term: &str) -> Option<Quantity> {
+    let (number, letter) = term.split_at(term.find(char::is_alphabetic)?);
+    unit::measure(letter.split(['^', '/']).next()?)
+        .and_then(|_| Quantity::parse(&format!("{number} {letter}")))
 }
 
 fn terms(gold: &str, answer: &str, leniency: Leniency) -> bool {
-    let tolerance = leniency.tolerance.unwrap_or(0.0);
     let (gold_number, number) = (Quantity::parse(gold), Quantity::parse(answer));
-    if let (Some(gold), Some(answer)) = (&gold_number, &number) {
-        return quantities(gold, answer, leniency);
+    let measured = |term: &str, other: &Option<Quantity>| {
+        other.as_ref().filter(|other| other.unit.has_measure()).and_then(|_| with_letter_as_unit(term))
+    };
+    let gold_quantity = gold_number.clone().or_else(|| measured(gold, &number));
+    if let Some((gold, answer)) = gold_quantity.zip(number.clone().or_else(|| measured(answer, &gold_number)))
+    {
+        return quantities(&gold, &answer, leniency);
     }
     if let Some((_, [digits, base])) = BASE.captures(gold).map(|parts| parts.extract()) {
         let other = BASE.captures(answer).map(|parts| parts.extract().1);
         return answer == digits || other == Some([digits, base]);
     }
     // Read as products of variables, "tea" and "eat" would be equal.
-    if PROSE.is_match(gold) && PROSE.is_match(answer) {
+    if is_prose(gold) && is_prose(answer) {
         return words(gold) == words(answer);
     }
-    let value = |text: &str, number: &Option<Quantity>, point| match number {
-        Some(number) => Some(Complex64::from(number.value * number.scale)),
-        None => expression::value(text, point),
-    };
+    let ((gold_formula, gold_unit), (formula, unit)) = (with_unit(gold), with_unit(answer));
     let same_at = |point| {
-        let values = value(gold, &gold_number, point).zip(value(answer, &number, point));
-        values.is_some_and(|(gold, answer)| {
-            close(gold, answer, tolerance)
-                || rounds(number.as_ref(), gold)
-                || rounds(gold_number.as_ref(), answer)
+        reading(gold, point).zip(reading(answer, point)).is_some_and(|((gold, gold_unit), (answer, unit))| {
+            let is_same = gold.is_close(&answer, leniency.tolerance.unwrap_or(0.0))
+                || rounds(number.as_ref(), &gold, SIGNIFICANT)
+                || rounds(gold_number.as_ref(), &answer, SIGNIFICANT);
+            is_same && !gold_unit.differs(&unit)
         })
     };
-    (0..POINTS).all(same_at) || skeleton(gold) == skeleton(answer)
+    let same_text = || match (shape(gold_formula), shape(formula)) {
+        (Shape::Series(gold), Shape::Series(answer)) => in_order(&gold, &answer, leniency),
+        _ => skeleton(gold_formula) == skeleton(formula),
+    };
+    let has_series = [gold_formula, formula].iter().any(|formula| matches!(shape(formula), Shape::Series(_)));
+    // The letters of 4nm are a unit, unless the other side has them as variables.
+    let same_formula = |point| {
+        let values = expression::value(gold, point).zip(expression::value(answer, point));
+        (gold_number.is_some() != number.is_some())
+            && values.is_some_and(|(gold, answer)| gold.is_close(&answer, 0.0))
+    };
+    !has_series && ((0..POINTS).all(same_at) || (0..POINTS).all(same_formula))
+        || same_text() && !gold_unit.differs(&unit)
+        || skeleton(gold) == skeleton(answer)
 }
 
 fn quantities(gold: &Quantity, answer: &Quantity, leniency: Leniency) -> bool {
-    let tolerance = leniency.tolerance.unwrap_or(0.0);
-    let same = |gold: f64, answer: f64| close(gold.into(), answer.into(), tolerance);
-    if answer.swapped.is_some_and(|swapped| leniency.decimal_comma && same(gold.value, swapped)) {
-        return true;
+    let same = |gold: &Value, answer: &Value| gold.is_close(answer, leniency.tolerance.unwrap_or(0.0));
+    let share_or_measure =
+        |a: &Quantity, b: &Quantity| a.is_percentage() && !b.is_percentage() && b.unit.has_measure();
+    if gold.unit.differs(&answer.unit) || share_or_measure(gold, answer) || share_or_measure(answer, gold) {
+        return false;
     }
-    let as_written = match (&gold.decimal, &answer.decimal) {
-        (Some(gold), Some(answer)) if tolerance == 0.0 && !gold.contains('.') => gold == answer,
-        (Some(_), Some(_)) => same(gold.value, answer.value),
-        _ => {
-            same(gold.value, answer.value)
-                || rounds(Some(answer), gold.value.into())
-                || rounds(Some(gold), answer.value.into())
-        }
-    };
-    if gold.scale == answer.scale {
-        return as_written;
-    }
+    let as_written = same(&gold.value, &answer.value)
+        || answer
+            .swapped
+            .as_ref()
+            .is_some_and(|swapped| leniency.decimal_comma && same(&gold.value, swapped))
+        || gold.decimal.is_none() && rounds(Some(answer), &gold.value, SIGNIFICANT)
+        || answer.decimal.is_none() && rounds(Some(gold), &answer.value, SIGNIFICANT);
     // Gold answers often leave out the per cent sign or the "million" that the question asks for.
-    let one_is_bare = gold.scale == 1.0 || answer.scale == 1.0;
-    (one_is_bare && as_written) || same(gold.value * gold.scale, answer.value * answer.scale)
+    let scales_agree = gold.scale == answer.scale || gold.scale.is_none() || answer.scale.is_none();
+    scales_agree && as_written || same(&gold.scaled(), &answer.scaled())
 }
 
-/// A formula without its spaces, but for those between digits.
+/// A formula without signs of currency and degrees, and without its spaces, but for those between digits.
 fn skeleton(text: &str) -> String {
     let mut skeleton = String::new();
-    for word in text.split_whitespace() {
+    for word in text.replace(|c| c == '°' || is_currency(c), "").split_whitespace() {
         if skeleton.ends_with(|c: char| c.is_ascii_digit()) && word.starts_with(|c: char| c.is_ascii_digit())
         {
             skeleton.push(' ');
@@ -169,43 +266,48 @@ fn skeleton(text: &str) -> String {
     skeleton
 }
 
-/// A spelling that equal answers share.
+/// A spelling that equal answers share. It has no unit, since an answer without one equals answers with any.
 pub fn key(answer: &str) -> String {
     let answer = tidy(answer);
-    let answer = unnamed(&answer).filter(|_| !answer.contains(',')).unwrap_or(&answer);
-    match Quantity::parse(answer) {
-        _ if answer.len() > LONGEST => answer.to_owned(),
-        Some(_) => term_key(answer),
-        None => shape_key(&shape(answer)),
+    if answer.len() > LONGEST {
+        return answer;
     }
+    let answer = gold_in_digits(&answer);
+    if Quantity::parse(&answer).is_some() { term_key(&answer) } else { shape_key(&shape(&answer)) }
 }
 
 fn shape_key(shape: &Shape) -> String {
     let keys = |items: &[Shape]| items.iter().map(shape_key).collect::<Vec<_>>();
+    let sorted = |items: &[Shape], separator: &str| {
+        let mut keys = keys(items);
+        keys.sort();
+        keys.join(separator)
+    };
     match shape {
         Shape::Term(term) => term_key(term),
-        Shape::Relation(difference, sign) => format!("{}{sign}0", term_key(difference)),
+        Shape::Forms(forms) => keys(&forms[..1]).concat(),
+        Shape::Equation(left, _, value) if is_name(left) || expression::is_constant(left) => shape_key(value),
+        Shape::Equation(left, right, _) => format!("{}=0", term_key(&format!("({left})-({right})"))),
+        Shape::Inequality(difference, sign) => format!("{}{sign}0", term_key(difference)),
         Shape::Row(open, items, close) => format!("{open}{}{close}", keys(items).join(",")),
-        Shape::Bag(items) => {
-            let mut keys = keys(items);
-            keys.sort();
-            keys.join(",")
-        }
+        Shape::Named(named) => format!("({})", keys(&as_tuple(named)).join(",")),
+        Shape::Series(items) => keys(items).join("-"),
+        Shape::Bag(items) => sorted(items, ","),
+        Shape::All(items) => sorted(items, " and "),
     }
 }
 
 fn term_key(term: &str) -> String {
-    let rounded = |x: f64| format!("{x:.10e}").parse().unwrap_or(x) + 0.0;
     match Quantity::parse(term) {
-        Some(Quantity { decimal: Some(digits), scale, .. }) if scale <= 1.0 && !digits.contains('.') => {
-            digits
+        Some(number) if number.is_percentage() || number.scale == Some(Value::whole(12)) => {
+            number.value.key()
         }
-        Some(number) => rounded(number.value * number.scale.max(1.0)).to_string(),
-        None if PROSE.is_match(term) || term.chars().count() == 1 => words(term),
-        None => match expression::value(term, 0) {
-            Some(value) if value.im == 0.0 => rounded(value.re).to_string(),
-            Some(value) => format!("{}{:+}i", rounded(value.re), rounded(value.im)),
-            None => skeleton(term),
+        Some(number) => number.scaled().key(),
+        None if is_prose(term) || term.chars().count() == 1 => words(term),
+        None => match (shape(with_unit(term).0), reading(term, 0)) {
+            (series @ Shape::Series(_), _) => shape_key(&series),
+            (_, Some((value, _))) => value.key(),
+            (_, None) => skeleton(term),
         },
     }
 }

@@ -33,7 +33,7 @@ pub fn numbers(text: &str) -> BTreeSet<String> {
 /// Whether the grader would take `answer` from a text if a response ended with it.
 pub fn ends_in(text: &str, question: &str, answer: &str, leniency: Leniency) -> bool {
     let text = MARKER.replace_all(text, " ");
-    let attempt = Attempt { question, gold: Some(answer), conclusion: Some(&text), stated: None };
+    let attempt = Attempt { question, gold: Some(answer), conclusions: &[&text], ..Attempt::default() };
     grade(&attempt, leniency).correct == Some(true)
 }
 

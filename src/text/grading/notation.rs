@@ -1,5 +1,9 @@
 //! Removing the differences in notation that carry no meaning.
 
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
 use crate::text::{Pattern, pattern};
@@ -11,19 +15,93 @@ static NEGATIVE: Pattern = Pattern::new(|| pattern(r"\bnegative ([0-9])"));
 static STYLE: Pattern = Pattern::new(|| {
     pattern(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it|sf)|mbox|operatorname|boldsymbol)\s*\{([^{}]*)\}")
 });
-static UNIT: Pattern = Pattern::new(|| {
-    pattern(
-        r"([\d})]|\\pi)(?:\s*\\(?:text|textrm|mathrm|mbox)\s*\{[\s\p{L}./]*\}(?:\^\{?-?\d\}?)?\s*/?)+\s*$",
-    )
+/// Typeset letters that could be taken for variables without their `\text`, as in `5 \text{ kN}`.
+static SHORT_UNIT: Pattern =
+    Pattern::new(|| pattern(r"^(?:[A-Zmgshlt]|[a-zA-Z]{2,3})(?:[./ ][\p{L}./ ]*)?$"));
+static SHORT_WORD: Pattern =
+    Pattern::new(|| pattern(r"^(?:or|and|to|pi|mod|if|is|for|not|but|ln|log|sin|cos|tan|exp|d[txyz])\b"));
+static ENDS_IN_VALUE: Pattern = Pattern::new(|| pattern(r"(?:[0-9][})]*|\\pi\}*) *$"));
+static FORMULA: Pattern = Pattern::new(|| {
+    pattern(r"(?s)\\\\|\\\$|\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|\$((?:\\[^\n]|[^$\n\\]){1,500})\$")
 });
-static SCALE_OR_CONSTANT: Pattern =
-    Pattern::new(|| pattern(r"(?i)\b(?:thousand|million|billion|trillion|percent)\b|\{\s*[ie]\s*\}"));
 static SPACING: Pattern = Pattern::new(|| {
     pattern(r"\\\\|\\(?:left|right|displaystyle|q?quad|[bB]igg?[lr]?)\b\.?|\\[,;: ()\[\]]|~")
 });
-static SILENT: Pattern = Pattern::new(|| {
-    pattern(r"\\!\s*|\^\s*\{?\s*\\circ\s*\}?|\\degree|°|\\?\$|\p{Sc}|\*\*|`|\\(?:euro|pounds)\b")
+/// Other spellings of a symbol, and the one that stands for them all.
+static SYNONYMS: LazyLock<[(Regex, &str); 13]> = LazyLock::new(|| {
+    [
+        (r"\\!\s*|\*\*|`|</?(?:b|i|u|em|strong|span|p)>", ""),
+        (r"\{,\}", ","),
+        (r"\\%", "%"),
+        (r"\\[dtc]frac", r"\frac"),
+        (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ\b)|\\degree\b", "°"),
+        (r"\\\$|\b[A-Z]{1,3}\$\b", "$$"),
+        (r"\\euro\b", "€"),
+        (r"\\pounds\b", "£"),
+        (r"\\lt(\b|[0-9])", "<$1"),
+        (r"\\gt(\b|[0-9])", ">$1"),
+        (r"\\leq(?:slant|q)?|<=", r"\le "),
+        (r"\\geq(?:slant|q)?|>=", r"\ge "),
+        // After a digit, ! is a factorial.
+        (r"\\neq|\\not ?=|([^0-9)])!=", r"$1\ne "),
+    ]
+    .map(|(spellings, symbol)| (pattern(spellings), symbol))
 });
+static CURRENCY: Pattern = Pattern::new(|| pattern(r"\p{Sc}"));
+
+/// Whether a character is the sign of a currency.
+pub fn is_currency(c: char) -> bool {
+    c == '$' || !c.is_ascii() && CURRENCY.is_match(c.encode_utf8(&mut [0; 4]))
+}
+
+/// A formula between dollars, `\(` and `\)`, or `\[` and `\]`.
+pub struct Formula {
+    /// With its delimiters.
+    pub outer: Range<usize>,
+    /// Without them.
+    pub inner: Range<usize>,
+}
+
+/// The formulas in a text. The dollars of two prices enclose none.
+pub fn formulas(text: &str) -> Vec<Formula> {
+    let (mut formulas, mut from) = (Vec::new(), 0);
+    while let Some(found) = FORMULA.captures_at(text, from) {
+        let outer = found.get_match().range();
+        from = outer.end;
+        let Some(inner) = found.iter().skip(1).flatten().next() else { continue };
+        let (inside, after) = (inner.as_str(), &text[outer.end..]);
+        let starts_with_digit = |text: &str| text.starts_with(|c: char| c.is_ascii_digit());
+        let is_price = starts_with_digit(after)
+            || inside.ends_with(' ')
+                && (starts_with_digit(inside) || starts_with_digit(after.trim_start_matches(' ')));
+        if found.get(4).is_some() && is_price {
+            from = outer.start + 1;
+        } else {
+            formulas.push(Formula { outer, inner: inner.range() });
+        }
+    }
+    formulas
+}
+
+fn without_delimiters(text: &str) -> String {
+    let (mut bare, mut from) = (String::with_capacity(text.len()), 0);
+    for Formula { outer, inner } in formulas(text) {
+        bare.extend([&text[from..outer.start], &text[inner]]);
+        from = outer.end;
+    }
+    bare + &text[from..]
+}
+
+/// Unwraps `\text{…}` and its like, but for a short unit after a value.
+fn without_styles(text: &str) -> String {
+    let unwrapped = STYLE.replace_all(text, |found: &regex::Captures| {
+        let (before, inside) = (&text[..found.get_match().start()], found[1].trim());
+        let is_unit =
+            SHORT_UNIT.is_match(inside) && !SHORT_WORD.is_match(inside) && ENDS_IN_VALUE.is_match(before);
+        if is_unit { format!(" \\text{{{inside}}}") } else { format!(" {inside} ") }
+    });
+    unwrapped.into_owned()
+}
 
 /// The value of a decimal digit of any script. Unicode keeps each script's in one run from zero.
 fn digit(c: char) -> Option<u32> {
@@ -53,8 +131,12 @@ pub fn ascii(text: &str) -> String {
             '∞' => spelt.push_str("\\infty "),
             '±' => spelt.push_str("\\pm "),
             '∪' => spelt.push_str("\\cup "),
-            '≤' => spelt.push_str("\\le "),
-            '≥' => spelt.push_str("\\ge "),
+            '∩' => spelt.push_str("\\cap "),
+            '∈' => spelt.push_str("\\in "),
+            '≤' | '⩽' | '≦' => spelt.push_str("\\le "),
+            '≥' | '⩾' | '≧' => spelt.push_str("\\ge "),
+            '≠' => spelt.push_str("\\ne "),
+            '℃' | '℉' => spelt.extend(c.nfkc()),
             '≈' => spelt.push_str("\\approx "),
             _ if is_raised(c) => {
                 spelt.extend((!text[..at].ends_with(is_raised)).then_some('^'));
@@ -75,31 +157,25 @@ pub fn ascii(text: &str) -> String {
     NEGATIVE.replace_all(&joined, "-$1").into_owned()
 }
 
-/// An answer without delimiters, styles, spacing, currency, degrees, a typeset unit or a full stop.
+/// An answer without delimiters, styles, spacing or a full stop, and with one spelling for each symbol.
 pub fn tidy(answer: &str) -> String {
-    let text = ascii(answer).replace("{,}", ",").replace("\\%", "%");
-    let text = text.replace("\\dfrac", "\\frac").replace("\\tfrac", "\\frac");
-    let text = text.replace("\\cfrac", "\\frac");
+    let mut text = without_delimiters(&ascii(answer));
+    for (spellings, symbol) in SYNONYMS.iter() {
+        if let std::borrow::Cow::Owned(changed) = spellings.replace_all(&text, *symbol) {
+            text = changed;
+        }
+    }
     let text =
         SPACING.replace_all(&text, |found: &regex::Captures| if &found[0] == "\\\\" { "\\\\" } else { " " });
-    let text = SILENT.replace_all(&text, "");
-    let mut text = text
-        .trim_start_matches(['*', ' ', '\n'])
-        .trim_end()
-        .trim_end_matches(['.', '。', ' ', '*'])
-        .to_owned();
-    if UNIT.find(&text).is_some_and(|unit| !SCALE_OR_CONSTANT.is_match(unit.as_str())) {
-        text = UNIT.replace(&text, "$1").into_owned();
-    }
-    for _ in 0..2 {
-        text = STYLE.replace_all(&text, " $1 ").into_owned();
-    }
+    let text = without_styles(&without_styles(&text));
+    let text = text.trim_start_matches(['*', ' ', '\n']).trim_end().trim_end_matches(['.', '。', ' ', '*']);
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// An answer as lower-case words, without quotes, brackets or commas around them.
+/// An answer as lower-case words, without quotes, brackets, commas or signs of currency and degrees around them.
 pub fn words(answer: &str) -> String {
-    let text: String = tidy(answer).to_lowercase().nfc().collect();
-    let words = text.split_whitespace().map(|word| word.trim_matches(|c| "\"'“”‘’()[]{}.,;:*".contains(c)));
+    let text: String = STYLE.replace_all(&tidy(answer), " $1 ").to_lowercase().nfc().collect();
+    let is_edge = |c: char| "\"'“”‘’()[]{}.,;:*°".contains(c) || is_currency(c);
+    let words = text.split_whitespace().map(|word| word.trim_matches(is_edge));
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }

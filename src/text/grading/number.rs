@@ -1,49 +1,62 @@
 //! Numbers as people write them in prose.
 
+use regex::Captures;
+
+use super::notation::{is_currency, tidy};
+use super::unit::{self, Unit};
+use super::value::Value;
 use crate::text::{Pattern, pattern};
 
-/// Digits in groups of three (or Indian twos), or plain with a decimal point or comma.
-const DIGITS: &str = concat!(
+/// Digits in groups of three, or of Indian twos.
+const GROUPED: &str = concat!(
     r"[1-9][0-9]{0,2}(?:(?:,[0-9]{2})*(?:,[0-9]{3})+(?:\.[0-9]+)?",
     r"|(?:[ '][0-9]{3})+(?:[.,][0-9]+)?",
-    r"|(?:\.[0-9]{3})+,[0-9]+|(?:\.[0-9]{3}){2,})(?-u:\b)",
-    r"|[0-9]+(?:[.,][0-9]+)?|\.[0-9]+",
+    r"|(?:\.[0-9]{3})+,[0-9]+|(?:\.[0-9]{3}){2,})",
 );
+/// Digits with a decimal point or comma.
+const UNGROUPED: &str = r"[0-9]+(?:[.,][0-9]+)?|\.[0-9]+";
 
-static NUMBER: Pattern = Pattern::new(|| {
+fn number_pattern(digits: &str) -> regex::Regex {
     pattern(&format!(
-        r"(?x)(?<sign>-\x20?)?
+        r"(?x)(?<sign>-\x20?(?<currency>\p{{Sc}})?)?
         (?: (?:(?<whole>[0-9]+)\x20?)?\\frac\{{(?<over>[0-9]+)\}}\{{(?<under>[0-9]+)\}}
-          | (?:(?<whole2>[0-9]+)\x20)?(?<over2>[0-9]+)/(?<under2>[0-9]+)(?-u:\b)
-          | (?<digits>(?-x:{DIGITS}))
+          | (?:(?<whole2>[0-9]+)\x20)?(?<over2>[0-9]+)/(?<under2>[0-9]+)
+          | (?<digits>(?-x:{digits}))
             (?: [eE](?<power>[-+]?[0-9]+)
-              | \x20*(?:\\times|\\cdot|[x*])\x20*10\^\{{?\(?(?<power2>[-+]?[0-9]+)\)?\}}? )? )
-        (?<scale>\x20?(?:%|(?i:per\x20?cent|thousand|million|billion|trillion)\b|[万萬億亿]))?"
+              | \x20*(?:\\times|\\cdot|[x*])\x20*10\^(?:\{{(?<power2>[-+]?[0-9]+)\}}|\((?<power3>[-+]?[0-9]+)\)|(?<power4>[-+]?[0-9]+)) )? )
+        (?<scale>\x20?(?:%|(?i:per\x20?cent|dozens?|thousand|million|billion|trillion)\b|[万萬億亿]))?"
     ))
-});
-/// What may follow a number without changing it. One letter is a variable, unless set apart.
-static UNIT: Pattern = Pattern::new(|| {
-    pattern(
-        r"^(?:[\x20/]?(?:\p{L}{2,}|[\p{L}--\p{ASCII}--\p{Greek}])|\x20[mgslLhCFKNJVW]\b)(?:[\p{L}\p{M}\x20./']|\^\{?[23]\}?)*$",
-    )
-});
-static NOT_A_UNIT: Pattern = Pattern::new(|| pattern(r"^\x20?(?:pi|sqrt|[a-c]{2,3}|[x-z]{2,3})\b"));
+}
 
-/// A number that was written out.
+static NUMBER: Pattern = Pattern::new(|| number_pattern(&format!("{GROUPED}|{UNGROUPED}")));
+static UNGROUPED_NUMBER: Pattern = Pattern::new(|| number_pattern(UNGROUPED));
+
+/// The first number from a byte on. Groups of three that another digit follows, as in `12 3456`, are no groups.
+fn number_from(text: &str, from: usize) -> Option<Captures<'_>> {
+    let found = NUMBER.captures_at(text, from)?;
+    let goes_on = text[found.get_match().end()..].starts_with(|c: char| c.is_ascii_digit());
+    if goes_on { UNGROUPED_NUMBER.captures_at(text, from) } else { Some(found) }
+}
+
+/// A number that was written out, perhaps with a unit.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quantity {
     /// Its value, before `scale`.
-    pub value: f64,
-    /// 0.01 after a per cent sign, 1e6 after "million", and so on; else 1.
-    pub scale: f64,
-    /// Its digits in plain form, if it is a decimal. They stay exact where `value` does not.
+    pub value: Value,
+    /// A hundredth after a per cent sign, a million after "million", and so on.
+    pub scale: Option<Value>,
+    /// Its digits in plain form, if it is a decimal.
     pub decimal: Option<String>,
     /// Its value if the roles of dot and comma are swapped, where that is possible too.
-    pub swapped: Option<f64>,
+    pub swapped: Option<Value>,
+    /// Its unit, with any sign of a currency before it.
+    pub unit: Unit,
+    /// The number as it was written, without that unit.
+    pub written: String,
 }
 
 /// Plain digits with a decimal point, and the other reading of `1,250` or `1.250`.
-fn decimal(digits: &str) -> (String, Option<f64>) {
+fn decimal(digits: &str) -> (String, Option<Value>) {
     let digits = digits.replace([' ', '\''], "");
     let (whole, fraction, ambiguous) = match digits.rfind([',', '.']) {
         None => (digits.as_str(), "", false),
@@ -64,55 +77,99 @@ fn decimal(digits: &str) -> (String, Option<f64>) {
         whole => whole,
     };
     let plain = format!("{whole}.{}", fraction.trim_end_matches('0'));
-    (plain.trim_end_matches('.').to_owned(), swapped.parse().ok().filter(|_| ambiguous))
+    (plain.trim_end_matches('.').to_owned(), ambiguous.then(|| Value::decimal(&swapped)).flatten())
+}
+
+fn scale(word: &str) -> Value {
+    match word.trim().to_lowercase().as_str() {
+        "dozen" | "dozens" => Value::whole(12),
+        "thousand" => Value::whole(1000),
+        "万" | "萬" => Value::whole(10_000),
+        "million" => Value::whole(1_000_000),
+        "億" | "亿" => Value::whole(100_000_000),
+        "billion" => Value::whole(1_000_000_000),
+        "trillion" => Value::whole(1_000_000_000_000_i64),
+        _ => Value::ratio(1, 100),
+    }
 }
 
 impl Quantity {
     /// Reads a tidied answer that is one number, perhaps with a unit.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.strip_prefix('+').unwrap_or(text);
-        let found = NUMBER.captures(text)?;
-        let (start, rest) = (found.get(0)?.start(), &text[found.get(0)?.end()..]);
-        let only_a_unit = rest.is_empty() || (UNIT.is_match(rest) && !NOT_A_UNIT.is_match(rest));
-        (start == 0 && only_a_unit).then_some(())?;
-        let part = |name: &str| -> Option<f64> {
-            found.name(name).or(found.name(&format!("{name}2")))?.as_str().parse().ok()
-        };
+        let unsigned = text.trim_start_matches(is_currency);
+        let (currency, text) = (&text[..text.len() - unsigned.len()], unsigned.trim_start());
+        text.starts_with(|c: char| c.is_ascii_digit() || "-.\\".contains(c)).then_some(())?;
+        let found = number_from(text, 0).filter(|found| found.get_match().start() == 0)?;
+        let (written, rest) = text.split_at(found.get_match().end());
+        let part = |names: &[&str]| names.iter().find_map(|name| found.name(name)).map(|part| part.as_str());
         let (mut plain, mut swapped) = (None, None);
-        let magnitude = match (found.name("digits"), part("power")) {
-            (Some(digits), Some(power)) => format!("{}e{power}", decimal(digits.as_str()).0).parse().ok()?,
-            (Some(digits), None) => {
-                let (digits, other) = decimal(digits.as_str());
-                swapped = other;
-                plain.insert(digits).parse().ok()?
+        let magnitude = match (part(&["digits"]), part(&["power", "power2", "power3", "power4"])) {
+            (Some(digits), Some(power)) => {
+                Value::decimal(&decimal(digits).0)?
+                    * Value::whole(10).power(&Value::whole(power.parse::<i32>().ok()?))?
             }
-            (None, _) => part("whole").unwrap_or(0.0) + part("over")? / part("under")?,
+            (Some(digits), None) => {
+                let (digits, other) = decimal(digits);
+                swapped = other;
+                Value::decimal(plain.insert(digits))?
+            }
+            (None, _) => {
+                let [over, under] =
+                    [["over", "over2"], ["under", "under2"]].map(|names| Value::decimal(part(&names)?));
+                Value::decimal(part(&["whole", "whole2"]).unwrap_or("0"))? + over?.divide(&under?)?
+            }
         };
-        let scale = found.name("scale").map(|scale| scale.as_str().trim().to_lowercase());
-        let scale = match scale.as_deref() {
-            None => 1.0,
-            Some("thousand") => 1e3,
-            Some("万" | "萬") => 1e4,
-            Some("million") => 1e6,
-            Some("億" | "亿") => 1e8,
-            Some("billion") => 1e9,
-            Some("trillion") => 1e12,
-            Some(_) => 0.01,
+        let letter = rest.trim_start().split('^').next().filter(|letter| letter.len() == 1);
+        let rest = match letter.and_then(unit::measure) {
+            // A coefficient is rarely a decimal, so the m of 2.5m is metres. That of \frac{1}{2} m is a variable.
+            Some(_) if written.contains([',', '.']) => format!(" {rest}"),
+            Some(_) if written.contains('\\') && plain.is_none() && part(&["digits"]).is_none() => {
+                return None;
+            }
+            _ => rest.to_owned(),
         };
-        let negative = found.name("sign").is_some() && magnitude != 0.0;
-        let sign = if negative { -1.0 } else { 1.0 };
+        let unit = Unit::parse(&match part(&["currency"]).unwrap_or(currency) {
+            "" => rest,
+            sign => Unit::parse(&rest).map(|_| format!(" {sign} {rest}"))?,
+        })?;
+        let is_negative = found.name("sign").is_some() && magnitude != Value::whole(0);
+        let signed = |value: Value| if is_negative { -value } else { value };
         Some(Self {
-            value: sign * magnitude,
-            scale,
-            decimal: plain.map(|plain| if negative { format!("-{plain}") } else { plain }),
-            swapped: swapped.map(|swapped| sign * swapped),
+            value: signed(magnitude),
+            scale: part(&["scale"]).map(scale),
+            decimal: plain.map(|plain| if is_negative { format!("-{plain}") } else { plain }),
+            swapped: swapped.map(signed),
+            unit,
+            written: written.replace(is_currency, ""),
         })
+    }
+
+    /// Its value with its scale.
+    pub fn scaled(&self) -> Value {
+        self.scale.iter().fold(self.value.clone(), |value, scale| value * scale.clone())
+    }
+
+    /// Whether it is in per cent.
+    pub fn is_percentage(&self) -> bool {
+        self.scale == Some(Value::ratio(1, 100))
+    }
+
+    /// The number without its unit: a decimal in plain form, so that `$1,250.00` becomes `1250`.
+    pub fn plain(&self) -> &str {
+        // The zeros of "007" may be meant.
+        let is_padded =
+            self.written.len() > 1 && self.written.starts_with('0') && !self.written.starts_with("0.");
+        let is_plain = self.scale.is_none() && !is_padded && !may_be_list(&self.written);
+        self.decimal.as_deref().filter(|_| is_plain).unwrap_or(&self.written)
     }
 }
 
 /// The numbers in tidied prose, each with its offset.
 pub fn find_all(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    NUMBER.find_iter(text).filter_map(|found| {
+    let all = std::iter::successors(number_from(text, 0), |last| number_from(text, last.get_match().end()));
+    all.filter_map(|found| {
+        let found = found.get_match();
         let (before, number) = (&text[..found.start()], found.as_str());
         let attached = before.ends_with(|c: char| c.is_ascii_alphanumeric() || ").".contains(c));
         let after_operand = before.trim_end_matches(' ').ends_with(|c: char| c.is_ascii_digit() || c == ')');
@@ -123,7 +180,8 @@ pub fn find_all(text: &str) -> impl Iterator<Item = (usize, &str)> {
             [b'.', ..] => attached,
             _ => false,
         };
-        let number = if not_its_own { number[1..].trim_start() } else { number };
+        let number =
+            if not_its_own { number[1..].trim_start().trim_start_matches(is_currency) } else { number };
         let is_power_of_a_unit = before.trim_end_matches('{').ends_with('^');
         (!is_power_of_a_unit).then_some((found.end() - number.len(), number))
     })
@@ -134,14 +192,16 @@ pub fn may_be_list(number: &str) -> bool {
     number.rsplit_once(',').is_some_and(|(_, tail)| tail.len() < 3)
 }
 
-/// A lone decimal in plain form, so that `$1,250.00` becomes `1250`; anything else as it is.
+/// A lone decimal in plain form, without a unit that is typeset or a sign; anything else as it is.
 pub fn plain(answer: String) -> String {
-    let tidy = super::notation::tidy(&answer);
-    let bare = tidy.ends_with(|c: char| c.is_ascii_digit());
-    // The zeros of "007" may be meant.
-    let padded = tidy.len() > 1 && tidy.starts_with('0') && !tidy.starts_with("0.");
-    match Quantity::parse(&tidy).and_then(|quantity| quantity.decimal) {
-        Some(decimal) if bare && !may_be_list(&tidy) && !padded && !tidy.contains('^') => decimal,
+    let tidied = tidy(&answer);
+    let has_words = !answer.contains('\\') && tidied.contains(char::is_alphabetic);
+    match Quantity::parse(&tidied) {
+        Some(number)
+            if number.decimal.as_deref() == Some(number.plain()) && number.scale.is_none() && !has_words =>
+        {
+            number.plain().to_owned()
+        }
         _ => answer,
     }
 }

@@ -1,73 +1,266 @@
-//! Which option of a multiple-choice question a text picks.
+//! Which options of a multiple-choice question a text picks.
+
+use std::ops::Range;
 
 use super::notation::{tidy, words};
+use super::prose::FILLER;
+use super::{Leniency, compare};
 use crate::text::{Pattern, choices, pattern};
 
-static LEADING: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"^(?:(?i:option|choice) )?(?:[(\[] ?([a-zA-Z]) ?[)\]]|([a-zA-Z])(?:[.):]|$)",
-        r"|([B-HJ])[ ,]|(A)(?:,| (?:because|since|as|is|-))|([A-J])[^\x00-\x7F])",
+static LETTER: Pattern =
+    Pattern::new(|| pattern(r"[(\[] ?([a-zA-Z]) ?[)\]]|(?-u:\b)([A-Z])(?-u:\b)\)?|^([a-z])(?:[.):]|$)"));
+static OPENING: Pattern = Pattern::new(|| {
+    pattern(&format!(
+        r#"(?i)^(?:[\s,:*"'\[-]|(?:{FILLER}|(?:the )?(?:options?|choices?|letters?|answers?))\b|选项?)*"#
     ))
 });
-static NAMED: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"\(([a-jA-J])\)|\b(?i:option|choice) ([A-J])\b|\bis ([A-J])(?:[.)]|$)|(?:^| )([A-J])\)",
-        r"|\b([A-J]) is (?:the )?(?:correct|right|best|answer)|选([A-J])",
+/// After one of these words, A and I are letters, and no article or pronoun.
+static NO_NOUN: Pattern = Pattern::new(|| {
+    pattern(
+        r"^ (?:and|or|nor|because|since|as|is|isn['’]t|are|was|seems|fits|matches|would be|must be|should be|cannot|but|which|with|for|here|then|only|due|given|based|if)\b",
+    )
+});
+static CUE_BEFORE: Pattern = Pattern::new(|| {
+    pattern(&format!(
+        r"(?i)(?:(?:\b(?:options?|choices?|is|it['’]s|be|choose|pick|select|leaves|but|so|thus|therefore|hence)|:)(?:[ ,*]|{FILLER})+|选)$"
     ))
 });
-static SEVERAL: Pattern =
-    Pattern::new(|| pattern(r"^\(?[A-J]\)? ?(?:,|/|&| or | and ) ?\(?[A-J](?:[).,]|$)"));
+static CUE_AFTER: Pattern = Pattern::new(|| {
+    pattern(
+        r"^ (?:is|are|must be|seems(?: to be)?) (?:the |both )?(?:only |most )?(?:correct|right|best|answer|true|likely)",
+    )
+});
+static DENIAL_BEFORE: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)(?:\bnot|n['’]t|\bcannot|\bnever|\bneither|\bnor|\bunlike|\bexcept|\b(?:rather|other) than|\binstead of|\b(?:eliminat|exclud|reject|discard)\w*|\brul\w+ out)(?: (?:be|options?|choices?))* $",
+    )
+});
+static DENIAL_AFTER: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)^[^.,;]{0,40}?\b(?:(?:is|are|was|be) (?:also |clearly |both )?(?:not (?:right|correct|true|it|the|possible)|wrong|incorrect|ruled out|eliminated)|isn['’]t (?:right|correct|it|the)|cannot be|does(?: not|n['’]t) (?:fit|work|match))\b",
+    )
+});
+static REASON: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:because|since|as|which|that|while|but|and)\b"));
 static DENIAL: Pattern = Pattern::new(|| {
     pattern(r"(?i)^not\b|\b(?:is|are|be) (?:not|wrong|incorrect)\b|\bisn['’]t\b|\bcannot be\b")
 });
+static CONJUNCTION: Pattern = Pattern::new(|| {
+    pattern(r"(?i)^[\s,;:.()*&+、和-]*(?:(?:and|as well as)(?: also)?)?[\s(*]*(?:option|choice)?[\s(*]*$")
+});
+static ALTERNATIVE: Pattern = Pattern::new(|| {
+    pattern(&format!(
+        r"(?i)(?:\b(?:or|otherwise|maybe|perhaps|possibly|(?:could|might|may)(?: also| well)? be)\b|/|或)(?:[ ,*]|{FILLER}|option|choice)*$"
+    ))
+});
+static OWN_CLAUSE: Pattern =
+    Pattern::new(|| pattern(r"^ (?:is|was|has|would|does|can|refers|describes|being)\b"));
+static LISTED: Pattern = Pattern::new(|| pattern(r"^[-*\s]*(?:Option )?\(?[A-Z][.):]"));
+static CONCLUSION: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:so|therefore|thus|hence|leaves|leaving)\b"));
 
-fn only_option(options: &[&str], fits: impl Fn(usize, &str) -> bool) -> Option<String> {
-    let mut fitting = (0..options.len()).filter(|&index| fits(index, options[index]));
-    let first = fitting.next()?;
-    fitting.next().is_none().then(|| choices::letter(first).to_string())
+/// What a text says of the options.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pick {
+    /// It picks these, in the alphabet's order: `B`, or `A, C`.
+    Chosen(String),
+    /// It wavers between these: `B or D`.
+    Hedged(String),
+    /// It rules this one out.
+    Denied(String),
 }
 
-fn letter(found: &regex::Captures, options: &[&str]) -> Option<String> {
-    let letter = found.iter().skip(1).flatten().next()?.as_str().to_uppercase();
-    (options.is_empty() || usize::from(letter.as_bytes()[0] - b'A') < options.len()).then_some(letter)
+/// Letters that a text names together.
+struct Group {
+    range: Range<usize>,
+    letters: Vec<char>,
+    is_hedge: bool,
+    /// Whether the text makes plain that it speaks of an option, and not of vitamin C or a point B.
+    is_cued: bool,
 }
 
-/// The letter that a text starts with, or of the option that it spells out.
-pub fn leading(text: &str, options: &[&str]) -> Option<String> {
-    let text = Some(tidy(text)).filter(|text| !SEVERAL.is_match(text))?;
-    let spelt = |index: usize, option: &str| {
-        let lettered = text.strip_prefix(choices::letter(index)).and_then(|rest| rest.strip_prefix(' '));
-        [Some(text.as_str()), lettered]
-            .into_iter()
-            .flatten()
-            .any(|said| said.eq_ignore_ascii_case(&tidy(option)))
-    };
-    LEADING.captures(&text).and_then(|found| letter(&found, options)).or_else(|| only_option(options, spelt))
+fn is_option(letter: char, options: &[&str]) -> bool {
+    usize::from(letter as u8 - b'A') < if options.is_empty() { 10 } else { options.len() }
 }
 
-/// The one option that a text names, by letter or else in words. To name several, or to deny one,
-/// is to pick none.
-pub fn mentioned(text: &str, options: &[&str]) -> Option<String> {
-    let text = Some(tidy(text)).filter(|text| !DENIAL.is_match(text) && !SEVERAL.is_match(text))?;
-    let mut letters = NAMED.captures_iter(&text).filter_map(|found| letter(&found, options));
-    if let Some(first) = letters.next() {
-        return letters.all(|letter| letter == first).then_some(first);
+/// The length of an option's own text at the start of `rest`, with the marks round it; 0 if it is not there.
+fn own_text(rest: &str, letter: char, options: &[&str]) -> usize {
+    let option = options.get(usize::from(letter as u8 - b'A')).map(|option| tidy(option)).unwrap_or_default();
+    let start = rest.len() - rest.trim_start_matches([' ', '.', ':', '-', '(', '*', '"']).len();
+    let end = start + option.len();
+    let is_there = !option.is_empty()
+        && rest.get(start..end).is_some_and(|said| said.eq_ignore_ascii_case(&option))
+        && !rest[end..].starts_with(char::is_alphanumeric);
+    if is_there { rest.len() - rest[end..].trim_start_matches([')', '"']).len() } else { 0 }
+}
+
+/// The letters of options in a tidied text.
+fn groups(text: &str, options: &[&str]) -> Vec<Group> {
+    let mut groups: Vec<Group> = Vec::new();
+    for found in LETTER.captures_iter(text) {
+        let whole = found.get_match();
+        let Some(letter) =
+            found.iter().skip(1).flatten().find_map(|letter| letter.as_str().to_uppercase().chars().next())
+        else {
+            continue;
+        };
+        let (before, after) = (&text[..whole.start()], &text[whole.end()..]);
+        let end_before = groups.last().map_or(0, |group| group.range.end);
+        if !is_option(letter, options) || whole.start() < end_before {
+            continue;
+        }
+        let (own, is_bare) = (own_text(after, letter, options), whole.len() == 1);
+        let begins_sentence =
+            before.trim_end().is_empty() || before.trim_end().ends_with(['.', ':', '!', '?', '"', ')']);
+        let is_word = (letter == 'A' && begins_sentence || letter == 'I')
+            && after.starts_with(' ')
+            && after[1..].starts_with(char::is_alphanumeric)
+            && !NO_NOUN.is_match(after)
+            && !LETTER.find(after).is_some_and(|next| next.start() == 1);
+        let is_symbol = before.ends_with(['\\', '°', '_', '^'])
+            || !is_bare && found.get(1).is_some() && before.ends_with(|c: char| c.is_ascii_alphanumeric())
+            || is_bare
+                && (after.starts_with(['\'', '’', '_', '^', '='])
+                    || after.starts_with(" =")
+                    || after.starts_with('-') && after[1..].starts_with(char::is_lowercase));
+        if own == 0 && (is_bare && is_word || is_symbol) {
+            continue;
+        }
+        let (range, gap) = (whole.start()..whole.end() + own, &text[end_before..whole.start()]);
+        let (is_hedge, rest) = (ALTERNATIVE.is_match(gap), &text[range.end..]);
+        match groups.last_mut().filter(|_| {
+            is_hedge || CONJUNCTION.is_match(gap) && !gap.contains('.') && !OWN_CLAUSE.is_match(rest)
+        }) {
+            Some(group) => {
+                group.letters.push(letter);
+                (group.range.end, group.is_hedge) = (range.end, group.is_hedge || is_hedge);
+            }
+            None => {
+                let is_cued = !is_bare || own > 0 || CUE_BEFORE.is_match(before) || CUE_AFTER.is_match(rest);
+                groups.push(Group { range, letters: vec![letter], is_hedge: false, is_cued });
+            }
+        }
     }
-    let text = format!(" {} ", words(&text));
-    only_option(options, |_, option| text.contains(&format!(" {} ", words(option))))
+    groups
 }
 
-/// The option in a response that announces none: by its last line, else by its first.
-pub fn in_prose(text: &str, options: &[&str]) -> Option<String> {
-    let (first, last) = (text.lines().next()?, text.lines().next_back()?);
+fn joined(mut letters: Vec<char>, separator: &str) -> String {
+    letters.sort_unstable();
+    letters.dedup();
+    letters.iter().map(char::to_string).collect::<Vec<_>>().join(separator)
+}
+
+impl Group {
+    fn pick(&self, text: &str) -> Pick {
+        let letters = |separator| joined(self.letters.clone(), separator);
+        let denial =
+            DENIAL_AFTER.find(&text[self.range.end..]).filter(|denial| !REASON.is_match(denial.as_str()));
+        if denial.is_some() || DENIAL_BEFORE.is_match(&text[..self.range.start]) {
+            Pick::Denied(letters(", "))
+        } else if self.is_hedge && letters("").len() > 1 {
+            Pick::Hedged(letters(" or "))
+        } else {
+            Pick::Chosen(letters(", "))
+        }
+    }
+}
+
+fn only_option(options: &[&str], fits: impl Fn(&str) -> bool) -> Option<Pick> {
+    let mut fitting = (0..options.len()).filter(|&index| fits(options[index]));
+    let first = fitting.next()?;
+    fitting.next().is_none().then(|| Pick::Chosen(choices::letter(first).to_string()))
+}
+
+/// Letters written together, as `AC` is.
+fn run_of_letters(text: &str, options: &[&str]) -> Option<Pick> {
+    let letters: Vec<char> = text.trim_matches(['(', ')', '[', ']']).chars().collect();
+    let are_options = letters.iter().all(|&letter| letter.is_ascii_uppercase() && is_option(letter, options));
+    let is_run = !options.is_empty() && are_options && joined(letters.clone(), "").len() == letters.len();
+    (is_run && letters.len() > 1).then(|| Pick::Chosen(joined(letters, ", ")))
+}
+
+/// The options that a text starts with, or the one that it spells out.
+pub fn leading(text: &str, options: &[&str]) -> Option<Pick> {
+    let whole = tidy(text);
+    let spelt = only_option(options, |option| whole.len() > 1 && whole.eq_ignore_ascii_case(&tidy(option)));
+    let text = &whole[OPENING.find(&whole).map_or(0, |opening| opening.end())..];
+    let text = text.strip_suffix(']').filter(|_| !text.contains('[')).unwrap_or(text);
+    let by_letter = || {
+        let first = groups(text, options).into_iter().next()?;
+        let before = &text[..first.range.start];
+        (before.is_empty() || DENIAL_BEFORE.find(before).is_some_and(|denial| denial.start() == 0))
+            .then(|| first.pick(text))
+    };
+    let by_value = || only_option(options, |option| compare::equal(option, text, Leniency::default()));
+    spelt.or_else(by_letter).or_else(|| run_of_letters(text, options)).or_else(by_value)
+}
+
+/// The options that a text picks anywhere, by letter or else in words. To name several apart is to pick none, unless one is its conclusion.
+pub fn mentioned(text: &str, options: &[&str]) -> Option<Pick> {
+    let text = tidy(text);
+    let cued: Vec<(usize, Pick)> = groups(&text, options)
+        .iter()
+        .filter(|group| group.is_cued)
+        .map(|group| (group.range.start, group.pick(&text)))
+        .collect();
+    let only_from = |start: usize| {
+        let mut picks = cued
+            .iter()
+            .filter(|(at, pick)| *at >= start && !matches!(pick, Pick::Denied(_)))
+            .map(|(_, pick)| pick);
+        picks.next().filter(|first| picks.all(|pick| pick == *first)).cloned()
+    };
+    if let Some((_, last)) = cued.last() {
+        let concluded = || only_from(CONCLUSION.find_iter(&text).last()?.start());
+        return only_from(0)
+            .or_else(concluded)
+            .or_else(|| Some(last.clone()).filter(|last| matches!(last, Pick::Denied(_))));
+    }
+    let spaced = format!(" {} ", words(&text));
+    match only_option(options, |option| spaced.contains(&format!(" {} ", words(option))))? {
+        Pick::Chosen(letter) if DENIAL.is_match(&text) => Some(Pick::Denied(letter)),
+        pick => Some(pick),
+    }
+}
+
+/// The options in a response that announces none: by its last line, else by its first, else by a letter in the line before the last.
+pub fn in_prose(text: &str, options: &[&str]) -> Option<Pick> {
+    let mut lines = text.lines().filter(|line| !line.trim().is_empty());
+    let (first, last) = (lines.clone().next()?, lines.next_back()?);
     // Lines that go through the options one by one pick none of them.
     let goes_through = !choices::listed(text).is_empty();
-    let opening = |line: &str| leading(line, options).filter(|_| !goes_through && !DENIAL.is_match(line));
-    let is_letter = tidy(last).len() <= 3;
-    let closing = match leading(last, options) {
-        Some(letter) if is_letter => Some(letter),
-        Some(_) if goes_through => None,
-        _ => mentioned(last, options),
+    let is_choice = |pick: &Pick| !matches!(pick, Pick::Denied(_));
+    let of_line = |line: &str| match leading(line, options).filter(is_choice) {
+        Some(pick) if tidy(line).len() <= 3 => Some(pick),
+        Some(_) if goes_through && LISTED.is_match(line) => None,
+        Some(pick @ Pick::Hedged(_)) => Some(pick),
+        _ => mentioned(line, options).filter(is_choice),
     };
-    closing.or_else(|| opening(first))
+    let opening = || leading(first, options).filter(|pick| !goes_through && is_choice(pick));
+    let before_last = || lines.next_back().filter(|line| CONCLUSION.is_match(line)).and_then(of_line);
+    of_line(last).or_else(opening).or_else(before_last)
+}
+
+/// The options that a gold answer names by their letters, alone or with their own texts: `B`, `(B) Jupiter`, `AC`.
+pub fn of_gold(gold: &str, options: &[&str]) -> Option<String> {
+    let gold = tidy(gold);
+    let text = gold.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(&gold);
+    let is_own_text = text.len() > 1 && options.iter().any(|option| text.eq_ignore_ascii_case(&tidy(option)));
+    let by_letters = || {
+        let first = groups(text, options)
+            .into_iter()
+            .next()
+            .filter(|first| first.range.start == 0 && !first.is_hedge)?;
+        let rest = &text[first.range.end..];
+        // With no options to check it against, "(B) Jupiter" has a letter, and "B. Smith" or "A, B" has none.
+        let is_lettered = if options.is_empty() {
+            first.letters.len() == 1
+                && (rest.is_empty() || text[..first.range.end].ends_with(')') && rest.starts_with(' '))
+        } else {
+            rest.is_empty() || rest.starts_with(['.', ':']) || text[..first.range.end].ends_with(')')
+        };
+        is_lettered.then(|| Pick::Chosen(joined(first.letters, ", ")))
+    };
+    match by_letters().or_else(|| run_of_letters(text, options)).filter(|_| !is_own_text)? {
+        Pick::Chosen(letters) => Some(letters),
+        _ => None,
+    }
 }

@@ -1,6 +1,6 @@
 //! How a response writes its answer, which the grader keeps only in plain form.
 
-use super::{Kind, Leniency, compare, extract, number};
+use super::{Kind, Leniency, compare, number, reading};
 use crate::text::{Pattern, pattern};
 
 /// What may stand right before an answer: a box, a bracket, emphasis, a currency.
@@ -35,7 +35,7 @@ pub fn spellings(response: &str, question: &str, answer: &str, leniency: Lenienc
             number::find_all(response).filter(|(_, found)| compare::equal(answer, found, leniency)).last()
         }
         Kind::Boolean => {
-            let truth = |text: &str| extract::read(text, &kind);
+            let truth = |text: &str| reading::boolean(&text.to_lowercase());
             TRUTH
                 .find_iter(response)
                 .map(|found| (found.start(), found.as_str()))

@@ -1,5 +1,7 @@
 //! The shape of an answer: a list, a tuple or interval, a matrix, a relation or a single term.
 
+use super::expression;
+use super::number::{Quantity, may_be_list};
 use crate::text::{Pattern, pattern};
 
 static MATRIX: Pattern = Pattern::new(|| {
@@ -7,12 +9,24 @@ static MATRIX: Pattern = Pattern::new(|| {
         r"^[(\[]? ?\\begin\{(?:[pb]?matrix|array\} ?\{[lcr]+)\}(.*)\\end\{(?:[pb]?matrix|array)\} ?[)\]]?$",
     )
 });
-static NAMED: Pattern = Pattern::new(|| {
-    pattern(
-        r"^(?:\\?[a-zA-Z]+(?:_\{?\w+\}?)?(?:\([a-z]\))?|\([a-z](?: ?, ?[a-z])+\)) ?(?:=|\\in\b|\\approx) ?",
-    )
+static LIST_SEPARATOR: Pattern =
+    Pattern::new(|| pattern(r"[,;] ?(?:(?:and|or)\b)?|\b(?:and|or)\b|\\cup(?-u:\b)|\\lor\b|\\vee\b"));
+static CONJUNCTION: Pattern = Pattern::new(|| pattern(r",? ?\band\b|\\cap\b|\\land\b|\\wedge\b"));
+static COMMA: Pattern = Pattern::new(|| pattern(","));
+static SEMICOLON: Pattern = Pattern::new(|| pattern(";"));
+static ROW_END: Pattern = Pattern::new(|| pattern(r"\\\\"));
+static CELL_END: Pattern = Pattern::new(|| pattern("&"));
+static EQUALS: Pattern = Pattern::new(|| pattern(r"=|\\in\b"));
+static APPROXIMATELY: Pattern = Pattern::new(|| pattern(r"\\approx|\\simeq"));
+static INEQUALITY: Pattern = Pattern::new(|| pattern(r"(\\le|\\ge|\\ne)(?:[^a-zA-Z]|$)|([<>])"));
+/// Whole numbers or decimals with dashes, "to" or two slashes between them: a range or a date, and no sum.
+static SERIES: Pattern = Pattern::new(|| {
+    let item = r"\p{Sc}?[0-9](?:[0-9.,]*[0-9])?";
+    pattern(&format!(
+        r"^(?:(?:from )?{item}(?:(?: ?-{{1,2}} ?| to ){item})+|between {item} and {item}|[0-9]+/[0-9]+/[0-9]+)$"
+    ))
 });
-static RELATION: Pattern = Pattern::new(|| pattern(r"\\leq?\b|\\geq?\b|<=|>=|[<>=]"));
+static SERIES_ITEM: Pattern = Pattern::new(|| pattern(r"[0-9.,]+"));
 
 /// Deeper answers are compared as text.
 const MAX_DEPTH: usize = 8;
@@ -24,21 +38,33 @@ pub enum Shape {
     Term(String),
     /// Items in no order: a set, a union, or a bare list of solutions.
     Bag(Vec<Shape>),
+    /// Conditions that all hold.
+    All(Vec<Shape>),
     /// Items in order between two brackets: a tuple, an interval, a vector or a matrix's rows.
     Row(char, Vec<Shape>, char),
-    /// Left minus right, and how that compares with zero: `=`, `<` or `≤`.
-    Relation(String, char),
+    /// The numbers of a range or a date, in order.
+    Series(Vec<Shape>),
+    /// The first and the last side of an equation, and the last one's shape.
+    Equation(String, String, Box<Shape>),
+    /// Values that are assigned to different names.
+    Named(Vec<(String, Shape)>),
+    /// One value, exactly and then rounded.
+    Forms(Vec<Shape>),
+    /// Left minus right, and how that compares with zero: `<`, `≤` or `≠`.
+    Inequality(String, char),
+}
+
+fn nesting(c: char) -> i32 {
+    i32::from("([{".contains(c)) - i32::from(")]}".contains(c))
 }
 
 /// Splits at the separators that lie outside all brackets.
-fn split_outside<'a>(text: &'a str, separators: &[&str]) -> Vec<&'a str> {
-    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0);
-    for (at, c) in text.char_indices() {
-        depth += i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
-        let separator = separators.iter().find(|separator| text[at..].starts_with(**separator));
-        if let Some(separator) = separator.filter(|_| depth == 0 && at >= start) {
-            parts.push(text[start..at].trim());
-            start = at + separator.len();
+fn split_outside<'a>(text: &'a str, separator: &Pattern) -> Vec<&'a str> {
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for found in separator.find_iter(text) {
+        if text[start..found.start()].chars().map(nesting).sum::<i32>() == 0 {
+            parts.push(text[start..found.start()].trim());
+            start = found.end();
         }
     }
     parts.push(text[start..].trim());
@@ -47,26 +73,32 @@ fn split_outside<'a>(text: &'a str, separators: &[&str]) -> Vec<&'a str> {
 }
 
 /// The inside of a text that one pair of brackets encloses.
-fn enclosed(text: &str) -> Option<(char, &str, char)> {
-    if let Some(inside) = text.strip_prefix("\\{").and_then(|text| text.strip_suffix("\\}")) {
-        return Some(('{', inside, '}'));
-    }
-    if let Some(inside) = text.strip_prefix("\\langle").and_then(|text| text.strip_suffix("\\rangle")) {
-        return Some(('(', inside, ')'));
-    }
-    let (open, close) = (text.chars().next()?, text.chars().next_back()?);
-    let inside = text.strip_prefix(['(', '[', '{'])?.strip_suffix([')', ']', '}'])?;
+pub fn enclosed(text: &str) -> Option<(char, &str, char)> {
+    let (open, inside, close) =
+        match text.strip_prefix("\\langle").and_then(|text| text.strip_suffix("\\rangle")) {
+            Some(inside) => ('(', inside, ')'),
+            None if text.starts_with("\\{") => ('{', text[2..].strip_suffix("\\}")?, '}'),
+            None => {
+                let inside = text.strip_prefix(['(', '[', '{'])?.strip_suffix([')', ']', '}'])?;
+                (text.chars().next()?, inside, text.chars().next_back()?)
+            }
+        };
     let mut depth = 0;
     let stays_open = inside.chars().all(|c| {
-        depth += i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
+        depth += nesting(c);
         depth >= 0
     });
-    stays_open.then_some((open, inside, close))
+    stays_open.then_some((open, inside.trim(), close))
 }
 
-/// An answer without the `x =` or `x \in` before it.
-pub fn unnamed(text: &str) -> Option<&str> {
-    NAMED.find(text).map(|name| &text[name.end()..])
+/// Whether the left side of an equation only names its value, as `x`, `f(2)` and `\frac{AD}{DB}` do, and `2x + y` does not.
+pub fn is_name(side: &str) -> bool {
+    let mut depth = 0;
+    let is_sum = side.chars().any(|c| {
+        depth += nesting(c);
+        depth == 0 && "+-^".contains(c)
+    });
+    !is_sum && !side.starts_with(|c: char| c.is_ascii_digit()) && !expression::is_constant(side)
 }
 
 /// Takes a tidied answer apart.
@@ -74,70 +106,167 @@ pub fn shape(text: &str) -> Shape {
     nested(text.trim(), 0)
 }
 
+fn all(parts: &[&str], depth: usize) -> Vec<Shape> {
+    parts.iter().map(|part| nested(part, depth + 1)).collect()
+}
+
 fn nested(text: &str, depth: usize) -> Shape {
-    let all = |parts: Vec<&str>| parts.into_iter().map(|part| nested(part, depth + 1)).collect();
-    if depth > MAX_DEPTH || super::number::Quantity::parse(text).is_some_and(|_| depth > 0) {
+    if depth > MAX_DEPTH || depth > 0 && Quantity::parse(text).is_some() {
         return Shape::Term(text.to_owned());
     }
     if let Some(matrix) = MATRIX.captures(text) {
-        let row = |row| match split_outside(row, &["&"]) {
-            cells if cells.len() == 1 => nested(cells[0], depth + 1),
-            cells => Shape::Row('(', all(cells), ')'),
+        let row = |row| match &split_outside(row, &CELL_END)[..] {
+            [cell] => nested(cell, depth + 1),
+            cells => Shape::Row('(', all(cells, depth), ')'),
         };
-        return Shape::Row('(', split_outside(&matrix[1], &["\\\\"]).into_iter().map(row).collect(), ')');
+        return Shape::Row('(', split_outside(&matrix[1], &ROW_END).into_iter().map(row).collect(), ')');
     }
-    let items = split_outside(text, &[", and ", ", or ", ",", ";", " and ", " or ", "\\cup"]);
-    if items.len() > 1 {
+    if let Some(series) = series(text).or_else(|| conjunction(text, depth)) {
+        return series;
+    }
+    let items = split_outside(text, &LIST_SEPARATOR);
+    if items.len() > 1 && !is_named_number(text) {
         return bag(&items, depth);
     }
     if let Some((open, inside, close)) = enclosed(text) {
-        let items = split_outside(inside, &[","]);
+        // Where semicolons separate, commas may be decimal marks.
+        let items = Some(split_outside(inside, &SEMICOLON)).filter(|items| items.len() > 1);
+        let items = items.unwrap_or_else(|| split_outside(inside, &COMMA));
         return match items[..] {
             _ if open == '{' && (items.len() > 1 || inside.contains("\\pm")) => bag(&items, depth),
             [only] => nested(only, depth + 1),
-            _ => Shape::Row(open, all(items), close),
+            _ => match grouped_by_name(all(&items, depth)) {
+                Shape::Bag(items) => Shape::Row(open, items, close),
+                named => named,
+            },
         };
     }
     if text.contains("\\pm") {
         return bag(&[text], depth);
     }
-    relation(text, depth).unwrap_or_else(|| Shape::Term(text.to_owned()))
+    inequality(text, depth).or_else(|| equation(text, depth)).unwrap_or_else(|| Shape::Term(text.to_owned()))
+}
+
+/// Whether a text is a name and one number, whose commas separate thousands and no list, as in `x = 1,250`.
+fn is_named_number(text: &str) -> bool {
+    text.split_once('=').is_some_and(|(name, number)| {
+        !LIST_SEPARATOR.is_match(name) && Quantity::parse(number.trim()).is_some() && !may_be_list(number)
+    })
+}
+
+fn series(text: &str) -> Option<Shape> {
+    let items: Vec<&str> = SERIES_ITEM.find_iter(text).map(|item| item.as_str()).collect();
+    SERIES
+        .is_match(text)
+        .then(|| Shape::Series(items.iter().map(|&item| Shape::Term(item.to_owned())).collect()))
+}
+
+/// Inequalities joined by "and". A lower and an upper bound become their interval.
+fn conjunction(text: &str, depth: usize) -> Option<Shape> {
+    let parts = split_outside(text, &CONJUNCTION);
+    let is_condition = |part: &&str| INEQUALITY.is_match(part) || text.contains("\\cap");
+    (parts.len() > 1 && parts.iter().all(is_condition)).then_some(())?;
+    let is_term = |shape: &Shape, end: &str| matches!(shape, Shape::Term(term) if term == end);
+    let one_variable = parts
+        .iter()
+        .all(|part| part.matches(char::is_alphabetic).next() == text.matches(char::is_alphabetic).next());
+    let conditions = all(&parts, depth);
+    for (lower, upper) in [(0, 1), (1, 0)].into_iter().filter(|_| parts.len() == 2 && one_variable) {
+        if let (Shape::Row(open, above, _), Shape::Row(_, below, close)) =
+            (&conditions[lower], &conditions[upper])
+            && let ([low, top], [bottom, high]) = (&above[..], &below[..])
+            && is_term(top, "\\infty")
+            && is_term(bottom, "-\\infty")
+        {
+            return Some(Shape::Row(*open, vec![low.clone(), high.clone()], *close));
+        }
+    }
+    Some(Shape::All(conditions))
 }
 
 fn bag(items: &[&str], depth: usize) -> Shape {
     let mut shapes = Vec::new();
     for item in items {
-        let item = unnamed(item).unwrap_or(item);
         let signs: &[&str] = if item.contains("\\pm") { &["+", "-"] } else { &[""] };
         shapes.extend(signs.iter().map(|sign| nested(item.replace("\\pm", sign).trim(), depth + 1)));
     }
-    Shape::Bag(shapes)
+    grouped_by_name(shapes)
 }
 
-/// An equation or inequality; one that bounds a lone variable becomes its interval.
-fn relation(text: &str, depth: usize) -> Option<Shape> {
-    let mut sides: Vec<&str> = RELATION.split(text).map(str::trim).collect();
-    let signs: Vec<&str> = RELATION.find_iter(text).map(|sign| sign.as_str()).collect();
+/// A list as assignments, if it gives values to several names: once, or once for each solution. Else as a bag.
+fn grouped_by_name(items: Vec<Shape>) -> Shape {
+    let mut solutions: Vec<Vec<(String, Shape)>> = Vec::new();
+    for item in &items {
+        let Shape::Equation(name, _, value) = item else { return Shape::Bag(items) };
+        let name = name.replace(' ', "");
+        match solutions.last_mut().filter(|solution| solution.iter().all(|(known, _)| *known != name)) {
+            Some(solution) => solution.push((name, *value.clone())),
+            None => solutions.push(vec![(name, *value.clone())]),
+        }
+    }
+    let names_values = items.iter().all(|item| matches!(item, Shape::Equation(name, ..) if is_name(name)));
+    if !names_values || solutions.iter().any(|solution| solution.len() < 2) {
+        return Shape::Bag(items);
+    }
+    match &mut solutions[..] {
+        [only] => Shape::Named(std::mem::take(only)),
+        _ => Shape::Bag(solutions.into_iter().map(Shape::Named).collect()),
+    }
+}
+
+/// A chain such as `x = 1 + 1/3 = 4/3 \approx 1.33`: its first side, its last exact side, and any rounded ones.
+fn equation(text: &str, depth: usize) -> Option<Shape> {
+    let forms = split_outside(text, &APPROXIMATELY);
+    let (exact, rounded) = forms.split_first()?;
+    let sides = split_outside(exact, &EQUALS);
+    let (&left, &right) = sides.first().zip(sides.last())?;
+    let mut values: Vec<&str> = [right].into_iter().chain(rounded.iter().copied()).collect();
+    if sides.len() == 1 && !rounded.is_empty() && is_name(left) {
+        values.remove(0);
+    } else if sides.len() == 1 {
+        return (*exact != text).then(|| Shape::Forms(all(&values, depth)));
+    }
+    let value = match values[..] {
+        [only] => nested(only, depth + 1),
+        _ => Shape::Forms(all(&values, depth)),
+    };
+    Some(match (enclosed(left).map(|(_, names, _)| split_outside(names, &COMMA)), value) {
+        (Some(names), Shape::Row(_, items, _)) if names.len() == items.len() => {
+            Shape::Named(names.into_iter().map(str::to_owned).zip(items).collect())
+        }
+        (_, value) => Shape::Equation(left.to_owned(), values[0].to_owned(), Box::new(value)),
+    })
+}
+
+/// An inequality; one that bounds a lone variable becomes its interval.
+fn inequality(text: &str, depth: usize) -> Option<Shape> {
+    let signs: Vec<regex::Match> =
+        INEQUALITY.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2))).collect();
+    let starts = [0].into_iter().chain(signs.iter().map(regex::Match::end));
+    let ends = signs.iter().map(regex::Match::start).chain([text.len()]);
+    let mut sides: Vec<&str> = starts.zip(ends).map(|(start, end)| text[start..end].trim()).collect();
+    let signs: Vec<&str> = signs.iter().map(regex::Match::as_str).collect();
     let mut strict: Vec<bool> = signs.iter().map(|sign| matches!(*sign, "<" | ">")).collect();
-    let falling = |sign: &&str| sign.starts_with('>') || sign.starts_with("\\g");
-    if signs == ["="] {
-        return Some(Shape::Relation(format!("({})-({})", sides[0], sides[1]), '='));
-    } else if signs.iter().all(falling) {
+    let difference = |left: &str, right: &str| format!("({left})-({right})");
+    let whole = Some(Shape::Term(text.to_owned())).filter(|_| !signs.is_empty());
+    if signs == ["\\ne"] {
+        return Some(Shape::Inequality(difference(sides[0], sides[1]), '≠'));
+    } else if signs.iter().all(|sign| matches!(*sign, ">" | "\\ge")) {
         sides.reverse();
         strict.reverse();
-    } else if signs.iter().any(|sign| falling(sign) || *sign == "=") {
-        return None;
+    } else if !signs.iter().all(|sign| matches!(*sign, "<" | "\\le")) {
+        return whole;
     }
     let variable = |side: &str| side.len() == 1 && side.starts_with(char::is_alphabetic);
     let interval = |low: &str, open: bool, high: &str, open_above: bool| {
-        let ends = vec![nested(low, depth + 1), nested(high, depth + 1)];
-        Shape::Row(if open { '(' } else { '[' }, ends, if open_above { ')' } else { ']' })
+        Shape::Row(if open { '(' } else { '[' }, all(&[low, high], depth), if open_above { ')' } else { ']' })
     };
     match sides[..] {
+        _ if sides.iter().any(|side| side.is_empty() || side.contains('=')) => whole,
         [low, x, high] if variable(x) => Some(interval(low, strict[0], high, strict[1])),
         [x, high] if variable(x) && !variable(high) => Some(interval("-\\infty", true, high, strict[0])),
         [low, x] if variable(x) && !variable(low) => Some(interval(low, strict[0], "\\infty", true)),
-        [low, high] => Some(Shape::Relation(format!("({low})-({high})"), if strict[0] { '<' } else { '≤' })),
-        _ => None,
+        [low, high] => Some(Shape::Inequality(difference(low, high), if strict[0] { '<' } else { '≤' })),
+        _ => whole,
     }
 }

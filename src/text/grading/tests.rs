@@ -5,8 +5,11 @@ use super::*;
 const OPTIONS: &str = "Where?\nChoices:\n(A) bank\n(B) library\n(C) department store\n(D) 12";
 
 fn verdict(question: &str, gold: &str, response: &str, leniency: Leniency) -> Verdict {
-    let gold = gold_answer(gold);
-    grade(&Attempt { question, gold: Some(&gold), conclusion: Some(response), stated: None }, leniency)
+    let (accepted, gold) = (&accepted_answers(gold, &[]), gold_answer(gold));
+    grade(
+        &Attempt { question, gold: Some(&gold), accepted, conclusions: &[response], ..Attempt::default() },
+        leniency,
+    )
 }
 
 #[track_caller]
@@ -56,7 +59,6 @@ fn numbers_in_prose() {
             ("Add.\n#### 2,125", "#### 2125!!!"),
             ("Add.\nA: 18", "So 9 * 2\nA: 18"),
             ("-3", "It falls to −3."),
-            ("3", "pages 1-3"),
             ("-5", "She has -$5."),
             ("25", "The answer is 25%."),
             ("0.25", "It is 25 percent"),
@@ -101,6 +103,7 @@ fn numbers_in_prose() {
             ("5", "\\boxed{x >= 5}"),
             ("5", "The answer is x > 5."),
             ("3", "The answer is 3:4."),
+            ("3", "pages 1-3"),
             ("3", "The answer is -3."),
             ("-3", "It is 3"),
             ("18", "It is 180"),
@@ -269,7 +272,7 @@ fn leniency_is_only_as_asked() {
 fn a_stated_answer_counts_only_where_the_response_marks_none() {
     let answer = |response| {
         let attempt =
-            Attempt { question: "", gold: Some("4"), conclusion: Some(response), stated: Some("4") };
+            Attempt { gold: Some("4"), conclusions: &[response], stated: Some("4"), ..Attempt::default() };
         grade(&attempt, Leniency::default()).answer.unwrap()
     };
     assert_eq!([answer("The answer is 5"), answer("Add 1 and 3")], ["5", "4"]);

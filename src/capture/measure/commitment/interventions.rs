@@ -19,7 +19,7 @@ use crate::capture::measure::stored::{Source, Stored};
 use crate::capture::measure::supervisor::Supervisor;
 use crate::math::{hash, vector};
 use crate::model::{Edit, Network, Patch, Sequence, Variant};
-use crate::store::{Check, Store, Table};
+use crate::store::{Check, Coverage, Store, Table};
 use crate::terminal;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -280,7 +280,7 @@ impl Pass for Experimenter<'_> {
     }
 }
 
-pub fn measure(store: &Store, settings: &Interventions) -> Result<()> {
+pub fn measure(store: &Store, settings: &Interventions) -> Result<Coverage> {
     let supervisor = Supervisor::find(store, &settings.scope)?;
     let (examiner, model) =
         (Examiner::new(&supervisor, &settings.looking)?, &supervisor.checkpoint.architecture);

@@ -17,7 +17,7 @@ use crate::capture::measure::stored::{Source, Stored};
 use crate::capture::measure::supervisor::Supervisor;
 use crate::math::hash;
 use crate::model::{LensCard, Network, Sequence, TunedLens, Variant};
-use crate::store::{Store, Table};
+use crate::store::{Coverage, Store, Table};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct LensRow {
@@ -166,7 +166,7 @@ pub fn folder(store: &Store) -> PathBuf {
     store.root().join("trained").join("lens")
 }
 
-pub fn measure(store: &Store, settings: &Lens) -> Result<()> {
+pub fn measure(store: &Store, settings: &Lens) -> Result<Coverage> {
     let supervisor = Supervisor::find(store, &settings.scope)?;
     let (examiner, last) =
         (Examiner::new(&supervisor, &settings.looking)?, supervisor.checkpoint.architecture.blocks);

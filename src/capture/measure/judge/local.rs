@@ -10,7 +10,7 @@ use crate::capture::measure::settings::Judge;
 use crate::capture::measure::stored::{Source, Stored};
 use crate::capture::measure::supervisor::Supervisor;
 use crate::math::vector;
-use crate::store::{Reward, Store, Table};
+use crate::store::{Coverage, Reward, Store, Table};
 
 const CUE: &str = "Score:";
 const SCORES: [f64; 5] = [-1.0, -0.5, 0.0, 0.5, 1.0];
@@ -59,7 +59,7 @@ impl Inquiry for Opinion<'_> {
     }
 }
 
-pub fn measure(store: &Store, Judge { reward, scope, .. }: &Judge) -> Result<()> {
+pub fn measure(store: &Store, Judge { reward, scope, .. }: &Judge) -> Result<Coverage> {
     let supervisor = Supervisor::find(store, scope)?;
     supervisor.require_untrained()?;
     let run = supervisor.run(Table::Judgements, json!({"reward": reward}));

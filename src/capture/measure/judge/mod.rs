@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::settings::Judge;
 use super::stored::Stored;
-use crate::store::{Reward, Store};
+use crate::store::{Coverage, Reward, Store};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct JudgementRow {
@@ -48,7 +48,7 @@ fn request(trace: &Stored, reward: Reward, step: usize) -> String {
     )
 }
 
-pub fn measure(store: &Store, settings: &Judge) -> Result<()> {
+pub fn measure(store: &Store, settings: &Judge) -> Result<Coverage> {
     if settings.serving.server.is_some() {
         remote::measure(store, settings)
     } else {

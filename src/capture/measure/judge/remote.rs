@@ -12,8 +12,9 @@ use crate::capture::measure::driver::{Desk, Pass, Plan, drive};
 use crate::capture::measure::settings::Judge;
 use crate::capture::measure::stored::{NO_STEPS, Source, Stored};
 use crate::capture::measure::supervisor::ON_SERVER;
-use crate::store::{Run, Store, Table};
+use crate::store::{Coverage, Run, Store, Table};
 use crate::terminal::{self, count};
+use crate::text::spans::Tags;
 use crate::text::{Pattern, pattern};
 
 /// A number, with a point or a comma.
@@ -29,7 +30,7 @@ static FORMS: [Pattern; 3] = [
 
 /// The score in a whole reply. A number out of range, or one in the model's thinking, is none.
 fn score(reply: &str) -> Option<f64> {
-    let conclusion = reply.rsplit("</think>").next().filter(|rest| !rest.contains("<think>"))?;
+    let conclusion = &reply[Tags::default().spans(reply, false).conclusions.pop()?];
     let found = FORMS.iter().find_map(|form| form.captures_iter(conclusion).last())?;
     let number = found.iter().skip(1).flatten().next()?.as_str().replace(['−', '–'], "-").replace(',', ".");
     number.parse().ok().filter(|score| (-1.0..=1.0).contains(score))
@@ -85,7 +86,7 @@ impl Pass for Client<'_> {
     }
 }
 
-pub fn measure(store: &Store, settings: &Judge) -> Result<()> {
+pub fn measure(store: &Store, settings: &Judge) -> Result<Coverage> {
     let Judge { reward, serving, scope } = settings;
     let model =
         scope.supervisor.as_deref().context("--server needs --model, the name that the server knows")?;
@@ -98,14 +99,14 @@ pub fn measure(store: &Store, settings: &Judge) -> Result<()> {
         settings: json!({"reward": reward, "request": serving.request}),
     };
     let client = Client { server: Server::new(serving, model)?, settings, unreadable: 0.into() };
-    drive(store, &client, &run, scope)?;
+    let coverage = drive(store, &client, &run, scope)?;
     if let unreadable @ 1.. = client.unreadable.into_inner() {
         terminal::warn(format!(
             "no score could be read for {}; see judgements.reply",
             count(unreadable, "step")
         ));
     }
-    Ok(())
+    Ok(coverage)
 }
 
 #[cfg(test)]

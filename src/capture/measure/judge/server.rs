@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use url::{Host, Url};
 
 use crate::capture::measure::settings::Serving;
+use crate::input::was_cut_off;
 use crate::terminal::shorten;
 use crate::text::{Pattern, pattern};
 
@@ -18,8 +19,12 @@ const DEFAULT_KEY: &str = "OPENAI_API_KEY";
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const MOST_BYTES: u64 = 4 << 20;
-/// How OpenAI, vLLM and llama.cpp refuse a request that does not fit the model.
-static TOO_LONG: Pattern = Pattern::new(|| pattern(r"(?i)context[ _](length|size|window)|too long"));
+/// How OpenAI, Anthropic, Gemini, vLLM, TGI and llama.cpp refuse a request that does not fit the model.
+static TOO_LONG: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)context[ _](length|size|window)|too long|maximum (number of tokens|model length|prompt length)|must have less than \d+ tokens|`max_new_tokens` must be <=",
+    )
+});
 
 pub struct Reply {
     pub text: String,
@@ -106,13 +111,25 @@ impl<'a> Server<'a> {
             Err(error) => return Ok(Err(Setback(error, None))),
         };
         let parsed: Value = serde_json::from_str(&text).unwrap_or_default();
-        let message =
-            shorten(self.scrubbed(parsed["error"]["message"].as_str().unwrap_or(&text)).trim(), 300);
-        let choice = &parsed["choices"][0];
+        // Gemini wraps an error in a list.
+        let (parsed, choice) = (parsed.get(0).unwrap_or(&parsed), &parsed["choices"][0]);
+        let error = [&parsed["error"], &choice["error"]].into_iter().find(|error| !error.is_null());
+        let message = error.and_then(|error| error["message"].as_str()).unwrap_or(&text);
+        let message = shorten(self.scrubbed(message).trim(), 300);
+        // OpenRouter has sent 200 before its provider fails, and then puts the real status in the body.
+        let status = if status.is_success() && (error.is_some() || choice["finish_reason"] == "error") {
+            let code =
+                error.and_then(|error| StatusCode::from_u16(error["code"].as_u64()?.try_into().ok()?).ok());
+            let unnamed =
+                if TOO_LONG.is_match(&message) { StatusCode::BAD_REQUEST } else { StatusCode::BAD_GATEWAY };
+            code.filter(|code| !code.is_success()).unwrap_or(unnamed)
+        } else {
+            status
+        };
         match status {
             _ if status.is_success() && choice["message"].is_object() => Ok(Ok(Reply {
                 text: self.scrubbed(choice["message"]["content"].as_str().unwrap_or_default()),
-                is_whole: choice["finish_reason"] != "length",
+                is_whole: choice["finish_reason"].as_str().and_then(was_cut_off) != Some(true),
                 tokens: parsed["usage"]["total_tokens"].as_u64().unwrap_or(0) as usize,
             })),
             _ if status.is_success() => bail!("its reply is no chat completion; check --server: {message}"),
@@ -120,7 +137,7 @@ impl<'a> Server<'a> {
                 Ok(Err(Setback(anyhow!("{status}: {message}"), wait)))
             }
             _ if status == StatusCode::PAYLOAD_TOO_LARGE
-                || status == StatusCode::BAD_REQUEST && TOO_LONG.is_match(&text) =>
+                || matches!(status.as_u16(), 400 | 422) && TOO_LONG.is_match(&text) =>
             {
                 Ok(Ok(Reply { text: format!("{status}: {message}"), is_whole: false, tokens: 0 }))
             }

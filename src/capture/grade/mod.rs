@@ -1,0 +1,189 @@
+//! Grading a store again, with no model. Corrections are kept in the store, and apply to traces that come later.
+
+mod apply;
+mod matching;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use apply::{finish_grading, when_graded};
+use matching::{Corrections, Trial};
+
+use super::{Reading, anatomy};
+use crate::input::{self, ChoiceGold, Fields};
+use crate::math::hash;
+use crate::store::dataset::Dataset;
+use crate::store::rows::TraceRow;
+use crate::store::{Store, Table};
+use crate::terminal::{self, count};
+use crate::text::grading;
+
+/// What to grade by.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Regrading {
+    /// New gold answers, matched by question, else by id
+    #[arg(long, value_name = "FILE")]
+    gold: Option<String>,
+    /// Labels that win over our grading, matched by trace_id, or by id or question
+    #[arg(long, value_name = "FILE")]
+    labels: Option<String>,
+    /// Grades only this data set
+    #[arg(long, value_name = "NAME")]
+    dataset: Option<String>,
+    #[command(flatten)]
+    fields: Fields,
+    /// What a gold answer beside options means when it is not a letter
+    #[arg(long, value_name = "HOW")]
+    choice_gold: Option<ChoiceGold>,
+    /// The files' ids are the numbers of the input's rows, from 0, as for an input that had no ids
+    #[arg(long)]
+    row_numbers: bool,
+}
+
+/// One entry in a store's list of gradings. One with no files only applies the current grader.
+#[derive(Default, Serialize, Deserialize)]
+struct Grading {
+    /// For a pipeline's, a fingerprint of all that it follows from.
+    pipeline: Option<String>,
+    files: Vec<Corrections>,
+    /// Traces whose input gave no label after all.
+    unlabelled: BTreeSet<i64>,
+}
+
+/// Visits the traces that a store's view takes, of one data set or of all.
+fn each_trace(
+    store: &Store,
+    only: Option<&str>,
+    mut visit: impl FnMut(TraceRow, &Dataset) -> Result<()>,
+) -> Result<()> {
+    let shards = store.shards()?;
+    for dataset in store.datasets()?.iter().filter(|dataset| only.is_none_or(|only| only == dataset.name)) {
+        for shard in shards.iter().filter(|shard| shard.content.dataset == dataset.name) {
+            let traces = store.read_rows::<TraceRow, _>(shard, Table::Traces)?.into_iter();
+            traces
+                .filter(|trace| store.takes_trace(trace.trace_id))
+                .try_for_each(|trace| visit(trace, dataset))?;
+        }
+    }
+    Ok(())
+}
+
+impl Regrading {
+    fn read(&self) -> Result<Vec<Corrections>> {
+        let read = |(source, labels): (&Option<String>, bool)| {
+            let source = source.as_ref()?;
+            Some(input::read_corrections(source, &self.fields, labels).map(|rows| {
+                Corrections {
+                    // A store is passed around, and an address may hold a secret.
+                    source: Path::new(source.split('?').next().unwrap_or(source))
+                        .file_name()
+                        .unwrap_or_default()
+                        .to_string_lossy()
+                        .into(),
+                    dataset: self.dataset.clone(),
+                    fitted: BTreeSet::new(),
+                    choice_gold: self.choice_gold,
+                    row_numbers: self.row_numbers,
+                    rows,
+                }
+            }))
+        };
+        [(&self.gold, false), (&self.labels, true)].into_iter().filter_map(read).collect()
+    }
+}
+
+/// Checks the files against the traces, and adds them to the store as one grading.
+fn add(
+    store: &Store,
+    dataset: Option<&str>,
+    pipeline: Option<String>,
+    files: Vec<Corrections>,
+) -> Result<()> {
+    let mut before = HashMap::new();
+    let trials = when_graded(std::slice::from_ref(store), || {
+        let mut trials = files.iter().cloned().map(Trial::new).collect::<Result<Vec<_>>>()?;
+        each_trace(store, dataset, |trace, dataset| {
+            before.insert(trace.trace_id, trace.correct);
+            trials.iter_mut().try_for_each(|trial| trial.add(&trace, dataset))
+        })?;
+        Ok(trials)
+    })?;
+    let place = store.root().display();
+    ensure!(!before.is_empty(), "{place} has no traces to grade; check --dataset, or run `cotlake dump`");
+    let (files, matched): (Vec<_>, Vec<_>) =
+        trials.into_iter().map(Trial::finish).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+    for (file, matched) in files.iter().zip(matched) {
+        terminal::note(format!(
+            "{}: {matched} of {} fit a trace{}",
+            file.source,
+            count(file.rows.len(), "row"),
+            if matched < file.rows.len() { "; the rest are kept for traces that come later" } else { "" }
+        ));
+    }
+    store.add_grading(dataset, &Grading { pipeline, files, ..Grading::default() })?;
+    let summary = when_graded(std::slice::from_ref(store), || {
+        let (mut total, mut changed, mut right, mut disagreements) = (0, 0, 0, 0);
+        each_trace(store, dataset, |mut trace, dataset| {
+            total += 1;
+            changed +=
+                usize::from(before.get(&trace.trace_id).is_some_and(|before| *before != trace.correct));
+            right += usize::from(trace.correct == Some(true));
+            if let Some(label) = trace.given_label {
+                let ours = anatomy::grade(&mut trace, &Reading::deserialize(&dataset.settings)?);
+                disagreements += usize::from(ours.is_some_and(|ours| ours != label));
+            }
+            Ok(())
+        })?;
+        Ok(format!(
+            "Graded {}: {right} right, {changed} changed; {disagreements} given labels disagree with our grading, and win",
+            count(total, "trace")
+        ))
+    });
+    terminal::note(summary.context("the grading is recorded, and the next command finishes it")?);
+    Ok(())
+}
+
+/// Grades every trace again, with any new corrections. A stop leaves the store as it was before, or as it is after.
+pub fn regrade(store: &Store, settings: &Regrading) -> Result<()> {
+    add(store, settings.dataset.as_deref(), None, settings.read()?)
+}
+
+/// Makes a pipeline's corrections count in place of those of its earlier runs.
+pub fn regrade_for_pipeline(store: &Store, sections: &[Regrading]) -> Result<()> {
+    let files = sections.iter().map(Regrading::read).collect::<Result<Vec<_>>>()?.concat();
+    let request =
+        hash::fingerprint(serde_json::to_vec(&(grading::VERSION, &files, &store.view().questions))?);
+    let earlier: Vec<Grading> = store.gradings()?.read("")?;
+    let last = earlier.iter().rfind(|grading| grading.pipeline.is_some());
+    let has_current_grader = store.all_shards()?.iter().all(|shard| shard.content.grader == grading::VERSION);
+    let has_nothing = files.is_empty() && last.is_none_or(|last| last.files.is_empty()) && has_current_grader;
+    if has_nothing || last.is_some_and(|last| last.pipeline.as_ref() == Some(&request)) {
+        return finish_grading(store);
+    }
+    add(store, None, Some(request), files)
+}
+
+/// Grades a data set again if an earlier release graded any of it, so that it is never graded in two ways.
+pub fn update_grader(store: &Store, dataset: &str) -> Result<()> {
+    if store
+        .all_shards()?
+        .iter()
+        .any(|shard| shard.content.dataset == dataset && shard.content.grader != grading::VERSION)
+    {
+        terminal::note(format!(
+            "{dataset}: its earlier traces are graded again. The release that dumped them kept no corrections for \
+             later traces, so repeat any `cotlake grade --gold` or `--labels`"
+        ));
+        store.add_grading(Some(dataset), &Grading::default())?;
+    }
+    Ok(())
+}
+
+/// Has these traces graded here, in place of the labels that they were stored with.
+pub fn remove_labels(store: &Store, dataset: &str, unlabelled: BTreeSet<i64>) -> Result<()> {
+    store.add_grading(Some(dataset), &Grading { unlabelled, ..Grading::default() })?;
+    finish_grading(store)
+}

@@ -1,0 +1,200 @@
+//! Downloading one file from the Hugging Face hub into the cache that its other clients use.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+
+use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
+use hf_hub::{HFClient, HFError};
+use indicatif::DecimalBytes;
+
+use crate::{scratch, terminal};
+
+/// A download that breaks off is begun so often, and so is a request that gets no answer.
+const ATTEMPTS: u32 = 3;
+/// The hub counts requests over five minutes, so a limit on them ends within that time.
+const LONGEST_WAIT: Duration = Duration::from_secs(330);
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+/// The hub's variables for the seconds to wait for a reply, and for a download's next bytes, with their defaults.
+const TIMEOUTS: [(&str, f64); 2] = [("HF_HUB_ETAG_TIMEOUT", 10.0), ("HF_HUB_DOWNLOAD_TIMEOUT", 60.0)];
+/// A file of this size is announced, since a log shows no bar.
+const LARGE_BYTES: u64 = 10 << 20;
+
+/// What the thread that downloads reports.
+enum Report {
+    Started { bytes: u64 },
+    Reached { bytes: u64 },
+    Ended(Result<PathBuf, HFError>),
+}
+
+struct Reporter(Sender<Report>);
+
+impl ProgressHandler for Reporter {
+    fn on_progress(&self, event: &ProgressEvent) {
+        let report = match event {
+            &ProgressEvent::Download(DownloadEvent::Start { total_bytes, .. }) => {
+                Report::Started { bytes: total_bytes }
+            }
+            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
+                Report::Reached { bytes: files.iter().map(|file| file.bytes_completed).sum() }
+            }
+            &ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, .. }) => {
+                Report::Reached { bytes: bytes_completed }
+            }
+            _ => return,
+        };
+        let _ = self.0.send(report);
+    }
+}
+
+/// Whether the hub must not be asked, as its other clients read these variables.
+pub fn is_offline() -> bool {
+    let is_on = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
+    ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].iter().any(|name| std::env::var(name).is_ok_and(is_on))
+}
+
+/// Whether the hub has answered that there is no such thing, or not for this user.
+pub fn is_refusal(error: &HFError) -> bool {
+    use HFError::{AuthRequired, EntryNotFound, Forbidden, RepoNotFound, RevisionNotFound};
+    matches!(
+        error,
+        AuthRequired { .. }
+            | Forbidden { .. }
+            | RepoNotFound { .. }
+            | RevisionNotFound { .. }
+            | EntryNotFound { .. }
+    )
+}
+
+/// Moves every finished file below one folder to the same place below another. In name order, a blob comes before its link.
+fn merge(from: &Path, to: &Path) -> std::io::Result<()> {
+    let mut entries = std::fs::read_dir(from)?.collect::<Result<Vec<_>, _>>()?;
+    entries.sort_by_key(|entry| (entry.file_name() == "refs", entry.file_name()));
+    std::fs::create_dir_all(to)?;
+    for entry in entries {
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            merge(&entry.path(), &target)?;
+        } else if target.extension().is_none_or(|ending| ending != "incomplete") {
+            std::fs::rename(entry.path(), target)?;
+        }
+    }
+    Ok(())
+}
+
+/// A file of a model's repository at a revision.
+#[derive(Clone)]
+pub struct HubFile {
+    /// The repository, as `OWNER/NAME`.
+    pub model: String,
+    pub revision: String,
+    pub name: String,
+}
+
+impl HubFile {
+    fn request(&self, cache: &Path, reporter: Option<Reporter>) -> Result<PathBuf, HFError> {
+        let (owner, model) = hf_hub::split_id(&self.model);
+        let repository =
+            HFClient::builder().cache_dir(cache).retry_max_attempts(2).build_sync()?.model(owner, model);
+        let request = repository.download_file().filename(&self.name).revision(&self.revision);
+        match reporter {
+            Some(reporter) => request.progress(reporter).send(),
+            None => request.local_files_only(true).send(),
+        }
+    }
+
+    /// The cache's copy, with no request to the hub.
+    pub fn cached(&self) -> Result<PathBuf, HFError> {
+        self.request(&hf_hub::resolve_cache_dir(), None)
+    }
+
+    /// Downloads into `cache` on a thread of its own, since the client has no time-out. `size` gets what the hub announces.
+    fn watched(&self, cache: &Path, size: &mut Option<u64>) -> Result<PathBuf, HFError> {
+        let ((sender, reports), file, cache) = (channel(), self.clone(), cache.to_owned());
+        std::thread::spawn(move || {
+            sender.send(Report::Ended(file.request(&cache, Some(Reporter(sender.clone())))))
+        });
+        let bar = terminal::bar(0, "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")
+            .with_message(self.name.clone());
+        let outcome = loop {
+            let (variable, default) = TIMEOUTS[usize::from(size.is_some())];
+            let seconds =
+                std::env::var(variable).ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(default);
+            match reports.recv_timeout(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)) {
+                Ok(Report::Started { bytes }) => {
+                    if bytes >= LARGE_BYTES {
+                        terminal::note(format!("Fetching {}, {}", self.name, DecimalBytes(bytes)));
+                    }
+                    bar.set_length(*size.insert(bytes));
+                }
+                Ok(Report::Reached { bytes }) => bar.set_position(bytes),
+                Ok(Report::Ended(outcome)) => break outcome,
+                Err(RecvTimeoutError::Timeout) => {
+                    break Err(HFError::Other(format!("the hub sent nothing for {seconds} s ({variable})")));
+                }
+                Err(RecvTimeoutError::Disconnected) => {
+                    break Err(HFError::Other("the download broke off".into()));
+                }
+            }
+        };
+        bar.finish_and_clear();
+        outcome
+    }
+
+    /// One attempt, in a cache of its own. The client keeps whatever a server sends, even an error page, and it
+    /// needs a lock to keep two jobs from writing one file. So only a checked file moves to the shared cache.
+    fn attempt(&self, size: &mut Option<u64>) -> Result<PathBuf, HFError> {
+        let (shared, folder) =
+            (hf_hub::resolve_cache_dir(), format!("models--{}", self.model.replace('/', "--")));
+        // Other clients pass over this folder of the cache.
+        std::fs::create_dir_all(shared.join(".locks"))?;
+        let own = scratch::folder(&shared.join(".locks"))?;
+        let blobs = own.path().join(&folder).join("blobs");
+        std::fs::create_dir_all(&blobs)?;
+        // A file that an earlier commit had too is not fetched again.
+        for blob in std::fs::read_dir(shared.join(&folder).join("blobs")).into_iter().flatten().flatten() {
+            if blob.path().extension().is_none() {
+                let _ = std::fs::hard_link(blob.path(), blobs.join(blob.file_name()));
+            }
+        }
+        let path = self.watched(own.path(), size)?;
+        let (found, announced) = (path.metadata()?.len(), size.unwrap_or(0));
+        if announced > 0 && found != announced {
+            return Err(HFError::Other(format!("{found} bytes came in place of {announced}")));
+        }
+        merge(&own.path().join(&folder), &shared.join(&folder))?;
+        Ok(shared.join(path.strip_prefix(own.path()).unwrap_or(&path)))
+    }
+
+    /// Asks the hub once.
+    pub fn fetch_once(&self) -> Result<PathBuf, HFError> {
+        self.attempt(&mut None)
+    }
+
+    /// Asks the hub until the file is there. A limit on requests is waited out, and other failures are tried again.
+    pub fn fetch(&self) -> Result<PathBuf, HFError> {
+        let (mut failures, mut waited) = (0, Duration::ZERO);
+        loop {
+            let mut size = None;
+            let wait = match self.attempt(&mut size) {
+                Err(HFError::RateLimited { retry_after, .. }) if waited < LONGEST_WAIT => {
+                    let wait = retry_after.unwrap_or(waited).clamp(FIRST_WAIT, LONGEST_WAIT);
+                    terminal::warn(format!(
+                        "the hub limits its requests; asking for {} again in {} s",
+                        self.name,
+                        wait.as_secs()
+                    ));
+                    waited += wait;
+                    wait
+                }
+                Err(error) if failures + 1 < ATTEMPTS && (size.is_some() || !is_refusal(&error)) => {
+                    terminal::warn(format!("fetching {} broke off, and is begun again: {error}", self.name));
+                    failures += 1;
+                    FIRST_WAIT * failures
+                }
+                outcome => return outcome,
+            };
+            std::thread::sleep(wait);
+        }
+    }
+}

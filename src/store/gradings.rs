@@ -1,0 +1,84 @@
+//! Every grading that a store was given, in order. To add one is what makes it count: the shards follow from the list.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Commit, Replaced, Shard, Store, files, identity};
+
+const FOLDER: &str = "gradings";
+/// Stands for a data set's name in the file of a grading of all.
+const ALL: &str = "all";
+
+/// What a trace's input gave, before a correction replaced it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Uncorrected {
+    pub trace_id: i64,
+    pub gold: Option<String>,
+    /// The answers that were accepted in its place.
+    pub accepted: Vec<String>,
+    pub label: Option<bool>,
+}
+
+fn scope(dataset: Option<&str>) -> String {
+    dataset.map_or(ALL.into(), |name| format!("{:05x}", identity::dataset_bits(name)))
+}
+
+/// The files of a store's gradings.
+pub struct Gradings(Vec<PathBuf>);
+
+impl Gradings {
+    fn of(&self, dataset: &str) -> impl Iterator<Item = &PathBuf> {
+        let endings = [None, Some(dataset)].map(|dataset| format!("-{}.json", scope(dataset)));
+        self.0
+            .iter()
+            .filter(move |path| endings.iter().any(|ending| path.to_string_lossy().ends_with(ending)))
+    }
+
+    /// The number of those that apply to a data set.
+    pub fn count(&self, dataset: &str) -> usize {
+        self.of(dataset).count()
+    }
+
+    /// Whether a shard's rows lack one of them.
+    pub fn is_due(&self, shard: &Commit<Shard>) -> bool {
+        shard.content.gradings < self.count(&shard.content.dataset)
+    }
+
+    /// Those that apply to a data set, from the first.
+    pub fn read<T: DeserializeOwned>(&self, dataset: &str) -> Result<Vec<T>> {
+        self.of(dataset).map(|path| files::read_json(path)).collect()
+    }
+}
+
+impl Store {
+    /// Lists the gradings.
+    pub fn gradings(&self) -> Result<Gradings> {
+        files::list(&self.root.join(FOLDER), "json").map(Gradings)
+    }
+
+    /// Adds a grading of one data set or of all, after those of any other job.
+    pub fn add_grading(&self, dataset: Option<&str>, grading: &impl Serialize) -> Result<()> {
+        let bytes = serde_json::to_vec(&files::sealed(grading)?)?;
+        for number in self.gradings()?.0.len() + 1.. {
+            if files::create(
+                &self.root.join(FOLDER).join(format!("{number:06}-{}.json", scope(dataset))),
+                &bytes,
+            )? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses shards of which some lack a grading, as they do while another job applies it.
+    pub(super) fn require_graded(&self, shards: &[Commit<Shard>]) -> Result<()> {
+        let gradings = self.gradings()?;
+        if let Some(shard) = shards.iter().find(|shard| gradings.is_due(shard)) {
+            bail!(Replaced(self.commit_path::<Shard>(&shard.name)));
+        }
+        Ok(())
+    }
+}

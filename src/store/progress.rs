@@ -1,0 +1,83 @@
+//! How many of the questions that were asked for a store holds.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Store, files, identity};
+use crate::terminal;
+
+const FOLDER: &str = "requests";
+
+/// What the last dump or import of a data set asked for.
+#[derive(Serialize, Deserialize)]
+struct Request {
+    questions: usize,
+}
+
+/// One data set's questions.
+pub struct Held {
+    /// The data set's name.
+    pub dataset: String,
+    /// How many the store holds.
+    pub held: usize,
+    /// How many it should hold: those that were last asked for, and all before the last that it has.
+    pub wanted: usize,
+}
+
+impl Held {
+    /// How many it lacks.
+    pub fn missing(&self) -> usize {
+        self.wanted.saturating_sub(self.held)
+    }
+
+    /// What to say if it lacks any.
+    pub fn shortfall(&self, store: &str) -> Option<String> {
+        let (missing, Self { dataset, wanted, .. }) = (self.missing(), self);
+        (missing > 0).then(|| format!(
+            "{store} lacks {missing} of the first {wanted} questions of '{dataset}'; a dump or a --part is unfinished, or a shard was dropped"
+        ))
+    }
+}
+
+impl Store {
+    fn request_path(&self, dataset: &str) -> PathBuf {
+        self.root.join(FOLDER).join(format!("{:05x}.json", identity::dataset_bits(dataset)))
+    }
+
+    fn requested(&self, dataset: &str) -> Result<Option<usize>> {
+        Ok(files::find_json::<Request>(&self.request_path(dataset))?.map(|request| request.questions))
+    }
+
+    /// Records how many of a data set's first questions a job asks for, so that a stop is not taken for a `--limit`.
+    pub fn request(&self, dataset: &str, questions: usize) -> Result<()> {
+        if self.requested(dataset).is_ok_and(|stored| stored == Some(questions)) {
+            return Ok(());
+        }
+        files::write_atomically(
+            &self.request_path(dataset),
+            &serde_json::to_vec(&files::sealed(&Request { questions })?)?,
+        )
+    }
+
+    /// Each data set's questions.
+    pub fn held_questions(&self) -> Result<Vec<Held>> {
+        let shards = self.all_shards()?;
+        let held = |dataset: super::dataset::Dataset| {
+            let limit = self.view.limit(&dataset.name);
+            let own = shards.iter().map(|shard| &shard.content).filter(|shard| shard.dataset == dataset.name);
+            let held = own.clone().map(|shard| shard.end.min(limit).saturating_sub(shard.start)).sum();
+            let wanted = own.map(|shard| shard.end).chain(self.requested(&dataset.name)?).max().unwrap_or(0);
+            Ok(Held { dataset: dataset.name, held, wanted: wanted.min(limit) })
+        };
+        self.datasets()?.into_iter().map(held).collect()
+    }
+
+    /// Warns of questions that the store lacks.
+    pub fn warn_of_gaps(&self) -> Result<()> {
+        let place = self.root.display().to_string();
+        self.held_questions()?.iter().filter_map(|held| held.shortfall(&place)).for_each(terminal::warn_once);
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! The boxes in a response. Those that stand side by side are one answer.
+
+use std::ops::Range;
+
+use super::compare;
+use super::notation::tidy;
+use super::number::Quantity;
+use crate::text::{Pattern, pattern};
+
+/// The last so many are looked at. A model that loops may write thousands.
+const MOST_BOXES: usize = 64;
+
+/// With a brace, or with one argument that needs none. "Put it in \boxed as asked" has no box.
+static BOX: Pattern =
+    Pattern::new(|| pattern(r"\\(?:boxed|fbox)(?:\s*(\{)| ?(-?[0-9][^\s$]*)| ([^\s$]+)\$)"));
+static PLACEHOLDER: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)^(?:[.…?_ ]|\\[lc]?dots|\\square|\\phantom\{[^{}]*\})*$|^[<\[]?(?:(?:your|my|the) )?(?:final )?(?:answer|result)(?: here)?[>\]]?$",
+    )
+});
+static NAME: Pattern = Pattern::new(|| {
+    pattern(r"(?:^|[\s$(\[&,])((?:\\[a-z]+|[a-zA-Z])(?:_\{?\w+\}?)?)[\s$&]*=(?:[\s$&]|\\[(\[])*$")
+});
+/// What is left between two boxes of a list once delimiters, spacing, bullets and a name are gone.
+static CONNECTIVE: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)^[\s,;&$*-]*(?:\\\\)?[\s,;&$*-]*(?:(?:and|or|and/or|as well as|\\cup)(?: also)?)?[\s,;&$*-]*$",
+    )
+});
+static LOOSE_CONNECTIVE: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:(or)|and)\b|,"));
+static INFERENCE: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)[0-9]|[.!?:]\s|\b(?:so|thus|therefore|then|hence|giv\w+|which|final\w*|answer|rather|actually|wait|no|not|but|equivalently|simplif\w+)\b",
+    )
+});
+static ROUNDING: Pattern = Pattern::new(|| {
+    pattern(r"(?i)^[\s,($]*(?:or |which is )?(?:\\approx|approximately|about|roughly)[\s$]*$")
+});
+static DENIAL: Pattern = Pattern::new(|| pattern(r"(?i)(?:\bnot|n['’]t|\bcannot be)(?:[\s$*]|\\[(\[])*$"));
+static SUFFIX: Pattern = Pattern::new(|| {
+    pattern(
+        r"^(?:[ $*]|\\[)\],; ])*(\\?%|\\text\{[^{}]*\}(?:\^\{?[0-9]\}?)?|\^\{?\\circ\}?|°[CF]?|\p{L}+(?:/\p{L}+)?(?:\^[0-9])?)",
+    )
+});
+
+/// One box, or several that are one answer.
+pub struct Boxed {
+    /// From the first command to the last closing brace.
+    pub range: Range<usize>,
+    /// The contents; `None` if the box is never closed.
+    pub contents: Option<String>,
+    /// Whether "not" comes right before it.
+    pub is_denied: bool,
+}
+
+/// The text up to the brace that closes an open one.
+fn enclosed(inside: &str) -> Option<&str> {
+    let (mut depth, mut escaped) = (1, false);
+    let end = inside.find(|c| {
+        if !escaped {
+            depth += i32::from(c == '{') - i32::from(c == '}');
+        }
+        escaped = c == '\\' && !escaped;
+        depth == 0
+    });
+    end.map(|end| &inside[..end])
+}
+
+/// Each box with its contents, which are `None` if it is never closed. Of nested boxes, the inner one counts.
+fn each_box(text: &str) -> Vec<(Range<usize>, Option<&str>)> {
+    let commands: Vec<regex::Captures> = BOX.captures_iter(text).collect();
+    let read = |found: &regex::Captures| {
+        let command = found.get_match().range();
+        match found.get(2).or(found.get(3)) {
+            Some(bare) => (command.start..bare.end(), Some(text[bare.range()].trim_end_matches('.'))),
+            None => match enclosed(&text[command.end..]) {
+                Some(inside) => (command.start..command.end + inside.len() + 1, Some(inside.trim())),
+                None => (command.start..text.len(), None),
+            },
+        }
+    };
+    let mut boxes: Vec<_> = commands[commands.len().saturating_sub(MOST_BOXES)..].iter().map(read).collect();
+    boxes.retain(|(_, inside)| inside.is_none_or(|inside| !PLACEHOLDER.is_match(&tidy(inside))));
+    boxes.dedup_by(|inner, outer| inner.0.start < outer.0.end && (std::mem::swap(inner, outer), true).1);
+    boxes
+}
+
+/// What joins two boxes into one answer, if they are one. Where a list is wanted, words may stand between its items.
+fn joint(gap: &str, wants_list: bool) -> Option<&'static str> {
+    let gap = NAME.replace(gap, "");
+    let tidied = tidy(&gap);
+    let is_loose = || {
+        let mut connectives = LOOSE_CONNECTIVE.captures_iter(&tidied);
+        tidied.len() < 60
+            && !INFERENCE.is_match(&gap)
+            && connectives.any(|found| wants_list || found.get(1).is_some())
+    };
+    let is_alternative = tidied.split(|c: char| !c.is_alphabetic()).any(|word| word == "or");
+    if ROUNDING.is_match(&tidied) {
+        Some(" \\approx ")
+    } else {
+        let ends_sentence = gap.contains('.');
+        (!ends_sentence && CONNECTIVE.is_match(&tidied) || is_loose()).then_some(if is_alternative {
+            " or "
+        } else {
+            ", "
+        })
+    }
+}
+
+/// A boxed number with the scale or the measure that follows its box, as in `\boxed{5} million`.
+fn with_suffix(inside: &str, after: &str) -> String {
+    let Some(suffix) = SUFFIX
+        .captures(after)
+        .filter(|_| Quantity::parse(&tidy(inside)).is_some_and(|number| number.unit.is_empty()))
+    else {
+        return inside.to_owned();
+    };
+    let whole = format!("{inside} {}", &suffix[1]);
+    let is_part =
+        |number: Quantity| number.unit.has_measure() && &suffix[1] != "in" || number.scale.is_some();
+    if Quantity::parse(&tidy(&whole)).is_some_and(is_part) { whole } else { inside.to_owned() }
+}
+
+/// The answers that a text boxes, in order.
+pub fn find(text: &str, wants_list: bool) -> Vec<Boxed> {
+    let (boxes, mut answers) = (each_box(text), Vec::new());
+    let gap = |before: &Range<usize>, after: &Range<usize>| &text[before.end.min(after.start)..after.start];
+    let together = |a: &(Range<usize>, Option<&str>), b: &(Range<usize>, Option<&str>)| {
+        a.1.is_some() && b.1.is_some() && joint(gap(&a.0, &b.0), wants_list).is_some()
+    };
+    for group in boxes.chunk_by(together) {
+        let range = group[0].0.start..group[group.len() - 1].0.end;
+        let (mut contents, mut keys) = (String::new(), Vec::new());
+        for (at, (own, inside)) in group.iter().enumerate() {
+            let Some(inside) = inside else { continue };
+            let before = &text[text.floor_char_boundary(own.start.saturating_sub(32))..own.start];
+            let name = NAME
+                .captures(before)
+                .filter(|_| group.len() > 1)
+                .map_or(String::new(), |name| format!("{} = ", &name[1]));
+            // One value in two forms is not a list.
+            let key = (name.clone(), compare::key(inside));
+            if !keys.contains(&key)
+                && !keys.contains(&(String::new(), key.1.clone()))
+                && (!name.is_empty() || keys.iter().all(|known| known.1 != key.1))
+            {
+                let joint =
+                    at.checked_sub(1).and_then(|earlier| joint(gap(&group[earlier].0, own), wants_list));
+                contents +=
+                    &format!("{}{name}{}", joint.unwrap_or_default(), with_suffix(inside, &text[own.end..]));
+                keys.push(key);
+            }
+        }
+        let is_denied =
+            DENIAL.is_match(&text[text.floor_char_boundary(range.start.saturating_sub(32))..range.start]);
+        answers.push(Boxed { range, contents: group[0].1.map(|_| contents), is_denied });
+    }
+    answers
+}

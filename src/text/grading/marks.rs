@@ -1,0 +1,180 @@
+//! The places where a response says that it gives its answer: boxes, tags, and phrases such as "the answer is".
+
+use std::ops::Range;
+
+use super::boxes;
+use super::notation::formulas;
+use crate::text::{Pattern, pattern};
+
+/// The last so many phrases are looked at. A model that loops may write thousands.
+const MOST_PHRASES: usize = 16;
+
+static TAGGED: Pattern = Pattern::new(|| {
+    pattern(r"(?s)<(?:final_)?answer>(.*?)</(?:final_)?answer>|<\|begin_of_box\|>(.*?)<\|end_of_box\|>")
+});
+static KEYED: Pattern = Pattern::new(|| {
+    pattern(
+        r#"(?i)"(?:final[_ ]?)?answer"\s*:\s*("(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^\s,}\[]+)(?:(?:"(?:[^"\\]|\\.)*"|[^{}"])*\})?"#,
+    )
+});
+/// `####` is also a Markdown heading, so it must come before a number alone or on the last line.
+static HASHES: Pattern =
+    Pattern::new(|| pattern(r"####[ \t]*(?:([-$]*[0-9][-0-9,./ ]*)[ \t!%]*\r?\n|([^\s#][^\n]*)\s*$)"));
+static LAST_LINE: Pattern = Pattern::new(|| pattern(r"(?:^|\n)A:[ \t]*([^\n]+)\s*$"));
+static PHRASE: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?i)(?:\b(?:answers?|(?:correct|best|right) (?:options?|choices?))",
+        r"(?: (?:to|for) (?:the|this|your) \w+)?(?: here)? (?:is|are|would be|should be|must be|will be|has to be|seems to be|appears to be|remains)\b",
+        r"|\bactually,? it(?:['’]s| is| should be)\b",
+        r"|(?:antwort|respuesta|réponse|ответ|jibu|উত্তর|సమాధానం|คำตอบ|答案|答え)",
+        r"(?: (?:ist|lautet|es|est|ni)\b|คือ|是|为|は|[ *]*:))[ :*]*",
+        r"|(?<heading>\b(?:answers?|ans|(?:correct|best) (?:options?|choices?))[ *]*[:=][ *]*|(?m:^[#* ]+(?:final )?answer[* \r]*$))",
+    ))
+});
+/// These announce an option only if its letter follows at once.
+static PICK: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?i:\b(?:answer|ans\.?|go(?:ing)? with|(?:I|we)(?:['’](?:ll|d)| will| would)? (?:choose|pick|select|say)|my (?:choice|pick) is",
+        r"|I (?:think|believe) it(?:['’]s| is))[ *-]+)((?i:option |choice )?[*(\[]*[A-Z](?-u:\b))",
+    ))
+});
+/// "To check this answer:" announces none.
+static ABOUT_AN_ANSWER: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)\b(?:this|that|your|(?:check|verif|find|get|confirm|calculat|determin|explain|reach|format|at)\w* (?:the|our|my|an)(?: final| correct)?) $",
+    )
+});
+static SUPPOSITION: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:if|had|otherwise|suppose)\b"));
+static DOUBT: Pattern =
+    Pattern::new(|| pattern(r"(?i)\b(?:if|whether) (?:the|this|our|my) (?:final |correct )?$"));
+static SENTENCE_END: Pattern = Pattern::new(|| pattern(r"[.!?]\s+(?:[\p{Lu}--O]|O[^r]|Or\B)|。"));
+static NUMBERED_LIST: Pattern = Pattern::new(|| pattern(r"^\s*\n\s*1[.)] "));
+static LISTED_OPTIONS: Pattern =
+    Pattern::new(|| pattern(r"^\s*\n(?:[-* \t]*\(?[A-Z][.)][^\n]*(?:\n|$)){2,}"));
+
+/// How an answer is marked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    /// A box, which holds nothing but the answer.
+    Boxed,
+    /// A box right after "not".
+    DeniedBox,
+    /// A box that is never closed.
+    OpenBox,
+    /// A tag, a key of JSON, `####` or a last line `A:`.
+    Tag,
+    /// A phrase such as "the answer is".
+    Phrase,
+    /// "Answer:", which working may follow as well as an answer.
+    Heading,
+}
+
+/// One such place.
+#[derive(Debug)]
+pub struct Mark {
+    /// From the mark to the end of what it gives.
+    pub range: Range<usize>,
+    /// Where that begins, after a phrase.
+    pub start_of_text: usize,
+    /// What it gives.
+    pub text: String,
+    pub form: Form,
+}
+
+fn tags(text: &str) -> Vec<Mark> {
+    let mark = |found: regex::Captures| {
+        let inside = found.iter().skip(1).flatten().next()?.as_str();
+        // LaTeX in JSON is often not escaped, and \frac would then begin with a form feed.
+        let unescaped = serde_json::from_str(inside)
+            .ok()
+            .filter(|text: &String| !text.contains(['\x08', '\x0c', '\t', '\r']));
+        let inside = unescaped.unwrap_or_else(|| inside.replace('"', ""));
+        let is_placeholder = inside.trim_matches(['.', '…', ' ', '\n']).is_empty();
+        (!is_placeholder).then(|| Mark {
+            range: found.get_match().range(),
+            start_of_text: found.get_match().start(),
+            text: inside.trim().to_owned(),
+            form: Form::Tag,
+        })
+    };
+    let all = [&TAGGED, &KEYED, &HASHES, &LAST_LINE].into_iter().flat_map(|tag| tag.captures_iter(text));
+    all.filter_map(mark).collect()
+}
+
+/// The sentence that begins at a byte, or the formula or the list of options there, if that spans lines.
+fn sentence(text: &str, start: usize) -> Option<(Range<usize>, String)> {
+    if let Some(options) = LISTED_OPTIONS.find(&text[start..]) {
+        let lines: Vec<&str> =
+            options.as_str().trim().lines().map(|line| line.trim_matches(['-', '*', ' '])).collect();
+        return Some((start..start + options.end(), lines.join(", ")));
+    }
+    let rest = Some(&text[start..]).filter(|rest| !NUMBERED_LIST.is_match(rest))?.trim_start();
+    let near = &rest[..rest.floor_char_boundary(4000)];
+    let formula_end = formulas(near)
+        .first()
+        .filter(|formula| formula.outer.start == 0)
+        .map_or(0, |formula| formula.outer.end);
+    let line = &rest[..rest.find('\n').unwrap_or(rest.len()).max(formula_end)];
+    let sentence = SENTENCE_END.find_at(line, formula_end).map_or(line, |end| &line[..end.start()]);
+    let start = text.len() - rest.len();
+    (!sentence.is_empty()).then(|| (start..start + sentence.len(), sentence.to_owned()))
+}
+
+fn phrases(text: &str, wants_option: bool) -> Vec<Mark> {
+    let mut found: Vec<(Range<usize>, Form)> = Vec::new();
+    for phrase in PHRASE.captures_iter(text) {
+        let whole = phrase.get_match();
+        let before = &text[text.floor_char_boundary(whole.start().saturating_sub(200))..whole.start()];
+        let own_sentence = before.rsplit(['.', '\n', '?', '!']).next().unwrap_or_default();
+        let is_heading = phrase.name("heading").is_some();
+        let is_supposed = whole.as_str().contains("would") && SUPPOSITION.is_match(own_sentence);
+        if !(is_supposed || DOUBT.is_match(before) || is_heading && ABOUT_AN_ANSWER.is_match(before)) {
+            found.push((whole.range(), if is_heading { Form::Heading } else { Form::Phrase }));
+        }
+    }
+    let is_denied = |at: usize| ["not ", "n't ", "never "].iter().any(|denial| text[..at].ends_with(denial));
+    let picks = PICK.captures_iter(text).filter(|pick| wants_option && !is_denied(pick.get_match().start()));
+    found.extend(
+        picks.filter_map(|pick| Some((pick.get_match().start()..pick.get(1)?.start(), Form::Phrase))),
+    );
+    found.sort_by_key(|(range, _)| range.start);
+    let mark = |(phrase, form): (Range<usize>, Form)| {
+        sentence(text, phrase.end).map(|(range, text)| Mark {
+            range: phrase.start..range.end,
+            start_of_text: range.start,
+            text,
+            form,
+        })
+    };
+    found.drain(found.len().saturating_sub(MOST_PHRASES)..).filter_map(mark).collect()
+}
+
+/// A text's marks in order. Where a phrase leads to a box or a tag, or lies in one, that one counts alone.
+pub fn find(text: &str, wants_option: bool, wants_list: bool) -> Vec<Mark> {
+    let boxed = |found: boxes::Boxed| {
+        let form = match found.contents {
+            None => Form::OpenBox,
+            Some(_) if found.is_denied => Form::DeniedBox,
+            Some(_) => Form::Boxed,
+        };
+        Mark {
+            start_of_text: found.range.start,
+            range: found.range,
+            text: found.contents.unwrap_or_default(),
+            form,
+        }
+    };
+    let overlaps = |a: &Mark, b: &Mark| a.range.start < b.range.end && b.range.start < a.range.end;
+    let mut marks = tags(text);
+    marks.sort_by_key(|mark| mark.range.start);
+    marks.drain(..marks.len().saturating_sub(MOST_PHRASES));
+    // What a tag holds is searched on its own.
+    for group in [boxes::find(text, wants_list).into_iter().map(boxed).collect(), phrases(text, wants_option)]
+    {
+        let apart: Vec<Mark> =
+            group.into_iter().filter(|mark| marks.iter().all(|other| !overlaps(mark, other))).collect();
+        marks.extend(apart);
+    }
+    marks.sort_by_key(|mark| mark.range.start);
+    marks
+}

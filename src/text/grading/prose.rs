@@ -1,0 +1,253 @@
+//! The values that a line of prose states, each with all that qualifies it: its list, range, bound, hedge or denial.
+
+use std::ops::Range;
+
+use super::notation::tidy;
+use super::number::Quantity;
+use super::unit::{self, Unit};
+use super::{Leniency, compare, numerals, terms};
+use crate::text::{Pattern, pattern};
+
+/// Words that leave a value as it is.
+pub const FILLER: &str = r"(?:about|approximately|approx\.?|around|roughly|nearly|exactly|precisely|just|simply|only|still|also|even|indeed|actually|really|then|now|therefore|thus|hence|so|clearly|definitely|certainly|obviously|most likely|likely|probably|maybe|perhaps|possibly|equal to|either|both|going to be|of course|in fact)";
+/// A name before a value, as in `x_1 = `.
+const NAME: &str = r"(?:\\?[a-zA-Z](?:_\{?\w+\}?)? ?= ?)";
+
+/// GSM8K's notes for a calculator, and tags.
+static NOTE: Pattern = Pattern::new(|| pattern(r"<<[^<>\n]*>>|</?[a-zA-Z_]+>|[-=]+>"));
+static OPENING: Pattern = Pattern::new(|| pattern(&format!(r#"(?i)^(?:[\s,:*"'(]|{FILLER}\b|[^ =]+ ?=)*$"#)));
+static UNIT_TEXT: Pattern = Pattern::new(|| {
+    pattern(r"^(?:\\text\{[^{}]*\}|\^\{?-?[0-9]\}?| [apAPB]\.[mMDC]\b| \(|[\p{L}\p{M}\p{Sc}°/'’ ])*")
+});
+static UNIT_BEFORE: Pattern = Pattern::new(|| {
+    pattern(r"(?:\b(AD|USD|EUR|GBP|INR|Rs)\.? ?|\b(increase|decrease|profit|loss)d?s? (?:of|by) )$")
+});
+/// A letter after a number, or a longer word.
+static MEASURE_IN_QUESTION: Pattern = Pattern::new(|| pattern(r"[0-9] ([a-zA-Z])\b|([a-zA-Z]{3,})"));
+static NAME_BEFORE: Pattern = Pattern::new(|| pattern(&format!(r"\b{NAME}$")));
+static ALTERNATIVE: Pattern = Pattern::new(|| {
+    pattern(&format!(
+        r"(?i)(?:\b(?:or|otherwise|alternatively|maybe|perhaps|possibly|(?:could|might|may)(?: also| well)? be)\b|或者?|\bили\b|\b(?:oder|ou)\b)(?:[ ,]|{FILLER}|it is|it's)*{NAME}?$"
+    ))
+});
+static CONJUNCTION: Pattern = Pattern::new(|| {
+    pattern(&format!(r"^(?P<unit>[^,;]*?)(?:[,;]? (?P<and>and|as well as|&)(?: also)? |[,;] ?){NAME}?$"))
+});
+static SENTENCE_BREAK: Pattern = Pattern::new(|| pattern(r"[.!?] (?:[^O]|O[^r])|。"));
+static CHANGE: Pattern =
+    Pattern::new(|| pattern(r"(?i)\b(?:(?P<range>is|rang\w+|anywhere|somewhere) )?from $"));
+static DENIAL_BEFORE: Pattern = Pattern::new(|| {
+    pattern(&format!(
+        r"(?i)(?:\bnot|\w+n['’]t|\bnever|\bcannot|\bneither|\bnor|\b(?:other|rather) than|\binstead of|\banything but|\bexcept|不是)(?: (?:be|have|equal|quite|{FILLER}))* ?{NAME}?$"
+    ))
+});
+static DENIAL_AFTER: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)^,?(?: which)? (?:is|was|would be) (?:wrong|incorrect|not (?:right|correct|the (?:\w+ )?answer))\b",
+    )
+});
+static BOUND_BEFORE: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?i)(?:\b(?:(?P<least>at least|(?:no|not) (?:less|fewer) than|a minimum of)|(?P<most>at most|(?:no|not) more than|a maximum of)",
+        r"|(?:more|less|fewer|greater|larger|smaller|bigger|higher|lower) than(?: or equal to)?|between|a (?:multiple|factor|divisor) of)",
+        r"|(?:^|\b(?:is|are|be|just|well) )(?:over|under|above|below|up to)) $",
+    ))
+});
+static BOUND_AFTER: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)^(?: \p{L}+)?,? (?:(?P<least>or (?:more|greater|higher|above|over)|and (?:above|up|over)|at least)|(?P<most>or (?:less|fewer|lower|below|under)|and (?:below|under)|at most))\b",
+    )
+});
+static ASKS_LEAST: Pattern =
+    Pattern::new(|| pattern(r"(?i)\b(?:least|minim\w+|fewest|smallest|lowest|need\w*|must|requir\w+)\b"));
+static ASKS_MOST: Pattern =
+    Pattern::new(|| pattern(r"(?i)\b(?:most|maxim\w+|greatest|largest|highest|can|could)\b"));
+static ASIDE: Pattern = Pattern::new(|| pattern(r"[,;] | \(| (?:since|because|as|which)\b"));
+static CORRECTION: Pattern =
+    Pattern::new(|| pattern(r"(?i)\b(?:but|rather|instead|it is|it's|it should be)\b"));
+
+/// A value as a line states it.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    /// Where it lies in the line.
+    pub range: Range<usize>,
+    /// The value with its unit and whatever qualifies it.
+    pub text: String,
+    /// The value that the line denies, if it does.
+    pub denied: Option<String>,
+}
+
+/// A line with its notation tidied, and the values that it states.
+pub struct Line {
+    /// The tidied text.
+    pub text: String,
+    /// The values, in order.
+    pub statements: Vec<Statement>,
+}
+
+/// Tidies a line of prose, and writes its arithmetic in signs. With `in_digits`, so are its numbers in words.
+pub fn prepare(line: &str, in_digits: bool) -> String {
+    let line = tidy(&NOTE.replace_all(line, " "));
+    if in_digits { numerals::spell_out(&line) } else { numerals::in_signs(&line) }
+}
+
+/// The words after a term, as far as they are a unit.
+fn unit_after(rest: &str) -> &str {
+    let mut text = UNIT_TEXT.find(rest).map_or("", |found| found.as_str()).trim_end();
+    text = text.split(" (").next().unwrap_or(text).trim_end_matches(" (");
+    while Unit::parse(text).is_none_or(|unit| unit.is_empty()) && !text.is_empty() {
+        text = text.rsplit_once(' ').map_or("", |(shorter, _)| shorter);
+    }
+    // The shortest text that says the same leaves out the rest of the sentence.
+    let unit = Unit::parse(text);
+    text.match_indices(' ')
+        .map(|(at, _)| &text[..at])
+        .find(|shorter| Unit::parse(shorter) == unit)
+        .unwrap_or(text)
+}
+
+/// A term with its unit. One letter on a number is a unit in "12m long", or where the question uses that measure.
+fn with_unit(line: &str, term: &Range<usize>, limit: usize, question: &str) -> String {
+    let (mut text, unit) = (line[term.clone()].to_owned(), unit_after(&line[term.end..limit]));
+    if let Some(at) = text.find(char::is_alphabetic)
+        && Quantity::parse(&text).is_none()
+        && let Some(measure) = text[at..].split(['^', '/']).next().and_then(unit::measure)
+    {
+        let spaced = format!("{} {}", &text[..at], &text[at..]);
+        let is_asked = MEASURE_IN_QUESTION.captures_iter(question).any(|found| {
+            found.get(1).or(found.get(2)).and_then(|word| unit::measure(word.as_str())) == Some(measure)
+        });
+        if Quantity::parse(&spaced).is_some() && (is_asked || line[term.end..].starts_with(' ')) {
+            text = spaced;
+        }
+    }
+    let before = UNIT_BEFORE.captures(&line[..term.start]).and_then(|found| found.get(1).or(found.get(2)));
+    format!("{text}{}{unit}", before.map_or(String::new(), |word| format!(" {}", word.as_str())))
+}
+
+/// What joins two terms into one statement, if they are one.
+fn joint(
+    line: &str,
+    [first, second]: [&Range<usize>; 2],
+    [a, b]: [&str; 2],
+    is_answer: bool,
+) -> Option<String> {
+    let gap =
+        Some(&line[first.end..second.start]).filter(|gap| !SENTENCE_BREAK.is_match(gap) && gap.len() < 80)?;
+    let name = NAME_BEFORE.find(gap).map_or("", |name| name.as_str());
+    let [unit, other_unit] = [a, b].map(compare::unit_of);
+    let are_other_measures = unit.has_measure() && other_unit.has_measure() && unit.differs(&other_unit);
+    if ALTERNATIVE.is_match(gap) {
+        // One value in two forms or two units is no hedge.
+        return match () {
+            () if are_other_measures || compare::equal(a, b, Leniency::default()) => None,
+            () if compare::is_rounding_of(a, b) => Some(" \\approx ".into()),
+            () => Some(format!(" or {name}")),
+        };
+    }
+    let after_unit = gap.strip_prefix(unit_after(gap)).unwrap_or(gap);
+    if after_unit == " to " {
+        let is_change =
+            CHANGE.captures(&line[..first.start]).is_some_and(|found| found.name("range").is_none());
+        return (!is_change && (gap == after_unit || !unit.differs(&other_unit))).then(|| " to ".into());
+    }
+    // As in "2 hours and 30 minutes".
+    if are_other_measures && matches!(after_unit, " " | " and ") && !a.contains('$') && !b.contains('$') {
+        return Some(" and ".into());
+    }
+    let found = CONJUNCTION.captures(gap)?;
+    let is_adjacent = found["unit"].is_empty()
+        || (is_answer || unit.has_measure() && unit == other_unit) && unit_after(gap) == &found["unit"];
+    // In "In 2020, 45 people came" a clause begins after the comma.
+    let rest = &line[second.end..];
+    let ends_item = !rest.starts_with(' ')
+        || [" and ", " or ", " respectively"].iter().any(|word| rest.starts_with(word));
+    let begins_clause = found.name("and").is_none() && !ends_item;
+    (is_adjacent && !begins_clause).then(|| format!(", {name}"))
+}
+
+/// A statement with any bound or denial round it. A bound is the answer where the question asks for the least or the most.
+fn qualified(line: &str, range: Range<usize>, text: String, question: &str) -> Statement {
+    let (before, after) = (&line[..range.start], &line[range.end..]);
+    let is_bound = |found: &regex::Captures| {
+        !(found.name("least").is_some() && ASKS_LEAST.is_match(question)
+            || found.name("most").is_some() && ASKS_MOST.is_match(question))
+    };
+    if let Some(bound) = BOUND_BEFORE.captures(before) {
+        let range = bound.get_match().start()..range.end;
+        let text = if is_bound(&bound) { line[range.clone()].to_owned() } else { text };
+        Statement { range, text, denied: None }
+    } else if let Some(bound) = BOUND_AFTER.captures(after).filter(is_bound) {
+        let range = range.start..range.end + bound.get_match().end();
+        Statement { text: line[range.clone()].to_owned(), range, denied: None }
+    } else if DENIAL_BEFORE.is_match(before) || DENIAL_AFTER.is_match(&after[unit_after(after).len()..]) {
+        let start = DENIAL_BEFORE.find(before).map_or(range.start, |denial| denial.start());
+        Statement { range: start..range.end, text: format!("not {text}"), denied: Some(text) }
+    } else {
+        Statement { range, text, denied: None }
+    }
+}
+
+impl Line {
+    /// Reads a prepared line. `is_answer` says that all of it is an answer, so that its first terms belong together more readily.
+    pub fn new(text: String, question: &str, is_answer: bool) -> Self {
+        let terms = terms::find(&text);
+        let limits = terms.iter().skip(1).map(|term| term.start).chain([text.len()]);
+        let texts: Vec<String> =
+            terms.iter().zip(limits).map(|(term, limit)| with_unit(&text, term, limit, question)).collect();
+        let (mut statements, mut first) = (Vec::new(), 0);
+        let mut whole = String::new();
+        for (at, term) in terms.iter().enumerate() {
+            whole += &texts[at];
+            let next = terms.get(at + 1);
+            match next.and_then(|next| {
+                joint(&text, [term, next], [&texts[at], &texts[at + 1]], is_answer && statements.is_empty())
+            }) {
+                Some(joint) => whole += &joint,
+                None => {
+                    let start = terms[std::mem::replace(&mut first, at + 1)].start;
+                    let name = NAME_BEFORE
+                        .find(&text[..start])
+                        .filter(|_| whole.contains('='))
+                        .map_or("", |name| name.as_str());
+                    statements.push(qualified(
+                        &text,
+                        start..term.end,
+                        format!("{name}{}", std::mem::take(&mut whole)),
+                        question,
+                    ));
+                }
+            }
+        }
+        Self { text, statements }
+    }
+
+    /// The last value before a byte that is not denied, else the last denial.
+    pub fn last_before(&self, end: usize) -> Option<&Statement> {
+        let mut all = self.statements.iter().filter(|statement| statement.range.start < end);
+        all.clone().rfind(|statement| statement.denied.is_none()).or_else(|| all.next_back())
+    }
+
+    /// The value with which the line begins; or the result of the sum that it begins, or what corrects its denial.
+    pub fn leading(&self) -> Option<&Statement> {
+        let first =
+            self.statements.first().filter(|first| OPENING.is_match(&self.text[..first.range.start]))?;
+        let rest = &self.text[first.range.end..];
+        if first.denied.is_some() {
+            let corrects = |next: &&Statement| {
+                CORRECTION.is_match(&self.text[first.range.end..next.range.start.max(first.range.end)])
+            };
+            return self.statements.iter().skip(1).find(corrects).or(Some(first));
+        }
+        // A bracket after an operator, or after a unit in a sum, opens no aside.
+        let is_aside = |aside: &regex::Match| {
+            aside.as_str() != " ("
+                || !rest[aside.end()..].split(')').nth(1).is_some_and(|after| after.contains('='))
+        };
+        let clause = ASIDE.find_iter(rest).find(is_aside).map_or(rest, |aside| &rest[..aside.start()]);
+        let result = clause.rfind('=').map(|at| first.range.end + at);
+        result
+            .and_then(|at| self.statements.iter().find(|statement| statement.range.end > at))
+            .or(Some(first))
+    }
+}

@@ -1,0 +1,44 @@
+//! Where a response has answered its question and goes on to invent another, as base models do.
+
+use std::collections::HashSet;
+
+use super::notation::words;
+use crate::text::{Pattern, pattern};
+
+static NEW_QUESTION: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?m)(?:^[ \t#*\[]*|[.!] )(?:(?:Next|New|Another) )?(?:Q|[Qq]uestion|QUESTION|[Pp]roblem|Exercise|Instruction|User|USER|Human|Frage|Pregunta|Задача|Вопрос",
+        r"|Swali|问题|問題|প্রশ্ন|ప్రశ్న|โจทย์|คำถาม)(?: ?(?<number>[0-9]+))?(?:[ *]*:|\]|[* ]*$)",
+    ))
+});
+
+/// Whether a paragraph says the question over again.
+fn restates(paragraph: &str, question: &str) -> bool {
+    let [paragraph, question] = [paragraph, question].map(words);
+    let asked: HashSet<&str> = question.split(' ').collect();
+    let (known, new): (Vec<&str>, Vec<&str>) = paragraph.split(' ').partition(|word| asked.contains(word));
+    known.len() >= 3 * new.len() && !new.iter().any(|word| word.contains(|c: char| c.is_ascii_digit()))
+}
+
+/// The byte at which a new question begins, if one does after an answer.
+///
+/// `has_answer` says whether a text gives an answer, and with `true` whether it also marks it as one. A response may
+/// restate its question or put smaller ones to itself, and after that only a marked answer ends it.
+pub fn find(response: &str, question: &str, has_answer: impl Fn(&str, bool) -> bool) -> Option<usize> {
+    let mut asks_itself = false;
+    for heading in NEW_QUESTION.captures_iter(response).take(16) {
+        let whole = heading.get_match();
+        if heading.name("number").is_some_and(|number| number.as_str() == "1")
+            && !has_answer(&response[..whole.start()], true)
+        {
+            return None;
+        }
+        let paragraph = response[whole.end()..].trim_start().lines().next().unwrap_or_default();
+        let is_restated = restates(paragraph, question);
+        if has_answer(&response[..whole.start()], asks_itself || is_restated) {
+            return Some(whole.start());
+        }
+        asks_itself |= !is_restated;
+    }
+    None
+}
