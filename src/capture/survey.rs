@@ -55,6 +55,7 @@ pub struct Survey {
     /// The rows whose response is missing, and the first field that showed it.
     missing: (usize, String),
     to_generate: usize,
+    rival_response: Option<[String; 2]>,
     /// For each field that may hold the responses' own answers: the responses that agree with it, and all.
     doubtful_golds: BTreeMap<String, (usize, usize)>,
     /// The fields that looked like a gold answer in every row that has none.
@@ -77,6 +78,9 @@ impl Survey {
                 record.responses.push(*response);
             }
             None => self.to_generate += usize::from(record.responses.is_empty()),
+        }
+        if !record.responses.is_empty() {
+            self.rival_response = self.rival_response.take().or(record.rival_response.take());
         }
         if record.gold.is_none() {
             let own: BTreeSet<String> = record.possible_golds.iter().cloned().collect();
@@ -123,6 +127,12 @@ impl Survey {
             bail!(
                 "its rows have '{field}', as if they had been answered, but no response; name the field that holds it with \
                  --field response=NAME, or have the model write new ones with {GENERATE}"
+            );
+        }
+        if let Some([source, rival]) = &self.rival_response {
+            bail!(
+                "{source} may be the makers' reference, and '{rival}' the response; choose with --field 'response={rival}', \
+                 or with the other's name, which for the last of three messages is messages[2]"
             );
         }
         if think == Think::Auto && self.authors.values().any(|own| own.prompt_opens && !own.tagged) {

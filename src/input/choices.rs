@@ -114,10 +114,13 @@ impl ChoiceSurvey {
 
 /// The index of the option that a column such as `B`, `option_b` or `mc_answer2` holds, where the digits begin with `first`.
 fn column_index(key: &str, first: u8) -> Option<usize> {
-    let prefix = ["option", "choice", "mc_answer"].into_iter().find(|prefix| key.starts_with(prefix));
+    let prefix =
+        ["option", "op", "choice", "mc_answer", "answer"].into_iter().find(|prefix| key.starts_with(prefix));
     match key[prefix.map_or(0, str::len)..].trim_start_matches('_').as_bytes() {
         [mark @ b'a'..=b'j'] => Some(usize::from(mark - b'a')),
-        [mark @ b'0'..=b'9'] if prefix.is_some() => mark.checked_sub(first).map(usize::from),
+        [mark @ b'0'..=b'9'] if prefix.is_some_and(|prefix| !["op", "answer"].contains(&prefix)) => {
+            mark.checked_sub(first).map(usize::from)
+        }
         _ => None,
     }
 }
@@ -147,6 +150,8 @@ fn take_options(row: &mut Row) -> Result<Vec<(Option<String>, String)>> {
             // Two columns `a` and `b` are more likely operands than options.
             let third = [
                 "c",
+                "opc",
+                "answer_c",
                 "option_b",
                 "choice_b",
                 "optionb",

@@ -52,7 +52,7 @@ static TRUTH_AS_ANSWER: Pattern = Pattern::new(|| {
 pub enum Doubt {
     /// This field has no role, and may hold the response.
     Unread(String),
-    /// This field has a label or a generator, so the row once had a response. With it comes what is known of that.
+    /// This field has a label, a generator or an error, so a response was once asked for. With it comes what is known of that.
     Missing(String, Box<Response>),
 }
 
@@ -95,11 +95,32 @@ pub fn without_response(row: &Row, had_field: bool) -> Option<Doubt> {
         is_missing: true,
         ..Response::default()
     };
-    match (unread, label.or(generator)) {
+    let error = row
+        .at("error")
+        .filter(|error| had_field && !is_blank(error) && *error != false)
+        .map(|error| ("error".to_owned(), error));
+    match (unread, label.or(generator).or(error)) {
         (Some(field), _) if !had_field => Some(Doubt::Unread(field)),
         (_, Some((field, _))) | (Some(field), None) => Some(Doubt::Missing(field, Box::new(response))),
         (None, None) => None,
     }
+}
+
+/// Where the response would come from a field in which data sets also keep their reference solution: that
+/// field, and another that looks like a response.
+pub fn rival_response(row: &Row, last_message: Option<&Value>) -> Option<[String; 2]> {
+    let output = row.get("output").filter(|output| output.is_string() && !row.is_settled(Role::Response));
+    let (source, own) = output
+        .map(|output| ("'output'", output))
+        .or(last_message.map(|message| ("the last message", &message["content"])))?;
+    let is_rival = |(name, value): &(&str, &Value)| {
+        value.is_string()
+            && text(value).trim() != text(own).trim()
+            && RESPONSE_NAME.is_match(&key(name))
+            && !Role::Reasoning.is_alias(&key(name))
+            && response_like(name, name, value).is_some_and(|(marks_answer, _)| marks_answer)
+    };
+    row.fields().find(is_rival).map(|(name, _)| [source.to_owned(), name.to_owned()])
 }
 
 /// The fields with no role that hold an option's letter or a number, as a gold answer would.

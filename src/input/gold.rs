@@ -7,6 +7,7 @@ use super::Record;
 use super::literal::unpacked;
 use super::roles::{Role, key};
 use super::row::{Row, is_blank, text};
+use crate::text::grading;
 
 /// Whether a cell holds what pandas or a spreadsheet writes for no value.
 fn is_filler(gold: &Value) -> bool {
@@ -44,7 +45,7 @@ fn spelt(answer: &Value, brackets: [char; 2]) -> String {
 
 /// Moves a row's gold answer and its aliases into the record, and returns the answer as the row had it.
 pub fn take(row: &mut Row, record: &mut Record) -> Result<Option<Value>> {
-    let reference = row.get("solution").filter(|solution| text(solution).contains("\\boxed"));
+    let reference = row.get("solution").map(text).filter(|solution| solution.contains("\\boxed"));
     if reference.is_some() && !row.has(Role::Gold) && !row.has(Role::Aliases) {
         row.assign(Role::Gold, "solution");
     }
@@ -68,12 +69,24 @@ pub fn take(row: &mut Row, record: &mut Record) -> Result<Option<Value>> {
         row.mapping().note("A gold answer of NaN, N/A or a spreadsheet's error counts as missing");
         return Ok(None);
     }
+    let is_words = |item: &Value| {
+        item.as_str().is_some_and(|item| item.chars().filter(|c| c.is_alphabetic()).count() > 2)
+    };
+    if let Some(source) = source.as_ref().filter(|_| {
+        gold.get(1).is_some() && items(gold.clone()).iter().all(is_words) && !row.is_settled(Role::Gold)
+    }) {
+        row.mapping().warn(format!("a list in '{source}' is read as one answer of several parts, in order; if its items are alternatives, add --field aliases={source}"));
+    }
     record.gold = Some(spelt(&gold, ['[', ']']));
     record.aliases = aliases.iter().map(|alias| spelt(alias, ['[', ']'])).collect();
     // As text, two numbers between brackets could be an interval. In JSON they are a pair, whatever the brackets.
     if gold.as_array().is_some_and(|parts| parts.len() == 2) {
         record.aliases.push(spelt(&gold, ['(', ')']));
     }
-    record.doubtful_gold = source.filter(|name| key(name) == "final_answer" && !gold.is_array());
+    let is_contradicted =
+        || reference.as_ref().is_some_and(|solution| !grading::are_equal(solution, &text(&gold)));
+    let may_be_own =
+        |name: &String| key(name) == "final_answer" || key(name) == "answer" && is_contradicted();
+    record.doubtful_gold = source.filter(|name| !gold.is_array() && may_be_own(name));
     Ok(Some(gold))
 }

@@ -14,6 +14,8 @@ use crate::text::{Pattern, pattern};
 
 /// TheoremQA's own allowance for its answers of type float.
 const FLOAT_TOLERANCE: f64 = 0.04;
+/// A response may begin as a shorter prompt does by chance.
+const SHORTEST_ECHO: usize = 16;
 
 /// An option's letter, or a list of them.
 static LETTERS: Pattern =
@@ -144,7 +146,11 @@ pub(super) fn question(row: &mut Row) -> Result<Option<String>> {
 /// What a row means.
 pub fn record(mut row: Row) -> Result<Record> {
     let names = row.names();
+    let had_response = row.has(Role::Response);
     let messages = chat::take_conversation(&mut row)?;
+    let last_message = row.peek(Role::Response).filter(|_| !had_response).map(|(_, message)| message);
+    let rival_response =
+        doubts::rival_response(&row, last_message.as_ref().filter(|message| message["content"].is_string()));
     let label =
         row.at("label").filter(|label| !is_blank(label) && !row.has(Role::Correct) && !row.has(Role::Steps));
     settle_clashes(&mut row)?;
@@ -171,6 +177,7 @@ pub fn record(mut row: Row) -> Result<Record> {
         },
         messages,
         prompt,
+        rival_response,
         ..Record::default()
     };
     let gold = gold::take(&mut row, &mut record)?;
@@ -185,6 +192,22 @@ pub fn record(mut row: Row) -> Result<Record> {
     }
     let had_response_field = row.has(Role::Response);
     record.responses = responses::take(&mut row)?;
+    // The pipelines of `transformers` return the prompt before the response.
+    for text in record
+        .responses
+        .iter_mut()
+        .filter(|response| response.steps.is_empty())
+        .filter_map(|response| response.text.as_mut())
+    {
+        if let Some(prompt) = record
+            .prompt
+            .as_deref()
+            .filter(|prompt| prompt.len() >= SHORTEST_ECHO && text.starts_with(prompt))
+        {
+            text.drain(..prompt.len());
+            row.mapping().note("A response that begins with its own prompt is read without it");
+        }
+    }
     if record.responses.is_empty() {
         record.doubt = doubts::without_response(&row, had_response_field);
     }

@@ -26,6 +26,8 @@ pub struct Record {
     pub aliases: Vec<String>,
     /// The field that the gold answer came from, if by its name it could as well be the response's own answer.
     pub doubtful_gold: Option<String>,
+    /// Where the response came from, and another field that may be the real one.
+    pub rival_response: Option<[String; 2]>,
     /// Where there is no gold answer, the fields with no role that look like one.
     pub possible_golds: Vec<String>,
     /// Where there is no response, any reason not to generate one.

@@ -38,7 +38,9 @@ pub fn label(value: &Value) -> Result<bool> {
 
 /// Whether a reason for stopping means that the response was cut off; `None` for one that is not known.
 pub fn was_cut_off(reason: &str) -> Option<bool> {
-    let is_among = |reasons: &str| reasons.split(' ').any(|known| known.eq_ignore_ascii_case(reason.trim()));
+    // Python prints a member of an enumeration as `FinishReason.MAX_TOKENS`.
+    let reason = reason.trim().rsplit('.').next()?;
+    let is_among = |reasons: &str| reasons.split(' ').any(|known| known.eq_ignore_ascii_case(reason));
     is_among(CUT_OFF).then_some(true).or(is_among(FINISHED).then_some(false))
 }
 

@@ -47,7 +47,7 @@ impl Role {
             Self::Question => {
                 &["question problem query question_text problem_text stem", "instruction", "input", "en", "q"]
             }
-            Self::Choices => &["choices options"],
+            Self::Choices => &["choices options", "answer_choices answer_options"],
             Self::Messages => &["messages conversations conversation"],
             Self::Prompt => &["prompt"],
             Self::Gold => &[
@@ -77,7 +77,7 @@ impl Role {
             }
             Self::FirstError => &["mistake_index first_error first_error_index"],
             Self::StepLabels => &["step_labels"],
-            Self::Answer => &["extracted_answer predicted_answer pre_generated_answer prediction pred"],
+            Self::Answer => &["extracted_answer predicted_answer pre_generated_answer prediction"],
             Self::Correct => &[
                 "correct is_correct final_answer_correct correctness is_right answer_correct",
                 "model_output_answer_correctness",

@@ -12,10 +12,11 @@ use super::{Pattern, pattern};
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
 
-/// Models whose marks are two fixed texts: DeepSeek and Qwen, Magistral, Kimi, Seed, EXAONE, OpenThoughts and Command.
-const PAIRS: [(&str, &str); 8] = [
+/// Models whose marks are two fixed texts: DeepSeek and Qwen, two that prompts ask for, Magistral, Kimi, Seed, EXAONE, OpenThoughts and Command.
+const PAIRS: [(&str, &str); 9] = [
     (OPEN, CLOSE),
     ("<thinking>", "</thinking>"),
+    ("<reasoning>", "</reasoning>"),
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
     ("<seed:think>", "</seed:think>"),

@@ -195,3 +195,30 @@ fn any_alias_of_the_gold_answer_is_right_and_large_integers_are_exact() {
     lab.write("big.jsonl", [row(1), row(2)].join("\n"));
     assert_eq!(column(&lab.rows("preview big.jsonl"), "correct"), json!([true, false]));
 }
+
+#[test]
+fn a_conversation_an_echoed_prompt_and_the_parts_of_a_message_are_one_response() {
+    let (lab, examples) = (Lab::new(), "Q: 1 + 1?\nA: The answer is 2.\n\nQ: 3 + 4?\nA:");
+    let turns =
+        json!([{"role": "user", "content": "Is it 7?"}, {"role": "assistant", "content": "It is 8."}]);
+    let parts = json!([{"type": "thinking", "thinking": "It is 7."}, {"type": "text", "text": "It is "}, {"type": "text", "text": "8."}]);
+    lab.write_rows(
+        "in.jsonl",
+        &[
+            json!({"question": "Q", "generated_text": turns}),
+            json!({"question": "Q", "response": parts}),
+            json!({"prompt": examples, "generated_text": format!("{examples} The answer is 8.")}),
+            json!({"prompt": "Q", "text": "It is 8", "meta_info": {"finish_reason": {"type": "length"}}}),
+            json!({"question": "Q", "response": "It is 8", "finish_reason": "FinishReason.MAX_TOKENS"}),
+            json!({"question": "Q", "response": null, "error": "429"}),
+        ],
+    );
+    let (rows, said) = lab.both("preview in.jsonl --format json");
+    assert_eq!(column(&json_lines(&rows), "answer"), json!(["8", "8", "8", null, null, null]));
+    assert!(said.contains("0 to generate") && said.contains("2 truncated"), "{said}");
+
+    let both = json!({"instruction": "Q", "answer": 7, "output": "The answer is 7.", "prediction": "The answer is 8."});
+    lab.write_rows("both.jsonl", &[both]);
+    lab.refuses("preview both.jsonl", &["'output'", "response=prediction"]);
+    assert_eq!(lab.rows("preview both.jsonl --field response=prediction")[0]["correct"], false);
+}

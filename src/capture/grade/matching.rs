@@ -88,6 +88,9 @@ impl Index {
             format!("id {}", trace.id),
             format!("question {}", trace.question_id),
         ];
+        // An input with a row for each response may number them in a field of its own.
+        let own_sample =
+            trace.fields.get("sample").and_then(|sample| sample.parse().ok()).unwrap_or(trace.sample);
         let (is_numbered, mut found) = (self.is_numbered(trace, dataset), Vec::<usize>::new());
         for &at in keys.iter().filter_map(|key| self.rows.get(key)).flatten() {
             let row = &rows[at];
@@ -96,7 +99,9 @@ impl Index {
             let same_trace = (is_numbered && row.question.is_some() || agrees(&row.id, &trace.id))
                 && agrees(&row.response, &trace.response)
                 && trace.generator.as_ref().is_none_or(|own| agrees(&row.generator, own))
-                && row.sample.is_none_or(|sample| sample == trace.sample);
+                && row
+                    .sample
+                    .is_none_or(|sample| sample == trace.sample && row.id.is_some() || sample == own_sample);
             if row.trace_id.is_none()
                 && (!agrees(&row.dataset, &trace.dataset) || row.label.is_some() && !same_trace)
             {
@@ -179,7 +184,6 @@ impl Trial {
     /// The file with what the trial has shown of it, and the number of its rows that fit a trace.
     pub fn finish(self) -> Result<(Corrections, usize)> {
         let (mut file, matched) = (self.index.file, self.targets.iter().flatten().count());
-        ensure!(matched > 0, "no row of {} fits a trace; check its ids or questions", file.source);
         file.choice_gold = self.choices.reading(file.choice_gold)?.or(file.choice_gold);
         Ok((file, matched))
     }

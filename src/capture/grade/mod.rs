@@ -115,7 +115,15 @@ fn add(
     ensure!(!before.is_empty(), "{place} has no traces to grade; check --dataset, or run `cotlake dump`");
     let (files, matched): (Vec<_>, Vec<_>) =
         trials.into_iter().map(Trial::finish).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+    let all_questions: usize = store.datasets()?.iter().map(|dataset| dataset.questions).sum();
+    let is_limited = pipeline.is_some()
+        && store.held_questions()?.iter().map(|held| held.held).sum::<usize>() < all_questions;
     for (file, matched) in files.iter().zip(matched) {
+        ensure!(
+            matched > 0 || is_limited,
+            "no row of {} fits a trace; check its ids or questions",
+            file.source
+        );
         terminal::note(format!(
             "{}: {matched} of {} fit a trace{}",
             file.source,

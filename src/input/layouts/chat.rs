@@ -10,6 +10,10 @@ use crate::input::roles::Role;
 use crate::input::row::{Row, quoted};
 use crate::text::template::Message;
 
+/// The types of a message's parts.
+const PARTS: [&str; 7] =
+    ["text", "output_text", "thinking", "redacted_thinking", "reasoning", "reasoning_text", "refusal"];
+
 fn speaker(message: &Value) -> Option<&str> {
     Some(match message["role"].as_str().or(message["from"].as_str())? {
         "human" | "HUMAN" => "user",
@@ -78,6 +82,18 @@ pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
             ..said
         })
     };
+    if let Some(items) = value.as_array().filter(|items| !items.is_empty()) {
+        // The parts of one message, or a whole conversation, as the pipelines of `transformers` return it.
+        let is_part = |item: &Value| item["type"].as_str().is_some_and(|kind| PARTS.contains(&kind));
+        if items.iter().all(is_part) {
+            return Ok(Some(vec![reply(&serde_json::json!({"content": items}))?]));
+        } else if items.iter().any(|item| speaker(item) == Some("user")) {
+            let last = items.last().filter(|last| speaker(last) == Some("assistant"));
+            return Ok(Some(vec![reply(last.context(
+                "the response is a conversation that does not end with the assistant's turn",
+            )?)?]));
+        }
+    }
     if let Some(choices) = value["choices"].as_array() {
         // A request that failed has no choices.
         let generator = value["model"].as_str().map(str::to_owned);

@@ -20,9 +20,11 @@ struct Tool {
 }
 
 const PLAIN: Tool = Tool { has: &[], roles: &[], dropped: &[], indexed_gold: None };
+const INSPECT: Tool =
+    Tool { dropped: &["events", "attachments", "store", "model_usage", "transcript"], ..PLAIN };
 
 /// A tool's own score comes from matching strings, so none has the role of a label. It stays among the fields.
-const TOOLS: [Tool; 8] = [
+const TOOLS: [Tool; 10] = [
     // verl.
     Tool { has: &["reward_model.ground_truth"], roles: &[(Gold, "reward_model.ground_truth")], ..PLAIN },
     // OpenCompass's predictions, and the details of its results.
@@ -63,11 +65,21 @@ const TOOLS: [Tool; 8] = [
         dropped: &["input_tokens", "cont_tokens", "pred_logits", "prediction_logits"],
         indexed_gold: Some(["choices", "gold_index"]),
     },
-    // Inspect's samples. A list of targets holds alternatives.
+    // Inspect's samples. A list of targets holds the options that are all right beside choices, and else alternatives.
+    Tool {
+        has: &["epoch", "input", "target", "output.choices", "choices.0"],
+        roles: &[(Gold, "target"), (Response, "output")],
+        ..INSPECT
+    },
     Tool {
         has: &["epoch", "input", "target", "output.choices"],
         roles: &[(Aliases, "target"), (Response, "output")],
-        dropped: &["events", "attachments", "store", "model_usage", "transcript"],
+        ..INSPECT
+    },
+    // SGLang's replies.
+    Tool {
+        has: &["text", "meta_info.finish_reason"],
+        roles: &[(Response, "text"), (Truncated, "meta_info.finish_reason")],
         ..PLAIN
     },
     // Qwen2.5-Math's evaluation, whose `answer` is the benchmark's text of `gt`.

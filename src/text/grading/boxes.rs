@@ -24,7 +24,7 @@ static NAME: Pattern = Pattern::new(|| {
 /// What is left between two boxes of a list once delimiters, spacing, bullets and a name are gone.
 static CONNECTIVE: Pattern = Pattern::new(|| {
     pattern(
-        r"(?i)^[\s,;&$*-]*(?:\\\\)?[\s,;&$*-]*(?:(?:and|or|and/or|as well as|\\cup)(?: also)?)?[\s,;&$*-]*$",
+        r"(?i)^[\s,;&$*-]*(?:\\\\)?[\s,;&$*-]*(?:(?:and|or|otherwise|and/or|as well as|\\cup)(?: also)?)?[\s,;&$*-]*$",
     )
 });
 static LOOSE_CONNECTIVE: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:(or)|and)\b|,"));

@@ -5,7 +5,7 @@ use super::number::{Quantity, may_be_list};
 use super::structure::{Shape, is_name, shape};
 use super::unit::{self, Unit};
 use super::value::Value;
-use super::{Leniency, expression, numerals};
+use super::{Leniency, calendar, expression, numerals};
 use crate::text::{Pattern, pattern};
 
 /// Longer answers are compared as text.
@@ -21,7 +21,11 @@ static FORMULA_END: Pattern = Pattern::new(|| pattern(r"(?:[0-9})!]|pi)( |°|[ap
 
 /// Whether a tidied text is words, and no formula.
 pub fn is_prose(text: &str) -> bool {
-    PROSE.is_match(text)
+    PROSE.is_match(text) && text.split([' ', '-', ',']).any(|word| word.chars().count() > 1)
+}
+
+fn without_article(words: &str) -> &str {
+    words.strip_prefix("the ").unwrap_or(words)
 }
 
 /// Whether `answer` is the `gold` answer.
@@ -30,8 +34,11 @@ pub fn equal(gold: &str, answer: &str, leniency: Leniency) -> bool {
     if gold == answer || gold.len().max(answer.len()) > LONGEST {
         return gold == answer;
     }
-    if is_prose(&gold) && words(&gold) == words(&answer) {
+    if is_prose(&gold) && without_article(&words(&gold)) == without_article(&words(&answer)) {
         return true;
+    }
+    if let Some((gold, answer)) = calendar::normal_form(&gold).zip(calendar::normal_form(&answer)) {
+        return gold == answer;
     }
     let (gold, answer) = (
         gold_in_digits(&gold),
@@ -192,6 +199,7 @@ fn with_letter_as_unit(term: &str) -> Option<Quantity> {
 }
 
 fn terms(gold: &str, answer: &str, leniency: Leniency) -> bool {
+    let (gold, answer) = (&*expression::in_radians(gold), &*expression::in_radians(answer));
     let (gold_number, number) = (Quantity::parse(gold), Quantity::parse(answer));
     let measured = |term: &str, other: &Option<Quantity>| {
         other.as_ref().filter(|other| other.unit.has_measure()).and_then(|_| with_letter_as_unit(term))
@@ -229,7 +237,9 @@ fn terms(gold: &str, answer: &str, leniency: Leniency) -> bool {
         (gold_number.is_some() != number.is_some())
             && values.is_some_and(|(gold, answer)| gold.is_close(&answer, 0.0))
     };
-    !has_series && ((0..POINTS).all(same_at) || (0..POINTS).all(same_formula))
+    let has_magnitude = gold.contains('|') || answer.contains('|');
+    let points = || (0..POINTS).chain(has_magnitude.then_some(expression::FAR_POINT));
+    !has_series && (points().all(same_at) || points().all(same_formula))
         || same_text() && !gold_unit.differs(&unit)
         || skeleton(gold) == skeleton(answer)
 }

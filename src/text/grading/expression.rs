@@ -5,6 +5,7 @@
 
 use super::value::Value;
 use crate::math::hash;
+use crate::text::{Pattern, pattern};
 
 /// Deeper formulas have no value, and are compared as text.
 const MAX_DEPTH: usize = 48;
@@ -16,6 +17,11 @@ const LETTERS: [&str; 12] =
     ["alpha", "beta", "gamma", "delta", "epsilon", "theta", "lambda", "mu", "rho", "sigma", "phi", "omega"];
 /// Stands for infinity, so that signs and comparisons work as for any number.
 const INFINITY: f64 = 1e150;
+/// The point at which variables are in the thousands, which tells |x − 10| from 10 − x.
+pub const FAR_POINT: u64 = 3;
+
+static ANGLE: Pattern =
+    Pattern::new(|| pattern(r"((?:sin|cos|tan|cot|sec|csc)(?:\^[0-9])?) ?(\(?)([0-9.]+) ?°"));
 
 /// Whether a run of letters is the name of a function or a constant.
 pub fn is_name(letters: &str) -> bool {
@@ -33,6 +39,11 @@ pub fn is_word(letters: &str) -> bool {
     let has_vowel = codes.iter().any(|&c| "aeiou".contains(c)) || codes.len() > 3 && codes.contains(&'y');
     let is_product = is_run_of_alphabet || among("abcd") || among("abcxyz");
     codes.len() > 2 && has_vowel && !is_product && !is_name(letters) && !LETTERS.contains(&letters)
+}
+
+/// A formula with the degrees inside its trigonometric functions in radians.
+pub fn in_radians(formula: &str) -> std::borrow::Cow<'_, str> {
+    ANGLE.replace_all(formula, "$1$2(${3}*pi/180)")
 }
 
 /// The formula's value at one of the points.
@@ -265,7 +276,10 @@ impl<'a> Reader<'a> {
                 // From 0.5 to 2.5, in steps of 2^−23.
                 let steps = (1 << 22) + (hash::mix(hash::of_text(&name), self.point) >> 40) as i64;
                 // One point is negative, which tells x from |x|.
-                Value::ratio(if self.point == 2 { -steps } else { steps }, 1 << 23)
+                Value::ratio(
+                    if self.point == 2 { -steps } else { steps },
+                    if self.point == FAR_POINT { 1 << 11 } else { 1 << 23 },
+                )
             }
         })
     }

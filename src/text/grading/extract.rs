@@ -9,14 +9,36 @@ use crate::text::{Pattern, pattern};
 /// A tag may hold a box or a phrase, but nothing is searched for deeper than this.
 const MAX_DEPTH: usize = 2;
 
-static SPECIAL_TOKEN: Pattern = Pattern::new(|| pattern(r"<[|｜][^<>]{1,40}[|｜]>"));
+/// Special tokens, and text that is struck out.
+static SPECIAL_TOKEN: Pattern = Pattern::new(|| pattern(r"<[|｜][^<>]{1,40}[|｜]>|~~[^~\n]+~~"));
 static RETRACTION: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"(?i)(?:^|[.!?\n—(]\s*)(?:(?:but|oh|hmm|sorry|wait|no|actually|however)\b[ ,.!-]*)*",
-        r"(?:wait[ ,.!-]+no\b[,.!]|no[ ,.!-]+wait\b|oops\b|scratch that|correction:|my (?:mistake|bad)\b|I(?: have|['’]ve)? (?:made (?:a mistake|an error)|miscalculated|misread|miscounted|was wrong))",
+        r"(?:wait[ ,.!-]+no\b[,.!]|no[ ,.!-]+wait\b|oops\b|scratch that|correction:|my (?:mistake|bad)\b|I(?: have|['’]ve)? (?:made an? (?:\w+ )?(?:mistake|error)|miscalculated|misread|miscounted|was wrong))",
         r"|(?:^[\s.$*\])\\]*(?:\p{L}+\.\s+)?|\b(?:but|oh|hmm|sorry|wait|no|actually)\b[ ,.!-]+)(?:that|this)(?:['’]s| is| was) (?:wrong|incorrect|not right|not correct|a mistake|an error)\b",
     ))
 });
+/// Words of doubt after an answer. They take it back only if a [`NEW_CONCLUSION`] follows.
+static SECOND_THOUGHT: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?i)\b(?:wait|hmm+|sorry|I mean|on second thought|on reflection|re-?(?:check|comput|calculat|count)\w*|double-check)\b|\bedit:",
+        r"|\b(?:however|but|actually)\b[^\n]*\b(?:the correct \w+ is|should be|change (?:that|it|my \w+) to)\b",
+    ))
+});
+/// A last sentence that gives a result.
+static NEW_CONCLUSION: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?i)^\W*(?:so|thus|therefore|hence|that (?:makes|gives|leaves))\b|\b(?:sorry|I mean|wait),? \$?-?[0-9]",
+        r"|\b(?:the correct \w+ is|should be|change (?:that|it|my \w+) to|is the better)\b",
+    ))
+});
+/// What shows that a text checks an answer, or asks what else could have been.
+static CHECK: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)\b(?:match\w*|checks out|confirm\w*|consistent|indeed|as (?:expected|required|given)|(?:is|['’]s) (?:correct|right)|if|would|unless)\b|✓",
+    )
+});
+static CONDITION: Pattern = Pattern::new(|| pattern(r"(?i)\bif\b[^.!?\n]*$"));
 static CORRECTION: Pattern = Pattern::new(|| {
     pattern(
         r"(?i)\b(?:wrong|incorrect|mistake|error|actually|wait|correction|instead|oops|sorry|however|but|on second thought|reconsider\w*|final answer|correct answer)\b",
@@ -79,6 +101,11 @@ impl Search<'_> {
             CORRECTION.is_match(&text[earlier.range.end.min(later.range.start)..later.start_of_text]);
         let is_same = |other: &str| compare::equal(answer, other, Leniency::default());
         match said {
+            _ if !is_corrected
+                && CONDITION.is_match(&text[earlier.range.end.min(later.range.start)..later.range.start]) =>
+            {
+                false
+            }
             Said::Denied(denied) => is_same(denied),
             Said::Stated(new) if earlier.form != Form::Phrase && earlier.form != Form::Heading => {
                 let [unit, new_unit] = [answer, new].map(|answer| compare::unit_of(&tidy(answer)));
@@ -122,8 +149,19 @@ impl Search<'_> {
             Some(after) => {
                 self.reader.prose(after).unwrap_or(if said.answer().is_some() { Said::Nothing } else { said })
             }
-            None => said,
+            None => said.answer().and_then(|answer| self.revised(answer, rest)).unwrap_or(said),
         })
+    }
+
+    /// The unmarked answer at which the text after a marked one arrives, if it has second thoughts.
+    fn revised(&self, answer: &str, rest: &str) -> Option<Said> {
+        let doubt = &rest[SECOND_THOUGHT.find(rest)?.start()..];
+        let last = doubt.trim_end().trim_end_matches(['.', '!']).rsplit('\n').next()?.rsplit(". ").next()?;
+        let is_new =
+            NEW_CONCLUSION.is_match(last) && !CHECK.is_match(doubt) && !self.reader.mentions(last, answer);
+        self.reader
+            .prose(last)
+            .filter(|said| is_new && said.answer().is_some() && *self.reader.kind != Kind::Other)
     }
 
     /// The byte at which a response has answered and runs on into a new question, if it does.

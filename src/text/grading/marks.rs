@@ -45,9 +45,20 @@ static ABOUT_AN_ANSWER: Pattern = Pattern::new(|| {
     )
 });
 static SUPPOSITION: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:if|had|otherwise|suppose)\b"));
-static DOUBT: Pattern =
-    Pattern::new(|| pattern(r"(?i)\b(?:if|whether) (?:the|this|our|my) (?:final |correct )?$"));
-static SENTENCE_END: Pattern = Pattern::new(|| pattern(r"[.!?]\s+(?:[\p{Lu}--O]|O[^r]|Or\B)|。"));
+/// What comes before an answer that is only supposed, disbelieved, or someone else's.
+static DOUBT: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?i)(?:(?:\b(?:if|whether|suppose|assume|thought|(?:people|students|some|many|might|may) (?:think|say|believe))",
+        r"|(?:n['’]t|\bnot) (?:think|believe|true|the case))(?: that)? (?:the|this|our|my) (?:final |correct )?",
+        r"|\b(?:wrong|incorrect|tempting|naive) )$",
+    ))
+});
+static SENTENCE_END: Pattern = Pattern::new(|| {
+    pattern(r"(?:\.\.\.|…|[,—]) *(?i:no,? wait|wait,|sorry,|I mean,? )|[.!?]\s+(?:[\p{Lu}--O]|O[^r]|Or\B)|。")
+});
+/// After "Answer A", this makes the letter the subject of a remark.
+static REMARK: Pattern =
+    Pattern::new(|| pattern(r"^[)*]*(?::| (?:is|was|has|would|does|refers|describes)\b)"));
 static NUMBERED_LIST: Pattern = Pattern::new(|| pattern(r"^\s*\n\s*1[.)] "));
 static LISTED_OPTIONS: Pattern =
     Pattern::new(|| pattern(r"^\s*\n(?:[-* \t]*\(?[A-Z][.)][^\n]*(?:\n|$)){2,}"));
@@ -133,7 +144,11 @@ fn phrases(text: &str, wants_option: bool) -> Vec<Mark> {
         }
     }
     let is_denied = |at: usize| ["not ", "n't ", "never "].iter().any(|denial| text[..at].ends_with(denial));
-    let picks = PICK.captures_iter(text).filter(|pick| wants_option && !is_denied(pick.get_match().start()));
+    let is_remark =
+        |pick: regex::Match| pick.as_str().starts_with(['a', 'A']) && REMARK.is_match(&text[pick.end()..]);
+    let picks = PICK
+        .captures_iter(text)
+        .filter(|pick| wants_option && !is_denied(pick.get_match().start()) && !is_remark(pick.get_match()));
     found.extend(
         picks.filter_map(|pick| Some((pick.get_match().start()..pick.get(1)?.start(), Form::Phrase))),
     );

@@ -1,6 +1,7 @@
 //! Finding a response's answer and comparing it with the gold one.
 
 mod boxes;
+mod calendar;
 mod compare;
 mod expression;
 mod extract;

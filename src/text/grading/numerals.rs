@@ -24,7 +24,7 @@ const PARTS: [&str; 9] = [
     "tenths?",
 ];
 /// A number, a variable's value in brackets, or a constant, as arithmetic in words takes them.
-const OPERAND: &str = r"-?[0-9]+(?:[.,][0-9]+)*|\([^()]*\)|pi\b";
+const OPERAND: &str = r"-?[0-9]+(?:[.,][0-9]+)*|\([^()]*\)|pi\b|[knxyz]\b";
 
 static CARDINAL: Pattern = Pattern::new(|| {
     pattern(&format!(
@@ -52,6 +52,13 @@ static ARITHMETIC: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"\b([0-9]+) and ([0-9]/[0-9]+)\b", "$1 $2"),
         (r"^(?:a )?half$", "1/2"),
         (r"\ba dozen\b", "12"),
+        (r"\b([0-9]+) hundredths?\b", "$1/100"),
+        (r"\b([0-9]+) thousandths?\b", "$1/1000"),
+        (r"\b([0-9]{1,2}) in ([0-9]{1,3})($| chance)", "$1/$2$3"),
+        (r"(\p{Sc}[0-9.]+)k\b", "$1 thousand"),
+        (r"([0-9] (?:[cmk]?m|ft))([23])\b", "$1^$2"),
+        (r"\b([0-9.]+)( ?°[CF]?| degrees?) below (?:zero|0)\b", "-$1$2"),
+        (r"([0-9]) ?([ap])\.m\b", "$1 ${2}m"),
         (r"(?:the )?(?:square |\b)root (?:of )?(#)", "sqrt($1)"),
         (r"(?:the )?cube sqrt\((#)\)", r"\sqrt[3]{$1}"),
         (r"\bhalf (?:of )?(#)", "$1/2"),
@@ -65,6 +72,7 @@ static ARITHMETIC: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         ),
         (r"([0-9)]|pi) plus or minus (#|sqrt)", r"$1 \pm $2"),
         (r"([0-9)]|pi) plus (#|sqrt)", "$1 + $2"),
+        (r"([0-9)]|pi) minus ([knxyz])\b", "$1 - $2"),
         (r"([0-9)]|pi) minus (#|sqrt)", "$1 + -$2"),
         (r"([0-9)]|pi) (?:times|multiplied by) (#|sqrt)", "$1 * $2"),
         (r"([0-9)]|pi) (?:divided by|out of) (#|sqrt)", "$1/$2"),

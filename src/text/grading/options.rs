@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::notation::{tidy, words};
-use super::prose::FILLER;
+use super::number::Quantity;
+use super::prose::{self, DISBELIEF, FILLER, Line};
 use super::{Leniency, compare};
 use crate::text::{Pattern, choices, pattern};
 
@@ -11,7 +12,7 @@ static LETTER: Pattern =
     Pattern::new(|| pattern(r"[(\[] ?([a-zA-Z]) ?[)\]]|(?-u:\b)([A-Z])(?-u:\b)\)?|^([a-z])(?:[.):]|$)"));
 static OPENING: Pattern = Pattern::new(|| {
     pattern(&format!(
-        r#"(?i)^(?:[\s,:*"'\[-]|(?:{FILLER}|(?:the )?(?:options?|choices?|letters?|answers?))\b|选项?)*"#
+        r#"(?i)^(?:[\s,:*"'\[]|- |(?:{FILLER}|(?:the )?(?:options?|choices?|letters?|answers?))\b|选项?)*"#
     ))
 });
 /// After one of these words, A and I are letters, and no article or pronoun.
@@ -22,18 +23,18 @@ static NO_NOUN: Pattern = Pattern::new(|| {
 });
 static CUE_BEFORE: Pattern = Pattern::new(|| {
     pattern(&format!(
-        r"(?i)(?:(?:\b(?:options?|choices?|is|it['’]s|be|choose|pick|select|leaves|but|so|thus|therefore|hence)|:)(?:[ ,*]|{FILLER})+|选)$"
+        r"(?i)(?:(?:\b(?:options?|choices?|is|it['’]s|be|choose|pick|select|leaves|(?:that|it|answer) to|but|so|thus|therefore|hence)|:)(?:[ ,*]|{FILLER})+|选)$"
     ))
 });
 static CUE_AFTER: Pattern = Pattern::new(|| {
     pattern(
-        r"^ (?:is|are|must be|seems(?: to be)?) (?:the |both )?(?:only |most )?(?:correct|right|best|answer|true|likely)",
+        r"^ (?:is|are|must be|seems(?: to be)?) (?:the |both )?(?:only |most )?(?:correct|right|best|better|answer|true|likely)",
     )
 });
 static DENIAL_BEFORE: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)(?:\bnot|n['’]t|\bcannot|\bnever|\bneither|\bnor|\bunlike|\bexcept|\b(?:rather|other) than|\binstead of|\b(?:eliminat|exclud|reject|discard)\w*|\brul\w+ out)(?: (?:be|options?|choices?))* $",
-    )
+    pattern(&format!(
+        r"(?i)(?:{DISBELIEF}|\bnot|n['’]t|\bcannot|\bnever|\bneither|\bnor|\bunlike|\bexcept|\b(?:rather|other) than|\binstead of|\b(?:eliminat|exclud|reject|discard)\w*|\brul\w+ out)(?: (?:be|options?|choices?))* $",
+    ))
 });
 static DENIAL_AFTER: Pattern = Pattern::new(|| {
     pattern(
@@ -56,6 +57,20 @@ static OWN_CLAUSE: Pattern =
     Pattern::new(|| pattern(r"^ (?:is|was|has|would|does|can|refers|describes|being)\b"));
 static LISTED: Pattern = Pattern::new(|| pattern(r"^[-*\s]*(?:Option )?\(?[A-Z][.):]"));
 static CONCLUSION: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:so|therefore|thus|hence|leaves|leaving)\b"));
+
+static VERDICT: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)\b(?:correct|best|better|actually|instead|final|therefore|thus|hence|leaves)\b|\bSo\b,? (?:it|the|I)\b",
+    )
+});
+static BOLD: Pattern = Pattern::new(|| pattern(r"\*\*([^*]+)\*\*"));
+static MARKED_RIGHT: Pattern = Pattern::new(|| pattern(r"(?i)(?:[-:(—] ?\**correct[*.)!]*|[✓✔✅])\s*$"));
+/// After "is" and an option's words, anything but these makes them part of a longer answer, as in "is carbon monoxide".
+static END_OF_ANSWER: Pattern = Pattern::new(|| {
+    pattern(
+        r"^(?:$|(?:is|are|does|because|since|as|which|that|who|where|when|with|by|in|at|for|from|due|given|based|here|and (?:it|that|this|not|so))\b)",
+    )
+});
 
 /// What a text says of the options.
 #[derive(Clone, Debug, PartialEq)]
@@ -114,7 +129,7 @@ fn groups(text: &str, options: &[&str]) -> Vec<Group> {
             && after.starts_with(' ')
             && after[1..].starts_with(char::is_alphanumeric)
             && !NO_NOUN.is_match(after)
-            && !LETTER.find(after).is_some_and(|next| next.start() == 1);
+            && LETTER.find(after).is_none_or(|next| next.start() != 1);
         let is_symbol = before.ends_with(['\\', '°', '_', '^'])
             || !is_bare && found.get(1).is_some() && before.ends_with(|c: char| c.is_ascii_alphanumeric())
             || is_bare
@@ -193,6 +208,17 @@ pub fn leading(text: &str, options: &[&str]) -> Option<Pick> {
     spelt.or_else(by_letter).or_else(|| run_of_letters(text, options)).or_else(by_value)
 }
 
+/// Whether a clause has an option's words, and not as the start of a longer answer.
+fn has_words(clause: &str, option: &str) -> bool {
+    let clause = format!(" {} ", words(clause));
+    clause.split_once(&format!(" {} ", words(option))).is_some_and(|(before, after)| {
+        let is_predicate = before.ends_with(" is")
+            || before.ends_with(" are")
+            || before.is_empty() && after.matches(' ').count() <= 2;
+        !is_predicate || END_OF_ANSWER.is_match(after)
+    })
+}
+
 /// The options that a text picks anywhere, by letter or else in words. To name several apart is to pick none, unless one is its conclusion.
 pub fn mentioned(text: &str, options: &[&str]) -> Option<Pick> {
     let text = tidy(text);
@@ -214,14 +240,25 @@ pub fn mentioned(text: &str, options: &[&str]) -> Option<Pick> {
             .or_else(concluded)
             .or_else(|| Some(last.clone()).filter(|last| matches!(last, Pick::Denied(_))));
     }
-    let spaced = format!(" {} ", words(&text));
-    match only_option(options, |option| spaced.contains(&format!(" {} ", words(option))))? {
+    let values = Line::new(prose::prepare(&text, false), "", false).statements;
+    let is_named = |option: &str| match Quantity::parse(&tidy(option)) {
+        Some(_) => values.iter().any(|value| {
+            compare::equal(option, value.denied.as_ref().unwrap_or(&value.text), Leniency::default())
+        }),
+        None => {
+            text.split([',', ';', ':', '('])
+                .flat_map(|part| part.split(". "))
+                .any(|clause| has_words(clause, option))
+                || option.contains([',', ';', ':', '(', '.']) && has_words(&text, option)
+        }
+    };
+    match only_option(options, is_named)? {
         Pick::Chosen(letter) if DENIAL.is_match(&text) => Some(Pick::Denied(letter)),
         pick => Some(pick),
     }
 }
 
-/// The options in a response that announces none: by its last line, else by its first, else by a letter in the line before the last.
+/// The options in a response that marks no answer, by its first and its last lines.
 pub fn in_prose(text: &str, options: &[&str]) -> Option<Pick> {
     let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     let (first, last) = (lines.clone().next()?, lines.next_back()?);
@@ -235,8 +272,23 @@ pub fn in_prose(text: &str, options: &[&str]) -> Option<Pick> {
         _ => mentioned(line, options).filter(is_choice),
     };
     let opening = || leading(first, options).filter(|pick| !goes_through && is_choice(pick));
+    // What follows a first line that gives the choice alone or in bold is its explanation.
+    let announced = || {
+        let bold = BOLD.captures(first).and_then(|bold| bold.get(1)).map(|bold| bold.as_str());
+        let alone = tidy(bold.unwrap_or(first));
+        let pick = of_gold(&alone, options)
+            .filter(|_| groups(&alone, options)[..].iter().all(|group| group.range.end == alone.len()))?;
+        let opens_list = pick == "A" && text.lines().skip(1).any(|line| LISTED.is_match(line));
+        let is_overruled = VERDICT.is_match(last) || tidy(last).len() <= 3;
+        (first != last && !opens_list && !is_overruled && !DENIAL.is_match(first))
+            .then_some(Pick::Chosen(pick))
+    };
+    let ticked = || {
+        let mut ticked = text.lines().filter(|line| LISTED.is_match(line) && MARKED_RIGHT.is_match(line));
+        leading(ticked.next().filter(|_| ticked.next().is_none())?, options)
+    };
     let before_last = || lines.next_back().filter(|line| CONCLUSION.is_match(line)).and_then(of_line);
-    of_line(last).or_else(opening).or_else(before_last)
+    announced().or_else(|| of_line(last)).or_else(ticked).or_else(opening).or_else(before_last)
 }
 
 /// The options that a gold answer names by their letters, alone or with their own texts: `B`, `(B) Jupiter`, `AC`.

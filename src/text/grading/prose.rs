@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::notation::tidy;
-use super::number::Quantity;
+use super::number::{self, Quantity};
 use super::unit::{self, Unit};
 use super::{Leniency, compare, numerals, terms};
 use crate::text::{Pattern, pattern};
@@ -13,8 +13,25 @@ pub const FILLER: &str = r"(?:about|approximately|approx\.?|around|roughly|nearl
 /// A name before a value, as in `x_1 = `.
 const NAME: &str = r"(?:\\?[a-zA-Z](?:_\{?\w+\}?)? ?= ?)";
 
-/// GSM8K's notes for a calculator, and tags.
-static NOTE: Pattern = Pattern::new(|| pattern(r"<<[^<>\n]*>>|</?[a-zA-Z_]+>|[-=]+>"));
+/// Words before a value that deny it from the start of the sentence.
+pub const DISBELIEF: &str = r"(?:n['’]t|\bnot) (?:think|believe|true|the case)(?: that)? (?:the (?:\w+ )?answer|it|that)(?: is|['’]s)";
+
+/// What holds numbers that are no answers: GSM8K's notes for a calculator, tags, and remarks on rounding or confidence.
+static NOTE: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"<<[^<>\n]*>>|</?[a-zA-Z_]+>|[-=]+>",
+        r"|(?i:\bto (?:[0-9]+|one|two|three|four) (?:decimal|significant|d\.?p\b|s\.?f\b))",
+        r"|(?i:\bconfidence(?: level| score)?[*:]+[* ]*[0-9./]+ ?%?|\b[0-9]+ ?% (?:sure|confident|certain)\b)",
+    ))
+});
+/// What stands between a result and a circumstance of it, as in "6 hours to paint 3 rooms".
+static CIRCUMSTANCE: Pattern = Pattern::new(|| {
+    pattern(
+        r"^[^=.;:]* (?:in|for|after|over|on|with|among|by \w+ing|to \w+)(?: (?:the|all|his|her|their|those|these))* \p{Sc}?$",
+    )
+});
+/// What joins two numbers into one answer that is neither.
+static RELATION: Pattern = Pattern::new(|| pattern(r"^ (?:remainder|R|by|(?:more|less|fewer) than) $"));
 static OPENING: Pattern = Pattern::new(|| pattern(&format!(r#"(?i)^(?:[\s,:*"'(]|{FILLER}\b|[^ =]+ ?=)*$"#)));
 static UNIT_TEXT: Pattern = Pattern::new(|| {
     pattern(r"^(?:\\text\{[^{}]*\}|\^\{?-?[0-9]\}?| [apAPB]\.[mMDC]\b| \(|[\p{L}\p{M}\p{Sc}°/'’ ])*")
@@ -38,7 +55,7 @@ static CHANGE: Pattern =
     Pattern::new(|| pattern(r"(?i)\b(?:(?P<range>is|rang\w+|anywhere|somewhere) )?from $"));
 static DENIAL_BEFORE: Pattern = Pattern::new(|| {
     pattern(&format!(
-        r"(?i)(?:\bnot|\w+n['’]t|\bnever|\bcannot|\bneither|\bnor|\b(?:other|rather) than|\binstead of|\banything but|\bexcept|不是)(?: (?:be|have|equal|quite|{FILLER}))* ?{NAME}?$"
+        r"(?i)(?:\bnot|\w+n['’]t|\bnever|\bcannot|\bneither|\bnor|\b(?:other|rather) than|\binstead of|\banything but|\bexcept|不是|{DISBELIEF})(?: (?:be|have|equal|quite|{FILLER}))* ?{NAME}?$"
     ))
 });
 static DENIAL_AFTER: Pattern = Pattern::new(|| {
@@ -49,8 +66,8 @@ static DENIAL_AFTER: Pattern = Pattern::new(|| {
 static BOUND_BEFORE: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"(?i)(?:\b(?:(?P<least>at least|(?:no|not) (?:less|fewer) than|a minimum of)|(?P<most>at most|(?:no|not) more than|a maximum of)",
-        r"|(?:more|less|fewer|greater|larger|smaller|bigger|higher|lower) than(?: or equal to)?|between|a (?:multiple|factor|divisor) of)",
-        r"|(?:^|\b(?:is|are|be|just|well) )(?:over|under|above|below|up to)) $",
+        r"|(?:more|less|fewer|greater|larger|smaller|bigger|higher|lower) than(?: or equal to)?|exceeds?|between|a (?:multiple|factor|divisor) of)",
+        r"|(?:^|\b(?:is|are|be|just|well|slightly|somewhat|far|little|bit) )(?:over|under|above|below|up to)) $",
     ))
 });
 static BOUND_AFTER: Pattern = Pattern::new(|| {
@@ -75,6 +92,8 @@ pub struct Statement {
     pub text: String,
     /// The value that the line denies, if it does.
     pub denied: Option<String>,
+    /// Whether it only repeats a number of the question after a result.
+    is_circumstance: bool,
 }
 
 /// A line with its notation tidied, and the values that it states.
@@ -94,6 +113,8 @@ pub fn prepare(line: &str, in_digits: bool) -> String {
 /// The words after a term, as far as they are a unit.
 fn unit_after(rest: &str) -> &str {
     let mut text = UNIT_TEXT.find(rest).map_or("", |found| found.as_str()).trim_end();
+    // Before another number, "in" is no inch unless it is all of the unit.
+    text = text.strip_suffix(" in").filter(|unit| !unit.is_empty() && rest.ends_with(" in ")).unwrap_or(text);
     text = text.split(" (").next().unwrap_or(text).trim_end_matches(" (");
     while Unit::parse(text).is_none_or(|unit| unit.is_empty()) && !text.is_empty() {
         text = text.rsplit_once(' ').map_or("", |(shorter, _)| shorter);
@@ -137,7 +158,12 @@ fn joint(
     let name = NAME_BEFORE.find(gap).map_or("", |name| name.as_str());
     let [unit, other_unit] = [a, b].map(compare::unit_of);
     let are_other_measures = unit.has_measure() && other_unit.has_measure() && unit.differs(&other_unit);
-    if ALTERNATIVE.is_match(gap) {
+    if RELATION.is_match(gap) && is_answer {
+        return Some(gap.to_owned());
+    }
+    let has_conditions = gap.contains(" if ")
+        && [" if ", " otherwise"].iter().any(|word| line[second.end..].starts_with(word));
+    if ALTERNATIVE.is_match(gap) || has_conditions {
         // One value in two forms or two units is no hedge.
         return match () {
             () if are_other_measures || compare::equal(a, b, Leniency::default()) => None,
@@ -176,15 +202,20 @@ fn qualified(line: &str, range: Range<usize>, text: String, question: &str) -> S
     if let Some(bound) = BOUND_BEFORE.captures(before) {
         let range = bound.get_match().start()..range.end;
         let text = if is_bound(&bound) { line[range.clone()].to_owned() } else { text };
-        Statement { range, text, denied: None }
+        Statement { range, text, denied: None, is_circumstance: false }
     } else if let Some(bound) = BOUND_AFTER.captures(after).filter(is_bound) {
         let range = range.start..range.end + bound.get_match().end();
-        Statement { text: line[range.clone()].to_owned(), range, denied: None }
+        Statement { text: line[range.clone()].to_owned(), range, denied: None, is_circumstance: false }
     } else if DENIAL_BEFORE.is_match(before) || DENIAL_AFTER.is_match(&after[unit_after(after).len()..]) {
         let start = DENIAL_BEFORE.find(before).map_or(range.start, |denial| denial.start());
-        Statement { range: start..range.end, text: format!("not {text}"), denied: Some(text) }
+        Statement {
+            range: start..range.end,
+            text: format!("not {text}"),
+            denied: Some(text),
+            is_circumstance: false,
+        }
     } else {
-        Statement { range, text, denied: None }
+        Statement { range, text, denied: None, is_circumstance: false }
     }
 }
 
@@ -195,7 +226,7 @@ impl Line {
         let limits = terms.iter().skip(1).map(|term| term.start).chain([text.len()]);
         let texts: Vec<String> =
             terms.iter().zip(limits).map(|(term, limit)| with_unit(&text, term, limit, question)).collect();
-        let (mut statements, mut first) = (Vec::new(), 0);
+        let (mut statements, mut first) = (Vec::<Statement>::new(), 0);
         let mut whole = String::new();
         for (at, term) in terms.iter().enumerate() {
             whole += &texts[at];
@@ -219,13 +250,25 @@ impl Line {
                 }
             }
         }
+        let is_given = |statement: &Statement| {
+            let number = text[statement.range.clone()].trim_start_matches('$');
+            number::find_all(question).any(|(_, given)| given == number)
+        };
+        for at in 1..statements.len() {
+            let (result, own) = (&statements[at - 1], &statements[at]);
+            let gap = text.get(result.range.end..own.range.start).unwrap_or_default();
+            statements[at].is_circumstance =
+                CIRCUMSTANCE.is_match(gap) && is_given(own) && (result.is_circumstance || !is_given(result));
+        }
         Self { text, statements }
     }
 
-    /// The last value before a byte that is not denied, else the last denial.
+    /// The last value before a byte that is neither denied nor a circumstance, else the last denial.
     pub fn last_before(&self, end: usize) -> Option<&Statement> {
         let mut all = self.statements.iter().filter(|statement| statement.range.start < end);
-        all.clone().rfind(|statement| statement.denied.is_none()).or_else(|| all.next_back())
+        all.clone()
+            .rfind(|statement| statement.denied.is_none() && !statement.is_circumstance)
+            .or_else(|| all.next_back())
     }
 
     /// The value with which the line begins; or the result of the sum that it begins, or what corrects its denial.

@@ -10,10 +10,21 @@ use crate::text::{Pattern, pattern};
 const LONGEST_LINE: usize = 4000;
 
 static BRACKETED: Pattern = Pattern::new(|| pattern(r"\[[^\[\]\n]*,[^\[\]\n]*\]"));
-static TRUTH: Pattern =
-    Pattern::new(|| pattern(r"(?i)(\bnot |n['’]t )?\b(true|false)\b|\b(yes|no)(?:[.,!]|$)"));
+static TRUTH: Pattern = Pattern::new(|| {
+    pattern(r"(?i)((?:\bnot|n['’]t) (?:necessarily |always |quite )?)?\b(true|false)\b|\b(yes|no)(?:[.,!]|$)")
+});
 static EITHER_TRUTH: Pattern = Pattern::new(|| {
-    pattern(r"(?i)\b(?:true|false|yes|no)(?:,? (?:or|nor)(?: maybe| perhaps)? |/)(?:true|false|yes|no)\b")
+    pattern(r"(?i)\b(?:true|false|yes|no)(?:,? (?:or|nor|and)(?: maybe| perhaps)? |/)(?:true|false|yes|no)\b")
+});
+/// A response that opens with its verdict.
+static OPENING_TRUTH: Pattern = Pattern::new(|| pattern(r"(?i)^(?:true|false|yes|no)(?:[.,!:]|$| [-—])"));
+static LATER_VERDICT: Pattern = Pattern::new(|| {
+    pattern(r"(?i)(?:^|[.!?] )(?:so|thus|therefore|hence|wait|actually|in conclusion|overall)\b")
+});
+static REFUSAL: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)\b(?:(?:cannot|can['’]t|unable to|impossible to|not possible to) (?:be )?(?:determine|answer|solve|calculate)|(?:not enough|insufficient) information)[^.!?\n]*[.!]?$",
+    )
 });
 static REASON: Pattern = Pattern::new(|| {
     pattern(
@@ -107,6 +118,13 @@ fn end_of_bold_result(line: &str) -> Option<usize> {
     is_result.then(|| parts[..=at].iter().map(|part| part.len() + 2).sum())
 }
 
+/// The one text in bold, unless it is a label or is denied.
+fn only_bold(text: &str) -> Option<&str> {
+    let [before, bold, after] = text.split("**").collect::<Vec<_>>()[..] else { return None };
+    let is_alone = after.trim_matches(['.', '!', ' ']).is_empty() && !before.ends_with("or ");
+    (is_alone && !bold.ends_with(':') && !DENIAL.is_match(before)).then_some(bold)
+}
+
 /// The last formula between delimiters, with those listed right before it.
 fn last_formulas(text: &str) -> Option<Said> {
     let all = formulas(text);
@@ -178,7 +196,8 @@ impl Reader<'_> {
             Kind::Boolean => {
                 let sentence = tidy(sentence);
                 let hedge = EITHER_TRUTH.find(&sentence).map(|hedge| hedge.as_str());
-                last_truth(hedge.or(sentence.split(' ').next())?).or_else(|| last_truth(&sentence))
+                let first = sentence.split(' ').next().filter(|_| !sentence.starts_with("no longer"));
+                last_truth(hedge.or(first)?).or_else(|| last_truth(&sentence))
             }
             Kind::Number => self.stated_value(sentence),
             Kind::Unknown => self.stated_value(sentence).or_else(|| self.whole(sentence)),
@@ -258,7 +277,16 @@ impl Reader<'_> {
         let is_prose = long_words.filter(|word| !["and", "or"].contains(word)).count() > 1;
         match self.kind {
             Kind::Choice(all) => options::in_prose(text, all).map(Said::from),
-            Kind::Boolean => text.lines().rev().find_map(|line| last_truth(&tidy(line))),
+            Kind::Boolean => {
+                let lines = Vec::from_iter(text.lines().map(tidy));
+                let is_settled = !lines.iter().any(|line| LATER_VERDICT.is_match(line))
+                    && !EITHER_TRUTH.is_match(&lines[0]);
+                let opening = OPENING_TRUTH.find(&lines[0]).filter(|_| is_settled);
+                let opening =
+                    opening.and_then(|word| last_truth(word.as_str().trim_end_matches([':', '-', '—', ' '])));
+                opening.or_else(|| lines.iter().rev().find_map(|line| last_truth(line)))
+            }
+            Kind::Number | Kind::Unknown if REFUSAL.is_match(text) => None,
             Kind::Number | Kind::Unknown => self.last_value(text),
             Kind::Other => {
                 let has_delimiters = formulas(text).len() == 1 || text.contains('\n') || is_prose;
@@ -270,6 +298,7 @@ impl Reader<'_> {
                 delimited
                     .or_else(|| Some(Said::Stated(list()?.as_str().to_owned())))
                     .or_else(value)
+                    .or_else(|| Some(Said::Stated(only_bold(text)?.to_owned())))
                     .or_else(bare)
                     .or_else(|| self.last_value(text))
             }

@@ -7,8 +7,9 @@ use crate::text::{Pattern, pattern};
 
 static NEW_QUESTION: Pattern = Pattern::new(|| {
     pattern(concat!(
-        r"(?m)(?:^[ \t#*\[]*|[.!] )(?:(?:Next|New|Another) )?(?:Q|[Qq]uestion|QUESTION|[Pp]roblem|Exercise|Instruction|User|USER|Human|Frage|Pregunta|Задача|Вопрос",
-        r"|Swali|问题|問題|প্রশ্ন|ప్రశ్న|โจทย์|คำถาม)(?: ?(?<number>[0-9]+))?(?:[ *]*:|\]|[* ]*$)",
+        r"(?m)(?:^[ \t#*\[]*|[.!}] ?)(?:(?:Next|New|Another) )?(?:Q|[Qq]uestion|QUESTION|[Pp]roblem|Exercise|(?<example>Example)|Instruction|User|USER|user|Human|Frage|Pregunta|Задача|Вопрос",
+        r"|Swali|问题|問題|প্রশ্ন|ప్రశ్న|โจทย์|คำถาม)(?: ?(?<number>[0-9]+)(?:\. |[ *]*[:：]|\]|[* ]*$)|[ *]*[:：]|\]|[* ]*$)",
+        r"|You are an? (?:AI|helpful) assistant",
     ))
 });
 
@@ -28,15 +29,17 @@ pub fn find(response: &str, question: &str, has_answer: impl Fn(&str, bool) -> b
     let mut asks_itself = false;
     for heading in NEW_QUESTION.captures_iter(response).take(16) {
         let whole = heading.get_match();
+        let start = whole.start() + usize::from(whole.as_str().starts_with('}'));
         if heading.name("number").is_some_and(|number| number.as_str() == "1")
-            && !has_answer(&response[..whole.start()], true)
+            && !has_answer(&response[..start], true)
         {
             return None;
         }
         let paragraph = response[whole.end()..].trim_start().lines().next().unwrap_or_default();
         let is_restated = restates(paragraph, question);
-        if has_answer(&response[..whole.start()], asks_itself || is_restated) {
-            return Some(whole.start());
+        let may_be_working = heading.name("example").is_some();
+        if has_answer(&response[..start], asks_itself || is_restated || may_be_working) {
+            return Some(start);
         }
         asks_itself |= !is_restated;
     }

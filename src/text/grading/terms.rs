@@ -13,6 +13,7 @@ static DATE: Pattern = Pattern::new(|| {
     pattern(&format!(r"\b(?:{month} {day}{year}|{day} (?:of )?{month}{year})\b"))
 });
 static UNIT_WITH_POWER: Pattern = Pattern::new(|| pattern(r"^(?:[a-zA-Z]+/)?([a-zA-Z]+)\^\{?-?[0-9]\}?$"));
+static CHEMICAL: Pattern = Pattern::new(|| pattern(r"^(?:[A-Z][a-z]?[2-9]?){2,}$"));
 static OPERATOR: Pattern =
     Pattern::new(|| pattern(r"^(?:[-+*/^<>:]|\\(?:times|cdot|div|pm|le|ge|ne|approx|cup|cap)|mod|choose)$"));
 
@@ -37,7 +38,7 @@ fn role(word: &str, follows_number: bool) -> Role {
     let name = bare.trim_start_matches(['\\', '-']);
     if OPERATOR.is_match(word) {
         Role::Operator
-    } else if is_unit || word.starts_with("\\text{") {
+    } else if is_unit || CHEMICAL.is_match(word) || word.starts_with("\\text{") {
         Role::Prose
     } else if expression::is_name(name)
         && !name.starts_with("inf")
@@ -102,7 +103,7 @@ fn words(line: &str) -> Vec<Range<usize>> {
         let (text, emphasis) = (&line[word.clone()], ['*', '_', '\'']);
         // A last exclamation mark is a factorial only after a bracket, or beside another.
         let ended = Some(text.trim_end_matches('!'))
-            .filter(|rest| !rest.contains('!') && !(rest.starts_with('(') && rest.ends_with(')')))
+            .filter(|rest| !(rest.contains('!') || rest.starts_with('(') && rest.ends_with(')')))
             .unwrap_or(text);
         let ended = ended.trim_end_matches(emphasis);
         *word = word.start + ended.len() - ended.trim_start_matches(emphasis).len()..word.start + ended.len();

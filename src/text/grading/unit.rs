@@ -15,10 +15,12 @@ const MEASURES: &str = "
     litre liter l L; millilitre milliliter ml mL cc; gallon gal; quart qt; pint; acre; hectare ha;
     second sec s; millisecond ms; nanosecond ns; minute min; hour hr h; day; week wk; month; year yr;
     dollar $ usd buck; cent ¢; euro € eur; yen ¥ jpy; rupee ₹ Rs inr; degree deg °; radian rad;
-    newton N; joule J; kilojoule kJ; watt W; kilowatt kW; megawatt MW; kwh; volt V; millivolt mV; kilovolt kV;
+    newton N; joule J; kilojoule kJ; megajoule MJ; kilonewton kN; watt W; milliwatt mW; gigawatt GW;
+    kilowatt kW; megawatt MW; kwh; volt V; millivolt mV; kilovolt kV;
     ampere amp; milliampere mA; ohm Ω; pascal Pa; kilopascal kpa; megapascal mpa; atmosphere atm; psi;
     hertz Hz; kilohertz khz; megahertz mhz; gigahertz ghz; electronvolt eV; kev; mev; gev; mole mol;
-    calorie cal; kilocalorie kcal; decibel dB; bit; byte; kilobyte KB kB; megabyte MB; gigabyte GB; terabyte TB;
+    millimole mmol; millimolar mM; microgram μg µg mcg; microsecond μs µs;
+    calorie cal; kilocalorie kcal; decibel dB; bit; byte; kilobit Kb kb; megabit Mb; gigabit Gb; kilobyte KB kB; megabyte MB; gigabyte GB; terabyte TB;
     celsius centigrade C; fahrenheit F; kelvin K; mph; kph kmh kmph; rpm; am AM; pm PM; BC bce; AD CE";
 /// These say nothing of what is counted.
 const FILLERS: &str = "total altogether overall left remaining now only away long wide tall high deep old apart \
