@@ -95,7 +95,7 @@ def the_other_commands_work(s3):
     Path("gold.jsonl").write_text(json.dumps({"id": 0, "answer": 8}))
     outputs = []
     for store, name in [(STORE, "remote"), ("disk", "local")]:
-        cotlake("grade", store, "--gold", "gold.jsonl")
+        cotlake("grade", store, "--gold", "gold.jsonl", "--row-numbers")
         cotlake("features", store, "--method", "double.sql")
         cotlake("train", "probe", "--store", store, "--label", "step = 0", "--out", f"probe-{name}")
         dump(store, f"again-{name}")
