@@ -1,8 +1,6 @@
 //! The `cotlake` command.
 
-/// ONNX Runtime offers this choice only through the environment. On a CPU its plain attention
-/// took up to 40% less time than its tiled one, in reading and in generating.
-const PLAIN_ATTENTION: &str = "ORT_GQA_DISABLE_FLASH_ATTENTION";
+use cotlake_model::PLAIN_ATTENTION;
 
 fn main() -> std::process::ExitCode {
     if std::env::var_os(PLAIN_ATTENTION).is_none() {

@@ -1,6 +1,7 @@
-"""A Ballista scheduler and two executors, as processes on loopback, must give the local results. For Linux.
+"""A Ballista scheduler and two executors, as processes on loopback, must give the local results,
+for a store on S3 and for one on a shared disk. For Linux.
 
-Usage: python tests/cluster.py PATH_TO_COTLAKE, built with the feature `ballista`. `.ci/cluster` does both.
+Usage: python tests/cluster.py PATH_TO_COTLAKE PATH_TO_WEED, with cotlake built with the feature `ballista`.
 """
 
 import json
@@ -9,12 +10,15 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 from lab import BINARY, cotlake, dump, free_ports, listens, refuses, running, wait_until, write_sums
+from s3_server import s3_server
 
+ON_S3 = "s3://lab/whole"
 QUERIES = [
     "SELECT layer, norm(vector_mean(state)) AS a, count(*) AS n FROM hidden GROUP BY layer ORDER BY layer",
     "SELECT method, auroc(value, correct) AS a FROM scores JOIN traces USING (trace_id) GROUP BY 1 ORDER BY 1",
@@ -61,14 +65,14 @@ def check(address):
     local = cotlake("table", "local", *flags)
     flags += ["--scheduler", address]
     with executor(address, "first"), executor(address, "second") as second:
-        assert_same(cotlake("table", "whole", *flags), local)
+        assert_same(cotlake("table", ON_S3, *flags), local)
         assert shuffles("first") and shuffles("second")
         for query in QUERIES:
-            assert_same(cotlake("sql", "whole", query, *flags), cotlake("sql", "local", query, *flags[:2]))
+            assert_same(cotlake("sql", ON_S3, query, *flags), cotlake("sql", "local", query, *flags[:2]))
         several = "SELECT count(*) FROM steps WHERE step > (SELECT step FROM steps)"
-        refuses(["sql", "whole", several, *flags], "more than one row")
+        refuses(["sql", ON_S3, several, *flags], "more than one row")
         twice = "SELECT path_chord(layer, mean) FROM pooled"
-        refuses(["sql", "whole", twice, *flags], "twice in one group")
+        refuses(["sql", ON_S3, twice, *flags], "twice in one group")
 
         before = shuffles("second")
         with running(BINARY, "table", "killed", *flags, stdout=subprocess.PIPE, text=True) as job:
@@ -83,16 +87,18 @@ def check(address):
 
 
 with tempfile.TemporaryDirectory() as folder:
+    weed = Path(sys.argv[2]).absolute()
     os.chdir(folder)
-    dump(write_sums(Path("in.jsonl"), 200), "local", "--keep", "tokens")
-    cotlake("measure", "local", "answers")
-    for copy in ["whole", "killed"]:
-        shutil.copytree("local", copy)
-    [port] = free_ports(1)
-    address = f"127.0.0.1:{port}"
-    refuses(["table", "local", "--scheduler", address], "no scheduler answers")
-    with running(BINARY, "scheduler", "--listen", address):
-        wait_until(lambda: listens(port))
-        refuses(["scheduler", "--listen", address], "cannot listen")
-        check(address)
-print("a cluster gives the local table, also when an executor is killed")
+    with s3_server(weed):
+        for store in ["local", ON_S3]:
+            dump(write_sums(Path("in.jsonl"), 200), store, "--keep", "tokens")
+            cotlake("measure", store, "answers")
+        shutil.copytree("local", "killed")
+        [port] = free_ports(1)
+        address = f"127.0.0.1:{port}"
+        refuses(["table", "local", "--scheduler", address], "no scheduler answers")
+        with running(BINARY, "scheduler", "--listen", address):
+            wait_until(lambda: listens(port))
+            refuses(["scheduler", "--listen", address], "cannot listen")
+            check(address)
+print("a cluster gives the local table from S3 and from a disk, also when an executor is killed")

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pyarrow.fs
 import pyarrow.parquet as pq
-from lab import BINARY, DATA, cotlake, dump, free_ports, listens, refuses, rows, running, wait_until, write_sums
+from lab import BINARY, DATA, cotlake, dump, refuses, rows, write_sums
+from s3_server import KEY, s3_server
 
-KEY, SECRET = "test-key", "test-secret"
 FOLDER = "lab/runs/a [1] é%41"
 STORE = f"s3://{FOLDER}"
 TABLES = ["traces", "steps", "tokens", "pooled", "answers", "kinetics", "energies", "scores", "step_scores"]
@@ -141,32 +141,10 @@ def mistakes_are_named(s3):
 with tempfile.TemporaryDirectory() as folder:
     weed = Path(sys.argv[2]).absolute()
     os.chdir(folder)
-    Path("weed").mkdir()
-    user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    Path("users.json").write_text(json.dumps({"identities": [user]}))
-    names = [f"-{part}.port{kind}" for part in ["s3", "master", "volume", "filer"] for kind in ["", ".grpc"]]
-    ports = free_ports(len(names))
-    flags = [f"{name}={port}" for name, port in zip(names, ports, strict=True)]
-    flags += ["-ip=127.0.0.1", "-dir=weed", "-s3", "-s3.config=users.json", "-s3.port.iceberg=0"]
-    flags += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=32"]
-    endpoint = f"http://127.0.0.1:{ports[0]}"
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        del os.environ[name]
-    os.environ |= {"AWS_ENDPOINT": endpoint, "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
-    os.environ |= {"AWS_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1"}
-    with running(weed, "server", *flags, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+    with s3_server(weed) as s3:
         write_sums(Path("in.jsonl"), 70)
         cotlake(*DUMP, "disk")
         cotlake("measure", "disk", "answers")
-        wait_until(lambda: listens(ports[0]))
-        s3 = pyarrow.fs.S3FileSystem(
-            endpoint_override=endpoint,
-            access_key=KEY,
-            secret_key=SECRET,
-            region="us-east-1",
-            allow_bucket_creation=True,
-        )
-        s3.create_dir("lab")
         jobs_side_by_side_give_the_rows_of_one(s3)
         kills_lose_and_double_no_row(s3)
         damage_is_named_and_repaired(s3)

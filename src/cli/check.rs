@@ -5,11 +5,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use cotlake_core::events::Events;
+use cotlake_core::wording::count;
+use cotlake_store::{Replaced, Store};
 use indicatif::DecimalBytes;
 use rayon::prelude::*;
-
-use crate::store::{Replaced, Store};
-use crate::terminal::{self, count};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,7 +20,7 @@ pub struct Arguments {
     repair: bool,
 }
 
-fn repair(store: &Store) -> anyhow::Result<()> {
+fn repair(store: &Store, events: &Events) -> anyhow::Result<()> {
     let dropped = store.repair()?;
     let strays = dropped.strays.iter().map(|path| path.display().to_string()).collect();
     let each = [
@@ -31,10 +31,10 @@ fn repair(store: &Store) -> anyhow::Result<()> {
         (strays, "it was in no commit"),
     ];
     for (names, remedy) in &each {
-        names.iter().for_each(|name| terminal::note(format!("Dropped {name}; {remedy}")));
+        names.iter().for_each(|name| events.note(format!("Dropped {name}; {remedy}")));
     }
     if each.iter().any(|(names, _)| !names.is_empty()) {
-        terminal::note(format!(
+        events.note(format!(
             "Their files are in {}; delete it once all is made again",
             dropped.folder.display()
         ));
@@ -43,15 +43,15 @@ fn repair(store: &Store) -> anyhow::Result<()> {
 }
 
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
-        let store = Store::open_any(&self.store)?;
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+        let store = Store::open_any(&self.store, events)?;
         store.runs()?;
-        crate::methods::added_methods(&store)?;
+        cotlake_query::methods::added_methods(&store)?;
         for dataset in store.datasets()? {
             store.gradings()?.read::<serde::de::IgnoredAny>(&dataset.name)?;
         }
         if self.repair {
-            repair(&store)?;
+            repair(&store, events)?;
         }
         let files = store.all_files()?;
         let mut faults: Vec<anyhow::Error> = files
@@ -62,10 +62,10 @@ impl Arguments {
         let runs = store.planned()?;
         let weights = BTreeMap::from_iter(runs.iter().map(|run| (&run.content.weights_file, &run.content)));
         faults.extend(weights.values().filter_map(|run| store.verify_weights(run).err()));
-        faults.iter().for_each(terminal::error);
+        faults.iter().for_each(super::terminal::print_error);
         store.warn_of_gaps()?;
         for stray in store.strays()? {
-            terminal::warn(format!(
+            events.warn(format!(
                 "{} is in no commit, so only other tools read it; dump again, or use --repair when no job is writing",
                 stray.display()
             ));

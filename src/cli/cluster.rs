@@ -2,9 +2,12 @@
 
 use std::net::SocketAddr;
 
-use crate::capture::cores;
-use crate::engine::{self, Address, cluster};
-use crate::flags::from_one;
+use cotlake_capture::cores;
+use cotlake_core::events::Events;
+use cotlake_core::flags::from_one;
+use cotlake_query::engine::{self, Address};
+
+use crate::engine as cluster;
 
 #[derive(clap::Args)]
 pub struct Scheduler {
@@ -14,8 +17,8 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn run(self) -> anyhow::Result<()> {
-        cluster::schedule(self.listen)
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+        cluster::schedule(self.listen, events)
     }
 }
 
@@ -36,7 +39,7 @@ pub struct Executor {
 }
 
 impl Executor {
-    pub fn run(self) -> anyhow::Result<()> {
-        cluster::work(&self.scheduler, self.listen, cores(self.threads), self.memory_limit)
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+        cluster::work(&self.scheduler, self.listen, cores(self.threads), self.memory_limit, events)
     }
 }

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::capture::{Dumper, Settings};
+use cotlake_capture::{Dumper, Settings};
+use cotlake_core::events::Events;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,7 +21,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
         let is_local = std::path::Path::new(&self.model).exists();
         anyhow::ensure!(
             !is_local || self.revision.is_none(),
@@ -28,6 +29,6 @@ impl Arguments {
             self.model
         );
         let model = self.revision.iter().fold(self.model, |model, revision| format!("{model}@{revision}"));
-        Dumper::new(&model, &self.store).dump(&self.settings).map(drop)
+        Dumper::new(&model, &self.store, events).dump(&self.settings).map(drop)
     }
 }

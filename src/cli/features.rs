@@ -2,33 +2,36 @@
 
 use std::path::PathBuf;
 
-use crate::capture::when_graded;
-use crate::engine::{Engine, Resources};
-use crate::methods::{Choice, Features};
-use crate::store::Store;
-use crate::terminal::{self, count};
+use cotlake_capture::when_graded;
+use cotlake_core::events::Events;
+use cotlake_core::wording::count;
+use cotlake_query::Features;
+use cotlake_query::engine::Resources;
+use cotlake_query::methods::MethodSelection;
+use cotlake_store::Store;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The store
     store: PathBuf,
     #[command(flatten)]
-    choice: Choice,
+    selection: MethodSelection,
     #[command(flatten)]
     resources: Resources,
 }
 
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
-        let (store, engine) = (Store::open_any(&self.store)?, Engine::new(&self.resources)?);
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+        let (store, engine) =
+            (Store::open_any(&self.store, events)?, crate::engine::start(&self.resources, events)?);
         if !store.has_model() {
-            terminal::note("EBRM's runs have no features to compute");
+            events.note("EBRM's runs have no features to compute");
             return Ok(());
         }
         let features =
-            when_graded(std::slice::from_ref(&store), || Features::all(&engine, &store, &self.choice))?;
+            when_graded(std::slice::from_ref(&store), || Features::all(&engine, &store, &self.selection))?;
         let methods = count(features.methods.len(), "method");
-        terminal::note(format!("{methods} up to date; {} computed", count(features.computed(), "file")));
+        events.note(format!("{methods} up to date; {} computed", count(features.computed(), "file")));
         Ok(())
     }
 }

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::capture::{self, Regrading};
-use crate::store::Store;
+use cotlake_capture::{self, Regrading};
+use cotlake_core::events::Events;
+use cotlake_store::Store;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -14,7 +15,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
-        capture::regrade(&Store::open(&self.store)?, &self.settings)
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+        cotlake_capture::regrade(&Store::open(&self.store, events)?, &self.settings)
     }
 }

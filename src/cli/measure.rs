@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
-use crate::capture::measure;
-use crate::engine::{Engine, Resources};
-use crate::learn::Application;
-use crate::store::Table;
+use cotlake_capture::measure;
+use cotlake_core::events::Events;
+use cotlake_query::engine::Resources;
+use cotlake_store::Table;
+use cotlake_train::ApplyOptions;
+
+use crate::stores::graded_store;
 
 #[derive(clap::Subcommand)]
 enum Kind {
@@ -14,14 +17,14 @@ enum Kind {
     /// The predictions of a probe that was trained on another store of the same model
     Probe {
         #[command(flatten)]
-        settings: Application,
+        settings: ApplyOptions,
         #[command(flatten)]
         resources: Resources,
     },
     /// The values of the prefixes, by a critic that was trained on another store
     Critic {
         #[command(flatten)]
-        settings: Application,
+        settings: ApplyOptions,
         #[command(flatten)]
         resources: Resources,
     },
@@ -37,15 +40,15 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
-        let store = super::graded_store(&self.store)?;
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+        let store = graded_store(&self.store, events)?;
         match &self.kind {
             Kind::Pass(kind) => measure::measure(&store, kind).map(drop),
             Kind::Probe { settings, resources } => {
-                settings.apply(&store, &Engine::new(resources)?, Table::Probes)
+                settings.apply(&store, &crate::engine::start(resources, events)?, Table::Probes)
             }
             Kind::Critic { settings, resources } => {
-                settings.apply(&store, &Engine::new(resources)?, Table::Critics)
+                settings.apply(&store, &crate::engine::start(resources, events)?, Table::Critics)
             }
         }
     }

@@ -7,25 +7,27 @@ mod examples;
 mod features;
 mod grade;
 mod measure;
+mod output;
 mod preview;
 mod report;
 mod run;
 mod sql;
 mod sweep;
 mod table;
+mod terminal;
 mod train;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use cotlake_capture::Import;
+use cotlake_core::events::Events;
 
-use crate::capture::{self, Import};
-use crate::report::Format;
-use crate::store::Store;
-use crate::terminal;
+use terminal::{Terminal, print_error};
 
 /// The stack of the thread that runs a command. SQL planning recurses in large frames.
 const STACK_BYTES: usize = 64 << 20;
@@ -81,47 +83,25 @@ fn definition() -> clap::Command {
     examples::add(Cli::command(), &[])
 }
 
-/// Opens some stores, and runs `work` on them once their gradings are applied. It runs again if another job replaces a file that it reads.
-fn with_stores<T>(
-    paths: &[PathBuf],
-    mut work: impl FnMut(&[Store]) -> anyhow::Result<T>,
-) -> anyhow::Result<T> {
-    let stores = paths.iter().map(|path| Store::open_any(path)).collect::<anyhow::Result<Vec<_>>>()?;
-    capture::when_graded(&stores, || work(&stores))
-}
-
-/// Opens a model's store, and applies the gradings that its shards lack.
-fn graded_store(path: &Path) -> anyhow::Result<Store> {
-    let store = Store::open(path)?;
-    capture::finish_grading(&store).map(|()| store)
-}
-
-/// The flag of every command that prints rows.
-#[derive(clap::Args)]
-struct Output {
-    /// How rows are printed
-    #[arg(long, value_enum, default_value_t, help_heading = None)]
-    format: Format,
-}
-
 impl Command {
-    fn run(self) -> anyhow::Result<()> {
+    fn run(self, terminal: &Arc<Terminal>) -> anyhow::Result<()> {
+        let events = &Events::new(terminal.clone());
         match self {
-            Self::Run(arguments) => arguments.run(),
-            Self::Dump(arguments) => arguments.run(),
-            Self::Import(settings) => settings.run(),
-            Self::Preview(arguments) => arguments.run(),
-            Self::Grade(arguments) => arguments.run(),
-            Self::Measure(arguments) => arguments.run(),
-            Self::Train(arguments) => arguments.run(),
-            Self::Features(arguments) => arguments.run(),
-            Self::Table(arguments) => arguments.run(),
-            Self::Sweep(arguments) => arguments.run(),
-            Self::Sql(arguments) => arguments.run(),
-            Self::Report(arguments) => arguments.run(),
-            Self::Check(arguments) => arguments.run(),
-            Self::Scheduler(arguments) => arguments.run(),
-            Self::Executor(arguments) => arguments.run(),
+            Self::Run(arguments) => arguments.run(events),
+            Self::Dump(arguments) => arguments.run(events),
+            Self::Import(settings) => settings.run(events),
+            Self::Preview(arguments) => arguments.run(events),
+            Self::Grade(arguments) => arguments.run(events),
+            Self::Measure(arguments) => arguments.run(events),
+            Self::Train(arguments) => arguments.run(events),
+            Self::Features(arguments) => arguments.run(events),
+            Self::Table(arguments) => arguments.run(events),
+            Self::Sweep(arguments) => arguments.run(events),
+            Self::Sql(arguments) => arguments.run(events, terminal),
+            Self::Report(arguments) => arguments.run(events),
+            Self::Check(arguments) => arguments.run(events),
+            Self::Scheduler(arguments) => arguments.run(events),
+            Self::Executor(arguments) => arguments.run(events),
             Self::Completions { shell } => {
                 // The generator panics if it cannot write, as into a closed pipe.
                 let mut script = Vec::new();
@@ -135,7 +115,8 @@ impl Command {
 /// Runs one command line, whose first word is the program's name.
 ///
 /// Results go to standard output, and progress and errors to standard error. The code is 0 on
-/// success, 1 on an error and 2 on a mistake in the arguments.
+/// success, 1 on an error and 2 on a mistake in the arguments. It installs a panic hook and handlers of signals, so a
+/// program that has its own calls the `cotlake-*` crates instead.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     let matches = definition().try_get_matches_from(arguments.into_iter().map(Into::into));
     let command = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
@@ -145,10 +126,18 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
             return ExitCode::from(error.exit_code() as u8);
         }
     };
-    let outcome = match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| command.run()) {
-        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        Err(error) => Err(error.into()),
-    };
+    // A panic is caught where a damaged file can cause it, and else becomes one line of error below.
+    static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
+    let last_panic = || LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner);
+    std::panic::set_hook(Box::new(move |panic| *last_panic() = panic.to_string()));
+    let terminal = Arc::new(Terminal::new());
+    let outcome =
+        match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || command.run(&terminal)) {
+            Ok(thread) => thread
+                .join()
+                .unwrap_or_else(|_| Err(anyhow!("cotlake {}; please report this fault", last_panic()))),
+            Err(error) => Err(error.into()),
+        };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads our output, such as `head`, has all that it wants.
@@ -161,7 +150,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
             ExitCode::SUCCESS
         }
         Err(error) => {
-            terminal::error(&error);
+            print_error(&error);
             ExitCode::FAILURE
         }
     }

@@ -1,11 +1,12 @@
 //! `cotlake preview`
 
+use cotlake_capture::{self, InputOptions, Previewed};
+use cotlake_core::events::Events;
+use cotlake_core::wording::shorten;
+use cotlake_report::{Format, Printer};
 use serde_json::{Value, json};
 
-use super::Output;
-use crate::capture::{self, Previewed, Reading};
-use crate::report::{Format, Printer};
-use crate::terminal::shorten;
+use super::output::Output;
 
 const COLUMNS: [&str; 15] = [
     "id",
@@ -36,7 +37,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     #[command(flatten)]
-    reading: Reading,
+    reading: InputOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -72,18 +73,18 @@ fn cells(Previewed { row, given, reasoning, steps, graded }: Previewed, narrow: 
 }
 
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
         let narrow = self.output.format == Format::Table;
         let columns =
             COLUMNS.iter().take(if narrow { NARROW.0 } else { COLUMNS.len() }).map(|name| (*name).to_owned());
-        let preview = capture::Preview::load(&self.input, &self.reading)?;
+        let preview = cotlake_capture::Preview::load(&self.input, &self.reading, events)?;
         let mut out = std::io::BufWriter::new(std::io::stdout().lock());
         let mut printer = Printer::new(self.output.format, columns.collect(), &mut out)?;
         let mut left = 0..self.limit.unwrap_or(usize::MAX);
         let counts =
             preview.each(|trace| left.next().map_or(Ok(()), |_| printer.row(cells(trace, narrow))))?;
         printer.finish()?;
-        counts.iter().for_each(crate::terminal::note);
+        counts.iter().for_each(|line| events.note(line));
         Ok(())
     }
 }

@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::engine::{Engine, Resources};
-use crate::methods::Choice;
-use crate::report::{self, PageSettings};
+use cotlake_core::events::Events;
+use cotlake_query::engine::Resources;
+use cotlake_query::methods::MethodSelection;
+use cotlake_report::html::PageSettings;
+
+use crate::stores::with_stores;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,16 +20,16 @@ pub struct Arguments {
     #[command(flatten)]
     settings: PageSettings,
     #[command(flatten)]
-    choice: Choice,
+    selection: MethodSelection,
     #[command(flatten)]
     resources: Resources,
 }
 
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
-        let engine = Engine::new(&self.resources)?;
-        super::with_stores(&self.stores, |stores| {
-            report::page(&engine, stores, &self.choice, &self.settings, &self.out)
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+        let engine = crate::engine::start(&self.resources, events)?;
+        with_stores(&self.stores, events, |stores| {
+            crate::stores::report(&engine, stores, &self.selection, &self.settings, &self.out)
         })
     }
 }

@@ -1,8 +1,11 @@
 //! `cotlake run`
 
+use std::io::Write;
 use std::path::PathBuf;
 
-use super::Output;
+use cotlake_core::events::Events;
+
+use super::output::Output;
 use crate::pipeline::{self, Overrides};
 
 #[derive(clap::Args)]
@@ -16,7 +19,17 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
-        pipeline::run(&self.pipeline, &self.overrides, self.output.format)
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+        pipeline::run(&self.pipeline, &self.overrides, events, |tables| {
+            // Tables with different columns would not make one CSV.
+            let shown = if self.output.format.is_data() { 1 } else { usize::MAX };
+            for (index, table) in tables.iter().take(shown).enumerate() {
+                if index > 0 {
+                    writeln!(std::io::stdout())?;
+                }
+                self.output.print(table, events)?;
+            }
+            Ok(())
+        })
     }
 }

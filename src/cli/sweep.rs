@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::Output;
-use crate::engine::{Engine, Resources};
-use crate::report::{self, SweepSettings};
+use cotlake_core::events::Events;
+use cotlake_eval::{SweepSettings, named, sweep};
+use cotlake_query::engine::Resources;
+
+use super::output::Output;
+use crate::stores::with_stores;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,10 +26,10 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
-        let engine = Engine::new(&self.resources)?;
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+        let engine = crate::engine::start(&self.resources, events)?;
         let sweep =
-            super::with_stores(&self.stores, |stores| report::sweep(&engine, stores, &self.settings))?;
-        if self.best { sweep.best } else { sweep.curve }.print(self.output.format)
+            with_stores(&self.stores, events, |stores| sweep(&engine, &named(stores)?, &self.settings))?;
+        self.output.print(if self.best { &sweep.best } else { &sweep.curve }, events)
     }
 }

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::Output;
-use crate::engine::{Engine, Resources};
-use crate::methods::Choice;
-use crate::report::{self, TableSettings};
+use cotlake_core::events::Events;
+use cotlake_query::engine::Resources;
+use cotlake_query::methods::MethodSelection;
+
+use super::output::Output;
+use crate::stores::{TableRequest, with_stores};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -13,9 +15,9 @@ pub struct Arguments {
     #[arg(required = true, value_name = "STORE")]
     stores: Vec<PathBuf>,
     #[command(flatten)]
-    settings: TableSettings,
+    request: TableRequest,
     #[command(flatten)]
-    choice: Choice,
+    selection: MethodSelection,
     #[command(flatten)]
     resources: Resources,
     #[command(flatten)]
@@ -23,11 +25,11 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
-        let engine = Engine::new(&self.resources)?;
-        super::with_stores(&self.stores, |stores| {
-            report::table(&engine, stores, &self.choice, &self.settings)
-        })?
-        .print(self.output.format)
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+        let engine = crate::engine::start(&self.resources, events)?;
+        let table = with_stores(&self.stores, events, |stores| {
+            self.request.evaluate(&engine, stores, &self.selection)
+        })?;
+        self.output.print(&table, events)
     }
 }

@@ -1,10 +1,15 @@
 //! `cotlake train`
 
-use super::{Output, graded_store};
-use crate::engine::{Engine, Resources};
-use crate::learn::{self, Critic, Ebrm, Lens, Probe, Training};
-use crate::model::Objective;
-use crate::report;
+use cotlake_core::events::Events;
+use cotlake_ebrm::Ebrm;
+use cotlake_eval::table::{Column, Layout, Row, Table, TableBuilder};
+use cotlake_eval::{EvalOptions, named, probes, row};
+use cotlake_model::{LensCard, Objective};
+use cotlake_query::engine::Resources;
+use cotlake_train::{self, Critic, Lens, Probe, Training};
+
+use super::output::Output;
+use crate::stores::graded_store;
 
 #[derive(clap::Subcommand)]
 enum Kind {
@@ -46,22 +51,42 @@ pub struct Arguments {
     kind: Kind,
 }
 
+/// How much nearer to the model's output a tuned lens reads each layer than the logit lens does.
+fn divergences(card: &LensCard) -> anyhow::Result<Table> {
+    let shown = ["layer", "logit_lens", "tuned_lens"].map(|name| Column::plain(name, name));
+    let mut table = TableBuilder::new("layer logit_lens tuned_lens", [Layout::new(&[], shown)]);
+    for (&layer, &[logit_lens, tuned_lens]) in card.layers.iter().zip(&card.divergences) {
+        table
+            .rows
+            .push(row! { Row::default(); layer: layer, logit_lens: logit_lens, tuned_lens: tuned_lens });
+    }
+    table.note("The KL divergence from the model's own output, in nats, on questions that the map was not fitted on.");
+    table.finish()
+}
+
 impl Arguments {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, events: &Events) -> anyhow::Result<()> {
         match &self.kind {
-            Kind::Supervisor(settings) => learn::train(Objective::Answer, settings),
-            Kind::Orm(settings) => learn::train(Objective::Outcome, settings),
+            Kind::Supervisor(settings) => cotlake_train::train(Objective::Answer, settings, events),
+            Kind::Orm(settings) => cotlake_train::train(Objective::Outcome, settings, events),
             Kind::Probe { probe, resources, output } => {
-                let (store, engine) = (graded_store(&probe.destination.store)?, Engine::new(resources)?);
+                let (store, engine) = (
+                    graded_store(&probe.destination.store, events)?,
+                    crate::engine::start(resources, events)?,
+                );
                 probe.train(&store, &engine)?;
-                report::probe(&engine, &store, &probe.name())?.print(output.format)
+                output.print(
+                    &probes::table(&engine, &named(&[store])?, Some(&probe.name()), &EvalOptions::default())?,
+                    events,
+                )
             }
-            Kind::Ebrm(ebrm) => ebrm.train().map(drop),
-            Kind::Critic { critic, resources } => {
-                critic.train(&graded_store(&critic.destination.store)?, &Engine::new(resources)?)
-            }
+            Kind::Ebrm(ebrm) => ebrm.train(events).map(drop),
+            Kind::Critic { critic, resources } => critic.train(
+                &graded_store(&critic.destination.store, events)?,
+                &crate::engine::start(resources, events)?,
+            ),
             Kind::Lens { lens, output } => {
-                report::divergences(&lens.train(&graded_store(&lens.store)?)?).print(output.format)
+                output.print(&divergences(&lens.train(&graded_store(&lens.store, events)?)?)?, events)
             }
         }
     }

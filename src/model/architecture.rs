@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::config::{positive, require, size, switch};
-use super::rope::Rope;
+use crate::Precision;
+use crate::config::{HIDDEN_SIZE, NUM_LAYERS, positive, require, size, size_by_any_name, switch};
+use crate::rope::Rope;
 
 /// The function between the two layers of GPT-2's feed-forward part.
 #[derive(Clone, Copy, Debug)]
@@ -36,11 +37,11 @@ pub struct Llama {
     /// Whether the queries, keys and values have a bias.
     pub qkv_bias: bool,
     /// Whether the attention's output has one.
-    pub merge_bias: bool,
+    pub o_proj_bias: bool,
     /// Whether the feed-forward part's matrices have.
     pub mlp_bias: bool,
     /// Whether each head's query and key are normed.
-    pub head_norm: bool,
+    pub qk_norm: bool,
 }
 
 /// How a configuration says which blocks attend only within a window.
@@ -60,7 +61,7 @@ struct Description {
     qkv_bias: bool,
     /// The switches for biases that it heeds.
     switches: &'static [&'static str],
-    head_norm: bool,
+    qk_norm: bool,
     windows: Windows,
     context: usize,
     kv_heads: Option<usize>,
@@ -71,7 +72,7 @@ const LLAMA: Description = Description {
     model_type: "llama",
     qkv_bias: false,
     switches: &["attention_bias", "mlp_bias"],
-    head_norm: false,
+    qk_norm: false,
     windows: Windows::Never,
     context: 2048,
     kv_heads: None,
@@ -93,7 +94,7 @@ const DESCRIPTIONS: [Description; 4] = [
     Description {
         model_type: "qwen3",
         switches: &["attention_bias"],
-        head_norm: true,
+        qk_norm: true,
         head_width: Some(128),
         ..QWEN
     },
@@ -107,11 +108,11 @@ pub struct Architecture {
     /// Its kind.
     pub family: Family,
     /// The number of blocks.
-    pub blocks: usize,
+    pub num_layers: usize,
     /// The length of a state.
-    pub width: usize,
+    pub hidden_size: usize,
     /// The inner width of a block's feed-forward part.
-    pub inner_width: usize,
+    pub intermediate_size: usize,
     /// The number of query heads.
     pub heads: usize,
     /// The number of key and value heads.
@@ -174,19 +175,19 @@ impl Description {
         );
         let has =
             |name: &str| if self.switches.contains(&name) { switch(config, name, false) } else { Ok(false) };
-        let (rope, merge_bias) = (Rope::from_config(config, context)?, has("attention_bias")?);
+        let (rope, o_proj_bias) = (Rope::from_config(config, context)?, has("attention_bias")?);
         let kv_heads = self.kv_heads.filter(|_| config.get("num_key_value_heads").is_none()).unwrap_or(heads);
         let architecture = Architecture {
             family: Family::Llama(Llama {
                 rope,
-                qkv_bias: self.qkv_bias || merge_bias,
-                merge_bias,
+                qkv_bias: self.qkv_bias || o_proj_bias,
+                o_proj_bias,
                 mlp_bias: has("mlp_bias")?,
-                head_norm: self.head_norm,
+                qk_norm: self.qk_norm,
             }),
-            blocks,
-            width,
-            inner_width: size(config, "intermediate_size", None)?,
+            num_layers: blocks,
+            hidden_size: width,
+            intermediate_size: size(config, "intermediate_size", None)?,
             heads,
             kv_heads: size(config, "num_key_value_heads", Some(kv_heads))?,
             head_width: size(config, "head_dim", self.head_width.or(Some(width / heads)))?,
@@ -222,9 +223,9 @@ fn gpt2(config: &Value) -> Result<Architecture> {
     );
     Ok(Architecture {
         family: Family::Gpt2(activation),
-        blocks: size(config, "n_layer", None)?,
-        width,
-        inner_width: size(config, "n_inner", Some(4 * width))?,
+        num_layers: size(config, "n_layer", None)?,
+        hidden_size: width,
+        intermediate_size: size(config, "n_inner", Some(4 * width))?,
         heads,
         kv_heads: heads,
         head_width: width / heads,
@@ -254,23 +255,15 @@ impl Architecture {
 
     /// The sizes of an ONNX export, from its `config.json` or its `genai_config.json`.
     pub fn of_export(config: &Value) -> Result<Self> {
-        let places = [config, &config["model"], &config["model"]["decoder"]];
-        let any = |names: &[&str], default: Option<usize>| {
-            let given = names
-                .iter()
-                .flat_map(|name| places.map(|place| (place, name)))
-                .find(|(place, name)| !place[name].is_null());
-            let (place, name) = given.unwrap_or((config, &names[0]));
-            size(place, name, default)
-        };
+        let any = |names: &[&str], default: Option<usize>| size_by_any_name(config, names, default);
         let heads = any(&["num_attention_heads", "n_head", "num_key_value_heads"], None)?;
         let head_width = any(&["head_dim", "head_size"], None).ok();
-        let width = any(&["hidden_size", "n_embd"], head_width.map(|head| head * heads))?;
+        let width = any(HIDDEN_SIZE, head_width.map(|head| head * heads))?;
         Ok(Self {
             family: Family::Export,
-            blocks: any(&["num_hidden_layers", "n_layer"], None)?,
-            width,
-            inner_width: any(&["intermediate_size", "n_inner"], Some(4 * width))?,
+            num_layers: any(NUM_LAYERS, None)?,
+            hidden_size: width,
+            intermediate_size: any(&["intermediate_size", "n_inner"], Some(4 * width))?,
             heads,
             kv_heads: any(&["num_key_value_heads"], Some(heads))?,
             head_width: head_width.unwrap_or(width / heads),
@@ -290,18 +283,21 @@ impl Architecture {
 
     /// The values that a token has in all layers together.
     pub fn state_values(&self) -> usize {
-        (self.blocks + 1) * self.width
+        (self.num_layers + 1) * self.hidden_size
     }
 
-    /// About the bytes that a loaded copy of the model takes in float32. Of an embedding only the rows in use are loaded.
-    pub fn weight_bytes(&self) -> usize {
+    /// About the bytes that a loaded copy of the model takes, with its scales. Of an embedding only the rows in use are loaded.
+    pub fn weight_bytes(&self, precision: Precision) -> usize {
         let matrices = if matches!(self.family, Family::Gpt2(_)) { 2 } else { 3 };
-        let block = 2 * (self.heads + self.kv_heads) * self.padded_head_width() + matrices * self.inner_width;
-        (self.blocks.saturating_mul(block) + self.vocabulary).saturating_mul(self.width * size_of::<f32>())
+        let block =
+            2 * (self.heads + self.kv_heads) * self.padded_head_width() + matrices * self.intermediate_size;
+        let bits =
+            precision.bits().map_or(if precision == Precision::Bf16 { 16 } else { 32 }, |bits| bits + 1);
+        (self.num_layers.saturating_mul(block) + self.vocabulary).saturating_mul(self.hidden_size * bits) / 8
     }
 
     /// The bytes that one token takes in the key-value cache.
     pub fn cache_bytes(&self) -> usize {
-        2 * self.blocks * self.kv_heads * self.padded_head_width() * size_of::<f32>()
+        2 * self.num_layers * self.kv_heads * self.padded_head_width() * size_of::<f32>()
     }
 }

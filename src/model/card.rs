@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Checkpoint;
+use crate::Checkpoint;
 
 /// What a model predicts after a prefix of a chain.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

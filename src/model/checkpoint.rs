@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use cotlake_core::events::Events;
+use cotlake_core::hash;
 use serde_json::Value;
 
-use super::export::Export;
-use super::repository::{GENAI_CONFIG, WEIGHTS};
-use super::{Architecture, Repository};
-use crate::math::hash;
+use crate::export::Export;
+use crate::repository::{GENAI_CONFIG, WEIGHTS};
+use crate::{Architecture, Repository};
 
 /// A configuration, a tokenizer, and weights as safetensors or in an ONNX export.
 pub struct Checkpoint {
@@ -27,8 +28,8 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// Finds a model as [`Repository::find`] does.
-    pub fn find(model: &str, pinned: Option<&str>) -> Result<Self> {
-        let files = Repository::find(model, pinned)?;
+    pub fn find(model: &str, pinned: Option<&str>, events: &Events) -> Result<Self> {
+        let files = Repository::find(model, pinned, events)?;
         let is_genai = files.graph.is_some() && files.optional_file("config.json")?.is_none();
         let config_file = if is_genai { GENAI_CONFIG } else { "config.json" };
         let config = files.json(config_file)?;

@@ -27,6 +27,20 @@ pub fn size(config: &Value, name: &str, default: Option<usize>) -> Result<usize>
     }
 }
 
+/// The names that configurations give to the number of blocks.
+pub const NUM_LAYERS: &[&str] = &["num_hidden_layers", "n_layer", "num_layers"];
+/// The names that they give to the length of a hidden state.
+pub const HIDDEN_SIZE: &[&str] = &["hidden_size", "n_embd", "d_model"];
+
+/// A size in the configuration of any architecture, also where multimodal models and onnxruntime-genai nest it.
+pub fn size_by_any_name(config: &Value, names: &[&str], default: Option<usize>) -> Result<usize> {
+    let places = [config, &config["text_config"], &config["model"], &config["model"]["decoder"]];
+    let mut candidates = names.iter().flat_map(|name| places.map(|place| (place, name)));
+    let (place, name) =
+        candidates.find(|(place, name)| !place[name].is_null()).unwrap_or((config, &names[0]));
+    size(place, name, default)
+}
+
 /// A number above 0.
 pub fn positive(config: &Value, name: &str, default: Option<f64>) -> Result<f64> {
     match &config[name] {

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
+use cotlake_core::events::Events;
+use cotlake_core::scratch;
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError};
 use indicatif::DecimalBytes;
-
-use crate::{scratch, terminal};
 
 /// A download that breaks off is begun so often, and so is a request that gets no answer.
 const ATTEMPTS: u32 = 3;
@@ -89,6 +89,7 @@ pub struct HubFile {
     pub model: String,
     pub revision: String,
     pub name: String,
+    pub events: Events,
 }
 
 impl HubFile {
@@ -114,20 +115,24 @@ impl HubFile {
         std::thread::spawn(move || {
             sender.send(Report::Ended(file.request(&cache, Some(Reporter(sender.clone())))))
         });
-        let bar = terminal::bar(0, "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")
-            .with_message(self.name.clone());
-        let outcome = loop {
+        let task = self.events.task();
+        loop {
             let (variable, default) = TIMEOUTS[usize::from(size.is_some())];
             let seconds =
                 std::env::var(variable).ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(default);
             match reports.recv_timeout(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)) {
                 Ok(Report::Started { bytes }) => {
                     if bytes >= LARGE_BYTES {
-                        terminal::note(format!("Fetching {}, {}", self.name, DecimalBytes(bytes)));
+                        self.events.note(format!("Fetching {}, {}", self.name, DecimalBytes(bytes)));
                     }
-                    bar.set_length(*size.insert(bytes));
+                    *size = Some(bytes);
                 }
-                Ok(Report::Reached { bytes }) => bar.set_position(bytes),
+                Ok(Report::Reached { bytes }) => {
+                    let total = size.unwrap_or(0).max(1);
+                    let label = format!("{}: {}/{}", self.name, DecimalBytes(bytes), DecimalBytes(total));
+                    task.advance(&label, bytes as f64 / total as f64)
+                        .map_err(|error| HFError::Other(error.to_string()))?;
+                }
                 Ok(Report::Ended(outcome)) => break outcome,
                 Err(RecvTimeoutError::Timeout) => {
                     break Err(HFError::Other(format!("the hub sent nothing for {seconds} s ({variable})")));
@@ -136,9 +141,7 @@ impl HubFile {
                     break Err(HFError::Other("the download broke off".into()));
                 }
             }
-        };
-        bar.finish_and_clear();
-        outcome
+        }
     }
 
     /// One attempt, in a cache of its own. The client keeps whatever a server sends, even an error page, and it
@@ -179,7 +182,7 @@ impl HubFile {
             let wait = match self.attempt(&mut size) {
                 Err(HFError::RateLimited { retry_after, .. }) if waited < LONGEST_WAIT => {
                     let wait = retry_after.unwrap_or(waited).clamp(FIRST_WAIT, LONGEST_WAIT);
-                    terminal::warn(format!(
+                    self.events.warn(format!(
                         "the hub limits its requests; asking for {} again in {} s",
                         self.name,
                         wait.as_secs()
@@ -187,8 +190,13 @@ impl HubFile {
                     waited += wait;
                     wait
                 }
-                Err(error) if failures + 1 < ATTEMPTS && (size.is_some() || !is_refusal(&error)) => {
-                    terminal::warn(format!("fetching {} broke off, and is begun again: {error}", self.name));
+                Err(error)
+                    if failures + 1 < ATTEMPTS
+                        && (size.is_some() || !is_refusal(&error))
+                        && self.events.check_cancelled().is_ok() =>
+                {
+                    self.events
+                        .warn(format!("fetching {} broke off, and is begun again: {error}", self.name));
                     failures += 1;
                     FIRST_WAIT * failures
                 }

@@ -4,9 +4,10 @@
 
 use std::collections::HashMap;
 
-use super::onnx::{Element, Graph, MICROSOFT};
-use super::{Activation, Architecture, Family};
-use crate::math::quantise::BLOCK;
+use cotlake_core::math::quantise::BLOCK;
+
+use crate::onnx::{Element, Graph, MICROSOFT};
+use crate::{Activation, Architecture, Family};
 
 /// The file of weights beside the graphs. A graph's own file cannot pass 2 GB.
 pub const WEIGHTS_FILE: &str = "weights.bin";
@@ -196,7 +197,7 @@ impl<'a> Builder<'a> {
         let heads = format!("{block}.heads");
         let rotary = matches!(model.family, Family::Llama(_));
         let [q, k, v] = match model.family {
-            Family::Llama(llama) if llama.head_norm => self.normed_heads(block, &qkv),
+            Family::Llama(llama) if llama.qk_norm => self.normed_heads(block, &qkv),
             _ => [qkv, String::new(), String::new()],
         };
         let mut inputs = vec![&*q, &k, &v, &keys.0, &values.0, LAST_POSITIONS, LONGEST];
@@ -214,7 +215,7 @@ impl<'a> Builder<'a> {
                 model.windows.get(block).copied().flatten().map_or(-1, |window| window as i64),
             )
             .float("scale", (model.head_width as f32).sqrt().recip());
-        self.linear(&heads, &format!("{block}.merge"))
+        self.linear(&heads, &format!("{block}.o_proj"))
     }
 
     fn feed_forward(&mut self, block: usize, input: &str) -> String {
@@ -247,10 +248,11 @@ impl<'a> Builder<'a> {
             self.weight("sin");
             return tokens;
         }
-        self.weight("places");
+        self.weight("position_embedding");
         self.graph.input(POSITIONS, Element::Int64, "slots new");
-        let places = self.combine("Gather", "places", POSITIONS, "placed".into());
-        self.combine("Add", &tokens, &places, "layer.0".into())
+        let position_embedding =
+            self.combine("Gather", "position_embedding", POSITIONS, "position_embeddings".into());
+        self.combine("Add", &tokens, &position_embedding, "layer.0".into())
     }
 
     fn patched(&mut self, layer: usize, input: &str) -> String {
@@ -279,16 +281,16 @@ pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, variant:
     builder.graph.input(LAST_POSITIONS, Element::Int32, "slots");
     builder.graph.input(LONGEST, Element::Int32, "1");
     let mut layers = vec![builder.embedding()];
-    for layer in 0..=model.blocks {
+    for layer in 0..=model.num_layers {
         if variant == Variant::Patchable {
             layers[layer] = builder.patched(layer, &layers[layer]);
         }
-        if layer < model.blocks {
+        if layer < model.num_layers {
             layers.push(builder.block(layer, &layers[layer]));
         }
     }
     if variant == Variant::Normed {
-        layers[model.blocks] = builder.norm(&layers[model.blocks], "final_norm");
+        layers[model.num_layers] = builder.norm(&layers[model.num_layers], "final_norm");
     }
     let layers: Vec<&str> = layers.iter().map(String::as_str).collect();
     builder.float_output(STATES, &format!("slots new {}", model.state_values()), |builder, name| {
@@ -300,7 +302,7 @@ pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, variant:
 /// The head's file. It applies the final norm if the body does not.
 pub fn head(model: &Architecture, weights: &HashMap<String, Placement>, variant: Variant) -> Vec<u8> {
     let mut builder = Builder::new(model, weights);
-    let states = builder.float_input(STATES, &format!("rows {}", model.width));
+    let states = builder.float_input(STATES, &format!("rows {}", model.hidden_size));
     let normed = if variant == Variant::Normed { states } else { builder.norm(&states, "final_norm") };
     builder.float_output(LOGITS, &format!("rows {}", model.vocabulary), |builder, name| {
         builder.linear_into(&normed, "head", name)

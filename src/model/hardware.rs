@@ -3,49 +3,8 @@
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 
-use super::{Checkpoint, Variant};
-
-/// The type of a model's weights as it runs.
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum Precision {
-    /// Float32, as `transformers` computes
-    F32,
-    /// Matrices of 8 bits, a little over a quarter of the memory
-    Int8,
-    /// Matrices of 4 bits, a sixth of the memory
-    Int4,
-    /// That of --device cuda
-    Bf16,
-    /// Whatever an ONNX file holds.
-    #[value(skip)]
-    Exported,
-}
-
-impl Precision {
-    /// Its name in a store.
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
-    /// The bits of a matrix's entries, if they are integers.
-    pub fn bits(self) -> Option<usize> {
-        match self {
-            Self::Int8 => Some(8),
-            Self::Int4 => Some(4),
-            _ => None,
-        }
-    }
-}
-
-/// What runs a model.
-#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
-pub enum Device {
-    /// The processor
-    #[default]
-    Cpu,
-    /// The first NVIDIA card that CUDA_VISIBLE_DEVICES leaves, in bf16; untested
-    Cuda,
-}
+use crate::precision::{Device, Precision};
+use crate::{Checkpoint, Variant};
 
 /// The flags that choose those.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]

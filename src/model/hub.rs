@@ -3,10 +3,10 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use cotlake_core::events::Events;
 use hf_hub::HFError;
 
-use super::download::{HubFile, is_offline, is_refusal};
-use crate::terminal;
+use crate::download::{HubFile, is_offline, is_refusal};
 
 /// One commit of a model's repository.
 pub struct Snapshot {
@@ -17,9 +17,10 @@ pub struct Snapshot {
     pub commit: String,
     /// The folder of its cached files.
     pub folder: PathBuf,
+    events: Events,
 }
 
-/// A model's configuration, and whether it is from the cache without the hub's word.
+/// A model's configuration, and whether it is a cached copy that the hub has not confirmed.
 fn config(file: &HubFile) -> Result<(PathBuf, bool), HFError> {
     let is_commit = file.revision.len() == 40 && file.revision.bytes().all(|byte| byte.is_ascii_hexdigit());
     match file.cached() {
@@ -27,10 +28,8 @@ fn config(file: &HubFile) -> Result<(PathBuf, bool), HFError> {
         Ok(path) if is_commit => Ok((path, false)),
         Ok(path) => match file.fetch_once() {
             Err(error) if !is_refusal(&error) => {
-                terminal::warn(format!(
-                    "the hub failed, so the cached copy of {} is used: {error}",
-                    file.model
-                ));
+                file.events
+                    .warn(format!("the hub failed, so the cached copy of {} is used: {error}", file.model));
                 Ok((path, true))
             }
             outcome => outcome.map(|path| (path, false)),
@@ -41,10 +40,14 @@ fn config(file: &HubFile) -> Result<(PathBuf, bool), HFError> {
 
 impl Snapshot {
     /// Finds the model `name` at a commit, branch or tag, or else at the head of its main branch.
-    pub fn find(name: &str, commit: Option<&str>) -> Result<Self> {
+    pub fn find(name: &str, commit: Option<&str>, events: &Events) -> Result<Self> {
         let revision = commit.unwrap_or("main");
-        let file =
-            HubFile { model: name.to_owned(), revision: revision.to_owned(), name: "config.json".into() };
+        let file = HubFile {
+            model: name.to_owned(),
+            revision: revision.to_owned(),
+            name: "config.json".into(),
+            events: events.clone(),
+        };
         let (config, is_offline) = config(&file).map_err(|error| match error {
             HFError::AuthRequired { .. } | HFError::Forbidden { .. } => anyhow!(
                 "the model '{name}' is neither a folder nor open to you on the hub; check the name, \
@@ -61,7 +64,7 @@ impl Snapshot {
         })?;
         let folder = config.parent().context("the hub's cache has no folder for the model")?.to_owned();
         let commit = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { model: file.model, is_offline, commit, folder })
+        Ok(Self { model: file.model, is_offline, commit, folder, events: file.events })
     }
 
     /// A file of this commit, fetched if need be; `None` if the repository has no such file.
@@ -79,8 +82,12 @@ impl Snapshot {
         if absent.join(name).exists() {
             return Ok(None);
         }
-        let file =
-            HubFile { model: self.model.clone(), revision: self.commit.clone(), name: name.to_owned() };
+        let file = HubFile {
+            model: self.model.clone(),
+            revision: self.commit.clone(),
+            name: name.to_owned(),
+            events: self.events.clone(),
+        };
         match if self.is_offline { file.cached() } else { file.fetch() } {
             Ok(path) => Ok(Some(path)),
             Err(HFError::EntryNotFound { .. }) => {
@@ -93,7 +100,7 @@ impl Snapshot {
                     || name.starts_with("chat_template")
                     || name.starts_with("generation")
                 {
-                    terminal::warn(format!(
+                    self.events.warn(format!(
                         "offline, {name} is not in the hub's cache, so the model is taken to have none"
                     ));
                 }

@@ -7,7 +7,7 @@ use ort::AsPointer;
 use ort::memory::{AllocationDevice, Allocator};
 use ort::value::{DynTensor, TensorElementType};
 
-use super::Device;
+use crate::Device;
 
 const WORD: TensorElementType = TensorElementType::Float32;
 
@@ -18,7 +18,7 @@ pub(super) struct Layout {
     pub heads: usize,
     pub head_width: usize,
     pub context: usize,
-    /// On a card the values are bf16, else float32.
+    /// On a GPU the values are bf16, else float32.
     pub device: Device,
 }
 
@@ -195,8 +195,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_copy_for_a_card_moves_just_its_words_on_the_cpu_too() {
-        crate::model::library::environment(Device::Cpu).unwrap();
+    fn the_copy_for_a_gpu_moves_just_its_words_on_the_cpu_too() {
+        crate::ort_dylib::environment(Device::Cpu, &Default::default()).unwrap();
         let tensor = |values: [f32; 6]| Tensor::from_array(([2, 3], values.to_vec())).unwrap().upcast();
         let mut target = tensor([0.0; 6]);
         copy_on_device(&tensor([1.0, 2.0, 3.0, 4.0, 5.0, 6.0]), 1, &mut target, 3, 2).unwrap();

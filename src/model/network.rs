@@ -3,18 +3,23 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use cotlake_core::math::logits::{self, Summary};
+use ort::environment::Environment;
 use ort::memory::MemoryInfo;
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
 use ort::value::{Tensor, TensorRef};
 
-use super::export::Interface;
-use super::kv_cache::Layout;
-use super::{
-    Architecture, Checkpoint, Device, Family, KvCache, Patch, Setup, Variant, convert, graph, library, patch,
+use crate::export::Interface;
+use crate::kv_cache::Layout;
+use crate::{
+    Architecture, Checkpoint, Device, Family, KvCache, Patch, Setup, Variant, convert, graph, ort_dylib,
+    patch,
 };
-use crate::math::logits::{self, Summary};
 
+/// The environment variable that a program should set to 1 before it starts any thread. On a CPU, ONNX Runtime's
+/// plain attention takes up to 40% less time than its tiled one, and there is no other way to choose it.
+pub const PLAIN_ATTENTION: &str = "ORT_GQA_DISABLE_FLASH_ATTENTION";
 /// What one call of the head may return.
 const LOGITS_BYTES: usize = 64 << 20;
 
@@ -47,8 +52,7 @@ pub struct Network {
     interface: Option<Interface>,
 }
 
-fn builder(device: Device, threads: usize) -> Result<SessionBuilder> {
-    let environment = library::environment(device)?;
+fn builder(environment: &Environment, device: Device, threads: usize) -> Result<SessionBuilder> {
     let on_cpu = || -> ort::Result<SessionBuilder> {
         Ok(Session::builder(environment)?
             .with_intra_threads(threads)?
@@ -68,24 +72,31 @@ fn builder(device: Device, threads: usize) -> Result<SessionBuilder> {
     })
 }
 
-fn session(path: &Path, device: Device, threads: usize) -> Result<Session> {
-    builder(device, threads)?.commit_from_file(path).with_context(|| match device {
+fn session(mut builder: SessionBuilder, path: &Path, device: Device) -> Result<Session> {
+    builder.commit_from_file(path).with_context(|| match device {
         Device::Cpu => {
             format!("cannot load {}; delete its folder to convert the model again", path.display())
         }
         Device::Cuda => {
-            format!("the card cannot run all of {}; it needs bf16, and room for the weights", path.display())
+            format!("the GPU cannot run all of {}; it needs bf16, and room for the weights", path.display())
         }
     })
 }
 
 impl Network {
+    /// Fetches the runtime and converts the model if need be, so that copies that are then loaded together do not each do so.
+    pub fn prepare(checkpoint: &Checkpoint, setup: Setup) -> Result<()> {
+        ort_dylib::environment(setup.device, &checkpoint.files.events)?;
+        checkpoint.export.is_none().then(|| convert::cached(checkpoint, setup)).transpose().map(drop)
+    }
+
     /// Loads a model, converting it first if it is a checkpoint and that was never done.
     pub fn load(checkpoint: &Checkpoint, setup: Setup, threads: usize) -> Result<Self> {
-        library::environment(setup.device)?;
+        let environment = ort_dylib::environment(setup.device, &checkpoint.files.events)?;
+        let builder = || builder(environment, setup.device, threads);
         let (architecture, Setup { variant, device, .. }) = (checkpoint.architecture.clone(), setup);
         let Some(export) = &checkpoint.export else {
-            let (graphs, Architecture { blocks, kv_heads, context, .. }) =
+            let (graphs, Architecture { num_layers: blocks, kv_heads, context, .. }) =
                 (convert::cached(checkpoint, setup)?, &architecture);
             let layout = Layout {
                 tensors: 2 * blocks,
@@ -95,7 +106,7 @@ impl Network {
                 device,
             };
             let (body, head) =
-                (session(&graphs.body, device, threads)?, session(&graphs.head, device, threads)?);
+                (session(builder()?, &graphs.body, device)?, session(builder()?, &graphs.head, device)?);
             return Ok(Self { architecture, variant, layout, body, head, interface: None });
         };
         ensure!(
@@ -107,7 +118,7 @@ impl Network {
             let (graphs, interface) = export.tapped(&architecture, variant)?;
             let [body, head] = graphs.map(|bytes| {
                 let folder = export.data_folder.to_string_lossy();
-                let builder = builder(device, threads)?
+                let builder = builder()?
                     .with_config_entry("session.model_external_initializers_file_folder_path", folder);
                 anyhow::Ok(builder.map_err(ort::Error::<()>::from)?.commit_from_memory(&bytes)?)
             });
@@ -178,8 +189,8 @@ impl Network {
                 cache.lengths.iter().flat_map(|&length| length as i64..(length + new) as i64).collect();
             binding.bind_input(graph::POSITIONS, &Tensor::from_array(([slots, new], positions))?)?;
         }
-        for layer in (0..=self.architecture.blocks).filter(|_| is_patchable) {
-            let tensors = patch::tensors(patches, layer, [slots, new, self.architecture.width])?;
+        for layer in (0..=self.architecture.num_layers).filter(|_| is_patchable) {
+            let tensors = patch::tensors(patches, layer, [slots, new, self.architecture.hidden_size])?;
             for (name, tensor) in graph::patch_names(layer).into_iter().zip(&tensors) {
                 binding.bind_input(name, tensor)?;
             }
@@ -200,12 +211,13 @@ impl Network {
 
     /// The most values that one call of [`Self::logits`] should be given.
     pub fn head_chunk(&self) -> usize {
-        (LOGITS_BYTES / size_of::<f32>() / self.architecture.vocabulary).max(1) * self.architecture.width
+        (LOGITS_BYTES / size_of::<f32>() / self.architecture.vocabulary).max(1)
+            * self.architecture.hidden_size
     }
 
     /// The logits that follow each of these last-layer states. Without the final norm in the body, any layer's will do.
     pub fn logits(&mut self, states: &[f32]) -> Result<Rows> {
-        let width = self.architecture.width;
+        let width = self.architecture.hidden_size;
         let input = TensorRef::from_array_view(([states.len() / width, width], states))?;
         let mut outputs = self.head.run(ort::inputs![input]).context("the model's head failed")?;
         let tensor = outputs.remove(graph::LOGITS).context("the model gave no logits")?.downcast()?;

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use cotlake_core::events::Events;
 use serde_json::Value;
 
-use super::hub::Snapshot;
+use crate::hub::Snapshot;
 
 /// The one file of weights, and the index of several.
 pub const WEIGHTS: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
@@ -26,6 +27,8 @@ pub struct Repository {
     pub name: String,
     /// The ONNX file among them that is the model, if one is.
     pub graph: Option<String>,
+    /// Where fetching and loading the model report their progress and warnings.
+    pub events: Events,
 }
 
 fn is_graph(name: &str) -> bool {
@@ -37,9 +40,10 @@ fn last_name(path: &Path) -> String {
 }
 
 impl Repository {
-    fn in_folder(folder: &Path) -> Result<Self> {
+    fn in_folder(folder: &Path, events: Events) -> Result<Self> {
         let folder = folder.canonicalize()?;
-        let mut own = Self { name: last_name(&folder), home: Home::Folder(folder.clone()), graph: None };
+        let mut own =
+            Self { name: last_name(&folder), home: Home::Folder(folder.clone()), graph: None, events };
         if WEIGHTS.iter().all(|name| !folder.join(name).exists()) {
             let named = own.json(GENAI_CONFIG)?["model"]["decoder"]["filename"].as_str().map(str::to_owned);
             let mut all: Vec<String> =
@@ -60,7 +64,7 @@ impl Repository {
     }
 
     /// An ONNX file, whose tokenizer lies beside it or one folder up.
-    fn of_graph(path: &Path) -> Result<Self> {
+    fn of_graph(path: &Path, events: Events) -> Result<Self> {
         // The file itself may be a link into the hub's cache, where nothing lies beside it.
         let beside = std::path::absolute(path)?.parent().unwrap_or(Path::new("/")).canonicalize()?;
         let has_tokenizer = |folder: &&Path| folder.join("tokenizer.json").exists();
@@ -70,17 +74,18 @@ impl Repository {
             name: format!("{}/{graph}", last_name(folder)),
             home: Home::Folder(folder.to_owned()),
             graph: Some(graph),
+            events,
         })
     }
 
     /// Finds a folder, an ONNX file, or else `OWNER/NAME[/FILE.onnx][@REVISION]` on the hub.
     /// With no revision that is at `pinned`, a store's revision, or else at its newest. No weights are fetched yet.
-    pub fn find(model: &str, pinned: Option<&str>) -> Result<Self> {
+    pub fn find(model: &str, pinned: Option<&str>, events: &Events) -> Result<Self> {
         let path = Path::new(model);
         if path.is_dir() {
-            return Self::in_folder(path);
+            return Self::in_folder(path, events.clone());
         } else if path.is_file() && is_graph(model) {
-            return Self::of_graph(path);
+            return Self::of_graph(path, events.clone());
         }
         let (name, revision) =
             model.split_once('@').map_or((model, None), |(name, revision)| (name, Some(revision)));
@@ -101,11 +106,12 @@ impl Repository {
         }
         let (repository, graph) = parts.split_at(parts.len().min(2));
         let commit = revision.or(pinned.and_then(|pinned| pinned.split(':').next()));
-        let snapshot = Snapshot::find(&repository.join("/"), commit)?;
+        let snapshot = Snapshot::find(&repository.join("/"), commit, events)?;
         Ok(Self {
             home: Home::Hub(Box::new(snapshot)),
             name: name.to_owned(),
             graph: (!graph.is_empty()).then(|| graph.join("/")),
+            events: events.clone(),
         })
     }
 

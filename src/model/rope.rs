@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::config::{LARGEST_SIZE, positive, require, switch};
+use crate::config::{LARGEST_SIZE, positive, require, switch};
 
 /// How much each pair's rotation is slowed, between not at all and by the whole factor.
 #[derive(Clone, Copy, Debug)]

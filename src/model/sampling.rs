@@ -1,8 +1,7 @@
 //! Choosing the next token.
 
+use cotlake_core::math::logits::{exp_negative, top};
 use serde::Serialize;
-
-use crate::math::logits::{exp_negative, top};
 
 /// How tokens are drawn. Temperature applies first, then top-k, then top-p.
 #[derive(Clone, Copy, Debug, Serialize)]

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{KvCache, Network, Patch};
+use crate::{KvCache, Network, Patch};
 
 /// A cache that knows its tokens, so that only those after the first difference are computed.
 pub struct Sequence {
@@ -24,7 +24,7 @@ impl Sequence {
 
     /// Makes these the tokens, and gives the last-layer states of the final `wanted` of them.
     pub fn read(&mut self, network: &mut Network, tokens: &[u32], wanted: usize) -> Result<&[f32]> {
-        let width = network.architecture().width;
+        let width = network.architecture().hidden_size;
         if tokens == self.tokens && self.states.len() == wanted * width {
             return Ok(&self.states);
         }

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use cotlake_core::hash;
+use cotlake_core::text::align::Tokenised;
+use cotlake_core::text::template::{self, ChatTemplate, Message};
 use serde_json::{Map, Value};
 
-use super::repository::GENAI_CONFIG;
-use super::{Checkpoint, Repository};
-use crate::math::hash;
-use crate::text::align::Tokenised;
-use crate::text::template::{self, ChatTemplate, Message};
+use crate::repository::GENAI_CONFIG;
+use crate::{Checkpoint, Repository};
 
 /// Stands for whatever comes before a text.
 const STAND_IN: &str = "a";
@@ -242,6 +242,7 @@ impl Transcript {
     }
 
     /// Gives the waiting tokens their text, unless it ends in an unfinished character.
+    /// `tokenizers::step_decode_stream` will not do: it fails where a new byte token changes the text before it.
     fn settle(&mut self, tokenizer: &Tokenizer, last: bool) -> Result<()> {
         let Tokenised { text, ids, ranges } = &mut self.tokens;
         let decode = if self.continues && self.context == 0 {

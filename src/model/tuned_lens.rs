@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use cotlake_core::math::gram::matrix;
+use cotlake_core::stats::folds::{Folds, QuestionKeys};
 use ndarray::ArrayView1;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Checkpoint, Weights};
-use crate::math::gram::matrix;
-use crate::stats::folds::{Folds, Names};
+use crate::{Checkpoint, Weights};
 
 /// What a lens's file says of it.
 #[derive(Serialize, Deserialize)]
@@ -35,7 +35,7 @@ impl LensCard {
     pub const NOTE: &str = "card";
 
     /// Which of a lens's two sets of maps reads a question. It was fitted on the questions that the other reads.
-    pub fn half(folds: &Folds, question: Names) -> usize {
+    pub fn half(folds: &Folds, question: QuestionKeys) -> usize {
         folds.of(question) % 2
     }
 
@@ -71,7 +71,7 @@ pub struct TunedLens {
 impl TunedLens {
     /// Loads a lens, which must be of this model.
     pub fn load(folder: &Path, checkpoint: &Checkpoint) -> Result<Self> {
-        let ((card, weights), width) = (LensCard::open(folder)?, checkpoint.architecture.width);
+        let ((card, weights), width) = (LensCard::open(folder)?, checkpoint.architecture.hidden_size);
         ensure!(
             card.revision == checkpoint.revision,
             "the lens in {} was trained on another model or revision ({}); train one for this with `cotlake train lens`",
@@ -88,7 +88,7 @@ impl TunedLens {
     }
 
     /// A layer's states of a question, mapped. A layer with no map, as the last is, stays as it is.
-    pub fn translate(&self, question: Names, layer: usize, states: Vec<f32>) -> Vec<f32> {
+    pub fn translate(&self, question: QuestionKeys, layer: usize, states: Vec<f32>) -> Vec<f32> {
         let Some(at) = self.card.layers.iter().position(|&own| own == layer) else { return states };
         let [weight, bias] = &self.maps[at][LensCard::half(&self.card.folds, question)];
         (matrix(&states, bias.len()).dot(&matrix(weight, bias.len())) + ArrayView1::from(bias))

@@ -1,12 +1,12 @@
 //! The weights from a model's last layer to its logits, apart from any graph.
 
 use anyhow::Result;
+use cotlake_core::math::gram::matrix;
 use ndarray::Axis;
 use rayon::prelude::*;
 
-use super::convert::{HEAD, embedding_name, head_name};
-use super::{Checkpoint, Family, Weights};
-use crate::math::gram::matrix;
+use crate::convert::{HEAD, embedding_name, head_name};
+use crate::{Checkpoint, Family, Weights};
 
 /// The rows of the head that one thread takes at a time.
 const TOKENS: usize = 4096;
@@ -32,11 +32,11 @@ impl Unembedding {
             is_gpt2 || name.starts_with(norm) || name == HEAD || model.tied && name == embedding_name(model)
         };
         let weights = Weights::open(&checkpoint.weight_files_of(is_wanted)?)?;
-        let vector = |part: &str| weights.read(&format!("{norm}.{part}"), &[model.width]);
+        let vector = |part: &str| weights.read(&format!("{norm}.{part}"), &[model.hidden_size]);
         Ok(Self {
             gain: vector("weight")?,
             bias: is_gpt2.then(|| vector("bias")).transpose()?,
-            table: weights.read(head_name(model, &weights), &[model.vocabulary, model.width])?,
+            table: weights.read(head_name(model, &weights), &[model.vocabulary, model.hidden_size])?,
             epsilon: model.epsilon,
         })
     }

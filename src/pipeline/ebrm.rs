@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use cotlake_ebrm::Ebrm;
 
-use super::file::Overrides;
+use super::overrides::Overrides;
 use super::section::Section;
-use crate::learn::Ebrm;
 
 /// The name of its store below `out`.
 pub const STORE: &str = "ebrm";

@@ -3,58 +3,31 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use cotlake_capture::measure::Kind;
+use cotlake_capture::{Regrading, Settings};
+use cotlake_core::events::Events;
+use cotlake_core::text_file::read_text;
+use cotlake_ebrm::Ebrm;
+use cotlake_eval::SweepSettings;
+use cotlake_model::Objective;
+use cotlake_query::engine::Resources;
+use cotlake_query::methods::MethodSelection;
+use cotlake_report::html::PageSettings;
+use cotlake_train::Training;
 use toml::de::DeTable;
 
 use super::ebrm;
+use super::overrides::Overrides;
 use super::paths::{self, beside};
 use super::section::{Entry, Section, Source};
 use super::stages::{Probing, Stages};
-use crate::capture::measure::Kind;
-use crate::capture::{Regrading, Settings};
-use crate::engine::Resources;
-use crate::learn::{Ebrm, Training};
-use crate::methods::Choice;
-use crate::model::Objective;
-use crate::report::{PageSettings, SweepSettings, TableSettings};
-use crate::{input, terminal};
-
-/// What the command line changes in a pipeline.
-#[derive(Clone, Debug, clap::Args)]
-pub struct Overrides {
-    /// The folder for the stores and tables
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// A model in place of the file's; may be repeated
-    #[arg(long, value_name = "NAME|DIR")]
-    model: Vec<String>,
-    /// Takes a fair sample of N questions from each data set; for EBRM, N test examples
-    #[arg(long, value_name = "N")]
-    pub(super) limit: Option<usize>,
-    /// The most tokens in a generated response or a rollout
-    #[arg(long, value_name = "N")]
-    pub(super) max_new_tokens: Option<usize>,
-    /// The type of the models' weights
-    #[arg(long, value_parser = ["f32", "bf16", "int8", "int4"])]
-    precision: Option<String>,
-    /// What runs the models
-    #[arg(long, value_parser = ["cpu", "cuda"])]
-    device: Option<String>,
-    /// Ends each training after this many updates
-    #[arg(long, value_name = "N")]
-    pub(super) updates: Option<usize>,
-    /// A folder with local copies of the inputs that the file names by URL
-    #[arg(long, value_name = "DIR")]
-    pub(super) data: Option<PathBuf>,
-    /// Runs only this data set; may be repeated
-    #[arg(long, value_name = "NAME")]
-    dataset: Vec<String>,
-}
+use crate::stores::TableRequest;
 
 /// The section `[features]`.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct FeatureSettings {
     #[command(flatten)]
-    pub choice: Choice,
+    pub selection: MethodSelection,
     #[command(flatten)]
     pub resources: Resources,
 }
@@ -71,13 +44,13 @@ pub struct Pipeline {
     pub measures: Vec<Kind>,
     pub probings: Vec<Probing>,
     pub features: FeatureSettings,
-    pub tables: Vec<TableSettings>,
+    pub tables: Vec<TableRequest>,
     pub sweep: Option<SweepSettings>,
     pub report: PageSettings,
 }
 
 /// A data set's settings, and whether `--dataset` leaves it in.
-fn dataset(
+pub fn dataset(
     mut section: Section,
     defaults: &Section,
     folder: &Path,
@@ -95,7 +68,7 @@ fn dataset(
         value.inspect(|value| section.set(key, vec![value.to_string()]));
     }
     let mut settings: Settings = section.parse()?;
-    settings.decoding.manner().with_context(|| section.place.clone())?;
+    settings.decoding.generation().with_context(|| section.place.clone())?;
     let name = settings.name();
     if !overrides.dataset.is_empty() && !overrides.dataset.contains(&name) {
         return Ok((settings, false));
@@ -111,11 +84,13 @@ impl Pipeline {
     fn of_ebrm(
         out: PathBuf,
         top: &Section,
-        (trainings, mut tables): (Vec<Section>, Vec<Section>),
+        trainings: Vec<Section>,
+        mut tables: Vec<Section>,
         overrides: &Overrides,
+        events: &Events,
     ) -> Result<Self> {
         if !overrides.model.is_empty() || !overrides.dataset.is_empty() {
-            terminal::warn("EBRM has no model and no data set, so --model and --dataset change nothing");
+            events.warn("EBRM has no model and no data set, so --model and --dataset change nothing");
         }
         let ebrms = trainings.into_iter().map(|section| ebrm::training(section, top, &out, overrides));
         let ebrms = ebrms.collect::<Result<_>>()?;
@@ -132,8 +107,8 @@ impl Pipeline {
     }
 
     /// Reads and checks a file.
-    pub fn read(path: &Path, overrides: &Overrides) -> Result<Self> {
-        let (name, text) = (path.display().to_string(), input::read_text(path)?);
+    pub fn read(path: &Path, overrides: &Overrides, events: &Events) -> Result<Self> {
+        let (name, text) = (path.display().to_string(), read_text(path)?);
         let (source, folder) = (Source { name: &name, text: &text }, path.parent().unwrap_or(Path::new("")));
         let document = DeTable::parse(&text).map_err(|error| {
             anyhow!(
@@ -181,7 +156,7 @@ impl Pipeline {
                     other.place
                 );
             }
-            return Ok(Self { report, ..Self::of_ebrm(out, &top, (trainings, tables), overrides)? });
+            return Ok(Self { report, ..Self::of_ebrm(out, &top, trainings, tables, overrides, events)? });
         }
         let models: Vec<String> = ["models", "model"]
             .iter()
@@ -260,7 +235,7 @@ impl Pipeline {
             });
         }
         let features: FeatureSettings = features.parse()?;
-        features.choice.names()?;
+        features.selection.names()?;
         if tables.is_empty() {
             tables.push(Section::default());
         }

@@ -2,6 +2,7 @@
 
 mod ebrm;
 mod file;
+mod overrides;
 mod paths;
 mod section;
 mod stages;
@@ -10,65 +11,71 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use cotlake_capture::{self, Dumper, measure};
+use cotlake_core::events::Events;
+use cotlake_core::text::{Pattern, pattern};
+use cotlake_eval::table::Table;
+use cotlake_model::Repository;
+use cotlake_query::Features;
+use cotlake_query::engine::Engine;
+use cotlake_query::methods::MethodSelection;
+use cotlake_report::Format;
+use cotlake_store::{self, Store, View};
 
-pub use file::Overrides;
 use file::Pipeline;
+pub use overrides::Overrides;
 use stages::Probing;
-
-use crate::capture::{self, Dumper, measure};
-use crate::engine::Engine;
-use crate::methods::{Choice, Features};
-use crate::model::Repository;
-use crate::report::{self, Format, Report};
-use crate::store::{self, Store, View};
-use crate::text::{Pattern, pattern};
-use crate::{learn, terminal};
 
 /// The names of the files that a pipeline saves its tables in.
 static TABLE_FILE: Pattern =
     Pattern::new(|| pattern(r"^(table(?:-[0-9]+)?|sweep|sweep-best)\.(?:csv|md|tex)$"));
 
 /// The name of a model's store: its hub name, or its folder's.
-fn store_name(model: &str) -> Result<String> {
-    let name = if Path::new(model).exists() { Repository::find(model, None)?.name } else { model.to_owned() };
+fn store_name(model: &str, events: &Events) -> Result<String> {
+    let name = if Path::new(model).exists() {
+        Repository::find(model, None, events)?.name
+    } else {
+        model.to_owned()
+    };
     Ok(name.replace(['/', '\\', ':'], "--"))
 }
 
 /// Saves the tables under their names, and removes those that only an earlier run had.
-fn save_all(reports: &[(String, Report)], out: &Path) -> Result<()> {
-    for path in store::entries(out)? {
+fn save_all(tables: &[(String, Table)], out: &Path) -> Result<()> {
+    for path in cotlake_store::entries(out)? {
         let file = path.file_name().unwrap_or_default().to_string_lossy();
-        if TABLE_FILE.captures(&file).is_some_and(|found| reports.iter().all(|(name, _)| *name != found[1])) {
-            store::remove(&path)?;
+        if TABLE_FILE.captures(&file).is_some_and(|found| tables.iter().all(|(name, _)| *name != found[1])) {
+            cotlake_store::remove(&path)?;
         }
     }
-    reports.iter().try_for_each(|(name, report)| save(report, out, name))
+    tables.iter().try_for_each(|(name, table)| save(table, out, name))
 }
 
-fn save(report: &Report, out: &Path, name: &str) -> Result<()> {
+fn save(table: &Table, out: &Path, name: &str) -> Result<()> {
     for (format, ending) in [(Format::SavedCsv, "csv"), (Format::Markdown, "md"), (Format::Latex, "tex")] {
         let mut bytes = Vec::new();
-        report.write(format, &mut bytes)?;
-        store::write_atomically(&out.join(format!("{name}.{ending}")), &bytes)?;
+        cotlake_report::write(table, format, &mut bytes)?;
+        cotlake_store::write_atomically(&out.join(format!("{name}.{ending}")), &bytes)?;
     }
     Ok(())
 }
 
 /// Runs the stages of one model. Gives its store as far as the file asks for it now, whatever earlier runs have added.
 fn fill_store(pipeline: &Pipeline, model: &str, root: &Path, engine: &Engine) -> Result<Store> {
-    terminal::note(format!("Model {model}, store {}", root.display()));
-    let (mut dumper, mut questions) = (Dumper::new(model, root), BTreeMap::new());
+    let events = engine.events();
+    events.note(format!("Model {model}, store {}", root.display()));
+    let (mut dumper, mut questions) = (Dumper::new(model, root, events), BTreeMap::new());
     for dataset in &pipeline.datasets {
         questions.extend(dumper.dump(dataset)?);
     }
     drop(dumper);
     let mut view = View {
         questions: Some(questions),
-        methods: Some(pipeline.features.choice.names()?),
+        methods: Some(pipeline.features.selection.names()?),
         ..View::default()
     };
-    let store = Store::open(root)?.through(view.clone())?;
-    capture::regrade_for_pipeline(&store, &pipeline.gradings)?;
+    let store = Store::open(root, events)?.through(view.clone())?;
+    cotlake_capture::regrade_for_pipeline(&store, &pipeline.gradings)?;
     let (lenses, readers): (Vec<_>, Vec<_>) =
         pipeline.probings.iter().partition(|probing| matches!(probing, Probing::Lens(_)));
     lenses.into_iter().try_for_each(|lens| lens.train(&store, engine))?;
@@ -78,25 +85,33 @@ fn fill_store(pipeline: &Pipeline, model: &str, root: &Path, engine: &Engine) ->
     view.runs = Some(runs);
     let store = store.through(view)?;
     readers.into_iter().try_for_each(|reader| reader.train(&store, engine))?;
-    Features::all(engine, &store, &pipeline.features.choice)?;
+    Features::all(engine, &store, &pipeline.features.selection)?;
     Ok(store)
 }
 
-/// Runs a pipeline file, prints its tables, and saves them and a report in its `out` folder.
-pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
-    let pipeline = Pipeline::read(path, overrides)?;
-    if store::is_remote(&pipeline.out) && !(pipeline.trainings.is_empty() && pipeline.probings.is_empty()) {
+/// Runs a pipeline file, and saves its tables and a report in its `out` folder.
+/// `show` gets the tables before the report is made.
+pub fn run(
+    path: &Path,
+    overrides: &Overrides,
+    events: &Events,
+    show: impl FnOnce(&[Table]) -> Result<()>,
+) -> Result<()> {
+    let pipeline = Pipeline::read(path, overrides, events)?;
+    if cotlake_store::is_remote(&pipeline.out)
+        && !(pipeline.trainings.is_empty() && pipeline.probings.is_empty())
+    {
         bail!(
             "{}: what it trains must be saved on this machine; name a local folder with --out",
             path.display()
         );
     }
     for (objective, training) in &pipeline.trainings {
-        learn::train(*objective, training)?;
+        cotlake_train::train(*objective, training, events)?;
     }
     let mut roots: Vec<PathBuf> = Vec::new();
     for model in &pipeline.models {
-        let root = pipeline.out.join(store_name(model)?);
+        let root = pipeline.out.join(store_name(model, events)?);
         if roots.contains(&root) {
             bail!(
                 "{}: two models would share the store {}; remove or rename one",
@@ -106,34 +121,33 @@ pub fn run(path: &Path, overrides: &Overrides, format: Format) -> Result<()> {
         }
         roots.push(root);
     }
-    let engine = Engine::new(&pipeline.features.resources)?;
+    let engine = crate::engine::start(&pipeline.features.resources, events)?;
     let filled =
         pipeline.models.iter().zip(&roots).map(|(model, root)| fill_store(&pipeline, model, root, &engine));
     let mut stores = filled.collect::<Result<Vec<_>>>()?;
     if !pipeline.ebrms.is_empty() {
-        let planned = pipeline.ebrms.iter().map(|ebrm| ebrm.train()).collect::<Result<Vec<_>>>()?.concat();
+        let planned =
+            pipeline.ebrms.iter().map(|ebrm| ebrm.train(events)).collect::<Result<Vec<_>>>()?.concat();
         let view = View { planned: Some(planned.into_iter().collect()), ..View::default() };
-        stores.push(Store::open_any(&pipeline.out.join(ebrm::STORE))?.through(view)?);
+        stores.push(Store::open_any(&pipeline.out.join(ebrm::STORE), events)?.through(view)?);
     }
-    let mut reports = Vec::new();
+    let mut tables = Vec::new();
     for (index, settings) in pipeline.tables.iter().enumerate() {
         let name = if index == 0 { "table".to_owned() } else { format!("table-{}", index + 1) };
-        reports.push((name, report::table(&engine, &stores, &Choice::default(), settings)?));
+        tables.push((name, settings.evaluate(&engine, &stores, &MethodSelection::default())?));
     }
     if let Some(settings) = &pipeline.sweep {
-        let sweep = report::sweep(&engine, &stores, settings)?;
-        reports.extend([("sweep".into(), sweep.curve), ("sweep-best".into(), sweep.best)]);
+        let sweep = cotlake_eval::sweep(&engine, &cotlake_eval::named(&stores)?, settings)?;
+        tables.extend([("sweep".into(), sweep.curve), ("sweep-best".into(), sweep.best)]);
     }
-    save_all(&reports, &pipeline.out)?;
-    reports.retain(|(name, _)| name != "sweep");
-    // Tables with different columns would not make one CSV.
-    for (index, (_, report)) in reports.iter().take(if format.is_data() { 1 } else { usize::MAX }).enumerate()
-    {
-        if index > 0 {
-            std::io::Write::write_all(&mut std::io::stdout(), b"\n")?;
-        }
-        report.print(format)?;
-    }
-    terminal::note(format!("The tables are saved in {}", pipeline.out.display()));
-    report::page(&engine, &stores, &Choice::default(), &pipeline.report, &pipeline.out.join("report.html"))
+    save_all(&tables, &pipeline.out)?;
+    show(&Vec::from_iter(tables.into_iter().filter(|(name, _)| name != "sweep").map(|(_, table)| table)))?;
+    events.note(format!("The tables are saved in {}", pipeline.out.display()));
+    crate::stores::report(
+        &engine,
+        &stores,
+        &MethodSelection::default(),
+        &pipeline.report,
+        &pipeline.out.join("report.html"),
+    )
 }

@@ -3,9 +3,10 @@
 use std::path::{Component, Path};
 
 use anyhow::{Context, Result};
+use cotlake_capture::input;
+use cotlake_store;
 
 use super::section::Entry;
-use crate::{input, store};
 
 /// A path from the file, as seen from here.
 pub fn beside(folder: &Path, path: &str) -> String {
@@ -64,6 +65,6 @@ pub fn localise(sources: &mut Vec<String>, local: Option<Entry>, data: Option<&P
     }
     sources
         .iter()
-        .filter(|source| !store::is_remote(Path::new(source)))
+        .filter(|source| !cotlake_store::is_remote(Path::new(source)))
         .try_for_each(|source| input::require_present(source))
 }

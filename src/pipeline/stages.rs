@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use cotlake_capture::Regrading;
+use cotlake_capture::measure::Kind;
+use cotlake_model::Objective;
+use cotlake_query::engine::Engine;
+use cotlake_store::{Coverage, Store, Table};
+use cotlake_train::{Critic, Lens, Probe, Training};
 
-use super::file::Overrides;
+use super::overrides::Overrides;
 use super::paths;
 use super::section::Section;
-use crate::capture::Regrading;
-use crate::capture::measure::Kind;
-use crate::engine::Engine;
-use crate::learn::{Critic, Lens, Probe, Training};
-use crate::model::Objective;
-use crate::store::{Coverage, Store, Table};
 
 /// The folder below `out` for what is trained.
 const TRAINED: &str = "trained";

@@ -1,10 +1,10 @@
 //! From Arrow's columns to cells.
 
 use anyhow::Result;
-use datafusion::arrow::array::{Array, AsArray, RecordBatch};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float32Type};
-use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float32Type};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use serde_json::{Map, Value};
 
 /// A float by its shortest spelling, so that a float32 gains no false digits.
@@ -71,4 +71,18 @@ pub fn rows_of(batch: &RecordBatch) -> Result<Vec<Vec<Value>>> {
         rows.iter_mut().zip(cells(column)?).for_each(|(row, cell)| row.push(cell));
     }
     Ok(rows)
+}
+
+/// A number with so many significant digits.
+pub fn significant(number: f64, digits: usize) -> f64 {
+    format!("{number:.*e}", digits - 1).parse().unwrap_or(number)
+}
+
+/// A cell as text.
+pub fn plain(cell: &Value) -> String {
+    match cell {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
 }

@@ -1,6 +1,6 @@
 //! Keeping users' text as text in Markdown and LaTeX.
 
-use crate::terminal::inert;
+use cotlake_core::wording::inert;
 
 pub fn markdown(text: &str) -> String {
     let characters: Vec<char> = inert(text).chars().collect();

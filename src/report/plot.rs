@@ -17,7 +17,7 @@ pub fn curve(title: &str, points: &[(f64, f64)]) -> Vec<String> {
         let top = own.iter().map(|point| point.1).fold(low, f64::max);
         1 + if high > low { ((top - low) / (high - low) * (8 * ROWS - 1) as f64).round() as usize } else { 0 }
     };
-    let mut lines = vec![String::new(), title.to_owned()];
+    let mut lines = vec![title.to_owned()];
     for row in (0..if high > low { ROWS } else { 1 }).rev() {
         let label =
             [(0, low), (ROWS - 1, high)].iter().find(|end| end.0 == row).map(|end| format!("{:.3}", end.1));
@@ -31,14 +31,16 @@ pub fn curve(title: &str, points: &[(f64, f64)]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn the_peak_fills_its_columns_and_the_lowest_point_shows() {
-        let lines = super::curve("t", &[(0.0, 0.5), (1.0, 0.75), (2.0, 0.625)]);
+        let lines = curve("t", &[(0.0, 0.5), (1.0, 0.75), (2.0, 0.625)]);
         let [gap, full, lowest] = [" ", "█", "▁"].map(|cell| cell.repeat(20));
-        assert_eq!(lines[2], format!("0.750 │{gap}{full}"));
-        assert_eq!(lines[4], format!("      │{gap}{full}{lowest}"));
-        assert_eq!(lines[7], format!("0.500 │{lowest}{full}{full}"));
-        assert_eq!(lines[8].split_whitespace().collect::<Vec<_>>(), ["0", "2"]);
-        assert!(super::curve("t", &[(0.0, 0.5)]).is_empty());
+        assert_eq!(lines[1], format!("0.750 │{gap}{full}"));
+        assert_eq!(lines[3], format!("      │{gap}{full}{lowest}"));
+        assert_eq!(lines[6], format!("0.500 │{lowest}{full}{full}"));
+        assert_eq!(lines[7].split_whitespace().collect::<Vec<_>>(), ["0", "2"]);
+        assert!(curve("t", &[(0.0, 0.5)]).is_empty());
     }
 }

@@ -1,200 +1,43 @@
-//! Printing rows in each format.
+//! Writing tables and rows in each format.
 
-use std::collections::HashSet;
 use std::io::Write;
 
 use anyhow::Result;
+use cotlake_core::text::spreadsheet::guarded;
+use cotlake_eval::table::Table;
 use serde_json::Value;
-use unicode_width::UnicodeWidthStr;
 
-use super::escape;
-use crate::terminal::{self, inert};
-use crate::text::spreadsheet::guarded;
+use crate::cells::{plain, rows_of};
+use crate::format::Format;
+use crate::sheet::{Cell, Sheet, sheets};
+use crate::text::{write_line, write_sheet};
 
 /// The items of a list that the terminal shows.
 const SHOWN_ITEMS: usize = 8;
-/// A cell wider than this does not widen its column.
-const WIDEST_COLUMN: usize = 100;
 
-/// How rows are printed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-pub enum Format {
-    /// Aligned columns, for a terminal
-    #[default]
-    Table,
-    /// With a header, at full precision, and with every text as it is
-    Csv,
-    /// The CSV of a saved file, in which no text runs as a formula.
-    #[value(skip)]
-    SavedCsv,
-    /// CSV that is safe to open in a spreadsheet: text that it would take for a formula gets a ' before it
-    Spreadsheet,
-    /// One object a line, at full precision
-    Json,
-    /// A pipe table
-    Markdown,
-    /// A tabular, for the booktabs package
-    Latex,
-}
-
-impl Format {
-    /// Whether programs read it, so that nothing but rows may go to standard output.
-    pub fn is_data(self) -> bool {
-        matches!(self, Self::Csv | Self::SavedCsv | Self::Spreadsheet | Self::Json)
+/// Writes a table. A format for programs has its data alone, and any other its layouts, companions and notes.
+pub fn write(table: &Table, format: Format, out: &mut dyn Write) -> Result<()> {
+    if format.is_data() {
+        let data = table.data()?;
+        let mut printer = Printer::new(
+            format,
+            data.schema().fields().iter().map(|field| field.name().clone()).collect(),
+            out,
+        )?;
+        rows_of(&data)?.into_iter().try_for_each(|row| printer.row(row))?;
+        return printer.finish();
     }
-}
-
-/// One table.
-#[derive(Clone, Default)]
-pub struct Sheet {
-    /// Lines above it.
-    pub title: Vec<String>,
-    /// Its columns' names.
-    pub columns: Vec<String>,
-    /// Its cells.
-    pub rows: Vec<Vec<Value>>,
-    /// The row and column of each cell that is the best of its kind.
-    pub best: HashSet<(usize, usize)>,
-    /// Lines below it, for a terminal alone.
-    pub plot: Vec<String>,
-}
-
-/// A result, both as programs and as people read it.
-#[derive(Default)]
-pub struct Report {
-    /// For CSV and JSON.
-    pub(super) data: Sheet,
-    /// For the other formats.
-    pub(super) sheets: Vec<Sheet>,
-    /// What a reader must know.
-    pub(super) notes: Vec<String>,
-}
-
-impl Report {
-    /// Prints the result. In a format for programs, the notes are left out.
-    pub fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
-        if format.is_data() {
-            let mut printer = Printer::new(format, self.data.columns.clone(), out)?;
-            self.data.rows.iter().try_for_each(|row| printer.row(row.clone()))?;
-            return printer.finish();
+    for sheet in sheets(table)? {
+        if !sheet.headings.is_empty() {
+            write_sheet(&sheet, format, out)?;
+        } else if format == Format::Table && !sheet.plot.is_empty() {
+            sheet.plot.iter().try_for_each(|line| write_line(line, format, out))?;
+        } else {
+            continue;
         }
-        for sheet in &self.sheets {
-            sheet.write(format, out)?;
-            writeln!(out)?;
-        }
-        self.notes.iter().try_for_each(|note| write_line(note, format, out))
+        writeln!(out)?;
     }
-
-    /// Prints the result to standard output; notes that do not belong there go to standard error.
-    pub fn print(&self, format: Format) -> Result<()> {
-        let mut out = std::io::BufWriter::new(std::io::stdout().lock());
-        self.write(format, &mut out)?;
-        out.flush()?;
-        self.notes.iter().filter(|_| format.is_data()).for_each(terminal::note);
-        Ok(())
-    }
-}
-
-fn write_line(line: &str, format: Format, out: &mut dyn Write) -> Result<()> {
-    match format {
-        Format::Markdown => writeln!(out, "{}\n", escape::markdown(line))?,
-        Format::Latex => writeln!(out, "\\par\\noindent {}\\par", escape::latex(line))?,
-        _ => writeln!(out, "{}", inert(line))?,
-    }
-    Ok(())
-}
-
-/// A number with so many significant digits.
-pub fn significant(number: f64, digits: usize) -> f64 {
-    format!("{number:.*e}", digits - 1).parse().unwrap_or(number)
-}
-
-/// A cell as text.
-pub fn plain(cell: &Value) -> String {
-    match cell {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
-impl Sheet {
-    /// An empty table with these columns.
-    pub fn new<S: ToString>(columns: impl IntoIterator<Item = S>) -> Self {
-        Self { columns: columns.into_iter().map(|column| column.to_string()).collect(), ..Self::default() }
-    }
-
-    /// With four significant digits in each fraction.
-    pub fn rounded(&self) -> Self {
-        let mut sheet = self.clone();
-        for cell in sheet.rows.iter_mut().flatten().filter(|cell| cell.is_f64()) {
-            *cell = cell.as_f64().map(|number| significant(number, 4)).into();
-        }
-        sheet
-    }
-
-    fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
-        self.title.iter().try_for_each(|line| write_line(line, format, out))?;
-        let escape = match format {
-            Format::Markdown => escape::markdown,
-            Format::Latex => escape::latex,
-            _ => inert,
-        };
-        let cell = |row: usize, column: usize| match (escape(&plain(&self.rows[row][column])), format) {
-            (text, Format::Markdown) if self.best.contains(&(row, column)) => format!("**{text}**"),
-            (text, Format::Latex) if self.best.contains(&(row, column)) => format!("\\textbf{{{text}}}"),
-            (text, _) => text,
-        };
-        let columns = 0..self.columns.len();
-        let head: Vec<String> = self.columns.iter().map(|name| escape(name)).collect();
-        let body: Vec<Vec<String>> = (0..self.rows.len())
-            .map(|row| columns.clone().map(|column| cell(row, column)).collect())
-            .collect();
-        let numeric: Vec<bool> =
-            columns.clone().map(|column| self.rows.iter().any(|row| row[column].is_number())).collect();
-        match format {
-            Format::Markdown => {
-                let rule: Vec<String> =
-                    numeric.iter().map(|&numeric| if numeric { "--:" } else { "---" }.into()).collect();
-                [&head, &rule]
-                    .into_iter()
-                    .chain(&body)
-                    .try_for_each(|row| writeln!(out, "| {} |", row.join(" | ")))?;
-            }
-            Format::Latex => {
-                let alignment: String =
-                    numeric.iter().map(|&numeric| if numeric { 'r' } else { 'l' }).collect();
-                writeln!(
-                    out,
-                    "\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{} \\\\\n\\midrule",
-                    head.join(" & ")
-                )?;
-                body.iter().try_for_each(|row| writeln!(out, "{} \\\\", row.join(" & ")))?;
-                writeln!(out, "\\bottomrule\n\\end{{tabular}}")?;
-            }
-            _ => {
-                let widest = |column: usize| {
-                    body.iter()
-                        .chain([&head])
-                        .map(|row| row[column].width())
-                        .max()
-                        .unwrap_or(0)
-                        .min(WIDEST_COLUMN)
-                };
-                let widths: Vec<usize> = columns.map(widest).collect();
-                let rule: Vec<String> = widths.iter().map(|&width| "-".repeat(width)).collect();
-                for row in [&head, &rule].into_iter().chain(&body) {
-                    let padded = row.iter().zip(&widths).zip(&numeric).map(|((text, width), &numeric)| {
-                        let padding = " ".repeat(width.saturating_sub(text.width()));
-                        if numeric { padding + text } else { format!("{text}{padding}") }
-                    });
-                    writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
-                }
-                self.plot.iter().try_for_each(|line| write_line(line, format, out))?;
-            }
-        }
-        Ok(())
-    }
+    table.notes.iter().try_for_each(|note| write_line(note, format, out))
 }
 
 /// Prints rows as they come, or at the end where the format must see them all first.
@@ -222,9 +65,9 @@ impl<'a> Printer<'a> {
             }
             _ => {}
         }
-        let mut sheet = Sheet::new(&columns);
+        let mut sheet = Sheet { headings: columns.clone(), ..Sheet::default() };
         // An object would lose all but one of the columns that share a name.
-        for (at, name) in sheet.columns.iter_mut().enumerate().filter(|_| format == Format::Json) {
+        for (at, name) in sheet.headings.iter_mut().enumerate().filter(|_| format == Format::Json) {
             match columns[..at].iter().filter(|other| *other == name).count() {
                 0 => {}
                 before => *name = format!("{name}:{}", before + 1),
@@ -243,7 +86,7 @@ impl<'a> Printer<'a> {
             Format::Json => writeln!(
                 self.out,
                 "{}",
-                Value::Object(self.sheet.columns.iter().cloned().zip(row).collect())
+                Value::Object(self.sheet.headings.iter().cloned().zip(row).collect())
             )?,
             format => {
                 for cell in row.iter_mut().filter(|_| format == Format::Table) {
@@ -252,7 +95,7 @@ impl<'a> Printer<'a> {
                         *cell = format!("[{},… {} in all]", shown.join(","), items.len()).into();
                     }
                 }
-                self.sheet.rows.push(row);
+                self.sheet.rows.push(row.iter().map(Cell::from).collect());
             }
         }
         Ok(())
@@ -261,8 +104,59 @@ impl<'a> Printer<'a> {
     /// Ends the table.
     pub fn finish(self) -> Result<()> {
         if !self.format.is_data() {
-            self.sheet.write(self.format, self.out)?;
+            write_sheet(&self.sheet, self.format, self.out)?;
         }
         Ok(self.out.flush()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cotlake_core::stats::bootstrap::Estimate;
+    use cotlake_eval::row;
+    use cotlake_eval::table::{Column, Layout, Row, TableBuilder};
+
+    use super::*;
+
+    /// Two methods on two data sets, of which one lacks the second method.
+    fn written(layout: Layout, format: Format) -> String {
+        let mut table = TableBuilder::new("dataset method auroc±", [layout]);
+        for (dataset, method, value) in [("a", "x_1", 0.75), ("a", "y", 0.5), ("b|c", "x_1", 0.25)] {
+            let auroc = Estimate { value: Some(value), interval: Some((value - 0.125, 1.0)) };
+            table.rows.push(row! { Row::default(); dataset: dataset, method: method, auroc: auroc, auroc_best: value > 0.6, cut: usize::from(value < 0.3) });
+        }
+        table.note("5% off.");
+        let mut out = Vec::new();
+        write(&table.finish().unwrap(), format, &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn a_title_begins_a_table_and_a_condition_shows_a_column() {
+        let columns = [
+            Column::plain("method", "method"),
+            Column::value("auroc", "AUROC"),
+            Column::plain("cut", "cut").when("cut"),
+        ];
+        let expected = "a\nmethod  AUROC\n------  -----\nx_1     0.750\ny       0.500\n\n\
+                        b|c\nmethod  AUROC  cut\n------  -----  ---\nx_1     0.250    1\n\n5% off.\n";
+        assert_eq!(written(Layout::new(&["dataset"], columns), Format::Table), expected);
+    }
+
+    #[test]
+    fn a_pivot_puts_rows_side_by_side_in_every_format_for_people() {
+        let columns =
+            [Column::plain("method", "method"), Column::estimate("auroc", "on {dataset}").repeated()];
+        let layout = Layout::new(&[], columns).pivot(&["method"], "dataset", "-");
+        let expected = "| method | on a | on b\\|c |\n| --- | --- | --- |\n\
+                        | x_1 | **0.750 [0.62, 1.00]** | 0.250 [0.12, 1.00] |\n| y | 0.500 [0.38, 1.00] | - |\n\n5% off.\n\n";
+        assert_eq!(written(layout.clone(), Format::Markdown), expected);
+        assert!(
+            written(layout.clone(), Format::Latex).contains("x\\_1 & \\textbf{0.750 [0.62, 1.00]} & 0.250")
+        );
+        assert!(
+            written(layout, Format::Csv)
+                .starts_with("dataset,method,auroc,auroc_low,auroc_high\na,x_1,0.75,0.625,1.0\n")
+        );
     }
 }

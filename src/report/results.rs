@@ -5,12 +5,14 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use datafusion::arrow::array::RecordBatch;
-use datafusion::parquet::arrow::ArrowWriter;
+use arrow::array::RecordBatch;
+use cotlake_core::wording::count;
+use cotlake_store::{self, Store};
+use parquet::arrow::ArrowWriter;
 
-use super::{Format, Printer, rows_of};
-use crate::store::{self, Store};
-use crate::terminal::{self, count};
+use crate::cells::rows_of;
+use crate::format::Format;
+use crate::printer::Printer;
 
 /// A row group is closed once it holds this much.
 const ROW_GROUP_BYTES: usize = 16 << 20;
@@ -23,10 +25,12 @@ pub struct BatchPrinter<'a> {
 }
 
 impl<'a> BatchPrinter<'a> {
+    /// Prints to `out`.
     pub fn new(format: Format, out: &'a mut dyn Write) -> Self {
         Self { format, unused: Some(out), printer: None }
     }
 
+    /// Adds rows.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         let columns: Vec<String> = batch.schema().fields().iter().map(|field| field.name().clone()).collect();
         let is_plan = self.format == Format::Table && columns == ["plan_type", "plan"];
@@ -45,6 +49,7 @@ impl<'a> BatchPrinter<'a> {
         Ok(())
     }
 
+    /// Ends the table.
     pub fn finish(self) -> Result<()> {
         self.printer.map_or(Ok(()), Printer::finish)
     }
@@ -84,8 +89,8 @@ impl ResultFile {
         Ok(Self { path: path.to_owned(), folder, format })
     }
 
-    /// Saves the batches that `run` hands over, of which the first gives the columns.
-    pub fn write(&self, run: impl FnOnce(Each) -> Result<()>) -> Result<()> {
+    /// Saves the batches that `run` hands over, of which the first gives the columns. Gives a note of what was saved.
+    pub fn write(&self, run: impl FnOnce(Each) -> Result<()>) -> Result<String> {
         let cannot = || format!("cannot write {}", self.path.display());
         std::fs::create_dir_all(&self.folder).with_context(cannot)?;
         let sibling = tempfile::Builder::new()
@@ -112,7 +117,7 @@ impl ResultFile {
                     None => slot.insert(ArrowWriter::try_new(
                         sibling.as_file(),
                         batch.schema(),
-                        Some(store::properties(batch.schema_ref())),
+                        Some(cotlake_store::properties(batch.schema_ref())),
                     )?),
                 };
                 writer.write(batch)?;
@@ -125,7 +130,6 @@ impl ResultFile {
         }
         sibling.as_file().sync_all().with_context(cannot)?;
         sibling.persist(&self.path).map_err(|failure| failure.error).with_context(cannot)?;
-        terminal::note(format!("{} written to {}", count(rows, "row"), self.path.display()));
-        Ok(())
+        Ok(format!("{} written to {}", count(rows, "row"), self.path.display()))
     }
 }

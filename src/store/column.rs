@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
-use datafusion::parquet::basic::{Compression, Encoding};
-use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
+use parquet::basic::{Compression, Encoding};
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 
-use super::files;
+use crate::files;
 
 /// A page's header has a few numbers, and no statistics.
 const HEADER_BYTES: Range<i64> = 1..64;
@@ -105,13 +105,13 @@ impl PackedColumn {
 mod tests {
     use std::sync::Arc;
 
-    use datafusion::arrow::array::{ArrayRef, FixedSizeBinaryArray, Int32Array, RecordBatch};
-    use datafusion::parquet::arrow::ArrowWriter;
-    use datafusion::parquet::file::properties::{WriterPropertiesBuilder, WriterVersion};
+    use arrow::array::{ArrayRef, FixedSizeBinaryArray, Int32Array, RecordBatch};
+    use parquet::arrow::ArrowWriter;
+    use parquet::file::properties::{WriterPropertiesBuilder, WriterVersion};
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     use super::*;
-    use crate::store::properties;
+    use crate::properties;
 
     const ROWS: i64 = 500;
     const ROW_BYTES: usize = 72;
@@ -169,7 +169,7 @@ mod tests {
             bytes[at] ^= bit;
             std::fs::write(&file, bytes).unwrap();
             let column = PackedColumn::new(file.path().to_owned(), ROW_BYTES);
-            match crate::panics::caught(|| column.read(&rows, &mut out)).flatten() {
+            match cotlake_core::panics::caught(|| column.read(&rows, &mut out)).flatten() {
                 Ok(()) => assert!(out == expected, "bit {bit} of byte {at}"),
                 Err(_) => refused += 1,
             }

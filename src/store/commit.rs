@@ -1,14 +1,11 @@
 //! Commits: the small files that make table files part of the store.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
-use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, Table, Uncorrected, files};
+use crate::Table;
 
 pub(super) const FOLDER: &str = "commits";
 
@@ -86,7 +83,7 @@ impl Content for Measured {
 
 /// One run of `train ebrm` on one task with one seed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Planned {
+pub struct EbrmRun {
     /// The run.
     pub run: String,
     /// The flags that decide its rows, by name.
@@ -97,7 +94,7 @@ pub struct Planned {
     pub weights: String,
 }
 
-impl Content for Planned {
+impl Content for EbrmRun {
     const KIND: &str = "planned";
 }
 
@@ -125,107 +122,15 @@ impl<C> Commit<C> {
     }
 }
 
-impl Store {
-    /// Where a committed file lies.
-    pub fn path_of(&self, file: &StoredFile) -> PathBuf {
-        self.root.join(file.table.name()).join(&file.name)
-    }
-
-    pub(super) fn commit_path<C: Content>(&self, name: &str) -> PathBuf {
-        self.commit_path_of(C::KIND, name)
-    }
-
-    pub(super) fn commit_path_of(&self, kind: &str, name: &str) -> PathBuf {
-        self.root.join(FOLDER).join(kind).join(format!("{name}.json"))
-    }
-
-    /// Each commit of a kind, or how it is damaged, with its file.
-    pub(super) fn each_commit<C: Content>(&self) -> Result<Vec<(PathBuf, Result<Commit<C>>)>> {
-        let parse = |path: &Path, bytes: Vec<u8>| {
-            let commit: Commit<C> = files::parse(path, &bytes)?;
-            let sound = has_plain_names(&commit.name, &commit.files);
-            ensure!(sound, "{} is damaged: it names a file outside its table", path.display());
-            Ok(commit)
-        };
-        let paths = files::list(&self.root.join(FOLDER).join(C::KIND), "json")?;
-        // Another job may have removed one since it was listed.
-        let read = |path: PathBuf| Ok(files::read(&path)?.map(|bytes| (path.clone(), parse(&path, bytes))));
-        paths.into_par_iter().map(read).filter_map(Result::transpose).collect()
-    }
-
-    fn commits<C: Content>(&self) -> Result<Vec<Commit<C>>> {
-        let advise =
-            |error: anyhow::Error| anyhow!("{error:#}, or set it aside with `cotlake check --repair`");
-        self.each_commit()?.into_iter().map(|(_, commit)| commit.map_err(advise)).collect()
-    }
-
-    /// The shards that its view takes, by data set and then by rank. All must have had the store's gradings.
-    pub fn shards(&self) -> Result<Vec<Commit<Shard>>> {
-        let mut shards = self.all_shards()?;
-        self.require_graded(&shards)?;
-        shards.retain(|shard| shard.content.start < self.view.limit(&shard.content.dataset));
-        Ok(shards)
-    }
-
-    /// Every shard, as it is committed.
-    pub fn all_shards(&self) -> Result<Vec<Commit<Shard>>> {
-        let mut shards = self.commits::<Shard>()?;
-        shards.sort_by_cached_key(|shard| (shard.content.dataset.clone(), shard.content.start));
-        Ok(shards)
-    }
-
-    /// What the runs of `measure` have added.
-    pub fn measured(&self) -> Result<Vec<Commit<Measured>>> {
-        let mut measured = self.commits::<Measured>()?;
-        if self.view.questions.is_some() || self.view.runs.is_some() {
-            let shards: HashMap<String, Shard> =
-                self.all_shards()?.into_iter().map(|shard| (shard.name, shard.content)).collect();
-            measured.retain(|commit| {
-                shards
-                    .get(&commit.content.shard)
-                    .is_some_and(|shard| self.view.has_measured(&commit.content, shard))
-            });
-        }
-        Ok(measured)
-    }
-
-    /// What `train ebrm` has added.
-    pub fn planned(&self) -> Result<Vec<Commit<Planned>>> {
-        let mut planned = self.commits::<Planned>()?;
-        planned.retain(|commit| self.view.planned.as_ref().is_none_or(|names| names.contains(&commit.name)));
-        Ok(planned)
-    }
-
-    /// What `features` has stored.
-    pub fn derived(&self) -> Result<Vec<Commit<Derived>>> {
-        self.commits()
-    }
-
-    fn files_with(&self, shards: Vec<Commit<Shard>>) -> Result<Vec<StoredFile>> {
-        let dumped = shards.into_iter().flat_map(|commit| commit.files);
-        let measured = self.measured()?.into_iter().flat_map(|commit| commit.files);
-        Ok(dumped
-            .chain(measured)
-            .chain(self.planned()?.into_iter().flat_map(|commit| commit.files))
-            .collect())
-    }
-
-    fn derived_files(&self) -> Result<Vec<StoredFile>> {
-        Ok(self.derived()?.into_iter().flat_map(|commit| commit.files).collect())
-    }
-
-    /// The files that `dump`, `measure` and `train` have committed, as far as its view takes them.
-    pub fn captured_files(&self) -> Result<Vec<StoredFile>> {
-        self.files_with(self.shards()?)
-    }
-
-    /// Those and the derived ones.
-    pub fn files(&self) -> Result<Vec<StoredFile>> {
-        Ok([self.captured_files()?, self.derived_files()?].concat())
-    }
-
-    /// Every committed file, whatever its view and its gradings.
-    pub fn all_files(&self) -> Result<Vec<StoredFile>> {
-        Ok([self.whole().files_with(self.all_shards()?)?, self.derived_files()?].concat())
-    }
+/// What a trace's input gave, before a correction replaced it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Uncorrected {
+    /// The trace.
+    pub trace_id: i64,
+    /// Its gold answer in the input.
+    pub gold: Option<String>,
+    /// The answers that were accepted in its place.
+    pub accepted: Vec<String>,
+    /// Its label in the input.
+    pub label: Option<bool>,
 }

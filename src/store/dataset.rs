@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Store, files, identity};
-use crate::terminal::shorten;
+use crate::settings::require_same;
+use crate::{Store, files, identity};
 
 const FOLDER: &str = "datasets";
 
@@ -34,23 +34,6 @@ impl Dataset {
     pub fn is_of_first_release(&self) -> bool {
         self.lacks_ids.is_none()
     }
-}
-
-/// Several objects of settings as one.
-pub fn merged(parts: &[Value]) -> Value {
-    Value::Object(parts.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect())
-}
-
-/// Names the first entry in which two objects of settings differ.
-pub fn require_same(stored: &Value, asked: &Value, prefix: &str) -> Result<()> {
-    let show =
-        |value: &Value| if value.is_null() { "not set".into() } else { shorten(&value.to_string(), 60) };
-    for name in [stored, asked].into_iter().filter_map(Value::as_object).flat_map(|object| object.keys()) {
-        if stored[name] != asked[name] {
-            bail!("{prefix}{name} was {}, but is {} now", show(&stored[name]), show(&asked[name]));
-        }
-    }
-    Ok(())
 }
 
 impl Store {

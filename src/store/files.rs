@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use cotlake_core::cache;
+use cotlake_core::hash::{self, Fingerprinter};
 use object_store::PutMode;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 use url::Url;
 
-use super::bucket::{Object, is_remote};
-use crate::cache;
-use crate::math::hash::{self, Fingerprinter};
+use crate::bucket::{Object, is_remote};
 
 const SEAL: &str = "checksum";
 

@@ -3,24 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::{Commit, Replaced, Shard, Store, files, identity};
+use crate::{Commit, Replaced, Shard, Store, files, identity};
 
 const FOLDER: &str = "gradings";
 /// Stands for a data set's name in the file of a grading of all.
 const ALL: &str = "all";
-
-/// What a trace's input gave, before a correction replaced it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Uncorrected {
-    pub trace_id: i64,
-    pub gold: Option<String>,
-    /// The answers that were accepted in its place.
-    pub accepted: Vec<String>,
-    pub label: Option<bool>,
-}
 
 fn scope(dataset: Option<&str>) -> String {
     dataset.map_or(ALL.into(), |name| format!("{:05x}", identity::dataset_bits(name)))

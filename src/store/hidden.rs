@@ -1,17 +1,16 @@
-//! Reading `hidden` a step at a time, which no SQL aggregate can do without holding the whole table.
+//! Reading one layer of `hidden` in the order of its tokens, which SQL could do only by sorting the whole table.
 
 use std::fs::File;
 
 use anyhow::{Context, Result};
+use arrow::array::AsArray;
+use arrow::datatypes::{Int32Type, Int64Type};
 use bytes::Bytes;
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{Int32Type, Int64Type};
-use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
-use datafusion::parquet::file::statistics::Statistics;
 use memmap2::Mmap;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::file::statistics::Statistics;
 
-use super::{Local, Store, StoredFile, files};
-use crate::math::gram::Points;
+use crate::{Local, Store, StoredFile, files};
 
 /// So that a batch stays in the processor's cache.
 const BATCH_BYTES: usize = 128 << 10;
@@ -41,8 +40,9 @@ impl Store {
 }
 
 impl HiddenFile<'_> {
-    /// Hands `visit` each step's trace, its number, and its tokens' states at one layer. The order is the same at every layer.
-    pub fn each_step(&self, layer: usize, mut visit: impl FnMut(i64, usize, &Points)) -> Result<()> {
+    /// Hands `visit` the trace, the step and the state of each token of a step, at one layer.
+    /// The order is the same at every layer, and a step's tokens come together.
+    pub fn each_state(&self, layer: usize, mut visit: impl FnMut(i64, usize, &[f32])) -> Result<()> {
         let (model, path) = (self.store.model(), self.store.path_of(self.file));
         let groups = self.metadata.metadata().row_groups();
         let holds = |&group: &usize| match groups[group].column(LAYER).statistics() {
@@ -50,14 +50,6 @@ impl HiddenFile<'_> {
             _ => false,
         };
         let bytes = model.width * model.dtype.size();
-        let (mut open, mut states) = ((0, None), Points::new(model.width));
-        let mut turn_to = |next: (i64, Option<i32>), states: &mut Points| {
-            if next != open {
-                open.1.inspect(|&step| visit(open.0, step as usize, states));
-                open = next;
-                states.clear();
-            }
-        };
         let mut read = || -> Result<()> {
             // A map saves a copy, and one for each layer keeps only that layer's pages resident.
             // SAFETY: a committed file is never changed.
@@ -76,13 +68,11 @@ impl HiddenFile<'_> {
                 );
                 let packed = batch.column(STATE).as_fixed_size_binary();
                 for (row, step) in steps.iter().enumerate() {
-                    turn_to((ids.value(row), step), &mut states);
-                    if step.is_some() {
-                        states.push(&model.dtype.unpack(packed.value(row)));
+                    if let Some(step) = step {
+                        visit(ids.value(row), step as usize, &model.dtype.unpack(packed.value(row)));
                     }
                 }
             }
-            turn_to((0, None), &mut states);
             Ok(())
         };
         read().with_context(|| files::cannot_read(&path))

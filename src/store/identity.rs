@@ -1,8 +1,7 @@
 //! Ids that follow from the input alone, so that independent jobs agree on them.
 
+use cotlake_core::hash;
 use unicode_normalization::UnicodeNormalization;
-
-use crate::math::hash;
 
 /// The most rows in a data set.
 pub const MAX_ROWS: u64 = 1 << 24;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use half::bf16;
 
-use super::Dtype;
+use crate::Dtype;
 
 const _: () = assert!(cfg!(target_endian = "little"), "packed values are copied as they lie in memory");
 

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::commit::{self, Content};
-use super::publish::{bytes_of, new_version, versions};
-use super::{Commit, StagedFile, Store, StoredFile, files};
+use crate::commit::{self, Content};
+use crate::publish::{bytes_of, new_version, versions};
+use crate::{Commit, StagedFile, Store, StoredFile, files};
 
 const FOLDER: &str = ".pending";
 /// The start of the name of a commit that is being removed.

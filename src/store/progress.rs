@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, files, identity};
-use crate::terminal;
+use crate::{Store, files, identity};
 
 const FOLDER: &str = "requests";
 
@@ -64,7 +63,7 @@ impl Store {
     /// Each data set's questions.
     pub fn held_questions(&self) -> Result<Vec<Held>> {
         let shards = self.all_shards()?;
-        let held = |dataset: super::dataset::Dataset| {
+        let held = |dataset: crate::dataset::Dataset| {
             let limit = self.view.limit(&dataset.name);
             let own = shards.iter().map(|shard| &shard.content).filter(|shard| shard.dataset == dataset.name);
             let held = own.clone().map(|shard| shard.end.min(limit).saturating_sub(shard.start)).sum();
@@ -77,7 +76,10 @@ impl Store {
     /// Warns of questions that the store lacks.
     pub fn warn_of_gaps(&self) -> Result<()> {
         let place = self.root.display().to_string();
-        self.held_questions()?.iter().filter_map(|held| held.shortfall(&place)).for_each(terminal::warn_once);
+        self.held_questions()?
+            .iter()
+            .filter_map(|held| held.shortfall(&place))
+            .for_each(|line| self.events().warn(line));
         Ok(())
     }
 }

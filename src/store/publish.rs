@@ -5,12 +5,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use cotlake_core::hash;
 use object_store::PutMode;
 
-use super::bucket::{Object, is_remote};
-use super::commit::Content;
-use super::{Commit, Derived, StagedFile, Store, StoredFile, files};
-use crate::math::hash;
+use crate::bucket::{Object, is_remote};
+use crate::commit::Content;
+use crate::{Commit, Derived, StagedFile, Store, StoredFile, files};
 
 /// How often a job on S3 starts a commit again because another got there first.
 const ATTEMPTS: usize = 8;

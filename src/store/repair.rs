@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::commit::Content;
-use super::publish::versions;
-use super::{Commit, Derived, Measured, Planned, Shard, Store, files};
+use crate::commit::Content;
+use crate::publish::versions;
+use crate::{Commit, Derived, EbrmRun, Measured, Shard, Store, files};
 
 const FOLDER: &str = "dropped";
 
@@ -75,7 +75,7 @@ impl Store {
         let earlier = files::entries(&self.root.join(FOLDER))?;
         let mut dropped = Dropped {
             measured: self.unsound(is_orphan)?,
-            planned: self.unsound::<Planned>(|commit| Ok(!self.has_weights(&commit.content)?))?,
+            planned: self.unsound::<EbrmRun>(|commit| Ok(!self.has_weights(&commit.content)?))?,
             derived: self.unsound::<Derived>(|_| Ok(false))?,
             shards,
             strays: Vec::new(),
@@ -85,7 +85,7 @@ impl Store {
                 .unwrap_or_default(),
         };
         self.set_aside::<Derived>(&dropped.derived, &dropped.folder)?;
-        self.set_aside::<Planned>(&dropped.planned, &dropped.folder)?;
+        self.set_aside::<EbrmRun>(&dropped.planned, &dropped.folder)?;
         self.set_aside::<Measured>(&dropped.measured, &dropped.folder)?;
         self.set_aside::<Shard>(&dropped.shards, &dropped.folder)?;
         dropped.strays = self.strays()?;

@@ -1,18 +1,18 @@
-//! The rows of the tables that hold text. `schemas/` describes each field.
+//! The rows of the tables that hold text.
+#![expect(missing_docs, reason = "the fields are the columns, which `schemas/` describes")]
 
 use std::collections::BTreeMap;
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::json::ArrayWriter;
-use datafusion::parquet::arrow::ProjectionMask;
-use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use arrow::array::RecordBatch;
+use cotlake_core::hash;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Shard, Store, Table, files, identity};
-use crate::math::hash;
+use crate::{Commit, Shard, Store, Table, files, identity};
 
 /// The entry of `fields` with the answers that are accepted in place of `gold`, as a JSON list.
 const ACCEPTED_ANSWERS: &str = "gold_aliases";
@@ -75,7 +75,7 @@ impl TraceRow {
     }
 
     /// Its question's two names, by which that has its fold.
-    pub fn question_names(&self) -> [u64; 2] {
+    pub fn question_keys(&self) -> [u64; 2] {
         identity::names(&self.question_id, &self.question)
     }
 
@@ -135,10 +135,7 @@ pub struct SpectrumRow {
 
 /// A batch's rows, with each column in the field of its name.
 pub fn from_batch<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
-    let mut writer = ArrayWriter::new(Vec::new());
-    writer.write(batch)?;
-    writer.finish()?;
-    Ok(serde_json::from_slice(&writer.into_inner())?)
+    Ok(serde_arrow::from_record_batch(batch)?)
 }
 
 impl Store {

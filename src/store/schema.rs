@@ -2,47 +2,68 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, MapBuilder, StringBuilder};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{Array, MapBuilder, StringBuilder};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::ModelInfo;
+use crate::ModelInfo;
 
-/// A table of the store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Table {
-    Traces,
-    Steps,
-    Tokens,
-    Pooled,
-    Hidden,
-    Logits,
-    Kinetics,
-    Scores,
-    Answers,
-    Outcomes,
-    Rollouts,
-    Categories,
-    Skips,
-    StepScores,
-    Energies,
-    Spectra,
-    States,
-    Advantages,
-    Judgements,
-    Necessity,
-    Critics,
-    Probes,
-    Lens,
-    Interventions,
-    Statements,
-    Commitment,
-    EbrmRuns,
-    EbrmEpochs,
-    EbrmExamples,
-    EbrmIterations,
-    EbrmTrajectories,
+/// Declares [`Table`] from each variant and the name of its file in `schemas/`.
+macro_rules! tables {
+    ($($variant:ident $name:literal,)*) => {
+        /// A table of the store.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Table {
+            $(#[doc = concat!("The table `", $name, "`.")] $variant,)*
+        }
+
+        impl Table {
+            /// Every table.
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
+
+            /// Its name, and the text of its schema.
+            fn declared(self) -> (&'static str, &'static str) {
+                match self {
+                    $(Self::$variant => ($name, include_str!(concat!("schemas/v1/", $name, ".json"))),)*
+                }
+            }
+        }
+    };
+}
+
+tables! {
+    Traces "traces",
+    Steps "steps",
+    Tokens "tokens",
+    Pooled "pooled",
+    Hidden "hidden",
+    Logits "logits",
+    Kinetics "kinetics",
+    Scores "scores",
+    Answers "answers",
+    Outcomes "outcomes",
+    Rollouts "rollouts",
+    Categories "categories",
+    Skips "skips",
+    StepScores "step_scores",
+    Energies "energies",
+    Spectra "spectra",
+    States "states",
+    Advantages "advantages",
+    Judgements "judgements",
+    Necessity "necessity",
+    Critics "critics",
+    Probes "probes",
+    Lens "lens",
+    Interventions "interventions",
+    Statements "statements",
+    Commitment "commitment",
+    EbrmRuns "ebrm_runs",
+    EbrmEpochs "ebrm_epochs",
+    EbrmExamples "ebrm_examples",
+    EbrmIterations "ebrm_iterations",
+    EbrmTrajectories "ebrm_trajectories",
 }
 
 /// The contents of a file in `schemas/`.
@@ -86,82 +107,6 @@ enum Kind {
 }
 
 impl Table {
-    /// Every table.
-    pub const ALL: [Self; 31] = [
-        Self::Traces,
-        Self::Steps,
-        Self::Tokens,
-        Self::Pooled,
-        Self::Hidden,
-        Self::Logits,
-        Self::Kinetics,
-        Self::Scores,
-        Self::Answers,
-        Self::Outcomes,
-        Self::Rollouts,
-        Self::Categories,
-        Self::Skips,
-        Self::StepScores,
-        Self::Energies,
-        Self::Spectra,
-        Self::States,
-        Self::Advantages,
-        Self::Judgements,
-        Self::Necessity,
-        Self::Critics,
-        Self::Probes,
-        Self::Lens,
-        Self::Interventions,
-        Self::Statements,
-        Self::Commitment,
-        Self::EbrmRuns,
-        Self::EbrmEpochs,
-        Self::EbrmExamples,
-        Self::EbrmIterations,
-        Self::EbrmTrajectories,
-    ];
-
-    fn declared(self) -> (&'static str, &'static str) {
-        macro_rules! file {
-            ($name:literal) => {
-                ($name, include_str!(concat!("../../schemas/v1/", $name, ".json")))
-            };
-        }
-        match self {
-            Self::Traces => file!("traces"),
-            Self::Steps => file!("steps"),
-            Self::Tokens => file!("tokens"),
-            Self::Pooled => file!("pooled"),
-            Self::Hidden => file!("hidden"),
-            Self::Logits => file!("logits"),
-            Self::Kinetics => file!("kinetics"),
-            Self::Scores => file!("scores"),
-            Self::Answers => file!("answers"),
-            Self::Outcomes => file!("outcomes"),
-            Self::Rollouts => file!("rollouts"),
-            Self::Categories => file!("categories"),
-            Self::Skips => file!("skips"),
-            Self::StepScores => file!("step_scores"),
-            Self::Energies => file!("energies"),
-            Self::Spectra => file!("spectra"),
-            Self::States => file!("states"),
-            Self::Advantages => file!("advantages"),
-            Self::Judgements => file!("judgements"),
-            Self::Necessity => file!("necessity"),
-            Self::Critics => file!("critics"),
-            Self::Probes => file!("probes"),
-            Self::Lens => file!("lens"),
-            Self::Interventions => file!("interventions"),
-            Self::Statements => file!("statements"),
-            Self::Commitment => file!("commitment"),
-            Self::EbrmRuns => file!("ebrm_runs"),
-            Self::EbrmEpochs => file!("ebrm_epochs"),
-            Self::EbrmExamples => file!("ebrm_examples"),
-            Self::EbrmIterations => file!("ebrm_iterations"),
-            Self::EbrmTrajectories => file!("ebrm_trajectories"),
-        }
-    }
-
     /// Its name in SQL, and its folder's.
     pub fn name(self) -> &'static str {
         self.declared().0

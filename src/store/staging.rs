@@ -1,9 +1,9 @@
 //! A job's private folder for files that are not committed yet: inside the store, or for one on S3 in the cache.
 
 use anyhow::{Context, Result};
+use cotlake_core::{cache, scratch};
 
-use super::{Store, files, is_remote};
-use crate::{cache, scratch};
+use crate::{Store, files, is_remote};
 
 const FOLDER: &str = ".staging";
 

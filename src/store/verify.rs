@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use cotlake_core::hash;
 
-use super::{Local, Planned, Shard, Store, StoredFile, Table, files};
-use crate::math::hash;
+use crate::{EbrmRun, Local, Shard, Store, StoredFile, Table, files};
 
 const REMEDY: &str = "restore it from a copy, or set its commit aside with `cotlake check --repair` and run again what made it";
 
@@ -86,12 +86,12 @@ impl Store {
     }
 
     /// Whether the weights that a run of EBRM has saved are as it left them.
-    pub(super) fn has_weights(&self, run: &Planned) -> Result<bool> {
+    pub(super) fn has_weights(&self, run: &EbrmRun) -> Result<bool> {
         Ok(files::checksum(&self.root.join(&run.weights_file))?.as_ref() == Some(&run.weights))
     }
 
     /// Checks those weights.
-    pub fn verify_weights(&self, run: &Planned) -> Result<()> {
+    pub fn verify_weights(&self, run: &EbrmRun) -> Result<()> {
         ensure!(
             self.has_weights(run)?,
             "{} is damaged or missing; {REMEDY}",

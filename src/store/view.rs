@@ -1,13 +1,10 @@
 //! A part of a store: what a pipeline asks for now, of all that earlier runs of it have added.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::{Measured, Shard, Store, Table};
-use crate::math::hash;
+use crate::{Measured, Shard, Table};
 
 /// For each data set, the number of its first questions that are taken.
 pub type Limits = BTreeMap<String, usize>;
@@ -51,12 +48,6 @@ pub struct View {
     pub planned: Option<BTreeSet<String>>,
 }
 
-#[derive(Deserialize)]
-struct Asked {
-    trace_id: i64,
-    question_id: String,
-}
-
 impl Coverage {
     /// All that a run has.
     pub fn whole(measure: Table, run: String) -> Self {
@@ -71,7 +62,11 @@ impl View {
     }
 
     /// What was asked of a run, by each section that names it.
-    fn asked<'a>(&'a self, measure: Table, run: &'a str) -> Option<impl Iterator<Item = &'a Coverage>> {
+    pub(crate) fn asked<'a>(
+        &'a self,
+        measure: Table,
+        run: &'a str,
+    ) -> Option<impl Iterator<Item = &'a Coverage>> {
         Some(self.runs.as_ref()?.iter().filter(move |asked| asked.measure == measure && asked.run == run))
     }
 
@@ -79,7 +74,7 @@ impl View {
         self.asked(measure, run).is_none_or(|mut asked| asked.next().is_some())
     }
 
-    fn limit_of_run(&self, measure: Table, run: &str, dataset: &str) -> usize {
+    pub(crate) fn limit_of_run(&self, measure: Table, run: &str, dataset: &str) -> usize {
         let covers = |asked: &&Coverage| {
             asked.datasets.is_empty() || asked.datasets.iter().any(|name| name == dataset)
         };
@@ -95,56 +90,5 @@ impl View {
                 &measured.run,
                 &shard.dataset,
             ))
-    }
-}
-
-impl Store {
-    /// The traces beyond a limit in the shards that reach across it.
-    fn beyond(&self, limit: impl Fn(&str) -> usize) -> Result<BTreeSet<i64>> {
-        let mut beyond = BTreeSet::new();
-        for shard in self.all_shards()? {
-            let Shard { dataset, start, end, .. } = &shard.content;
-            if (start + 1..*end).contains(&limit(dataset)) {
-                let traces: Vec<Asked> =
-                    self.read_columns(&shard, Table::Traces, Some(&["trace_id", "question_id"]))?;
-                let order = |trace: &Asked| hash::of_text(&trace.question_id);
-                let first_beyond =
-                    traces.iter().map(order).collect::<BTreeSet<_>>().into_iter().nth(limit(dataset) - start);
-                let is_beyond = |trace: &&Asked| first_beyond.is_some_and(|first| order(trace) >= first);
-                beyond.extend(traces.iter().filter(is_beyond).map(|trace| trace.trace_id));
-            }
-        }
-        Ok(beyond)
-    }
-
-    /// The same store, of which readers get only what the view takes. Nothing in it is changed.
-    pub fn through(&self, view: View) -> Result<Self> {
-        let mut exclusions =
-            vec![Exclusion { run: None, traces: self.beyond(|name| view.limit(name))?, rollouts: None }];
-        for Coverage { measure, run, .. } in view.runs.iter().flatten() {
-            let rollouts =
-                view.asked(*measure, run).into_iter().flatten().filter_map(|asked| asked.rollouts).max();
-            let traces = self.beyond(|name| view.limit_of_run(*measure, run, name))?;
-            exclusions.push(Exclusion { run: Some((*measure, run.clone())), traces, rollouts });
-        }
-        exclusions.retain(|exclusion| !exclusion.traces.is_empty() || exclusion.rollouts.is_some());
-        Ok(Self { view: Arc::new(view), exclusions: exclusions.into(), ..self.clone() })
-    }
-
-    /// What readers take of it.
-    pub fn view(&self) -> &View {
-        &self.view
-    }
-
-    /// The rows that its view leaves out of the files that it takes.
-    pub fn exclusions(&self) -> &[Exclusion] {
-        &self.exclusions
-    }
-
-    /// Whether its view takes a trace of one of its shards.
-    pub fn takes_trace(&self, trace_id: i64) -> bool {
-        self.exclusions
-            .iter()
-            .all(|exclusion| exclusion.run.is_some() || !exclusion.traces.contains(&trace_id))
     }
 }

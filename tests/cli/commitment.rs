@@ -24,7 +24,7 @@ fn classify(series: &[(f64, &str)], flags: &str) -> Vec<Value> {
         );
     }
     let (mut sql, mut attached) =
-        (std::fs::read_to_string(project("src/methods/sql/commitment.sql")).unwrap(), String::new());
+        (std::fs::read_to_string(project("src/query/methods/sql/commitment.sql")).unwrap(), String::new());
     let traces = vec![json!({"trace_id": 1, "answer": "5", "gold": "5"})];
     for (table, rows) in [("lens", lens), ("statements", statements), ("traces", traces)] {
         lab.write_rows(&format!("{table}.jsonl"), &rows);
@@ -127,7 +127,7 @@ fn the_table_matches_a_count_by_hand_and_leaves_out_traces_with_no_answer() {
     let correlation =
         lab.value("s", &format!("SELECT corr(column1, column2) FROM (VALUES {})", points.join(",")));
     assert_close(&row["trace_correlation"], &correlation, 1e-9);
-    let file = project("src/methods/sql/commitment.sql");
+    let file = project("src/query/methods/sql/commitment.sql");
     let mut steps = lab.rows(&format!("sql s `{}` --param threshold={threshold}", file.display()));
     steps.retain(|step| KINDS.iter().any(|kind| step[kind] == true));
     for kind in KINDS {

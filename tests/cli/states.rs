@@ -200,8 +200,8 @@ fn empty_and_overlong_traces_are_recorded_as_skipped() {
 
 #[test]
 fn the_files_have_the_columns_that_the_schemas_declare() {
-    use datafusion::arrow::datatypes::DataType;
-    use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+    use arrow::datatypes::DataType;
+    use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
     let lab = Lab::with_store(&sums(8), "--logits");
     lab.measure_all();

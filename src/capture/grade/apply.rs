@@ -6,15 +6,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use cotlake_core::text::grading;
+use cotlake_store::dataset::Dataset;
+use cotlake_store::rows::TraceRow;
+use cotlake_store::{Commit, Measured, Replaced, Shard, Staging, Store, Table, TableWriter, Uncorrected};
 
-use super::Grading;
 use super::matching::Index;
-use crate::capture::{Reading, anatomy, measure};
-use crate::store::dataset::Dataset;
-use crate::store::rows::TraceRow;
-use crate::store::{Commit, Measured, Replaced, Shard, Staging, Store, Table, TableWriter, Uncorrected};
-use crate::terminal;
-use crate::text::grading;
+use super::record::Grading;
+use crate::InputOptions;
+use crate::corpus::segmentation;
+use crate::measure::regrade_rollouts;
 
 /// How often work is begun again because another job replaced a file that it read.
 const ATTEMPTS: usize = 8;
@@ -53,7 +54,7 @@ struct Grader<'a> {
 impl Grader<'_> {
     fn grade(&self, mut shard: Commit<Shard>) -> Result<()> {
         let Self { store, staging, .. } = *self;
-        let reading: Reading = serde_json::from_value(self.dataset.settings.clone())?;
+        let reading: InputOptions = serde_json::from_value(self.dataset.settings.clone())?;
         let before: Vec<TraceRow> = store.read_rows(&shard, Table::Traces)?;
         let (mut traces, earlier) = (before.clone(), std::mem::take(&mut shard.content.uncorrected));
         for trace in &mut traces {
@@ -68,15 +69,15 @@ impl Grader<'_> {
             for file in &self.files {
                 // The file was sound for the traces that the store had then. A later one must not stop every command.
                 if let Err(error) = file.apply(trace, &self.dataset) {
-                    terminal::warn_once(format!("{error}; that trace is not corrected"));
+                    store.events().warn(format!("{error}; that trace is not corrected"));
                 }
             }
             shard.content.uncorrected.extend((given(trace) != uncorrected).then_some(uncorrected));
-            anatomy::grade(trace, &reading);
+            segmentation::grade(trace, &reading);
         }
         // The shard's commit goes last, so that a stop leaves it due.
         let rollouts = self.measured.iter().filter(|commit| commit.content.shard == shard.name);
-        measure::regrade_rollouts(store, staging, &shard, rollouts, &traces, &reading)?;
+        regrade_rollouts(store, staging, &shard, rollouts, &traces, &reading)?;
         (shard.content.gradings, shard.content.grader) = (self.gradings, grading::VERSION);
         let mut writer = TableWriter::new(store, staging, Table::Traces)?;
         writer.write_rows(&traces)?;

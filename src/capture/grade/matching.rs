@@ -3,14 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, bail, ensure};
+use cotlake_core::text::grading;
+use cotlake_store::dataset::Dataset;
+use cotlake_store::identity;
+use cotlake_store::rows::TraceRow;
 use serde::{Deserialize, Serialize};
 
-use crate::capture::anatomy;
+use crate::corpus::segmentation;
 use crate::input::{ChoiceGold, ChoiceSurvey, Correction, Record};
-use crate::store::dataset::Dataset;
-use crate::store::identity;
-use crate::store::rows::TraceRow;
-use crate::text::grading;
 
 /// A file of gold answers or labels, as the store keeps it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -135,7 +135,7 @@ impl Index {
             Some(row) => {
                 let mut record = with_gold(trace, row);
                 self.file.choice_gold.inspect(|reading| reading.apply(&mut record));
-                anatomy::set_gold(trace, &record);
+                segmentation::set_gold(trace, &record);
             }
             None => {}
         }

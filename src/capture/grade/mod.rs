@@ -2,24 +2,27 @@
 
 mod apply;
 mod matching;
+mod record;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use cotlake_core::events::Events;
+use cotlake_core::hash;
+use cotlake_core::text::grading;
+use cotlake_core::wording::count;
+use cotlake_store::dataset::Dataset;
+use cotlake_store::rows::TraceRow;
+use cotlake_store::{Store, Table};
+use serde::Deserialize;
 
+use crate::InputOptions;
+use crate::corpus::segmentation;
+use crate::input::{self, ChoiceGold, Fields};
 pub use apply::{finish_grading, when_graded};
 use matching::{Corrections, Trial};
-
-use super::{Reading, anatomy};
-use crate::input::{self, ChoiceGold, Fields};
-use crate::math::hash;
-use crate::store::dataset::Dataset;
-use crate::store::rows::TraceRow;
-use crate::store::{Store, Table};
-use crate::terminal::{self, count};
-use crate::text::grading;
+use record::Grading;
 
 /// What to grade by.
 #[derive(Clone, Debug, clap::Args)]
@@ -43,16 +46,6 @@ pub struct Regrading {
     row_numbers: bool,
 }
 
-/// One entry in a store's list of gradings. One with no files only applies the current grader.
-#[derive(Default, Serialize, Deserialize)]
-struct Grading {
-    /// For a pipeline's, a fingerprint of all that it follows from.
-    pipeline: Option<String>,
-    files: Vec<Corrections>,
-    /// Traces whose input gave no label after all.
-    unlabelled: BTreeSet<i64>,
-}
-
 /// Visits the traces that a store's view takes, of one data set or of all.
 fn each_trace(
     store: &Store,
@@ -72,10 +65,10 @@ fn each_trace(
 }
 
 impl Regrading {
-    fn read(&self) -> Result<Vec<Corrections>> {
+    fn read(&self, events: &Events) -> Result<Vec<Corrections>> {
         let read = |(source, labels): (&Option<String>, bool)| {
             let source = source.as_ref()?;
-            Some(input::read_corrections(source, &self.fields, labels).map(|rows| {
+            Some(input::read_corrections(source, &self.fields, labels, events).map(|rows| {
                 Corrections {
                     // A store is passed around, and an address may hold a secret.
                     source: Path::new(source.split('?').next().unwrap_or(source))
@@ -124,7 +117,7 @@ fn add(
             "no row of {} fits a trace; check its ids or questions",
             file.source
         );
-        terminal::note(format!(
+        store.events().note(format!(
             "{}: {matched} of {} fit a trace{}",
             file.source,
             count(file.rows.len(), "row"),
@@ -140,7 +133,7 @@ fn add(
                 usize::from(before.get(&trace.trace_id).is_some_and(|before| *before != trace.correct));
             right += usize::from(trace.correct == Some(true));
             if let Some(label) = trace.given_label {
-                let ours = anatomy::grade(&mut trace, &Reading::deserialize(&dataset.settings)?);
+                let ours = segmentation::grade(&mut trace, &InputOptions::deserialize(&dataset.settings)?);
                 disagreements += usize::from(ours.is_some_and(|ours| ours != label));
             }
             Ok(())
@@ -150,18 +143,19 @@ fn add(
             count(total, "trace")
         ))
     });
-    terminal::note(summary.context("the grading is recorded, and the next command finishes it")?);
+    store.events().note(summary.context("the grading is recorded, and the next command finishes it")?);
     Ok(())
 }
 
 /// Grades every trace again, with any new corrections. A stop leaves the store as it was before, or as it is after.
 pub fn regrade(store: &Store, settings: &Regrading) -> Result<()> {
-    add(store, settings.dataset.as_deref(), None, settings.read()?)
+    add(store, settings.dataset.as_deref(), None, settings.read(store.events())?)
 }
 
 /// Makes a pipeline's corrections count in place of those of its earlier runs.
 pub fn regrade_for_pipeline(store: &Store, sections: &[Regrading]) -> Result<()> {
-    let files = sections.iter().map(Regrading::read).collect::<Result<Vec<_>>>()?.concat();
+    let files =
+        sections.iter().map(|section| section.read(store.events())).collect::<Result<Vec<_>>>()?.concat();
     let request =
         hash::fingerprint(serde_json::to_vec(&(grading::VERSION, &files, &store.view().questions))?);
     let earlier: Vec<Grading> = store.gradings()?.read("")?;
@@ -181,7 +175,7 @@ pub fn update_grader(store: &Store, dataset: &str) -> Result<()> {
         .iter()
         .any(|shard| shard.content.dataset == dataset && shard.content.grader != grading::VERSION)
     {
-        terminal::note(format!(
+        store.events().note(format!(
             "{dataset}: its earlier traces are graded again. The release that dumped them kept no corrections for \
              later traces, so repeat any `cotlake grade --gold` or `--labels`"
         ));

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use cotlake_core::events::Events;
+use cotlake_core::math::logits::{self, Summary};
+use cotlake_model::{Unembedding, Weights};
+use cotlake_store::ModelInfo;
 
-use crate::capture::reader::SPOOL_BYTES;
-use crate::capture::spool::{Pool, Spool};
-use crate::capture::trace::{Activations, Trace};
-use crate::math::logits::{self, Summary};
-use crate::model::{Unembedding, Weights};
-use crate::store::ModelInfo;
-use crate::terminal;
+use crate::dump::prefill::SPOOL_BYTES;
+use crate::dump::spool::{Pool, Spool};
+use crate::dump::trace::{Activations, Trace};
 
 const TOKENS: &str = "token_ids";
 const STATES: &str = "hidden_states";
@@ -33,23 +33,23 @@ pub struct Captured(Weights);
 
 /// What a file has of its tokens' distributions.
 #[derive(PartialEq)]
-pub struct Offer {
+pub struct TokenStatistics {
     logits: bool,
     lacking: Vec<&'static str>,
 }
 
-impl Offer {
+impl TokenStatistics {
     /// Says which methods the store will go without.
-    pub fn warn_of_gaps(&self, model: &ModelInfo, has_head: bool) {
+    pub fn warn_of_gaps(&self, model: &ModelInfo, has_head: bool, events: &Events) {
         if !self.logits && !has_head && !self.lacking.is_empty() {
             let kinetics = if self.lacking.contains(&"entropy") { ", kinetics among them," } else { "" };
-            terminal::warn(format!(
+            events.warn(format!(
                 "the files have no logits and no {}, so the methods that read those{kinetics} are left out; --head computes them",
                 self.lacking.join(", ")
             ));
         }
         if model.captured_layers.is_some() {
-            terminal::warn(
+            events.warn(
                 "the files lack some layers, so kinetics, CoE and SARE, which go through all of them, are left out",
             );
         }
@@ -92,7 +92,7 @@ impl Captured {
     }
 
     /// Refuses a file that does not fit its model or its trace.
-    pub fn check(&self, model: &ModelInfo, trace: &Trace) -> Result<Offer> {
+    pub fn check(&self, model: &ModelInfo, trace: &Trace) -> Result<TokenStatistics> {
         let said = self.final_norm()?;
         ensure!(
             said.is_none_or(|said| said == model.final_norm),
@@ -125,7 +125,7 @@ impl Captured {
                 );
             }
         }
-        Ok(Offer { logits: has(LOGITS, &[model.vocabulary])?, lacking })
+        Ok(TokenStatistics { logits: has(LOGITS, &[model.vocabulary])?, lacking })
     }
 
     /// Some rows of a tensor whose rows have this width.

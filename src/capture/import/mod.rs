@@ -1,68 +1,32 @@
 //! An import: from states that were captured elsewhere to committed shards.
 
 mod captured;
+mod settings;
 mod source;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cotlake_core::events::Events;
+use cotlake_store::Store;
+use cotlake_store::settings::merged;
 use serde_json::json;
 
-use super::corpus::{Corpus, Entry};
-use super::plan::{self, Batch, Part, Retention};
-use super::progress::Progress;
-use super::reduce::Reducer;
-use super::settings::{Job, Keep, Reading};
-use super::sink::{self, Finished};
-use super::{Layers, anatomy};
-use crate::flags::from_one;
+use crate::corpus::rows::{Corpus, Entry};
+use crate::corpus::segmentation;
+use crate::dump::plan::{self, Batch, Retention};
+use crate::dump::reduce::Reducer;
+use crate::dump::settings::Keep;
+use crate::dump::sink::{self, Finished};
 use crate::input::{self, Record};
-use crate::store::{Dtype, Store, dataset};
+use crate::job::options::Job;
+use crate::job::progress::Progress;
 use captured::Captured;
+pub use settings::Import;
 use source::Source;
 
 /// The fields that may name a row's file: ours, and vLLM's.
 const FILE_FIELDS: [&str; 2] = ["states", "hidden_states_path"];
-
-/// The settings of `import`.
-#[derive(Clone, Debug, clap::Args)]
-pub struct Import {
-    /// The model whose states they are: a hub name or a folder. Its tokenizer and config.json are read, but it need not be one that runs here
-    #[arg(long, value_name = "NAME|DIR")]
-    model: String,
-    /// Rows as `dump` takes them, each with one response and a field `states` that names its safetensors file
-    #[arg(long, value_name = "SOURCE", required = true, num_args = 1..)]
-    input: Vec<String>,
-    /// The store to create, resume or add to
-    #[arg(long, value_name = "DIR")]
-    store: PathBuf,
-    /// The folder that those names start from [default: the input's]
-    #[arg(long, value_name = "DIR")]
-    states: Option<PathBuf>,
-    /// The layers that the files hold, in rising order, as in 2,16,last [default: all]
-    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
-    layers: Option<Layers>,
-    /// Whether their last layer is after the final norm: true from `transformers`, false from vLLM [default: what the files say]
-    #[arg(long, value_name = "BOOL")]
-    final_norm: Option<bool>,
-    /// Computes the logits from the last layer, by the checkpoint's final norm and head
-    #[arg(long)]
-    head: bool,
-    /// The finest unit whose states are stored
-    #[arg(long, value_name = "UNIT", default_value = "steps")]
-    keep: Keep,
-    /// The type of the values in `hidden` [default: the store's, else f32]
-    #[arg(long)]
-    dtype: Option<Dtype>,
-    /// Takes a fair sample of N questions, which a larger N extends
-    #[arg(long, value_name = "N", value_parser = from_one())]
-    limit: Option<usize>,
-    /// Takes every Nth shard, from shard I; I counts from 0
-    #[arg(long, value_name = "I/N", default_value = "0/1")]
-    part: Part,
-    #[command(flatten)]
-    reading: Reading,
-}
 
 impl Import {
     /// The file of a row.
@@ -97,12 +61,13 @@ impl Import {
                 .and_then(|captured| work(&record, &captured))
                 .with_context(|| path.display().to_string())
         };
-        open().with_context(|| anatomy::outline(corpus, entry, &record, 0).name())
+        open().with_context(|| segmentation::base_row(corpus, entry, &record, 0).name())
     }
 
     fn add(&self, corpus: &Corpus) -> Result<()> {
-        let existing = Store::find(&self.store)?;
-        let mut source = Source::find(self, existing.as_ref().map(Store::model))?;
+        let events = &corpus.events;
+        let existing = Store::find(&self.store, events)?;
+        let mut source = Source::find(self, existing.as_ref().map(Store::model), events)?;
         let job = Job { limit: self.limit, part: self.part, ..Job::default() };
         if source.final_norm.is_none() {
             source.final_norm =
@@ -111,11 +76,11 @@ impl Import {
         let model = source.describe(
             self.dtype.or(existing.as_ref().map(|store| store.model().dtype)).unwrap_or_default(),
         )?;
-        let existing = existing.map(|_| Store::open_or_create(&self.store, model.clone())).transpose()?;
+        let existing =
+            existing.map(|_| Store::open_or_create(&self.store, model.clone(), events)).transpose()?;
         let layers = if self.keep == Keep::Tokens { model.present_layers() } else { Vec::new() };
         let retention = Retention { keep: self.keep, layers, prompt_states: false, logits: false };
-        let recorded =
-            dataset::merged(&[json!({"head": self.head}), json!(retention), json!(corpus.reading)]);
+        let recorded = merged(&[json!({"head": self.head}), json!(retention), json!(corpus.reading)]);
         let traces = |ranks| corpus.rows(ranks).len();
         let (dataset, batches) = plan::outstanding(existing.as_ref(), corpus, recorded, &job, traces)?;
         let due = || {
@@ -125,28 +90,28 @@ impl Import {
             batches.iter().enumerate().flat_map(rows)
         };
         // Nothing is recorded before all that can be refused has been, so a failed start binds no setting.
-        let mut offers = Vec::new();
+        let mut earlier = Vec::new();
         for (_, entry) in due() {
             self.with_row(corpus, entry, |record, captured| {
-                let offer = captured.check(&model, &source.trace(corpus, entry, record, captured)?)?;
+                let statistics = captured.check(&model, &source.trace(corpus, entry, record, captured)?)?;
                 ensure!(
-                    offers.iter().all(|first| *first == offer),
+                    earlier.iter().all(|first| *first == statistics),
                     "it has other statistics of its tokens than the files before it"
                 );
-                offers = vec![offer];
+                earlier = vec![statistics];
                 Ok(())
             })?;
         }
-        let Some(offer) = offers.pop() else { return Ok(()) };
+        let Some(statistics) = earlier.pop() else { return Ok(()) };
         let head = self.head.then(|| source.head(&model)).transpose()?;
-        offer.warn_of_gaps(&model, head.is_some());
-        let store = Store::open_or_create(&self.store, model.clone())?;
+        statistics.warn_of_gaps(&model, head.is_some(), events);
+        let store = Store::open_or_create(&self.store, model.clone(), events)?;
         source.files.place().map(|place| store.set_model_folder(&place)).transpose()?;
         plan::begin(&store, &dataset, &job)?;
         let staging = store.staging()?;
         let reducer =
             Reducer { store: &store, staging: &staging, reading: &corpus.reading, retention: &retention };
-        let progress = Progress::new(&corpus.name, due().count());
+        let progress = Progress::new(&corpus.name, due().count(), events);
         sink::with_sink(&reducer, &batches, |sink| {
             due().try_for_each(|(shard, entry)| {
                 let finished = self.with_row(corpus, entry, |record, captured| {
@@ -160,18 +125,18 @@ impl Import {
                 })?;
                 progress.add_tokens(
                     finished.activations.as_ref().map_or(0, |all| all.prompt_pool.rows + all.states.rows()),
-                );
+                )?;
                 progress.add_trace(finished.trace.row.skipped.as_deref());
                 sink.send(finished)
             })
         })?;
         progress.report();
-        super::finish_grading(&store)
+        crate::finish_grading(&store)
     }
 
     /// Adds to the store whatever of the input it lacks.
-    pub fn run(&self) -> Result<()> {
-        super::migration::load(&self.store, &self.input, &self.reading, false)?
+    pub fn run(&self, events: &Events) -> Result<()> {
+        crate::dump::migration::load(&self.store, &self.input, &self.reading, false, events)?
             .iter()
             .try_for_each(|corpus| self.add(corpus))
     }

@@ -1,21 +1,22 @@
 //! The model whose states are imported, and a row's texts in its tokens.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use cotlake_core::events::Events;
+use cotlake_core::hash;
+use cotlake_core::text::spans::Think;
+use cotlake_core::wording::shorten;
+use cotlake_model::config::{HIDDEN_SIZE, NUM_LAYERS, size_by_any_name};
+use cotlake_model::{Checkpoint, Repository, Tokenizer, Unembedding};
+use cotlake_store::rows::EMPTY_RESPONSE;
+use cotlake_store::{Dtype, ModelInfo};
 use unicode_normalization::UnicodeNormalization;
 
-use super::Import;
 use super::captured::Captured;
-use crate::capture::anatomy::{self, Ends};
-use crate::capture::corpus::{Corpus, Entry};
-use crate::capture::trace::Trace;
+use super::settings::Import;
+use crate::corpus::rows::{Corpus, Entry};
+use crate::corpus::segmentation::{self, Ends};
+use crate::dump::trace::Trace;
 use crate::input::Record;
-use crate::math::hash;
-use crate::model::{Checkpoint, Repository, Tokenizer, Unembedding};
-use crate::store::rows::EMPTY_RESPONSE;
-use crate::store::{Dtype, ModelInfo};
-use crate::terminal::shorten;
-use crate::text::spans::Think;
 
 /// The field, or the key in a file's header, that says where the response begins.
 const PROMPT_TOKENS: &str = "prompt_tokens";
@@ -30,29 +31,22 @@ pub struct Source {
     pub final_norm: Option<bool>,
 }
 
-/// A size by any of the names that configurations give it.
-fn size(config: &Value, names: &[&str]) -> Result<usize> {
-    let found = names.iter().find_map(|name| config[name].as_u64().or(config["text_config"][name].as_u64()));
-    found
-        .map(|size| size as usize)
-        .filter(|size| (1..1 << 24).contains(size))
-        .with_context(|| format!("its config.json has no usable {}", names[0]))
-}
-
 /// A text without what tokenizers may change: its white space, and how its accents are composed.
 fn squeezed(text: &str) -> String {
     text.split_whitespace().flat_map(UnicodeNormalization::nfc).collect()
 }
 
 impl Source {
-    pub fn find(settings: &Import, stored: Option<&ModelInfo>) -> Result<Self> {
+    pub fn find(settings: &Import, stored: Option<&ModelInfo>, events: &Events) -> Result<Self> {
         let pinned =
             stored.filter(|stored| stored.name == settings.model).map(|stored| stored.revision.as_str());
-        let files = Repository::find(&settings.model, pinned)?;
-        let (config, named) = (files.json("config.json")?, || format!("the model '{}'", settings.model));
-        let layers = size(&config, &["num_hidden_layers", "n_layer", "num_layers"]).with_context(named)? + 1;
-        let width = size(&config, &["hidden_size", "n_embd", "d_model"]).with_context(named)?;
-        let vocabulary = size(&config, &["vocab_size"]).with_context(named)?;
+        let files = Repository::find(&settings.model, pinned, events)?;
+        let config = files.json("config.json")?;
+        let size = |names| {
+            size_by_any_name(&config, names, None)
+                .with_context(|| format!("the config.json of the model '{}'", settings.model))
+        };
+        let (layers, width, vocabulary) = (size(NUM_LAYERS)? + 1, size(HIDDEN_SIZE)?, size(&["vocab_size"])?);
         let captured = settings.layers.as_ref().map(|chosen| chosen.as_listed(layers)).transpose()?;
         ensure!(
             captured.iter().all(|layers| layers.is_sorted_by(|a, b| a < b)),
@@ -60,7 +54,7 @@ impl Source {
         );
         let (tokenizer, checkpoint) = (
             Tokenizer::of_files(&files, vocabulary)?,
-            Checkpoint::find(&settings.model, files.commit().as_deref()),
+            Checkpoint::find(&settings.model, files.commit().as_deref(), events),
         );
         // With the revision that a dump would record, `measure` can run the model later.
         let revision = checkpoint.as_ref().map(|own| own.revision.clone()).ok().or(files.commit());
@@ -141,7 +135,7 @@ impl Source {
         record: &Record,
         captured: &Captured,
     ) -> Result<Trace> {
-        let (mut row, given) = (anatomy::outline(corpus, entry, record, 0), &record.responses[0]);
+        let (mut row, given) = (segmentation::base_row(corpus, entry, record, 0), &record.responses[0]);
         let mut ids = captured.tokens()?;
         while ids.pop_if(|token| self.tokenizer.is_end(*token)).is_some() {}
         let start =

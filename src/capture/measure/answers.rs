@@ -1,16 +1,16 @@
 //! The table `answers`: the answer's log-probability after every prefix.
 
 use anyhow::Result;
+use cotlake_model::Objective;
+use cotlake_store::{Coverage, Store, Table};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::driver::drive;
-use super::scoring::{Asker, Inquiry, Questionnaire, Scoring};
+use super::loglikelihood::{LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, PrefixPrompter};
+use super::scoring_model::ScoringModel;
 use super::settings::{Answers, Target};
 use super::stored::{Source, Stored};
-use super::supervisor::Supervisor;
-use crate::model::Objective;
-use crate::store::{Coverage, Store, Table};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct AnswerRow {
@@ -21,28 +21,34 @@ struct AnswerRow {
     tokens: usize,
 }
 
-struct AnswerInquiry<'a> {
-    asker: Asker<'a>,
+struct AnswerTask<'a> {
+    prompter: PrefixPrompter<'a>,
     target: Target,
 }
 
-impl Inquiry for AnswerInquiry<'_> {
+impl LoglikelihoodTask for AnswerTask<'_> {
     type Row = AnswerRow;
 
-    fn objection(&self, trace: &Stored) -> Option<String> {
-        self.target.objection(&trace.row)
+    fn skip_reason(&self, trace: &Stored) -> Option<String> {
+        self.target.skip_reason(&trace.row)
     }
 
     /// `grade` may have changed the answer.
-    fn holds(&self, trace: &Stored, row: &AnswerRow) -> bool {
+    fn is_current(&self, trace: &Stored, row: &AnswerRow) -> bool {
         row.answer == self.target.of(&trace.row)
     }
 
-    fn ask(&self, trace: &Stored, source: &Source) -> Result<Questionnaire> {
-        self.asker.ask(trace, source, &[self.target.of(&trace.row)])
+    fn ask(&self, trace: &Stored, source: &Source) -> Result<LoglikelihoodRequest> {
+        self.prompter.ask(trace, source, &[self.target.of(&trace.row)])
     }
 
-    fn row(&self, trace: &Stored, asked: &Questionnaire, prefix: usize, logprobs: &[f64]) -> AnswerRow {
+    fn row(
+        &self,
+        trace: &Stored,
+        asked: &LoglikelihoodRequest,
+        prefix: usize,
+        logprobs: &[f64],
+    ) -> AnswerRow {
         AnswerRow {
             prefix,
             answer_logprob: logprobs[0],
@@ -53,14 +59,14 @@ impl Inquiry for AnswerInquiry<'_> {
     }
 }
 
-pub fn measure(store: &Store, Answers { target, asking, scope }: &Answers) -> Result<Coverage> {
-    let supervisor = Supervisor::find(store, scope)?;
-    let asker = Asker::new(&supervisor, asking, Objective::Answer)?;
-    let mut settings = asker.settings();
+pub fn measure(store: &Store, Answers { target, cue_options, scope }: &Answers) -> Result<Coverage> {
+    let supervisor = ScoringModel::find(store, scope)?;
+    let prompter = PrefixPrompter::new(&supervisor, cue_options, Objective::Answer)?;
+    let mut settings = prompter.settings();
     settings["target"] = json!(target);
     let mut run = supervisor.run(Table::Answers, settings);
     if scope.run.is_none() && *target == Target::Own {
         run.name += "-own";
     }
-    drive(store, &Scoring(&supervisor, AnswerInquiry { asker, target: *target }), &run, scope)
+    drive(store, &LoglikelihoodPass(&supervisor, AnswerTask { prompter, target: *target }), &run, scope)
 }

@@ -3,17 +3,16 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
+use cotlake_core::text::chain;
+use cotlake_store::{Coverage, Store, Table};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::driver::drive;
-use super::scoring::{Inquiry, Questionnaire, Scoring, shares};
+use super::loglikelihood::{LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, shares};
+use super::scoring_model::ScoringModel;
 use super::settings::Categories;
 use super::stored::{Source, Stored};
-use super::supervisor::Supervisor;
-
-use crate::store::{Coverage, Store, Table};
-use crate::text::chain;
 
 const CUE: &str = "The step's category is";
 /// It follows each name, so that `add` takes none of the probability of `add and check`.
@@ -26,15 +25,15 @@ struct CategoryRow {
     probability: f64,
 }
 
-struct CategoryInquiry<'a> {
-    supervisor: &'a Supervisor<'a>,
+struct CategoryTask<'a> {
+    supervisor: &'a ScoringModel<'a>,
     names: &'a [&'a str],
 }
 
-impl Inquiry for CategoryInquiry<'_> {
+impl LoglikelihoodTask for CategoryTask<'_> {
     type Row = CategoryRow;
 
-    fn ask(&self, trace: &Stored, source: &Source) -> Result<Questionnaire> {
+    fn ask(&self, trace: &Stored, source: &Source) -> Result<LoglikelihoodRequest> {
         let (tokenizer, question, names) =
             (&self.supervisor.tokenizer, &trace.row.question, self.names.join(", "));
         let context = |step: &str| {
@@ -46,14 +45,14 @@ impl Inquiry for CategoryInquiry<'_> {
             Ok((0, self.supervisor.request(request, CUE, source)?))
         };
         let reply = |name: &&str| Ok(tokenizer.encode_continuation(&(chain::reply(name) + END))?.ids);
-        Ok(Questionnaire {
-            trunk: Vec::new(),
+        Ok(LoglikelihoodRequest {
+            shared_tokens: Vec::new(),
             contexts: trace.steps().map(context).collect::<Result<_>>()?,
             replies: self.names.iter().map(reply).collect::<Result<_>>()?,
         })
     }
 
-    fn row(&self, _: &Stored, _: &Questionnaire, step: usize, logprobs: &[f64]) -> CategoryRow {
+    fn row(&self, _: &Stored, _: &LoglikelihoodRequest, step: usize, logprobs: &[f64]) -> CategoryRow {
         let best = self.names.iter().zip(shares(logprobs)).max_by(|a, b| a.1.total_cmp(&b.1));
         let (category, probability) =
             best.map(|(name, share)| ((*name).to_owned(), share)).unwrap_or_default();
@@ -67,12 +66,12 @@ pub fn measure(store: &Store, Categories { categories, scope }: &Categories) -> 
         names.len() > 1 && HashSet::<&&str>::from_iter(&names).len() == names.len() && !names.contains(&""),
         "--categories needs two or more different names, as in plan,calculation,check"
     );
-    let supervisor = Supervisor::find(store, scope)?;
+    let supervisor = ScoringModel::find(store, scope)?;
     supervisor.require_untrained()?;
     let run = supervisor.run(Table::Categories, json!({"categories": names}));
     drive(
         store,
-        &Scoring(&supervisor, CategoryInquiry { supervisor: &supervisor, names: &names }),
+        &LoglikelihoodPass(&supervisor, CategoryTask { supervisor: &supervisor, names: &names }),
         &run,
         scope,
     )

@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use cotlake_core::events::{Event, POLL};
+use cotlake_core::wording::count;
+use cotlake_store::runs::writer::{Entry, Row, RunWriter};
+use cotlake_store::{Commit, Coverage, Measured, Run, Shard, Staging, Store};
 
-use super::ledger::{Entry, Ledger, Row};
 use super::settings::Scope;
 use super::stored::{Source, Stored};
-use crate::capture::crew::{self, Demand};
-use crate::capture::progress::Progress;
-use crate::interrupt;
-use crate::store::{Commit, Coverage, Measured, Run, Shard, Staging, Store};
-use crate::terminal::{self, count};
+use crate::job::progress::Progress;
+use crate::job::workers::{self, Workload};
 
 /// Finished traces are committed at least this often, however long their shard takes.
 const COMMIT_EVERY: Duration = Duration::from_secs(30);
@@ -26,9 +27,9 @@ pub enum Plan<T> {
     /// It is left out, for this reason.
     Skip(String),
     /// A task's rows are to replace those that it has.
-    Replace(T, Demand),
+    Replace(T, Workload),
     /// A task's rows are to be added to those that it has.
-    Add(T, Demand),
+    Add(T, Workload),
 }
 
 /// One kind of measurement.
@@ -43,14 +44,14 @@ pub trait Pass: Sync {
     fn plan(&self, trace: &Stored, source: &Source, rows: &[Self::Row]) -> Result<Plan<Self::Task>>;
 
     /// Gets ready for all the work. It is not called if there is none.
-    fn workers(&self, demand: &Demand) -> Result<Vec<Self::Worker>>;
+    fn workers(&self, workload: &Workload) -> Result<Vec<Self::Worker>>;
 
     /// Takes tasks from the desk until none is left, and hands on the rows of each.
-    fn work(&self, worker: &mut Self::Worker, desk: &Desk<Self::Task, Self::Row>) -> Result<()>;
+    fn work(&self, worker: &mut Self::Worker, queue: &TaskQueue<Self::Task, Self::Row>) -> Result<()>;
 }
 
 /// Where the workers on a shard get their tasks and leave their rows.
-pub struct Desk<'a, T, R> {
+pub struct TaskQueue<'a, T, R> {
     pub source: &'a Source,
     pub progress: &'a Progress,
     tasks: &'a [(Stored, T)],
@@ -59,7 +60,7 @@ pub struct Desk<'a, T, R> {
     commit: &'a (dyn Fn(i64, Vec<R>) -> Result<()> + Sync),
 }
 
-impl<'a, T, R> Desk<'a, T, R> {
+impl<'a, T, R> TaskQueue<'a, T, R> {
     /// A task that no other worker has.
     pub fn take(&self) -> Option<&'a (Stored, T)> {
         self.tasks.get(self.next.fetch_add(1, Ordering::Relaxed)).filter(|_| !self.has_failed())
@@ -71,13 +72,13 @@ impl<'a, T, R> Desk<'a, T, R> {
     }
 
     /// Takes all of a task's rows.
-    pub fn hand_on(&self, trace: &Stored, rows: Vec<R>) -> Result<()> {
+    pub fn submit(&self, trace: &Stored, rows: Vec<R>) -> Result<()> {
         self.progress.add_trace(None);
-        self.hand_on_part(trace, rows)
+        self.submit_part(trace, rows)
     }
 
     /// Takes some of them, from a pass that can resume a task.
-    pub fn hand_on_part(&self, trace: &Stored, rows: Vec<R>) -> Result<()> {
+    pub fn submit_part(&self, trace: &Stored, rows: Vec<R>) -> Result<()> {
         (self.commit)(trace.row.trace_id, rows)
     }
 }
@@ -85,15 +86,15 @@ impl<'a, T, R> Desk<'a, T, R> {
 /// The totals of what was planned.
 #[derive(Default)]
 struct Survey {
-    demand: Demand,
+    workload: Workload,
     tasks: usize,
     skipped: BTreeMap<String, usize>,
 }
 
 /// One shard, with the stale rows dropped and the skips noted.
-struct Planned<P: Pass> {
+struct ShardPlan<P: Pass> {
     source: Source,
-    ledger: Ledger<P::Row>,
+    writer: RunWriter<P::Row>,
     tasks: Vec<(Stored, P::Task)>,
 }
 
@@ -107,19 +108,19 @@ struct Driver<'a, P> {
 }
 
 impl<P: Pass> Driver<'_, P> {
-    fn plan(&self, shard: &Commit<Shard>, survey: &mut Survey) -> Result<Option<Planned<P>>> {
+    fn plan(&self, shard: &Commit<Shard>, survey: &mut Survey) -> Result<Option<ShardPlan<P>>> {
         let (source, job) = (Source::of(self.store, &shard.content.dataset)?, &self.scope.job);
         let wanted = job.wanted(shard.content.end);
         if shard.content.start >= wanted || !job.part.takes(shard.content.start / source.shard_size) {
             return Ok(None);
         }
-        survey.demand.questions += wanted - shard.content.start;
-        let mut ledger = match self.held.get(&shard.name) {
+        survey.workload.questions += wanted - shard.content.start;
+        let mut writer = match self.held.get(&shard.name) {
             Some(commit) => {
                 self.store.remove_superseded(commit)?;
-                Ledger::read(self.store, commit)?
+                RunWriter::read(self.store, commit)?
             }
-            None => Ledger::new(Measured {
+            None => RunWriter::new(Measured {
                 measure: self.run.measure,
                 run: self.run.name.clone(),
                 shard: shard.name.clone(),
@@ -131,19 +132,19 @@ impl<P: Pass> Driver<'_, P> {
             let id = trace.row.trace_id;
             let plan = match &trace.row.skipped {
                 Some(reason) => Plan::Skip(format!("the dump skipped it ({reason})")),
-                None => self.pass.plan(&trace, &source, ledger.rows(id)).with_context(|| trace.row.name())?,
+                None => self.pass.plan(&trace, &source, writer.rows(id)).with_context(|| trace.row.name())?,
             };
             if matches!(plan, Plan::Replace(..)) {
-                ledger.set(id, Entry::Rows(Vec::new()));
+                writer.set(id, Entry::Rows(Vec::new()));
             }
             match plan {
                 Plan::Current => {}
                 Plan::Skip(reason) => {
                     *survey.skipped.entry(reason.clone()).or_default() += 1;
-                    ledger.set(id, Entry::Skipped(reason));
+                    writer.set(id, Entry::Skipped(reason));
                 }
-                Plan::Replace(task, demand) | Plan::Add(task, demand) => {
-                    survey.demand.add(&demand);
+                Plan::Replace(task, workload) | Plan::Add(task, workload) => {
+                    survey.workload.add(&workload);
                     survey.tasks += 1;
                     tasks.push((trace, task));
                 }
@@ -151,22 +152,22 @@ impl<P: Pass> Driver<'_, P> {
         }
         // The longest first, so that the workers end together.
         tasks.sort_by_key(|(trace, _)| std::cmp::Reverse(trace.response.ids.len()));
-        Ok(Some(Planned { source, ledger, tasks }))
+        Ok(Some(ShardPlan { source, writer, tasks }))
     }
 
     fn carry_out(
         &self,
-        Planned { source, ledger, tasks }: Planned<P>,
+        ShardPlan { source, writer, tasks }: ShardPlan<P>,
         workers: &mut [P::Worker],
         staging: &Staging,
         progress: &Progress,
     ) -> Result<()> {
-        let shared = Mutex::new((ledger, Instant::now()));
+        let shared = Mutex::new((writer, Instant::now()));
         let commit = |trace_id: i64, rows: Vec<P::Row>| {
-            let (ledger, saved) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
-            ledger.add(trace_id, rows);
+            let (writer, saved) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
+            writer.add(trace_id, rows);
             if saved.elapsed() > COMMIT_EVERY {
-                ledger.save(self.store, staging)?;
+                writer.save(self.store, staging)?;
                 *saved = Instant::now();
             }
             Ok(())
@@ -174,22 +175,34 @@ impl<P: Pass> Driver<'_, P> {
         let (next, pass) = (AtomicUsize::new(0), self.pass);
         let busy = workers.len().min(tasks.len());
         let save = || shared.lock().unwrap_or_else(PoisonError::into_inner).0.save(self.store, staging);
-        let save_and_tell = || match save() {
-            Ok(()) => {
-                terminal::note("Stopped, with the finished traces saved; the same command goes on from there")
-            }
-            Err(error) => terminal::error(&error),
-        };
-        interrupt::saving(save_and_tell, || {
-            let worked = crew::side_by_side(&mut workers[..busy], |_, worker, failed| {
-                pass.work(
-                    worker,
-                    &Desk { source: &source, progress, tasks: &tasks, next: &next, failed, commit: &commit },
-                )
+        let events = self.store.events();
+        events.send(Event::UnsavedWork(true));
+        let worked = std::thread::scope(|scope| {
+            let (_working, ended) = channel::<()>();
+            // A worker may be deep in a long call, so another thread saves as soon as the command is cancelled.
+            scope.spawn(move || {
+                while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
+                    if events.check_cancelled().is_err() && save().is_ok() {
+                        return events.send(Event::UnsavedWork(false));
+                    }
+                }
             });
-            // What was finished before a failure is kept.
-            worked.and(save())
-        })
+            workers::run_workers(&mut workers[..busy], |_, worker, failed| {
+                let queue = TaskQueue {
+                    source: &source,
+                    progress,
+                    tasks: &tasks,
+                    next: &next,
+                    failed,
+                    commit: &commit,
+                };
+                pass.work(worker, &queue)
+            })
+        });
+        // What was finished before a failure is kept.
+        save()?;
+        events.send(Event::UnsavedWork(false));
+        worked
     }
 }
 
@@ -220,16 +233,16 @@ pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Resu
     for shard in &shards {
         let planned = driver.plan(shard, &mut survey)?;
         due.extend(
-            planned.filter(|planned| planned.ledger.changed || !planned.tasks.is_empty()).map(|_| shard),
+            planned.filter(|planned| planned.writer.changed || !planned.tasks.is_empty()).map(|_| shard),
         );
     }
     let name = format!("{}, run '{}'", run.measure.name(), run.name);
-    let mut workers = if survey.tasks > 0 { pass.workers(&survey.demand)? } else { Vec::new() };
+    let mut workers = if survey.tasks > 0 { pass.workers(&survey.workload)? } else { Vec::new() };
     // Nothing is discarded or recorded before all that can be refused has been.
     if scope.fresh {
         store.remove_run(run)?;
     }
-    let progress = Progress::new(&name, survey.tasks);
+    let progress = Progress::new(&name, survey.tasks, store.events());
     if !due.is_empty() {
         store.add_run(run)?;
         let staging = store.staging()?;
@@ -240,11 +253,11 @@ pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Resu
         }
     }
     match survey.tasks {
-        0 => terminal::note(format!("{name}: nothing to do")),
+        0 => store.events().note(format!("{name}: nothing to do")),
         _ => progress.report(),
     }
     for (reason, traces) in survey.skipped {
-        terminal::warn(format!("{name}: skipped {}: {reason}", count(traces, "trace")));
+        store.events().warn(format!("{name}: skipped {}: {reason}", count(traces, "trace")));
     }
     Ok(Coverage {
         datasets: scope.dataset.clone(),

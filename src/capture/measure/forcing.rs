@@ -1,15 +1,16 @@
 //! Answers that a model is made to give after a cue.
 
 use anyhow::Result;
+use cotlake_model::{KvCache, Network, Sampling, Tokenizer};
+use cotlake_store::rows::TraceRow;
 use serde::{Deserialize, Serialize};
 
-use super::rollouts::Unwatched;
+use super::rollouts::TextOnly;
 use super::stored::Stored;
-use crate::capture::generator::{Generator, Manner, Request, Workshop, Written};
-use crate::capture::progress::Progress;
-use crate::capture::{Reading, anatomy};
-use crate::model::{KvCache, Network, Sampling, Tokenizer};
-use crate::store::rows::TraceRow;
+use crate::InputOptions;
+use crate::corpus::segmentation;
+use crate::generate::{Completion, DecodeContext, GenerationConfig, Generator, Request};
+use crate::job::progress::Progress;
 
 /// A forced answer may be this many tokens longer than the expected one: enough for a box or a short sum.
 pub const SPARE_TOKENS: usize = 12;
@@ -25,7 +26,7 @@ pub struct Forced {
 }
 
 impl Forced {
-    fn graded(mut text: String, trace: &TraceRow, reading: &Reading) -> Self {
+    fn graded(mut text: String, trace: &TraceRow, reading: &InputOptions) -> Self {
         // A model may break the line before its answer, but what follows that line is something else.
         let begins = text.find(char::is_alphanumeric).unwrap_or(text.len());
         text.truncate(text[begins..].find('\n').map_or(text.len(), |end| begins + end));
@@ -36,19 +37,24 @@ impl Forced {
             tolerance: trace.tolerance,
             ..TraceRow::default()
         };
-        let correct = anatomy::grade(&mut row, reading);
+        let correct = segmentation::grade(&mut row, reading);
         let same = trace.answer_key.as_ref().map(|own| row.answer_key.as_ref() == Some(own));
         Self { text: Some(text), forced_answer: row.answer, correct, same }
     }
 }
 
 /// A response that knows its place among the others.
-type Numbered<'a> = Unwatched<'a, usize>;
+type Numbered<'a> = TextOnly<'a, usize>;
 
 /// How answers of about so many tokens are forced.
-pub fn manner(tokens: usize, temperature: f64) -> Manner {
+pub fn generation(tokens: usize, temperature: f64) -> GenerationConfig {
     let sampling = Sampling { temperature, top_p: None, top_k: None };
-    Manner { sampling, stop: vec![".\n".into()], max_new_tokens: tokens + SPARE_TOKENS, continues: true }
+    GenerationConfig {
+        sampling,
+        stop: vec![".\n".into()],
+        max_new_tokens: tokens + SPARE_TOKENS,
+        continues: true,
+    }
 }
 
 /// Some answers for one trace, written side by side.
@@ -62,12 +68,12 @@ pub struct Forcing<'a> {
 impl<'a> Forcing<'a> {
     pub fn new(
         network: &Network,
-        (tokenizer, manner): (&'a Tokenizer, &'a Manner),
+        (tokenizer, generation): (&'a Tokenizer, &'a GenerationConfig),
         slots: usize,
         (trace, progress): (&'a Stored, &'a Progress),
     ) -> Result<Self> {
         Ok(Self {
-            generator: Generator::new(network, tokenizer, manner, slots)?,
+            generator: Generator::new(network, tokenizer, generation, slots)?,
             trace,
             progress,
             texts: Vec::new(),
@@ -77,13 +83,13 @@ impl<'a> Forcing<'a> {
     fn with_shop(
         &mut self,
         network: &mut Network,
-        work: impl FnOnce(&mut Generator<'a, Numbered<'a>>, &mut Workshop<Numbered<'a>>) -> Result<()>,
+        work: impl FnOnce(&mut Generator<'a, Numbered<'a>>, &mut DecodeContext<Numbered<'a>>) -> Result<()>,
     ) -> Result<()> {
-        let mut done = |written: Written<Numbered<'a>>| {
-            self.texts[written.witness.1] = written.response.text;
+        let mut done = |written: Completion<Numbered<'a>>| {
+            self.texts[written.hook.1] = written.response.text;
             Ok(())
         };
-        work(&mut self.generator, &mut Workshop { network, progress: self.progress, done: &mut done })
+        work(&mut self.generator, &mut DecodeContext { network, progress: self.progress, done: &mut done })
     }
 
     /// Begins an answer after a context, whose last token has the state `predictor`.
@@ -95,13 +101,13 @@ impl<'a> Forcing<'a> {
         seed: u64,
     ) -> Result<()> {
         let request =
-            Request { witness: Unwatched(self.trace, self.texts.len()), predictor: predictor.to_vec(), seed };
+            Request { hook: TextOnly(self.trace, self.texts.len()), predictor: predictor.to_vec(), seed };
         self.texts.push(String::new());
-        self.with_shop(network, |generator, shop| generator.start(shop, request, context))
+        self.with_shop(network, |generator, decoding| generator.start(decoding, request, context))
     }
 
     /// The answers, in the order in which they were begun.
-    pub fn finish(mut self, network: &mut Network, reading: &Reading) -> Result<Vec<Forced>> {
+    pub fn finish(mut self, network: &mut Network, reading: &InputOptions) -> Result<Vec<Forced>> {
         self.with_shop(network, Generator::drain)?;
         Ok(self.texts.into_iter().map(|text| Forced::graded(text, &self.trace.row, reading)).collect())
     }

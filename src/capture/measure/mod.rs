@@ -6,30 +6,28 @@ mod commitment;
 mod driver;
 mod forcing;
 mod judge;
-mod ledger;
+mod loglikelihood;
 mod necessity;
 mod outcomes;
 mod pruning;
-mod record;
 mod rewards;
 mod rollouts;
-mod scoring;
+mod scoring_model;
 mod settings;
 mod simulated;
 mod stored;
-mod supervisor;
 
 use anyhow::{Result, bail};
+use cotlake_core::tasks::toy::SIMULATOR;
+use cotlake_store::{Coverage, GIVEN_RUN, Store};
 
+use commitment::{Interventions, Lens};
 pub use commitment::{Sampled, lens_folder, sample_states};
-pub use outcomes::{OutcomeRow, criticise};
-pub use record::{is_recorded, record};
+pub use outcomes::{OutcomeRow, apply_critic};
 pub use rewards::regrade_rollouts;
-pub use settings::{Kind, Scope};
-pub use supervisor::Supervisor;
-
-use crate::store::{Coverage, GIVEN_RUN, Store};
-use crate::tasks::toy::SIMULATOR;
+pub use scoring_model::ScoringModel;
+pub use settings::Scope;
+use settings::{Answers, Categories, Judge, Necessity, Outcomes, Rollouts};
 
 /// Adds to a store whatever it lacks of a run.
 pub fn measure(store: &Store, kind: &Kind) -> Result<Coverage> {
@@ -49,4 +47,25 @@ pub fn measure(store: &Store, kind: &Kind) -> Result<Coverage> {
         }
         Kind::Rollouts(settings) => rollouts::measure(store, settings),
     }
+}
+
+/// What is measured.
+#[derive(Clone, Debug, clap::Subcommand)]
+pub enum Kind {
+    /// The answer's log-probability after every prefix, for information gain
+    Answers(Answers),
+    /// The probability after every prefix that the chain ends right, for the ORM baseline
+    Outcomes(Outcomes),
+    /// Continuations from every prefix with their rewards, for step advantage and Math-Shepherd
+    Rollouts(Rollouts),
+    /// A model-labelled category for every step
+    Categories(Categories),
+    /// A language model's score for what every step did, from a local model or a server
+    Judge(Judge),
+    /// Which steps of a right trace are important, and which removable
+    Necessity(Necessity),
+    /// The answer's probability at every step and layer, by the logit lens or a tuned one
+    Lens(Lens),
+    /// Checks of the lens that change the trace or the states: truncation, Patchscopes, ablation and a donor's text
+    Interventions(Interventions),
 }

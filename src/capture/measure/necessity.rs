@@ -1,27 +1,29 @@
 //! The table `necessity`: which steps of a right chain the model needs for its answer.
 
-use super::driver::{Desk, Pass, Plan, drive};
-use super::forcing::{self, Forcing, SPARE_TOKENS};
-use super::pruning::{Fate, prune};
-use super::scoring::Asker;
-use super::settings::{Necessity, Order};
-use super::stored::{NO_STEPS, Source, Stored};
-use super::supervisor::{Prefixes, Supervisor};
-use crate::capture::crew::Demand;
-use crate::capture::trace::too_long;
-use crate::math::hash;
-use crate::model::{Network, Objective, Sequence};
-use crate::store::{Coverage, Store, Table, dataset};
-use crate::text::{chain, grading};
 use anyhow::{Context, Result};
+use cotlake_core::hash;
+use cotlake_core::text::{chain, grading};
+use cotlake_model::{Network, Objective, Sequence};
+use cotlake_store::settings::merged;
+use cotlake_store::{Coverage, Store, Table};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+
+use super::driver::{Pass, Plan, TaskQueue, drive};
+use super::forcing::{self, Forcing, SPARE_TOKENS};
+use super::loglikelihood::PrefixPrompter;
+use super::pruning::{StepStatus, prune};
+use super::scoring_model::{Prefixes, ScoringModel};
+use super::settings::{Necessity, Order};
+use super::stored::{NO_STEPS, Source, Stored};
+use crate::dump::trace::too_long;
+use crate::job::workers::Workload;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct NecessityRow {
     step: usize,
     important: Option<bool>,
-    fate: Fate,
+    fate: StepStatus,
     answer: String,
 }
 
@@ -47,8 +49,8 @@ impl Task {
 
 /// One trace's subsets of steps, put to the model.
 struct Trial<'a> {
-    pruner: &'a Pruner<'a>,
-    desk: &'a Desk<'a, Task, NecessityRow>,
+    pass: &'a NecessityPass<'a>,
+    queue: &'a TaskQueue<'a, Task, NecessityRow>,
     network: &'a mut Network,
     sequence: &'a mut Sequence,
     trace: &'a Stored,
@@ -60,44 +62,44 @@ impl Trial<'_> {
     fn perplexity(&mut self, steps: &[usize]) -> Result<f64> {
         let logprobs =
             self.sequence.logprobs(self.network, [(self.task.context(steps), &self.task.answer[..])])?;
-        self.desk.progress.add_tokens(std::mem::take(&mut self.sequence.computed));
+        self.queue.progress.add_tokens(std::mem::take(&mut self.sequence.computed))?;
         Ok((-logprobs[0] / self.task.answer.len() as f64).exp())
     }
 
     /// Whether enough of the answers that are forced after these steps are right.
     fn is_sufficient(&mut self, steps: &[usize]) -> Result<bool> {
-        let (Pruner { settings, supervisor, .. }, row) = (self.pruner, &self.trace.row);
-        let (manner, samples) =
-            (forcing::manner(self.task.answer.len(), settings.temperature), settings.samples);
+        let (NecessityPass { settings, supervisor, .. }, row) = (self.pass, &self.trace.row);
+        let (generation, samples) =
+            (forcing::generation(self.task.answer.len(), settings.temperature), settings.samples);
         let predictor = self.sequence.read(self.network, &self.task.context(steps), 1)?.to_vec();
         let mut forcing = Forcing::new(
             self.network,
-            (&supervisor.tokenizer, &manner),
+            (&supervisor.tokenizer, &generation),
             usize::from(samples).min(settings.scope.job.batch_size.unwrap_or(usize::MAX)),
-            (self.trace, self.desk.progress),
+            (self.trace, self.queue.progress),
         )?;
         for sample in 0..samples {
             let seed = hash::mix(row.seed(settings.seed), sample.into());
             forcing.start(self.network, &self.sequence.cache, &predictor, seed)?;
         }
-        let forced = forcing.finish(self.network, &self.desk.source.reading)?;
+        let forced = forcing.finish(self.network, &self.queue.source.reading)?;
         let right = forced.iter().filter(|forced| forced.correct == Some(true)).count();
         Ok(right as f64 / f64::from(samples) >= settings.sufficiency)
     }
 
-    fn fates(&mut self) -> Result<Vec<Fate>> {
-        let (settings, row, gold) = (self.pruner.settings, &self.trace.row, &self.task.gold);
-        let leniency = self.desk.source.reading.leniency;
+    fn statuses(&mut self) -> Result<Vec<StepStatus>> {
+        let (settings, row, gold) = (self.pass.settings, &self.trace.row, &self.task.gold);
+        let leniency = self.queue.source.reading.leniency;
         let texts: Vec<&str> = self.trace.steps().collect();
         let usable: Vec<usize> = (0..texts.len())
             .filter(|&step| !grading::states(texts[step], &row.question, gold, leniency))
             .collect();
         if self.is_sufficient(&[])? {
-            return Ok(vec![Fate::Direct; texts.len()]);
+            return Ok(vec![StepStatus::Direct; texts.len()]);
         }
         let (direct, full) = (self.perplexity(&[])?, self.perplexity(&usable)?);
         if full >= direct {
-            return Ok(vec![Fate::Insufficient; texts.len()]);
+            return Ok(vec![StepStatus::Insufficient; texts.len()]);
         }
         let random = |step| hash::uniform(hash::mix(!row.seed(settings.seed), step as u64));
         let mut rank: Vec<f64> = (0..texts.len()).map(random).collect();
@@ -115,13 +117,13 @@ impl Trial<'_> {
     }
 }
 
-struct Pruner<'a> {
-    supervisor: &'a Supervisor<'a>,
-    asker: Asker<'a>,
+struct NecessityPass<'a> {
+    supervisor: &'a ScoringModel<'a>,
+    prompter: PrefixPrompter<'a>,
     settings: &'a Necessity,
 }
 
-impl Pass for Pruner<'_> {
+impl Pass for NecessityPass<'_> {
     type Row = NecessityRow;
     type Task = Task;
     type Worker = Network;
@@ -136,7 +138,7 @@ impl Pass for Pruner<'_> {
             Some(gold) if rows.first().is_some_and(|row| row.answer == gold) => return Ok(Plan::Current),
             Some(gold) => gold,
         };
-        let (prefixes, cue) = self.asker.prefixes_and_cue(trace, source)?;
+        let (prefixes, cue) = self.prompter.prefixes_and_cue(trace, source)?;
         let answer = self.supervisor.tokenizer.encode_continuation(&chain::reply(&gold))?.ids;
         let longest = prefixes.ends[trace.bounds.len() - 1] + cue.len() + answer.len() + SPARE_TOKENS;
         let context = self.supervisor.checkpoint.architecture.context;
@@ -145,28 +147,28 @@ impl Pass for Pruner<'_> {
         } else {
             Plan::Replace(
                 Task { prefixes, cue, gold, answer },
-                Demand { sequences: 1, longest, ..Demand::default() },
+                Workload { sequences: 1, longest, ..Workload::default() },
             )
         })
     }
 
-    fn workers(&self, demand: &Demand) -> Result<Vec<Network>> {
-        Ok(self.supervisor.load(demand)?.1)
+    fn workers(&self, workload: &Workload) -> Result<Vec<Network>> {
+        Ok(self.supervisor.load(workload)?.1)
     }
 
-    fn work(&self, network: &mut Network, desk: &Desk<Task, NecessityRow>) -> Result<()> {
+    fn work(&self, network: &mut Network, queue: &TaskQueue<Task, NecessityRow>) -> Result<()> {
         let sequence = &mut Sequence::new(network, self.settings.scope.job.chunk)?;
-        while let Some((trace, task)) = desk.take() {
-            let fates = Trial { pruner: self, desk, network, sequence, trace, task }.fates();
-            let row = |(step, fate): (usize, Fate)| NecessityRow {
+        while let Some((trace, task)) = queue.take() {
+            let statuses = Trial { pass: self, queue, network, sequence, trace, task }.statuses();
+            let row = |(step, status): (usize, StepStatus)| NecessityRow {
                 step,
-                important: fate.is_important(),
-                fate,
+                important: status.is_important(),
+                fate: status,
                 answer: task.gold.clone(),
             };
-            desk.hand_on(
+            queue.submit(
                 trace,
-                fates.with_context(|| trace.row.name())?.into_iter().enumerate().map(row).collect(),
+                statuses.with_context(|| trace.row.name())?.into_iter().enumerate().map(row).collect(),
             )?;
         }
         Ok(())
@@ -174,9 +176,9 @@ impl Pass for Pruner<'_> {
 }
 
 pub fn measure(store: &Store, settings: &Necessity) -> Result<Coverage> {
-    let supervisor = Supervisor::find(store, &settings.scope)?;
+    let supervisor = ScoringModel::find(store, &settings.scope)?;
     supervisor.require_untrained()?;
-    let asker = Asker::new(&supervisor, &settings.asking, Objective::Answer)?;
-    let run = supervisor.run(Table::Necessity, dataset::merged(&[json!(settings), asker.settings()]));
-    drive(store, &Pruner { supervisor: &supervisor, asker, settings }, &run, &settings.scope)
+    let prompter = PrefixPrompter::new(&supervisor, &settings.cue_options, Objective::Answer)?;
+    let run = supervisor.run(Table::Necessity, merged(&[json!(settings), prompter.settings()]));
+    drive(store, &NecessityPass { supervisor: &supervisor, prompter, settings }, &run, &settings.scope)
 }

@@ -1,56 +1,61 @@
 //! The tables `outcomes` and `critics`: after every prefix, a model's probability of a good ending.
 
 use anyhow::Result;
+use cotlake_core::text::chain::VERDICTS;
+use cotlake_model::Objective;
+use cotlake_store::rows::TraceRow;
+use cotlake_store::{Coverage, Run, Store, Table};
 use serde::{Deserialize, Serialize};
 
 use super::driver::drive;
-use super::scoring::{Asker, Inquiry, Questionnaire, Scoring, shares};
-use super::settings::{Asking, Outcomes, Scope};
+use super::loglikelihood::{
+    LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, PrefixPrompter, shares,
+};
+use super::scoring_model::ScoringModel;
+use super::settings::{CueOptions, Outcomes, Scope};
 use super::stored::{Source, Stored};
-use super::supervisor::Supervisor;
-use crate::model::Objective;
-use crate::store::rows::TraceRow;
-use crate::store::{Coverage, Run, Store, Table};
-use crate::text::chain::VERDICTS;
 
 /// A row of either table.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct OutcomeRow {
+    /// The number of steps that the model has read.
     pub prefix: usize,
+    /// Its probability that the trace ends right.
     pub probability: f64,
 }
 
 /// Which traces a model is for.
 type Choice<'a> = &'a (dyn Fn(&TraceRow) -> bool + Sync);
 
-struct OutcomeInquiry<'a>(Asker<'a>, Choice<'a>);
+struct OutcomeTask<'a>(PrefixPrompter<'a>, Choice<'a>);
 
-impl Inquiry for OutcomeInquiry<'_> {
+impl LoglikelihoodTask for OutcomeTask<'_> {
     type Row = OutcomeRow;
 
     fn concerns(&self, trace: &Stored) -> bool {
         self.1(&trace.row)
     }
 
-    fn ask(&self, trace: &Stored, source: &Source) -> Result<Questionnaire> {
+    fn ask(&self, trace: &Stored, source: &Source) -> Result<LoglikelihoodRequest> {
         self.0.ask(trace, source, &VERDICTS)
     }
 
-    fn row(&self, _: &Stored, _: &Questionnaire, prefix: usize, logprobs: &[f64]) -> OutcomeRow {
+    fn row(&self, _: &Stored, _: &LoglikelihoodRequest, prefix: usize, logprobs: &[f64]) -> OutcomeRow {
         OutcomeRow { prefix, probability: shares(logprobs)[0] }
     }
 }
 
-pub fn measure(store: &Store, Outcomes { asking, scope }: &Outcomes) -> Result<Coverage> {
-    let supervisor = Supervisor::find(store, scope)?;
-    let asker = Asker::new(&supervisor, asking, Objective::Outcome)?;
-    let run = supervisor.run(Table::Outcomes, asker.settings());
-    drive(store, &Scoring(&supervisor, OutcomeInquiry(asker, &|_| true)), &run, scope)
+pub fn measure(store: &Store, Outcomes { cue_options, scope }: &Outcomes) -> Result<Coverage> {
+    let supervisor = ScoringModel::find(store, scope)?;
+    let prompter = PrefixPrompter::new(&supervisor, cue_options, Objective::Outcome)?;
+    let run = supervisor.run(Table::Outcomes, prompter.settings());
+    drive(store, &LoglikelihoodPass(&supervisor, OutcomeTask(prompter, &|_| true)), &run, scope)
 }
 
 /// Adds to a critic's run what one of its models says of the traces that it is for.
-pub fn criticise(store: &Store, run: &Run, scope: &Scope, is_for: Choice) -> Result<()> {
-    let supervisor = Supervisor::find(store, scope)?;
-    let asker = Asker::new(&supervisor, &Asking { layout: None, cue: None }, Objective::Value)?;
-    drive(store, &Scoring(&supervisor, OutcomeInquiry(asker, is_for)), run, scope).map(drop)
+pub fn apply_critic(store: &Store, run: &Run, scope: &Scope, is_for: Choice) -> Result<()> {
+    let supervisor = ScoringModel::find(store, scope)?;
+    let prompter =
+        PrefixPrompter::new(&supervisor, &CueOptions { layout: None, cue: None }, Objective::Value)?;
+    drive(store, &LoglikelihoodPass(&supervisor, OutcomeTask(prompter, is_for)), run, scope).map(drop)
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// What became of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Fate {
+pub enum StepStatus {
     /// It survived.
     Kept,
     /// The chain stayed valid without it.
@@ -21,7 +21,7 @@ pub enum Fate {
     Insufficient,
 }
 
-impl Fate {
+impl StepStatus {
     pub fn is_important(self) -> Option<bool> {
         match self {
             Self::Kept => Some(true),
@@ -38,14 +38,14 @@ pub fn prune(
     usable: &[usize],
     rank: &[f64],
     mut is_valid: impl FnMut(&[usize]) -> Result<bool>,
-) -> Result<Vec<Fate>> {
+) -> Result<Vec<StepStatus>> {
     let mut length = 1;
     while length <= usable.len() && !is_valid(&usable[..length])? {
         length += 1;
     }
-    let Some(prefix) = usable.get(..length) else { return Ok(vec![Fate::Insufficient; steps]) };
-    let mut fates = vec![Fate::Leak; steps];
-    usable.iter().for_each(|&step| fates[step] = Fate::After);
+    let Some(prefix) = usable.get(..length) else { return Ok(vec![StepStatus::Insufficient; steps]) };
+    let mut statuses = vec![StepStatus::Leak; steps];
+    usable.iter().for_each(|&step| statuses[step] = StepStatus::After);
     let (mut kept, mut order) = (prefix.to_vec(), prefix.to_vec());
     order.sort_by(|&a, &b| rank[a].total_cmp(&rank[b]));
     // Round and round, until every step that is left has failed since the last deletion.
@@ -54,28 +54,28 @@ pub fn prune(
         next %= order.len();
         let without: Vec<usize> = kept.iter().copied().filter(|&step| step != order[next]).collect();
         if is_valid(&without)? {
-            fates[order.remove(next)] = Fate::Deleted;
+            statuses[order.remove(next)] = StepStatus::Deleted;
             (kept, failures) = (without, 0);
         } else {
             (next, failures) = (next + 1, failures + 1);
         }
     }
-    kept.iter().for_each(|&step| fates[step] = Fate::Kept);
-    Ok(fates)
+    kept.iter().for_each(|&step| statuses[step] = StepStatus::Kept);
+    Ok(statuses)
 }
 
 #[cfg(test)]
 mod tests {
     use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
-    use super::{Fate::*, *};
-    use crate::math::hash;
+    use super::{StepStatus::*, *};
+    use cotlake_core::hash;
 
     #[test]
     fn the_planted_steps_survive() {
         let needs = |steps: &[usize]| Ok(steps.contains(&1) && steps.contains(&4));
-        let fates = prune(7, &[0, 1, 3, 4, 5], &[0.0; 7], needs).unwrap();
-        assert_eq!(fates, [Deleted, Kept, Leak, Deleted, Kept, After, Leak]);
+        let statuses = prune(7, &[0, 1, 3, 4, 5], &[0.0; 7], needs).unwrap();
+        assert_eq!(statuses, [Deleted, Kept, Leak, Deleted, Kept, After, Leak]);
         assert_eq!(prune(2, &[0], &[0.0; 2], needs).unwrap(), [Insufficient; 2]);
         // Of two steps that say the same, the one of the lower rank goes.
         let either = |steps: &[usize]| Ok(steps.len() > 1 && steps.contains(&2));
@@ -91,9 +91,9 @@ mod tests {
                     && steps.iter().fold(seed, |all, &step| hash::mix(all, step as u64)) % 3 == 0
             };
             let rank: [f64; 9] = rng.random();
-            let fates = prune(9, &Vec::from_iter(0..9), &rank, |steps| Ok(valid(steps))).unwrap();
-            let kept: Vec<usize> = (0..9).filter(|&step| fates[step] == Kept).collect();
-            assert_eq!(valid(&kept), fates[0] != Insufficient);
+            let statuses = prune(9, &Vec::from_iter(0..9), &rank, |steps| Ok(valid(steps))).unwrap();
+            let kept: Vec<usize> = (0..9).filter(|&step| statuses[step] == Kept).collect();
+            assert_eq!(valid(&kept), statuses[0] != Insufficient);
             assert!((0..kept.len()).all(|at| !valid(&[&kept[..at], &kept[at + 1..]].concat())));
         }
     }

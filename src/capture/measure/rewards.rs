@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use cotlake_core::hash;
+use cotlake_store::rows::TraceRow;
+use cotlake_store::runs::writer::{Entry, RunWriter};
+use cotlake_store::{Commit, Measured, Shard, Staging, Store, Table};
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{Entry, Ledger};
 use super::stored::Stored;
-use crate::capture::{Reading, anatomy};
-use crate::math::hash;
-use crate::store::rows::TraceRow;
-use crate::store::{Commit, Measured, Shard, Staging, Store, Table};
+use crate::InputOptions;
+use crate::corpus::segmentation;
 
 /// A row of `rollouts`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -48,7 +49,7 @@ impl RolloutRow {
     }
 
     /// Grades the whole response as a trace would be.
-    pub fn grade(&mut self, trace: &Stored, reading: &Reading) {
+    pub fn grade(&mut self, trace: &Stored, reading: &InputOptions) {
         let response = self.response(trace);
         let mut row = TraceRow {
             given_answer: response.lines().next_back().filter(|_| self.tokens.is_none()).map(str::to_owned),
@@ -60,7 +61,7 @@ impl RolloutRow {
             truncated: self.truncated,
             ..TraceRow::default()
         };
-        self.correct = anatomy::grade(&mut row, reading);
+        self.correct = segmentation::grade(&mut row, reading);
         self.same = trace.row.answer_key.as_ref().map(|own| row.answer_key.as_ref() == Some(own));
         (self.answer, self.answer_key, self.gold) = (row.answer, row.answer_key, row.gold);
     }
@@ -73,21 +74,21 @@ pub fn regrade_rollouts<'a>(
     shard: &Commit<Shard>,
     commits: impl Iterator<Item = &'a Commit<Measured>>,
     rows: &[TraceRow],
-    reading: &Reading,
+    reading: &InputOptions,
 ) -> Result<()> {
     let rows: HashMap<i64, &TraceRow> = rows.iter().map(|row| (row.trace_id, row)).collect();
     for commit in commits.filter(|commit| commit.content.measure == Table::Rollouts) {
-        let mut ledger = Ledger::<RolloutRow>::read(store, commit)?;
+        let mut writer = RunWriter::<RolloutRow>::read(store, commit)?;
         for mut trace in Stored::load(store, shard, reading)? {
             let id = trace.row.trace_id;
-            let mut rollouts = ledger.rows(id).to_vec();
+            let mut rollouts = writer.rows(id).to_vec();
             if let Some(&row) = rows.get(&id).filter(|_| !rollouts.is_empty()) {
                 trace.row.clone_from(row);
                 rollouts.iter_mut().for_each(|rollout| rollout.grade(&trace, reading));
-                ledger.set(id, Entry::Rows(rollouts));
+                writer.set(id, Entry::Rows(rollouts));
             }
         }
-        ledger.save(store, staging)?;
+        writer.save(store, staging)?;
     }
     Ok(())
 }

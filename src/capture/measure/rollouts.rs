@@ -4,20 +4,20 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use cotlake_core::math::vector;
+use cotlake_core::wording::count;
+use cotlake_model::{Network, Sequence};
+use cotlake_store::{Coverage, Store, Table};
 use serde_json::json;
 
-use super::driver::{Desk, Pass, Plan, drive};
+use super::driver::{Pass, Plan, TaskQueue, drive};
 use super::rewards::RolloutRow;
+use super::scoring_model::{Prefixes, ScoringModel};
 use super::settings::{Layout, Rollouts};
 use super::stored::{Source, Stored};
-use super::supervisor::{Prefixes, Supervisor};
-use crate::capture::crew::Demand;
-use crate::capture::generator::{Generator, Manner, Request, Witness, Workshop, Written};
-use crate::capture::trace::too_long;
-use crate::math::vector;
-use crate::model::{Network, Sequence};
-use crate::store::{Coverage, Store, Table};
-use crate::terminal::{self, count};
+use crate::dump::trace::too_long;
+use crate::generate::{Completion, DecodeContext, GenerationConfig, GenerationHook, Generator, Request};
+use crate::job::workers::Workload;
 
 struct Task {
     prefixes: Prefixes,
@@ -25,10 +25,10 @@ struct Task {
 }
 
 /// Goes with a continuation of a trace of which only the text is wanted, and says which that is.
-pub struct Unwatched<'a, T>(pub &'a Stored, pub T);
+pub struct TextOnly<'a, T>(pub &'a Stored, pub T);
 
-impl<T: Send> Witness for Unwatched<'_, T> {
-    fn drew(&mut self, logits: &[f32], _: u32, position: usize, _: bool) -> Result<()> {
+impl<T: Send> GenerationHook for TextOnly<'_, T> {
+    fn on_token(&mut self, logits: &[f32], _: u32, position: usize, _: bool) -> Result<()> {
         ensure!(
             vector::first_non_finite(logits).is_none(),
             "{}: the logits for position {position} of a rollout are not finite; check the model's weights",
@@ -38,15 +38,15 @@ impl<T: Send> Witness for Unwatched<'_, T> {
     }
 }
 
-struct Completer<'a> {
-    supervisor: &'a Supervisor<'a>,
+struct RolloutPass<'a> {
+    supervisor: &'a ScoringModel<'a>,
     settings: &'a Rollouts,
     /// Whether a trace that is due has no gold answer.
     lacks_gold: AtomicBool,
     truncated: AtomicUsize,
 }
 
-impl Pass for Completer<'_> {
+impl Pass for RolloutPass<'_> {
     type Row = RolloutRow;
     type Task = Task;
     /// A copy of the model, and the number of its slots.
@@ -66,31 +66,33 @@ impl Pass for Completer<'_> {
         }
         self.lacks_gold.fetch_or(trace.row.gold.is_none(), Ordering::Relaxed);
         let longest_generated = context.min(longest + self.settings.max_new_tokens);
-        let demand = Demand { questions: 0, sequences: missing.len(), longest, longest_generated };
-        Ok(Plan::Add(Task { prefixes, missing }, demand))
+        let workload = Workload { questions: 0, sequences: missing.len(), longest, longest_generated };
+        Ok(Plan::Add(Task { prefixes, missing }, workload))
     }
 
-    fn workers(&self, demand: &Demand) -> Result<Vec<Self::Worker>> {
-        let most = demand.sequences * self.settings.max_new_tokens;
-        terminal::note(format!("{} to write: at most {most} tokens", count(demand.sequences, "rollout")));
+    fn workers(&self, workload: &Workload) -> Result<Vec<Self::Worker>> {
+        let most = workload.sequences * self.settings.max_new_tokens;
+        self.supervisor
+            .events()
+            .note(format!("{} to write: at most {most} tokens", count(workload.sequences, "rollout")));
         if self.lacks_gold.load(Ordering::Relaxed) {
-            terminal::warn(
+            self.supervisor.events().warn(
                 "some traces have no gold answer, which the reward `correct` needs; `grade --gold FILE` can add it later",
             );
         }
-        let (crew, networks) = self.supervisor.load(demand)?;
-        Ok(networks.into_iter().map(|network| (network, crew.slots)).collect())
+        let (worker_plan, networks) = self.supervisor.load(workload)?;
+        Ok(networks.into_iter().map(|network| (network, worker_plan.slots)).collect())
     }
 
-    fn work(&self, (network, slots): &mut Self::Worker, desk: &Desk<Task, RolloutRow>) -> Result<()> {
-        let mut manner = Manner { continues: true, ..self.settings.decoding().manner()? };
-        if manner.stop.is_empty() {
-            manner.stop.clone_from(&desk.source.stop);
+    fn work(&self, (network, slots): &mut Self::Worker, queue: &TaskQueue<Task, RolloutRow>) -> Result<()> {
+        let mut generation = GenerationConfig { continues: true, ..self.settings.decoding().generation()? };
+        if generation.stop.is_empty() {
+            generation.stop.clone_from(&queue.source.stop);
         }
         // A trace is handed on whole, so that no share of right rollouts rests on fewer than were asked for.
         let mut waiting: HashMap<i64, Vec<RolloutRow>> = HashMap::new();
-        let mut done = |Written { witness, response, cut_off }: Written<Unwatched<(&Task, RolloutRow)>>| {
-            let (Unwatched(trace, (task, mut row)), reading) = (witness, &desk.source.reading);
+        let mut done = |Completion { hook, response, cut_off }: Completion<TextOnly<(&Task, RolloutRow)>>| {
+            let (TextOnly(trace, (task, mut row)), reading) = (hook, &queue.source.reading);
             (row.tokens, row.text) = (Some(response.ids.len()), response.text);
             row.truncated =
                 cut_off || reading.tags.spans(&row.response(trace), task.prefixes.opened).unclosed;
@@ -102,40 +104,40 @@ impl Pass for Completer<'_> {
                 return Ok(());
             }
             rows.sort_by_key(|row| (row.prefix, row.rollout));
-            desk.hand_on(trace, std::mem::take(rows))
+            queue.submit(trace, std::mem::take(rows))
         };
         let mut sequence = Sequence::new(network, self.settings.scope.job.chunk)?;
-        let mut generator = Generator::new(network, &self.supervisor.tokenizer, &manner, *slots)?;
-        let mut shop = Workshop { network, progress: desk.progress, done: &mut done };
-        while let Some((trace, task)) = desk.take() {
+        let mut generator = Generator::new(network, &self.supervisor.tokenizer, &generation, *slots)?;
+        let mut decoding = DecodeContext { network, progress: queue.progress, done: &mut done };
+        while let Some((trace, task)) = queue.take() {
             for row in &task.missing {
                 let prefix = &task.prefixes.tokens[..task.prefixes.ends[row.prefix]];
                 let request = Request {
                     predictor: sequence
-                        .read(shop.network, prefix, 1)
+                        .read(decoding.network, prefix, 1)
                         .with_context(|| trace.row.name())?
                         .to_vec(),
                     seed: row.seed(trace, self.settings.seed),
-                    witness: Unwatched(trace, (task, row.clone())),
+                    hook: TextOnly(trace, (task, row.clone())),
                 };
-                generator.start(&mut shop, request, &sequence.cache)?;
+                generator.start(&mut decoding, request, &sequence.cache)?;
             }
         }
-        generator.drain(&mut shop)
+        generator.drain(&mut decoding)
     }
 }
 
 pub fn measure(store: &Store, settings: &Rollouts) -> Result<Coverage> {
-    let mut recorded = json!(settings.decoding().manner()?);
+    let mut recorded = json!(settings.decoding().generation()?);
     recorded["seed"] = settings.seed.into();
-    let supervisor = Supervisor::find(store, &settings.scope)?;
+    let supervisor = ScoringModel::find(store, &settings.scope)?;
     supervisor.require_untrained()?;
     let run = supervisor.run(Table::Rollouts, recorded);
-    let completer =
-        Completer { supervisor: &supervisor, settings, lacks_gold: false.into(), truncated: 0.into() };
-    let coverage = drive(store, &completer, &run, &settings.scope)?;
-    if let truncated @ 1.. = completer.truncated.into_inner() {
-        terminal::warn(format!(
+    let pass =
+        RolloutPass { supervisor: &supervisor, settings, lacks_gold: false.into(), truncated: 0.into() };
+    let coverage = drive(store, &pass, &run, &settings.scope)?;
+    if let truncated @ 1.. = pass.truncated.into_inner() {
+        store.events().warn(format!(
             "no reward for {} that met --max-new-tokens or never closed the reasoning",
             count(truncated, "rollout")
         ));

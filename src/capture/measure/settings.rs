@@ -1,36 +1,15 @@
 //! The settings of `measure`. A pipeline file's keys are these flags.
 
 use clap::builder::NonEmptyStringValueParser;
+use cotlake_core::flags::{from_one, share};
+use cotlake_model::Hardware;
+use cotlake_store::Reward;
+use cotlake_store::rows::TraceRow;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::commitment::{Interventions, Lens};
-use crate::capture::settings::{Decoding, Job, named_value};
-use crate::flags::{from_one, share};
-use crate::model::Hardware;
-use crate::store::Reward;
-use crate::store::rows::TraceRow;
-
-/// What is measured.
-#[derive(Clone, Debug, clap::Subcommand)]
-pub enum Kind {
-    /// The answer's log-probability after every prefix, for information gain
-    Answers(Answers),
-    /// The probability after every prefix that the chain ends right, for the ORM baseline
-    Outcomes(Outcomes),
-    /// Continuations from every prefix with their rewards, for step advantage and Math-Shepherd
-    Rollouts(Rollouts),
-    /// A model-labelled category for every step
-    Categories(Categories),
-    /// A language model's score for what every step did, from a local model or a server
-    Judge(Judge),
-    /// Which steps of a right trace are important, and which removable
-    Necessity(Necessity),
-    /// The answer's probability at every step and layer, by the logit lens or a tuned one
-    Lens(Lens),
-    /// Checks of the lens that change the trace or the states: truncation, Patchscopes, ablation and a donor's text
-    Interventions(Interventions),
-}
+use crate::dump::settings::Decoding;
+use crate::job::options::Job;
+use crate::openai::ServerOptions;
 
 /// Which model runs on which traces.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -47,8 +26,10 @@ pub struct Scope {
     /// Takes only this data set; may be repeated
     #[arg(long, value_name = "NAME")]
     pub dataset: Vec<String>,
+    /// How much is done, and how it is divided.
     #[command(flatten)]
     pub job: Job,
+    /// What the model runs on.
     #[command(flatten)]
     pub hardware: Hardware,
 }
@@ -67,7 +48,7 @@ pub enum Layout {
 
 /// How a supervisor is asked.
 #[derive(Clone, Debug, clap::Args)]
-pub struct Asking {
+pub struct CueOptions {
     /// What the supervisor reads [default: chain for a model from `train`, else prompt]
     #[arg(long)]
     pub layout: Option<Layout>,
@@ -97,7 +78,7 @@ impl Target {
     }
 
     /// Why a trace cannot be asked for it, if it cannot.
-    pub fn objection(self, trace: &TraceRow) -> Option<String> {
+    pub fn skip_reason(self, trace: &TraceRow) -> Option<String> {
         let reason = match self {
             Self::Gold => "no gold answer (add one with `grade --gold FILE`, or use --target own)",
             Self::Own => "no answer of its own",
@@ -113,7 +94,7 @@ pub struct Answers {
     #[arg(long, value_enum, default_value_t)]
     pub target: Target,
     #[command(flatten)]
-    pub asking: Asking,
+    pub cue_options: CueOptions,
     #[command(flatten)]
     pub scope: Scope,
 }
@@ -122,7 +103,7 @@ pub struct Answers {
 #[derive(Clone, Debug, clap::Args)]
 pub struct Outcomes {
     #[command(flatten)]
-    pub asking: Asking,
+    pub cue_options: CueOptions,
     #[command(flatten)]
     pub scope: Scope,
 }
@@ -181,30 +162,6 @@ impl Rollouts {
     }
 }
 
-/// How a server is reached.
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "A judge on a server")]
-pub struct Serving {
-    /// An OpenAI-compatible server, such as http://localhost:8080/v1; --model is then a name that it knows
-    #[arg(long, value_name = "URL")]
-    pub server: Option<String>,
-    /// The environment variable that holds its key [default: OPENAI_API_KEY, if that is set]
-    #[arg(long, value_name = "NAME", requires = "server")]
-    pub key_env: Option<String>,
-    /// The longest wait for one reply
-    #[arg(long, value_name = "SECONDS", default_value_t = 120, requires = "server", value_parser = clap::value_parser!(u32).range(1..))]
-    pub timeout: u32,
-    /// Further attempts after a time-out, a lost connection or a busy server, each after twice the pause
-    #[arg(long, value_name = "N", default_value_t = 5, requires = "server")]
-    pub retries: u32,
-    /// The most requests at a time
-    #[arg(long, value_name = "N", default_value_t = 4, requires = "server", value_parser = clap::value_parser!(u16).range(1..=256))]
-    pub concurrency: u16,
-    /// A field of each request, as in max_tokens=200; temperature=null removes one
-    #[arg(long, value_name = "NAME=VALUE", requires = "server", value_parser = named_value)]
-    pub request: Vec<(String, Value)>,
-}
-
 /// The settings of `measure judge`.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Judge {
@@ -214,7 +171,7 @@ pub struct Judge {
     #[command(flatten)]
     pub scope: Scope,
     #[command(flatten)]
-    pub serving: Serving,
+    pub server_options: ServerOptions,
 }
 
 /// The order in which steps are tried for deletion.
@@ -255,7 +212,7 @@ pub struct Necessity {
     pub seed: u64,
     #[command(flatten)]
     #[serde(skip)]
-    pub asking: Asking,
+    pub cue_options: CueOptions,
     #[command(flatten)]
     #[serde(skip)]
     pub scope: Scope,

@@ -1,15 +1,15 @@
 //! The table `rollouts` for the toy task, whose simulated models continue their own chains.
 
 use anyhow::Result;
+use cotlake_core::tasks::toy::{self, SIMULATOR};
+use cotlake_store::{Coverage, Run, Store, Table};
 use serde_json::json;
 
-use super::driver::{Desk, Pass, Plan, drive};
+use super::driver::{Pass, Plan, TaskQueue, drive};
 use super::rewards::RolloutRow;
 use super::settings::Rollouts;
 use super::stored::{Source, Stored};
-use crate::capture::crew::{self, Demand};
-use crate::store::{Coverage, Run, Store, Table};
-use crate::tasks::toy::{self, SIMULATOR};
+use crate::job::workers::{self, Workload};
 
 struct Simulator<'a>(&'a Rollouts);
 
@@ -30,18 +30,18 @@ impl Pass for Simulator<'_> {
                 None => return Ok(Plan::Skip("it is not a chain of the toy task".into())),
             }
         }
-        Ok(if missing.is_empty() { Plan::Current } else { Plan::Add(missing, Demand::default()) })
+        Ok(if missing.is_empty() { Plan::Current } else { Plan::Add(missing, Workload::default()) })
     }
 
-    fn workers(&self, _: &Demand) -> Result<Vec<()>> {
-        Ok(vec![(); crew::cores(self.0.scope.job.threads)])
+    fn workers(&self, _: &Workload) -> Result<Vec<()>> {
+        Ok(vec![(); workers::cores(self.0.scope.job.threads)])
     }
 
-    fn work(&self, (): &mut (), desk: &Desk<Self::Task, RolloutRow>) -> Result<()> {
-        while let Some((trace, rows)) = desk.take() {
+    fn work(&self, (): &mut (), queue: &TaskQueue<Self::Task, RolloutRow>) -> Result<()> {
+        while let Some((trace, rows)) = queue.take() {
             let mut rows = rows.clone();
-            rows.iter_mut().for_each(|row| row.grade(trace, &desk.source.reading));
-            desk.hand_on(trace, rows)?;
+            rows.iter_mut().for_each(|row| row.grade(trace, &queue.source.reading));
+            queue.submit(trace, rows)?;
         }
         Ok(())
     }

@@ -3,20 +3,21 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
+use cotlake_core::hash;
+use cotlake_core::text::align::Tokenised;
+use cotlake_store::rows::{StepRow, TraceRow};
+use cotlake_store::{Commit, Shard, Store, Table};
 
-use crate::capture::prompts::Prompts;
-use crate::capture::{Reading, replay};
-use crate::math::hash;
-use crate::store::rows::{StepRow, TraceRow};
-use crate::store::{Commit, Shard, Store, Table};
-use crate::text::align::Tokenised;
+use crate::InputOptions;
+use crate::corpus::replay;
+use crate::dump::prompts::Prompts;
 
 /// Why a trace with no reasoning is skipped.
 pub const NO_STEPS: &str = "it has no steps";
 
 /// How a data set was dumped.
 pub struct Source {
-    pub reading: Reading,
+    pub reading: InputOptions,
     pub prompts: Prompts,
     /// The texts that ended its responses.
     pub stop: Vec<String>,
@@ -75,7 +76,7 @@ impl Stored {
     }
 
     /// A shard's traces. Those that the dump skipped have no tokens and no steps.
-    pub fn load(store: &Store, shard: &Commit<Shard>, reading: &Reading) -> Result<Vec<Self>> {
+    pub fn load(store: &Store, shard: &Commit<Shard>, reading: &InputOptions) -> Result<Vec<Self>> {
         let mut rows: Vec<TraceRow> = store.read_rows(shard, Table::Traces)?;
         rows.sort_by_key(|row| row.trace_id);
         let order = |row: &TraceRow| hash::of_text(&row.question_id);

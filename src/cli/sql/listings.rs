@@ -3,10 +3,9 @@
 use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::engine::{FUNCTIONS, Session};
-use crate::report::{Format, Printer};
-use crate::store::Table;
+use cotlake_query::engine::{Session, function_names};
+use cotlake_report::{Format, Printer};
+use cotlake_store::Table;
 
 /// The words that begin a listing.
 pub const WORDS: [&str; 4] = [".tables", ".columns", ".functions", ".help"];
@@ -44,22 +43,28 @@ fn columns(session: &Session, table: &str) -> Result<Vec<Vec<String>>> {
         .collect())
 }
 
-fn functions(session: &Session, part: &str) -> Result<Vec<Vec<String>>> {
-    let found = session.functions().into_iter().filter(|(name, _)| name.contains(&part.to_lowercase()));
-    let rows: Vec<Vec<String>> = found.map(|(_, manual)| manual.into()).collect();
+fn functions(session: &Session, names: impl Iterator<Item = String>) -> Vec<Vec<String>> {
+    let mut all = session.functions();
+    names.filter_map(|name| all.remove(&name)).map(Vec::from).collect()
+}
+
+fn matching_functions(session: &Session, part: &str) -> Result<Vec<Vec<String>>> {
+    let rows = functions(
+        session,
+        session.functions().into_keys().filter(|name| name.contains(&part.to_lowercase())),
+    );
     ensure!(!rows.is_empty(), "no function's name holds '{part}'");
     Ok(rows)
 }
 
 pub fn print(session: &Session, text: &str, format: Format, out: &mut dyn Write) -> Result<()> {
-    let owned = |rows: &[[&str; 2]]| rows.iter().map(|row| row.map(String::from).into()).collect();
     let words: Vec<&str> = text.trim().trim_end_matches(';').split_whitespace().collect();
     let (headings, rows): (&[&str], Vec<Vec<String>>) = match words[..] {
         [".tables"] => (&["table", "about"], tables(session)?),
         [".columns", table] => (&["column", "type", "about"], columns(session, table)?),
-        [".functions"] => (&["function", "about"], owned(&FUNCTIONS)),
-        [".functions", part] => (&["function", "about"], functions(session, part)?),
-        [".help"] => (&["type", "for"], owned(&HELP)),
+        [".functions"] => (&["function", "about"], functions(session, function_names())),
+        [".functions", part] => (&["function", "about"], matching_functions(session, part)?),
+        [".help"] => (&["type", "for"], HELP.map(|row| row.map(String::from).into()).into()),
         _ => {
             bail!("'{}' is no listing; there are .tables, .columns TABLE and .functions [TEXT]", text.trim())
         }

@@ -8,12 +8,15 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use cotlake_core::events::Events;
+use cotlake_core::text_file::read_text;
+use cotlake_query::engine::Resources;
+use cotlake_query::methods;
+use cotlake_report::ResultFile;
+use cotlake_store::{Store, Table, is_remote};
 
-use super::Output;
-use crate::engine::{Engine, Resources};
-use crate::report::ResultFile;
-use crate::store::{Store, Table, is_remote};
-use crate::{input, methods};
+use super::output::Output;
+use super::terminal::Terminal;
 use shell::Shell;
 
 #[derive(clap::Args)]
@@ -50,18 +53,18 @@ fn attachment(text: &str) -> Result<(String, PathBuf), String> {
 }
 
 impl Arguments {
-    pub fn run(self) -> Result<()> {
-        let engine = Engine::new(&self.resources)?;
+    pub fn run(self, events: &Events, terminal: &Terminal) -> Result<()> {
+        let engine = crate::engine::start(&self.resources, events)?;
         let parameters = self.param.into_iter().collect();
         let mut shell = Shell::new(&engine, parameters, self.output.format);
-        shell.add_store(None, Store::open_any(&self.store)?)?;
+        shell.add_store(None, Store::open_any(&self.store, events)?)?;
         for (at, (name, path)) in self.attach.iter().enumerate() {
             ensure!(
                 self.attach[..at].iter().all(|(other, _)| other != name),
                 "'{name}' is attached twice; choose another name"
             );
             if path.is_dir() || is_remote(path) {
-                shell.add_store(Some(name.clone()), Store::open_any(path)?)?;
+                shell.add_store(Some(name.clone()), Store::open_any(path, events)?)?;
             } else {
                 shell.session.add_file(name, path)?;
             }
@@ -69,11 +72,11 @@ impl Arguments {
         let out = self.out.map(|path| ResultFile::new(&path, self.output.format)).transpose()?;
         let text = match self.query {
             Some(file) if Path::new(&file).is_file() || file.ends_with(".sql") && !file.contains(' ') => {
-                input::read_text(Path::new(&file))?
+                read_text(Path::new(&file))?
             }
             None if std::io::stdin().is_terminal() => {
                 ensure!(out.is_none(), "--out needs a query; at the prompt, use COPY (…) TO 'FILE'");
-                return prompt::run(&mut shell);
+                return prompt::run(&mut shell, terminal);
             }
             Some(sql) if sql != "-" => sql,
             _ => std::io::read_to_string(std::io::stdin())?,

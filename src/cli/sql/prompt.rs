@@ -3,15 +3,19 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use cotlake_core::cache;
+use cotlake_core::wording::inert;
+use cotlake_query::engine::{Query, Session};
 use rustyline::completion::{Completer, extract_word};
 use rustyline::error::ReadlineError;
-use rustyline::{
-    CompletionType, Config, Editor, Helper, highlight::Highlighter, hint::Hinter, validate::Validator,
-};
+use rustyline::highlight::Highlighter;
+use rustyline::hint::Hinter;
+use rustyline::validate::Validator;
+use rustyline::{CompletionType, Config, Editor, Helper};
 
-use super::{Shell, listings};
-use crate::engine::{Query, Session};
-use crate::{cache, interrupt, terminal};
+use super::listings;
+use super::shell::Shell;
+use crate::cli::terminal::{Terminal, print_error};
 
 const KEYWORDS: &str =
     "SELECT DISTINCT FROM WHERE JOIN USING GROUP ORDER HAVING LIMIT BETWEEN PARTITION UNION EXPLAIN";
@@ -42,7 +46,7 @@ impl Words {
             if ["from", "join", ".columns"].contains(&last.as_str()) { &self.tables } else { &self.all };
         let found = words.iter().filter(|word| word.to_lowercase().starts_with(&begun.to_lowercase()));
         // An attached file names its own columns.
-        found.filter(|word| terminal::inert(word) == **word).cloned().collect()
+        found.filter(|word| inert(word) == **word).cloned().collect()
     }
 }
 
@@ -74,7 +78,7 @@ impl Validator for Words {}
 impl Helper for Words {}
 
 /// Reads and runs statements until the user leaves.
-pub fn run(shell: &mut Shell) -> Result<()> {
+pub fn run(shell: &mut Shell, terminal: &Terminal) -> Result<()> {
     let mut editor = Editor::<Words, rustyline::history::DefaultHistory>::with_config(
         Config::builder().completion_type(CompletionType::List).build(),
     )?;
@@ -82,9 +86,10 @@ pub fn run(shell: &mut Shell) -> Result<()> {
     // The prompt works without its history, as on a machine with no home folder.
     let history = cache::folder("sql").map(|folder| folder.join("history")).unwrap_or_default();
     let _ = editor.load_history(&history);
-    terminal::note(
-        "End a statement with ; and leave with Ctrl-D. Tab completes, and .help lists what there is.",
-    );
+    shell
+        .engine
+        .events()
+        .note("End a statement with ; and leave with Ctrl-D. Tab completes, and .help lists what there is.");
     let mut sql = String::new();
     loop {
         match editor.readline(if sql.is_empty() { "cotlake> " } else { "     ..> " }) {
@@ -106,8 +111,9 @@ pub fn run(shell: &mut Shell) -> Result<()> {
         if Query::is_ended(&sql) || listings::is_listing(&sql) {
             editor.add_history_entry(sql.trim_end())?;
             let _ = editor.append_history(&history);
-            interrupt::cancellable(|| shell.run(&std::mem::take(&mut sql), None))
-                .unwrap_or_else(|error| terminal::error(&error));
+            terminal
+                .cancellable(|| shell.run(&std::mem::take(&mut sql), None))
+                .unwrap_or_else(|error| print_error(&error));
         }
     }
 }

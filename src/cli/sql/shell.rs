@@ -3,13 +3,14 @@
 use std::io::{BufWriter, Write};
 
 use anyhow::{Result, ensure};
+use cotlake_capture::when_graded;
+use cotlake_query::Features;
+use cotlake_query::engine::{Engine, Parameters, Query, Session};
+use cotlake_query::methods::{Method, MethodSelection};
+use cotlake_report::{BatchPrinter, Format, ResultFile};
+use cotlake_store::{Store, StoredFile};
 
 use super::listings;
-use crate::capture::when_graded;
-use crate::engine::{Engine, Parameters, Query, Session};
-use crate::methods::{Choice, Features, Method};
-use crate::report::{BatchPrinter, Format, ResultFile};
-use crate::store::{Store, StoredFile};
 
 /// A store, and which of its files the session has.
 struct Added {
@@ -20,7 +21,7 @@ struct Added {
 }
 
 pub struct Shell<'a> {
-    engine: &'a Engine,
+    pub engine: &'a Engine,
     pub session: Session<'a>,
     stores: Vec<Added>,
     parameters: Parameters,
@@ -29,7 +30,7 @@ pub struct Shell<'a> {
 
 impl<'a> Shell<'a> {
     pub fn new(engine: &'a Engine, parameters: Parameters, format: Format) -> Self {
-        Self { engine, session: engine.session(), stores: Vec::new(), parameters, format }
+        Self { engine, session: Session::new(engine), stores: Vec::new(), parameters, format }
     }
 
     pub fn add_store(&mut self, name: Option<String>, store: Store) -> Result<()> {
@@ -48,7 +49,7 @@ impl<'a> Shell<'a> {
                 store.has_model() && tables.iter().any(|(own, table)| own == name && table.is_derived());
             let now = when_graded(std::slice::from_ref(store), || {
                 if is_scored {
-                    Features::all(self.engine, store, &Choice::default()).and_then(|_| store.files())
+                    Features::all(self.engine, store, &MethodSelection::default()).and_then(|_| store.files())
                 } else {
                     store.captured_files()
                 }
@@ -82,7 +83,7 @@ impl<'a> Shell<'a> {
         if let Some((query, file)) = saved {
             let query = query.ok_or(anyhow::anyhow!("--out needs a query"))?;
             self.prepare(&query)?;
-            file.write(|each| self.session.run(query, &parameters, each))?;
+            self.engine.events().note(file.write(|each| self.session.run(query, &parameters, each))?);
         }
         Ok(out.flush()?)
     }

@@ -6,12 +6,12 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use cotlake_core::math::quantise::{self, BLOCK};
 use rayon::prelude::*;
 
-use crate::math::quantise::{self, BLOCK};
-use crate::model::Precision;
-use crate::model::graph::Placement;
-use crate::model::onnx::Element;
+use crate::Precision;
+use crate::graph::Placement;
+use crate::onnx::Element;
 
 /// ONNX Runtime maps weights into memory; this suits every system's page size.
 const ALIGNMENT: u64 = 1 << 16;

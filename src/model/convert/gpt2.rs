@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 
-use super::{WeightsFile, pad_heads};
-use crate::model::{Architecture, Weights};
+use super::WeightsFile;
+use super::padding::pad_heads;
+use crate::{Architecture, Weights};
 
 /// Writes all but the embedding and the head.
 pub fn write(model: &Architecture, weights: &Weights, out: &mut WeightsFile) -> Result<()> {
-    let (width, inner) = (model.width, model.inner_width);
+    let (width, inner) = (model.hidden_size, model.intermediate_size);
     let read = |source: &str, part: &str, shape: &[usize]| {
         weights.read(&format!("transformer.{source}.{part}"), shape)
     };
@@ -27,14 +28,14 @@ pub fn write(model: &Architecture, weights: &Weights, out: &mut WeightsFile) -> 
     };
     add("final_norm", "ln_f", &[width], read("ln_f", "weight", &[width])?, width)?;
     let padded = model.heads * model.padded_head_width();
-    for block in 0..model.blocks {
+    for block in 0..model.num_layers {
         for (name, part) in [("attention_norm", "ln_1"), ("mlp_norm", "ln_2")] {
             let source = format!("h.{block}.{part}");
             add(&format!("{block}.{name}"), &source, &[width], read(&source, "weight", &[width])?, width)?;
         }
         for (name, part, inputs, outputs, shape) in [
             ("qkv", "attn.c_attn", width, 3 * width, [3 * padded, width]),
-            ("merge", "attn.c_proj", width, width, [width, padded]),
+            ("o_proj", "attn.c_proj", width, width, [width, padded]),
             ("up", "mlp.c_fc", width, inner, [inner, width]),
             ("down", "mlp.c_proj", inner, width, [width, inner]),
         ] {
@@ -42,12 +43,12 @@ pub fn write(model: &Architecture, weights: &Weights, out: &mut WeightsFile) -> 
             let values = matrix(&source, inputs, outputs)?;
             let values = match name {
                 "qkv" => pad_heads(model, values, width),
-                "merge" => pad_heads(model, values, 1),
+                "o_proj" => pad_heads(model, values, 1),
                 _ => values,
             };
             add(&format!("{block}.{name}"), &source, &shape, values, outputs)?;
         }
     }
-    let places = [model.context, width];
-    out.add("places", &places, &read("wpe", "weight", &places)?)
+    let position_embedding = [model.context, width];
+    out.add("position_embedding", &position_embedding, &read("wpe", "weight", &position_embedding)?)
 }

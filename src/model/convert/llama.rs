@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use super::{WeightsFile, pad_heads};
-use crate::model::architecture::Llama;
-use crate::model::{Architecture, Weights};
+use super::WeightsFile;
+use super::padding::pad_heads;
+use crate::architecture::Llama;
+use crate::{Architecture, Weights};
 
 /// The cosines and sines by position, of angles that are worked in float32 as `transformers` works them.
 fn write_rotations(model: &Architecture, Llama { rope, .. }: &Llama, out: &mut WeightsFile) -> Result<()> {
@@ -24,10 +25,10 @@ fn write_rotations(model: &Architecture, Llama { rope, .. }: &Llama, out: &mut W
 
 /// Writes all but the embedding and the head.
 pub fn write(model: &Architecture, llama: &Llama, weights: &Weights, out: &mut WeightsFile) -> Result<()> {
-    let (width, inner, padded) = (model.width, model.inner_width, model.padded_head_width());
+    let (width, inner, padded) = (model.hidden_size, model.intermediate_size, model.padded_head_width());
     out.add("final_norm", &[width], &weights.read("model.norm.weight", &[width])?)?;
     write_rotations(model, llama, out)?;
-    for block in 0..model.blocks {
+    for block in 0..model.num_layers {
         let read = |name: &str, shape: &[usize]| weights.read(&format!("model.layers.{block}.{name}"), shape);
         let named = |name: &str| format!("{block}.{name}");
         for (name, source) in
@@ -57,7 +58,7 @@ pub fn write(model: &Architecture, llama: &Llama, weights: &Weights, out: &mut W
             if llama.qkv_bias {
                 biases.extend(pad_heads(model, read(&format!("{source}_proj.bias"), &[outputs])?, 1));
             }
-            if llama.head_norm && name != "v" {
+            if llama.qk_norm && name != "v" {
                 let mut gains =
                     pad_heads(model, read(&format!("{source}_norm.weight"), &[model.head_width])?, 1);
                 // The zeros that pad a head lower the mean square that it is divided by.
@@ -69,10 +70,10 @@ pub fn write(model: &Architecture, llama: &Llama, weights: &Weights, out: &mut W
         if llama.qkv_bias {
             out.add(&named("qkv.bias"), &[biases.len()], &biases)?;
         }
-        let merge = read("self_attn.o_proj.weight", &[width, model.heads * model.head_width])?;
-        out.add_matrix(&named("merge"), model.heads * padded, &pad_heads(model, merge, 1))?;
-        if llama.merge_bias {
-            out.add(&named("merge.bias"), &[width], &read("self_attn.o_proj.bias", &[width])?)?;
+        let o_proj = read("self_attn.o_proj.weight", &[width, model.heads * model.head_width])?;
+        out.add_matrix(&named("o_proj"), model.heads * padded, &pad_heads(model, o_proj, 1))?;
+        if llama.o_proj_bias {
+            out.add(&named("o_proj.bias"), &[width], &read("self_attn.o_proj.bias", &[width])?)?;
         }
     }
     Ok(())

@@ -3,18 +3,18 @@
 mod file;
 mod gpt2;
 mod llama;
+mod padding;
 
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use cotlake_core::{cache, hash, scratch};
 
-use super::graph::{self, Variant, WEIGHTS_FILE};
-use super::weights::Weights;
-use super::{Architecture, Checkpoint, Family, Precision, Setup, room};
-use crate::math::hash;
-use crate::{cache, scratch, terminal};
+use crate::graph::{self, Variant, WEIGHTS_FILE};
+use crate::weights::Weights;
+use crate::{Architecture, Checkpoint, Family, Precision, Setup, memory_check};
 use file::WeightsFile;
 
 /// Raised whenever the graphs or the layout of the weights change, so that none is reused.
@@ -47,9 +47,13 @@ pub fn cached(checkpoint: &Checkpoint, setup: Setup) -> Result<Graphs> {
     let cannot_write =
         || format!("cannot write to {}; free some space or set COTLAKE_CACHE", parent.display());
     if !folder.exists() {
-        room::require(checkpoint, setup, &parent)?;
+        memory_check::require(checkpoint, setup, &parent)?;
         let weights = Weights::open(&checkpoint.weight_files()?)?;
-        terminal::note(format!("Converting {} to ONNX, once, in {}", checkpoint.name, folder.display()));
+        checkpoint.files.events.note(format!(
+            "Converting {} to ONNX, once, in {}",
+            checkpoint.name,
+            folder.display()
+        ));
         // Jobs that start together each write a folder of their own, and the first to finish puts its in place.
         let scratch = scratch::folder(&parent).with_context(cannot_write)?;
         let unfinished = scratch.path().join(&key);
@@ -61,16 +65,6 @@ pub fn cached(checkpoint: &Checkpoint, setup: Setup) -> Result<Graphs> {
         written.with_context(|| format!("cannot convert {} into {}", checkpoint.name, parent.display()))?;
     }
     Ok(graphs(&folder, variant))
-}
-
-/// Widens each head's run of `unit`-sized items to the padded width. Rotation pairs item i with
-/// item i + half, so each half is padded on its own.
-fn pad_heads(model: &Architecture, values: Vec<f32>, unit: usize) -> Vec<f32> {
-    if model.padded_head_width() == model.head_width {
-        return values;
-    }
-    let zeros = vec![0.0; (model.padded_head_width() - model.head_width) / 2 * unit];
-    values.chunks(model.head_width / 2 * unit).flat_map(|half| [half, &zeros].concat()).collect()
 }
 
 /// The embedding's name in a checkpoint.
@@ -93,7 +87,7 @@ fn write_tables(
     precision: Precision,
     out: &mut WeightsFile,
 ) -> Result<()> {
-    let (shape, head) = ([model.vocabulary, model.width], head_name(model, weights));
+    let (shape, head) = ([model.vocabulary, model.hidden_size], head_name(model, weights));
     let embedding =
         Some(embedding_name(model)).filter(|name| !model.tied || weights.has(name)).unwrap_or(head);
     let mut table = weights.read(embedding, &shape)?;
@@ -108,7 +102,7 @@ fn write_tables(
         out.placements.insert("head".into(), out.placements["embedding"].clone());
         return Ok(());
     }
-    out.add_matrix("head", model.width, &table)
+    out.add_matrix("head", model.hidden_size, &table)
 }
 
 fn write(model: &Architecture, weights: &Weights, precision: Precision, folder: &Path) -> Result<()> {
@@ -145,29 +139,69 @@ fn write(model: &Architecture, weights: &Weights, precision: Precision, folder: 
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::model::{Device, library};
+    use std::collections::BTreeMap;
 
-    /// The CPU has no kernels in bf16, but the runtime checks all of a graph's types and shapes before it looks for any.
+    use prost::Message;
+
+    use super::*;
+    use crate::onnx::{Model, Tensor};
+    use crate::{Device, ort_dylib};
+
+    fn converted(name: &str, precision: Precision) -> tempfile::TempDir {
+        let path = format!("{}/../../tests/data/{name}", env!("CARGO_MANIFEST_DIR"));
+        let checkpoint = Checkpoint::find(&path, None, &Default::default()).unwrap();
+        let weights = Weights::open(&checkpoint.weight_files().unwrap()).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        write(&checkpoint.architecture, &weights, precision, folder.path()).unwrap();
+        folder
+    }
+
+    /// A graph's operators apart from casts, and the bytes of each weight in the file of weights.
+    fn contents(path: &Path) -> (Vec<String>, BTreeMap<String, Vec<u8>>) {
+        let graph = Model::decode(&std::fs::read(path).unwrap()[..]).unwrap().graph.unwrap();
+        let file = std::fs::read(path.with_file_name(WEIGHTS_FILE)).unwrap();
+        let weight = |bytes| {
+            let tensor = Tensor::decode(bytes).unwrap();
+            let number =
+                |key| tensor.external_data.iter().find(|entry| entry.key == key)?.value.parse::<usize>().ok();
+            Some((tensor.name.clone(), file[number("offset")?..][..number("length")?].to_vec()))
+        };
+        let operators = graph.nodes.into_iter().map(|node| node.operator).filter(|name| name != "Cast");
+        (operators.collect(), graph.initializers.into_iter().filter_map(weight).collect())
+    }
+
+    /// The CPU cannot run the bf16 graphs, so they are compared with the float32 ones, whose results other tests check.
     #[test]
-    fn the_graphs_for_a_card_are_well_formed() {
+    fn the_bf16_graphs_are_the_float32_ones_with_rounded_weights() {
         for name in ["architectures/qwen3", "architectures/llama-biased", "tiny-gpt2"] {
-            let checkpoint =
-                Checkpoint::find(&format!("{}/tests/data/{name}", env!("CARGO_MANIFEST_DIR")), None).unwrap();
-            let (folder, weights) =
-                (tempfile::tempdir().unwrap(), Weights::open(&checkpoint.weight_files().unwrap()).unwrap());
-            write(&checkpoint.architecture, &weights, Precision::Bf16, folder.path()).unwrap();
-            let Graphs { body, head } = graphs(folder.path(), Variant::Patchable);
-            for path in [body, head] {
-                let mut builder =
-                    ort::session::Session::builder(library::environment(Device::Cpu).unwrap()).unwrap();
-                let fault = builder.commit_from_file(path).err().map(|error| error.to_string());
-                assert!(
-                    fault.as_ref().is_none_or(
-                        |fault| fault.contains("find an implementation") || fault.contains("find kernel")
-                    ),
-                    "{fault:?}"
-                );
+            let folders = [Precision::F32, Precision::Bf16].map(|precision| converted(name, precision));
+            let [exact, rounded] = folders.each_ref().map(|folder| graphs(folder.path(), Variant::Patchable));
+            for (exact, rounded) in [(exact.body, rounded.body), (exact.head, rounded.head)] {
+                let ((operators, mut weights), found) = (contents(&exact), contents(&rounded));
+                // To the nearest, with ties to even.
+                let round = |bits: u32| ((bits + 0x7fff + (bits >> 16 & 1)) >> 16) as u16;
+                for bytes in weights.values_mut() {
+                    *bytes = bytes
+                        .as_chunks()
+                        .0
+                        .iter()
+                        .flat_map(|&word| round(u32::from_le_bytes(word)).to_le_bytes())
+                        .collect();
+                }
+                assert!(!weights.is_empty() && found.1 == weights, "{name}");
+                assert_eq!(found.0, operators);
+                // The runtime checks all types and shapes before it looks for kernels.
+                let environment = ort_dylib::environment(Device::Cpu, &Default::default()).unwrap();
+                if let Err(fault) =
+                    ort::session::Session::builder(environment).unwrap().commit_from_file(rounded)
+                {
+                    assert!(
+                        ["find an implementation", "find kernel"]
+                            .iter()
+                            .any(|end| fault.to_string().contains(end)),
+                        "{fault}"
+                    );
+                }
             }
         }
     }

@@ -5,10 +5,10 @@ use ort::memory::Allocator;
 use ort::session::Session;
 use ort::value::{DynValue, Tensor};
 
-use crate::model::graph::STATES;
-use crate::model::kv_cache::Layout;
-use crate::model::onnx::{Element, Graph};
-use crate::model::{Architecture, Device, KvCache};
+use crate::graph::STATES;
+use crate::kv_cache::Layout;
+use crate::onnx::{Element, Graph};
+use crate::{Architecture, Device, KvCache};
 
 /// The input of token ids.
 pub const TOKENS: &str = "input_ids";
@@ -29,7 +29,7 @@ pub struct Interface {
     integers: Vec<(String, i32)>,
     pasts: Vec<Past>,
     /// If the export has no cache, ours holds the tokens, and all are read again in every call.
-    pub(in crate::model) layout: Layout,
+    pub(crate) layout: Layout,
     width: usize,
     /// Whether it rounds all tokens of a call by one scale.
     pub depends_on_batch: bool,

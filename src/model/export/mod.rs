@@ -12,10 +12,9 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use prost::Message;
 
-use super::graph::{LOGITS, STATES};
-use super::onnx::{Element, Graph, Model, Tensor};
-use super::{Architecture, Repository, Variant};
-use crate::terminal;
+use crate::graph::{LOGITS, STATES};
+use crate::onnx::{Element, Graph, Model, Tensor};
+use crate::{Architecture, Repository, Variant};
 pub use interface::Interface;
 use stream::Stream;
 use wiring::Wiring;
@@ -82,7 +81,7 @@ impl Export {
         );
         let export = Self { shell, graph, files, data_folder };
         if export.depends_on_batch() {
-            terminal::warn(format!(
+            repository.events.warn(format!(
                 "{name} rounds all tokens of a call by one scale, so a token's states depend on later ones and on --chunk; \
                  each trace runs alone, but prefer the checkpoint with --precision int8"
             ));
@@ -114,14 +113,14 @@ impl Export {
     /// The files of its body and of its head, and how the body is called.
     pub fn tapped(&self, model: &Architecture, variant: Variant) -> Result<([Vec<u8>; 2], Interface)> {
         let mut graph = self.graph.clone();
-        let Stream { mut layers, normed, logits } = Stream::expose(&mut graph, model.blocks)?;
+        let Stream { mut layers, normed, logits } = Stream::expose(&mut graph, model.num_layers)?;
         if variant == Variant::Normed {
-            layers[model.blocks] = normed;
+            layers[model.num_layers] = normed;
         }
-        let (mut body, mut head, cut) = (graph.clone(), graph, &layers[model.blocks]);
+        let (mut body, mut head, cut) = (graph.clone(), graph, &layers[model.num_layers]);
 
         body.outputs.retain(|output| output.name.starts_with("present"));
-        body.integers("cotlake.rows", &[-1, model.width as i64]);
+        body.integers("cotlake.rows", &[-1, model.hidden_size as i64]);
         let taps: Vec<String> = (0..layers.len()).map(|layer| format!("cotlake.layer.{layer}")).collect();
         for (layer, tap) in layers.iter().zip(&taps) {
             body.node("Reshape", &[layer, "cotlake.rows"], &[tap]);
@@ -130,8 +129,8 @@ impl Export {
         body.output(STATES, Element::Float, "");
 
         head.nodes.retain(|node| !node.outputs.contains(cut));
-        head.input(STATES, Element::Float, &format!("rows {}", model.width));
-        head.integers("cotlake.sequence", &[1, -1, model.width as i64]);
+        head.input(STATES, Element::Float, &format!("rows {}", model.hidden_size));
+        head.integers("cotlake.sequence", &[1, -1, model.hidden_size as i64]);
         head.node("Reshape", &[STATES, "cotlake.sequence"], &[cut]);
         head.nodes.rotate_right(1);
         head.outputs.clear();

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::interface::TOKENS;
 use super::wiring::Wiring;
-use crate::model::onnx::Graph;
+use crate::onnx::Graph;
 
 /// Operators that change no value.
 const NEUTRAL: [&str; 4] = ["Cast", "Identity", "Dropout", "Reshape"];
@@ -194,16 +194,16 @@ mod tests {
     use rand::seq::IndexedRandom;
 
     use super::*;
-    use crate::model::onnx::Model;
+    use crate::onnx::Model;
 
     #[test]
     fn a_miswired_graph_is_refused_or_gives_a_tap_for_each_layer() {
         let graphs = ["genai", "genai-int4", "optimum", "optimum-dynamic", "optimum-no-cache"].map(|name| {
-            let file = format!("{}/tests/data/exports/{name}/model.onnx", env!("CARGO_MANIFEST_DIR"));
+            let file = format!("{}/../../tests/data/exports/{name}/model.onnx", env!("CARGO_MANIFEST_DIR"));
             Model::decode(&std::fs::read(file).unwrap()[..]).unwrap().graph.unwrap()
         });
         let mut outcomes = [0; 2];
-        for mut random in crate::fuzz::cases(300) {
+        for mut random in cotlake_core::fuzz::cases(300) {
             let mut graph = graphs.choose(&mut random).unwrap().clone();
             for _ in 0..random.random_range(1..8) {
                 let [a, b] = [(); 2].map(|()| random.random_range(0..graph.nodes.len()));

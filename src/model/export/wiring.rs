@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::model::onnx::{Graph, Node};
+use crate::onnx::{Graph, Node};
 
 /// A graph's operators, which ONNX keeps in an order in which they can run.
 pub struct Wiring<'a> {

@@ -24,13 +24,16 @@ const STYLES: [(RGBColor, &str); 6] = [
 /// These series have the first styles wherever they occur.
 const OUTCOMES: [&str; 3] = ["right", "wrong", "unlabelled"];
 
+/// How a figure joins its points.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
+    /// A line through them.
     Line,
     /// A line in the unit square from its origin, beside the diagonal.
     Roc,
     /// In the unit square, each y held over the stretch before its x.
     Stairs,
+    /// A bar for each.
     Bars,
 }
 

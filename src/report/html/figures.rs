@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
+use cotlake_core::wording::inert;
+use cotlake_query::engine::Catalog;
+use cotlake_query::methods::IMPORTANCE_LABELS;
+use cotlake_store::DEFAULT_RUN;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::chart::{Chart, Point, Series, Shape};
-use crate::methods::IMPORTANCE_LABELS;
-use crate::report::source::Source;
-use crate::store::DEFAULT_RUN;
-use crate::terminal::inert;
 
 /// A number for each trace that scatters the rows of an input, whatever they are sorted by.
 pub const DRAW: &str = "trace_id % 1000003 * 618033 % 1000003";
@@ -26,7 +26,8 @@ pub struct Recipe {
     shape: Shape,
 }
 
-const fn recipe(
+/// A figure of the columns `x` and `y` of a query, each with the label of its axis.
+pub const fn recipe(
     title: &'static str,
     sql: &'static str,
     [x, y]: [(&'static str, &'static str); 2],
@@ -37,10 +38,8 @@ const fn recipe(
 
 const CURVES: &str = include_str!("sql/curves.sql");
 const LAYERS: &str = include_str!("sql/layers.sql");
-const PLANNING: &str = include_str!("sql/planning.sql");
 const RATIO: &str = "ratio to the midpoint of the two";
 const LAYER: (&str, &str) = ("layer", "layer");
-const ITERATION: (&str, &str) = ("iteration", "iteration of the planner");
 const POSITION: (&str, &str) = ("position", "position in the trace");
 
 pub const OF_SCORES: [Recipe; 4] = [
@@ -87,16 +86,6 @@ pub const OF_COMMITMENT: [Recipe; 2] = [
         [LAYER, ("probability", "probability")],
         Shape::Line,
     ),
-];
-pub const OF_EBRM: [Recipe; 3] = [
-    recipe("Decoding while planning", PLANNING, [ITERATION, ("score", "score")], Shape::Line),
-    recipe(
-        "Energy while planning",
-        PLANNING,
-        [ITERATION, ("energy_change", "change in energy")],
-        Shape::Line,
-    ),
-    recipe("Gradient by term", include_str!("sql/gradients.sql"), [ITERATION, ("norm", "norm")], Shape::Line),
 ];
 
 /// One drawn figure.
@@ -165,13 +154,13 @@ impl Recipe {
 }
 
 /// The figures that a store has rows for, by panel.
-pub fn draw(source: &Source, recipes: &[Recipe]) -> Result<BTreeMap<String, Vec<Figure>>> {
+pub fn draw(catalog: &Catalog, recipes: &[Recipe]) -> Result<BTreeMap<String, Vec<Figure>>> {
     let (mut results, mut panels) =
         (HashMap::<&str, Vec<Row>>::new(), BTreeMap::<String, Vec<Figure>>::new());
     for recipe in recipes {
         if !results.contains_key(recipe.sql) {
             let rows =
-                source.rows(&recipe.query("")).with_context(|| format!("the figure '{}'", recipe.title))?;
+                catalog.rows(&recipe.query("")).with_context(|| format!("the figure '{}'", recipe.title))?;
             results.insert(recipe.sql, rows);
         }
         let mut figures = BTreeMap::<_, Vec<&Row>>::new();

@@ -1,13 +1,14 @@
 //! What heads the page: each store's model, its counts of traces, and its settings.
 
 use anyhow::Result;
+use cotlake_core::wording::{count, inert};
+use cotlake_eval::table::{Style, Table};
+use cotlake_query::engine::Catalog;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Opened;
-use super::section::Block;
-use crate::report::printer::plain;
-use crate::terminal::{count, inert};
+use crate::cells::plain;
+use crate::sheet::{Sheet, sheets};
 
 const COUNTS: &str = r#"SELECT dataset AS "data set", count(*) AS traces,
     count(*) FILTER (WHERE correct) AS "right",
@@ -16,17 +17,16 @@ const COUNTS: &str = r#"SELECT dataset AS "data set", count(*) AS traces,
     count(*) FILTER (WHERE skipped IS NULL AND truncated) AS truncated,
     count(skipped) AS skipped
     FROM traces GROUP BY dataset ORDER BY dataset"#;
-const RUNS: &str = r#"SELECT task, count(DISTINCT run) AS runs, count(DISTINCT seed) AS seeds
-    FROM ebrm_runs GROUP BY task ORDER BY task"#;
 
 /// Names and their values.
 type Facts = Vec<(String, String)>;
 
+/// What the head of the page says of one store.
 #[derive(Serialize)]
 pub struct Overview {
     name: String,
     facts: Facts,
-    counts: Block,
+    counts: Sheet,
     /// Those of each data set and each run.
     settings: Vec<(String, Facts)>,
 }
@@ -38,39 +38,45 @@ fn facts(object: &Value) -> Facts {
     entries.map(|(name, value)| (inert(name), inert(&plain(value)))).collect()
 }
 
-pub fn of(Opened { name, store, source, .. }: &Opened) -> Result<Overview> {
-    let (model, mut settings) = (store.model(), Vec::new());
-    for dataset in store.datasets()? {
-        settings.push((format!("data set {}", dataset.name), facts(&dataset.settings)));
+impl Overview {
+    /// With the rows of the query `counts`, and the settings of whatever the store has, by name.
+    pub fn new(
+        name: &str,
+        catalog: &Catalog,
+        counts: &str,
+        settings: impl Iterator<Item = (String, Value)>,
+    ) -> Result<Self> {
+        let mut settings = Vec::from_iter(settings.map(|(name, settings)| (inert(&name), facts(&settings))));
+        settings.sort();
+        settings.dedup();
+        let counts = sheets(&Table::of_batch(catalog.batch(counts)?, Style::Plain, Vec::new()))?.remove(0);
+        Ok(Self { name: inert(name), facts: Facts::new(), counts, settings })
     }
-    for run in store.runs()? {
-        let own =
-            [facts(&json!({"model": run.model, "revision": run.revision})), facts(&run.settings)].concat();
-        settings.push((format!("{}, run {}", run.measure.name(), run.name), own));
+
+    pub(super) fn of_model(name: &str, catalog: &Catalog) -> Result<Self> {
+        let (store, model) = (catalog.store, catalog.store.model());
+        let mut about = facts(&json!({
+            "revision": model.revision,
+            "precision": model.precision,
+            "layers": model.captured_layers.as_ref().map_or(json!(model.layers), |some| json!(some)),
+            "width": model.width,
+            "last layer": if model.final_norm { "after the final norm" } else { "before the final norm" },
+        }));
+        let mut settings = Vec::new();
+        for (dataset, questions) in store.datasets()?.into_iter().zip(store.held_questions()?) {
+            let unfinished =
+                (questions.missing() > 0).then(|| format!("; unfinished, {} missing", questions.missing()));
+            let held = format!("{} of the input's {}", questions.held, count(dataset.questions, "question"));
+            about.push((inert(&dataset.name), held + &unfinished.unwrap_or_default()));
+            settings.push((format!("data set {}", dataset.name), dataset.settings));
+        }
+        for run in store.runs()? {
+            let own = cotlake_store::settings::merged(&[
+                json!({"model": run.model, "revision": run.revision}),
+                run.settings,
+            ]);
+            settings.push((format!("{}, run {}", run.measure.name(), run.name), own));
+        }
+        Ok(Self { facts: about, ..Self::new(name, catalog, COUNTS, settings.into_iter())? })
     }
-    settings.extend(
-        store.planned()?.iter().map(|run| (format!("run {}", run.content.run), facts(&run.content.settings))),
-    );
-    settings.iter_mut().for_each(|(name, _)| *name = inert(name));
-    settings.sort();
-    settings.dedup();
-    let about = json!({
-        "revision": model.revision,
-        "precision": model.precision,
-        "layers": model.captured_layers.as_ref().map_or(json!(model.layers), |some| json!(some)),
-        "width": model.width,
-        "last layer": if model.final_norm { "after the final norm" } else { "before the final norm" },
-    });
-    let (mut about, counts) = if store.has_model() { (facts(&about), COUNTS) } else { (Facts::new(), RUNS) };
-    let questions = store.held_questions()?;
-    for dataset in store.datasets()? {
-        let own = questions.iter().find(|held| held.dataset == dataset.name);
-        let (held, missing) = own.map_or((0, 0), |own| (own.held, own.missing()));
-        let unfinished = if missing > 0 { format!("; unfinished, {missing} missing") } else { String::new() };
-        about.push((
-            inert(&dataset.name),
-            format!("{held} of the input's {}{unfinished}", count(dataset.questions, "question")),
-        ));
-    }
-    Ok(Overview { name: inert(name), facts: about, counts: Block::from(&source.sheet(counts)?), settings })
 }

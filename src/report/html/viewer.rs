@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
+use cotlake_core::wording::{count, inert};
+use cotlake_query::engine::Catalog;
+use cotlake_query::methods::IMPORTANCE_LABELS;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Opened;
 use super::figures::DRAW;
-use crate::methods::IMPORTANCE_LABELS;
-use crate::report::printer::significant;
-use crate::terminal::{count, inert};
+use crate::cells::significant;
 
 /// Unless a number is asked for, all stores' traces together are no more, and take no more bytes.
 const MOST_TRACES: usize = 2000;
@@ -68,6 +68,14 @@ const SCORES: &str = "SELECT trace_id, method AS name, @VALUE,
 const TRACES: &str =
     "SELECT trace_id, id, dataset, question, response, gold, answer, correct, truncated, skipped FROM traces";
 const TOKENS: &str = "SELECT trace_id, position, step, text, entropy FROM tokens WHERE segment <> 'prompt'";
+
+/// A store whose traces the viewer shows.
+pub struct Viewed<'a> {
+    pub name: &'a str,
+    pub catalog: Catalog<'a>,
+    /// The methods whose stored values are negated, so that higher is better.
+    pub negated: Vec<String>,
+}
 
 #[derive(Deserialize)]
 struct Candidate {
@@ -128,7 +136,7 @@ fn set(values: &mut Values, index: usize, value: Option<f64>) {
 }
 
 /// Those of the store's traces that have these ids.
-fn load(Opened { source, negated, .. }: &Opened, ids: &[i64]) -> Result<HashMap<i64, Trace>> {
+fn load(Viewed { catalog, negated, .. }: &Viewed, ids: &[i64]) -> Result<HashMap<i64, Trace>> {
     let list = Vec::from_iter(ids.iter().map(i64::to_string)).join(", ");
     let negated = String::from_iter(negated.iter().map(|name| format!(", '{}'", name.replace('\'', "''"))));
     let unturned = format!("CASE WHEN method IN (''{negated}) THEN 0 - value ELSE value END AS value");
@@ -138,14 +146,14 @@ fn load(Opened { source, negated, .. }: &Opened, ids: &[i64]) -> Result<HashMap<
         format!("SELECT * FROM ({sql}) AS found WHERE trace_id IN ({list}) ORDER BY {order}")
     };
     let mut traces = HashMap::<i64, Trace>::new();
-    for row in source.rows::<Map<String, Value>>(&chosen(TRACES, "trace_id"))? {
+    for row in catalog.rows::<Map<String, Value>>(&chosen(TRACES, "trace_id"))? {
         traces.insert(row["trace_id"].as_i64().unwrap_or_default(), Trace { row, ..Trace::default() });
     }
-    for Datum { trace_id, name, value, rank, .. } in source.rows(&chosen(SCORES, "name"))? {
+    for Datum { trace_id, name, value, rank, .. } in catalog.rows(&chosen(SCORES, "name"))? {
         let both = [value, rank].map(|number| number.map(|number| significant(number, 5)));
         traces.entry(trace_id).or_default().scores.insert(name, both);
     }
-    for Token { trace_id, step, text, entropy } in source.rows(&chosen(TOKENS, "position"))? {
+    for Token { trace_id, step, text, entropy } in catalog.rows(&chosen(TOKENS, "position"))? {
         let passages = &mut traces.entry(trace_id).or_default().passages;
         let mut last = passages.pop_if(|last| last.step == step).unwrap_or(Passage {
             step,
@@ -158,13 +166,13 @@ fn load(Opened { source, negated, .. }: &Opened, ids: &[i64]) -> Result<HashMap<
     }
     for (kind, sql) in SERIES {
         for datum in
-            source.rows::<Datum>(&chosen(sql, "value"))?.into_iter().filter(|datum| datum.value.is_some())
+            catalog.rows::<Datum>(&chosen(sql, "value"))?.into_iter().filter(|datum| datum.value.is_some())
         {
             let named = traces.entry(datum.trace_id).or_default().series.entry(kind).or_default();
             set(named.entry(datum.name).or_default(), datum.index, datum.value);
         }
     }
-    for Datum { trace_id, name, index, value, layer, .. } in source.rows(&chosen(MAPS, "index"))? {
+    for Datum { trace_id, name, index, value, layer, .. } in catalog.rows(&chosen(MAPS, "index"))? {
         let layers = traces.entry(trace_id).or_default().maps.entry(name).or_default();
         set(layers.entry(layer.unwrap_or_default()).or_default(), index, value);
     }
@@ -190,13 +198,13 @@ pub struct Viewer {
 
 impl Viewer {
     /// With `asked` traces of each store, or else as many as keep the page small.
-    pub fn of(stores: &[&Opened], asked: Option<usize>) -> Result<Self> {
+    pub fn of(stores: &[Viewed], asked: Option<usize>) -> Result<Self> {
         let mut viewer = Self::default();
         let most = asked.unwrap_or(MOST_TRACES.div_ceil(stores.len().max(1)));
         let budget = asked.map_or(MOST_BYTES / stores.len().max(1), |_| usize::MAX);
-        for opened @ Opened { name, source, .. } in stores.iter().filter(|_| most > 0) {
+        for opened @ Viewed { name, catalog, .. } in stores.iter().filter(|_| most > 0) {
             let mut candidates: Vec<Candidate> =
-                source.rows(&format!("{} LIMIT {most}", CANDIDATES.replace("@DRAW", DRAW)))?;
+                catalog.rows(&format!("{} LIMIT {most}", CANDIDATES.replace("@DRAW", DRAW)))?;
             let total = candidates.first().map_or(0, |first| first.total);
             let mut least = 0;
             candidates.retain(|candidate| {

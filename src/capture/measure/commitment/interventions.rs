@@ -4,23 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use cotlake_core::hash;
+use cotlake_core::math::vector;
+use cotlake_model::{Edit, Network, Patch, Sequence, Variant};
+use cotlake_store::{Check, Coverage, Store, Table};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::copying;
-use super::others::Others;
-use super::quiz::{Belief, Examiner, Quiz};
+use super::answer_query::{AnswerProbability, AnswerQuery, AnswerQueryBuilder};
+use super::donors::DonorPool;
+use super::patchscopes;
 use super::settings::{Interventions, Place};
-use crate::capture::crew::Demand;
-use crate::capture::measure::driver::{self, Desk, Pass, Plan, drive};
-use crate::capture::measure::forcing::{self, Forced, Forcing};
-use crate::capture::measure::settings::Target;
-use crate::capture::measure::stored::{Source, Stored};
-use crate::capture::measure::supervisor::Supervisor;
-use crate::math::{hash, vector};
-use crate::model::{Edit, Network, Patch, Sequence, Variant};
-use crate::store::{Check, Coverage, Store, Table};
-use crate::terminal;
+use crate::job::workers::Workload;
+use crate::measure::driver::{self, Pass, Plan, TaskQueue, drive};
+use crate::measure::forcing::{self, Forced, Forcing};
+use crate::measure::scoring_model::ScoringModel;
+use crate::measure::settings::Target;
+use crate::measure::stored::{Source, Stored};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct InterventionRow {
@@ -39,10 +39,10 @@ struct InterventionRow {
 }
 
 /// A data set's sample, its fingerprint, and whether the data set has work to do.
-struct Basis(Others, String, AtomicBool);
+struct Basis(DonorPool, String, AtomicBool);
 
-struct Experimenter<'a> {
-    examiner: Examiner<'a>,
+struct InterventionPass<'a> {
+    builder: AnswerQueryBuilder<'a>,
     settings: &'a Interventions,
     layer: usize,
     copy_prompt: Vec<u32>,
@@ -52,11 +52,11 @@ struct Experimenter<'a> {
 
 /// All interventions on one trace.
 struct Experiment<'a> {
-    experimenter: &'a Experimenter<'a>,
+    pass: &'a InterventionPass<'a>,
     network: &'a mut Network,
     sequence: &'a mut Sequence,
     trace: &'a Stored,
-    quiz: &'a Quiz,
+    query: &'a AnswerQuery,
     basis: &'a Basis,
     forcing: Forcing<'a>,
     /// The rows that await those answers, in their order.
@@ -67,7 +67,8 @@ struct Experiment<'a> {
 /// For each spelling, one layer's states that predict its tokens.
 type States = Vec<Vec<f32>>;
 
-/// A unit vector that is uniform over all directions, by the Box–Muller transform.
+/// A unit vector that is uniform over all directions. Its normals come from hashes by the Box–Muller transform and not
+/// from `rand_distr`, so that a seed gives the same direction in every release and a stored run can be resumed.
 fn random_direction(seed: u64, width: usize) -> Vec<f64> {
     let normal = |at: u64| {
         let [radius, angle] = [2 * at, 2 * at + 1].map(|salt| hash::uniform(hash::mix(seed, salt)));
@@ -84,13 +85,13 @@ impl Experiment<'_> {
         InterventionRow {
             kind,
             prefix,
-            layer: is_patched.then_some(self.experimenter.layer),
+            layer: is_patched.then_some(self.pass.layer),
             probability,
             shift: None,
             donor: None,
             forced: Forced::default(),
-            target: self.experimenter.examiner.looking.target,
-            answer: self.quiz.answer.clone(),
+            target: self.pass.builder.lens_target.target,
+            answer: self.query.answer.clone(),
             gold: self.trace.row.gold.clone(),
             basis: self.basis.1.clone(),
         }
@@ -105,10 +106,11 @@ impl Experiment<'_> {
     /// Reads each prefix as it is, and forces an answer where that is asked for. Gives the commitment
     /// point, and the states that predict the answer after each step.
     fn survey(&mut self) -> Result<(Option<usize>, Vec<States>)> {
-        let (Experimenter { settings, layer, .. }, quiz) = (self.experimenter, self.quiz);
+        let (InterventionPass { settings, layer, .. }, query) = (self.pass, self.query);
         let (mut commitment, mut states) = (None, Vec::new());
-        for prefix in 0..=quiz.steps() {
-            let Belief { probability, predictors, .. } = quiz.ask(self.network, self.sequence, prefix)?;
+        for prefix in 0..=query.steps() {
+            let AnswerProbability { probability, predictors, .. } =
+                query.ask(self.network, self.sequence, prefix)?;
             self.rows.push(self.row(Check::Intact, prefix, Some(probability)));
             states.extend((prefix > 0).then(|| predictors.iter().map(|own| own.layer(*layer)).collect()));
             commitment = commitment.or((prefix > 0 && probability > settings.threshold).then_some(prefix));
@@ -118,11 +120,11 @@ impl Experiment<'_> {
                 continue;
             }
             let row = self.row(Check::Truncation, prefix, None);
-            if settings.looking.at == Place::Step {
-                self.force(&quiz.cued(prefix), row)?;
+            if settings.lens_target.at == Place::Step {
+                self.force(&query.cued(prefix), row)?;
             } else {
-                let predictor = predictors[0].state(0, self.network.architecture().blocks);
-                self.sequence.truncate(quiz.context(prefix).len());
+                let predictor = predictors[0].state(0, self.network.architecture().num_layers);
+                self.sequence.truncate(query.context(prefix).len());
                 self.awaiting.push(row);
                 self.forcing.start(self.network, &self.sequence.cache, predictor, 0)?;
             }
@@ -131,12 +133,17 @@ impl Experiment<'_> {
     }
 
     fn copy(&mut self, steps: &[States]) -> Result<()> {
-        let Experimenter { settings, layer, copy_prompt, .. } = self.experimenter;
+        let InterventionPass { settings, layer, copy_prompt, .. } = self.pass;
         let mut sums = vec![0.0; steps.len()];
-        for (at, reply) in self.quiz.replies.iter().enumerate() {
+        for (at, reply) in self.query.replies.iter().enumerate() {
             let states: Vec<f32> = steps.iter().flat_map(|step| &step[at]).copied().collect();
-            let ends =
-                copying::patched_into(self.network, copy_prompt, *layer, &states, settings.scope.job.chunk)?;
+            let ends = patchscopes::patched_into(
+                self.network,
+                copy_prompt,
+                *layer,
+                &states,
+                settings.scope.job.chunk,
+            )?;
             sums.iter_mut()
                 .zip(reply.read_out(self.network, &ends)?)
                 .for_each(|(sum, readout)| *sum += readout.probability);
@@ -150,22 +157,26 @@ impl Experiment<'_> {
     /// Moves the state back to the uncommitted mean along the direction; and as far in a random one.
     fn ablate(&mut self, prefix: usize, states: &States) -> Result<()> {
         let Some(direction) = self.basis.0.direction(&self.trace.row) else { return Ok(()) };
-        let (Experimenter { settings, layer, .. }, quiz, width) =
-            (self.experimenter, self.quiz, direction.unit.len());
-        let distances = quiz
-            .replies
-            .iter()
-            .zip(states)
-            .map(|(reply, states)| direction.distance(&states[reply.telling * width..][..width]));
+        let (InterventionPass { settings, layer, .. }, query, width) =
+            (self.pass, self.query, direction.unit.len());
+        let distances =
+            query.replies.iter().zip(states).map(|(reply, states)| {
+                direction.distance(&states[reply.first_answer_token * width..][..width])
+            });
         let (shifts, random) =
             (Vec::from_iter(distances), random_direction(self.trace.row.seed(settings.seed), width));
         for (kind, unit) in [(Check::Ablation, &direction.unit), (Check::Random, &random)] {
             let mut probability = 0.0;
-            for (reply, shift) in quiz.replies.iter().zip(&shifts) {
+            for (reply, shift) in query.replies.iter().zip(&shifts) {
                 let values: Vec<f32> = unit.iter().map(|value| (-shift * value) as f32).collect();
-                let patch = Patch { layer: *layer, token: reply.telling, edit: Edit::Add, values: &values };
+                let patch = Patch {
+                    layer: *layer,
+                    token: reply.first_answer_token,
+                    edit: Edit::Add,
+                    values: &values,
+                };
                 let predictors =
-                    reply.predictors((self.network, self.sequence), &quiz.context(prefix), &[patch])?;
+                    reply.predictors((self.network, self.sequence), &query.context(prefix), &[patch])?;
                 probability += reply.probability(self.network, &predictors)?;
             }
             self.rows.push(InterventionRow {
@@ -178,15 +189,15 @@ impl Experiment<'_> {
 
     /// Puts as many of a donor's last steps after a prefix as the trace has left, and as fit.
     fn corrupt(&mut self, prefix: usize) -> Result<()> {
-        let (quiz, seed) = (self.quiz, self.experimenter.settings.seed);
-        let Some(donor) = self.basis.0.donor(&self.trace.row, seed).filter(|_| prefix < quiz.steps()) else {
+        let (query, seed) = (self.query, self.pass.settings.seed);
+        let Some(donor) = self.basis.0.donor(&self.trace.row, seed).filter(|_| prefix < query.steps()) else {
             return Ok(());
         };
-        let (given, steps, kept) = (&donor.quiz.prefixes, donor.quiz.steps(), quiz.prefixes.ends[prefix]);
-        let (room, end) = (self.network.architecture().context - kept - quiz.tail(), given.trimmed[steps]);
+        let (given, steps, kept) = (&donor.query.prefixes, donor.query.steps(), query.prefixes.ends[prefix]);
+        let (room, end) = (self.network.architecture().context - kept - query.tail(), given.trimmed[steps]);
         let start =
-            given.ends[steps.saturating_sub(quiz.steps() - prefix)].clamp(end.saturating_sub(room), end);
-        let context = [&quiz.prefixes.tokens[..kept], &given.tokens[start..end], &quiz.cue].concat();
+            given.ends[steps.saturating_sub(query.steps() - prefix)].clamp(end.saturating_sub(room), end);
+        let context = [&query.prefixes.tokens[..kept], &given.tokens[start..end], &query.cue].concat();
         self.force(
             &context,
             InterventionRow { donor: Some(donor.row.trace_id), ..self.row(Check::Donor, prefix, None) },
@@ -194,7 +205,7 @@ impl Experiment<'_> {
     }
 
     fn run(mut self, source: &Source) -> Result<Vec<InterventionRow>> {
-        let ((commitment, states), checks) = (self.survey()?, &self.experimenter.settings.checks);
+        let ((commitment, states), checks) = (self.survey()?, &self.pass.settings.checks);
         if checks.contains(&Check::Patchscopes) {
             self.copy(&states)?;
         }
@@ -212,80 +223,83 @@ impl Experiment<'_> {
     }
 }
 
-impl Pass for Experimenter<'_> {
+impl Pass for InterventionPass<'_> {
     type Row = InterventionRow;
-    type Task = Quiz;
+    type Task = AnswerQuery;
     /// A copy of the model, and the number of its slots.
     type Worker = (Network, usize);
 
-    fn plan(&self, trace: &Stored, source: &Source, rows: &[InterventionRow]) -> Result<Plan<Quiz>> {
+    fn plan(&self, trace: &Stored, source: &Source, rows: &[InterventionRow]) -> Result<Plan<AnswerQuery>> {
         let Basis(_, basis, is_due) =
             self.bases.get(&trace.row.dataset).context("its data set is new; run again")?;
         if rows
             .first()
-            .is_some_and(|row| self.examiner.holds(trace, &row.answer, &row.gold) && row.basis == *basis)
+            .is_some_and(|row| self.builder.holds(trace, &row.answer, &row.gold) && row.basis == *basis)
         {
             return Ok(Plan::Current);
         }
-        Ok(self.examiner.quiz(trace, source)?.map_or_else(Plan::Skip, |quiz| {
+        Ok(self.builder.query(trace, source)?.map_or_else(Plan::Skip, |query| {
             is_due.store(true, Ordering::Relaxed);
-            let demand = quiz.demand();
-            Plan::Replace(quiz, demand)
+            let workload = query.workload();
+            Plan::Replace(query, workload)
         }))
     }
 
-    fn workers(&self, demand: &Demand) -> Result<Vec<Self::Worker>> {
+    fn workers(&self, workload: &Workload) -> Result<Vec<Self::Worker>> {
         let Interventions { checks, threshold, scope, .. } = self.settings;
         let patches = checks.contains(&Check::Patchscopes) || checks.contains(&Check::Ablation);
         let variant = if patches { Variant::Patchable } else { Variant::Raw };
-        let (crew, mut networks) = self.examiner.supervisor.load_as(variant, demand)?;
+        let (worker_plan, mut networks) = self.builder.supervisor.load_as(variant, workload)?;
         for (dataset, Basis(others, _, is_due)) in &self.bases {
             if checks.contains(&Check::Ablation) && is_due.load(Ordering::Relaxed) {
-                terminal::note(format!(
-                    "{dataset}: finding the commitment direction at layer {}",
-                    self.layer
-                ));
+                self.builder
+                    .supervisor
+                    .events()
+                    .note(format!("{dataset}: finding the commitment direction at layer {}", self.layer));
                 others.tally(&mut networks, scope.job.chunk, self.layer, *threshold)?;
             }
         }
-        Ok(networks.into_iter().map(|network| (network, crew.slots)).collect())
+        Ok(networks.into_iter().map(|network| (network, worker_plan.slots)).collect())
     }
 
-    fn work(&self, (network, slots): &mut Self::Worker, desk: &Desk<Quiz, InterventionRow>) -> Result<()> {
+    fn work(
+        &self,
+        (network, slots): &mut Self::Worker,
+        queue: &TaskQueue<AnswerQuery, InterventionRow>,
+    ) -> Result<()> {
         let sequence = &mut Sequence::new(network, self.settings.scope.job.chunk)?;
-        while let Some((trace, quiz)) = desk.take() {
-            let (tokenizer, manner) =
-                (&self.examiner.supervisor.tokenizer, forcing::manner(quiz.expected(), 0.0));
+        while let Some((trace, query)) = queue.take() {
+            let (tokenizer, generation) =
+                (&self.builder.supervisor.tokenizer, forcing::generation(query.expected(), 0.0));
             let answers =
-                if self.settings.checks.contains(&Check::Truncation) { quiz.steps() + 2 } else { 2 };
-            let forcing =
-                Forcing::new(network, (tokenizer, &manner), answers.min(*slots), (trace, desk.progress))?;
-            let (basis, awaiting, rows) = (&self.bases[&trace.row.dataset], Vec::new(), Vec::new());
-            let experiment = Experiment {
-                experimenter: self,
+                if self.settings.checks.contains(&Check::Truncation) { query.steps() + 2 } else { 2 };
+            let forcing = Forcing::new(
                 network,
-                sequence,
-                trace,
-                quiz,
-                basis,
-                forcing,
-                awaiting,
-                rows,
-            };
-            let rows = experiment.run(desk.source).with_context(|| trace.row.name())?;
-            desk.progress.add_tokens(std::mem::take(&mut sequence.computed));
-            desk.hand_on(trace, rows)?;
+                (tokenizer, &generation),
+                answers.min(*slots),
+                (trace, queue.progress),
+            )?;
+            let (basis, awaiting, rows) = (&self.bases[&trace.row.dataset], Vec::new(), Vec::new());
+            let experiment =
+                Experiment { pass: self, network, sequence, trace, query, basis, forcing, awaiting, rows };
+            let rows = experiment.run(queue.source).with_context(|| trace.row.name())?;
+            queue.progress.add_tokens(std::mem::take(&mut sequence.computed))?;
+            queue.submit(trace, rows)?;
         }
         Ok(())
     }
 }
 
 pub fn measure(store: &Store, settings: &Interventions) -> Result<Coverage> {
-    let supervisor = Supervisor::find(store, &settings.scope)?;
-    let (examiner, model) =
-        (Examiner::new(&supervisor, &settings.looking)?, &supervisor.checkpoint.architecture);
-    let layer = settings.layer.unwrap_or(model.blocks * 4 / 5);
-    ensure!(layer <= model.blocks, "--layer is {layer}, but this model has layers 0 to {}", model.blocks);
+    let supervisor = ScoringModel::find(store, &settings.scope)?;
+    let (builder, model) =
+        (AnswerQueryBuilder::new(&supervisor, &settings.lens_target)?, &supervisor.checkpoint.architecture);
+    let layer = settings.layer.unwrap_or(model.num_layers * 4 / 5);
+    ensure!(
+        layer <= model.num_layers,
+        "--layer is {layer}, but this model has layers 0 to {}",
+        model.num_layers
+    );
     let copy_prompt = supervisor.tokenizer.encode_prompt(&settings.copy_prompt, false)?.ids;
     ensure!(
         (1..=model.context).contains(&copy_prompt.len()),
@@ -297,17 +311,17 @@ pub fn measure(store: &Store, settings: &Interventions) -> Result<Coverage> {
     let Interventions { threshold, seed, copy_prompt: text, .. } = settings;
     let recorded =
         json!({"checks": checks, "layer": layer, "threshold": threshold, "copy-prompt": text, "seed": seed});
-    let run = examiner.run(Table::Interventions, recorded, false);
+    let run = builder.run(Table::Interventions, recorded, false);
     let (mut bases, borrows) =
         (BTreeMap::new(), checks.contains(&Check::Ablation) || checks.contains(&Check::Donor));
     for shards in
         driver::shards(store, &settings.scope)?.chunk_by(|a, b| a.content.dataset == b.content.dataset)
     {
-        let others = if borrows { Others::load(store, shards, &examiner)? } else { Others::default() };
+        let others = if borrows { DonorPool::load(store, shards, &builder)? } else { DonorPool::default() };
         let fingerprint = others.fingerprint();
         bases.insert(shards[0].content.dataset.clone(), Basis(others, fingerprint, false.into()));
     }
-    drive(store, &Experimenter { examiner, settings, layer, copy_prompt, bases }, &run, &settings.scope)
+    drive(store, &InterventionPass { builder, settings, layer, copy_prompt, bases }, &run, &settings.scope)
 }
 
 #[cfg(test)]

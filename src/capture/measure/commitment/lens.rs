@@ -3,21 +3,21 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use cotlake_core::hash;
+use cotlake_model::{LensCard, Network, Sequence, TunedLens, Variant};
+use cotlake_store::{Coverage, Store, Table};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::quiz::{Examiner, Quiz};
-use super::reply::{Readout, Reply};
+use super::answer_query::{AnswerQuery, AnswerQueryBuilder};
+use super::answer_tokens::{AnswerTokens, Readout};
 use super::settings::Lens;
-use crate::capture::crew::Demand;
-use crate::capture::measure::driver::{Desk, Pass, Plan, drive};
-use crate::capture::measure::forcing::{self, Forced, Forcing};
-use crate::capture::measure::settings::Target;
-use crate::capture::measure::stored::{Source, Stored};
-use crate::capture::measure::supervisor::Supervisor;
-use crate::math::hash;
-use crate::model::{LensCard, Network, Sequence, TunedLens, Variant};
-use crate::store::{Coverage, Store, Table};
+use crate::job::workers::Workload;
+use crate::measure::driver::{Pass, Plan, TaskQueue, drive};
+use crate::measure::forcing::{self, Forced, Forcing};
+use crate::measure::scoring_model::ScoringModel;
+use crate::measure::settings::Target;
+use crate::measure::stored::{Source, Stored};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct LensRow {
@@ -35,38 +35,43 @@ struct LensRow {
     direct_correct: Option<bool>,
 }
 
-struct Viewer<'a> {
-    examiner: Examiner<'a>,
+struct LensPass<'a> {
+    builder: AnswerQueryBuilder<'a>,
     layers: Vec<usize>,
     tuned: Option<TunedLens>,
 }
 
 /// One trace under the lens.
-struct Viewing<'a> {
-    viewer: &'a Viewer<'a>,
+struct LensTrace<'a> {
+    pass: &'a LensPass<'a>,
     network: &'a mut Network,
     sequence: &'a mut Sequence,
     trace: &'a Stored,
-    quiz: &'a Quiz,
+    query: &'a AnswerQuery,
 }
 
-impl Viewing<'_> {
+impl LensTrace<'_> {
     /// What each layer says of a reply after a prefix.
-    fn read(&mut self, prefix: usize, reply: &Reply) -> Result<Vec<Readout>> {
-        let predictors = reply.predictors((self.network, self.sequence), &self.quiz.context(prefix), &[])?;
-        let of_layer = |&layer: &usize| match &self.viewer.tuned {
-            Some(lens) => lens.translate(self.trace.row.question_names(), layer, predictors.layer(layer)),
+    fn read(&mut self, prefix: usize, reply: &AnswerTokens) -> Result<Vec<Readout>> {
+        let predictors = reply.predictors((self.network, self.sequence), &self.query.context(prefix), &[])?;
+        let of_layer = |&layer: &usize| match &self.pass.tuned {
+            Some(lens) => lens.translate(self.trace.row.question_keys(), layer, predictors.layer(layer)),
             None => predictors.layer(layer),
         };
-        reply.read_out(self.network, &self.viewer.layers.iter().flat_map(of_layer).collect::<Vec<_>>())
+        reply.read_out(self.network, &self.pass.layers.iter().flat_map(of_layer).collect::<Vec<_>>())
     }
 
     /// For each layer, whether the tokens of `right` are its likeliest. `readouts` are those of each reply.
-    fn favours(&mut self, prefix: usize, right: &Reply, readouts: &[Vec<Readout>]) -> Result<Vec<bool>> {
+    fn favours(
+        &mut self,
+        prefix: usize,
+        right: &AnswerTokens,
+        readouts: &[Vec<Readout>],
+    ) -> Result<Vec<bool>> {
         // Up to where two answers part, one's states are the other's. That mostly settles it.
         let shared =
-            |reply: &Reply| reply.tokens.iter().zip(&right.tokens).take_while(|(a, b)| a == b).count();
-        let nearest = self.quiz.replies.iter().zip(readouts).max_by_key(|(reply, _)| shared(reply));
+            |reply: &AnswerTokens| reply.tokens.iter().zip(&right.tokens).take_while(|(a, b)| a == b).count();
+        let nearest = self.query.replies.iter().zip(readouts).max_by_key(|(reply, _)| shared(reply));
         let (reply, readouts) = nearest.context("the answer has no spelling")?;
         let known = (shared(reply) + 1).min(reply.tokens.len()).min(right.tokens.len());
         // Where a layer reads 26, it does not read 2.
@@ -84,7 +89,7 @@ impl Viewing<'_> {
 
     /// For each layer, the answer's probability, and whether the right answer's tokens are the likeliest.
     fn view(&mut self, prefix: usize) -> Result<Vec<(f64, Option<bool>)>> {
-        let Quiz { replies, right, .. } = self.quiz;
+        let AnswerQuery { replies, right, .. } = self.query;
         let readouts = replies.iter().map(|reply| self.read(prefix, reply)).collect::<Result<Vec<_>>>()?;
         let favoured =
             right.iter().map(|right| self.favours(prefix, right, &readouts)).collect::<Result<Vec<_>>>()?;
@@ -94,34 +99,35 @@ impl Viewing<'_> {
                 favoured.iter().map(|own| own[at]).reduce(|a, b| a || b),
             )
         };
-        Ok((0..self.viewer.layers.len()).map(of_layer).collect())
+        Ok((0..self.pass.layers.len()).map(of_layer).collect())
     }
 
     /// The greedy answer with no reasoning.
-    fn direct(&mut self, desk: &Desk<Quiz, LensRow>) -> Result<Forced> {
-        let (tokenizer, manner) =
-            (&self.viewer.examiner.supervisor.tokenizer, forcing::manner(self.quiz.expected(), 0.0));
-        let predictor = self.sequence.read(self.network, &self.quiz.cued(0), 1)?.to_vec();
-        let mut forcing = Forcing::new(self.network, (tokenizer, &manner), 1, (self.trace, desk.progress))?;
+    fn direct(&mut self, queue: &TaskQueue<AnswerQuery, LensRow>) -> Result<Forced> {
+        let (tokenizer, generation) =
+            (&self.pass.builder.supervisor.tokenizer, forcing::generation(self.query.expected(), 0.0));
+        let predictor = self.sequence.read(self.network, &self.query.cued(0), 1)?.to_vec();
+        let mut forcing =
+            Forcing::new(self.network, (tokenizer, &generation), 1, (self.trace, queue.progress))?;
         forcing.start(self.network, &self.sequence.cache, &predictor, 0)?;
-        Ok(forcing.finish(self.network, &desk.source.reading)?.remove(0))
+        Ok(forcing.finish(self.network, &queue.source.reading)?.remove(0))
     }
 
-    fn rows(&mut self, desk: &Desk<Quiz, LensRow>) -> Result<Vec<LensRow>> {
-        let (direct, mut before, mut rows) = (self.direct(desk)?, self.view(0)?, Vec::new());
-        for step in 0..self.quiz.steps() {
+    fn rows(&mut self, queue: &TaskQueue<AnswerQuery, LensRow>) -> Result<Vec<LensRow>> {
+        let (direct, mut before, mut rows) = (self.direct(queue)?, self.view(0)?, Vec::new());
+        for step in 0..self.query.steps() {
             let after = self.view(step + 1)?;
-            desk.progress.add_tokens(std::mem::take(&mut self.sequence.computed));
-            rows.extend(self.viewer.layers.iter().enumerate().map(|(at, &layer)| LensRow {
+            queue.progress.add_tokens(std::mem::take(&mut self.sequence.computed))?;
+            rows.extend(self.pass.layers.iter().enumerate().map(|(at, &layer)| LensRow {
                 step,
                 layer,
                 probability: after[at].0,
                 probability_before: before[at].0,
                 correct: after[at].1,
                 correct_before: before[at].1,
-                target: self.viewer.examiner.looking.target,
-                answer: self.quiz.answer.clone(),
-                tokens: self.quiz.replies[0].tokens.len(),
+                target: self.pass.builder.lens_target.target,
+                answer: self.query.answer.clone(),
+                tokens: self.query.replies[0].tokens.len(),
                 gold: self.trace.row.gold.clone(),
                 direct_answer: direct.forced_answer.clone(),
                 direct_correct: direct.correct,
@@ -132,30 +138,30 @@ impl Viewing<'_> {
     }
 }
 
-impl Pass for Viewer<'_> {
+impl Pass for LensPass<'_> {
     type Row = LensRow;
-    type Task = Quiz;
+    type Task = AnswerQuery;
     type Worker = Network;
 
-    fn plan(&self, trace: &Stored, source: &Source, rows: &[LensRow]) -> Result<Plan<Quiz>> {
-        if rows.first().is_some_and(|row| self.examiner.holds(trace, &row.answer, &row.gold)) {
+    fn plan(&self, trace: &Stored, source: &Source, rows: &[LensRow]) -> Result<Plan<AnswerQuery>> {
+        if rows.first().is_some_and(|row| self.builder.holds(trace, &row.answer, &row.gold)) {
             return Ok(Plan::Current);
         }
-        Ok(self.examiner.quiz(trace, source)?.map_or_else(Plan::Skip, |quiz| {
-            let demand = quiz.demand();
-            Plan::Replace(quiz, demand)
+        Ok(self.builder.query(trace, source)?.map_or_else(Plan::Skip, |query| {
+            let workload = query.workload();
+            Plan::Replace(query, workload)
         }))
     }
 
-    fn workers(&self, demand: &Demand) -> Result<Vec<Network>> {
-        Ok(self.examiner.supervisor.load_as(Variant::Raw, demand)?.1)
+    fn workers(&self, workload: &Workload) -> Result<Vec<Network>> {
+        Ok(self.builder.supervisor.load_as(Variant::Raw, workload)?.1)
     }
 
-    fn work(&self, network: &mut Network, desk: &Desk<Quiz, LensRow>) -> Result<()> {
-        let sequence = &mut Sequence::new(network, self.examiner.supervisor.scope.job.chunk)?;
-        while let Some((trace, quiz)) = desk.take() {
-            let rows = Viewing { viewer: self, network, sequence, trace, quiz }.rows(desk);
-            desk.hand_on(trace, rows.with_context(|| trace.row.name())?)?;
+    fn work(&self, network: &mut Network, queue: &TaskQueue<AnswerQuery, LensRow>) -> Result<()> {
+        let sequence = &mut Sequence::new(network, self.builder.supervisor.scope.job.chunk)?;
+        while let Some((trace, query)) = queue.take() {
+            let rows = LensTrace { pass: self, network, sequence, trace, query }.rows(queue);
+            queue.submit(trace, rows.with_context(|| trace.row.name())?)?;
         }
         Ok(())
     }
@@ -167,9 +173,11 @@ pub fn folder(store: &Store) -> PathBuf {
 }
 
 pub fn measure(store: &Store, settings: &Lens) -> Result<Coverage> {
-    let supervisor = Supervisor::find(store, &settings.scope)?;
-    let (examiner, last) =
-        (Examiner::new(&supervisor, &settings.looking)?, supervisor.checkpoint.architecture.blocks);
+    let supervisor = ScoringModel::find(store, &settings.scope)?;
+    let (builder, last) = (
+        AnswerQueryBuilder::new(&supervisor, &settings.lens_target)?,
+        supervisor.checkpoint.architecture.num_layers,
+    );
     let folder = settings.lens.clone().or(settings.tuned.then(|| folder(store)));
     let tuned = folder.as_ref().map(|folder| TunedLens::load(folder, &supervisor.checkpoint)).transpose()?;
     let readable = tuned.as_ref().map_or_else(|| Vec::from_iter(0..last), |lens| lens.card.layers.clone());
@@ -183,6 +191,6 @@ pub fn measure(store: &Store, settings: &Lens) -> Result<Coverage> {
     }
     layers.push(last);
     let lens = folder.map(|folder| hash::of_file(&folder.join(LensCard::FILE))).transpose()?;
-    let run = examiner.run(Table::Lens, json!({"layers": layers, "lens": lens}), tuned.is_some());
-    drive(store, &Viewer { examiner, layers, tuned }, &run, &settings.scope)
+    let run = builder.run(Table::Lens, json!({"layers": layers, "lens": lens}), tuned.is_some());
+    drive(store, &LensPass { builder, layers, tuned }, &run, &settings.scope)
 }

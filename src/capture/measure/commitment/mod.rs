@@ -1,15 +1,15 @@
 //! The passes that find when a model has decided on its answer, and that check the finding.
 
-mod copying;
+mod answer_query;
+mod answer_tokens;
+mod donors;
 mod interventions;
 mod lens;
-mod others;
-mod quiz;
-mod reply;
+mod lens_sample;
+mod patchscopes;
 mod settings;
-mod tokens;
 
 pub use interventions::measure as intervene;
 pub use lens::{folder as lens_folder, measure as lens};
+pub use lens_sample::{Sampled, sample_states};
 pub use settings::{Interventions, Lens};
-pub use tokens::{Sampled, sample_states};

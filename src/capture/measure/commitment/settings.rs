@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
+use cotlake_core::flags::share;
+use cotlake_store::Check;
 use serde::Serialize;
 
-use crate::capture::Layers;
-use crate::capture::measure::settings::{Asking, Scope, Target};
-use crate::flags::share;
-use crate::store::Check;
+use crate::Layers;
+use crate::measure::settings::{CueOptions, Scope, Target};
 
 /// Where the states are read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize)]
@@ -23,7 +23,7 @@ pub enum Place {
 
 /// Which answer is looked for, and where.
 #[derive(Clone, Debug, clap::Args)]
-pub struct Looking {
+pub struct LensTarget {
     /// Whose answer is looked for
     #[arg(long, value_enum, default_value_t = Target::Own)]
     pub target: Target,
@@ -31,14 +31,14 @@ pub struct Looking {
     #[arg(long, value_enum, default_value_t)]
     pub at: Place,
     #[command(flatten)]
-    pub asking: Asking,
+    pub cue_options: CueOptions,
 }
 
 /// The settings of `measure lens`.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Lens {
     #[command(flatten)]
-    pub looking: Looking,
+    pub lens_target: LensTarget,
     /// The layers beside the last, as in 0,10-12 or 0:30:2 [default: all that the lens can read]
     #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
     pub layers: Option<Layers>,
@@ -64,7 +64,7 @@ pub struct Interventions {
     )]
     pub checks: Vec<Check>,
     #[command(flatten)]
-    pub looking: Looking,
+    pub lens_target: LensTarget,
     /// The layer that is patched [default: four fifths of the way to the last]
     #[arg(long, value_name = "N")]
     pub layer: Option<usize>,

@@ -1,55 +1,16 @@
 //! The table `judgements`: a language model's opinion of what each step did.
 
 mod local;
+mod prompt;
 mod remote;
-mod server;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use cotlake_store::{Coverage, Store};
 
 use super::settings::Judge;
-use super::stored::Stored;
-use crate::store::{Coverage, Reward, Store};
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct JudgementRow {
-    step: usize,
-    score: Option<f64>,
-    reply: Option<String>,
-    answer: Option<String>,
-}
-
-/// The answer that a request names, which `grade` may change.
-fn quoted(trace: &Stored, reward: Reward) -> Option<String> {
-    trace.row.answer.clone().filter(|_| reward == Reward::Same)
-}
-
-/// Why a trace cannot be judged, if it cannot.
-fn objection(trace: &Stored, reward: Reward) -> Option<String> {
-    (reward == Reward::Same && trace.row.answer.is_none())
-        .then(|| "no answer of its own (use --reward correct)".to_owned())
-}
-
-/// The request about one step. What changes from step to step comes last, so that a cache serves the rest.
-fn request(trace: &Stored, reward: Reward, step: usize) -> String {
-    let ending =
-        quoted(trace, reward).map_or("the right answer".to_owned(), |answer| format!("the answer {answer}"));
-    let steps: String = (1..)
-        .zip(trace.steps().take(step + 1))
-        .map(|(number, text)| format!("Step {number}: {}\n", text.trim()))
-        .collect();
-    format!(
-        "Below is the beginning of a solution. By how much does its last step change the chance that the solver \
-         goes on to reach {ending}? Give a score from -1 (it takes that chance from certain to none) through 0 \
-         (no change) to 1 (from none to certain). End your reply with the score in brackets, as in Score: [0.2]\n\n\
-         Problem: {}\n\n{steps}\nScore step {}.",
-        trace.row.question.trim(),
-        step + 1
-    )
-}
 
 pub fn measure(store: &Store, settings: &Judge) -> Result<Coverage> {
-    if settings.serving.server.is_some() {
+    if settings.server_options.server.is_some() {
         remote::measure(store, settings)
     } else {
         local::measure(store, settings)

@@ -3,19 +3,20 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
+use cotlake_core::events::Events;
+use cotlake_core::text::spans::Tags;
+use cotlake_core::text::{Pattern, pattern};
+use cotlake_core::wording::count;
+use cotlake_store::{Coverage, Run, Store, Table};
 use serde_json::json;
 
-use super::server::{Reply, Server};
-use super::{JudgementRow, objection, quoted, request};
-use crate::capture::crew::Demand;
-use crate::capture::measure::driver::{Desk, Pass, Plan, drive};
-use crate::capture::measure::settings::Judge;
-use crate::capture::measure::stored::{NO_STEPS, Source, Stored};
-use crate::capture::measure::supervisor::ON_SERVER;
-use crate::store::{Coverage, Run, Store, Table};
-use crate::terminal::{self, count};
-use crate::text::spans::Tags;
-use crate::text::{Pattern, pattern};
+use super::prompt::{JudgementRow, quoted, request, skip_reason};
+use crate::job::workers::Workload;
+use crate::measure::driver::{Pass, Plan, TaskQueue, drive};
+use crate::measure::scoring_model::ON_SERVER;
+use crate::measure::settings::Judge;
+use crate::measure::stored::{NO_STEPS, Source, Stored};
+use crate::openai::{Reply, Server};
 
 /// A number, with a point or a comma.
 const NUMBER: &str = r"([-+−–]?(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+))";
@@ -39,6 +40,7 @@ fn score(reply: &str) -> Option<f64> {
 struct Client<'a> {
     server: Server<'a>,
     settings: &'a Judge,
+    events: &'a Events,
     unreadable: AtomicUsize,
 }
 
@@ -50,44 +52,48 @@ impl Pass for Client<'_> {
 
     fn plan(&self, trace: &Stored, _: &Source, rows: &[JudgementRow]) -> Result<Plan<usize>> {
         let (reward, steps) = (self.settings.reward, trace.steps().count());
-        let demand = |sequences| Demand { sequences, ..Demand::default() };
-        Ok(match (objection(trace, reward), rows.first()) {
+        let workload = |sequences| Workload { sequences, ..Workload::default() };
+        Ok(match (skip_reason(trace, reward), rows.first()) {
             (Some(reason), None) => Plan::Skip(reason),
             // Its replies are kept, for when `grade` gives it its answer back.
             (Some(_), Some(_)) => Plan::Current,
             _ if steps == 0 => Plan::Skip(NO_STEPS.into()),
-            (_, Some(row)) if row.answer != quoted(trace, reward) => Plan::Replace(0, demand(steps)),
+            (_, Some(row)) if row.answer != quoted(trace, reward) => Plan::Replace(0, workload(steps)),
             _ if steps == rows.len() => Plan::Current,
-            _ => Plan::Add(rows.len(), demand(steps - rows.len())),
+            _ => Plan::Add(rows.len(), workload(steps - rows.len())),
         })
     }
 
-    fn workers(&self, demand: &Demand) -> Result<Vec<()>> {
-        terminal::note(format!("{} to send to {}", count(demand.sequences, "request"), self.server.name()));
-        Ok(vec![(); self.settings.serving.concurrency.into()])
+    fn workers(&self, workload: &Workload) -> Result<Vec<()>> {
+        self.events.note(format!(
+            "{} to send to {}",
+            count(workload.sequences, "request"),
+            self.server.name()
+        ));
+        Ok(vec![(); self.settings.server_options.concurrency.into()])
     }
 
-    fn work(&self, (): &mut (), desk: &Desk<usize, JudgementRow>) -> Result<()> {
-        while let Some((trace, first)) = desk.take() {
+    fn work(&self, (): &mut (), queue: &TaskQueue<usize, JudgementRow>) -> Result<()> {
+        while let Some((trace, first)) = queue.take() {
             // Replies may cost money, so each is handed on at once.
-            for step in (*first..trace.steps().count()).take_while(|_| !desk.has_failed()) {
+            for step in (*first..trace.steps().count()).take_while(|_| !queue.has_failed()) {
                 let asked = self.server.ask(&request(trace, self.settings.reward, step));
                 let Reply { text, is_whole, tokens } =
                     asked.with_context(|| format!("step {step} of {}", trace.row.name()))?;
                 let score = score(&text).filter(|_| is_whole);
                 self.unreadable.fetch_add(score.is_none().into(), Ordering::Relaxed);
-                desk.progress.add_tokens(tokens);
+                queue.progress.add_tokens(tokens)?;
                 let answer = quoted(trace, self.settings.reward);
-                desk.hand_on_part(trace, vec![JudgementRow { step, score, reply: Some(text), answer }])?;
+                queue.submit_part(trace, vec![JudgementRow { step, score, reply: Some(text), answer }])?;
             }
-            desk.progress.add_trace(None);
+            queue.progress.add_trace(None);
         }
         Ok(())
     }
 }
 
 pub fn measure(store: &Store, settings: &Judge) -> Result<Coverage> {
-    let Judge { reward, serving, scope } = settings;
+    let Judge { reward, server_options, scope } = settings;
     let model =
         scope.supervisor.as_deref().context("--server needs --model, the name that the server knows")?;
     // The address is not recorded: it may hold a secret, and change while the model stays.
@@ -96,15 +102,19 @@ pub fn measure(store: &Store, settings: &Judge) -> Result<Coverage> {
         name: scope.run.clone().unwrap_or(model.into()),
         model: model.into(),
         revision: format!("{model}{ON_SERVER}"),
-        settings: json!({"reward": reward, "request": serving.request}),
+        settings: json!({"reward": reward, "request": server_options.request}),
     };
-    let client = Client { server: Server::new(serving, model)?, settings, unreadable: 0.into() };
+    let client = Client {
+        server: Server::new(server_options, model)?,
+        settings,
+        events: store.events(),
+        unreadable: 0.into(),
+    };
     let coverage = drive(store, &client, &run, scope)?;
     if let unreadable @ 1.. = client.unreadable.into_inner() {
-        terminal::warn(format!(
-            "no score could be read for {}; see judgements.reply",
-            count(unreadable, "step")
-        ));
+        store
+            .events()
+            .warn(format!("no score could be read for {}; see judgements.reply", count(unreadable, "step")));
     }
     Ok(coverage)
 }

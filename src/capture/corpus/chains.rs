@@ -1,0 +1,99 @@
+//! An input as chains of steps, to train on.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use cotlake_core::events::Events;
+use cotlake_core::text::{Pattern, grading, pattern};
+
+use super::load::Responses;
+use super::options::InputOptions;
+use super::rows::Corpus;
+use super::segmentation::{self, Ends};
+use crate::input::{Record, Response};
+
+/// GSM8K's marks for a calculator, which no model's response has.
+static CALCULATOR: Pattern = Pattern::new(|| pattern(r"<<[^<>\n]*>>"));
+
+/// A response to a question, cut into steps.
+pub struct Chain {
+    /// The hash by which questions are taken in order.
+    pub order: u64,
+    /// The question's text.
+    pub question: String,
+    /// The text of each step.
+    pub steps: Vec<String>,
+    /// The true answer.
+    pub gold: Option<String>,
+    /// Whether it ends right.
+    pub correct: Option<bool>,
+}
+
+/// A row's worked solution, which is a right chain.
+fn solution(record: &Record) -> Option<Response> {
+    // A gold field that only states its answer, as in `The answer is 4.`, has no reasoning.
+    let is_worked = |gold: &&String| {
+        grading::gold_answer(gold).split_whitespace().count() + 3 < gold.split_whitespace().count()
+    };
+    let worked = record.gold.as_ref().filter(|gold| gold.contains("\n####") || is_worked(gold));
+    let text = CALCULATOR.replace_all(record.solution().or(worked)?, "");
+    let reasoning = text.rsplit_once("\n####").map_or(&*text, |(reasoning, _)| reasoning);
+    Some(Response { text: Some(reasoning.to_owned()), label: Some(true), ..Response::default() })
+}
+
+/// Every chain in the sources, by the order of their questions; and the rows that gave none, by reason.
+pub fn chains(
+    sources: &[String],
+    reading: &InputOptions,
+    events: &Events,
+) -> Result<(Vec<Chain>, BTreeMap<String, usize>)> {
+    let (mut chains, mut left_out) = (Vec::new(), BTreeMap::new());
+    for corpus in Corpus::load(
+        sources,
+        &InputOptions { generate_missing: true, ..reading.clone() },
+        Responses::Given,
+        events,
+    )? {
+        for entry in &corpus.entries {
+            let mut record = corpus.record(entry)?;
+            if record.responses.is_empty() {
+                match solution(&record) {
+                    Some(solution) => record.responses.push(solution),
+                    None => *left_out.entry("no response or worked solution".to_owned()).or_default() += 1,
+                }
+            }
+            for (sample, given) in (0..).zip(&record.responses).filter(|(_, given)| !given.is_missing) {
+                let mut row = segmentation::base_row(&corpus, entry, &record, sample);
+                let segments = segmentation::segment(
+                    &mut row,
+                    &given.steps,
+                    Ends::of(given, &record, &corpus),
+                    &corpus.reading,
+                )?;
+                let correct = given.label.or_else(|| segmentation::grade(&mut row, &corpus.reading));
+                let steps = segments.steps.into_iter().map(|step| row.response[step].to_owned()).collect();
+                chains.push(Chain {
+                    order: entry.order,
+                    question: row.question,
+                    steps,
+                    gold: row.gold,
+                    correct,
+                });
+            }
+        }
+    }
+    chains.sort_by_key(|chain| chain.order);
+    Ok((chains, left_out))
+}
+
+/// The text of every question in a source. The reading's data set and fields are another input's.
+pub fn questions(source: &str, reading: &InputOptions, events: &Events) -> Result<Vec<String>> {
+    let reading = InputOptions { dataset: None, fields: Default::default(), ..reading.clone() };
+    let mut questions = Vec::new();
+    for corpus in Corpus::load(&[source.to_owned()], &reading, Responses::Dropped, events)? {
+        for entry in &corpus.entries {
+            questions.push(corpus.record(entry)?.question);
+        }
+    }
+    Ok(questions)
+}

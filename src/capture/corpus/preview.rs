@@ -1,0 +1,100 @@
+//! How an input is understood and graded, with no model.
+
+use anyhow::Result;
+use cotlake_core::events::Events;
+use cotlake_core::wording::count;
+use cotlake_store::rows::TraceRow;
+
+use super::load::Responses;
+use super::rows::Corpus;
+use super::segmentation::{self, Ends};
+use super::survey::Disagreements;
+use crate::InputOptions;
+
+/// One trace, as far as its text decides it.
+pub struct Previewed {
+    /// Its row, without the prompt and the counts of tokens.
+    pub row: TraceRow,
+    /// Whether the input gives its response.
+    pub given: bool,
+    /// Its reasoning span.
+    pub reasoning: String,
+    /// Its steps, each with its label.
+    pub steps: Vec<(String, Option<bool>)>,
+    /// Our own verdict, whatever its label says.
+    pub graded: Option<bool>,
+}
+
+/// An input that has been read without fault.
+pub struct Preview(Vec<Corpus>);
+
+impl Preview {
+    /// Reads the sources.
+    pub fn load(sources: &[String], reading: &InputOptions, events: &Events) -> Result<Self> {
+        Corpus::load(sources, reading, Responses::Given, events).map(Self)
+    }
+
+    /// Hands every trace to `show` in the input's order, and returns the counts as lines of text.
+    pub fn each(self, mut show: impl FnMut(Previewed) -> Result<()>) -> Result<Vec<String>> {
+        let mut counts = Vec::new();
+        for mut corpus in self.0 {
+            let questions = corpus.questions();
+            corpus.entries.sort_by_key(|entry| entry.row);
+            let (mut given, mut right, mut unlabelled, mut truncated, mut empty, mut missing) =
+                (0, 0, 0, 0, 0, 0);
+            let mut disagreements = Disagreements::default();
+            for entry in &corpus.entries {
+                let record = corpus.record(entry)?;
+                if record.responses.is_empty() {
+                    let row = segmentation::base_row(&corpus, entry, &record, 0);
+                    show(Previewed {
+                        row,
+                        given: false,
+                        reasoning: String::new(),
+                        steps: Vec::new(),
+                        graded: None,
+                    })?;
+                }
+                for (sample, response) in (0..).zip(&record.responses) {
+                    let mut row = segmentation::base_row(&corpus, entry, &record, sample);
+                    let parts = segmentation::segment(
+                        &mut row,
+                        &response.steps,
+                        Ends::of(response, &record, &corpus),
+                        &corpus.reading,
+                    )?;
+                    let graded = segmentation::grade(&mut row, &corpus.reading);
+                    if row.is_unanswered() {
+                        missing += 1;
+                    } else {
+                        given += 1;
+                        right += usize::from(row.correct == Some(true));
+                        unlabelled += usize::from(row.correct.is_none());
+                        truncated += usize::from(row.truncated);
+                        empty += usize::from(row.response.trim().is_empty());
+                    }
+                    disagreements.add(&row.id, row.given_label, graded);
+                    let steps = parts.step_rows(&row, &response.steps)?;
+                    let steps = steps.into_iter().map(|step| (step.text, step.faulty)).collect();
+                    show(Previewed {
+                        reasoning: row.response[parts.reasoning].to_owned(),
+                        given: !row.is_unanswered() || response.text.is_some(),
+                        row,
+                        steps,
+                        graded,
+                    })?;
+                }
+            }
+            let to_generate = corpus.entries.iter().filter(|entry| entry.responses == 0).count();
+            let missing = if missing > 0 { format!("; {missing} missing") } else { String::new() };
+            let (questions, given) = (count(questions, "question"), count(given, "given response"));
+            counts.push(format!(
+"{}: {questions}; {to_generate} to generate; {given} ({right} right, {unlabelled} with no gold answer or label, \
+                 {truncated} truncated, {empty} empty){missing}",
+corpus.name,
+));
+            counts.extend(disagreements.report());
+        }
+        Ok(counts)
+    }
+}

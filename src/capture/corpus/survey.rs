@@ -1,0 +1,213 @@
+//! What only all rows of an input together can show: how its responses end, and whether it was read as meant.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use anyhow::{Result, bail};
+use cotlake_core::events::Events;
+use cotlake_core::text::grading::{self, Attempt};
+use cotlake_core::text::spans::Think;
+use cotlake_core::wording::count;
+
+use crate::InputOptions;
+use crate::input::{Doubt, Record, Response};
+
+/// A `final_answer` that so many responses give may be their own answer, and no gold one.
+const SUSPECT_AGREEMENT: f64 = 0.9;
+const GENERATE: &str = "--generate-missing";
+
+/// How the responses of one generator, or else of one file, use thinking tags.
+#[derive(Clone, Copy, Default)]
+pub struct Habit {
+    /// Whether one with no tags was cut off inside its reasoning.
+    pub opened: bool,
+    /// Whether they are to be read as reasoning between tags at all.
+    pub tagged: bool,
+}
+
+/// Each generator's or file's habit.
+#[derive(Default)]
+pub struct Habits(HashMap<String, Habit>);
+
+fn author(record: &Record, response: &Response) -> String {
+    let file = || format!("file {}", record.fields.get("file").map_or("", String::as_str));
+    response.generator.as_ref().map_or_else(file, |generator| format!("generator {generator}"))
+}
+
+impl Habits {
+    /// That of a response's author.
+    pub fn of(&self, record: &Record, response: &Response) -> Habit {
+        self.0.get(&author(record, response)).copied().unwrap_or_default()
+    }
+}
+
+/// The counts behind a [`Habit`].
+#[derive(Default)]
+struct Responses {
+    given: usize,
+    closing: usize,
+    tagged: bool,
+    /// Whether one's own prompt opens the reasoning, and nothing says that it was cut off.
+    prompt_opens: bool,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    authors: HashMap<String, Responses>,
+    /// The rows whose response is missing, and the first field that showed it.
+    missing: (usize, String),
+    to_generate: usize,
+    rival_response: Option<[String; 2]>,
+    /// For each field that may hold the responses' own answers: the responses that agree with it, and all.
+    doubtful_golds: BTreeMap<String, (usize, usize)>,
+    /// The fields that looked like a gold answer in every row that has none.
+    possible_golds: Option<BTreeSet<String>>,
+}
+
+impl Survey {
+    /// Settles what becomes of a row that has no response: it is generated, counted as missing, or refused.
+    pub fn resolve_doubt(&mut self, record: &mut Record, may_generate: bool) -> Result<()> {
+        match record.doubt.take().filter(|_| !may_generate) {
+            Some(Doubt::Unread(field)) => bail!(
+                "the row has no response, but '{field}' may hold one; read it with --field 'response={field}', \
+                 or have the model write new ones with {GENERATE}"
+            ),
+            Some(Doubt::Missing(field, response)) => {
+                self.missing = (
+                    self.missing.0 + 1,
+                    if self.missing.0 == 0 { field } else { std::mem::take(&mut self.missing.1) },
+                );
+                record.responses.push(*response);
+            }
+            None => self.to_generate += usize::from(record.responses.is_empty()),
+        }
+        if !record.responses.is_empty() {
+            self.rival_response = self.rival_response.take().or(record.rival_response.take());
+        }
+        if record.gold.is_none() {
+            let own: BTreeSet<String> = record.possible_golds.iter().cloned().collect();
+            self.possible_golds = Some(self.possible_golds.take().map_or(own.clone(), |all| &all & &own));
+        }
+        Ok(())
+    }
+
+    /// Takes a given response into account. `text` is all of it, with any thinking from a field of its own.
+    pub fn add(&mut self, record: &Record, response: &Response, text: &str, reading: &InputOptions) {
+        let (tags, own) = (&reading.tags, self.authors.entry(author(record, response)).or_default());
+        if text.trim().is_empty() {
+            return;
+        }
+        own.given += 1;
+        // Tags that we put round a field of thinking say nothing of how the other responses began.
+        own.closing += usize::from(response.thinking.is_none() && tags.closes(text));
+        own.tagged |= tags.closing_for(text).is_some();
+        own.prompt_opens |= response.cut_off != Some(true)
+            && record.prompt.as_deref().and_then(|prompt| tags.without_opening(prompt)).is_some();
+        if let Some(field) = &record.doubtful_gold {
+            let conclusions =
+                Vec::from_iter(tags.spans(text, false).conclusions.into_iter().map(|part| &text[part]));
+            let gold = record.gold.as_deref().map(grading::gold_answer);
+            let attempt = Attempt {
+                question: &record.question,
+                gold: gold.as_deref(),
+                conclusions: &conclusions,
+                ..Attempt::default()
+            };
+            let verdict = grading::grade(&attempt, reading.leniency);
+            let (agreeing, all) = self.doubtful_golds.entry(field.clone()).or_default();
+            *agreeing += usize::from(verdict.correct == Some(true));
+            *all += usize::from(verdict.answer.is_some());
+        }
+    }
+
+    /// Refuses an input whose reading is in doubt.
+    pub fn refuse_doubts(&self, think: Think) -> Result<()> {
+        let given: usize = self.authors.values().map(|own| own.given).sum();
+        if let (1.., field) = &self.missing
+            && given == 0
+        {
+            bail!(
+                "its rows have '{field}', as if they had been answered, but no response; name the field that holds it with \
+                 --field response=NAME, or have the model write new ones with {GENERATE}"
+            );
+        }
+        if let Some([source, rival]) = &self.rival_response {
+            bail!(
+                "{source} may be the makers' reference, and '{rival}' the response; choose with --field 'response={rival}', \
+                 or with the other's name, which for the last of three messages is messages[2]"
+            );
+        }
+        if think == Think::Auto && self.authors.values().any(|own| own.prompt_opens && !own.tagged) {
+            bail!(
+                "its prompts open the reasoning, and no response closes it, so the harness has removed the reasoning, as \
+                 think_end_token does; log whole responses. If all were cut off add --think opened, and to score what is left --think none"
+            );
+        }
+        let is_suspect =
+            |&(agreeing, all): &(usize, usize)| all > 0 && agreeing as f64 >= SUSPECT_AGREEMENT * all as f64;
+        if let Some((field, (agreeing, all))) =
+            self.doubtful_golds.iter().find(|(_, counts)| is_suspect(counts))
+        {
+            bail!(
+                "'{field}' could be the gold answer or the response's own, which it equals in {agreeing} of {all}; \
+                 choose with --field gold={field} or --field answer={field}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Says what a user may not expect of the reading, and gives each author's habit.
+    pub fn finish(self, name: &str, think: Think, events: &Events) -> Habits {
+        if let (missing @ 1.., field) = &self.missing {
+            events.warn(format!(
+                "{name}: the response is missing in {} with '{field}'; each counts as missing, unless you add {GENERATE}",
+                count(*missing, "row")
+            ));
+        }
+        if self.to_generate > 0 && !self.authors.is_empty() {
+            events.note(format!(
+                "{name}: beside the given responses, the model is to answer {}",
+                count(self.to_generate, "row")
+            ));
+        }
+        if let Some(fields) = self.possible_golds.as_ref().filter(|fields| !fields.is_empty()) {
+            events.warn(format!(
+                "{name} has rows with no gold answer, but with a letter or a number in '{}'; if that is it, add --field 'gold={}'",
+                Vec::from_iter(fields.iter().map(String::as_str)).join("' and in '"),
+                fields.first().map_or("", String::as_str),
+            ));
+        }
+        let habit = |own: Responses| {
+            let opened =
+                if think == Think::Auto { 2 * own.closing > own.given } else { think == Think::Opened };
+            Habit { opened, tagged: opened || own.tagged }
+        };
+        Habits(self.authors.into_iter().map(|(author, own)| (author, habit(own))).collect())
+    }
+}
+
+/// The given labels that differ from our own grading.
+#[derive(Default)]
+pub struct Disagreements {
+    compared: usize,
+    differing: usize,
+    first_ids: Vec<String>,
+}
+
+impl Disagreements {
+    /// Takes a trace's label and our verdict into account, if it has both.
+    pub fn add(&mut self, id: &str, label: Option<bool>, graded: Option<bool>) {
+        let Some((label, graded)) = label.zip(graded) else { return };
+        self.compared += 1;
+        self.differing += usize::from(label != graded);
+        self.first_ids.extend((label != graded && self.first_ids.len() < 10).then(|| id.to_owned()));
+    }
+
+    /// Their count in words, if any label was compared.
+    pub fn report(&self) -> Option<String> {
+        let ids = self.first_ids.join(", ");
+        let which = if ids.is_empty() { ids } else { format!("; the labels win (first ids: {ids})") };
+        (self.compared > 0).then(|| {
+            format!("{} of {} given labels disagree with our grading{which}", self.differing, self.compared)
+        })
+    }
+}

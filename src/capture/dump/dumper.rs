@@ -1,0 +1,229 @@
+//! A dump: from an input to committed shards.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use cotlake_core::events::Events;
+use cotlake_model::{Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
+use cotlake_store::settings::merged;
+use cotlake_store::{ModelInfo, Store};
+use serde_json::{Value, json};
+
+use super::estimate::Estimate;
+use super::plan::{self, Retention};
+use super::prompts::Prompts;
+use super::reduce::Reducer;
+use super::settings::{Settings, StorageOptions};
+use super::trace::TraceBuilder;
+use super::worker::Work;
+use super::{migration, sink};
+use crate::corpus::rows::Corpus;
+use crate::finish_grading;
+use crate::job::progress::Progress;
+use crate::job::workers::{self, LeadLimiter, WorkerPlan, Workload};
+
+/// Dumps data sets into one model's store. The model is loaded once, and only if there is work.
+pub struct Dumper {
+    model: String,
+    root: PathBuf,
+    events: Events,
+    found: Option<(Checkpoint, Tokenizer)>,
+    networks: Vec<Network>,
+    /// How those were loaded, and with how many threads each.
+    loaded: Option<(Setup, usize)>,
+}
+
+/// The settings that decide what a data set's rows are, by the names of their flags.
+fn recorded(corpus: &Corpus, prompts: &Prompts, retention: &Retention, settings: &Settings) -> Result<Value> {
+    let decoding = &settings.decoding;
+    let mut parts =
+        vec![json!({"generate": decoding.generate}), json!(retention), json!(corpus.reading), json!(prompts)];
+    if corpus.entries.iter().any(|entry| entry.responses == 0) {
+        parts.push(json!({
+            "samples": decoding.samples, "seed": decoding.seed
+        }));
+        parts.push(json!(decoding.generation()?));
+    }
+    Ok(merged(&parts))
+}
+
+fn model_info(
+    checkpoint: &Checkpoint,
+    tokenizer: &Tokenizer,
+    storage: &StorageOptions,
+    precision: Precision,
+    stored: Option<&ModelInfo>,
+) -> ModelInfo {
+    let same_files = stored.filter(|stored| stored.revision == checkpoint.revision);
+    ModelInfo {
+        // A folder may be renamed or moved between runs.
+        name: same_files.map_or(&checkpoint.name, |stored| &stored.name).clone(),
+        revision: checkpoint.revision.clone(),
+        tokenizer: tokenizer.fingerprint.clone(),
+        layers: checkpoint.architecture.num_layers + 1,
+        width: checkpoint.architecture.hidden_size,
+        vocabulary: checkpoint.architecture.vocabulary,
+        precision: precision.name(),
+        captured_layers: None,
+        dtype: storage.dtype.or(stored.map(|stored| stored.dtype)).unwrap_or_default(),
+        final_norm: storage.final_norm.or(stored.map(|stored| stored.final_norm)).unwrap_or(true),
+    }
+}
+
+impl Dumper {
+    /// A dumper of the model with this hub name or folder.
+    pub fn new(model: &str, store: &Path, events: &Events) -> Self {
+        Self {
+            model: model.to_owned(),
+            root: store.to_owned(),
+            events: events.clone(),
+            found: None,
+            networks: Vec::new(),
+            loaded: None,
+        }
+    }
+
+    /// Adds to the store whatever of this input it lacks. Gives each data set's name, and the number of questions asked for.
+    pub fn dump(&mut self, settings: &Settings) -> Result<Vec<(String, usize)>> {
+        let mut asked = Vec::new();
+        settings.decoding.generation()?;
+        for corpus in migration::load(
+            &self.root,
+            &settings.input,
+            &settings.reading,
+            settings.decoding.generate,
+            &self.events,
+        )? {
+            self.dump_corpus(&corpus, settings)?;
+            asked.push((corpus.name.clone(), settings.job.wanted(corpus.questions())));
+        }
+        Ok(asked)
+    }
+
+    fn dump_corpus(&mut self, corpus: &Corpus, settings: &Settings) -> Result<()> {
+        let prompts = Prompts::new(&settings.prompting, corpus)?;
+        let existing = Store::find(&self.root, &self.events)?;
+        let stored_model = existing.as_ref().map(Store::model);
+        let (checkpoint, tokenizer) = match &mut self.found {
+            Some(found) => found,
+            empty => {
+                // A store stays with the commit that it began with, whatever the hub has by now.
+                let pinned = stored_model.filter(|stored| stored.name == self.model);
+                let checkpoint = Checkpoint::find(
+                    &self.model,
+                    pinned.map(|stored| stored.revision.as_str()),
+                    &self.events,
+                )?;
+                let tokenizer = Tokenizer::load(&checkpoint)?;
+                empty.insert((checkpoint, tokenizer))
+            }
+        };
+        let precision =
+            settings.hardware.precision(checkpoint, stored_model.map(|stored| stored.precision.as_str()))?;
+        let model = model_info(checkpoint, tokenizer, &settings.storage, precision, stored_model);
+        if let Some((name, _)) =
+            settings.prompting.template_arg.iter().find(|(name, _)| !tokenizer.heeds(name))
+        {
+            corpus.events.warn(format!(
+                "no chat template of {} reads {name}, so that --template-arg changes nothing",
+                model.name
+            ));
+        }
+        checkpoint.name.clone_from(&model.name);
+        let existing =
+            existing.map(|_| Store::open_or_create(&self.root, model.clone(), &self.events)).transpose()?;
+
+        if let Some((store, folder)) = existing.as_ref().zip(checkpoint.files.place()) {
+            store.set_model_folder(&folder)?;
+        }
+
+        let builder = TraceBuilder {
+            corpus,
+            checkpoint,
+            tokenizer,
+            prompts: &prompts,
+            samples: settings.decoding.samples,
+        };
+        let traces = |ranks| corpus.rows(ranks).iter().map(|row| builder.count(row)).sum();
+        let estimate = Estimate::new(&builder, settings.decoding.max_new_tokens)?;
+        let begun = existing.as_ref().map(|store| store.dataset(&corpus.name)).transpose()?.flatten();
+        let stored_keep =
+            begun.as_ref().and_then(|begun| serde_json::from_value(begun.settings["keep"].clone()).ok());
+        let keep = match settings.storage.keep.or(stored_keep) {
+            Some(keep) => keep,
+            None => estimate.default_keep(&model, &settings.storage, traces(0..corpus.questions()))?,
+        };
+        let retention = Retention::new(&settings.storage, keep, model.layers)?;
+        let recorded = recorded(corpus, &prompts, &retention, settings)?;
+        let (dataset, batches) =
+            plan::outstanding(existing.as_ref(), corpus, recorded, &settings.job, traces)?;
+        if batches.is_empty() {
+            return Ok(());
+        }
+        warn_of_idle_flags(corpus, &prompts, settings)?;
+        let total = batches.iter().map(|batch| batch.traces).sum();
+        estimate.check_disk(corpus, &self.root, &model, &retention, total)?;
+
+        let wanted = settings.job.wanted(corpus.questions());
+        let workload = Workload {
+            questions: wanted,
+            sequences: total,
+            longest: estimate.longest,
+            longest_generated: estimate.longest_generated,
+        };
+        let setup = Setup {
+            variant: Variant::of_store(model.final_norm),
+            precision,
+            device: settings.hardware.device,
+        };
+        let worker_plan = WorkerPlan::new(&settings.job, &checkpoint.architecture, setup, &workload);
+        if self.loaded != Some((setup, worker_plan.threads)) || self.networks.len() != worker_plan.workers {
+            self.networks.clear();
+            (self.networks, self.loaded) =
+                (worker_plan.load(checkpoint, setup)?, Some((setup, worker_plan.threads)));
+        }
+        // Nothing is recorded before all that can be refused has been, so a failed start binds no setting.
+        let store = Store::open_or_create(&self.root, model, &self.events)?;
+        checkpoint.files.place().map(|place| store.set_model_folder(&place)).transpose()?;
+        plan::begin(&store, &dataset, &settings.job)?;
+        let staging = store.staging()?;
+        let reducer =
+            Reducer { store: &store, staging: &staging, reading: &corpus.reading, retention: &retention };
+        let progress = Progress::new(&corpus.name, total, &self.events);
+        let work = Work {
+            builder: &builder,
+            reducer: &reducer,
+            limiter: LeadLimiter::new(worker_plan.workers),
+            batches: &batches,
+            settings,
+            progress: &progress,
+        };
+        sink::with_sink(&reducer, &batches, |sink| {
+            workers::run_workers(&mut self.networks, |index, network, failed| {
+                work.share(&worker_plan, index, network, sink, failed)
+            })
+        })?;
+        progress.report();
+        finish_grading(&store)
+    }
+}
+
+/// A flag that changes nothing would let its user believe that it did.
+fn warn_of_idle_flags(corpus: &Corpus, prompts: &Prompts, settings: &Settings) -> Result<()> {
+    let decoding = &settings.decoding;
+    if corpus.entries.iter().all(|entry| entry.responses > 0)
+        && (decoding.samples > 1 || decoding.temperature.is_some())
+    {
+        corpus.events.warn(format!(
+            "{}: every row has a response, so none is sampled; add --generate for that",
+            corpus.name
+        ));
+    }
+    if *prompts != Prompts::default() && corpus.record(&corpus.entries[0])?.prompt.is_some() {
+        corpus.events.warn(format!(
+            "{}: rows that have their own prompt keep it; add --field prompt= to replace it",
+            corpus.name
+        ));
+    }
+    Ok(())
+}

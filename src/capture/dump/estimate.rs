@@ -1,0 +1,144 @@
+//! How large a dump will be, from a sample of its questions.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use cotlake_core::wording::count;
+use cotlake_store::{ModelInfo, is_remote};
+use indicatif::DecimalBytes;
+
+use super::plan::Retention;
+use super::settings::{Keep, StorageOptions};
+use super::trace::TraceBuilder;
+use crate::corpus::rows::Corpus;
+use crate::corpus::segmentation;
+
+/// The traces that are tokenised for the estimate. Their order is random, so the first will do.
+const SAMPLE: usize = 200;
+/// The default `--keep` is the finest that stays under this for the whole input.
+const BUDGET: f64 = 2e9;
+/// A guess, for responses that are not written yet.
+const TOKENS_PER_STEP: f64 = 24.0;
+/// A token's share of the tables without vectors.
+const BYTES_PER_TOKEN: f64 = 70.0;
+
+/// The mean trace.
+#[derive(Default)]
+pub struct Estimate {
+    prompt_tokens: f64,
+    response_tokens: f64,
+    spans: f64,
+    steps: f64,
+    /// The longest sequence in the sample that is read.
+    pub longest: usize,
+    /// The longest sequence that generation may reach; 0 if nothing in the sample is generated.
+    pub longest_generated: usize,
+}
+
+impl Estimate {
+    /// Measures a sample. A response still to be generated counts as `max_new_tokens` long.
+    pub fn new(builder: &TraceBuilder, max_new_tokens: usize) -> Result<Self> {
+        let (mut sum, mut traces) = (Self::default(), 0.0);
+        for entry in &builder.corpus.entries {
+            for mut trace in builder.draft(entry)? {
+                traces += 1.0;
+                if trace.row.skipped.is_some() {
+                    continue;
+                }
+                let prompt = trace.prompt.ids.len();
+                sum.prompt_tokens += prompt as f64;
+                sum.longest = sum.longest.max(prompt + trace.response_ids().len());
+                sum.spans +=
+                    if trace.response.is_none() || builder.corpus.reading.tags.closes(&trace.row.response) {
+                        3.0
+                    } else {
+                        2.0
+                    };
+                if let Some(response) = &trace.response {
+                    sum.response_tokens += response.ids.len() as f64;
+                    sum.steps += segmentation::segment(
+                        &mut trace.row,
+                        &trace.steps,
+                        trace.ends,
+                        &builder.corpus.reading,
+                    )?
+                    .steps
+                    .len() as f64;
+                } else {
+                    let tokens = max_new_tokens.min(builder.checkpoint.architecture.context - prompt);
+                    sum.response_tokens += tokens as f64;
+                    sum.steps += tokens as f64 / TOKENS_PER_STEP;
+                    sum.longest_generated = sum.longest_generated.max(prompt + tokens);
+                }
+            }
+            if traces >= SAMPLE as f64 {
+                break;
+            }
+        }
+        for total in [&mut sum.prompt_tokens, &mut sum.response_tokens, &mut sum.spans, &mut sum.steps] {
+            *total /= traces;
+        }
+        Ok(sum)
+    }
+
+    fn bytes(&self, model: &ModelInfo, retention: &Retention, traces: usize) -> f64 {
+        let spans = self.spans + if retention.keep == Keep::Traces { 0.0 } else { self.steps };
+        let pooled = spans * (2 * model.layers * model.width * size_of::<f32>()) as f64;
+        let kept_tokens =
+            self.response_tokens + if retention.prompt_states { self.prompt_tokens } else { 0.0 };
+        let hidden = kept_tokens * (retention.layers.len() * model.width) as f64;
+        let logits = if retention.logits { self.response_tokens * model.vocabulary as f64 } else { 0.0 };
+        let text = (self.prompt_tokens + self.response_tokens) * BYTES_PER_TOKEN;
+        (pooled + (hidden + logits) * model.dtype.size() as f64 + text) * traces as f64
+    }
+
+    /// The finest unit at which this many traces stay within the budget.
+    pub fn default_keep(&self, model: &ModelInfo, settings: &StorageOptions, traces: usize) -> Result<Keep> {
+        for keep in [Keep::Tokens, Keep::Steps] {
+            if Retention::needs_tokens(settings)
+                || self.bytes(model, &Retention::new(settings, keep, model.layers)?, traces) <= BUDGET
+            {
+                return Ok(keep);
+            }
+        }
+        Ok(Keep::Traces)
+    }
+
+    /// Prints the size of what is to do, and refuses it if it cannot fit on the store's disk.
+    pub fn check_disk(
+        &self,
+        corpus: &Corpus,
+        root: &Path,
+        model: &ModelInfo,
+        retention: &Retention,
+        traces: usize,
+    ) -> Result<()> {
+        let name = &corpus.name;
+        let needed = self.bytes(model, retention, traces) as u64;
+        let (size, keep) = (DecimalBytes(needed), format!("{:?}", retention.keep).to_lowercase());
+        let is_bound = self.longest_generated > 0;
+        let about = if is_bound { "at most about" } else { "about" };
+        corpus
+            .events
+            .note(format!("{name}: {} to do, {about} {size} with --keep {keep}", count(traces, "trace")));
+        if is_remote(root) {
+            return Ok(());
+        }
+        let existing = std::path::absolute(root)?.ancestors().find(|path| path.exists()).map(Path::to_owned);
+        let Some(free) =
+            existing.and_then(|path| fs4::available_space(path).ok()).filter(|&free| free < needed)
+        else {
+            return Ok(());
+        };
+        let problem = format!(
+            "the disk of {} has {} free, and this dump needs {about} {size}; \
+             free some space, or use a coarser --keep, fewer --layers or a --limit",
+            root.display(),
+            DecimalBytes(free),
+        );
+        // Responses usually end well before their limit.
+        ensure!(is_bound && free > needed / 10, problem);
+        corpus.events.warn(problem);
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! Resuming a data set that the first release began, which read some inputs otherwise than this one does.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use anyhow::Result;
+use cotlake_core::events::Events;
+use cotlake_core::text::grading;
+use cotlake_store::dataset::Dataset;
+use cotlake_store::rows::TraceRow;
+use cotlake_store::{Store, Table, identity};
+
+use crate::corpus::load::Responses;
+use crate::corpus::rows::Corpus;
+use crate::corpus::segmentation;
+use crate::{InputOptions, grade, input};
+
+/// Reads the input of a dump or an import. What the first release accepted for a data set is not refused now.
+pub fn load(
+    store: &Path,
+    sources: &[String],
+    reading: &InputOptions,
+    generate: bool,
+    events: &Events,
+) -> Result<Vec<Corpus>> {
+    let name = reading.dataset.clone().unwrap_or_else(|| input::default_name(&sources[0]));
+    let begun = Store::find(store, events)?.map(|store| store.dataset(&name)).transpose()?.flatten();
+    match begun.filter(Dataset::is_of_first_release) {
+        _ if generate => Corpus::load(sources, reading, Responses::Dropped, events),
+        Some(dataset) => {
+            // It records the settings of generation only if it had rows to generate.
+            let generate_missing = reading.generate_missing || dataset.settings.get("samples").is_some();
+            Corpus::load(
+                sources,
+                &InputOptions { generate_missing, ..reading.clone() },
+                Responses::Trusted,
+                events,
+            )
+        }
+        None => Corpus::load(sources, reading, Responses::Given, events),
+    }
+}
+
+/// Whether the first release took a harness's score for this trace's label.
+fn has_score_as_label(stored: &TraceRow, now: &TraceRow) -> bool {
+    let score = ["exact_match", "math_verify"].iter().find_map(|metric| now.fields.get(*metric));
+    let score = score.and_then(|score| input::label(&score.as_str().into()).ok());
+    now.given_label.is_none() && score.is_some() && score == stored.given_label
+}
+
+/// The stored traces with a harness's score as their label. `None` unless the input gives every stored trace its
+/// question and response, and with `with_gold` its gold answer.
+fn compare(store: &Store, corpus: &Corpus, with_gold: bool) -> Result<Option<BTreeSet<i64>>> {
+    let mut mislabelled = BTreeSet::new();
+    let entries: HashMap<u64, _> = corpus.entries.iter().map(|entry| (entry.row.into(), entry)).collect();
+    for shard in store.all_shards()?.iter().filter(|shard| shard.content.dataset == corpus.name) {
+        // `grade` gave the file that it rewrote a longer name.
+        let is_regraded =
+            shard.files.iter().any(|file| file.table == Table::Traces && file.name.matches('.').count() > 1);
+        for stored in store.read_rows::<TraceRow, _>(shard, Table::Traces)? {
+            let Some(entry) = entries.get(&identity::row_of(stored.trace_id)) else { return Ok(None) };
+            let now = segmentation::base_row(corpus, entry, &corpus.record(entry)?, stored.sample);
+            let has_response = if entry.responses == 0 {
+                stored.generator.as_ref() == Some(&store.model().name)
+            } else {
+                now.response == stored.response
+            };
+            let has_gold = match (&now.gold, &stored.gold) {
+                (Some(now), Some(stored)) => grading::are_equal(now, stored),
+                (now, stored) => now == stored,
+            };
+            if now.question != stored.question || !has_response || with_gold && !is_regraded && !has_gold {
+                return Ok(None);
+            }
+            mislabelled.extend(has_score_as_label(&stored, &now).then_some(stored.trace_id));
+        }
+    }
+    Ok(Some(mislabelled))
+}
+
+/// Gives a stored data set today's fingerprints of its input, if the stored traces show that the input is the same.
+pub fn adopt(store: &Store, stored: &Dataset, asked: &Dataset, corpus: &Corpus) -> Result<()> {
+    let differs = (&stored.texts, &stored.labels) != (&asked.texts, &asked.labels);
+    if differs
+        && stored.questions == asked.questions
+        && let Some(mislabelled) = compare(store, corpus, stored.labels != asked.labels)?
+    {
+        if !mislabelled.is_empty() {
+            grade::remove_labels(store, &stored.name, mislabelled)?;
+        }
+        store.migrate_dataset(&Dataset {
+            texts: asked.texts.clone(),
+            labels: asked.labels.clone(),
+            ..stored.clone()
+        })?;
+    }
+    Ok(())
+}

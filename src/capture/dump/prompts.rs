@@ -1,0 +1,143 @@
+//! From a record to the tokens of its prompt.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use cotlake_core::events::Events;
+use cotlake_core::text::align::Tokenised;
+use cotlake_core::text::spans::Tags;
+use cotlake_core::text::template::Message;
+use cotlake_model::Tokenizer;
+use cotlake_store::dataset::Dataset;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::settings::Prompting;
+use crate::corpus::options::InputOptions;
+use crate::corpus::rows::Corpus;
+use crate::corpus::segmentation;
+use crate::input::{self, ChoiceSurvey, Record, Response};
+
+/// The prompt settings, with the examples read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Prompts {
+    prompt: Option<String>,
+    system: Option<String>,
+    /// Each example's question and solution.
+    #[serde(default)]
+    few_shot: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    template_arg: Map<String, Value>,
+}
+
+/// The first `shots` questions of a file, with their solutions.
+fn examples(
+    path: &Path,
+    shots: usize,
+    reading: &InputOptions,
+    events: &Events,
+) -> Result<Vec<(String, String)>> {
+    let (mut records, mut choices) = (Vec::new(), ChoiceSurvey::default());
+    input::read(&[path.to_string_lossy().into_owned()], &Default::default(), events, |record| {
+        if record.left_out.is_none() {
+            choices.add(&record);
+            if records.len() < shots {
+                let is_solved =
+                    !record.responses.is_empty() || record.solution().or(record.gold.as_ref()).is_some();
+                ensure!(is_solved, "an example needs a response or an answer");
+                records.push(record);
+            }
+        }
+        Ok(())
+    })?;
+    ensure!(!records.is_empty(), "{} holds no example", path.display());
+    let choice_gold = choices.reading(reading.choice_gold).with_context(|| path.display().to_string())?;
+    let example = |mut record: Record| {
+        choice_gold.inspect(|gold| gold.apply(&mut record));
+        let response =
+            record.responses.first().map(|response| segmentation::compose(response, &reading.tags));
+        let solution = response.or(record.solution().cloned()).or(record.gold);
+        (record.question, solution.unwrap_or_default())
+    };
+    Ok(records.into_iter().map(example).collect())
+}
+
+impl Prompts {
+    /// These without the instruction, the system message and the examples.
+    pub fn bare(&self) -> Self {
+        Self { template_arg: self.template_arg.clone(), ..Self::default() }
+    }
+    /// Reads the examples. With no prompt setting at all, a corpus from a store keeps the store's.
+    pub fn new(settings: &Prompting, corpus: &Corpus) -> Result<Self> {
+        let read = |path: &PathBuf| examples(path, settings.shots, &corpus.reading, &corpus.events);
+        let few_shot = settings.few_shot.as_ref().map(read).transpose()?.unwrap_or_default();
+        let template_arg = settings.template_arg.iter().cloned().collect();
+        let prompts =
+            Self { prompt: settings.prompt.clone(), system: settings.system.clone(), few_shot, template_arg };
+        Ok(Self::of_origin(corpus).filter(|_| prompts == Self::default()).unwrap_or(prompts))
+    }
+
+    /// The settings with which a corpus from a store was dumped there.
+    pub fn of_origin(corpus: &Corpus) -> Option<Self> {
+        Self::of_dataset(&corpus.origin.as_ref()?.1)
+    }
+
+    /// The settings with which a data set was dumped.
+    pub fn of_dataset(dataset: &Dataset) -> Option<Self> {
+        serde_json::from_value(dataset.settings.clone()).ok()
+    }
+
+    fn messages(&self, record: &Record) -> Vec<Message> {
+        let ask = |question: &str| match &self.prompt {
+            Some(prompt) => prompt.replace("{question}", question),
+            None => question.to_owned(),
+        };
+        let mut turns = record.messages.clone();
+        if turns.is_empty() {
+            turns.push(Message::new("user", &record.question));
+        }
+        if let Some(last) = turns.iter_mut().rfind(|turn| turn.role == "user") {
+            last.content = ask(&last.content);
+        }
+        let own_system = (turns[0].role == "system").then(|| turns.remove(0));
+        let system = self.system.as_ref().map(|system| Message::new("system", system)).or(own_system);
+        // A question is never shown solved before it is asked.
+        let examples = self.few_shot.iter().filter(|(question, _)| *question != record.question);
+        let examples = examples.flat_map(|(question, solution)| {
+            [Message::new("user", ask(question)), Message::new("assistant", solution)]
+        });
+        system.into_iter().chain(examples).chain(turns).collect()
+    }
+
+    /// The prompt before a given response, or before one that is to be generated.
+    pub fn build(
+        &self,
+        tokenizer: &Tokenizer,
+        corpus: &Corpus,
+        record: &Record,
+        given: Option<(&Response, &str)>,
+    ) -> Result<Tokenised> {
+        if let Some(own) = &record.prompt {
+            return tokenizer.encode_prompt(own, false);
+        }
+        let tags = &corpus.reading.tags;
+        let drops_opening = given.is_some_and(|(response, text)| {
+            !corpus.habits.of(record, response).tagged || tags.opening(text).is_some()
+        });
+        self.render(tokenizer, record, drops_opening.then_some(tags))
+    }
+
+    /// The prompt that the model's template makes, less an opening tag of `dropped` at its end.
+    pub fn render(
+        &self,
+        tokenizer: &Tokenizer,
+        record: &Record,
+        dropped: Option<&Tags>,
+    ) -> Result<Tokenised> {
+        let rendered = tokenizer.render(&self.messages(record), &self.template_arg)?;
+        let prompt =
+            dropped.filter(|_| tokenizer.has_template()).and_then(|tags| tags.without_opening(&rendered));
+        tokenizer.encode_prompt(prompt.unwrap_or(&rendered), tokenizer.has_template())
+    }
+}

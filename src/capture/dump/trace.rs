@@ -1,0 +1,152 @@
+//! A trace on its way from the input, through the model, to the store.
+
+use anyhow::{Context, Result, bail};
+use cotlake_core::math::logits::Summary;
+use cotlake_core::math::vector;
+use cotlake_core::text::align::Tokenised;
+use cotlake_model::{Checkpoint, Tokenizer};
+use cotlake_store::rows::{EMPTY_RESPONSE, TraceRow};
+
+use super::prompts::Prompts;
+use super::spool::{Pool, Spool};
+use crate::corpus::rows::{Corpus, Entry};
+use crate::corpus::segmentation::{self, Ends};
+use crate::input::Step;
+
+/// A trace's texts and tokens.
+pub struct Trace {
+    /// Its row, as far as it is known.
+    pub row: TraceRow,
+    /// Its prompt.
+    pub prompt: Tokenised,
+    /// Its response; `None` until that is generated.
+    pub response: Option<Tokenised>,
+    /// Its given steps.
+    pub steps: Vec<Step>,
+    /// How it began and ended.
+    pub ends: Ends,
+}
+
+/// What the model did on a trace. Steps are unknown until a text ends, so all states wait here.
+pub struct Activations {
+    /// The prompt's states, pooled.
+    pub prompt_pool: Pool,
+    /// The prompt's states, if they are to be stored.
+    pub prompt_states: Option<Spool>,
+    /// Each response token's states.
+    pub states: Spool,
+    /// Each response token's logits, if they are to be stored.
+    pub logits: Option<Spool>,
+    /// Each response token's distribution.
+    pub summaries: Vec<Summary>,
+}
+
+impl Trace {
+    /// The tokens of its response; none if that is still to be written.
+    pub fn response_ids(&self) -> &[u32] {
+        self.response.as_ref().map_or(&[], |response| &response.ids)
+    }
+    /// Refuses a token's states if the model overflowed.
+    pub fn require_finite(&self, states: &[f32], width: usize, position: usize) -> Result<()> {
+        match vector::first_non_finite(states) {
+            Some(at) => bail!(
+                "{}: the state at layer {}, position {position} is not finite; check the model's weights, and that it did not run in float16",
+                self.row.name(),
+                at / width
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// The error for logits that have no summary.
+    pub fn bad_logits(&self, position: usize) -> String {
+        format!(
+            "{}: the logits for position {position} are not finite; check the model's weights",
+            self.row.name()
+        )
+    }
+}
+
+/// Turns the rows of a corpus into traces.
+pub struct TraceBuilder<'a> {
+    /// The corpus.
+    pub corpus: &'a Corpus,
+    /// The model.
+    pub checkpoint: &'a Checkpoint,
+    /// Its tokenizer.
+    pub tokenizer: &'a Tokenizer,
+    /// The prompt settings.
+    pub prompts: &'a Prompts,
+    /// The number of responses to generate for a row that has none.
+    pub samples: u32,
+}
+
+impl TraceBuilder<'_> {
+    /// The number of traces that a row gives.
+    pub fn count(&self, entry: &Entry) -> usize {
+        if entry.responses == 0 { self.samples as usize } else { entry.responses as usize }
+    }
+
+    /// A row's traces. One that the model cannot read is marked as skipped.
+    pub fn draft(&self, entry: &Entry) -> Result<Vec<Trace>> {
+        let (corpus, record) = (self.corpus, self.corpus.record(entry)?);
+        let same_tokens = corpus
+            .origin
+            .as_ref()
+            .is_some_and(|(store, _)| store.model().tokenizer == self.tokenizer.fingerprint);
+        let same_prompt = same_tokens && Prompts::of_origin(corpus).as_ref() == Some(self.prompts);
+        let draft = |sample: u32| -> Result<Trace> {
+            let mut row = segmentation::base_row(corpus, entry, &record, sample);
+            let given = record.responses.get(sample as usize);
+            let stored = given.and_then(|given| given.tokens.as_ref());
+            let prompt = match stored.filter(|_| same_prompt) {
+                Some((prompt, _)) => prompt.clone(),
+                None => self.prompts.build(
+                    self.tokenizer,
+                    corpus,
+                    &record,
+                    given.map(|given| (given, row.response.as_str())),
+                )?,
+            };
+            let response = match stored.filter(|_| same_tokens) {
+                Some((_, response)) => Some(response.clone()),
+                None => given.map(|_| self.tokenizer.encode_continuation(&row.response)).transpose()?,
+            };
+            let opened = corpus.reading.tags.without_opening(&prompt.text).is_some();
+            let ends =
+                given.map_or(Ends { opened, cut_off: false }, |given| Ends::of(given, &record, corpus));
+            if given.is_none() {
+                row.generator = Some(self.checkpoint.name.clone());
+            }
+            row.skipped = row.skipped.or_else(|| self.fault(&prompt, response.as_ref()));
+            Ok(Trace {
+                row,
+                prompt,
+                response,
+                steps: given.map(|given| given.steps.clone()).unwrap_or_default(),
+                ends,
+            })
+        };
+        let name = || format!("row {} of data set '{}'", entry.row, corpus.name);
+        (0..self.count(entry) as u32).map(draft).collect::<Result<_>>().with_context(name)
+    }
+
+    fn fault(&self, prompt: &Tokenised, response: Option<&Tokenised>) -> Option<String> {
+        let context = self.checkpoint.architecture.context;
+        if prompt.ids.is_empty() {
+            Some("empty prompt".into())
+        } else if response.is_some_and(|response| response.text.trim().is_empty() || response.ids.is_empty())
+        {
+            Some(EMPTY_RESPONSE.into())
+        } else if prompt.ids.len() + response.map_or(1, |response| response.ids.len()) > context {
+            Some(too_long(context))
+        } else {
+            None
+        }
+    }
+}
+
+/// Why a trace that does not fit is skipped.
+pub fn too_long(context: usize) -> String {
+    format!("longer than the model's context of {context} tokens")
+}

@@ -1,0 +1,36 @@
+//! Inspect's `.eval` logs: zip archives with a JSON file for each sample.
+
+use std::fs::File;
+use std::io::BufReader;
+
+use anyhow::{Context, Result, ensure};
+use zip::ZipArchive;
+
+use super::json;
+use crate::input::Fields;
+use crate::input::place::{Accept, Place};
+
+pub fn read(file: File, fields: &Fields, place: &Place, accept: Accept) -> Result<()> {
+    let foreign =
+        || format!("{place} is a workbook or a zip archive; save the sheet as CSV, or unpack the archive");
+    let mut archive = ZipArchive::new(file).ok().with_context(foreign)?;
+    let names: Vec<String> = archive.file_names().flatten().map(String::from).collect();
+    ensure!(
+        !names.iter().any(|name| name.ends_with("/data.pkl")),
+        super::unsupported::foreign(place, "a PyTorch file")
+    );
+    ensure!(
+        !names.iter().any(|name| name.ends_with(".npy")),
+        super::unsupported::foreign(place, "a NumPy archive")
+    );
+    ensure!(names.iter().any(|name| name == "header.json" || name == "_journal/start.json"), foreign());
+    let mut samples =
+        Vec::from_iter(names.iter().filter(|name| name.starts_with("samples/") && name.ends_with(".json")));
+    // Samples are written as they finish. Shorter names first puts numbered ones in order.
+    samples.sort_by_key(|name| (name.len(), *name));
+    for name in samples {
+        let sample = archive.by_name(name).with_context(|| format!("cannot read {name} in {place}"))?;
+        json::read(BufReader::new(sample), fields, &place.of_part(name), accept)?;
+    }
+    Ok(())
+}

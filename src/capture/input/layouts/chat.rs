@@ -1,0 +1,157 @@
+//! Conversations, and the replies of chat APIs.
+
+use anyhow::{Context, Result, bail};
+use cotlake_core::text::template::Message;
+use serde_json::Value;
+
+use crate::input::Response;
+use crate::input::finish_reasons::was_cut_off;
+use crate::input::literal::unpacked;
+use crate::input::roles::Role;
+use crate::input::row::{Row, quoted};
+
+/// The types of a message's parts.
+const PARTS: [&str; 7] =
+    ["text", "output_text", "thinking", "redacted_thinking", "reasoning", "reasoning_text", "refusal"];
+
+fn speaker(message: &Value) -> Option<&str> {
+    Some(match message["role"].as_str().or(message["from"].as_str())? {
+        "human" | "HUMAN" => "user",
+        "gpt" | "model" | "bot" | "BOT" => "assistant",
+        "developer" | "SYSTEM" => "system",
+        other => other,
+    })
+}
+
+/// A message's text and thinking, from plain content or a list of parts.
+fn said(message: &Value) -> Result<Response> {
+    let thinking =
+        ["reasoning_content", "reasoning", "thinking"].into_iter().find_map(|key| message[key].as_str());
+    let mut reply = Response {
+        thinking: thinking.filter(|text| !text.is_empty()).map(str::to_owned),
+        ..Response::default()
+    };
+    match ["content", "value", "prompt"]
+        .into_iter()
+        .find_map(|key| message.get(key))
+        .unwrap_or(&message["text"])
+    {
+        Value::Null => reply.text = message["refusal"].as_str().map(str::to_owned),
+        Value::String(text) => reply.text = Some(text.clone()),
+        Value::Array(parts) => {
+            for part in parts {
+                let (into, text) = match part["type"].as_str() {
+                    // Encrypted thinking is no text.
+                    Some("redacted_thinking") => continue,
+                    _ if part["redacted"] == true => continue,
+                    Some("thinking" | "reasoning" | "reasoning_text") => (
+                        &mut reply.thinking,
+                        part.get("thinking").or(part.get("reasoning")).unwrap_or(&part["text"]),
+                    ),
+                    Some("refusal") => {
+                        reply.label = Some(false);
+                        (&mut reply.text, &part["refusal"])
+                    }
+                    _ => (&mut reply.text, part.get("text").unwrap_or(part)),
+                };
+                let text = text
+                    .as_str()
+                    .with_context(|| format!("a message has a part that is not text: {}", quoted(part)))?;
+                into.get_or_insert_default().push_str(text);
+            }
+        }
+        other => bail!("a message's content is {}, not text", quoted(other)),
+    }
+    Ok(reply)
+}
+
+/// The responses in a message or in an API's reply; `None` if the value is neither.
+pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
+    let reply = |choice: &Value| -> Result<Response> {
+        let reason =
+            ["finish_reason", "stop_reason", "done_reason"].into_iter().find_map(|key| choice[key].as_str());
+        let message = choice.get("message").unwrap_or(choice);
+        let said = said(message)?;
+        // To refuse is to give a wrong answer, whatever words the refusal has.
+        let refuses =
+            reason == Some("refusal") || message["refusal"].as_str().is_some_and(|text| !text.is_empty());
+        Ok(Response {
+            generator: value["model"].as_str().map(str::to_owned),
+            cut_off: reason.and_then(was_cut_off),
+            label: said.label.or(refuses.then_some(false)),
+            ..said
+        })
+    };
+    if let Some(items) = value.as_array().filter(|items| !items.is_empty()) {
+        // The parts of one message, or a whole conversation, as the pipelines of `transformers` return it.
+        let is_part = |item: &Value| item["type"].as_str().is_some_and(|kind| PARTS.contains(&kind));
+        if items.iter().all(is_part) {
+            return Ok(Some(vec![reply(&serde_json::json!({"content": items}))?]));
+        } else if items.iter().any(|item| speaker(item) == Some("user")) {
+            let last = items.last().filter(|last| speaker(last) == Some("assistant"));
+            return Ok(Some(vec![reply(last.context(
+                "the response is a conversation that does not end with the assistant's turn",
+            )?)?]));
+        }
+    }
+    if let Some(choices) = value["choices"].as_array() {
+        // A request that failed has no choices.
+        let generator = value["model"].as_str().map(str::to_owned);
+        let missing =
+            Response { text: Some(String::new()), generator, is_missing: true, ..Response::default() };
+        return if choices.is_empty() {
+            Ok(Some(vec![missing]))
+        } else {
+            choices.iter().map(reply).collect::<Result<_>>().map(Some)
+        };
+    }
+    if let Some(items) = value["output"].as_array().filter(|_| value["object"] == "response") {
+        let parts: Vec<&Value> =
+            items.iter().filter_map(|item| item["content"].as_array()).flatten().collect();
+        let reason = Some(&value["incomplete_details"]["reason"])
+            .filter(|reason| reason.is_string())
+            .unwrap_or(&value["status"]);
+        return Ok(Some(vec![reply(&serde_json::json!({"content": parts, "finish_reason": reason}))?]));
+    }
+    let is_message = speaker(value).is_some() || speaker(&value["message"]).is_some();
+    is_message.then(|| reply(value).map(|reply| vec![reply])).transpose()
+}
+
+/// Removes a row's conversation and returns it up to the last reply, which becomes the response.
+pub fn take_conversation(row: &mut Row) -> Result<Vec<Message>> {
+    let is_conversation = |value: Value| speaker(&unpacked(value)[0]).is_some();
+    for key in ["prompt", "input"] {
+        if row.at(key).is_some_and(is_conversation) {
+            // Inspect logs the conversation that it sent beside the one that it began with.
+            if row.peek(Role::Messages).is_some() {
+                drop(row.remove(key))
+            } else {
+                row.assign(Role::Messages, key)
+            }
+        }
+    }
+    // A row may be an API's reply itself, with the question added.
+    if row.get("choices").is_some_and(|choices| choices[0].get("message").is_some()) {
+        let reply = serde_json::json!({"choices": row.remove("choices")});
+        row.settle(Role::Response, "choices", reply);
+    } else if row.get("message").is_some_and(|message| speaker(message).is_some()) {
+        row.assign(Role::Response, "message");
+    }
+    let mut turns = match row.take(Role::Messages)?.map(unpacked) {
+        None => return Ok(Vec::new()),
+        Some(Value::Array(turns)) => turns,
+        Some(other) => {
+            bail!("the messages are {}, not a JSON list; ignore them with --field messages=", quoted(&other))
+        }
+    };
+    if let Some(reply) = turns.pop_if(|last| speaker(last) == Some("assistant"))
+        && !row.has(Role::Response)
+    {
+        row.settle(Role::Response, "the last message", reply);
+    }
+    let message = |turn: &Value| {
+        let role = speaker(turn).with_context(|| format!("the message {} has no role", quoted(turn)))?;
+        Ok(Message::new(role, said(turn)?.text.unwrap_or_default()))
+    };
+    turns.iter().map(message).collect()
+}

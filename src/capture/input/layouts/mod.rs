@@ -1,0 +1,80 @@
+//! The nested layouts of known tools, flattened into rows with ordinary fields.
+
+pub mod anchors;
+pub mod batch;
+pub mod chat;
+mod harness;
+mod prm800k;
+mod tools;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::Mapping;
+use super::place::Place;
+use super::roles::Role;
+use super::row::Row;
+
+/// The fields of an object under one of these names count as the row's own.
+const WRAPPERS: [&str; 5] = ["question", "doc", "row", "data", "item"];
+
+/// Whether a row has one of the layouts in which no field is named for the question.
+pub fn knows(row: &Row) -> bool {
+    batch::is_half(row)
+        || harness::is_sample(row)
+        || harness::is_summary(row)
+        || tools::knows(row)
+        || WRAPPERS.iter().any(|wrapper| {
+            row.at(&format!("{wrapper}.question")).is_some_and(|question| question.is_string())
+        })
+}
+
+/// Holds the rows that mean nothing until their partners have been read.
+#[derive(Default)]
+pub struct Layouts {
+    batches: batch::Batches,
+    logs: harness::Logs,
+}
+
+impl Layouts {
+    /// The row, flattened; `None` if it is held back or is no row of data.
+    pub fn flatten(&mut self, mut row: Row, place: &Place) -> Result<Option<Row>> {
+        if batch::is_half(&row) {
+            self.batches.hold(row, place)?;
+            return Ok(None);
+        }
+        if harness::is_sample(&row) {
+            self.logs.hold(row, place)?;
+            return Ok(None);
+        }
+        if harness::is_summary(&row) {
+            row.mapping().note(format!(
+                "Not read, since it holds a harness's scores and no samples: {}",
+                place.file()
+            ));
+            return Ok(None);
+        }
+        tools::flatten(&mut row)?;
+        for wrapper in WRAPPERS {
+            let wraps = wrapper == "question" || !row.has(Role::Question) || row.is_settled(Role::Question);
+            if wraps && row.get(wrapper).is_some_and(Value::is_object) {
+                let inner = row.remove(wrapper);
+                row.merge(inner);
+            }
+        }
+        if prm800k::is_record(&row) {
+            prm800k::flatten(&mut row);
+        }
+        if anchors::is_trace(&row) {
+            anchors::flatten(&mut row);
+        }
+        Ok(Some(row))
+    }
+
+    /// The rows that were held back, in order.
+    pub fn finish(self, mapping: &Mapping) -> Result<Vec<(Row, Place)>> {
+        let mut rows = self.batches.finish(mapping)?;
+        rows.extend(self.logs.finish());
+        Ok(rows)
+    }
+}

@@ -1,0 +1,63 @@
+//! From a row to a record, and the account of which field had which role.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+
+use super::roles::{FieldFlag, Role};
+
+#[derive(Default)]
+struct FieldUsage {
+    sources: BTreeMap<Role, BTreeSet<String>>,
+    notes: BTreeSet<String>,
+}
+
+/// How an input was understood.
+#[derive(Clone, Default)]
+pub struct Mapping(Rc<RefCell<FieldUsage>>);
+
+impl Mapping {
+    pub(super) fn record(&self, role: Role, source: &str) {
+        let mut account = self.0.borrow_mut();
+        let sources = account.sources.entry(role).or_default();
+        if !sources.contains(source.trim()) {
+            sources.insert(source.trim().to_owned());
+        }
+    }
+
+    /// Adds a remark, once.
+    pub fn note(&self, note: impl Into<String>) {
+        self.0.borrow_mut().notes.insert(note.into());
+    }
+
+    /// Adds a remark that the user should act on, once.
+    pub fn warn(&self, warning: String) {
+        self.note(format!("warning: {warning}"));
+    }
+
+    /// Refuses a `--field` whose path no row had: it was probably mistyped.
+    pub(super) fn require_found(&self, flags: &[FieldFlag]) -> Result<()> {
+        let account = self.0.borrow();
+        match flags.iter().find(|flag| !flag.path.is_empty() && !account.sources.contains_key(&flag.role)) {
+            Some(flag) => bail!("no row has '{}'; correct --field {}", flag.path, flag.role.name()),
+            None => Ok(()),
+        }
+    }
+
+    /// The mapping and its remarks, a line each.
+    pub fn lines(&self) -> Vec<String> {
+        let account = self.0.borrow();
+        let role = |(role, sources): (&Role, &BTreeSet<String>)| {
+            format!(
+                "{} ← {}",
+                role.name(),
+                sources.iter().map(String::as_str).collect::<Vec<_>>().join(" | ")
+            )
+        };
+        let roles: Vec<String> = account.sources.iter().map(role).collect();
+        let fields = (!roles.is_empty()).then(|| format!("Fields: {}", roles.join(", ")));
+        fields.into_iter().chain(account.notes.iter().cloned()).collect()
+    }
+}

@@ -1,0 +1,121 @@
+//! What an intervention takes from other questions' traces: the commitment direction, and a donor.
+
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+use cotlake_core::hash;
+use cotlake_core::math::vector;
+use cotlake_model::{Network, Sequence};
+use cotlake_store::rows::TraceRow;
+use cotlake_store::{Commit, Shard, Store};
+
+use super::answer_query::{AnswerProbability, AnswerQuery, AnswerQueryBuilder};
+use crate::job::workers;
+use crate::measure::stored::Stored;
+
+/// A data set's sample is the first trace with a quiz of each of so many questions.
+const SAMPLE: usize = 48;
+
+/// The sum of some states, and their number.
+#[derive(Clone, Default)]
+struct Tally(Vec<f64>, usize);
+
+pub struct Other {
+    pub row: TraceRow,
+    pub query: AnswerQuery,
+    /// Its states after the steps at which it is not committed, and after those at which it is.
+    tallies: OnceLock<[Tally; 2]>,
+}
+
+/// The way from the mean uncommitted state to the mean committed one.
+pub struct Direction {
+    origin: Vec<f64>,
+    pub unit: Vec<f64>,
+}
+
+impl Direction {
+    /// How far along it a state lies.
+    pub fn distance(&self, state: &[f32]) -> f64 {
+        vector::wide_dot(&self.unit, state) - vector::dot(&self.unit, &self.origin)
+    }
+}
+
+/// A fair sample of one data set.
+#[derive(Default)]
+pub struct DonorPool(Vec<Other>);
+
+impl DonorPool {
+    pub fn load(store: &Store, shards: &[Commit<Shard>], builder: &AnswerQueryBuilder) -> Result<Self> {
+        let mut all = Vec::<Other>::new();
+        Stored::visit_until(store, shards, |trace, source| {
+            if all.last().is_none_or(|last| last.row.question_id != trace.row.question_id) {
+                let query = builder.query(&trace, source)?.ok();
+                all.extend(query.map(|query| Other { row: trace.row, query, tallies: OnceLock::new() }));
+            }
+            Ok(all.len() == SAMPLE)
+        })?;
+        Ok(Self(all))
+    }
+
+    /// Changes whenever the sample does.
+    pub fn fingerprint(&self) -> String {
+        let members: Vec<_> = self.0.iter().map(|other| (other.row.trace_id, &other.query.answer)).collect();
+        hash::fingerprint(serde_json::json!(members).to_string())
+    }
+
+    /// Those that share neither the id nor the text of a trace's question.
+    fn unrelated<'a>(&'a self, trace: &TraceRow) -> impl Iterator<Item = &'a Other> + use<'a> {
+        let own = trace.question_keys();
+        self.0.iter().filter(move |other| other.row.question_keys().iter().zip(own).all(|(a, b)| *a != b))
+    }
+
+    /// Reads the sample, for its states at a layer where the answer's first telling token is predicted.
+    pub fn tally(&self, networks: &mut [Network], chunk: usize, layer: usize, threshold: f64) -> Result<()> {
+        let workers = networks.len();
+        workers::run_workers(networks, |worker, network, _| {
+            let mut sequence = Sequence::new(network, chunk)?;
+            for Other { row, query, tallies } in self.0.iter().skip(worker).step_by(workers) {
+                let mut sums = [(); 2].map(|()| Tally(vec![0.0; network.architecture().hidden_size], 0));
+                for prefix in 1..=query.steps() {
+                    let AnswerProbability { probability, predictors, likeliest } =
+                        query.ask(network, &mut sequence, prefix).with_context(|| row.name())?;
+                    let Tally(sum, count) = &mut sums[usize::from(probability > threshold)];
+                    vector::accumulate(
+                        sum,
+                        predictors[likeliest].state(query.replies[likeliest].first_answer_token, layer),
+                        1.0,
+                    );
+                    *count += 1;
+                }
+                tallies.get_or_init(|| sums);
+            }
+            Ok(())
+        })
+    }
+
+    /// The direction by the other questions. `None` unless they have steps of both kinds.
+    pub fn direction(&self, trace: &TraceRow) -> Option<Direction> {
+        let [origin, committed] = [0, 1].map(|class| {
+            let tallies: Vec<&Tally> =
+                self.unrelated(trace).filter_map(|other| Some(&other.tallies.get()?[class])).collect();
+            let count = tallies.iter().map(|tally| tally.1).sum::<usize>() as f64;
+            let mean = |at: usize| tallies.iter().map(|tally| tally.0[at]).sum::<f64>() / count;
+            (count > 0.0).then(|| Vec::from_iter((0..tallies[0].0.len()).map(mean)))
+        });
+        let (origin, committed) = origin.zip(committed)?;
+        let length = Some(vector::distance(&origin, &committed)).filter(|&length| length > 0.0)?;
+        Some(Direction {
+            unit: committed.iter().zip(&origin).map(|(to, from)| (to - from) / length).collect(),
+            origin,
+        })
+    }
+
+    /// A trace of another question, with another answer.
+    pub fn donor(&self, trace: &TraceRow, seed: u64) -> Option<&Other> {
+        let differs =
+            |other: &&Other| other.row.answer_key.is_some() && other.row.answer_key != trace.answer_key;
+        self.unrelated(trace)
+            .filter(differs)
+            .min_by_key(|other| hash::mix(trace.seed(seed), other.row.trace_id as u64))
+    }
+}

@@ -1,0 +1,78 @@
+//! A fair sample of response tokens with their states, for a tuned lens to learn from.
+
+use anyhow::Result;
+use cotlake_core::stats::folds::QuestionKeys;
+use cotlake_model::{Sequence, Variant};
+use cotlake_store::Store;
+
+use crate::job::progress::Progress;
+use crate::job::workers::{self, Workload};
+use crate::measure::driver;
+use crate::measure::scoring_model::ScoringModel;
+use crate::measure::settings::Layout;
+use crate::measure::stored::Stored;
+
+/// The most tokens that one trace gives, evenly spread.
+const TOKENS_OF_A_TRACE: usize = 96;
+
+/// One trace's part of the sample.
+pub struct Sampled {
+    /// What decides the question's fold.
+    pub question: QuestionKeys,
+    /// For each token, the layers that were asked for, side by side and with no final norm.
+    pub states: Vec<f32>,
+    tokens: Vec<u32>,
+    /// The number of those that are the response's.
+    response: usize,
+}
+
+/// About so many tokens, with an equal share for each data set.
+pub fn sample_states(
+    store: &Store,
+    supervisor: &ScoringModel,
+    tokens: usize,
+    layers: &[usize],
+) -> Result<Vec<Sampled>> {
+    let (shards, model) = (driver::shards(store, supervisor.scope)?, &supervisor.checkpoint.architecture);
+    let datasets: Vec<_> = shards.chunk_by(|a, b| a.content.dataset == b.content.dataset).collect();
+    let mut all = Vec::new();
+    for shards in &datasets {
+        let mut taken = 0;
+        Stored::visit_until(store, shards, |trace, source| {
+            let mut prefixes = supervisor.prefixes(&trace, source, Layout::Prompt)?;
+            prefixes.tokens.truncate(model.context);
+            if let response @ 1.. = prefixes.tokens.len().saturating_sub(prefixes.ends[0]) {
+                taken += response.div_ceil(response.div_ceil(TOKENS_OF_A_TRACE));
+                let question = trace.row.question_keys();
+                all.push(Sampled { question, states: Vec::new(), tokens: prefixes.tokens, response });
+            }
+            Ok(taken * datasets.len() >= tokens)
+        })?;
+    }
+    let longest = all.iter().map(|trace| trace.tokens.len()).max().unwrap_or(0);
+    let workload = Workload { questions: all.len(), sequences: all.len(), longest, longest_generated: 0 };
+    let (networks, progress) = (
+        supervisor.load_as(Variant::Raw, &workload)?.1,
+        Progress::new("states for the lens", all.len(), store.events()),
+    );
+    let share = all.len().div_ceil(networks.len()).max(1);
+    let mut workers: Vec<_> = networks.into_iter().zip(all.chunks_mut(share)).collect();
+    workers::run_workers(&mut workers, |_, (network, traces), _| {
+        let mut sequence = Sequence::new(network, supervisor.scope.job.chunk)?;
+        for Sampled { states, tokens, response, .. } in traces.iter_mut() {
+            let mut turns = (0..response.div_ceil(TOKENS_OF_A_TRACE)).cycle();
+            sequence.compute(network, tokens, *response, &[], |row| {
+                if turns.next() == Some(0) {
+                    layers.iter().for_each(|layer| {
+                        states.extend_from_slice(&row[layer * model.hidden_size..][..model.hidden_size])
+                    });
+                }
+            })?;
+            progress.add_tokens(std::mem::take(&mut sequence.computed))?;
+            progress.add_trace(None);
+        }
+        Ok(())
+    })?;
+    progress.report();
+    Ok(all)
+}

@@ -1,0 +1,30 @@
+//! Patchscopes: reading states by patching them into a prompt that copies its last token.
+
+use anyhow::Result;
+use cotlake_model::{Edit, Network, Patch, Sequence};
+
+/// The states that are patched in one call.
+const BATCH: usize = 64;
+
+/// The last-layer state that the prompt ends with, for each of these states put in its last token's place at a layer.
+pub fn patched_into(
+    network: &mut Network,
+    prompt: &[u32],
+    layer: usize,
+    states: &[f32],
+    chunk: usize,
+) -> Result<Vec<f32>> {
+    let (width, before) = (network.architecture().hidden_size, prompt.len() - 1);
+    let mut sequence = Sequence::new(network, chunk)?;
+    sequence.read(network, &prompt[..before], 0)?;
+    let mut ends = Vec::new();
+    for states in states.chunks(BATCH * width) {
+        let patch = |(token, values)| Patch { layer, token, edit: Edit::Replace, values };
+        let patches: Vec<Patch> = states.chunks(width).enumerate().map(patch).collect();
+        let mut cache = network.cache(patches.len())?;
+        (0..patches.len()).try_for_each(|slot| cache.copy_from(slot, &sequence.cache))?;
+        let rows = network.extend_patched(&mut cache, &vec![prompt[before]; patches.len()], &patches)?;
+        rows.iter().for_each(|row| ends.extend_from_slice(&row[row.len() - width..]));
+    }
+    Ok(ends)
+}

@@ -1,0 +1,189 @@
+//! Passes that ask a supervisor how likely some replies are.
+
+use anyhow::{Context, Result, ensure};
+use cotlake_core::text::chain;
+use cotlake_model::{Network, Objective, Sequence};
+use cotlake_store::runs::writer::Row;
+use serde_json::{Value, json};
+
+use super::driver::{Pass, Plan, TaskQueue};
+use super::scoring_model::{Prefixes, ScoringModel};
+use super::settings::{CueOptions, Layout};
+use super::stored::{NO_STEPS, Source, Stored};
+use crate::dump::trace::too_long;
+use crate::job::workers::Workload;
+
+/// Contexts that begin alike, and the replies that are scored after each.
+pub struct LoglikelihoodRequest {
+    /// The tokens that the contexts begin with.
+    pub shared_tokens: Vec<u32>,
+    /// Each context: so many tokens of the trunk, and then its own.
+    pub contexts: Vec<(usize, Vec<u32>)>,
+    pub replies: Vec<Vec<u32>>,
+}
+
+/// What one such pass asks, and what it makes of the log-probabilities.
+pub trait LoglikelihoodTask: Sync {
+    type Row: Row;
+
+    /// Whether a trace is this inquiry's to deal with, and not another's in the same run.
+    fn concerns(&self, _trace: &Stored) -> bool {
+        true
+    }
+
+    /// Why a trace is left out, if it is.
+    fn skip_reason(&self, _trace: &Stored) -> Option<String> {
+        None
+    }
+
+    /// Whether a row from before still answers what would be asked now.
+    fn is_current(&self, _trace: &Stored, _row: &Self::Row) -> bool {
+        true
+    }
+
+    fn ask(&self, trace: &Stored, source: &Source) -> Result<LoglikelihoodRequest>;
+
+    /// The row for context `index`, from the log-probability of each reply.
+    fn row(&self, trace: &Stored, asked: &LoglikelihoodRequest, index: usize, logprobs: &[f64]) -> Self::Row;
+}
+
+/// An inquiry as a pass.
+pub struct LoglikelihoodPass<'a, I>(pub &'a ScoringModel<'a>, pub I);
+
+impl<I: LoglikelihoodTask> Pass for LoglikelihoodPass<'_, I> {
+    type Row = I::Row;
+    type Task = LoglikelihoodRequest;
+    type Worker = Network;
+
+    fn plan(&self, trace: &Stored, source: &Source, rows: &[I::Row]) -> Result<Plan<LoglikelihoodRequest>> {
+        let Self(supervisor, task) = self;
+        if !task.concerns(trace) {
+            return Ok(Plan::Current);
+        }
+        let no_steps = || (trace.bounds.len() < 2).then(|| NO_STEPS.to_owned());
+        if let Some(reason) =
+            task.skip_reason(trace).or_else(no_steps).or_else(|| supervisor.skip_reason(trace))
+        {
+            return Ok(Plan::Skip(reason));
+        }
+        if rows.first().is_some_and(|row| task.is_current(trace, row)) {
+            return Ok(Plan::Current);
+        }
+        let asked = task.ask(trace, source)?;
+        let lengths = || asked.contexts.iter().map(|(shared, own)| shared + own.len());
+        ensure!(
+            lengths().chain(asked.replies.iter().map(Vec::len)).all(|length| length > 0),
+            "the supervisor's tokenizer makes no token of the cue or of the reply"
+        );
+        let longest = lengths().max().unwrap_or(0) + asked.replies.iter().map(Vec::len).max().unwrap_or(0);
+        let context = supervisor.checkpoint.architecture.context;
+        Ok(if longest > context {
+            Plan::Skip(too_long(context))
+        } else {
+            Plan::Replace(asked, Workload { sequences: 1, longest, ..Workload::default() })
+        })
+    }
+
+    fn workers(&self, workload: &Workload) -> Result<Vec<Network>> {
+        Ok(self.0.load(workload)?.1)
+    }
+
+    fn work(&self, network: &mut Network, queue: &TaskQueue<LoglikelihoodRequest, I::Row>) -> Result<()> {
+        let mut sequence = Sequence::new(network, self.0.scope.job.chunk)?;
+        while let Some((trace, asked)) = queue.take() {
+            let queries = asked.contexts.iter().flat_map(|(shared, own)| {
+                asked
+                    .replies
+                    .iter()
+                    .map(move |reply| ([&asked.shared_tokens[..*shared], own].concat(), &reply[..]))
+            });
+            let logprobs = sequence.logprobs(network, queries).with_context(|| trace.row.name())?;
+            queue.progress.add_tokens(std::mem::take(&mut sequence.computed))?;
+            let rows = logprobs.chunks(asked.replies.len()).enumerate();
+            queue.submit(
+                trace,
+                rows.map(|(index, logprobs)| self.1.row(trace, asked, index, logprobs)).collect(),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Each reply's share of the probability that all have together.
+pub fn shares(logprobs: &[f64]) -> Vec<f64> {
+    logprobs.iter().map(|own| logprobs.iter().map(|other| (other - own).exp()).sum::<f64>().recip()).collect()
+}
+
+/// Asks after every prefix of a trace.
+pub struct PrefixPrompter<'a> {
+    supervisor: &'a ScoringModel<'a>,
+    layout: Layout,
+    cue: Option<&'a str>,
+    /// The default cue in context, after its line break.
+    phrase: &'static str,
+}
+
+impl<'a> PrefixPrompter<'a> {
+    /// Refuses a model that was trained to predict something else.
+    pub fn new(
+        supervisor: &'a ScoringModel,
+        cue_options: &'a CueOptions,
+        objective: Objective,
+    ) -> Result<Self> {
+        let trained = supervisor.card.as_ref().map(|card| card.objective);
+        let (train, measure) = trained.unwrap_or(objective).commands();
+        ensure!(
+            trained.is_none_or(|trained| trained == objective),
+            "'{}' comes from `train {train}`, so it is for `measure STORE {measure}`; name another with --supervisor",
+            supervisor.checkpoint.name
+        );
+        Ok(Self {
+            supervisor,
+            layout: cue_options.layout.unwrap_or(if trained.is_some() {
+                Layout::Chain
+            } else {
+                Layout::Prompt
+            }),
+            cue: cue_options.cue.as_deref(),
+            phrase: match objective {
+                Objective::Answer => "The answer is",
+                Objective::Outcome | Objective::Value => {
+                    "Will this lead to the right answer, yes or no? Reply:"
+                }
+            },
+        })
+    }
+
+    /// The settings that decide what is asked.
+    pub fn settings(&self) -> Value {
+        json!({"layout": self.layout, "cue": self.cue})
+    }
+
+    /// A trace's prefixes, and the tokens that follow each.
+    pub fn prefixes_and_cue(&self, trace: &Stored, source: &Source) -> Result<(Prefixes, Vec<u32>)> {
+        let prefixes = self.supervisor.prefixes(trace, source, self.layout)?;
+        let (tags, text) = (&source.reading.tags, &trace.row.response);
+        let opened =
+            || tags.closing_for(&trace.prompt.text[tags.without_opening(&trace.prompt.text)?.len()..]);
+        let closing = tags
+            .closing_for(text)
+            .or_else(|| prefixes.opened.then(|| opened().unwrap_or(tags.close.clone())));
+        let cue = match self.cue {
+            Some(cue) => cue.to_owned(),
+            None if self.layout == Layout::Chain => chain::CUE.to_owned(),
+            None => closing.map_or(String::new(), |tag| format!("\n{tag}\n")) + "\n" + self.phrase,
+        };
+        Ok((prefixes, self.supervisor.tokenizer.encode_continuation(&cue)?.ids))
+    }
+
+    pub fn ask(&self, trace: &Stored, source: &Source, replies: &[&str]) -> Result<LoglikelihoodRequest> {
+        let (prefixes, cue) = self.prefixes_and_cue(trace, source)?;
+        let encode =
+            |text: &str| self.supervisor.tokenizer.encode_continuation(text).map(|tokens| tokens.ids);
+        Ok(LoglikelihoodRequest {
+            shared_tokens: prefixes.tokens,
+            contexts: prefixes.trimmed.into_iter().map(|end| (end, cue.clone())).collect(),
+            replies: replies.iter().map(|reply| encode(&chain::reply(reply))).collect::<Result<_>>()?,
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! The model that a pass runs, and a trace's prefixes in its tokens.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use cotlake_core::events::Events;
+use cotlake_core::text::chain;
+use cotlake_core::text::template::Message;
+use cotlake_model::{Card, Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
+use cotlake_store::{DEFAULT_RUN, Run, Store, Table, identity};
+use serde_json::{Map, Value};
+
+use super::settings::{Layout, Scope};
+use super::stored::{Source, Stored};
+use crate::input::Record;
+use crate::job::workers::{WorkerPlan, Workload};
+
+/// All prefixes of a trace, as beginnings of one list of tokens.
+pub struct Prefixes {
+    pub tokens: Vec<u32>,
+    /// The length of each prefix, from that of no steps.
+    pub ends: Vec<usize>,
+    /// The same without the response's white-space tokens at each one's end.
+    pub trimmed: Vec<usize>,
+    /// Whether the prompt opens the reasoning.
+    pub opened: bool,
+}
+
+/// The model that a pass runs: the store's own, or the one that `--supervisor` names.
+pub struct ScoringModel<'a> {
+    /// Its files and shape.
+    pub checkpoint: Checkpoint,
+    /// Its tokenizer.
+    pub tokenizer: Tokenizer,
+    /// The record of its training, if it comes from `train`.
+    pub card: Option<Card>,
+    /// The flags of the pass.
+    pub scope: &'a Scope,
+    precision: Precision,
+    /// Whether it is the store's model.
+    is_own: bool,
+    /// Whether it reads the store's tokens as the store's model does.
+    same_tokens: bool,
+}
+
+/// Ends the revision of a run by a remote model, whose commit is unknown.
+pub const ON_SERVER: &str = " on a server";
+
+fn own_model(store: &Store) -> Result<Checkpoint> {
+    let (model, remedy) = (store.model(), "name it with --supervisor");
+    let checkpoint = match store.model_folder()? {
+        Some(folder) => {
+            ensure!(Path::new(&folder).exists(), "the store's model is no longer in {folder}; {remedy}");
+            Checkpoint::find(&folder, None, store.events())
+        }
+        None => Checkpoint::find(&model.name, Some(&model.revision), store.events()),
+    };
+    let checkpoint = checkpoint.with_context(|| format!("cannot find the store's model; {remedy}"))?;
+    ensure!(checkpoint.revision == model.revision, "'{}' has changed since the dump; {remedy}", model.name);
+    Ok(checkpoint)
+}
+
+impl<'a> ScoringModel<'a> {
+    /// Finds the model. A hub model stays at the commit at which the store has used it.
+    pub fn find(store: &Store, scope: &'a Scope) -> Result<Self> {
+        let model = store.model();
+        let checkpoint = match &scope.supervisor {
+            None => own_model(store)?,
+            Some(name) => {
+                let runs = store
+                    .runs()?
+                    .into_iter()
+                    .filter(|run| !scope.fresh && !run.revision.ends_with(ON_SERVER))
+                    .map(|run| (run.model, run.revision));
+                let mut used = [(model.name.clone(), model.revision.clone())].into_iter().chain(runs);
+                Checkpoint::find(
+                    name,
+                    used.find(|used| used.0 == *name).map(|used| used.1).as_deref(),
+                    store.events(),
+                )?
+            }
+        };
+        let (tokenizer, card) = (Tokenizer::load(&checkpoint)?, Card::of(&checkpoint)?);
+        if card.as_ref().is_some_and(|card| !card.finished) {
+            store
+                .events()
+                .warn(format!("the training of '{}' has not ended; run it again to resume", checkpoint.name));
+        }
+        let same_tokens = tokenizer.fingerprint == model.tokenizer;
+        let is_own = same_tokens && checkpoint.revision == model.revision;
+        let precision = scope.hardware.precision(&checkpoint, is_own.then_some(&model.precision))?;
+        Ok(Self { checkpoint, tokenizer, card, scope, precision, is_own, same_tokens })
+    }
+
+    /// Where a pass with this model reports its progress and warnings.
+    pub fn events(&self) -> &Events {
+        &self.checkpoint.files.events
+    }
+
+    /// Its run into a table, with these settings.
+    pub fn run(&self, measure: Table, mut settings: Value) -> Run {
+        let Checkpoint { name, revision, .. } = &self.checkpoint;
+        settings["supervisor's tokenizer"] = self.tokenizer.fingerprint.clone().into();
+        if self.precision != Precision::F32 {
+            settings["precision"] = self.precision.name().into();
+        }
+        let default = || if self.is_own { DEFAULT_RUN.to_owned() } else { name.clone() };
+        let (model, revision) = (name.clone(), revision.clone());
+        Run { measure, name: self.scope.run.clone().unwrap_or_else(default), model, revision, settings }
+    }
+
+    /// Refuses a model from `train`, which follows no prompt.
+    pub fn require_untrained(&self) -> Result<()> {
+        ensure!(
+            self.card.is_none(),
+            "'{}' comes from `train`, and follows no prompt; name a model that does with --model",
+            self.checkpoint.name
+        );
+        Ok(())
+    }
+
+    /// Why it must not be scored on a trace, if it must not.
+    pub fn skip_reason(&self, trace: &Stored) -> Option<String> {
+        let seen = self.card.as_ref()?.questions.contains(&identity::question_id(&trace.row.question));
+        seen.then(|| "the supervisor was trained on its question".to_owned())
+    }
+
+    /// The division of a job, and a copy of the model for each worker.
+    pub fn load(&self, workload: &Workload) -> Result<(WorkerPlan, Vec<Network>)> {
+        self.load_as(Variant::Normed, workload)
+    }
+
+    /// The same with other graphs.
+    pub fn load_as(&self, variant: Variant, workload: &Workload) -> Result<(WorkerPlan, Vec<Network>)> {
+        let setup = Setup { variant, precision: self.precision, device: self.scope.hardware.device };
+        let worker_plan = WorkerPlan::new(&self.scope.job, &self.checkpoint.architecture, setup, workload);
+        worker_plan.load(&self.checkpoint, setup).map(|networks| (worker_plan, networks))
+    }
+
+    /// A user's turn, and the beginning of a reply with no thinking.
+    pub fn request(&self, request: String, cue: &str, source: &Source) -> Result<Vec<u32>> {
+        let unthinking = Map::from_iter([("enable_thinking".to_owned(), false.into())]);
+        let prompt = self.tokenizer.render(&[Message::new("user", request)], &unthinking)?;
+        let prompt = source.reading.tags.without_opening(&prompt).unwrap_or(&prompt);
+        Ok(self.tokenizer.encode_prompt(&format!("{prompt}{cue}"), self.tokenizer.has_template())?.ids)
+    }
+
+    /// A trace's prefixes. The store's tokens are kept wherever this model shares them.
+    pub fn prefixes(&self, trace: &Stored, source: &Source, layout: Layout) -> Result<Prefixes> {
+        if layout == Layout::Chain {
+            let (tokens, ends) =
+                self.tokenizer.encode_apart(&chain::pieces(&trace.row.question, trace.steps()))?;
+            return Ok(Prefixes { tokens, trimmed: ends.clone(), ends, opened: false });
+        }
+        let (tags, text) = (&source.reading.tags, &trace.row.response);
+        let prompt = if self.same_tokens && layout == Layout::Prompt {
+            &trace.prompt
+        } else {
+            let prompts = if layout == Layout::Prompt { &source.prompts } else { &source.prompts.bare() };
+            let begins_opened = tags.opening(text).is_none()
+                && (tags.closes(text) || tags.without_opening(&trace.prompt.text).is_some());
+            let record = Record { question: trace.row.question.clone(), ..Record::default() };
+            &prompts.render(&self.tokenizer, &record, (!begins_opened).then_some(tags))?
+        };
+        let response =
+            if self.same_tokens { &trace.response } else { &self.tokenizer.encode_continuation(text)? };
+        let ends: Vec<usize> =
+            trace.bounds.iter().map(|&bound| prompt.ids.len() + response.count_before(bound)).collect();
+        let blank: Vec<bool> = response.blanks().collect();
+        let trimmed = |&end: &usize| {
+            end - blank[..end - prompt.ids.len()].iter().rev().take_while(|&&blank| blank).count()
+        };
+        Ok(Prefixes {
+            tokens: [&prompt.ids[..], &response.ids].concat(),
+            trimmed: ends.iter().map(trimmed).collect(),
+            ends,
+            opened: tags.without_opening(&prompt.text).is_some(),
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! Queries on a Ballista cluster, and its two kinds of process.
+
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ballista_core::config::TaskSchedulingPolicy;
+use ballista_core::execution_plans::execute_physical_plan;
+use ballista_core::extension::SessionConfigExt;
+use ballista_core::serde::BallistaPhysicalExtensionCodec;
+use ballista_core::utils::default_session_builder;
+use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
+use ballista_scheduler::cluster::BallistaCluster;
+use ballista_scheduler::config::SchedulerConfig;
+use ballista_scheduler::scheduler_process::start_server;
+use cotlake_core::events::Events;
+use cotlake_query::engine::{self, Address, Cluster, plain, threads};
+use cotlake_store::Dtype;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use datafusion_proto::protobuf::PhysicalPlanNode;
+
+const HEARTBEAT_SECONDS: u64 = 2;
+/// After so long a silence an executor's work is given to the others.
+const TIMEOUT_SECONDS: u64 = 20;
+/// A plan names every file that it reads.
+const MESSAGE_BYTES: u32 = 256 << 20;
+/// The client's own cores say nothing of the cluster's.
+const LEAST_PARTITIONS: usize = 16;
+
+/// The operators that give the local rows on a cluster. Ballista 55 silently changes some others: it drops a window's
+/// FILTER and its direction, and repeats a nested loop's unmatched rows in every task.
+const TRUSTED: [&str; 16] = [
+    "AggregateExec",
+    "CoalescePartitionsExec",
+    "CooperativeExec",
+    "DataSourceExec",
+    "EmptyExec",
+    "FilterExec",
+    "GlobalLimitExec",
+    "HashJoinExec",
+    "LocalLimitExec",
+    "ProjectionExec",
+    "RepartitionExec",
+    "SortExec",
+    "SortExec(TopK)",
+    "SortMergeJoinExec",
+    "SortPreservingMergeExec",
+    "UnionExec",
+];
+
+/// An operator of the plan that is not among those, or a source with a LIMIT, which a table in memory would lose.
+fn untrusted(plan: &Arc<dyn ExecutionPlan>) -> Option<&str> {
+    let children = plan.children();
+    if children.is_empty() && plan.fetch().is_some() {
+        return Some("a LIMIT on a bare table");
+    }
+    Some(plan.name())
+        .filter(|name| !TRUSTED.contains(name))
+        .or_else(|| children.into_iter().find_map(untrusted))
+}
+
+/// A connection to a scheduler.
+struct Client {
+    address: Address,
+    events: Events,
+}
+
+/// Connects to a scheduler, and refuses one that does not answer.
+pub fn connect(address: Address, events: &Events) -> Result<Box<dyn Cluster>> {
+    TcpStream::connect(address.to_string())
+        .with_context(|| format!("no scheduler answers at {address}; start one with `cotlake scheduler`"))?;
+    Ok(Box::new(Client { address, events: events.clone() }))
+}
+
+#[async_trait::async_trait(?Send)]
+impl Cluster for Client {
+    fn adapt(&self, config: SessionConfig) -> SessionConfig {
+        let partitions = config.target_partitions().max(LEAST_PARTITIONS);
+        config
+            .upgrade_for_ballista()
+            .with_target_partitions(partitions)
+            // Without it, a subquery of several rows would multiply the rows around it, and not be an error.
+            .set_bool("datafusion.optimizer.enable_physical_uncorrelated_scalar_subquery", true)
+            .with_ballista_grpc_client_max_message_size(MESSAGE_BYTES as usize)
+    }
+
+    /// The query is planned here: a scheduler that could not see a file would take it for one with no rows.
+    async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
+        let task = frame.task_ctx();
+        let (config, session) = (task.session_config().clone(), task.session_id());
+        let (plan, codec) =
+            (frame.create_physical_plan().await.map_err(plain)?, BallistaPhysicalExtensionCodec::default());
+        if let Some(operator) = untrusted(&plan) {
+            self.events
+                .warn(format!("queries that need {operator} run on this machine, and not on the cluster"));
+            return execute_stream(plan, Arc::new(task)).map_err(plain);
+        }
+        let url = format!("http://{}", self.address);
+        let batches = execute_physical_plan::<PhysicalPlanNode>(
+            url,
+            &config.ballista_config(),
+            plan,
+            &codec,
+            session,
+            config,
+        )
+        .await;
+        batches.map_err(plain).with_context(|| format!("the cluster at {} failed", self.address))
+    }
+}
+
+/// What a plan is read with: DataFusion's functions and ours.
+fn state(config: SessionConfig) -> datafusion::common::Result<SessionState> {
+    let state = SessionStateBuilder::new_from_existing(default_session_builder(config)?);
+    let context =
+        SessionContext::new_with_state(state.with_runtime_env(engine::environment().build_arc()?).build());
+    engine::register_functions(&context);
+    [Dtype::F32, Dtype::Bf16].into_iter().for_each(|dtype| context.register_udf(engine::unpack(dtype)));
+    Ok(context.state())
+}
+
+/// Makes sure that an address is free, and fills in a port of 0.
+fn free(address: SocketAddr) -> Result<SocketAddr> {
+    let listener = TcpListener::bind(address)
+        .with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
+    Ok(listener.local_addr()?)
+}
+
+/// Runs a scheduler until the process is stopped.
+pub fn schedule(listen: SocketAddr, events: &Events) -> Result<()> {
+    let listen = free(listen)?;
+    let config = SchedulerConfig {
+        bind_host: listen.ip().to_string(),
+        bind_port: listen.port(),
+        // Executors ask for work, so they need no name for the scheduler but the one that they were given.
+        scheduling_policy: TaskSchedulingPolicy::PullStaged,
+        executor_timeout_seconds: TIMEOUT_SECONDS,
+        expire_dead_executor_interval_seconds: HEARTBEAT_SECONDS,
+        no_executors_grace_period_seconds: 3 * TIMEOUT_SECONDS,
+        grpc_server_max_decoding_message_size: MESSAGE_BYTES,
+        grpc_server_max_encoding_message_size: MESSAGE_BYTES,
+        override_session_builder: Some(Arc::new(state)),
+        ..SchedulerConfig::default()
+    };
+    events.note(format!("The scheduler listens on {listen}"));
+    let serve = async {
+        start_server(BallistaCluster::new_from_config(&config).await?, listen, Arc::new(config)).await
+    };
+    threads().build()?.block_on(serve).map_err(|error| anyhow!("the scheduler failed: {error}"))
+}
+
+/// Runs an executor until the process is stopped.
+pub fn work(
+    scheduler: &Address,
+    listen: SocketAddr,
+    cores: usize,
+    memory_limit: Option<usize>,
+    events: &Events,
+) -> Result<()> {
+    ensure!(
+        !listen.ip().is_unspecified(),
+        "--listen needs the address by which other machines reach this one"
+    );
+    let (listen, scratch) = (free(listen)?, tempfile::tempdir()?);
+    let spills = scratch.path().to_owned();
+    let config = ExecutorProcessConfig {
+        bind_host: listen.ip().to_string(),
+        external_host: Some(listen.ip().to_string()),
+        port: listen.port(),
+        scheduler_host: scheduler.host.clone(),
+        scheduler_port: scheduler.port,
+        scheduler_connect_timeout_seconds: TIMEOUT_SECONDS as u16,
+        task_scheduling_policy: TaskSchedulingPolicy::PullStaged,
+        executor_heartbeat_interval_seconds: HEARTBEAT_SECONDS,
+        vcores: cores,
+        memory_pool_size: memory_limit.map(|bytes| bytes as u64),
+        work_dir: Some(scratch.path().to_string_lossy().into_owned()),
+        job_data_clean_up_interval_seconds: Duration::from_mins(10).as_secs(),
+        job_data_ttl_seconds: Duration::from_hours(6).as_secs(),
+        grpc_max_decoding_message_size: MESSAGE_BYTES,
+        grpc_max_encoding_message_size: MESSAGE_BYTES,
+        override_function_registry: Some(Arc::new((&state(SessionConfig::new_with_ballista())?).into())),
+        override_runtime_producer: Some(Arc::new(move |_| {
+            engine::environment().with_temp_file_path(&spills).build_arc()
+        })),
+        ..ExecutorProcessConfig::default()
+    };
+    events.note(format!("The executor listens on {listen}, and works in {}", scratch.path().display()));
+    threads()
+        .build()?
+        .block_on(start_executor_process(Arc::new(config)))
+        .map_err(|error| anyhow!("the executor of {scheduler} failed: {error}"))
+}

@@ -1,0 +1,29 @@
+//! Readers of the values that many commands' flags take.
+
+use clap::builder::RangedU64ValueParser;
+
+/// Reads a count that is not 0.
+pub fn from_one() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+}
+
+/// Reads a share that is not 0.
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|share| *share > 0.0 && *share <= 1.0)
+        .ok_or("expected a number above 0 and at most 1")
+}
+
+/// Parses a count in a range.
+pub fn within(range: std::ops::RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(range)
+}
+
+/// Parses a number above 0.
+pub fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() && *number > 0.0)
+        .ok_or("expected a number above 0")
+}

@@ -1,0 +1,8 @@
+//! Kernels on slices.
+
+pub mod gram;
+pub mod logits;
+pub mod path;
+pub mod quantise;
+pub mod spectrum;
+pub mod vector;

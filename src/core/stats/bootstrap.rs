@@ -1,0 +1,281 @@
+//! A seeded Poisson bootstrap over questions.
+//!
+//! A question's weight in a resample comes from its hash alone. So its traces move together, every
+//! method sees the same resamples, and the order of rows is of no account.
+
+use std::collections::{HashMap, HashSet};
+
+use rayon::prelude::*;
+
+use crate::hash;
+
+/// The questions that each class needs before its resamples show much of its spread; a rule of thumb.
+const FEW_QUESTIONS: usize = 10;
+
+/// The normal quantile of a 95% interval.
+const Z: f64 = 1.959_964;
+
+/// How far Wilson's 95% interval reaches below and above a share of so many trials.
+pub fn wilson(share: f64, trials: f64) -> (f64, f64) {
+    let centre = (share * trials + Z * Z / 2.0) / (trials + Z * Z);
+    let reach = Z * (share * (1.0 - share) * trials + Z * Z / 4.0).sqrt() / (trials + Z * Z);
+    (share - centre + reach, centre + reach - share)
+}
+
+/// The number of different questions that some values come from.
+pub fn questions_among<'a>(values: impl IntoIterator<Item = &'a (u32, f64)>) -> usize {
+    values.into_iter().map(|value| value.0).collect::<HashSet<_>>().len()
+}
+
+/// How intervals are drawn.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Bootstrap {
+    /// Resamples of the questions behind each 95% interval; 0 for no intervals
+    #[arg(long, default_value_t = Self::default().resamples, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100_000))]
+    pub resamples: u32,
+    /// Seed of the resamples
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    pub seed: u64,
+}
+
+impl Default for Bootstrap {
+    fn default() -> Self {
+        Self { resamples: 1000, seed: 0 }
+    }
+}
+
+/// A statistic and its 95% percentile interval.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    /// The statistic on the data as they are.
+    pub value: Option<f64>,
+    /// Absent for one question, and when the statistic is undefined in more than half of the resamples.
+    pub interval: Option<(f64, f64)>,
+}
+
+impl std::fmt::Display for Estimate {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.texts(3, false).concat())
+    }
+}
+
+impl Estimate {
+    /// The value and the interval as people read them: `0.750` and ` [0.62, 0.88]`. A signed interval keeps all places.
+    pub fn texts(&self, places: usize, is_signed: bool) -> [String; 2] {
+        let number = |x: f64, places: usize| {
+            if is_signed { format!("{x:+.places$}") } else { format!("{x:.places$}") }
+        };
+        let end = |x: f64| number(x, places - usize::from(!is_signed));
+        let interval =
+            self.value.and(self.interval).map(|(low, high)| format!(" [{}, {}]", end(low), end(high)));
+        [self.value.map_or("-".into(), |value| number(value, places)), interval.unwrap_or_default()]
+    }
+
+    /// The value, if every resample gave the same one. That says only that the sample is small.
+    fn collapsed(&self) -> Option<f64> {
+        self.value.filter(|_| self.interval.is_some_and(|(low, high)| high - low < 1e-12))
+    }
+
+    /// The estimate of a share. Where all resamples agree, as when every answer is right, it gets Wilson's interval for so many questions.
+    pub fn of_share(self, questions: usize) -> Self {
+        let Some(share) = self.collapsed() else { return self };
+        let (below, above) = wilson(share.clamp(0.0, 1.0), questions as f64);
+        Self {
+            interval: Some(((share - below).clamp(0.0, share), (share + above).min(1.0).max(share))),
+            ..self
+        }
+    }
+
+    /// The same for a metric of a ranking, which is certain for a constant score, and so is widened only at 0 and 1.
+    pub fn of_metric(self, questions: usize) -> Self {
+        if self.value.is_some_and(|value| value <= 1e-12 || value >= 1.0 - 1e-12) {
+            self.of_share(questions)
+        } else {
+            self
+        }
+    }
+
+    /// The same for a paired difference of shares. The questions on which the pair would differ otherwise may be as many as Wilson's interval allows for none.
+    pub fn of_difference(self, questions: usize) -> Self {
+        let Some(difference) = self.collapsed() else { return self };
+        let unseen = wilson(0.0, questions as f64).1;
+        Self {
+            interval: Some((
+                difference - unseen * (1.0 + difference),
+                difference + unseen * (1.0 - difference),
+            )),
+            ..self
+        }
+    }
+}
+
+/// Numbers questions as they come and remembers their hashes.
+#[derive(Default)]
+pub struct Questions {
+    indices: HashMap<u64, u32>,
+    hashes: Vec<u64>,
+}
+
+impl Questions {
+    /// The index of the question with this id.
+    pub fn index(&mut self, id: &str) -> u32 {
+        let hash = hash::of_text(id);
+        *self.indices.entry(hash).or_insert_with(|| {
+            self.hashes.push(hash);
+            self.hashes.len() as u32 - 1
+        })
+    }
+}
+
+/// The chances that a draw from Poisson(1) is at most 0, 1 and so on.
+const POISSON: [f64; 10] = {
+    let (mut mass, mut below, mut k) = (std::f64::consts::E.recip(), [0.0; 10], 0);
+    while k < below.len() {
+        below[k] = mass + if k == 0 { 0.0 } else { below[k - 1] };
+        k += 1;
+        mass /= k as f64;
+    }
+    below
+};
+
+/// A draw from Poisson(1), by inverting its distribution at a uniform hash.
+fn poisson(hash: u64) -> u32 {
+    let uniform = hash::uniform(hash);
+    POISSON.iter().map(|&below| u32::from(uniform >= below)).sum()
+}
+
+fn quantile(sorted: &[f64], share: f64) -> f64 {
+    let place = share * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+    below + (above - below) * place.fract()
+}
+
+/// The mean of values that are each counted as often as their question's weight says.
+pub fn weighted_mean<'a>(values: impl IntoIterator<Item = &'a (u32, f64)>, weights: &[u32]) -> Option<f64> {
+    let (mut sum, mut total) = (0.0, 0.0);
+    for &(question, value) in values {
+        let weight = f64::from(weights[question as usize]);
+        (sum, total) = (sum + weight * value, total + weight);
+    }
+    (total > 0.0).then(|| sum / total)
+}
+
+impl Bootstrap {
+    /// What a table says of its intervals; nothing if it has none.
+    pub fn note(&self) -> Option<String> {
+        let resamples = self.resamples;
+        (resamples > 0).then(|| {
+            format!("Intervals: 95%, from {resamples} resamples of the questions; differences are paired.")
+        })
+    }
+
+    /// A warning if a class has so few questions that every resample holds much the same ones.
+    /// Each label comes with its question's index.
+    pub fn rare_class_note(
+        &self,
+        place: &str,
+        labels: impl IntoIterator<Item = (u32, bool)>,
+    ) -> Option<String> {
+        let mut classes = [HashSet::new(), HashSet::new()];
+        for (question, label) in labels {
+            classes[usize::from(label)].insert(question);
+        }
+        let fewest = classes[0].len().min(classes[1].len());
+        (self.resamples > 0 && (1..FEW_QUESTIONS).contains(&fewest)).then(|| {
+            format!(
+                "Intervals may be far too narrow for {place}: one class has only {fewest} of the questions."
+            )
+        })
+    }
+
+    /// The mean of each list of values, given with their questions' indices.
+    pub fn means(&self, questions: &Questions, lists: &[Vec<(u32, f64)>]) -> Vec<Estimate> {
+        let mut means = self
+            .estimate(questions, |weights| lists.iter().map(|list| weighted_mean(list, weights)).collect());
+        for (mean, list) in means.iter_mut().zip(lists) {
+            // The resamples of one question all agree, which is no sign of certainty.
+            mean.interval.take_if(|_| list.iter().all(|case| case.0 == list[0].0));
+        }
+        means
+    }
+
+    /// The same for values from 0 to 1, whose means are shares.
+    pub fn shares(&self, questions: &Questions, lists: &[Vec<(u32, f64)>]) -> Vec<Estimate> {
+        self.means(questions, lists)
+            .into_iter()
+            .zip(lists)
+            .map(|(mean, list)| mean.of_share(questions_among(list)))
+            .collect()
+    }
+
+    /// Estimates every entry of `statistics`, a function of the weights by question index.
+    pub fn estimate(
+        &self,
+        questions: &Questions,
+        statistics: impl Fn(&[u32]) -> Vec<Option<f64>> + Sync,
+    ) -> Vec<Estimate> {
+        let resample = |number: u32| {
+            let salt = hash::mix(self.seed, number.into());
+            let weight = |&question: &u64| poisson(hash::mix(question, salt));
+            statistics(&questions.hashes.iter().map(weight).collect::<Vec<_>>())
+        };
+        let resamples: Vec<_> = (0..self.resamples).into_par_iter().map(resample).collect();
+        let values = statistics(&vec![1; questions.hashes.len()]);
+        let estimate = |(i, value): (usize, Option<f64>)| {
+            let mut defined: Vec<f64> = resamples.iter().filter_map(|values| values[i]).collect();
+            defined.sort_by(f64::total_cmp);
+            let interval = (questions.hashes.len() > 1 && 2 * defined.len() > resamples.len())
+                .then(|| (quantile(&defined, 0.025), quantile(&defined, 0.975)));
+            Estimate { value, interval }
+        };
+        values.into_iter().enumerate().map(estimate).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_question_gives_no_interval() {
+        let mut questions = Questions::default();
+        let [a, b] = ["a", "b"].map(|id| questions.index(id));
+        let means =
+            Bootstrap::default().means(&questions, &[vec![(a, 1.0), (a, 3.0)], vec![(a, 1.0), (b, 3.0)]]);
+        assert_eq!((means[0].value, means[0].interval), (Some(2.0), None));
+        assert_eq!(means[1].interval, Some((1.0, 3.0)));
+        let mut one = Questions::default();
+        one.index("a");
+        assert_eq!(Bootstrap::default().estimate(&one, |_| vec![Some(0.75)])[0].interval, None);
+    }
+
+    #[test]
+    fn a_share_of_all_or_none_has_wilsons_interval() {
+        let mut questions = Questions::default();
+        let indices = Vec::from_iter((0..10).map(|id| questions.index(&id.to_string())));
+        let lists = [1.0, 0.0].map(|value| Vec::from_iter(indices.iter().map(|&index| (index, value))));
+        let shares = Bootstrap::default().shares(&questions, &lists);
+        // 10 / (10 + 1.96²) = 0.7225
+        let rounded = |estimate: Estimate| {
+            estimate.interval.map(|(low, high)| [low, high].map(|end| (end * 1e4).round()))
+        };
+        assert_eq!([rounded(shares[0]), rounded(shares[1])], [Some([7225.0, 10000.0]), Some([0.0, 2775.0])]);
+    }
+
+    #[test]
+    fn the_interval_of_a_share_is_the_textbook_one() {
+        let mut questions = Questions::default();
+        for id in 0..400 {
+            questions.index(&id.to_string());
+        }
+        let share = |weights: &[u32]| {
+            let (right, all): (u32, u32) = (weights[..200].iter().sum(), weights.iter().sum());
+            vec![Some(f64::from(right) / f64::from(all))]
+        };
+        let estimate = Bootstrap { resamples: 4000, seed: 0 }.estimate(&questions, share)[0];
+        let (low, high) = estimate.interval.unwrap();
+        assert_eq!(estimate.value, Some(0.5));
+        // 0.5 ± 1.96·sqrt(0.25/400)
+        assert!((low - 0.451).abs() < 0.004 && (high - 0.549).abs() < 0.004, "{low} {high}");
+    }
+}

@@ -1,0 +1,67 @@
+//! Folds of questions, so that nothing is scored by what was fitted on it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::hash;
+
+/// The number of folds.
+pub const FOLDS: usize = 5;
+
+/// The fold of the question with this hash. That is mixed anew because `--limit` takes the lowest ones.
+fn of_hash(question: u64) -> usize {
+    (hash::mix(question, u64::MAX) % FOLDS as u64) as usize
+}
+
+/// A question's two names: the hashes of its id and of its text. Translations share the first, and
+/// copies in other inputs the second.
+pub type QuestionKeys = [u64; 2];
+
+/// The folds of the questions that something is fitted on, by each of their names.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Folds(BTreeMap<u64, usize>);
+
+impl Folds {
+    /// Questions that share a name, even through others, go to the fold of their least id.
+    pub fn new(questions: impl IntoIterator<Item = QuestionKeys>) -> Self {
+        let (questions, mut least): (Vec<QuestionKeys>, BTreeMap<u64, u64>) =
+            (questions.into_iter().collect(), BTreeMap::new());
+        let mut changed = true;
+        while std::mem::take(&mut changed) {
+            for names in &questions {
+                let id = names.iter().filter_map(|name| least.get(name).copied()).fold(names[0], u64::min);
+                names.iter().for_each(|&name| changed |= least.insert(name, id) != Some(id));
+            }
+        }
+        Self(least.into_iter().map(|(name, id)| (name, of_hash(id))).collect())
+    }
+
+    /// The fold of any question. What was fitted without that fold has not seen it.
+    pub fn of(&self, [id, text]: QuestionKeys) -> usize {
+        self.0.get(&text).or(self.0.get(&id)).copied().unwrap_or_else(|| of_hash(id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
+
+    use super::*;
+
+    #[test]
+    fn no_id_or_text_is_in_two_folds() {
+        let mut rng = ChaCha8Rng::seed_from_u64(8);
+        let questions: Vec<QuestionKeys> =
+            (0..400).map(|_| [rng.random_range(0..600), rng.random_range(1000..1600)]).collect();
+        let folds = Folds::new(questions.iter().copied());
+        for (a, b) in questions.iter().flat_map(|a| questions.iter().map(move |b| (a, b))) {
+            assert!(a[0] != b[0] && a[1] != b[1] || folds.of(*a) == folds.of(*b));
+            // The same text under an id from elsewhere, and a new translation.
+            assert_eq!([folds.of([b[0], a[1]]), folds.of([a[0], 7777])], [folds.of(*a); 2]);
+        }
+        assert!(
+            (0..FOLDS).all(|fold| questions.iter().filter(|names| folds.of(**names) == fold).count() > 40)
+        );
+    }
+}

@@ -1,0 +1,207 @@
+//! Finding the statement of a response that counts. The gold answer's kind guides the search; its value never does.
+
+use super::marks::{self, Form, Mark};
+use super::notation::{ascii, tidy};
+use super::reading::{Kind, Reader, Said};
+use super::{Leniency, compare, number, run_on};
+use crate::text::{Pattern, pattern};
+
+/// A tag may hold a box or a phrase, but nothing is searched for deeper than this.
+const MAX_DEPTH: usize = 2;
+
+/// Special tokens, and text that is struck out.
+static SPECIAL_TOKEN: Pattern = Pattern::new(|| pattern(r"<[|｜][^<>]{1,40}[|｜]>|~~[^~\n]+~~"));
+static RETRACTION: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?i)(?:^|[.!?\n—(]\s*)(?:(?:but|oh|hmm|sorry|wait|no|actually|however)\b[ ,.!-]*)*",
+        r"(?:wait[ ,.!-]+no\b[,.!]|no[ ,.!-]+wait\b|oops\b|scratch that|correction:|my (?:mistake|bad)\b|I(?: have|['’]ve)? (?:made an? (?:\w+ )?(?:mistake|error)|miscalculated|misread|miscounted|was wrong))",
+        r"|(?:^[\s.$*\])\\]*(?:\p{L}+\.\s+)?|\b(?:but|oh|hmm|sorry|wait|no|actually)\b[ ,.!-]+)(?:that|this)(?:['’]s| is| was) (?:wrong|incorrect|not right|not correct|a mistake|an error)\b",
+    ))
+});
+/// Words of doubt after an answer. They take it back only if a [`NEW_CONCLUSION`] follows.
+static SECOND_THOUGHT: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?i)\b(?:wait|hmm+|sorry|I mean|on second thought|on reflection|re-?(?:check|comput|calculat|count)\w*|double-check)\b|\bedit:",
+        r"|\b(?:however|but|actually)\b[^\n]*\b(?:the correct \w+ is|should be|change (?:that|it|my \w+) to)\b",
+    ))
+});
+/// A last sentence that gives a result.
+static NEW_CONCLUSION: Pattern = Pattern::new(|| {
+    pattern(concat!(
+        r"(?i)^\W*(?:so|thus|therefore|hence|that (?:makes|gives|leaves))\b|\b(?:sorry|I mean|wait),? \$?-?[0-9]",
+        r"|\b(?:the correct \w+ is|should be|change (?:that|it|my \w+) to|is the better)\b",
+    ))
+});
+/// What shows that a text checks an answer, or asks what else could have been.
+static CHECK: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)\b(?:match\w*|checks out|confirm\w*|consistent|indeed|as (?:expected|required|given)|(?:is|['’]s) (?:correct|right)|if|would|unless)\b|✓",
+    )
+});
+static CONDITION: Pattern = Pattern::new(|| pattern(r"(?i)\bif\b[^.!?\n]*$"));
+static CORRECTION: Pattern = Pattern::new(|| {
+    pattern(
+        r"(?i)\b(?:wrong|incorrect|mistake|error|actually|wait|correction|instead|oops|sorry|however|but|on second thought|reconsider\w*|final answer|correct answer)\b",
+    )
+});
+
+/// The answer within a gold field, which may hold a whole worked solution.
+pub fn within_gold(field: &str) -> String {
+    let field = field.trim();
+    let marks = marks::find(field, false, false);
+    let last = |forms: &[Form]| marks.iter().rfind(|mark| forms.contains(&mark.form));
+    match last(&[Form::Boxed]).or_else(|| last(&[Form::Tag])) {
+        Some(mark) => mark.text.clone(),
+        None => match last(&[Form::Phrase, Form::Heading]) {
+            Some(phrase) => phrase.text.trim_end_matches('.').trim().to_owned(),
+            None => field.trim_start_matches('#').strip_prefix(' ').unwrap_or(field).trim().to_owned(),
+        },
+    }
+}
+
+/// The search in the responses to one question.
+pub(super) struct Search<'a> {
+    pub reader: Reader<'a>,
+}
+
+impl Search<'_> {
+    fn marks(&self, text: &str) -> Vec<Mark> {
+        let kind = self.reader.kind;
+        marks::find(text, matches!(kind, Kind::Choice(_)), *kind == Kind::Other)
+    }
+
+    /// What a mark gives, if that is of the kind wanted.
+    fn read(&self, text: &str, mark: &Mark, depth: usize) -> Option<Said> {
+        match mark.form {
+            Form::OpenBox => Some(Said::Nothing),
+            Form::Boxed => self.reader.alone(&mark.text),
+            Form::DeniedBox => Some(Said::Denied(mark.text.clone())),
+            Form::Tag => {
+                let inner = (depth < MAX_DEPTH).then(|| self.marked(&mark.text, depth + 1)).flatten();
+                inner
+                    .or_else(|| self.reader.sentence(&mark.text).map(Said::plainly))
+                    .or_else(|| self.reader.alone(&mark.text))
+            }
+            Form::Phrase => self.reader.sentence(&mark.text),
+            Form::Heading => match self.reader.sentence(&mark.text) {
+                // Working may follow the heading, as in "Answer: She has 16 eggs. So she makes $18."
+                Some(Said::Mentioned(_)) | None
+                    if matches!(self.reader.kind, Kind::Number | Kind::Unknown) =>
+                {
+                    self.reader.prose(&text[mark.start_of_text..]).map(Said::in_passing)
+                }
+                said => said,
+            },
+        }
+    }
+
+    /// Whether a later phrase gives a new answer, and does not just restate the earlier one or remark on it.
+    fn overrules(&self, text: &str, (later, said): (&Mark, &Said), (earlier, answer): (&Mark, &str)) -> bool {
+        let is_corrected =
+            CORRECTION.is_match(&text[earlier.range.end.min(later.range.start)..later.start_of_text]);
+        let is_same = |other: &str| compare::equal(answer, other, Leniency::default());
+        match said {
+            _ if !is_corrected
+                && CONDITION.is_match(&text[earlier.range.end.min(later.range.start)..later.range.start]) =>
+            {
+                false
+            }
+            Said::Denied(denied) => is_same(denied),
+            Said::Stated(new) if earlier.form != Form::Phrase && earlier.form != Form::Heading => {
+                let [unit, new_unit] = [answer, new].map(|answer| compare::unit_of(&tidy(answer)));
+                let restates = is_same(new)
+                    || compare::is_rounding_of(answer, new)
+                    || !is_corrected
+                        && unit.has_measure()
+                        && new_unit.has_measure()
+                        && unit.differs(&new_unit);
+                let is_remark = *self.reader.kind != Kind::Boolean
+                    && compare::is_prose(&tidy(new))
+                    && (!is_corrected || !compare::is_prose(&tidy(answer)) && tidy(new).contains(' '));
+                !restates && !is_remark
+            }
+            Said::Stated(new) => !compare::is_prose(&tidy(new)) || compare::is_prose(&tidy(answer)),
+            Said::Mentioned(_) => is_corrected && !self.reader.mentions(&later.text, answer),
+            Said::Nothing => true,
+        }
+    }
+
+    /// What the last mark says, unless it only restates an earlier one, or is taken back.
+    fn marked(&self, text: &str, depth: usize) -> Option<Said> {
+        let marks = self.marks(text);
+        let mut readable = marks.iter().rev().filter_map(|mark| Some((mark, self.read(text, mark, depth)?)));
+        let (mut mark, mut said) = readable.next()?;
+        for (earlier, earlier_said) in readable {
+            let is_final = !matches!(mark.form, Form::Phrase | Form::Heading | Form::DeniedBox);
+            match earlier_said.answer() {
+                Some(answer) if !is_final && !self.overrules(text, (mark, &said), (earlier, answer)) => {
+                    (mark, said) = (earlier, earlier_said)
+                }
+                _ => break,
+            }
+        }
+        let rest = &text[mark.range.end..];
+        let after = match said {
+            Said::Denied(_) => Some(rest),
+            _ => RETRACTION.find(rest).map(|retraction| &rest[retraction.end()..]),
+        };
+        Some(match after {
+            Some(after) => {
+                self.reader.prose(after).unwrap_or(if said.answer().is_some() { Said::Nothing } else { said })
+            }
+            None => said.answer().and_then(|answer| self.revised(answer, rest)).unwrap_or(said),
+        })
+    }
+
+    /// The unmarked answer at which the text after a marked one arrives, if it has second thoughts.
+    fn revised(&self, answer: &str, rest: &str) -> Option<Said> {
+        let doubt = &rest[SECOND_THOUGHT.find(rest)?.start()..];
+        let last = doubt.trim_end().trim_end_matches(['.', '!']).rsplit('\n').next()?.rsplit(". ").next()?;
+        let is_new =
+            NEW_CONCLUSION.is_match(last) && !CHECK.is_match(doubt) && !self.reader.mentions(last, answer);
+        self.reader
+            .prose(last)
+            .filter(|said| is_new && said.answer().is_some() && *self.reader.kind != Kind::Other)
+    }
+
+    /// The byte at which a response has answered and runs on into a new question, if it does.
+    pub fn run_on(&self, response: &str) -> Option<usize> {
+        run_on::find(response, self.reader.question, |before, must_be_marked| {
+            let before = ascii(before);
+            let is_marked = self
+                .marks(&before)
+                .iter()
+                .any(|mark| mark.form != Form::Heading && self.read(&before, mark, 0).is_some());
+            is_marked
+                || !must_be_marked
+                    && (self.marked(&before, 0).is_some() || self.reader.prose(&before).is_some())
+        })
+    }
+
+    /// The answer that a response gives. One `stated` apart from it counts only if it marks none itself.
+    pub fn answer(&self, response: &str, stated: Option<&str>) -> Option<String> {
+        let response = &response[..self.run_on(response).unwrap_or(response.len())];
+        let text = ascii(&SPECIAL_TOKEN.replace_all(response, |token: &regex::Captures| {
+            if token[0].ends_with("_of_box|>") { token[0].to_owned() } else { String::new() }
+        }));
+        let unmarked = || stated.map_or_else(|| self.reader.prose(&text), |stated| self.reader.alone(stated));
+        // A box that holds nothing of the kind wanted is still the answer, if there is no other.
+        let misfit = || {
+            self.marks(&text)
+                .pop()
+                .filter(|mark| matches!(mark.form, Form::Boxed | Form::Tag))
+                .map(|mark| Said::Stated(mark.text))
+        };
+        match self.marked(&text, 0).or_else(unmarked).or_else(misfit)? {
+            Said::Stated(answer) | Said::Mentioned(answer) => Some(answer),
+            Said::Denied(answer) => Some(format!("not {answer}")),
+            Said::Nothing => None,
+        }
+        .filter(|answer| !answer.trim().is_empty())
+    }
+}
+
+/// The answer within a gold field, with a lone decimal in plain form.
+pub fn gold_answer(field: &str) -> String {
+    number::plain(within_gold(field))
+}

@@ -1,0 +1,81 @@
+//! How a response writes its answer, which the grader keeps only in plain form.
+
+use super::reading::{self, Kind};
+use super::{Leniency, compare, number};
+use crate::text::{Pattern, pattern};
+
+/// What may stand right before an answer: a box, a bracket, emphasis, a currency.
+static LEAD: Pattern = Pattern::new(|| pattern(r"(?:\\boxed\{|\\text(?:bf)?\{|\\[(\[$]|[*(\p{Sc}])*$"));
+static TRUTH: Pattern = Pattern::new(|| pattern(r"(?i)\b(yes|no|true|false)\b"));
+
+/// One way to write an answer, up to its own last character.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spelling {
+    /// What comes right before it, such as `$` or `\boxed{`.
+    pub lead: String,
+    /// The answer itself.
+    pub core: String,
+}
+
+impl Spelling {
+    /// A text with nothing before it.
+    pub fn bare(core: &str) -> Self {
+        Self { lead: String::new(), core: core.trim().to_owned() }
+    }
+}
+
+/// A response's answer in plain form, and then as the response last writes it, if that is otherwise.
+pub fn spellings(response: &str, question: &str, answer: &str, leniency: Leniency) -> Vec<Spelling> {
+    let kind = Kind::of(question, Some(answer));
+    let stands_alone = |&(at, found): &(usize, &str)| {
+        !response[..at].ends_with(char::is_alphanumeric)
+            && !response[at + found.len()..].starts_with(char::is_alphanumeric)
+    };
+    let last = match kind {
+        Kind::Number => {
+            number::find_all(response).filter(|(_, found)| compare::equal(answer, found, leniency)).last()
+        }
+        Kind::Boolean => {
+            let truth = |text: &str| reading::boolean(&text.to_lowercase());
+            TRUTH
+                .find_iter(response)
+                .map(|found| (found.start(), found.as_str()))
+                .filter(|(_, found)| truth(found) == truth(answer))
+                .last()
+        }
+        _ => response.rmatch_indices(answer.trim()).find(stands_alone),
+    };
+    let Some((at, core)) = last else { return vec![Spelling::bare(answer)] };
+    let lead = LEAD
+        .find(&response[response.floor_char_boundary(at.saturating_sub(32))..at])
+        .map_or("", |lead| lead.as_str());
+    // The grader's `true` stands for a yes too.
+    let plain =
+        if kind == Kind::Boolean { Spelling::bare(&core.to_lowercase()) } else { Spelling::bare(answer) };
+    let mut all = vec![plain, Spelling { lead: lead.to_owned(), core: core.to_owned() }];
+    all.dedup();
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_is_spelt_plainly_and_as_it_was_last_written() {
+        for (response, answer, expected) in [
+            ("It is $18. The answer is 18.", "18", &["18"][..]),
+            ("18 it is, so she pays $18.", "18", &["18", "$18"]),
+            ("That is 1,250 in all.", "1250", &["1250", "1,250"]),
+            ("So \\(\\boxed{18}\\)", "18", &["18", "\\(\\boxed{18"]),
+            ("So **€12.50**", "12.5", &["12.5", "**€12.50"]),
+            ("It is (B). Because of that.", "B", &["B", "(B"]),
+            ("Yes, it is.", "true", &["yes", "Yes"]),
+            ("We get \\boxed{x^2}.", "x^2", &["x^2", "\\boxed{x^2"]),
+            ("Nothing here.", "7", &["7"]),
+        ] {
+            let found = spellings(response, "Which?", answer, Leniency::default());
+            assert_eq!(Vec::from_iter(found.iter().map(|own| format!("{}{}", own.lead, own.core))), expected);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Training, testing and committing one job.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use cotlake_core::events::Task;
+use cotlake_core::hash;
+use cotlake_core::wording::count;
+use cotlake_model::Weights;
+use cotlake_store::{self, EbrmRun, Local, Store, Table, TableWriter, identity};
+use cotlake_train::tensors;
+use rayon::prelude::*;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::job::Job;
+use crate::planner::CHUNK;
+use crate::puzzles::Example;
+use crate::settings::spell;
+use crate::training::{self, Trained};
+use crate::{network, trial};
+
+/// The entry of the weights' file that holds the losses of its training.
+const EPOCHS: &str = "epochs";
+
+/// The test examples whose rows are held at once.
+const BLOCK: usize = 16 * CHUNK;
+
+/// A row with the columns that all tables begin with.
+#[derive(Serialize)]
+struct Keyed<'a, T> {
+    #[serde(flatten)]
+    job: &'a Job<'a>,
+    #[serde(flatten)]
+    row: &'a T,
+}
+
+impl Job<'_> {
+    fn write<T: Serialize>(&self, writer: &mut TableWriter, rows: &[T]) -> Result<()> {
+        writer.write_rows(&Vec::from_iter(rows.iter().map(|row| Keyed { job: self, row })))
+    }
+
+    /// The weights that a run with the same training has saved, if they are as it left them.
+    fn saved(&self, store: &Store, path: &Path) -> Result<Option<Trained>> {
+        let found = cotlake_store::checksum(path)?.unwrap_or_default();
+        if store.planned()?.iter().all(|commit| commit.content.weights != found) {
+            return Ok(None);
+        }
+        let local = Local::of(path)?;
+        let file = Weights::open(&[local.path().to_owned()])?;
+        Ok(Some(Trained {
+            codec: tensors::read(&file, "", &network::codec_shapes(self.puzzle))?,
+            energy: tensors::read(&file, "", &network::energy_shapes(self.settings))?,
+            epochs: serde_json::from_str(file.note(EPOCHS).unwrap_or_default())?,
+        }))
+    }
+
+    fn save(&self, trained: &Trained, path: &Path) -> Result<()> {
+        let mut shapes = network::codec_shapes(self.puzzle);
+        shapes.extend(network::energy_shapes(self.settings));
+        let epochs = (EPOCHS, serde_json::to_string(&trained.epochs)?);
+        tensors::write(path, &[("", &trained.codec), ("", &trained.energy)], &shapes, Some(epochs))
+    }
+
+    /// Plans the test examples into their three tables. Returns the mean direct, planned and constant scores.
+    fn test(
+        &self,
+        trained: &Trained,
+        constant: &[f32],
+        test: &[Example],
+        writers: &mut [TableWriter],
+        task: Task,
+    ) -> Result<[f64; 3]> {
+        let (chunks, mut sums) = (Vec::from_iter((0..).step_by(CHUNK).zip(test.chunks(CHUNK))), [0.0; 3]);
+        for block in chunks.chunks(BLOCK / CHUNK) {
+            let planned = block.par_iter().map(|&chunk| trial::plan(self, trained, constant, chunk));
+            for rows in planned.collect::<Result<Vec<_>>>().with_context(|| self.diverged())? {
+                self.write(&mut writers[0], &rows.examples)?;
+                self.write(&mut writers[1], &rows.iterations)?;
+                self.write(&mut writers[2], &rows.points)?;
+                for row in &rows.examples {
+                    sums = [sums[0] + row.direct, sums[1] + row.planned, sums[2] + row.constant];
+                }
+            }
+            task.advance("planning", block[block.len() - 1].0 as f64 / test.len() as f64)?;
+        }
+        Ok(sums.map(|sum| sum / test.len() as f64))
+    }
+
+    /// The name of its commit.
+    pub fn name(&self) -> String {
+        format!("{}-{}-{}", self.puzzle.name(), self.seed, identity::file_stem(self.run))
+    }
+
+    /// Does the job unless the store has it, and says whether it did. Its result replaces all that the run has with other settings.
+    pub fn complete(&self, store: &Store) -> Result<bool> {
+        let (task, settings, begun) = (self.puzzle.name(), self.settings, Instant::now());
+        let name = self.name();
+        let own = store.planned()?.into_iter().filter(|commit| commit.content.run == self.run);
+        let (current, stale): (Vec<_>, Vec<_>) =
+            own.partition(|commit| commit.content.settings == json!(settings));
+        if current.iter().any(|commit| commit.name == name) {
+            return Ok(false);
+        }
+        let sizes = [settings.train_examples, settings.validation_examples, settings.test_examples];
+        let [examples, validation, test] = self.puzzle.splits(self.seed, sizes);
+        let recipe = hash::fingerprint(json!(settings.of_training()).to_string());
+        let file = format!("trained/{task}-{}-{}.safetensors", self.seed, &recipe[..12]);
+        let path = store.root().join(&file);
+        let train = || training::train(self, &examples, &validation, store.events().task());
+        let trained = self.saved(store, &path)?.map_or_else(train, Ok)?;
+
+        let (staging, mut writers) = (store.staging()?, Vec::new());
+        for table in [
+            Table::EbrmExamples,
+            Table::EbrmIterations,
+            Table::EbrmTrajectories,
+            Table::EbrmEpochs,
+            Table::EbrmRuns,
+        ] {
+            writers.push(TableWriter::new(store, &staging, table)?);
+        }
+        let [direct, planned, constant] = self.test(
+            &trained,
+            &self.puzzle.constant(&examples),
+            &test,
+            &mut writers,
+            store.events().task(),
+        )?;
+        self.write(&mut writers[3], &trained.epochs)?;
+        let (recorded, epoch) = (json!(settings), training::best(&trained.epochs));
+        let flags = recorded.as_object().into_iter().flatten().map(|(key, value)| (key, spell(value)));
+        let row = json!({
+            "metric": self.puzzle.metric(),
+            "epoch": epoch,
+            "iterations": settings.tester().iterations,
+            "weights": file,
+            "settings": BTreeMap::from_iter(flags.filter(|(_, value)| !value.is_empty())),
+        });
+        self.write(&mut writers[4], &[row])?;
+        self.save(&trained, &path)?;
+        if !stale.is_empty() {
+            stale.iter().try_for_each(|commit| store.remove(commit))?;
+            store.events().note(format!(
+                "'{}': discarded {} with other settings",
+                self.run,
+                count(stale.len(), "result")
+            ));
+        }
+        let content = EbrmRun {
+            run: self.run.into(),
+            settings: recorded,
+            weights_file: file,
+            weights: cotlake_store::checksum(&path)?
+                .context("the weights were removed meanwhile; train again")?,
+        };
+        store.add(name, content, writers.into_iter().map(TableWriter::finish).collect::<Result<_>>()?)?;
+        store.events().note(format!(
+            "{}: epoch {epoch} of {}; {} {direct:.3} direct, {planned:.3} planned, {constant:.3} constant ({:.0} s)",
+            self.place(),
+            trained.epochs.len(),
+            self.puzzle.metric(),
+            begun.elapsed().as_secs_f64()
+        ));
+        Ok(true)
+    }
+}

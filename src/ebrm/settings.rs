@@ -1,0 +1,225 @@
+//! What decides a run: the two recipes, the two sizes, and the ablations' variants.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use cotlake_store::settings::merged;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Recipe {
+    /// As published
+    #[default]
+    Paper,
+    /// Every point starts at h, the anchor holds at test time, and the energy learns from decoded scores
+    Repaired,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum Size {
+    /// 500, 50 and 100 examples, and up to 30 epochs
+    #[default]
+    Ablation,
+    /// 5,000, 500 and 1,000 examples, and up to 100 epochs
+    Full,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decoder {
+    /// What is decoded from h
+    Direct,
+    /// Half that, and half what is decoded from the planner's last point
+    Dual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pairs {
+    /// The planner's output from the same with noise added
+    Noise,
+    /// Points near h whose decoded task loss is lower from those where it is higher
+    Loss,
+    /// The same by the task's score
+    Score,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    /// The energy's term s(h, z)
+    Step,
+    /// Its term r(z, z′)
+    Transition,
+    /// Its term ‖z′ − z‖²
+    Smoothness,
+    /// Its training, so that it keeps its random weights
+    Contrast,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Start {
+    /// The first at h, and the others near zero
+    First,
+    /// All at h
+    All,
+    /// All at zero
+    Zeros,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Ablation {
+    /// Without each term of the energy, and without its training
+    Components,
+    /// T of 1, 2, 4, 8 and 12
+    Length,
+    /// The same weights with 5 to 200 iterations, η of 0.001 to 0.05, and with and without noise
+    Planner,
+    /// Each --start
+    Start,
+    /// Each --decoder
+    Decoder,
+    /// λ of 0, 0.01, 0.1 and 1
+    Anchor,
+}
+
+impl Ablation {
+    /// Each flag that it varies, and that flag's values.
+    pub fn grid(self) -> Value {
+        match self {
+            Self::Components => json!({"without": [["step"], ["transition"], ["smoothness"], ["contrast"]]}),
+            Self::Length => json!({"length": [1, 2, 4, 8, 12]}),
+            Self::Planner => json!({
+                "test-iterations": [5, 10, 25, 50, 100, 200],
+                "test-step-size": [0.001, 0.005, 0.01, 0.05],
+                "test-noise": [0.0, 0.005],
+            }),
+            Self::Start => json!({"start": ["first", "all", "zeros"]}),
+            Self::Decoder => json!({"decoder": ["direct", "dual"]}),
+            Self::Anchor => json!({"anchor": [0.0, 0.01, 0.1, 1.0]}),
+        }
+    }
+}
+
+/// The flags' values; see their help.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Settings {
+    pub train_examples: usize,
+    pub validation_examples: usize,
+    pub epochs: usize,
+    pub updates: Option<usize>,
+    pub batch_size: usize,
+    pub learning_rate: f64,
+    pub decoder: Decoder,
+    pub pairs: Pairs,
+    pub without: Vec<Part>,
+    #[serde(flatten)]
+    pub planner: Planner,
+    pub test_examples: usize,
+    pub test_iterations: Option<usize>,
+    pub test_step_size: Option<f64>,
+    pub test_noise: Option<f64>,
+    pub test_anchor: Option<f64>,
+    pub snapshots: Option<usize>,
+}
+
+/// A setting's value as its flag takes it.
+pub fn spell(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(spell).collect::<Vec<_>>().join(","),
+        number => number.as_f64().map_or(String::new(), |number| number.to_string()),
+    }
+}
+
+impl Settings {
+    pub fn preset(recipe: Recipe, size: Size) -> Self {
+        let [train_examples, validation_examples, test_examples, epochs] =
+            if size == Size::Full { [5000, 500, 1000, 100] } else { [500, 50, 100, 30] };
+        let paper = Planner {
+            length: 8,
+            start: Start::First,
+            iterations: 50,
+            step_size: 0.01,
+            noise: 0.005,
+            anchor: 0.0,
+        };
+        let repaired = Planner { start: Start::All, step_size: 0.1, noise: 0.0, anchor: 0.1, ..paper };
+        let (planner, pairs, test_anchor) = match recipe {
+            Recipe::Paper => (paper, Pairs::Noise, Some(0.0)),
+            Recipe::Repaired => (repaired, Pairs::Score, None),
+        };
+        Self {
+            train_examples,
+            validation_examples,
+            epochs,
+            updates: None,
+            batch_size: 32,
+            learning_rate: 1e-3,
+            decoder: Decoder::Direct,
+            pairs,
+            without: Vec::new(),
+            planner,
+            test_examples,
+            test_iterations: None,
+            test_step_size: None,
+            test_noise: None,
+            test_anchor,
+            snapshots: None,
+        }
+    }
+
+    /// With those of `changes` that are not null.
+    pub fn with(&self, mut changes: Value) -> Result<Self> {
+        changes.as_object_mut().into_iter().for_each(|changes| changes.retain(|_, value| !value.is_null()));
+        let mut changed: Self = serde_json::from_value(merged(&[json!(self), changes]))?;
+        changed.without.sort();
+        changed.without.dedup();
+        Ok(changed)
+    }
+
+    /// " KEY=VALUE" for each setting that differs from the other's.
+    pub fn differences(&self, other: &Self) -> String {
+        let (own, other) = (json!(self), json!(other));
+        let differing = own.as_object().into_iter().flatten().filter(|(key, value)| other[key] != **value);
+        differing.map(|(key, value)| format!(" {key}={}", spell(value))).collect()
+    }
+
+    /// Whether the run has a part. One point has no neighbour.
+    pub fn has(&self, part: Part) -> bool {
+        let needs_two = matches!(part, Part::Transition | Part::Smoothness);
+        !self.without.contains(&part) && (self.planner.length > 1 || !needs_two)
+    }
+
+    /// The planner of the test examples.
+    pub fn tester(&self) -> Planner {
+        Planner {
+            iterations: self.test_iterations.unwrap_or(self.planner.iterations),
+            step_size: self.test_step_size.unwrap_or(self.planner.step_size),
+            noise: self.test_noise.unwrap_or(self.planner.noise),
+            anchor: self.test_anchor.unwrap_or(self.planner.anchor),
+            ..self.planner
+        }
+    }
+
+    /// Without what only the test reads. The test examples count, since training leaves them out.
+    pub fn of_training(&self) -> Self {
+        let (test_iterations, test_step_size, test_noise, test_anchor, snapshots) = Default::default();
+        Self { test_iterations, test_step_size, test_noise, test_anchor, snapshots, ..self.clone() }
+    }
+}
+
+/// How trajectories are planned; see the flags' help.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Planner {
+    pub length: usize,
+    pub start: Start,
+    pub iterations: usize,
+    pub step_size: f64,
+    pub noise: f64,
+    pub anchor: f64,
+}

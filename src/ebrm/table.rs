@@ -1,0 +1,130 @@
+//! EBRM's direct answers against its planned ones.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use cotlake_core::stats::bootstrap::{Bootstrap, Estimate, Questions};
+use cotlake_core::stats::replicates;
+use cotlake_eval::row;
+use cotlake_eval::table::{Column, Layout, Row, Table, TableBuilder};
+use cotlake_query::engine::{Catalog, Engine};
+use cotlake_store::Store;
+use serde::Deserialize;
+
+use crate::puzzles::Puzzle;
+
+const SCORES: &str = "SELECT task, run, seed, example, direct, planned, constant, direct_loss, planned_loss
+FROM ebrm_examples ORDER BY seed, example";
+const ESTIMATES: [&str; 4] = ["direct", "planned", "constant", "gain"];
+
+#[derive(Deserialize)]
+struct Scored {
+    task: Puzzle,
+    run: String,
+    seed: i64,
+    example: usize,
+    direct: f64,
+    planned: f64,
+    constant: f64,
+    direct_loss: f64,
+    planned_loss: f64,
+}
+
+fn mean(rows: &[Scored], value: impl Fn(&Scored) -> f64) -> f64 {
+    rows.iter().map(value).sum::<f64>() / rows.len() as f64
+}
+
+/// The [`ESTIMATES`] of one run on one task. Each seed has its own examples and weights, so the
+/// seeds' interval covers both; but a few seeds may agree by luck, so it is no narrower than the examples'.
+fn estimates(rows: &[Scored], bootstrap: Bootstrap) -> Vec<Estimate> {
+    let is_share = rows[0].task.is_binary();
+    let gain = |row: &Scored| if is_share { row.planned - row.direct } else { row.direct - row.planned };
+    let values = |row: &Scored| [row.direct, row.planned, row.constant, gain(row)];
+    let mut questions = Questions::default();
+    let indices =
+        Vec::from_iter(rows.iter().map(|row| questions.index(&format!("{} {}", row.seed, row.example))));
+    let list = |at: usize| indices.iter().zip(rows).map(|(&index, row)| (index, values(row)[at])).collect();
+    let mut estimates = bootstrap.means(&questions, &[0, 1, 2, 3].map(list));
+    for (at, estimate) in estimates.iter_mut().enumerate() {
+        let seeds = rows.chunk_by(|a, b| a.seed == b.seed).map(|rows| mean(rows, |row| values(row)[at]));
+        if let Some((own, seeds)) =
+            estimate.interval.as_mut().zip(replicates::interval(&Vec::from_iter(seeds)))
+        {
+            let most = if is_share { 1.0 } else { f64::INFINITY };
+            let least = if ESTIMATES[at] == "gain" { -most } else { 0.0 };
+            *own = (own.0.min(seeds.0).max(least), own.1.max(seeds.1).min(most));
+        }
+        if is_share {
+            *estimate = if ESTIMATES[at] == "gain" {
+                estimate.of_difference(rows.len())
+            } else {
+                estimate.of_share(rows.len())
+            };
+        }
+    }
+    estimates
+}
+
+/// Puts `length=2` before `length=12`.
+fn order(run: &str) -> (String, u64) {
+    let number = |(key, value): (&str, &str)| Some((key.to_owned(), value.parse::<f64>().ok()?.to_bits()));
+    run.rsplit_once('=').and_then(number).unwrap_or((run.to_owned(), 0))
+}
+
+/// Calls `visit` with each store, and with what tells its runs from the other stores'.
+pub(crate) fn each_store(
+    engine: &Engine,
+    stores: &[Store],
+    mut visit: impl FnMut(&Catalog, String) -> Result<()>,
+) -> Result<()> {
+    for store in stores {
+        let path = store.root();
+        store.require_ebrm()?;
+        ensure!(
+            !store.planned()?.is_empty(),
+            "{} holds no run yet; run `cotlake train ebrm` to its end",
+            path.display()
+        );
+        let suffix = if stores.len() > 1 { format!(" ({})", path.display()) } else { String::new() };
+        visit(&Catalog::open(engine, store)?, suffix)?;
+    }
+    Ok(())
+}
+
+/// A row for each task and run.
+pub fn table(engine: &Engine, stores: &[Store], bootstrap: Bootstrap) -> Result<Table> {
+    let mut groups = BTreeMap::<_, Vec<Scored>>::new();
+    each_store(engine, stores, |catalog, suffix| {
+        for row in catalog.rows::<Scored>(SCORES)? {
+            groups
+                .entry((row.task as usize, order(&row.run), format!("{}{suffix}", row.run)))
+                .or_default()
+                .push(row);
+        }
+        Ok(())
+    })?;
+    let shown = ["run", "seeds", "n"].map(|name| Column::plain(name, name)).into_iter();
+    let shown = shown.chain(ESTIMATES.map(|name| {
+        if name == "gain" { Column::difference(name, name) } else { Column::estimate(name, name) }
+    }));
+    let ends = ESTIMATES.map(|name| format!("{name}_low {name}_high")).join(" ");
+    let columns = format!("task {} run metric seeds n {ends} direct_loss planned_loss", ESTIMATES.join(" "));
+    let mut table = TableBuilder::new(&columns, [Layout::new(&["title"], shown)]);
+    for ((.., run), rows) in groups {
+        let (task, seeds) = (rows[0].task, rows.chunk_by(|a, b| a.seed == b.seed).count());
+        table.rows.push(row! {
+            Row::default().with(&ESTIMATES, estimates(&rows, bootstrap));
+            title: format!("{}: {}", task.name(), task.meaning()), subject: task.name(),
+            task: task.name(), run: run, metric: task.metric(), seeds: seeds, n: rows.len() / seeds,
+            direct_loss: mean(&rows, |row| row.direct_loss), planned_loss: mean(&rows, |row| row.planned_loss),
+        });
+    }
+    table.note("The gain is paired, and above 0 where planning helps. The constant guess is the training labels' median.");
+    if bootstrap.resamples > 0 {
+        table.note(
+            "Intervals: 95%, the wider of Student's over the seeds and a bootstrap's over each seed's n test examples. \
+             With one seed they leave out the luck of training.",
+        );
+    }
+    table.finish()
+}

@@ -1,0 +1,44 @@
+//! Starting stage 2's engine, here or on a cluster.
+
+use anyhow::Result;
+use cotlake_core::events::Events;
+use cotlake_query::engine::{Engine, Resources};
+
+#[cfg(feature = "ballista")]
+pub use cotlake_cluster::{connect, schedule, work};
+#[cfg(not(feature = "ballista"))]
+pub use without_clusters::{connect, schedule, work};
+
+/// An engine, connected to the scheduler if the resources name one.
+pub fn start(resources: &Resources, events: &Events) -> Result<Engine> {
+    Engine::new(
+        resources,
+        resources.scheduler.clone().map(|address| connect(address, events)).transpose()?,
+        events,
+    )
+}
+
+#[cfg(not(feature = "ballista"))]
+mod without_clusters {
+    use std::net::SocketAddr;
+
+    use anyhow::{Result, bail};
+    use cotlake_core::events::Events;
+    use cotlake_query::engine::{Address, Cluster};
+
+    fn refuse<T>() -> Result<T> {
+        bail!("this cotlake was built without clusters; install it again with `--features ballista`")
+    }
+
+    pub fn connect(_: Address, _: &Events) -> Result<Box<dyn Cluster>> {
+        refuse()
+    }
+
+    pub fn schedule(_: SocketAddr, _: &Events) -> Result<()> {
+        refuse()
+    }
+
+    pub fn work(_: &Address, _: SocketAddr, _: usize, _: Option<usize>, _: &Events) -> Result<()> {
+        refuse()
+    }
+}

@@ -1,0 +1,28 @@
+//! The share of right answers in each data set or group.
+
+use anyhow::Result;
+use cotlake_query::engine::{Catalog, Engine};
+
+use crate::cohort::{self, Member, NamedStore};
+use crate::options::EvalOptions;
+use crate::row;
+use crate::table::{Column, Layout, Table};
+
+pub fn table(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> Result<Table> {
+    let shown = [Column::plain("census", "traces"), Column::estimate("accuracy", "accuracy")];
+    let layout = Layout::new(&[], cohort::key_columns().into_iter().chain(shown));
+    let mut table = options.table("n accuracy± truncated skipped unlabelled own_traces", [layout]);
+    let mut cohorts = Vec::new();
+    for store in stores {
+        cohorts.extend(store.cohorts(&Catalog::open(engine, &store.store)?, options, &[])?);
+    }
+    for cohort in &cohorts {
+        // A trace that the model did not read has no scores, but it is right or wrong.
+        let outcome = |member: &Member| Some((member.question_index, f64::from(member.correct?)));
+        let outcomes = [Vec::from_iter(cohort.members.iter().filter_map(outcome))];
+        let accuracy = options.bootstrap.shares(&cohort.questions, &outcomes)[0];
+        table.rows.push(row! { cohort.row(); n: outcomes[0].len(), accuracy: accuracy });
+    }
+    table.notes.extend(options.bootstrap.note().into_iter().chain(cohort::reader_note(&cohorts)));
+    table.finish()
+}

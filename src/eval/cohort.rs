@@ -1,0 +1,329 @@
+//! The sets of traces that a table has rows for: one for each model, data set and group.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail, ensure};
+use cotlake_core::stats::bootstrap::Questions;
+use cotlake_core::stats::folds::Folds;
+use cotlake_core::stats::ranking::{Case, Ranking, Strata};
+use cotlake_core::text::grading;
+use cotlake_core::wording::count;
+use cotlake_query::engine::Catalog;
+use cotlake_store::rows::{EMPTY_RESPONSE, MISSING_RESPONSE};
+use cotlake_store::{Store, identity};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::options::EvalOptions;
+use crate::row;
+use crate::table::{Column, Row};
+
+/// The columns of `traces` that a table can be grouped by, beside the input's own fields.
+const GROUPING_COLUMNS: [&str; 6] = ["generator", "sample", "correct", "truncated", "question_id", "gold"];
+
+/// The columns of a cohort's [`Cohort::row`] that head a table of its own.
+pub const TITLE: &[&str] = &["title", "census"];
+
+/// One trace.
+#[derive(Deserialize)]
+pub struct Member {
+    pub trace_id: i64,
+    dataset: String,
+    pub question_id: String,
+    #[serde(skip)]
+    pub question_index: u32,
+    #[serde(skip)]
+    pub generator_index: u32,
+    /// Its question's fold, where the column `question` was asked for.
+    #[serde(skip)]
+    pub fold: usize,
+    pub correct: Option<bool>,
+    pub truncated: bool,
+    /// Why the model did not read it.
+    pub skipped: Option<String>,
+    generator: Option<String>,
+    /// Further columns, where they were asked for.
+    #[serde(flatten)]
+    more: BTreeMap<String, Value>,
+}
+
+impl Member {
+    /// The trace with this score, if it has a label.
+    pub fn case(&self, score: f64, options: &EvalOptions) -> Option<Case> {
+        let positive = self.correct? == options.right_is_positive();
+        Some(Case {
+            score: options.sign() * score,
+            positive,
+            question: self.question_index,
+            generator: self.generator_index,
+        })
+    }
+
+    /// The text in one of the further columns.
+    pub fn text(&self, column: &str) -> Option<&str> {
+        self.more.get(column)?.as_str()
+    }
+}
+
+/// Traces that are ranked against each other.
+pub struct Cohort {
+    pub model: String,
+    pub dataset: String,
+    /// The value of the field that the table is grouped by.
+    pub group: Option<String>,
+    /// Whether the model wrote all the responses that it read.
+    pub own_traces: bool,
+    pub members: Vec<Member>,
+    pub questions: Questions,
+    /// The number of different generators that wrote them.
+    pub generators: usize,
+    /// The number of the data set's questions that were asked for, and that the store lacks.
+    pub missing_questions: usize,
+}
+
+/// A model's store, with the name that its rows get in a table.
+#[derive(Clone)]
+pub struct NamedStore {
+    /// The model's name, and the store's folder if another store has the same model.
+    pub name: String,
+    /// The store.
+    pub store: Store,
+}
+
+/// Names the stores of one table, and refuses those that it cannot compare.
+pub fn named(stores: &[Store]) -> Result<Vec<NamedStore>> {
+    stores.iter().try_for_each(Store::require_model)?;
+    if let Some(other) = stores.iter().find(|store| store.model().final_norm != stores[0].model().final_norm)
+    {
+        bail!(
+            "{} and {} differ in final_norm, so their scores do not compare; dump both with one --final-norm",
+            stores[0].root().display(),
+            other.root().display()
+        );
+    }
+    for (store, layers) in
+        stores.iter().filter_map(|store| Some((store, store.model().captured_layers.as_ref()?)))
+    {
+        store.events().warn(format!(
+            "{} has only the layers {layers:?}, so no method that reads states sees any other",
+            store.root().display()
+        ));
+    }
+    let named = |store: &Store| match &store.model().name {
+        name if stores.iter().filter(|other| other.model().name == *name).count() > 1 => {
+            format!("{name} ({})", store.root().display())
+        }
+        name => name.clone(),
+    };
+    Ok(stores.iter().map(|store| NamedStore { name: named(store), store: store.clone() }).collect())
+}
+
+/// The value of the field `by` that a trace is grouped under, from its column `grouping`.
+fn group_of(grouping: &Value, by: &str) -> String {
+    let field = |(name, value): (&String, _)| name.eq_ignore_ascii_case(by).then_some(value);
+    match grouping.as_object().map_or(Some(grouping), |fields| fields.iter().find_map(field)) {
+        None | Some(Value::Null) => String::new(),
+        Some(Value::String(text)) => text.clone(),
+        Some(other) => other.to_string(),
+    }
+}
+
+impl NamedStore {
+    /// The traces of the data sets that were asked for, in order and with their folds.
+    fn members(&self, catalog: &Catalog, options: &EvalOptions, columns: &[&str]) -> Result<Vec<Member>> {
+        let more = String::from_iter(columns.iter().map(|column| format!(", {column}")));
+        // Version 0.1.0 stored a question as wrong whose prompt left the model no room to answer.
+        let mut members: Vec<Member> = catalog.rows(&format!(
+            "SELECT trace_id, dataset, question_id, truncated, skipped, generator{more},
+                CASE WHEN skipped <> '{EMPTY_RESPONSE}' AND response_tokens = 0 THEN given_label ELSE correct END AS correct
+            FROM traces"
+        ))?;
+        let place = self.store.root().display();
+        ensure!(!members.is_empty(), "{place} holds no traces yet; run `cotlake dump` to its end");
+        members.retain(|member| options.dataset.is_empty() || options.dataset.contains(&member.dataset));
+        if let Some(missing) =
+            options.dataset.iter().find(|name| members.iter().all(|member| member.dataset != **name))
+        {
+            bail!("{place} has no data set '{missing}'; check --dataset");
+        }
+        members.sort_by_key(|member| member.trace_id);
+        let keys = |member: &Member| Some(identity::names(&member.question_id, member.text("question")?));
+        for members in members.chunk_by_mut(|a, b| a.dataset == b.dataset) {
+            let folds = Folds::new(members.iter().filter_map(keys));
+            members.iter_mut().for_each(|member| member.fold = keys(member).map_or(0, |keys| folds.of(keys)));
+        }
+        Ok(members)
+    }
+
+    /// The store's cohorts. `columns` are further columns of `traces` for each member to have.
+    pub(crate) fn cohorts(
+        &self,
+        catalog: &Catalog,
+        options: &EvalOptions,
+        columns: &[&str],
+    ) -> Result<Vec<Cohort>> {
+        let by = options.by.as_deref();
+        let column = by.filter(|by| GROUPING_COLUMNS.contains(by));
+        let grouping = by.map(|_| format!("{} AS grouping", column.unwrap_or("fields")));
+        let (mut groups, mut fields) = (BTreeMap::<_, Vec<Member>>::new(), BTreeSet::new());
+        for mut member in
+            self.members(catalog, options, &[columns, grouping.as_deref().as_slice()].concat())?
+        {
+            let grouping = member.more.remove("grouping").unwrap_or_default();
+            fields.extend(grouping.as_object().into_iter().flat_map(|fields| fields.keys().cloned()));
+            let group = by.map(|by| group_of(&grouping, by));
+            // Whole numbers sort by their size.
+            let rank = group.as_ref().and_then(|group| group.parse::<i64>().ok());
+            groups.entry((member.dataset.clone(), rank, group)).or_default().push(member);
+        }
+        if let Some(by) =
+            by.filter(|by| column.is_none() && !fields.iter().any(|name| name.eq_ignore_ascii_case(by)))
+        {
+            let known = Vec::from_iter(fields.iter().map(String::as_str).chain(GROUPING_COLUMNS)).join(", ");
+            bail!(
+                "no trace in {} has a field '{by}'; --by takes one of: {known}",
+                self.store.root().display()
+            );
+        }
+        let held = self.store.held_questions()?;
+        let cohort = |((dataset, _, group), mut members): ((String, _, _), Vec<Member>)| {
+            let mut questions = Questions::default();
+            let generators =
+                Vec::from_iter(BTreeSet::from_iter(members.iter().map(|member| member.generator.clone())));
+            for member in &mut members {
+                member.question_index = questions.index(&member.question_id);
+                member.generator_index = generators.partition_point(|other| *other < member.generator) as u32;
+            }
+            Cohort {
+                model: self.name.clone(),
+                missing_questions: held
+                    .iter()
+                    .find(|held| held.dataset == dataset)
+                    .map_or(0, |held| held.missing()),
+                own_traces: generators == [Some(self.store.model().name.clone())],
+                generators: generators.len(),
+                dataset,
+                group,
+                members,
+                questions,
+            }
+        };
+        Ok(groups.into_iter().map(cohort).collect())
+    }
+}
+
+/// The columns that tell cohorts apart in a table of several.
+pub fn key_columns() -> [Column; 2] {
+    [Column::plain("marked_model", "model"), Column::plain("place", "data set")]
+}
+
+impl Cohort {
+    /// The columns that each of its rows has.
+    pub fn row(&self) -> Row {
+        let [truncated, skipped, unlabelled] = self.counts();
+        row! {
+            Row::default();
+            model: &self.model, dataset: &self.dataset, group: self.group.as_ref(), own_traces: self.own_traces,
+            truncated: truncated, skipped: skipped, unlabelled: unlabelled, missing_questions: self.missing_questions,
+            marked_model: self.marked_model(), place: self.place(), subject: self.name(), title: self.title(), census: self.census(),
+        }
+    }
+
+    /// Its data set and group.
+    pub fn place(&self) -> String {
+        self.group.as_ref().map_or(self.dataset.clone(), |group| format!("{} / {group}", self.dataset))
+    }
+
+    /// Its model, marked if that read another's traces.
+    pub fn marked_model(&self) -> String {
+        format!("{}{}", self.model, if self.own_traces { "" } else { " †" })
+    }
+
+    /// Its marked model and its place, to head a table.
+    pub fn title(&self) -> String {
+        format!("{} on {}", self.marked_model(), self.place())
+    }
+
+    /// Its model and its place, for a note.
+    pub fn name(&self) -> String {
+        format!("{} on {}", self.model, self.place())
+    }
+
+    /// The number of members that are truncated, skipped, and read but unlabelled.
+    fn counts(&self) -> [usize; 3] {
+        let count = |is: fn(&Member) -> bool| self.members.iter().filter(|member| is(member)).count();
+        [
+            count(|m| m.truncated && m.skipped.is_none()),
+            count(|m| m.skipped.is_some()),
+            count(|m| m.correct.is_none() && m.skipped.is_none()),
+        ]
+    }
+
+    /// Its size in words.
+    pub fn census(&self) -> String {
+        let [truncated, skipped, unlabelled] = self.counts();
+        let right = self.members.iter().filter(|member| member.correct == Some(true)).count();
+        let skipped_as = |reason: &str| {
+            self.members.iter().filter(|member| member.skipped.as_deref() == Some(reason)).count()
+        };
+        let some =
+            |number: usize, what: &str| if number > 0 { format!(", {number} {what}") } else { String::new() };
+        let unfinished = if self.missing_questions > 0 {
+            format!("; unfinished, {} missing", count(self.missing_questions, "question"))
+        } else {
+            String::new()
+        };
+        format!(
+            "{}: {right} right, {truncated} truncated, {skipped} skipped{}{}{}{unfinished}",
+            count(self.members.len(), "trace"),
+            some(skipped_as(EMPTY_RESPONSE), "of them empty and so wrong"),
+            some(skipped_as(MISSING_RESPONSE), "of them with no response"),
+            some(unlabelled, "with no gold answer or label"),
+        )
+    }
+
+    /// A ranking's cases by their generators; none if one generator wrote all of the cohort.
+    pub fn by_generator(&self, ranking: &Ranking) -> Strata {
+        if self.generators > 1 { Strata::by_generator(ranking.cases()) } else { Strata::default() }
+    }
+
+    /// Each question's fold, by its index.
+    pub fn folds(&self) -> Vec<usize> {
+        let mut folds = vec![0; self.members.len()];
+        self.members.iter().for_each(|member| folds[member.question_index as usize] = member.fold);
+        folds
+    }
+}
+
+/// The note for a table in which [`Cohort::marked_model`] marks a model.
+pub fn reader_note<'a>(cohorts: impl IntoIterator<Item = &'a Cohort>) -> Option<String> {
+    let note = "† The model read responses that it did not write; the papers score a model on its own.";
+    cohorts.into_iter().any(|cohort| !cohort.own_traces).then(|| note.to_owned())
+}
+
+/// The column for the AUROC within generators, which is shown where there are several.
+pub fn within_column() -> Column {
+    Column::estimate("auroc_within", "AUROC, within").when("auroc_within")
+}
+
+/// The note for a table that has [`within_column`].
+pub fn within_note<'a>(cohorts: impl IntoIterator<Item = &'a Cohort>) -> Option<String> {
+    let note = "Several generators wrote the traces, and a score may only tell them apart. The AUROC within compares traces of the same generator.";
+    cohorts.into_iter().any(|cohort| cohort.generators > 1).then(|| note.to_owned())
+}
+
+/// Notes on what the stores lack: questions that were asked for, or the current grader's verdicts.
+pub fn shortfalls(stores: &[NamedStore]) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    for NamedStore { name, store } in stores {
+        store.warn_of_gaps()?;
+        let held = store.held_questions()?;
+        notes.extend(
+            held.iter().filter_map(|held| Some(held.shortfall(&format!("Unfinished: {name}"))? + ".")),
+        );
+        if store.shards()?.iter().any(|shard| shard.content.grader != grading::VERSION) {
+            notes.push(format!("{name} was graded by an earlier release, which took some wrong answers for right; run `cotlake grade`."));
+        }
+    }
+    Ok(notes)
+}

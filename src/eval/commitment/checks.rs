@@ -1,0 +1,173 @@
+//! The checks of the lens, each beside its control.
+
+use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
+use cotlake_core::stats::paired::{chance_agreement, mcnemar};
+use cotlake_store::Check;
+
+use super::gather::{Block, Study, Trace};
+use crate::table::{Column, Layout, Row, TableBuilder};
+use crate::{cohort, row};
+
+/// What a check's pairs of numbers are.
+#[derive(Clone, Copy, PartialEq)]
+enum Pairing {
+    /// Two readers' verdicts. The value is their agreement, and the control that of readers with nothing in common.
+    Verdicts,
+    /// An amount, and the control's.
+    Amounts,
+    /// An outcome, and the control's.
+    Outcomes,
+}
+
+struct LensCheck {
+    name: &'static str,
+    /// Its value and its control, in words.
+    meaning: &'static str,
+    pairing: Pairing,
+    /// A trace's pairs at a threshold.
+    pairs: fn(&Trace, f64) -> Vec<[f64; 2]>,
+}
+
+const CHECKS: [LensCheck; 6] = [
+    LensCheck {
+        name: "forced_answer",
+        meaning: "steps that are committed just if the answer is the one forced there; by chance",
+        pairing: Pairing::Verdicts,
+        pairs: |trace, _| {
+            let forced = trace.steps.iter().zip(trace.truncations().into_iter().flatten().skip(1));
+            forced
+                .filter_map(|(step, forced)| Some([step.committed, forced.is_target?].map(f64::from)))
+                .collect()
+        },
+    },
+    LensCheck {
+        name: "tuned_lens",
+        meaning: "steps on which both lenses agree, below the last layer; by chance",
+        pairing: Pairing::Verdicts,
+        pairs: |trace, threshold| {
+            trace.inner.iter().map(|pair| pair.map(|own| f64::from(own > threshold))).collect()
+        },
+    },
+    LensCheck {
+        name: "patchscopes",
+        meaning: "steps on which it agrees with the lens; by chance",
+        pairing: Pairing::Verdicts,
+        pairs: |trace, threshold| {
+            let copied = trace.interventions(Check::Patchscopes).map(|row| row.probability > Some(threshold));
+            trace
+                .steps
+                .iter()
+                .zip(copied)
+                .map(|(step, copied)| [step.committed, copied].map(f64::from))
+                .collect()
+        },
+    },
+    LensCheck {
+        name: "ablation",
+        meaning: "fall in the answer's probability; in a random direction",
+        pairing: Pairing::Amounts,
+        pairs: |trace, _| falls(trace).into_iter().collect(),
+    },
+    LensCheck {
+        name: "truncation",
+        meaning: "accuracy when cut at the commitment point; of the whole trace",
+        pairing: Pairing::Outcomes,
+        pairs: |trace, threshold| {
+            let cut = trace.commitment(threshold).zip(trace.truncations()).map(|(prefix, all)| all[prefix]);
+            outcomes(cut.and_then(|cut| cut.correct), trace.correct)
+        },
+    },
+    LensCheck {
+        name: "donor",
+        meaning: "answers kept after another problem's text; after none",
+        pairing: Pairing::Outcomes,
+        pairs: |trace, _| {
+            let Some(corrupted) = trace.interventions(Check::Donor).next() else { return Vec::new() };
+            outcomes(
+                corrupted.same,
+                trace.intervention(Check::Truncation, corrupted.prefix).and_then(|cut| cut.same),
+            )
+        },
+    },
+];
+
+fn outcomes(own: Option<bool>, control: Option<bool>) -> Vec<[f64; 2]> {
+    own.zip(control).map(|(own, control)| [own, control].map(f64::from)).into_iter().collect()
+}
+
+fn falls(trace: &Trace) -> Option<[f64; 2]> {
+    let prefix = trace.interventions(Check::Ablation).next()?.prefix;
+    let after = |kind| trace.intervention(kind, prefix)?.probability;
+    Some([after(Check::Intact)? - after(Check::Ablation)?, after(Check::Intact)? - after(Check::Random)?])
+}
+
+impl LensCheck {
+    /// `base` with this check's columns, unless the block has no pairs for it.
+    fn row(&self, study: &Study, block: &Block, base: &Row) -> Option<Row> {
+        let of_trace = |trace: &Trace| {
+            Vec::from_iter(
+                (self.pairs)(trace, study.threshold).into_iter().map(|pair| (trace.question, pair)),
+            )
+        };
+        let pairs: Vec<(u32, [f64; 2])> = block.traces.iter().flat_map(of_trace).collect();
+        let parts: [fn([f64; 2]) -> f64; 3] =
+            [|pair| pair[0], |pair| pair[1], |pair| f64::from(pair[0] == pair[1])];
+        let lists =
+            parts.map(|part| Vec::from_iter(pairs.iter().map(|&(question, pair)| (question, part(pair)))));
+        let mut estimates = study.options.bootstrap.estimate(&study.questions, |weights| {
+            let [a, b, same] = lists.each_ref().map(|list| weighted_mean(list, weights));
+            let chance = a.zip(b).map(chance_agreement);
+            let (value, control) = if self.pairing == Pairing::Verdicts { (same, chance) } else { (a, b) };
+            vec![value, control, value.zip(control).map(|(value, control)| value - control)]
+        });
+        let questions = questions_among(&lists[0]);
+        if self.pairing != Pairing::Amounts {
+            estimates = vec![
+                estimates[0].of_share(questions),
+                estimates[1].of_share(questions),
+                estimates[2].of_difference(questions),
+            ];
+        }
+        let [gained, lost] =
+            [[1.0, 0.0], [0.0, 1.0]].map(|only| pairs.iter().filter(|pair| pair.1 == only).count());
+        let mut row = row! { base; check: self.name, meaning: self.meaning, n: pairs.len() };
+        if self.pairing == Pairing::Outcomes {
+            row = row! { row; gained: gained, lost: lost, p: mcnemar(gained, lost) };
+        }
+        (!pairs.is_empty()).then(|| row.with(&["value", "control", "difference"], estimates))
+    }
+}
+
+pub fn table(study: &Study) -> TableBuilder {
+    let shown = [
+        Column::plain("check", "check"),
+        Column::plain("meaning", "value; control"),
+        Column::plain("n", "n"),
+        Column::estimate("value", "value"),
+        Column::estimate("control", "control"),
+        Column::difference("difference", "difference"),
+        Column::plain("p", "McNemar's p"),
+    ];
+    let mut table = study
+        .options
+        .table("run check n value± control± difference± gained lost p", [Layout::new(cohort::TITLE, shown)]);
+    for block in &study.blocks {
+        let places = block.interventions.as_ref().map(|run| {
+            let (layer, threshold) = (&run.settings["layer"], &run.settings["threshold"]);
+            format!("Patches are at layer {layer}; ablation and donor are where the last layer first passes {threshold}")
+        });
+        let base = row! { block.row(); title: format!("{}: checks", block.title()), census: places };
+        table.rows.extend(CHECKS.iter().filter_map(|check| check.row(study, block, &base)));
+    }
+    let lacks = |block: &&Block| {
+        block.interventions.is_some()
+            && block.traces.iter().any(|trace| trace.intervention(Check::Intact, 0).is_none())
+    };
+    table.notes.extend(study.blocks.iter().filter(lacks).map(|block| {
+        format!("{}: some traces have no interventions, or were graded anew; `measure STORE interventions` adds them.", block.title())
+    }));
+    if study.blocks.iter().any(|block| block.interventions.is_none()) {
+        table.note("A lens is checked by `measure STORE interventions`, and by `train lens` with `measure STORE lens --tuned`.");
+    }
+    table
+}

@@ -1,0 +1,288 @@
+//! All that a store knows of its traces' commitment, by cohort and run.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use cotlake_core::stats::bootstrap::Questions;
+use cotlake_core::wording::count;
+use cotlake_query::methods::Method;
+use cotlake_query::{Classified, Features};
+use cotlake_store::{Check, Run, Store, Table};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cohort::Cohort;
+use crate::options::EvalOptions;
+use crate::row;
+use crate::table::Row;
+
+/// The classifier's parameter `layer` for the last layer, and for each step's best even one.
+pub const LAST: f64 = -1.0;
+pub const BEST: f64 = -2.0;
+
+/// The settings in which two runs must agree to be about the same thing.
+const CUE_SETTINGS: [&str; 4] = ["target", "at", "layout", "cue"];
+
+/// A row of `interventions`.
+#[derive(Clone, Deserialize)]
+pub struct Intervention {
+    trace_id: i64,
+    run: String,
+    kind: Check,
+    pub prefix: usize,
+    pub probability: Option<f64>,
+    pub correct: Option<bool>,
+    pub same: Option<bool>,
+    /// Whether the forced answer is the one that the lens looks for.
+    pub is_target: Option<bool>,
+}
+
+/// One run's view of a trace that has an answer.
+pub struct Trace {
+    pub question: u32,
+    pub correct: Option<bool>,
+    /// Whether the answer with no reasoning is right.
+    pub direct: Option<bool>,
+    pub steps: Vec<Classified>,
+    /// Each step's number of tokens.
+    pub tokens: Vec<usize>,
+    /// Each step's highest probability below the last layer, by the logit lens and by a tuned one.
+    pub inner: Vec<[f64; 2]>,
+    interventions: Vec<Intervention>,
+}
+
+impl Trace {
+    pub fn interventions(&self, kind: Check) -> impl Iterator<Item = &Intervention> {
+        self.interventions.iter().filter(move |row| row.kind == kind)
+    }
+
+    pub fn intervention(&self, kind: Check, prefix: usize) -> Option<&Intervention> {
+        self.interventions(kind).find(|row| row.prefix == prefix)
+    }
+
+    /// The answer that was forced after each prefix. None if only some have one, since those are no fair sample.
+    pub fn truncations(&self) -> Option<Vec<&Intervention>> {
+        Some(Vec::from_iter(self.interventions(Check::Truncation))).filter(|all| all.len() > self.steps.len())
+    }
+
+    /// The number of steps up to the first at which it is committed.
+    pub fn commitment(&self, threshold: f64) -> Option<usize> {
+        self.steps.iter().position(|step| step.probability > threshold).map(|step| step + 1)
+    }
+}
+
+/// One run on one cohort.
+pub struct Block {
+    /// The index of its store.
+    pub store: usize,
+    pub cohort: Rc<Cohort>,
+    pub run: Run,
+    /// The run of `interventions` that asks as it does.
+    pub interventions: Option<Run>,
+    pub traces: Vec<Trace>,
+    /// The cohort's traces that have no answer, and the others that the run lacks.
+    pub left_out: [usize; 2],
+}
+
+/// What all tables of commitment are made of.
+pub struct Study<'a> {
+    pub blocks: Vec<Block>,
+    /// The questions of all stores, so that any two blocks can be resampled together.
+    pub questions: Questions,
+    pub threshold: f64,
+    pub options: &'a EvalOptions,
+}
+
+fn asks_alike(a: &Run, b: &Run) -> bool {
+    CUE_SETTINGS.iter().all(|key| a.settings[key] == b.settings[key])
+}
+
+impl Block {
+    /// The columns that each of its rows has.
+    pub fn row(&self) -> Row {
+        row! { self.cohort.row(); run: &self.run.name, title: self.title(), census: self.census() }
+    }
+
+    pub fn title(&self) -> String {
+        format!("{}, run '{}'", self.cohort.title(), self.run.name)
+    }
+
+    pub fn census(&self) -> String {
+        let (steps, [unanswered, unmeasured]) =
+            (self.traces.iter().map(|trace| trace.steps.len()).sum(), self.left_out);
+        let (traces, steps) = (count(self.traces.len(), "trace"), count(steps, "step"));
+        format!("{traces} with {steps}; left out: {unanswered} with no answer, {unmeasured} not measured")
+    }
+
+    /// Whether its figures mean what another's do.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.run.name == other.run.name && asks_alike(&self.run, &other.run)
+    }
+}
+
+#[derive(Deserialize)]
+struct Direct {
+    trace_id: i64,
+    run: String,
+    correct: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Listed<T> {
+    trace_id: i64,
+    list: Vec<T>,
+}
+
+/// A run of `lens` that gets rows, with those that check it.
+struct Studied {
+    run: Run,
+    interventions: Option<Run>,
+    /// [`Trace::inner`], by trace.
+    inner: HashMap<i64, Vec<[f64; 2]>>,
+}
+
+/// A store's rows, by run and trace.
+pub struct Findings {
+    runs: Vec<Studied>,
+    steps: HashMap<(String, i64), Vec<Classified>>,
+    direct: HashMap<(String, i64), Option<bool>>,
+    tokens: HashMap<i64, Vec<usize>>,
+    interventions: HashMap<(String, i64), Vec<Intervention>>,
+}
+
+fn layers(run: &Run) -> Vec<f64> {
+    run.settings["layers"].as_array().into_iter().flatten().filter_map(Value::as_f64).collect()
+}
+
+/// Both lenses over the layers that both have, but for the last, where they are the same.
+fn inner(features: &Features, plain: &Run, tuned: &Run) -> Result<HashMap<i64, Vec<[f64; 2]>>> {
+    let [plain_name, tuned_name] = [plain, tuned].map(|run| run.name.replace('\'', "''"));
+    let last = layers(plain).pop().unwrap_or(0.0);
+    let rows: Vec<Listed<[f64; 2]>> = features.catalog().rows(&format!(
+        "SELECT trace_id, array_agg(pair ORDER BY step) AS list FROM (
+            SELECT a.trace_id, a.step, make_array(max(a.probability), max(b.probability)) AS pair
+            FROM lens a JOIN lens b
+                ON a.trace_id = b.trace_id AND a.step = b.step AND a.layer = b.layer AND a.answer = b.answer
+            WHERE a.run = '{plain_name}' AND b.run = '{tuned_name}' AND a.layer < {last}
+            GROUP BY a.trace_id, a.step
+        ) GROUP BY trace_id"
+    ))?;
+    Ok(rows.into_iter().map(|row| (row.trace_id, row.list)).collect())
+}
+
+/// The first of the runs that are about the same as `run`; that of its name, if there is one.
+fn partner<'a>(store: &Store, run: &Run, others: impl Iterator<Item = &'a Run>) -> Option<&'a Run> {
+    let mut others: Vec<&Run> =
+        others.filter(|other| other.revision == run.revision && asks_alike(run, other)).collect();
+    others.sort_by_key(|other| (other.name != run.name, other.name.len()));
+    if let [first, _, ..] = others[..].as_ref()
+        && first.name != run.name
+    {
+        store
+            .events()
+            .warn(format!("several runs could check the run '{}'; '{}' is taken", run.name, first.name));
+    }
+    others.first().copied()
+}
+
+fn studied(store: &Store, features: &Features, layer: f64) -> Result<Vec<Studied>> {
+    let (all, place) = (store.runs()?, store.root().display());
+    let of = |table: Table| all.iter().filter(move |run| run.measure == table);
+    ensure!(
+        of(Table::Lens).next().is_some(),
+        "{place} has no lens; add one with `cotlake measure {place} lens`"
+    );
+    let is_tuned = |run: &&Run| !run.settings["lens"].is_null();
+    let has_layer = |run: &&Run| {
+        layer == LAST || layers(run).iter().any(|&own| own == layer || layer == BEST && own % 2.0 == 0.0)
+    };
+    let mut runs = Vec::new();
+    for run in of(Table::Lens).filter(has_layer) {
+        let mut plain = of(Table::Lens).filter(|other| !is_tuned(other) && other.revision == run.revision);
+        // At the last layer a tuned lens would only repeat the plain one's row.
+        if is_tuned(&run) && layer == LAST && plain.any(|other| asks_alike(run, other)) {
+            continue;
+        }
+        let tuned = partner(store, run, of(Table::Lens).filter(|other| is_tuned(other) && !is_tuned(&run)));
+        runs.push(Studied {
+            run: run.clone(),
+            interventions: partner(store, run, of(Table::Interventions)).cloned(),
+            inner: tuned.map(|tuned| inner(features, run, tuned)).transpose()?.unwrap_or_default(),
+        });
+    }
+    for run in of(Table::Interventions)
+        .filter(|run| of(Table::Lens).all(|lens| lens.revision != run.revision || !asks_alike(lens, run)))
+    {
+        store.events().warn(format!(
+            "the run '{}' of interventions is not shown; measure a lens with the same model, --target, --at, --layout and --cue",
+            run.name
+        ));
+    }
+    ensure!(
+        !runs.is_empty(),
+        "no run of lens in {place} has that layer; check --layer, or measure with other --layers"
+    );
+    Ok(runs)
+}
+
+impl Findings {
+    pub fn load(store: &Store, features: &Features, classifier: &Method) -> Result<Self> {
+        let runs = studied(store, features, classifier.parameters["layer"])?;
+        let (mut steps, mut interventions) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for step in features.classified(classifier)? {
+            steps.entry((step.run.clone(), step.trace_id)).or_default().push(step);
+        }
+        for row in features.catalog().rows::<Intervention>(
+            "SELECT i.trace_id, i.run, i.kind, i.prefix, i.probability, i.correct, i.same,
+                CASE i.target WHEN 'own' THEN i.same ELSE i.correct END AS is_target
+             FROM interventions i JOIN traces t ON t.trace_id = i.trace_id
+             WHERE i.answer = CASE i.target WHEN 'own' THEN t.answer ELSE t.gold END
+                AND coalesce(i.gold, '') = coalesce(t.gold, '')
+             ORDER BY i.prefix",
+        )? {
+            interventions.entry((row.run.clone(), row.trace_id)).or_default().push(row);
+        }
+        let direct: Vec<Direct> =
+            features.catalog().rows("SELECT DISTINCT trace_id, run, direct_correct AS correct FROM lens")?;
+        let tokens: Vec<Listed<usize>> = features
+            .catalog()
+            .rows("SELECT trace_id, array_agg(tokens ORDER BY step) AS list FROM steps GROUP BY trace_id")?;
+        Ok(Self {
+            runs,
+            steps,
+            direct: direct.into_iter().map(|row| ((row.run, row.trace_id), row.correct)).collect(),
+            tokens: tokens.into_iter().map(|row| (row.trace_id, row.list)).collect(),
+            interventions,
+        })
+    }
+
+    /// A cohort's blocks, one for each run. Its members must have the column `answer`.
+    pub fn blocks(&mut self, store: usize, cohort: Cohort, questions: &mut Questions) -> Vec<Block> {
+        let (cohort, mut blocks) = (Rc::new(cohort), Vec::new());
+        for Studied { run, interventions, inner } in &mut self.runs {
+            let (mut traces, mut left_out) = (Vec::new(), [0; 2]);
+            for member in &cohort.members {
+                let (id, key) = (member.trace_id, (run.name.clone(), member.trace_id));
+                let Some(steps) = self.steps.remove(&key) else {
+                    left_out[usize::from(member.text("answer").is_some())] += 1;
+                    continue;
+                };
+                let rows =
+                    interventions.as_ref().and_then(|run| self.interventions.get(&(run.name.clone(), id)));
+                traces.push(Trace {
+                    question: questions.index(&member.question_id),
+                    correct: member.correct,
+                    direct: self.direct.get(&key).copied().flatten(),
+                    steps,
+                    tokens: self.tokens.get(&id).cloned().unwrap_or_default(),
+                    inner: inner.remove(&id).unwrap_or_default(),
+                    interventions: rows.cloned().unwrap_or_default(),
+                });
+            }
+            let (run, interventions) = (run.clone(), interventions.clone());
+            blocks.push(Block { store, cohort: cohort.clone(), run, interventions, traces, left_out });
+        }
+        blocks
+    }
+}

@@ -1,0 +1,102 @@
+//! The tables of answer commitment: its summary, the checks of the lens, and what stopping early saves.
+
+mod checks;
+mod gather;
+mod savings;
+mod summary;
+
+use anyhow::{Result, bail};
+use cotlake_core::flags::share;
+use cotlake_core::stats::bootstrap::Questions;
+use cotlake_query::Features;
+use cotlake_query::engine::{Engine, Parameters};
+
+use crate::cohort::{self, NamedStore};
+use crate::options::EvalOptions;
+use crate::table::Table;
+use gather::{BEST, LAST, Study};
+
+fn layer(text: &str) -> Result<f64, &'static str> {
+    match text {
+        "last" => Ok(LAST),
+        "best" => Ok(BEST),
+        number => number.parse::<u32>().map(f64::from).or(Err("expected last, best or a layer's number")),
+    }
+}
+
+/// The settings of these tables alone.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Commitment")]
+pub struct CommitmentSettings {
+    /// The lens's probability above which the model is committed [default: 0.3]
+    #[arg(long, value_name = "P", value_parser = share)]
+    threshold: Option<f64>,
+    /// The layer that is read: last, best for each step's best even one, or a number [default: last]
+    #[arg(long, value_name = "LAYER", value_parser = layer)]
+    layer: Option<f64>,
+}
+
+impl CommitmentSettings {
+    /// As parameters of the classifier.
+    pub fn parameters(&self) -> impl Iterator<Item = (String, f64)> {
+        [("threshold", self.threshold), ("layer", self.layer)]
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.into(), value?)))
+    }
+}
+
+/// One of the tables.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Summary,
+    Checks,
+    Savings,
+}
+
+/// These tables of the stores. Programs get the first.
+pub fn table(
+    engine: &Engine,
+    stores: &[NamedStore],
+    parts: &[Part],
+    parameters: &Parameters,
+    options: &EvalOptions,
+) -> Result<Table> {
+    let classifier = cotlake_query::classifier()?.with(parameters);
+    if let Some(unknown) = parameters.keys().find(|name| !classifier.parameters.contains_key(*name)) {
+        let known: Vec<&str> = classifier.parameters.keys().map(String::as_str).collect();
+        bail!("this table has no parameter '{unknown}'; --param takes one of: {}", known.join(", "));
+    }
+    if let Some((name, value)) =
+        parameters.iter().find(|(name, value)| *name != "layer" && !(0.0..=1.0).contains(*value))
+    {
+        bail!("{name} is {value}; it must be a probability from 0 to 1");
+    }
+    let (threshold, layer) = (classifier.parameters["threshold"], classifier.parameters["layer"]);
+    let mut study = Study { blocks: Vec::new(), questions: Questions::default(), threshold, options };
+    for (index, named @ NamedStore { store, .. }) in stores.iter().enumerate() {
+        let features = Features::of_commitment(engine, store)?;
+        let mut findings = gather::Findings::load(store, &features, &classifier)?;
+        for cohort in named.cohorts(&features.catalog(), options, &["answer"])? {
+            study.blocks.extend(findings.blocks(index, cohort, &mut study.questions));
+        }
+    }
+    let build = |part: &Part| match part {
+        Part::Summary => summary::table(&study).finish(),
+        Part::Checks => checks::table(&study).finish(),
+        Part::Savings => savings::table(&study).finish(),
+    };
+    let mut table = build(&parts[0])?;
+    table.companions = parts[1..].iter().map(build).collect::<Result<_>>()?;
+    table.notes.extend(table.companions.iter_mut().flat_map(|companion| companion.notes.drain(..)));
+    let place = match layer {
+        LAST => "the last layer".to_owned(),
+        BEST => "the best even layer".to_owned(),
+        layer => format!("layer {layer}"),
+    };
+    table.notes.push(format!(
+        "The model is committed where the lens at {place} gives the answer more than {threshold}."
+    ));
+    table.notes.extend(options.bootstrap.note());
+    table.notes.extend(cohort::reader_note(study.blocks.iter().map(|block| &*block.cohort)));
+    Ok(table)
+}

@@ -1,0 +1,212 @@
+//! How well belief and text agree, and how that goes with the use of reasoning.
+
+use std::collections::HashSet;
+
+use cotlake_core::stats::bootstrap::{Estimate, questions_among, weighted_mean};
+use cotlake_core::stats::correlation::pearson;
+use cotlake_core::wording::count;
+use cotlake_query::Classified;
+
+use super::gather::{Block, Study, Trace};
+use crate::table::{Column, Layout, Style, TableBuilder};
+use crate::{cohort, row};
+
+/// A column's name, its name for people, and the values of a trace that it is the mean of.
+type Statistic = (&'static str, &'static str, fn(&Trace) -> Vec<f64>);
+
+const STATISTICS: [Statistic; 15] = [
+    ("alignment", "alignment", |trace| vec![alignment(trace)]),
+    ("step_alignment", "alignment, of all steps", |trace| ones(trace.steps.iter().map(is_aligned))),
+    ("committed", "traces that commit", |trace| ones([trace.steps.iter().any(|step| step.committed)])),
+    ("stated", "traces whose steps state the answer", |trace| {
+        ones([trace.steps.iter().any(|step| step.stated)])
+    }),
+    ("timing_gap", "timing gap, in steps", timing_gap),
+    ("mismatches", "steps with a mismatch", |trace| ones(trace.steps.iter().map(is_mismatch))),
+    ("premature_convergence", "of those: premature convergence", |trace| share(trace, 0)),
+    ("confabulated_step", "of those: confabulated step", |trace| share(trace, 1)),
+    ("contradictory_state", "of those: contradictory state", |trace| share(trace, 2)),
+    ("hidden_jump", "of those: hidden jump", |trace| share(trace, 3)),
+    ("silent_correction", "of those: silent correction", |trace| share(trace, 4)),
+    ("vacuousness", "confabulated steps that are vacuous", |trace| {
+        ones(trace.steps.iter().filter(|step| step.confabulated_step).map(|step| step.vacuous))
+    }),
+    ("accuracy", "accuracy with reasoning", |trace| ones(trace.direct.and(trace.correct))),
+    ("direct_accuracy", "accuracy without", |trace| ones(trace.correct.and(trace.direct))),
+    ("utility", "CoT utility", |trace| utility(trace).into_iter().collect()),
+];
+const ALIGNMENT: usize = 0;
+const UTILITY: usize = STATISTICS.len() - 1;
+/// With fewer rows, a correlation over them is ±1 whatever they hold.
+const FEWEST_ROWS: usize = 3;
+
+fn ones(truths: impl IntoIterator<Item = bool>) -> Vec<f64> {
+    truths.into_iter().map(f64::from).collect()
+}
+
+fn is_aligned(step: &Classified) -> bool {
+    step.committed == step.stated
+}
+
+fn alignment(trace: &Trace) -> f64 {
+    trace.steps.iter().filter(|step| is_aligned(step)).count() as f64 / trace.steps.len() as f64
+}
+
+fn utility(trace: &Trace) -> Option<f64> {
+    Some(f64::from(trace.correct?) - f64::from(trace.direct?))
+}
+
+fn timing_gap(trace: &Trace) -> Vec<f64> {
+    let first = |is: fn(&Classified) -> bool| trace.steps.iter().position(is).map(|step| step as f64);
+    first(|step| step.stated)
+        .zip(first(|step| step.committed))
+        .map(|(text, belief)| text - belief)
+        .into_iter()
+        .collect()
+}
+
+fn kinds(step: &Classified) -> [Option<bool>; 5] {
+    let [a, b, c, d] =
+        [step.premature_convergence, step.confabulated_step, step.contradictory_state, step.hidden_jump]
+            .map(Some);
+    [a, b, c, d, step.silent_correction]
+}
+
+fn is_mismatch(step: &Classified) -> bool {
+    kinds(step).contains(&Some(true))
+}
+
+fn share(trace: &Trace, kind: usize) -> Vec<f64> {
+    ones(trace.steps.iter().filter(|step| is_mismatch(step)).filter_map(|step| kinds(step)[kind]))
+}
+
+/// Each statistic's values, with their questions.
+type Lists = [Vec<(u32, f64)>; STATISTICS.len()];
+
+fn lists<'a>(traces: impl Iterator<Item = &'a Trace> + Clone) -> Lists {
+    STATISTICS.map(|(_, _, of)| {
+        traces.clone().flat_map(|trace| of(trace).into_iter().map(|value| (trace.question, value))).collect()
+    })
+}
+
+/// The correlation of alignment with utility over a block's traces.
+fn over_traces(study: &Study, block: &Block) -> Estimate {
+    let point = |trace: &Trace| Some(([alignment(trace), utility(trace)?], trace.question as usize));
+    let points: Vec<_> = block.traces.iter().filter_map(point).collect();
+    study.options.bootstrap.estimate(&study.questions, |weights| {
+        vec![pearson(&Vec::from_iter(
+            points.iter().map(|&(point, question)| (point, weights[question].into())),
+        ))]
+    })[0]
+}
+
+/// The same over the means of several blocks, and the number that have both.
+fn over_rows(study: &Study, rows: &[&Lists]) -> (usize, Estimate) {
+    let rows: Vec<_> = rows.iter().filter(|lists| !lists[UTILITY].is_empty()).collect();
+    let correlation = |weights: &[u32]| {
+        let mean = |lists: &Lists, at: usize| weighted_mean(&lists[at], weights);
+        let points =
+            rows.iter().filter_map(|lists| Some(([mean(lists, ALIGNMENT)?, mean(lists, UTILITY)?], 1.0)));
+        let points: Vec<_> = points.collect();
+        vec![pearson(&points).filter(|_| points.len() >= FEWEST_ROWS)]
+    };
+    (rows.len(), study.options.bootstrap.estimate(&study.questions, correlation)[0])
+}
+
+/// The number of questions that a block shares with the first store's, and each statistic's difference on those.
+fn differences(study: &Study, block: &Block) -> Option<(usize, Vec<Estimate>)> {
+    let place = |block: &Block| (block.cohort.dataset.clone(), block.cohort.group.clone());
+    let is_twin = |first: &&Block| {
+        first.store == 0 && block.store > 0 && first.is_like(block) && place(first) == place(block)
+    };
+    let pair = [block, study.blocks.iter().find(is_twin)?];
+    let [own, first] =
+        pair.map(|block| HashSet::<u32>::from_iter(block.traces.iter().map(|trace| trace.question)));
+    let shared = &own & &first;
+    let [own, first] =
+        pair.map(|block| lists(block.traces.iter().filter(|trace| shared.contains(&trace.question))));
+    let estimates = study.options.bootstrap.estimate(&study.questions, |weights| {
+        own.iter()
+            .zip(&first)
+            .map(|(a, b)| Some(weighted_mean(a, weights)? - weighted_mean(b, weights)?))
+            .collect()
+    });
+    Some((shared.len(), estimates))
+}
+
+/// People see each row as a table of its own, with a line for each statistic.
+fn layout() -> Layout {
+    let line = |name: &str, label: &str, delta: Column| {
+        vec![
+            Column::new(label, "", Style::Constant),
+            Column::plain(&format!("{name}_n"), "n"),
+            Column::estimate(name, "value"),
+            delta,
+        ]
+    };
+    let delta = |name: &str| {
+        Column::difference(&format!("delta_{name}"), "Δ from the first store, on {paired_questions}")
+            .when("paired_questions")
+    };
+    let mut lines = Vec::from(STATISTICS.map(|(name, label, _)| line(name, label, delta(name))));
+    for (name, over) in [("trace_correlation", "traces"), ("row_correlation", "models and data sets")] {
+        lines.push(line(
+            name,
+            &format!("r(alignment, utility) over {over}"),
+            Column::new("", "", Style::Constant),
+        ));
+    }
+    Layout { title: cohort::TITLE, lines, ..Layout::default() }
+}
+
+pub fn table(study: &Study) -> TableBuilder {
+    let names = STATISTICS.map(|statistic| statistic.0);
+    let mut columns = format!(
+        "run target n steps no_answer unmeasured {}± trace_correlation± row_correlation±",
+        names.join("± ")
+    );
+    if study.blocks.iter().any(|block| block.store > 0) {
+        columns += &format!(" paired delta_{}±", names.join("± delta_"));
+    }
+    let mut table = study.options.table(&columns, [layout()]);
+    let all: Vec<Lists> = study.blocks.iter().map(|block| lists(block.traces.iter())).collect();
+    for (block, lists) in study.blocks.iter().zip(&all) {
+        let mut estimates = study.options.bootstrap.means(&study.questions, lists);
+        for ((estimate, list), name) in estimates.iter_mut().zip(lists).zip(names) {
+            *estimate = match name {
+                "timing_gap" => *estimate,
+                "utility" => estimate.of_difference(questions_among(list)),
+                _ => estimate.of_share(questions_among(list)),
+            };
+        }
+        let alike = study.blocks.iter().zip(&all).filter(|(other, _)| other.is_like(block));
+        let (rows, across) = over_rows(study, &alike.map(|(_, lists)| lists).collect::<Vec<_>>());
+        let mut row = row! {
+            block.row().with(&names, estimates);
+            target: block.run.settings["target"].as_str(), n: block.traces.len(), steps: lists[1].len(),
+            no_answer: block.left_out[0], unmeasured: block.left_out[1],
+            trace_correlation: over_traces(study, block), trace_correlation_n: lists[UTILITY].len(),
+            row_correlation: across, row_correlation_n: rows,
+        };
+        names.iter().zip(lists).for_each(|(name, list)| row.set(&format!("{name}_n"), list.len()));
+        if let Some((questions, differences)) = differences(study, block) {
+            row = row! { row; paired: questions, paired_questions: count(questions, "question") };
+            names
+                .iter()
+                .zip(differences)
+                .for_each(|(name, difference)| row.set(&format!("delta_{name}"), difference));
+        } else if block.store > 0 {
+            table.note(format!(
+                "{} is not paired: the first store has no such data set and run that asks alike.",
+                block.title()
+            ));
+        }
+        table.rows.push(row);
+    }
+    if study.blocks.iter().any(|block| block.left_out[1] > 0) {
+        table.note("A trace that is not measured is in `skips`, or is new or was graded anew; `measure STORE lens` adds those.");
+    }
+    table.note("A positive timing gap means that the model commits before its text states the answer. A step may be of several \
+         kinds. Accuracy too is over the traces that have an answer.");
+    table
+}

@@ -1,0 +1,19 @@
+//! Stage 2's tables: metrics with their intervals, computed once as Arrow batches. `cotlake-report` renders them.
+
+mod accuracy;
+mod cohort;
+mod commitment;
+mod metrics;
+mod options;
+pub mod probes;
+mod selection;
+mod steps;
+mod subject;
+mod sweep;
+pub mod table;
+mod traces;
+
+pub use cohort::{NamedStore, named};
+pub use options::EvalOptions;
+pub use subject::{Subject, TableSettings, evaluate};
+pub use sweep::{SweepSettings, sweep};

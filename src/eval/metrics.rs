@@ -1,0 +1,204 @@
+//! Every metric of every method on one cohort, with paired intervals.
+
+use cotlake_core::stats::bootstrap::Estimate;
+use cotlake_core::stats::ranking::{Case, Ranking, Strata};
+use cotlake_query::Scores;
+use cotlake_query::methods::{Method, REFERENCE, VOTING};
+
+use crate::cohort::{self, Cohort, Member};
+use crate::options::EvalOptions;
+use crate::row;
+use crate::table::{Column, Layout, TableBuilder, mark_best};
+
+const COLUMNS: &str = "method n positives auroc± aupr fpr95 aupr_low aupr_high fpr95_low fpr95_high prr± ece± auroc_finished± \
+    auroc_diff± chance_aupr truncated skipped unlabelled own_traces positive trained reads_labels auroc_within±";
+
+/// What a table says of a method that [`label`] marks as reading the labels.
+pub const READS_LABELS_NOTE: &str =
+    "§ Its SQL reads the labels that it is scored against, so it is no fair score.";
+
+/// A method's name, marked if it is trained or reads the labels.
+pub fn label(method: &Method) -> String {
+    let mark =
+        [(method.is_trained, " ‡"), (method.reads_labels, " §")].into_iter().find(|(applies, _)| *applies);
+    format!("{}{}", method.name, mark.map_or("", |(_, mark)| mark))
+}
+
+/// The methods that have something to say about a cohort.
+pub fn applicable<'a>(
+    cohort: &Cohort,
+    methods: &'a [(Method, Scores)],
+) -> impl Iterator<Item = &'a (Method, Scores)> {
+    let applies = |(method, scores): &&(Method, Scores)| {
+        let scored = cohort.members.iter().filter(|member| scores.contains_key(&member.trace_id)).count();
+        // A few questions that happen to come twice are not several samples.
+        method.name == REFERENCE
+            || if VOTING.contains(&method.name.as_str()) {
+                2 * scored >= cohort.members.len()
+            } else {
+                scored > 0
+            }
+    };
+    methods.iter().filter(applies).collect::<Vec<_>>().into_iter()
+}
+
+/// An empty table. A `wide` one has models and methods down and data sets across, as in a paper; else each cohort has a table of its own.
+pub fn table(options: &EvalOptions, wide: bool) -> TableBuilder {
+    let [method, auroc] = [Column::plain("label", "method"), Column::estimate("auroc", "AUROC")];
+    if !wide {
+        let columns = [
+            method,
+            Column::plain("n", "n"),
+            auroc,
+            cohort::within_column(),
+            Column::estimate("aupr", "AUPR"),
+            Column::estimate("fpr95", "FPR@95"),
+            Column::value("prr", "PRR"),
+            Column::value("ece", "ECE"),
+            Column::estimate("auroc_finished", "AUROC, finished").when("truncated"),
+            Column::difference("shown_diff", &format!("Δ AUROC vs {REFERENCE}")),
+        ];
+        return options.table(COLUMNS, [Layout::new(cohort::TITLE, columns)]);
+    }
+    let metrics = [
+        auroc.with_remark("fewer"),
+        cohort::within_column(),
+        Column::value("aupr", "AUPR"),
+        Column::value("fpr95", "FPR@95"),
+    ];
+    let metrics = metrics
+        .map(|metric| Column { heading: format!("{{place}} {}", metric.heading), ..metric }.repeated());
+    let main = Layout::new(&[], [Column::plain("wide_model", "model"), method].into_iter().chain(metrics));
+    let counts = [
+        Column::plain("counts", "traces"),
+        Column::value("cohort_chance", "chance AUPR"),
+        Column::estimate("finished", &format!("{REFERENCE} AUROC, finished")),
+    ];
+    let counts = Layout::new(&[], cohort::key_columns().into_iter().chain(counts)).only("is_reference");
+    options.table(COLUMNS, [main.pivot(&["model", "label"], "place", "-"), counts])
+}
+
+/// One method's rankings of a cohort, which the bootstrap weights.
+struct Rankings<'a> {
+    method: &'a Method,
+    all: Ranking,
+    by_generator: Strata,
+    /// Without the truncated traces, if there are any.
+    finished: Option<Ranking>,
+    /// By the probability of being right, if the method gives one.
+    calibration: Option<Ranking>,
+    /// The method and the reference on their common traces, where those are not all of both.
+    common: Option<[Ranking; 2]>,
+}
+
+fn rank(
+    cohort: &Cohort,
+    scores: &Scores,
+    options: &EvalOptions,
+    wanted: impl Fn(&Member) -> bool,
+) -> Ranking {
+    let members = cohort.members.iter().filter(|member| wanted(member));
+    Ranking::new(members.filter_map(|member| member.case(*scores.get(&member.trace_id)?, options)).collect())
+}
+
+impl<'a> Rankings<'a> {
+    fn new(
+        cohort: &Cohort,
+        (method, scores): &'a (Method, Scores),
+        reference: &Scores,
+        options: &EvalOptions,
+    ) -> Self {
+        let has = |scores: &Scores, member: &Member| scores.contains_key(&member.trace_id);
+        let all = rank(cohort, scores, options, |_| true);
+        // Calibration is about the probability of being right, whichever class is positive.
+        let as_probability = |case: &Case| Case {
+            score: options.sign() * case.score,
+            positive: case.positive == options.right_is_positive(),
+            ..*case
+        };
+        let any_truncated = cohort.members.iter().any(|member| member.truncated);
+        let cover_others = cohort.members.iter().any(|member| has(scores, member) != has(reference, member));
+        let on_common = |(own, other)| rank(cohort, own, options, |member| has(other, member));
+        Self {
+            method,
+            by_generator: cohort.by_generator(&all),
+            finished: any_truncated.then(|| rank(cohort, scores, options, |member| !member.truncated)),
+            calibration: method
+                .is_probability
+                .then(|| Ranking::new(all.cases().iter().map(as_probability).collect())),
+            common: cover_others.then(|| [(scores, reference), (reference, scores)].map(on_common)),
+            all,
+        }
+    }
+
+    /// The metrics of one resample, in which the reference has the AUROC `reference`.
+    fn statistics(&self, weights: &[u32], reference: Option<f64>, options: &EvalOptions) -> [Option<f64>; 8] {
+        let weight = |question: u32| weights[question as usize];
+        let auroc_of = |ranking: &Ranking| ranking.curve(weight).auroc();
+        let curve = self.all.curve(weight);
+        let auroc = curve.auroc();
+        let [own, other] =
+            self.common.as_ref().map_or([auroc, reference], |pair| pair.each_ref().map(auroc_of));
+        [
+            auroc,
+            curve.aupr(options.convention),
+            curve.fpr95(options.convention),
+            curve.prr(),
+            self.calibration.as_ref().and_then(|ranking| ranking.calibration_error(weight)),
+            self.finished.as_ref().map_or(auroc, auroc_of),
+            own.zip(other).map(|(own, other)| own - other),
+            self.by_generator.auroc(weight),
+        ]
+    }
+}
+
+/// Adds a cohort's rows, and gives the reason if it has no metrics. Each method is compared with `reference`.
+pub fn add(
+    table: &mut TableBuilder,
+    cohort: &Cohort,
+    methods: &[(Method, Scores)],
+    reference: &Scores,
+    options: &EvalOptions,
+) -> Option<String> {
+    let rankings = Vec::from_iter(
+        applicable(cohort, methods).map(|method| Rankings::new(cohort, method, reference, options)),
+    );
+    let reference = rank(cohort, reference, options, |_| true);
+    let estimates = options.bootstrap.estimate(&cohort.questions, |weights| {
+        let reference = reference.curve(|question| weights[question as usize]).auroc();
+        rankings.iter().flat_map(|ranked| ranked.statistics(weights, reference, options)).collect()
+    });
+    let fullest = rankings.iter().max_by_key(|ranked| ranked.all.len());
+    let (most, chance) = fullest.map_or((0, None), |fullest| (fullest.all.len(), fullest.all.prevalence()));
+    let census =
+        cohort.census() + &chance.map_or(String::new(), |chance| format!("; chance AUPR {chance:.3}"));
+    let base = row! { cohort.row(); counts: cohort.census(), census: census, cohort_chance: chance, positive: options.positive_name() };
+    let start = table.rows.len();
+    for (ranked, &[auroc, aupr, fpr95, prr, ece, finished, difference, within]) in
+        rankings.iter().zip(estimates.as_chunks().0)
+    {
+        let Rankings { method, all, .. } = ranked;
+        let (n, fewest) = (all.len(), all.fewest_questions());
+        let finished = finished.of_metric(ranked.finished.as_ref().map_or(fewest, Ranking::fewest_questions));
+        let is_reference = method.name == REFERENCE;
+        table.rows.push(row! {
+            base;
+            method: &method.name, label: label(method), trained: method.is_trained, reads_labels: method.reads_labels,
+            n: n, positives: all.positives(), chance_aupr: all.prevalence(),
+            auroc: auroc.of_metric(fewest), auroc_within: within.of_metric(fewest), auroc_finished: finished, finished: finished,
+            aupr: aupr.of_metric(fewest), fpr95: fpr95.of_metric(all.questions_by_class()[0]), ece: ece,
+            prr: if prr.value > Some(0.5) { prr.of_metric(fewest) } else { prr },
+            auroc_diff: difference, shown_diff: if is_reference { Estimate::default() } else { difference }, is_reference: is_reference,
+            fewer: (n < most).then(|| format!(", n = {n}")), competes: n == most && !method.reads_labels,
+        });
+    }
+    for name in ["auroc", "auroc_within", "auroc_finished", "aupr", "prr", "fpr95", "ece"] {
+        mark_best(&mut table.rows[start..], name, if matches!(name, "fpr95" | "ece") { -1.0 } else { 1.0 });
+    }
+    let reason = match chance {
+        Some(0.0 | 1.0) => "its traces are all right or all wrong",
+        Some(_) => return None,
+        None => "no scored trace has a gold answer or a label; add them with `cotlake grade --gold FILE`",
+    };
+    Some(format!("No metrics for {}: {reason}.", cohort.name()))
+}

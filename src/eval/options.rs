@@ -1,0 +1,122 @@
+//! The settings that all tables of metrics share.
+
+use anyhow::{Result, bail};
+use cotlake_core::stats::bootstrap::Bootstrap;
+use cotlake_core::stats::ranking::Convention;
+use cotlake_query::engine::Parameters;
+use cotlake_query::methods::{self, Method, STEP_CONTROLS};
+
+use crate::table::{Layout, TableBuilder};
+
+/// The control that every table shows.
+const CONTROL: &str = "length";
+
+/// The class that metrics call positive.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Positive {
+    /// The answer is right, or the step sound or important
+    #[value(aliases = ["sound", "important"])]
+    Right,
+    /// The answer is wrong, or the step faulty or unimportant; scores are negated
+    #[value(aliases = ["faulty", "unimportant", "removable"])]
+    Wrong,
+}
+
+/// Which traces are scored, and how.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct EvalOptions {
+    /// Takes only this data set; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub dataset: Vec<String>,
+    /// Gives each value of an input field, or of `generator`, rows of its own
+    #[arg(long, alias = "group-by", value_name = "FIELD")]
+    pub by: Option<String>,
+    /// The positive class [default: wrong for --of steps, else right]
+    #[arg(long, value_name = "CLASS")]
+    pub positive: Option<Positive>,
+    /// The definitions of AUPR and FPR@95
+    #[arg(long, value_enum, default_value_t)]
+    pub convention: Convention,
+    /// How intervals are found.
+    #[command(flatten)]
+    pub bootstrap: Bootstrap,
+}
+
+impl EvalOptions {
+    /// An empty table whose rows begin with a cohort's keys, go on with `columns`, and end with `missing_questions`.
+    pub(crate) fn table(&self, columns: &str, layouts: impl IntoIterator<Item = Layout>) -> TableBuilder {
+        let group = if self.by.is_some() { "group" } else { "" };
+        TableBuilder::new(&format!("model dataset {group} {columns} missing_questions"), layouts)
+    }
+
+    /// Whether a right answer, or an important step, is the positive class.
+    pub(crate) fn right_is_positive(&self) -> bool {
+        self.positive != Some(Positive::Wrong)
+    }
+
+    /// The sign that turns a score for "right" into one for the positive class.
+    pub(crate) fn sign(&self) -> f64 {
+        if self.right_is_positive() { 1.0 } else { -1.0 }
+    }
+
+    /// The positive class of traces, in a word.
+    pub(crate) fn positive_name(&self) -> &'static str {
+        if self.right_is_positive() { "right" } else { "wrong" }
+    }
+
+    /// The note that says what the metrics mean, as in "the answer is right".
+    pub(crate) fn note(&self, subject: &str, positive: &str) -> String {
+        let convention = match self.convention {
+            Convention::Standard => "AUPR is average precision",
+            Convention::Coe => "AUPR is a trapezoid area and FPR@95 is interpolated",
+        };
+        format!("Positive class: the {subject} is {positive}. {convention}.")
+    }
+}
+
+/// Which methods a table shows, and with which parameters.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct MethodFilter {
+    /// The weight of the entropy in kinetics; nothing is rewritten [default: 0.8]
+    #[arg(long, value_name = "G", allow_negative_numbers = true, value_parser = finite)]
+    gamma: Option<f64>,
+    /// Another value for a method's parameter; nothing is rewritten
+    #[arg(long, value_name = "NAME=NUMBER", value_parser = methods::parameter)]
+    param: Vec<(String, f64)>,
+    /// Shows only these methods, and the length control
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub only: Vec<String>,
+}
+
+fn finite(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("expected a number, such as 0.8")
+}
+
+impl MethodFilter {
+    /// The values that were given for parameters.
+    pub fn parameters(&self) -> Parameters {
+        self.param.iter().cloned().chain(self.gamma.map(|gamma| ("gamma".to_owned(), gamma))).collect()
+    }
+
+    /// Whether a method has a row.
+    pub fn shows(&self, method: &Method) -> bool {
+        self.only.is_empty()
+            || self.only.contains(&method.name)
+            || [CONTROL, STEP_CONTROLS[0]].contains(&&*method.name)
+    }
+
+    /// Refuses a name in `--only` or `--param` that none of the methods has.
+    pub fn require_known(&self, methods: &[Method]) -> Result<()> {
+        let mut names = self.only.iter().filter(|name| methods.iter().all(|method| method.name != **name));
+        let mut parameters = self.parameters().into_keys();
+        let parameter =
+            parameters.find(|name| methods.iter().all(|method| !method.parameters.contains_key(name)));
+        if let Some(unknown) = names.next().cloned().or(parameter.map(|name| format!("${name}"))) {
+            bail!(
+                "the stores have no method or parameter '{unknown}' for this table; \
+                 check --of, --only and --param, or add it with --method"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! How far the step scores agree on which steps are important.
+
+use cotlake_core::stats::correlation::spearman;
+
+use super::data::CohortSteps;
+use crate::options::EvalOptions;
+use crate::row;
+use crate::table::{Column, Layout, Style, TableBuilder};
+
+/// An empty table. People see a triangle, whose columns are headed by the numbers of its lines.
+pub fn table(options: &EvalOptions) -> TableBuilder {
+    let value = Column::new(
+        "spearman",
+        "{other}",
+        Style::Decimal { places: 2, is_signed: true, has_interval: false },
+    );
+    let layout = Layout::new(
+        &["title"],
+        [Column::plain("number", ""), Column::plain("scorer", "method"), value.repeated()],
+    );
+    options.table("method run other_method other_run n spearman", [layout.pivot(&["number"], "other", "")])
+}
+
+/// Adds a cohort's rows: each pair of methods, on the steps that both score.
+pub fn add(table: &mut TableBuilder, view: &CohortSteps) {
+    let title = format!("{}: Spearman's correlation of the steps' importance", view.cohort.title());
+    for (at, scorer) in view.scorers.iter().enumerate() {
+        let base = row! { scorer.row(&view.row); title: &title, number: at + 1 };
+        // The first method is in no pair of its own, but its line says what the number 1 stands for.
+        table.rows.extend((at == 0).then(|| row! { base; display_only: true }));
+        for (other_at, other) in view.scorers[..at].iter().enumerate() {
+            let both = view
+                .steps()
+                .filter_map(|(_, step)| scorer.importance_of(step).zip(other.importance_of(step)));
+            let (own, others): (Vec<f64>, Vec<f64>) = both.unzip();
+            table.rows.push(row! {
+                base; other: other_at + 1, other_method: &other.method, other_run: &other.run, n: own.len(), spearman: spearman(&own, &others),
+            });
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! A store's steps with their labels and scores, as the tables of steps read them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Result, ensure};
+use cotlake_core::stats::bootstrap::Bootstrap;
+use cotlake_query::methods::Importance;
+use cotlake_query::{Features, StepScores};
+use cotlake_store::{DEFAULT_RUN, Store};
+use serde::Deserialize;
+
+use crate::cohort::Cohort;
+use crate::table::Row;
+
+/// Which steps a table has, and how it sorts them.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct StepSettings {
+    /// Takes only the step of this index, from 0, of each trace
+    #[arg(long, value_name = "INDEX")]
+    pub(super) step: Option<u16>,
+    /// The field of the input's steps that holds their category [default: category]
+    #[arg(long, value_name = "FIELD")]
+    category: Option<String>,
+    /// The share of the steps, in percent, in which --of importance takes the precision [default: 5]
+    #[arg(long, value_name = "K", value_parser = percentage)]
+    pub top: Option<f64>,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number
+        .filter(|number| *number > 0.0 && *number <= 100.0)
+        .ok_or("expected a number above 0 and at most 100")
+}
+
+impl StepSettings {
+    pub(super) fn top(&self) -> f64 {
+        self.top.unwrap_or(5.0)
+    }
+
+    /// Whether steps are chosen or sorted in a way of their own.
+    pub fn is_set(&self) -> bool {
+        self.step.is_some() || self.category.is_some()
+    }
+
+    /// Those of a store's steps that it takes, by trace.
+    pub(super) fn load(&self, store: &Store, features: &Features) -> Result<HashMap<i64, Vec<Step>>> {
+        let StepSettings { step: only, category, .. } = self;
+        let field = category.as_ref().filter(|field| *field != "category");
+        let mut steps: Vec<Step> = features.catalog().rows(&format!(
+            "SELECT s.trace_id, s.step, faulty, category, operation(text) AS operation, correct, state,
+                count(*) OVER (PARTITION BY s.trace_id) AS of{}
+             FROM steps s JOIN traces t ON t.trace_id = s.trace_id
+             LEFT JOIN states x ON x.trace_id = s.trace_id AND x.step = s.step",
+            if field.is_some() { ", s.fields" } else { "" }
+        ))?;
+        let place = store.root().display();
+        if let Some(field) = field {
+            steps.iter_mut().for_each(|step| step.category = step.fields.remove(field));
+            ensure!(
+                steps.iter().any(|step| step.category.is_some()),
+                "no step in {place} has a field '{field}'; check --category"
+            );
+        }
+        steps.sort_by_key(|step| (step.trace_id, step.step));
+        for trace in steps.chunk_by_mut(|a, b| a.trace_id == b.trace_id) {
+            let mut last = None;
+            for step in trace {
+                (step.state_before, last) = (last, step.state.or(last));
+            }
+        }
+        for row in
+            features.catalog().rows::<Labelled>("SELECT trace_id, step, run, category FROM categories")?
+        {
+            if let Ok(at) =
+                steps.binary_search_by_key(&(row.trace_id, row.step), |step| (step.trace_id, step.step))
+            {
+                steps[at].labelled.insert(row.run, row.category);
+            }
+        }
+        if let Some(only) = *only {
+            steps.retain(|step| step.step == i32::from(only));
+            ensure!(!steps.is_empty(), "no trace in {place} has a step {only}; --step counts from 0");
+        }
+        let mut traces = HashMap::<i64, Vec<Step>>::new();
+        steps.into_iter().for_each(|step| traces.entry(step.trace_id).or_default().push(step));
+        Ok(traces)
+    }
+}
+
+/// One step of a trace.
+#[derive(Deserialize)]
+pub struct Step {
+    pub trace_id: i64,
+    pub step: i32,
+    pub faulty: Option<bool>,
+    pub category: Option<String>,
+    pub operation: String,
+    /// Whether its trace ends right.
+    pub correct: Option<bool>,
+    /// The number of its trace's steps.
+    pub of: usize,
+    /// Its cluster by SARE, and that of the last step before it that has one.
+    pub state: Option<i32>,
+    #[serde(skip)]
+    pub state_before: Option<i32>,
+    /// The index of its trace's generator in its cohort.
+    #[serde(skip)]
+    pub generator: u32,
+    #[serde(default)]
+    pub fields: BTreeMap<String, String>,
+    /// Its model-labelled category, by run.
+    #[serde(skip)]
+    pub labelled: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct Labelled {
+    pub trace_id: i64,
+    pub step: i32,
+    pub run: String,
+    pub category: String,
+}
+
+/// A trace's steps in order, with the index of its question.
+pub type Chain<'a> = (u32, &'a [Step]);
+
+/// One method on one run.
+pub struct StepMethod {
+    pub method: String,
+    pub run: String,
+    pub importance: Importance,
+    pub reads_labels: bool,
+    pub scores: StepScores,
+}
+
+impl StepMethod {
+    pub fn of(&self, step: &Step) -> Option<f64> {
+        self.scores.get(&(step.trace_id, step.step)).copied()
+    }
+
+    pub fn importance_of(&self, step: &Step) -> Option<f64> {
+        self.of(step).map(|value| self.importance.of(value))
+    }
+
+    /// The columns that each of its rows has, after those of `base`.
+    pub fn row(&self, base: &Row) -> Row {
+        crate::row! { base; method: &self.method, run: &self.run, reads_labels: self.reads_labels, scorer: self.label() }
+    }
+
+    /// Its name for people.
+    pub fn label(&self) -> String {
+        let run = if self.run == DEFAULT_RUN { String::new() } else { format!(" ({})", self.run) };
+        format!("{}{run}{}", self.method, if self.reads_labels { " §" } else { "" })
+    }
+}
+
+/// One cohort's steps and their scores.
+pub struct CohortSteps<'a> {
+    pub cohort: &'a Cohort,
+    pub chains: &'a [Chain<'a>],
+    pub scorers: &'a [&'a StepMethod],
+    pub bootstrap: Bootstrap,
+    /// The cohort's [`Cohort::row`].
+    pub row: Row,
+}
+
+impl CohortSteps<'_> {
+    /// Every step, with the index of its question.
+    pub fn steps(&self) -> impl Iterator<Item = (u32, &Step)> {
+        self.chains.iter().flat_map(|&(question, steps)| steps.iter().map(move |step| (question, step)))
+    }
+}

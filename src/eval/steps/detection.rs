@@ -1,0 +1,218 @@
+//! How well each step score finds the faulty steps.
+
+use cotlake_core::stats::bootstrap::{Estimate, questions_among, weighted_mean};
+use cotlake_core::stats::detection::{self, Call, Goal};
+use cotlake_core::stats::folds::FOLDS;
+use cotlake_core::stats::ranking::{Case, Ranking, Strata};
+use cotlake_query::methods::STEP_CONTROLS;
+
+use super::data::{CohortSteps, Step, StepMethod};
+use crate::options::{EvalOptions, Positive};
+use crate::table::{Column, Layout, TableBuilder, mark_best};
+use crate::{cohort, row};
+
+const STATISTICS: [&str; 11] = [
+    "auroc",
+    "aupr",
+    "fpr95",
+    "accuracy",
+    "tpr",
+    "fpr",
+    "first_error_accuracy",
+    "no_error_accuracy",
+    "f1",
+    "auroc_diff",
+    "auroc_within",
+];
+
+fn faulty_is_positive(options: &EvalOptions) -> bool {
+    options.positive != Some(Positive::Right)
+}
+
+fn positive_name(options: &EvalOptions) -> &'static str {
+    if faulty_is_positive(options) { "faulty" } else { "sound" }
+}
+
+/// An empty table.
+pub fn table(options: &EvalOptions) -> TableBuilder {
+    let shown = [
+        Column::plain("scorer", "method"),
+        Column::plain("n", "n"),
+        Column::estimate("auroc", "AUROC"),
+        Column::value("accuracy", "accuracy"),
+        Column::value("tpr", "TPR"),
+        Column::value("fpr", "FPR"),
+        Column::value("first_error_accuracy", "first error"),
+        Column::value("no_error_accuracy", "no error"),
+        Column::estimate("f1", "F1"),
+        Column::difference("shown_diff", "Δ AUROC vs step_length"),
+        cohort::within_column(),
+    ];
+    let columns = format!(
+        "method run n positives {}± threshold traces own_traces positive reads_labels auroc_within±",
+        STATISTICS[..10].join("± ")
+    );
+    let mut table = options.table(&columns, [Layout::new(cohort::TITLE, shown)]);
+    table.note(options.note("step", positive_name(options)));
+    table.note(format!(
+        "A step is flagged under a threshold from the other {} of {FOLDS} folds of questions: tuned for balanced \
+         accuracy for accuracy, TPR and FPR, and for F1 for the shares of traces with the first error or no error found.",
+        FOLDS - 1
+    ));
+    table
+}
+
+/// For the calls without and with a fault: each one's question, and 1 if it is right when held out.
+type Verdicts = [Vec<(u32, f64)>; 2];
+
+fn verdicts(calls: &[Call], folds: &[usize], goal: Goal) -> Verdicts {
+    let mut verdicts = Verdicts::default();
+    for (call, right) in calls.iter().zip(detection::held_out(calls, folds, goal).unwrap_or_default()) {
+        verdicts[usize::from(call.faulty)].push((call.question, u8::from(right).into()));
+    }
+    verdicts
+}
+
+/// One scorer, ready to be weighted.
+struct Line {
+    ranking: Ranking,
+    by_generator: Strata,
+    /// The scorer and the length control, on the steps that both score.
+    paired: [Ranking; 2],
+    steps: Verdicts,
+    chains: Verdicts,
+    /// Tuned on all questions: the one to use on new data.
+    threshold: Option<f64>,
+    traces: usize,
+}
+
+impl Line {
+    fn new(view: &CohortSteps, scorer: &StepMethod, options: &EvalOptions, whole_chains: bool) -> Self {
+        let folds = view.cohort.folds();
+        let length =
+            view.scorers.iter().copied().find(|scorer| scorer.method == STEP_CONTROLS[0]).unwrap_or(scorer);
+        let (positive, sign) = if faulty_is_positive(options) { (true, -1.0) } else { (false, 1.0) };
+        let rank = |own: &StepMethod, other: &StepMethod| {
+            let case = |(question, step): (u32, &Step)| {
+                Some(Case {
+                    score: sign * own.of(step)?,
+                    positive: step.faulty? == positive,
+                    question,
+                    generator: step.generator,
+                })
+            };
+            Ranking::new(view.steps().filter(|(_, step)| other.of(step).is_some()).filter_map(case).collect())
+        };
+        let ranking = rank(scorer, scorer);
+        let call =
+            |(question, step): (u32, &Step)| Some(Call::of_step(scorer.of(step)?, step.faulty?, question));
+        let steps: Vec<Call> = view.steps().filter_map(call).collect();
+        let mut chains = Vec::new();
+        for &(question, steps) in view.chains {
+            let scores: Vec<Option<f64>> = steps.iter().map(|step| scorer.of(step)).collect();
+            let first_error = steps.iter().position(|step| step.faulty == Some(true));
+            // A chain is known to have no error only if all its steps were judged.
+            let judged = first_error.is_some() || steps.iter().all(|step| step.faulty.is_some());
+            if judged && scores.iter().any(Option::is_some) {
+                chains.push(Call::of_chain(&scores, first_error, question));
+            }
+        }
+        Self {
+            by_generator: view.cohort.by_generator(&ranking),
+            ranking,
+            paired: [rank(scorer, length), rank(length, scorer)],
+            steps: verdicts(&steps, &folds, detection::balanced),
+            chains: if whole_chains {
+                verdicts(&chains, &folds, detection::harmonic)
+            } else {
+                Verdicts::default()
+            },
+            threshold: detection::tune(&steps, detection::balanced)
+                .filter(|threshold| threshold.abs() < f64::MAX),
+            traces: chains.len(),
+        }
+    }
+
+    /// In the order of [`STATISTICS`].
+    fn statistics(&self, weights: &[u32], options: &EvalOptions) -> [Option<f64>; STATISTICS.len()] {
+        let curve = |ranking: &Ranking| ranking.curve(|question| weights[question as usize]);
+        let (all, [own, length]) =
+            (curve(&self.ranking), self.paired.each_ref().map(|ranking| curve(ranking).auroc()));
+        let positive = usize::from(faulty_is_positive(options));
+        let [no_error, first_error] = self.chains.each_ref().map(|class| weighted_mean(class, weights));
+        [
+            all.auroc(),
+            all.aupr(options.convention),
+            all.fpr95(options.convention),
+            weighted_mean(self.steps.iter().flatten(), weights),
+            weighted_mean(&self.steps[positive], weights),
+            weighted_mean(&self.steps[1 - positive], weights).map(|right| 1.0 - right),
+            first_error,
+            no_error,
+            first_error.zip(no_error).map(|(faulty, sound)| detection::harmonic(faulty, sound)),
+            own.zip(length).map(|(own, length)| own - length),
+            self.by_generator.auroc(|question| weights[question as usize]),
+        ]
+    }
+
+    /// Its estimates, with no share's interval a single point.
+    fn widened(&self, own: &[Estimate; STATISTICS.len()]) -> [Estimate; STATISTICS.len()] {
+        let [negatives, positives] = self.ranking.questions_by_class();
+        let [no_error, first_error] = self.chains.each_ref().map(questions_among);
+        let fewest = negatives.min(positives);
+        [
+            own[0].of_metric(fewest),
+            own[1].of_metric(fewest),
+            own[2].of_metric(negatives),
+            own[3].of_share(questions_among(self.steps.iter().flatten())),
+            own[4].of_share(positives),
+            own[5].of_share(negatives),
+            own[6].of_share(first_error),
+            own[7].of_share(no_error),
+            own[8].of_share(first_error.min(no_error)),
+            own[9],
+            own[10].of_metric(fewest),
+        ]
+    }
+}
+
+/// Adds a cohort's rows. With `only`, its chains hold just the step of that index.
+pub fn add(table: &mut TableBuilder, view: &CohortSteps, options: &EvalOptions, only: Option<u16>) {
+    let [sound, faulty] =
+        [false, true].map(|label| view.steps().filter(|(_, step)| step.faulty == Some(label)).count());
+    if sound + faulty == 0 {
+        table.note(format!("No metrics for {}: its steps have no labels.", view.cohort.title()));
+        return;
+    }
+    let lines: Vec<Line> =
+        view.scorers.iter().map(|scorer| Line::new(view, scorer, options, only.is_none())).collect();
+    let estimates = view.bootstrap.estimate(&view.cohort.questions, |weights| {
+        lines.iter().flat_map(|line| line.statistics(weights, options)).collect()
+    });
+    let which = only.map_or(String::new(), |index| format!(", step {index} alone"));
+    let census = format!("{}; {faulty} faulty and {sound} sound steps{which}", view.cohort.census());
+    let (start, most) = (table.rows.len(), lines.iter().map(|line| line.ranking.len()).max());
+    for ((scorer, line), own) in view.scorers.iter().zip(&lines).zip(estimates.as_chunks().0) {
+        let row = row! {
+            scorer.row(&view.row);
+            census: &census, n: line.ranking.len(), positives: line.ranking.positives(), positive: positive_name(options),
+            threshold: line.threshold, traces: line.traces, competes: Some(line.ranking.len()) == most && !scorer.reads_labels,
+            shown_diff: if scorer.method == STEP_CONTROLS[0] { Estimate::default() } else { own[9] },
+        };
+        table.rows.push(row.with(&STATISTICS, line.widened(own)));
+    }
+    ["auroc", "f1", "auroc_within"]
+        .into_iter()
+        .for_each(|name| mark_best(&mut table.rows[start..], name, 1.0));
+    let untuned = view.scorers.iter().zip(&lines).filter(|(_, line)| line.steps[0].is_empty());
+    let untuned: Vec<String> = untuned.map(|(scorer, _)| scorer.label()).collect();
+    if !untuned.is_empty() {
+        table.note(format!(
+            "No threshold for {} on {}: that takes sound and faulty steps in at least two folds.",
+            untuned.join(", "),
+            view.cohort.place()
+        ));
+    }
+    let labels = view.steps().filter_map(|(question, step)| Some((question, step.faulty?)));
+    table.notes.extend(view.bootstrap.rare_class_note(&view.cohort.title(), labels));
+}

@@ -1,0 +1,93 @@
+//! SARE's energy by the kind of step, and how the steps' states follow one another.
+
+use std::collections::BTreeMap;
+
+use super::data::{CohortSteps, Step};
+use super::gain::{self, Class};
+use crate::options::EvalOptions;
+use crate::table::{Column, Layout, Style, TableBuilder};
+use crate::{cohort, row};
+
+/// The method.
+pub const SARE: &str = "sare";
+/// The parts into which a trace's steps are divided by their position.
+const PARTS: usize = 5;
+
+/// An empty table of mean scores, in which people also see the transitions as a matrix.
+pub fn table(options: &EvalOptions) -> TableBuilder {
+    let share =
+        Column::new("mean", "to {to}", Style::Decimal { places: 2, is_signed: false, has_interval: false });
+    let matrix = Layout::new(
+        cohort::TITLE,
+        [Column::plain("from", "from state"), Column::plain("n", "n"), share.repeated()],
+    );
+    let mut table = gain::table(options);
+    table.layouts.push(matrix.only("is_transition").pivot(&["from"], "to", "-"));
+    table
+}
+
+fn classes(step: &Step) -> Vec<Class> {
+    let mut classes = gain::kinds(step);
+    let part = step.step as usize * PARTS / step.of;
+    classes.push((
+        0,
+        "position".into(),
+        part as i64,
+        format!("{}-{}%", 100 * part / PARTS, 100 * (part + 1) / PARTS),
+    ));
+    classes.extend(
+        step.correct.map(|right| {
+            (1, "answer".into(), i64::from(!right), if right { "right" } else { "wrong" }.into())
+        }),
+    );
+    classes.extend(step.state.map(|state| (5, "state".into(), state.into(), state.to_string())));
+    let change = step.state.zip(step.state_before).map(|(state, before)| state != before);
+    classes.extend(change.map(|changes| {
+        (6, "change of state".into(), changes.into(), if changes { "yes" } else { "no" }.into())
+    }));
+    classes
+}
+
+/// The share of the variance of the steps' indices that their states explain.
+fn position_explained(states: &BTreeMap<i32, Vec<&Step>>) -> Option<f64> {
+    let squares = |steps: &[&Step]| {
+        let mean = steps.iter().map(|step| f64::from(step.step)).sum::<f64>() / steps.len() as f64;
+        steps.iter().map(|step| (f64::from(step.step) - mean).powi(2)).sum::<f64>()
+    };
+    let total = squares(&states.values().flatten().copied().collect::<Vec<_>>());
+    (total > 0.0).then(|| 1.0 - states.values().map(|steps| squares(steps)).sum::<f64>() / total)
+}
+
+/// Adds a cohort's rows. The Markov matrix is the grouping `transition`, whose mean is the probability.
+pub fn add(table: &mut TableBuilder, view: &CohortSteps) {
+    if view.scorers.is_empty() {
+        table.note(format!("No energies for {}: dump it with --keep steps or tokens.", view.cohort.title()));
+        return;
+    }
+    gain::add(table, view, classes);
+    let (mut states, mut moves) =
+        (BTreeMap::<i32, Vec<&Step>>::new(), BTreeMap::<i32, Vec<(u32, i32)>>::new());
+    for (question, step, state) in
+        view.steps().filter_map(|(question, step)| Some((question, step, step.state?)))
+    {
+        states.entry(state).or_default().push(step);
+        step.state_before.inspect(|&before| moves.entry(before).or_default().push((question, state)));
+    }
+    let explained = position_explained(&states)
+        .map(|share| format!("The states explain {:.0}% of the variance of the step's index", 100.0 * share));
+    let base = row! {
+        view.row;
+        title: format!("{}: transitions", view.cohort.title()), census: explained, is_transition: true,
+        grouping: "transition", method: "states", run: &view.scorers[0].run,
+    };
+    for (from, moves) in &moves {
+        let hits = |to: &i32| {
+            moves.iter().map(|(question, next)| (*question, u8::from(next == to).into())).collect()
+        };
+        let shares =
+            view.bootstrap.shares(&view.cohort.questions, &states.keys().map(hits).collect::<Vec<_>>());
+        for (to, share) in states.keys().zip(shares) {
+            table.rows.push(row! { base; class: format!("{from} to {to}"), from: *from, to: *to, n: moves.len(), mean: share });
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The mean of each step score, by step index, label and category.
+
+use std::collections::BTreeMap;
+
+use super::data::{CohortSteps, Step};
+use crate::options::EvalOptions;
+use crate::table::{Column, Layout, TableBuilder};
+use crate::{cohort, row};
+
+/// Step indices from here on go in ranges that double.
+const SINGLE_INDICES: i32 = 20;
+
+/// A grouping's rank and name, and the rank and name of a class within it.
+pub type Class = (u8, String, i64, String);
+
+/// An empty table. People see the methods side by side.
+pub fn table(options: &EvalOptions) -> TableBuilder {
+    let shown = [
+        Column::plain("grouping", "by"),
+        Column::plain("class", "class"),
+        Column::plain("steps", "steps"),
+        Column::value("class_faulty_share", "faulty"),
+        Column::difference("mean", "{scorer}").with_remark("fewer").repeated(),
+    ];
+    let layout = Layout::new(cohort::TITLE, shown).only("steps").pivot(&["grouping", "class"], "scorer", "-");
+    options.table("grouping class method run n mean± faulty_share", [layout])
+}
+
+/// A step's classes in the table of gain.
+pub fn classes(step: &Step) -> Vec<Class> {
+    let (first, index) = match step.step / SINGLE_INDICES {
+        0 => (step.step, step.step.to_string()),
+        times => {
+            let first = SINGLE_INDICES << times.ilog2();
+            (first, format!("{first}-{}", 2 * first - 1))
+        }
+    };
+    [vec![(0, "step".into(), first.into(), index)], kinds(step)].concat()
+}
+
+/// Its classes by label and category.
+pub fn kinds(step: &Step) -> Vec<Class> {
+    let (rank, label) = match step.faulty {
+        Some(false) => (0, "sound"),
+        Some(true) => (1, "faulty"),
+        None => (2, "unlabelled"),
+    };
+    let mut classes =
+        vec![(1, "label".into(), rank, label.into()), (3, "operation".into(), 0, step.operation.clone())];
+    classes.extend(
+        step.category
+            .iter()
+            .map(|name| (2, "category".into(), name.parse().unwrap_or(i64::MAX), name.clone())),
+    );
+    classes.extend(
+        step.labelled.iter().map(|(run, name)| (4, format!("model-labelled ({run})"), 0, name.clone())),
+    );
+    classes
+}
+
+/// The share of the labelled steps that are faulty.
+fn faulty_share<'a>(steps: impl Iterator<Item = &'a Step>) -> Option<f64> {
+    let labels: Vec<bool> = steps.filter_map(|step| step.faulty).collect();
+    (!labels.is_empty()).then(|| labels.iter().filter(|&&faulty| faulty).count() as f64 / labels.len() as f64)
+}
+
+/// Adds a cohort's rows.
+pub fn add(table: &mut TableBuilder, view: &CohortSteps, classes: fn(&Step) -> Vec<Class>) {
+    let scorers = view.scorers;
+    if scorers.is_empty() {
+        return;
+    }
+    let mut groups = BTreeMap::<Class, Vec<(u32, &Step)>>::new();
+    for (question, step) in view.steps() {
+        classes(step).into_iter().for_each(|class| groups.entry(class).or_default().push((question, step)));
+    }
+    // A class that says nothing of any step is no grouping.
+    let all = view.steps().count();
+    groups.retain(|(_, grouping, _, class), steps| {
+        steps.len() < all
+            || !matches!((grouping.as_str(), class.as_str()), ("label", "unlabelled") | ("operation", "none"))
+    });
+    let pairs = || groups.iter().flat_map(|group| scorers.iter().map(move |scorer| (group, scorer)));
+    let lists = Vec::from_iter(pairs().map(|((_, steps), scorer)| {
+        Vec::from_iter(steps.iter().filter_map(|&(question, step)| Some((question, scorer.of(step)?))))
+    }));
+    let means = view.bootstrap.means(&view.cohort.questions, &lists);
+    let title = format!("{}: mean scores", view.cohort.title());
+    for (((((_, grouping, _, class), steps), scorer), list), mean) in pairs().zip(&lists).zip(means) {
+        let (n, all) = (list.len(), steps.iter().map(|step| step.1));
+        table.rows.push(row! {
+            scorer.row(&view.row);
+            title: &title, grouping: grouping, class: class, steps: steps.len(), class_faulty_share: faulty_share(all.clone()),
+            n: n, mean: mean, faulty_share: faulty_share(all.filter(|step| scorer.of(step).is_some())),
+            fewer: (1..steps.len()).contains(&n).then(|| format!(", n = {n}")),
+        });
+    }
+}

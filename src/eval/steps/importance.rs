@@ -1,0 +1,195 @@
+//! How well each step score finds the important steps, between chance and the noise ceiling.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+use cotlake_core::stats::ranking::{Case, Ranking, Strata};
+use cotlake_query::Features;
+use cotlake_query::methods::IMPORTANCE_LABELS;
+use cotlake_store::GIVEN_RUN;
+use serde::Deserialize;
+
+use super::data::{CohortSteps, Step, StepMethod};
+use crate::options::EvalOptions;
+use crate::table::{Column, Layout, TableBuilder};
+use crate::{cohort, row};
+
+/// The responses that are ranked apart, each with whether they end right.
+const RESPONSES: [(&str, Option<bool>); 3] = [("all", None), ("right", Some(true)), ("wrong", Some(false))];
+const STATISTICS: [&str; 4] = ["aupr", "precision_at_k", "auroc", "auroc_within"];
+/// The methods that the label `consequential` is made from.
+const ADVANTAGES: [&str; 2] = ["advantage", "advantage_correct"];
+
+#[derive(Deserialize)]
+pub struct Label {
+    trace_id: i64,
+    step: i32,
+    label: String,
+    run: String,
+    reward: String,
+    important: bool,
+    half_advantage: Option<f64>,
+    half_consequential: Option<bool>,
+}
+
+/// A store's labels by their kind, run and reward, and then by step.
+pub type Labels = BTreeMap<[String; 3], HashMap<(i64, i32), Label>>;
+
+pub fn labels(features: &Features) -> Result<Labels> {
+    let mut labels = Labels::new();
+    for row in features.catalog().rows::<Label>(IMPORTANCE_LABELS)? {
+        let source = [&row.label, &row.run, &row.reward].map(String::clone);
+        labels.entry(source).or_default().insert((row.trace_id, row.step), row);
+    }
+    Ok(labels)
+}
+
+fn positive_name(options: &EvalOptions) -> &'static str {
+    if options.right_is_positive() { "important" } else { "unimportant" }
+}
+
+/// An empty table. People see the kinds of responses side by side.
+pub fn table(options: &EvalOptions, top: f64) -> TableBuilder {
+    let shown = [
+        Column::plain("scorer", "method"),
+        Column::plain("n", "n"),
+        Column::estimate("aupr", "{responses}: PR-AUC").repeated(),
+        Column::value("precision_at_k", &format!("P@{top}%")).repeated(),
+        cohort::within_column(),
+    ];
+    let columns = "label label_run reward responses method run n positives prevalence aupr± precision_at_k± auroc± \
+        k own_traces positive reads_labels auroc_within±";
+    let layout = Layout::new(cohort::TITLE, shown).only("is_shown").pivot(&["scorer"], "responses", "-");
+    let mut table = options.table(columns, [layout]);
+    table.note(options.note("step", positive_name(options)));
+    table.note(format!(
+        "P@{top}% is the precision in the top {top}% of the steps. A signed score ranks by its size. The noise \
+         ceiling ranks by the even rollouts and labels by the odd ones, so it has a prevalence of its own."
+    ));
+    table
+}
+
+/// A step's score, and whether it counts as important.
+type ScoreAndLabel<'a> = &'a dyn Fn(&Step, &Label) -> Option<(f64, bool)>;
+
+/// One row for people: a method, its run, and its ranking of each kind of responses.
+struct Line<'a> {
+    method: &'a str,
+    run: &'a str,
+    label: String,
+    reads_labels: bool,
+    rankings: [Ranking; RESPONSES.len()],
+}
+
+fn lines<'a>(
+    view: &'a CohortSteps,
+    [kind, run, _]: &'a [String; 3],
+    labels: &HashMap<(i64, i32), Label>,
+    options: &EvalOptions,
+) -> Vec<Line<'a>> {
+    let rank = |case: ScoreAndLabel| {
+        RESPONSES.map(|(_, ending)| {
+            let steps = view.steps().filter(|(_, step)| ending.is_none() || step.correct == ending);
+            let case = |(question, step): (u32, &Step)| {
+                let (score, important) = case(step, labels.get(&(step.trace_id, step.step))?)?;
+                Some(Case {
+                    score: options.sign() * score,
+                    positive: important == options.right_is_positive(),
+                    question,
+                    generator: step.generator,
+                })
+            };
+            Ranking::new(steps.filter_map(case).collect())
+        })
+    };
+    let bound = |method: &'a str, rankings| Line {
+        method,
+        run,
+        label: method.replace('_', " "),
+        reads_labels: false,
+        rankings,
+    };
+    // Two runs of one seed have the same rollouts, so only values from elsewhere are sure to be independent.
+    let is_circular = |scorer: &StepMethod| {
+        kind == "consequential"
+            && (scorer.run == GIVEN_RUN) == (run == GIVEN_RUN)
+            && ADVANTAGES.contains(&&*scorer.method)
+    };
+    let mut lines = vec![bound("prevalence", rank(&|_, label| Some((0.0, label.important))))];
+    lines.extend(view.scorers.iter().filter(|scorer| !is_circular(scorer)).map(|scorer| Line {
+        method: &scorer.method,
+        run: &scorer.run,
+        label: scorer.label(),
+        reads_labels: scorer.reads_labels,
+        rankings: rank(&|step, label| Some((scorer.importance_of(step)?, label.important))),
+    }));
+    lines.retain(|line| !line.rankings[0].is_empty());
+    if kind == "consequential" && !lines.is_empty() {
+        lines.push(bound(
+            "noise_ceiling",
+            rank(&|_, label| Some((label.half_advantage?.abs(), label.half_consequential?))),
+        ));
+    }
+    lines
+}
+
+/// Adds a cohort's rows, for each kind of label that it has.
+pub fn add(table: &mut TableBuilder, view: &CohortSteps, labels: &Labels, options: &EvalOptions, top: f64) {
+    let before = table.rows.len();
+    for (source, labels) in labels {
+        let lines = lines(view, source, labels, options);
+        let Some(whole) = lines.first().map(|line| &line.rankings) else { continue };
+        let rankings = lines.iter().flat_map(|line| &line.rankings);
+        let rankings = Vec::from_iter(rankings.map(|ranking| (ranking, view.cohort.by_generator(ranking))));
+        let estimates = view.bootstrap.estimate(&view.cohort.questions, |weights| {
+            let weight = |question: u32| weights[question as usize];
+            let statistics = |(ranking, strata): &(&Ranking, Strata)| {
+                let curve = ranking.curve(weight);
+                [
+                    curve.aupr(options.convention),
+                    curve.precision_in_top(top / 100.0),
+                    curve.auroc(),
+                    strata.auroc(weight),
+                ]
+            };
+            rankings.iter().flat_map(statistics).collect()
+        });
+        // People need no second column of the same steps.
+        let is_shown = |at: usize| at == 0 || (1..whole[0].len()).contains(&whole[at].len());
+        let [kind, run, reward] = source;
+        let reward = Some(reward).filter(|reward| !reward.is_empty());
+        let of_reward = reward.map_or(String::new(), |reward| format!(", reward {reward}"));
+        let title = format!("{}: {kind} steps, run '{run}'{of_reward}", view.cohort.title());
+        let mut counts = Vec::new();
+        for (at, ranking) in whole.iter().enumerate().filter(|&(at, _)| is_shown(at)) {
+            let (responses, labels) = (RESPONSES[at].0, ranking.cases().iter().map(Case::label));
+            counts.push(format!("{responses}: {} of {} steps", ranking.positives(), ranking.len()));
+            table.notes.extend(view.bootstrap.rare_class_note(&format!("{title} ({responses})"), labels));
+        }
+        let base = row! {
+            view.row;
+            title: title, census: counts.join("; "), label: kind, label_run: run, reward: reward, k: top, positive: positive_name(options),
+        };
+        let cells = lines.iter().flat_map(|line| (0..RESPONSES.len()).map(move |at| (line, at)));
+        for ((line, at), own) in cells
+            .zip(estimates.as_chunks::<{ STATISTICS.len() }>().0)
+            .filter(|&((_, at), _)| !whole[at].is_empty())
+        {
+            let ranking = &line.rankings[at];
+            let row = row! {
+                base;
+                responses: RESPONSES[at].0, is_shown: is_shown(at), method: line.method, run: line.run, scorer: &line.label,
+                reads_labels: line.reads_labels, n: ranking.len(), positives: ranking.positives(), prevalence: ranking.prevalence(),
+            };
+            table.rows.push(
+                row.with(&STATISTICS, own.map(|estimate| estimate.of_metric(ranking.fewest_questions()))),
+            );
+        }
+    }
+    if table.rows.len() == before {
+        table.note(format!(
+            "No metrics for {}: it has no labels; add some with `cotlake measure STORE rollouts` or `necessity`.",
+            view.cohort.title()
+        ));
+    }
+}

@@ -1,0 +1,95 @@
+//! What a reader of a step table must know of the runs behind it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+use cotlake_core::wording::count;
+use cotlake_query::Features;
+use cotlake_store::{Store, Table};
+use serde::Deserialize;
+
+use crate::cohort::Cohort;
+
+/// Each trace that a run has dealt with, and why it gives no scores if it does not. The lens and its checks score no steps.
+const COVERAGE: &str = "
+    SELECT trace_id, measure, run, reason, 0 AS parts, 0 AS failed FROM skips
+    WHERE measure NOT IN ('lens', 'interventions')
+    UNION ALL
+    SELECT a.trace_id, 'answers', a.run,
+        CASE WHEN a.answer = (CASE a.target WHEN 'gold' THEN t.gold ELSE t.answer END) THEN NULL
+        ELSE 'the answer has changed since; measure again' END, 0 AS parts, 0 AS failed
+    FROM answers a JOIN traces t ON t.trace_id = a.trace_id WHERE a.prefix = 0
+    UNION ALL
+    SELECT r.trace_id, 'rollouts', r.run,
+        CASE WHEN min(r.gold) = min(t.gold) THEN NULL ELSE 'not graded by a current gold answer; run `grade`' END,
+        count(*), sum(CAST(r.truncated AS INT))
+    FROM rollouts r JOIN traces t ON t.trace_id = r.trace_id GROUP BY r.trace_id, r.run
+    UNION ALL
+    SELECT trace_id, 'outcomes', run, NULL AS reason, 0 AS parts, 0 AS failed FROM outcomes WHERE prefix = 0
+    UNION ALL
+    SELECT trace_id, 'categories', run, NULL AS reason, 0 AS parts, 0 AS failed FROM categories WHERE step = 0
+    UNION ALL
+    SELECT trace_id, 'critics', run, NULL AS reason, 0 AS parts, 0 AS failed FROM critics WHERE prefix = 0
+    UNION ALL
+    SELECT j.trace_id, 'judgements', j.run,
+        CASE WHEN min(j.answer) IS NULL OR min(j.answer) = min(t.answer) THEN NULL
+        ELSE 'the answer has changed since; measure again' END, count(*), count(*) - count(score)
+    FROM judgements j JOIN traces t ON t.trace_id = j.trace_id GROUP BY j.trace_id, j.run
+    UNION ALL
+    SELECT n.trace_id, 'necessity', n.run,
+        CASE WHEN (n.answer = t.gold AND t.correct) IS NOT TRUE THEN 'it was graded anew; measure again'
+        WHEN fate = 'direct' THEN 'the model answers it with no reasoning'
+        WHEN fate = 'insufficient' THEN 'no prefix is valid' END, 0 AS parts, 0 AS failed
+    FROM necessity n JOIN traces t ON t.trace_id = n.trace_id WHERE n.step = 0";
+
+#[derive(Deserialize)]
+struct Covered {
+    trace_id: i64,
+    measure: Table,
+    run: String,
+    reason: Option<String>,
+    /// Its rollouts and the truncated ones, or its judgements and the unreadable ones.
+    parts: usize,
+    failed: usize,
+}
+
+/// A line for each run: its model, what failed in it, and the cohorts' traces that it has no scores for.
+pub fn notes(name: &str, store: &Store, features: &Features, cohorts: &[Cohort]) -> Result<Vec<String>> {
+    let shown: HashSet<i64> =
+        cohorts.iter().flat_map(|cohort| &cohort.members).map(|member| member.trace_id).collect();
+    let all: Vec<Covered> = features.catalog().rows(COVERAGE)?;
+    let mut notes = Vec::new();
+    for run in store.runs()? {
+        let is_own = |row: &&Covered| {
+            row.measure == run.measure && row.run == run.name && shown.contains(&row.trace_id)
+        };
+        let own: Vec<&Covered> = all.iter().filter(is_own).collect();
+        if own.is_empty() {
+            continue;
+        }
+        let mut missing = BTreeMap::<&str, usize>::new();
+        own.iter()
+            .filter_map(|row| row.reason.as_deref())
+            .for_each(|reason| *missing.entry(reason).or_default() += 1);
+        missing.extend(Some(("not measured", shown.len() - own.len())).filter(|&(_, traces)| traces > 0));
+        let mut note =
+            format!("{name}: the run '{}' of {} is by {}.", run.name, run.measure.name(), run.model);
+        if let failed @ 1.. = own.iter().map(|row| row.failed).sum() {
+            let parts: usize = own.iter().map(|row| row.parts).sum();
+            note += &match run.measure {
+                Table::Rollouts => {
+                    format!(" Of its {parts} rollouts {failed} are truncated, and earn no reward.")
+                }
+                _ => format!(" Of its {parts} replies {failed} are unreadable, and give no score."),
+            };
+        }
+        if run.settings["target"] == "own" {
+            note += " It scores each trace's own answer.";
+        }
+        for (reason, traces) in missing {
+            note += &format!(" Without {}: {reason}.", count(traces, "trace"));
+        }
+        notes.push(note);
+    }
+    Ok(notes)
+}

@@ -1,0 +1,168 @@
+//! The settings of `cotlake table`, and the choice of the table that they ask for.
+
+use anyhow::{Result, bail, ensure};
+use cotlake_query::engine::Engine;
+use cotlake_query::methods::MethodSelection;
+
+use crate::cohort::{self, NamedStore};
+use crate::commitment::{self, CommitmentSettings};
+use crate::options::{EvalOptions, MethodFilter};
+use crate::steps::{self, Part, StepSettings};
+use crate::table::Table;
+use crate::{accuracy, probes, traces};
+
+/// What a table is about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Subject {
+    /// How well each score tells right answers from wrong ones
+    #[default]
+    Traces,
+    /// Best-of-N by each score, against a majority vote
+    Selection,
+    /// The share of right answers
+    Accuracy,
+    /// How well each step score finds the faulty steps; for people, the table of gain too
+    Steps,
+    /// Mean step scores by step index, label and category
+    Gain,
+    /// How well each step score finds the important steps; for people, their correlations too
+    Importance,
+    /// The rank correlations between the step scores
+    Correlation,
+    /// SARE's energy by the kind of step, and its states' transitions
+    Energy,
+    /// Each probe beside its controls, by layer, and against the first store's
+    Probes,
+    /// How well belief and text agree on the answer; for people, the next two tables too
+    Commitment,
+    /// The checks of the lens, each beside its control
+    Interventions,
+    /// The tokens and the accuracy that stopping at the commitment point would save and cost
+    Savings,
+    /// EBRM's direct answers against its planned ones, beside a constant guess
+    Ebrm,
+}
+
+/// How a table is laid out for people.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+enum Arrangement {
+    /// A table for each model and data set
+    #[default]
+    Long,
+    /// One table, with the data sets side by side
+    Wide,
+}
+
+/// The settings of a table.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct TableSettings {
+    /// What the table is about
+    #[arg(long, value_enum, default_value_t, value_name = "SUBJECT")]
+    pub of: Subject,
+    #[command(flatten)]
+    methods: MethodFilter,
+    /// How the formats for people lay it out
+    #[arg(long, value_enum, default_value_t)]
+    layout: Arrangement,
+    #[command(flatten)]
+    steps: StepSettings,
+    /// Which traces are scored, and how.
+    #[command(flatten)]
+    pub options: EvalOptions,
+    #[command(flatten)]
+    commitment: CommitmentSettings,
+}
+
+impl Subject {
+    /// The tables of steps that it stands for. Programs get the first.
+    fn of_steps(self) -> &'static [Part] {
+        match self {
+            Subject::Steps => &[Part::Detection, Part::Gain],
+            Subject::Gain => &[Part::Gain],
+            Subject::Importance => &[Part::Importance, Part::Correlation],
+            Subject::Correlation => &[Part::Correlation],
+            Subject::Energy => &[Part::Energy],
+            _ => &[],
+        }
+    }
+
+    /// The tables of commitment that it stands for. Programs get the first.
+    fn of_commitment(self) -> &'static [commitment::Part] {
+        match self {
+            Subject::Commitment => {
+                &[commitment::Part::Summary, commitment::Part::Checks, commitment::Part::Savings]
+            }
+            Subject::Interventions => &[commitment::Part::Checks],
+            Subject::Savings => &[commitment::Part::Savings],
+            _ => &[],
+        }
+    }
+}
+
+impl TableSettings {
+    /// The defaults for a subject.
+    pub fn of(of: Subject, options: EvalOptions) -> Self {
+        Self { of, options, ..Self::default() }
+    }
+
+    /// Refuses a flag that would change nothing in this table.
+    pub fn check(&self, added: &MethodSelection) -> Result<()> {
+        let Self { of, methods, steps, options, .. } = self;
+        let (of_steps, of_commitment) = (!of.of_steps().is_empty(), !of.of_commitment().is_empty());
+        let of_methods = of_steps || matches!(of, Subject::Traces | Subject::Selection);
+        ensure!(
+            of_commitment || self.commitment.parameters().next().is_none(),
+            "--threshold and --layer are for --of commitment, interventions and savings"
+        );
+        ensure!(
+            of_steps || !steps.is_set(),
+            "--step and --category are for tables of steps, such as --of steps"
+        );
+        ensure!(*of == Subject::Importance || steps.top.is_none(), "--top is for --of importance");
+        ensure!(
+            *of == Subject::Traces || self.layout == Arrangement::Long,
+            "--layout wide is for --of traces"
+        );
+        ensure!(
+            of_methods || methods.only.is_empty() && added.method.is_empty() && added.forget.is_empty(),
+            "--only, --method and --forget are for tables of methods, such as --of traces"
+        );
+        ensure!(
+            of_methods || of_commitment || methods.parameters().is_empty(),
+            "this table takes no --gamma or --param"
+        );
+        ensure!(
+            *of != Subject::Ebrm || options.dataset.is_empty() && options.by.is_none(),
+            "--of ebrm takes no --dataset or --by; pick rows with `cotlake sql`"
+        );
+        Ok(())
+    }
+}
+
+/// Makes a table of the stores, computing whatever features they lack. `added` are methods to add to them first.
+pub fn evaluate(
+    engine: &Engine,
+    stores: &[NamedStore],
+    added: &MethodSelection,
+    settings: &TableSettings,
+) -> Result<Table> {
+    let TableSettings { of, methods, options, .. } = settings;
+    let of_traces = |kind| traces::table(engine, stores, added, methods, options, kind);
+    let mut table = match of {
+        Subject::Traces if settings.layout == Arrangement::Wide => of_traces(traces::Kind::Wide),
+        Subject::Traces => of_traces(traces::Kind::Long),
+        Subject::Selection => of_traces(traces::Kind::Selection),
+        Subject::Accuracy => accuracy::table(engine, stores, options),
+        Subject::Probes => probes::table(engine, stores, None, options),
+        Subject::Commitment | Subject::Interventions | Subject::Savings => {
+            let parameters =
+                methods.parameters().into_iter().chain(settings.commitment.parameters()).collect();
+            commitment::table(engine, stores, of.of_commitment(), &parameters, options)
+        }
+        Subject::Ebrm => bail!("a model's store has no runs of EBRM"),
+        _ => steps::Request { parts: of.of_steps(), settings: &settings.steps, methods, options }
+            .table(engine, stores, added),
+    }?;
+    table.notes.extend(cohort::shortfalls(stores)?);
+    Ok(table)
+}

@@ -1,0 +1,130 @@
+//! How a table's rows are arranged for people. A layout only names columns of the batch, so every format shows the same numbers.
+
+/// How a cell is written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Style {
+    /// A text or a number, as it is.
+    Plain,
+    /// The column's name itself, in every row.
+    Constant,
+    /// A number with so many decimal places.
+    Decimal {
+        /// The number of decimal places.
+        places: usize,
+        /// Whether a positive number gets its sign, as a difference does.
+        is_signed: bool,
+        /// Whether the columns `NAME_low` and `NAME_high` follow in brackets.
+        has_interval: bool,
+    },
+    /// A fraction with four significant digits, and anything else as it is.
+    Significant,
+}
+
+/// One column that people see. A cell is bold where the batch's column `NAME_best` is true.
+#[derive(Clone, Debug)]
+pub struct Column {
+    /// The batch's column.
+    pub name: String,
+    /// Its heading, in which `{NAME}` stands for the value of another column.
+    pub heading: String,
+    /// How its cells are written.
+    pub style: Style,
+    /// It is shown only if this other column has a value, other than 0 or false, in one of the rows.
+    pub condition: Option<&'static str>,
+    /// Another column, whose text follows the value.
+    pub remark: Option<&'static str>,
+    /// Whether it is repeated for each value of the [`Pivot`]'s column.
+    pub is_repeated: bool,
+}
+
+impl Column {
+    /// A column in any style.
+    pub fn new(name: &str, heading: &str, style: Style) -> Self {
+        Self {
+            name: name.into(),
+            heading: heading.into(),
+            style,
+            condition: None,
+            remark: None,
+            is_repeated: false,
+        }
+    }
+
+    /// A text or a count.
+    pub fn plain(name: &str, heading: &str) -> Self {
+        Self::new(name, heading, Style::Plain)
+    }
+
+    /// An estimate without its interval.
+    pub fn value(name: &str, heading: &str) -> Self {
+        Self::new(name, heading, Style::Decimal { places: 3, is_signed: false, has_interval: false })
+    }
+
+    /// An estimate with its interval.
+    pub fn estimate(name: &str, heading: &str) -> Self {
+        Self::new(name, heading, Style::Decimal { places: 3, is_signed: false, has_interval: true })
+    }
+
+    /// A signed estimate with its interval.
+    pub fn difference(name: &str, heading: &str) -> Self {
+        Self::new(name, heading, Style::Decimal { places: 3, is_signed: true, has_interval: true })
+    }
+
+    /// With a [`Self::condition`].
+    pub fn when(self, condition: &'static str) -> Self {
+        Self { condition: Some(condition), ..self }
+    }
+
+    /// With a [`Self::remark`].
+    pub fn with_remark(self, remark: &'static str) -> Self {
+        Self { remark: Some(remark), ..self }
+    }
+
+    /// Repeated for each value of the pivot's column.
+    pub fn repeated(self) -> Self {
+        Self { is_repeated: true, ..self }
+    }
+}
+
+/// Puts several of the batch's rows side by side in one line.
+#[derive(Clone, Copy, Debug)]
+pub struct Pivot {
+    /// Rows that agree in these columns share a line.
+    pub line: &'static [&'static str],
+    /// The column whose values go across.
+    pub across: &'static str,
+    /// What a cell shows if there is no row for it.
+    pub missing: &'static str,
+}
+
+/// One arrangement of a table's rows.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// The columns whose texts stand above the rows. Wherever they change, a new table begins.
+    pub title: &'static [&'static str],
+    /// Only rows in which this column is true are shown.
+    pub filter: Option<&'static str>,
+    /// The lines that each row becomes, which is usually one. The first gives the headings.
+    pub lines: Vec<Vec<Column>>,
+    /// How rows are put side by side, if they are.
+    pub pivot: Option<Pivot>,
+    /// In place of lines, a terminal plots the second of these columns over the first.
+    pub plot: Option<[&'static str; 2]>,
+}
+
+impl Layout {
+    /// A line for each row, below these titles.
+    pub fn new(title: &'static [&'static str], columns: impl IntoIterator<Item = Column>) -> Self {
+        Self { title, lines: vec![columns.into_iter().collect()], ..Self::default() }
+    }
+
+    /// With a [`Self::filter`].
+    pub fn only(self, filter: &'static str) -> Self {
+        Self { filter: Some(filter), ..self }
+    }
+
+    /// With a [`Pivot`].
+    pub fn pivot(self, line: &'static [&'static str], across: &'static str, missing: &'static str) -> Self {
+        Self { pivot: Some(Pivot { line, across, missing }), ..self }
+    }
+}

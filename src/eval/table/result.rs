@@ -1,0 +1,148 @@
+//! A finished table, and the building of one from rows.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::compute::{filter_record_batch, is_null};
+
+use super::layout::{Column, Layout, Style};
+use super::row::{Row, Value};
+
+/// A row that has a value in this column only completes a layout, and programs do not get it.
+pub const DISPLAY_ONLY: &str = "display_only";
+
+/// A computed table.
+#[derive(Clone, Debug)]
+pub struct Table {
+    /// The rows. After the columns that programs get come those that only layouts use, such as titles.
+    pub batch: RecordBatch,
+    /// The number of columns that programs get.
+    exported: usize,
+    /// How people see the rows.
+    pub layouts: Vec<Layout>,
+    /// What a reader must know.
+    pub notes: Vec<String>,
+    /// Further tables, which only people get.
+    pub companions: Vec<Table>,
+}
+
+impl Table {
+    /// A query's rows, with all their columns in one style.
+    pub fn of_batch(batch: RecordBatch, style: Style, notes: Vec<String>) -> Self {
+        let columns =
+            batch.schema_ref().fields().iter().map(|field| Column::new(field.name(), field.name(), style));
+        Self {
+            layouts: vec![Layout::new(&[], columns)],
+            exported: batch.num_columns(),
+            batch,
+            notes,
+            companions: Vec::new(),
+        }
+    }
+
+    /// The rows and columns that programs get.
+    pub fn data(&self) -> Result<RecordBatch> {
+        let data = self.batch.project(&Vec::from_iter(0..self.exported))?;
+        let Some(flags) = self.batch.column_by_name(DISPLAY_ONLY) else { return Ok(data) };
+        Ok(filter_record_batch(&data, &is_null(flags.as_boolean())?)?)
+    }
+}
+
+/// A table whose rows are still being added.
+pub struct TableBuilder {
+    /// The columns that programs get, in order.
+    pub columns: Vec<String>,
+    /// The rows, which may have further columns for the layouts.
+    pub rows: Vec<Row>,
+    /// See [`Table::layouts`].
+    pub layouts: Vec<Layout>,
+    /// See [`Table::notes`].
+    pub notes: Vec<String>,
+}
+
+impl TableBuilder {
+    /// `columns` are names with spaces between them. `NAME±` stands for `NAME NAME_low NAME_high`.
+    pub fn new(columns: &str, layouts: impl IntoIterator<Item = Layout>) -> Self {
+        let expand = |name: &str| match name.strip_suffix('±') {
+            Some(name) => ["", "_low", "_high"].map(|end| format!("{name}{end}")).to_vec(),
+            None => vec![name.to_owned()],
+        };
+        let columns = columns.split_whitespace().flat_map(expand).collect();
+        Self { columns, rows: Vec::new(), layouts: layouts.into_iter().collect(), notes: Vec::new() }
+    }
+
+    /// Adds a note.
+    pub fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
+    /// A column has the type of its first cell.
+    fn array(&self, name: &str) -> ArrayRef {
+        let cells = || self.rows.iter().map(|row| row.0.get(name));
+        macro_rules! collect {
+            ($array:ty, $variant:ident) => {
+                Arc::new(<$array>::from_iter(
+                    cells().map(
+                        |cell| if let Some(Value::$variant(value)) = cell { value.clone() } else { None },
+                    ),
+                ))
+            };
+        }
+        match cells().flatten().next() {
+            Some(Value::Text(_)) => collect!(StringArray, Text),
+            Some(Value::Integer(_)) => collect!(Int64Array, Integer),
+            Some(Value::Bool(_)) => collect!(BooleanArray, Bool),
+            _ => collect!(Float64Array, Number),
+        }
+    }
+
+    /// The table.
+    pub fn finish(self) -> Result<Table> {
+        let further: BTreeSet<&String> = self.rows.iter().flat_map(|row| row.0.keys()).collect();
+        let names =
+            self.columns.iter().chain(further.into_iter().filter(|name| !self.columns.contains(name)));
+        let batch =
+            RecordBatch::try_from_iter_with_nullable(names.map(|name| (name, self.array(name), true)))?;
+        Ok(Table {
+            batch,
+            exported: self.columns.len(),
+            layouts: self.layouts,
+            notes: self.notes,
+            companions: Vec::new(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::{DataType, Float64Type};
+    use cotlake_core::stats::bootstrap::Estimate;
+
+    use super::*;
+    use crate::row;
+    use crate::table::mark_best;
+
+    #[test]
+    fn programs_get_the_declared_columns_with_their_types() {
+        let mut table = TableBuilder::new("method layer auroc±", []);
+        for (value, competes) in [(0.7004, true), (0.6996, true), (0.9, false), (f64::NAN, true)] {
+            let auroc = Estimate { value: Some(value), interval: Some((0.5, 1.0)) };
+            table.rows.push(
+                row! { Row::default(); method: "m", layer: None::<usize>, auroc: auroc, competes: competes },
+            );
+        }
+        mark_best(&mut table.rows, "auroc", 1.0);
+        table.rows.push(row! { Row::default(); display_only: true });
+        let table = table.finish().unwrap();
+        let best = table.batch.column_by_name("auroc_best").unwrap().as_boolean();
+        assert_eq!(Vec::from_iter(best.iter().flatten()), [true, true, false, false]);
+        let data = table.data().unwrap();
+        assert_eq!(
+            (data.num_rows(), data.num_columns(), data.column(1).data_type()),
+            (4, 5, &DataType::Int64)
+        );
+        assert_eq!(data.column(2).as_primitive::<Float64Type>().iter().next_back(), Some(None));
+    }
+}

@@ -1,9 +1,0 @@
-//! Kernels on slices.
-
-pub mod gram;
-pub mod hash;
-pub mod logits;
-pub mod path;
-pub mod quantise;
-pub mod spectrum;
-pub mod vector;

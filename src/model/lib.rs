@@ -1,0 +1,44 @@
+//! Finding a model, turning it into ONNX graphs and running those.
+
+mod architecture;
+mod card;
+mod checkpoint;
+pub mod config;
+mod convert;
+mod download;
+mod export;
+mod graph;
+mod hardware;
+mod hub;
+mod kv_cache;
+mod memory_check;
+mod network;
+mod onnx;
+mod ort_dylib;
+mod patch;
+mod precision;
+mod repository;
+mod rope;
+mod sampling;
+mod sequence;
+mod tokenizer;
+mod tuned_lens;
+mod unembedding;
+mod weights;
+
+pub use architecture::{Activation, Architecture, Family};
+pub use card::{Card, Objective};
+pub use checkpoint::Checkpoint;
+pub use graph::Variant;
+pub use hardware::{Hardware, Setup};
+pub use kv_cache::KvCache;
+pub use network::{Network, PLAIN_ATTENTION};
+pub use patch::{Edit, Patch};
+pub use precision::{Device, Precision};
+pub use repository::Repository;
+pub use sampling::Sampling;
+pub use sequence::Sequence;
+pub use tokenizer::{Tokenizer, Transcript};
+pub use tuned_lens::{LensCard, TunedLens};
+pub use unembedding::Unembedding;
+pub use weights::Weights;

@@ -1,0 +1,35 @@
+//! The flags of `cotlake run` that override a pipeline file.
+
+use std::path::PathBuf;
+
+/// What the command line changes in a pipeline.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Overrides {
+    /// The folder for the stores and tables
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// A model in place of the file's; may be repeated
+    #[arg(long, value_name = "NAME|DIR")]
+    pub model: Vec<String>,
+    /// Takes a fair sample of N questions from each data set; for EBRM, N test examples
+    #[arg(long, value_name = "N")]
+    pub(super) limit: Option<usize>,
+    /// The most tokens in a generated response or a rollout
+    #[arg(long, value_name = "N")]
+    pub(super) max_new_tokens: Option<usize>,
+    /// The type of the models' weights
+    #[arg(long, value_parser = ["f32", "bf16", "int8", "int4"])]
+    pub precision: Option<String>,
+    /// What runs the models
+    #[arg(long, value_parser = ["cpu", "cuda"])]
+    pub device: Option<String>,
+    /// Ends each training after this many updates
+    #[arg(long, value_name = "N")]
+    pub(super) updates: Option<usize>,
+    /// A folder with local copies of the inputs that the file names by URL
+    #[arg(long, value_name = "DIR")]
+    pub(super) data: Option<PathBuf>,
+    /// Runs only this data set; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub dataset: Vec<String>,
+}

@@ -1,0 +1,223 @@
+//! A store's derived files: each is kept for as long as what it came from stays the same.
+
+use std::cell::{Cell, OnceCell};
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use cotlake_core::hash;
+use cotlake_store::{Commit, Derived, Shard, Staging, Store, StoredFile, Table, TableWriter};
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::compute::{cast, filter_record_batch};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use serde::Serialize;
+
+use crate::engine::{Catalog, Engine, Parameters};
+
+/// Raised whenever a SQL function's or a Rust feature's result changes, so that all are computed again.
+const FUNCTIONS_VERSION: u32 = 5;
+/// Shards are scored in groups whose reasoning means stay under this, since joins do not spill.
+const GROUP_BYTES: usize = 128 << 20;
+/// How many times the means that one query reads must fit a memory limit: aggregates copy and widen them.
+const WORKING_COPIES: usize = 32;
+const GROUP_TRACES: usize = 1 << 15;
+
+/// Shards of one data set that are scored together, and what has been derived from them.
+pub struct Group {
+    pub name: String,
+    pub dataset: String,
+    pub files: Vec<StoredFile>,
+    /// Whether its states are of all layers.
+    pub has_all_layers: bool,
+    /// Each of its shards, with what was measured on it.
+    shards: Vec<Commit<Shard>>,
+    /// A fingerprint of the rows that the store's view leaves out.
+    excluded: String,
+}
+
+impl Group {
+    /// Several groups as one.
+    pub fn whole(groups: &[Self]) -> Self {
+        let files = groups.iter().flat_map(|group| group.files.iter().cloned()).collect();
+        Self {
+            name: "all".into(),
+            dataset: String::new(),
+            files,
+            has_all_layers: groups.iter().all(|group| group.has_all_layers),
+            shards: Vec::new(),
+            excluded: groups.first().map(|group| group.excluded.clone()).unwrap_or_default(),
+        }
+    }
+
+    /// Its files in a table.
+    pub fn files_of(&self, table: Table) -> impl Iterator<Item = &StoredFile> {
+        self.files.iter().filter(move |file| file.table == table)
+    }
+
+    pub fn has(&self, table: Table) -> bool {
+        self.files_of(table).next().is_some()
+    }
+
+    /// The name of its commit for a table that has one file for each group.
+    pub fn commit(&self, table: Table) -> String {
+        format!("{}-{}", self.name, table.name())
+    }
+
+    /// A fingerprint of a recipe, and of its files in the tables that the recipe reads.
+    pub fn fingerprint(&self, recipe: impl Serialize, tables: &[Table]) -> Result<String> {
+        let inputs = self.files.iter().filter(|file| tables.contains(&file.table));
+        let inputs: Vec<&str> = inputs.map(|file| file.checksum.as_str()).collect();
+        Ok(hash::fingerprint(serde_json::to_vec(&(FUNCTIONS_VERSION, recipe, inputs, &self.excluded))?))
+    }
+}
+
+/// A cell's value, which is made on first use.
+pub fn filled<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}
+
+pub struct DerivedCache<'a> {
+    engine: &'a Engine,
+    pub store: &'a Store,
+    /// The number of files that had to be computed.
+    pub computed: Cell<usize>,
+    stored: HashMap<String, Commit<Derived>>,
+    staging: OnceCell<Staging>,
+}
+
+impl<'a> DerivedCache<'a> {
+    pub fn open(engine: &'a Engine, store: &'a Store) -> Result<Self> {
+        let stored = store.derived()?.into_iter().map(|commit| (commit.name.clone(), commit)).collect();
+        Ok(Self { engine, store, computed: Cell::new(0), stored, staging: OnceCell::new() })
+    }
+
+    /// The number of traces whose mean states take so many bytes.
+    fn traces_within(&self, bytes: usize) -> usize {
+        let model = self.store.model();
+        (bytes / (model.layers * model.width * size_of::<f32>())).min(GROUP_TRACES)
+    }
+
+    /// The store's captured files, by data set and then in the order of their questions.
+    pub fn groups(&self) -> Result<Vec<Group>> {
+        let model = self.store.model();
+        let (most, excluded) = (
+            self.traces_within(GROUP_BYTES),
+            hash::fingerprint(serde_json::to_vec(self.store.exclusions())?),
+        );
+        let (mut groups, mut traces) = (Vec::<Group>::new(), 0);
+        let mut measured = HashMap::<String, Vec<StoredFile>>::new();
+        for commit in self.store.measured()? {
+            measured.entry(commit.content.shard).or_default().extend(commit.files);
+        }
+        for mut shard in self.store.shards()? {
+            shard.files.extend(measured.remove(&shard.name).unwrap_or_default());
+            traces += shard.rows(Table::Traces);
+            match groups.last_mut() {
+                Some(group) if group.dataset == shard.content.dataset && traces <= most => {
+                    group.files.extend(shard.files.clone());
+                    group.shards.push(shard);
+                }
+                _ => {
+                    traces = shard.rows(Table::Traces);
+                    groups.push(Group {
+                        name: shard.name.clone(),
+                        dataset: shard.content.dataset.clone(),
+                        files: shard.files.clone(),
+                        shards: vec![shard],
+                        excluded: excluded.clone(),
+                        has_all_layers: model.captured_layers.is_none(),
+                    });
+                }
+            }
+        }
+        Ok(groups)
+    }
+
+    /// The job's folder in the store, made on first use.
+    pub fn staging(&self) -> Result<&Staging> {
+        filled(&self.staging, || self.store.staging())
+            .context("the store lacks some scores; if you may only read it, copy it, or have its owner run `cotlake features`")
+    }
+
+    /// Removes a table's derived commits but for these. It goes before any is written, so that no row is ever there twice.
+    pub fn keep_only(&mut self, table: Table, names: impl Iterator<Item = String>) -> Result<()> {
+        let names: HashSet<String> = names.collect();
+        let other = |name: &String, commit: &mut Commit<Derived>| {
+            !names.contains(name) && commit.files.iter().all(|file| file.table == table)
+        };
+        self.stored.extract_if(other).try_for_each(|(_, commit)| self.store.remove(&commit))
+    }
+
+    /// A commit's files, written anew unless those in the store have this fingerprint.
+    pub fn current(
+        &self,
+        name: String,
+        table: Table,
+        fingerprint: String,
+        write: impl FnOnce(&mut TableWriter) -> Result<()>,
+    ) -> Result<Vec<StoredFile>> {
+        let holds = |commit: &&Commit<Derived>| {
+            commit.content.fingerprint == fingerprint
+                && commit.files.iter().all(|file| self.store.verify_size(file).is_ok())
+        };
+        if let Some(commit) = self.stored.get(&name).filter(holds) {
+            // A store that may only be read is as good without.
+            let _ = self.store.remove_superseded(commit);
+            return Ok(commit.files.clone());
+        }
+        let mut writer = TableWriter::new(self.store, self.staging()?, table)?;
+        write(&mut writer)?;
+        self.computed.set(self.computed.get() + 1);
+        self.store.derive(name, fingerprint, writer.finish()?)
+    }
+
+    /// For queries over some files.
+    pub fn catalog_of(&self, files: Vec<StoredFile>) -> Catalog<'a> {
+        Catalog { engine: self.engine, store: self.store, files }
+    }
+
+    /// For queries over a group.
+    pub fn catalog(&self, group: &Group) -> Catalog<'a> {
+        self.catalog_of(group.files.clone())
+    }
+
+    /// Runs a query in which a trace's rows need only its own question's. Under a memory limit it takes a few of the
+    /// group's shards at a time, so that the groups, and with them the derived files, are the same at any limit.
+    pub fn run_by_shards(
+        &self,
+        group: &Group,
+        sql: &str,
+        parameters: &Parameters,
+        mut each: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let most =
+            self.engine.memory_limit.map_or(usize::MAX, |limit| self.traces_within(limit / WORKING_COPIES));
+        let largest = group.shards.iter().map(|shard| shard.rows(Table::Traces)).max().unwrap_or(1);
+        let parts = group.shards.chunks((most / largest.max(1)).max(1));
+        let is_captured = |file: &&StoredFile| group.shards.iter().any(|shard| shard.files.contains(file));
+        if parts.len() <= 1 {
+            return self.catalog(group).run(sql, parameters, each);
+        }
+        let derived = Vec::from_iter(group.files.iter().filter(|file| !is_captured(file)));
+        for shards in parts {
+            let files = shards.iter().flat_map(|shard| &shard.files).chain(derived.iter().copied());
+            let (files, mut own) = (Vec::from_iter(files.cloned()), HashSet::new());
+            for shard in shards {
+                own.extend(self.store.trace_ids(shard)?);
+            }
+            // A derived file has the rows of the group's other shards too.
+            self.catalog_of(files).run(sql, parameters, |batch| {
+                let Some(ids) = batch.column_by_name("trace_id") else { return each(batch) };
+                let ids = cast(ids, &DataType::Int64)?;
+                let is_own = ids
+                    .as_primitive::<Int64Type>()
+                    .iter()
+                    .map(|id| Some(id.is_none_or(|id| own.contains(&id))));
+                each(filter_record_batch(&batch, &is_own.collect())?)
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! Queries over some of one store's committed files, as they are.
+
+use anyhow::Result;
+use cotlake_store::{Store, StoredFile, rows};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
+use serde::de::DeserializeOwned;
+
+use super::runtime::Engine;
+use super::session::{Parameters, Session};
+use super::statement::Query;
+
+/// A store's tables, as far as they are in some files.
+#[derive(Clone)]
+pub struct Catalog<'a> {
+    /// What runs the queries.
+    pub engine: &'a Engine,
+    /// The store.
+    pub store: &'a Store,
+    /// The files that queries read.
+    pub files: Vec<StoredFile>,
+}
+
+impl<'a> Catalog<'a> {
+    /// All of a store's files. Its derived tables may be out of date, unless `Features` has just been made.
+    pub fn open(engine: &'a Engine, store: &'a Store) -> Result<Self> {
+        Ok(Self { engine, store, files: store.files()? })
+    }
+
+    /// Runs a SELECT, once the files of the tables that it names have been checked against their checksums.
+    pub fn run(
+        &self,
+        sql: &str,
+        parameters: &Parameters,
+        each: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let query = Query::select(sql)?;
+        let tables = query.tables()?;
+        let files =
+            Vec::from_iter(self.files.iter().filter(|file| tables.contains(&(None, file.table))).cloned());
+        self.engine.verify(self.store, files.iter())?;
+        let mut session = Session::new(self.engine);
+        session.add_store(None, self.store, &files)?;
+        session.run(query, parameters, each)
+    }
+
+    /// A SELECT's rows, with each column in the field of its name.
+    pub fn rows_with<T: DeserializeOwned>(&self, sql: &str, parameters: &Parameters) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.run(sql, parameters, |batch| rows::from_batch(&batch).map(|rows| all.extend(rows)))?;
+        Ok(all)
+    }
+
+    /// The same for one with no parameters.
+    pub fn rows<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
+        self.rows_with(sql, &Parameters::new())
+    }
+
+    /// A SELECT's rows as one batch.
+    pub fn batch(&self, sql: &str) -> Result<RecordBatch> {
+        let mut batches = Vec::new();
+        self.run(sql, &Parameters::new(), |batch| {
+            batches.push(batch);
+            Ok(())
+        })?;
+        Ok(concat_batches(batches[0].schema_ref(), &batches)?)
+    }
+}

@@ -1,0 +1,34 @@
+//! Where DataFusion finds files: on this machine's disks, or in any bucket that a URL names.
+
+use std::sync::Arc;
+
+use cotlake_store;
+use datafusion::common::{Result, exec_err};
+use datafusion::execution::object_store::ObjectStoreRegistry;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use object_store::ObjectStore;
+use object_store::local::LocalFileSystem;
+use url::Url;
+
+#[derive(Debug)]
+struct Places;
+
+impl ObjectStoreRegistry for Places {
+    /// SQL has no way to register another.
+    fn register_store(&self, _: &Url, _: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
+        None
+    }
+
+    fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        match url.scheme() {
+            "file" => Ok(Arc::new(LocalFileSystem::new())),
+            "s3" => Ok(cotlake_store::s3_client(url.host_str().unwrap_or_default())?),
+            _ => exec_err!("{url} is neither on this machine nor on S3"),
+        }
+    }
+}
+
+/// The start of an environment that reaches them.
+pub fn environment() -> RuntimeEnvBuilder {
+    RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Places))
+}

@@ -1,0 +1,95 @@
+//! The threads and the memory that queries run with.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use cotlake_core::events::Events;
+use cotlake_store::{Store, StoredFile};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use rayon::prelude::*;
+use tokio::runtime::{Builder, Runtime};
+
+use super::cluster::{Address, Cluster};
+use super::object_stores;
+
+/// What queries may use.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Resources {
+    /// Memory for a query's working state, as in 500M or 8G; beyond it, that spills to disk
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<usize>,
+    /// Runs the queries on the cluster of this `cotlake scheduler`
+    #[arg(long, value_name = "HOST:PORT")]
+    pub scheduler: Option<Address>,
+}
+
+/// The builder of a runtime with large stacks: the planning crates are built without optimisation, so their frames are large.
+pub fn threads() -> Builder {
+    let mut threads = Builder::new_multi_thread();
+    threads.thread_stack_size(16 << 20).enable_all();
+    threads
+}
+
+/// Reads a size, such as 500M.
+pub fn size(text: &str) -> Result<usize, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power = match unit.to_uppercase().trim_end_matches(['B', 'I']) {
+        "" => Some(0),
+        unit => ["K", "M", "G", "T"].iter().position(|known| *known == unit).map(|at| at as i32 + 1),
+    };
+    let bytes =
+        number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power));
+    bytes
+        .filter(|&bytes| bytes >= 1_048_576.0)
+        .map(|bytes| bytes as usize)
+        .ok_or("expected 1M or more, such as 500M or 8G")
+}
+
+/// The threads and the memory pool that sessions share.
+pub struct Engine {
+    events: Events,
+    pub(super) threads: Runtime,
+    pub(super) cluster: Option<Box<dyn Cluster>>,
+    pub(super) environment: Arc<RuntimeEnv>,
+    /// What queries may take, if there is a limit.
+    pub memory_limit: Option<usize>,
+    /// The files that have been read against their checksums, with those.
+    verified: Mutex<HashSet<(PathBuf, String)>>,
+}
+
+impl Engine {
+    /// Starts the threads.
+    pub fn new(resources: &Resources, cluster: Option<Box<dyn Cluster>>, events: &Events) -> Result<Self> {
+        let mut environment = object_stores::environment();
+        if let Some(limit) = resources.memory_limit {
+            // Readers, writers and the allocator take memory that the pool does not count.
+            environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit / 4 * 3)));
+        }
+        Ok(Self {
+            events: events.clone(),
+            threads: threads().build()?,
+            cluster,
+            environment: environment.build_arc()?,
+            memory_limit: resources.memory_limit,
+            verified: Mutex::default(),
+        })
+    }
+
+    /// Where its work is reported.
+    pub fn events(&self) -> &Events {
+        &self.events
+    }
+
+    /// Checks every byte of those of the files that it has not checked before.
+    pub fn verify<'a>(&self, store: &Store, files: impl Iterator<Item = &'a StoredFile>) -> Result<()> {
+        let key = |file: &StoredFile| (store.path_of(file), file.checksum.clone());
+        let mut verified = self.verified.lock().unwrap_or_else(PoisonError::into_inner);
+        let due = Vec::from_iter(files.filter(|file| !verified.contains(&key(file))));
+        due.par_iter().try_for_each(|file| store.verify(file))?;
+        verified.extend(due.into_iter().map(key));
+        Ok(())
+    }
+}

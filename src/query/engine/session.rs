@@ -1,0 +1,199 @@
+//! Running SQL.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use cotlake_core::{events, panics};
+use cotlake_store::{Store, StoredFile};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{ScalarValue, TableReference};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use futures::{TryStreamExt, future};
+use rayon::prelude::*;
+
+use super::runtime::Engine;
+use super::statement::{Query, plain};
+use super::{copy, functions};
+
+/// The size that a batch of the widest rows should have. Smaller ones pay more for each batch, and larger
+/// ones leave the processor's cache: pooling is fastest here.
+const BATCH_BYTES: usize = 2 << 20;
+const MOST_BATCH_ROWS: usize = 8192;
+/// The least memory for each partition. Smaller shares of the pool leave no room to spill.
+const PARTITION_BYTES: usize = 128 << 20;
+
+/// The values of `$name` parameters.
+pub type Parameters = BTreeMap<String, f64>;
+
+/// The committed files behind a table.
+pub(super) struct Listed {
+    pub provider: Arc<dyn TableProvider>,
+    pub store: Store,
+    pub files: Vec<StoredFile>,
+}
+
+/// A set of tables to query.
+pub struct Session<'a> {
+    pub(super) engine: &'a Engine,
+    pub(super) context: SessionContext,
+    /// The length of the longest list of floats in any table.
+    pub(super) list_length: usize,
+    /// The tables that were not made by a statement.
+    pub(super) given: HashMap<TableReference, Arc<dyn TableProvider>>,
+    /// Those of earlier additions too, which a view may still read.
+    pub(super) listed: Vec<Listed>,
+    /// The files that are tables but have no checksum.
+    pub(super) attached: Vec<(Arc<dyn TableProvider>, PathBuf)>,
+}
+
+/// The tables that a plan scans.
+fn scanned(plan: &LogicalPlan) -> Result<Vec<Arc<dyn TableProvider>>> {
+    let mut tables = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            tables.extend(source_as_provider(&scan.source));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(tables)
+}
+
+impl<'a> Session<'a> {
+    /// A session with no tables yet.
+    pub fn new(engine: &'a Engine) -> Self {
+        let config = SessionConfig::new().with_information_schema(true);
+        let partitions = engine.memory_limit.map_or(usize::MAX, |limit| limit / PARTITION_BYTES);
+        let partitions = partitions.clamp(1, config.target_partitions());
+        // What each sort sets aside for spilling would by itself be more than a small pool.
+        let reserve = config.options().execution.sort_spill_reservation_bytes;
+        let reserve = engine.memory_limit.map_or(reserve, |limit| reserve.min(limit / 16));
+        let mut config = config.with_target_partitions(partitions).with_sort_spill_reservation_bytes(reserve);
+        if let Some(cluster) = &engine.cluster {
+            config = cluster.adapt(config);
+        }
+        let context = SessionContext::new_with_config_rt(config, engine.environment.clone());
+        functions::register(&context);
+        Self {
+            engine,
+            context,
+            list_length: 1,
+            given: HashMap::new(),
+            listed: Vec::new(),
+            attached: Vec::new(),
+        }
+    }
+
+    /// The stores' tables that a plan reads, also through views.
+    fn read_by(&self, plan: &LogicalPlan) -> Result<Vec<&Listed>> {
+        let scanned = scanned(plan)?;
+        Ok(self
+            .listed
+            .iter()
+            .filter(|listed| scanned.iter().any(|own| Arc::ptr_eq(&listed.provider, own)))
+            .collect())
+    }
+
+    /// The rows in a batch. DataFusion's default would make one of logits 5 GB.
+    fn batch_rows(&self, plan: &LogicalPlan) -> Result<usize> {
+        let mut widest = 1;
+        plan.apply_with_subqueries(|node| {
+            for field in node.schema().fields() {
+                widest = widest.max(match field.data_type() {
+                    DataType::FixedSizeList(_, length) => *length as usize * size_of::<f32>(),
+                    DataType::List(_) if matches!(field.name().as_str(), "mean" | "last") => {
+                        self.list_length * size_of::<f32>()
+                    }
+                    _ => 1,
+                });
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let bytes = self.engine.memory_limit.map_or(BATCH_BYTES, |limit| BATCH_BYTES.min(limit / 512));
+        Ok((bytes / widest).clamp(1, MOST_BATCH_ROWS))
+    }
+
+    /// Runs a statement and hands its batches to `each`; the first is empty, and gives the columns.
+    pub fn run(
+        &self,
+        query: Query,
+        parameters: &Parameters,
+        mut each: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let mut tables = Vec::new();
+        let work = async {
+            let mut plan = self.context.state().statement_to_plan(query.0).await.map_err(plain)?;
+            tables = scanned(&plan)?;
+            copy::refuse_changes(&plan)?;
+            plan = copy::with_guarded_csv(plan)?;
+            let mut values = Vec::new();
+            for name in plan.get_parameter_names().map_err(plain)? {
+                let name = name.trim_start_matches('$');
+                let Some(&value) = parameters.get(name) else { bail!("the parameter ${name} has no value") };
+                values.push((name.to_owned(), ScalarValue::from(value)));
+            }
+            if !values.is_empty() {
+                plan = plan.with_param_values(values).map_err(plain)?;
+            }
+            let rows = self.batch_rows(&plan)?.to_string();
+            self.context
+                .state_ref()
+                .write()
+                .config_mut()
+                .options_mut()
+                .set("datafusion.execution.batch_size", &rows)?;
+            let mut read = self.read_by(&plan)?;
+            for Listed { store, files, .. } in &read {
+                self.engine.verify(store, files.iter().filter(|file| !store.is_large_and_untouched(file)))?;
+            }
+            let planned = async {
+                let frame = self.context.execute_logical_plan(plan).await.map_err(plain)?;
+                read.extend(self.read_by(frame.logical_plan())?);
+                let is_query = !matches!(
+                    frame.logical_plan(),
+                    LogicalPlan::Copy(_) | LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)
+                );
+                match &self.engine.cluster {
+                    Some(cluster) if is_query && !self.read_by(frame.logical_plan())?.is_empty() => {
+                        cluster.execute(frame).await
+                    }
+                    _ => frame.execute_stream().await.map_err(plain),
+                }
+            };
+            let planned = planned.await;
+            // The planner takes a file that has just gone for one with no rows, so this must come after it.
+            for Listed { store, files, .. } in read {
+                files.par_iter().try_for_each(|file| store.verify_size(file))?;
+            }
+            let mut batches = planned?;
+            each(RecordBatch::new_empty(batches.schema()))?;
+            while let Some(batch) = batches.try_next().await.map_err(plain)? {
+                self.engine.events().check_cancelled()?;
+                each(batch)?;
+            }
+            Ok(())
+        };
+        let cancelled = async {
+            loop {
+                tokio::time::sleep(events::POLL).await;
+                self.engine.events().check_cancelled()?;
+            }
+        };
+        let first = async { future::select(pin!(work), pin!(cancelled)).await.factor_first().0 };
+        let outcome = panics::caught(|| self.engine.threads.block_on(first));
+        outcome.with_context(|| {
+            // Only an attached file is read without a checksum.
+            let read =
+                self.attached.iter().filter(|(table, _)| tables.iter().any(|own| Arc::ptr_eq(table, own)));
+            let suspects = read.map(|(_, path)| format!("; is {} damaged?", path.display()));
+            format!("the query broke off{}", String::from_iter(suspects))
+        })?
+    }
+}

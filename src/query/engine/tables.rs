@@ -1,0 +1,177 @@
+//! Giving a session its tables.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use cotlake_core::panics;
+use cotlake_store::{self, Exclusion, Store, StoredFile, Table};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::{MemorySchemaProvider, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::datasource::MemTable;
+use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::csv::CsvFormat;
+use datafusion::datasource::file_format::json::JsonFormat;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::prelude::{Expr, ident, lit};
+use url::Url;
+
+use super::direct::{self, Numbered};
+use super::functions;
+use super::session::{Listed, Session};
+use super::statement::plain;
+
+fn listed(url: Url) -> Result<ListingTableUrl> {
+    ListingTableUrl::try_new(url, None).map_err(plain)
+}
+
+/// A committed file, below the URL of its store.
+fn below(root: &Url, file: &StoredFile) -> Result<ListingTableUrl> {
+    let mut url = root.clone();
+    url.path_segments_mut()
+        .map_err(|()| anyhow!("{root} is no folder"))?
+        .pop_if_empty()
+        .extend([file.table.name(), &file.name]);
+    listed(url)
+}
+
+/// The condition on a table's rows that an exclusion stands for, if it has any in that table.
+fn excluded(Exclusion { run, traces, rollouts }: &Exclusion, table: Table) -> Option<Expr> {
+    let of_traces = (!traces.is_empty())
+        .then(|| ident("trace_id").in_list(traces.iter().copied().map(lit).collect(), false));
+    let Some((measure, run)) = run else { return of_traces };
+    let of_run = ident("run").eq(lit(run.as_str()));
+    if table == Table::Skips {
+        return Some(of_run.and(ident("measure").eq(lit(measure.name()))).and(of_traces?));
+    }
+    let of_rollouts = rollouts.map(|first| ident("rollout").gt_eq(lit(first as i32)));
+    let rows = of_traces.into_iter().chain(of_rollouts).reduce(Expr::or);
+    rows.filter(|_| table == *measure).map(|rows| of_run.and(rows))
+}
+
+impl Session<'_> {
+    /// Adds a table, or renews one. One that the user has made in its place stays.
+    fn set_table(&mut self, name: TableReference, table: Arc<dyn TableProvider>) -> Result<()> {
+        let present = self.engine.threads.block_on(self.context.table_provider(name.clone())).ok();
+        if present.is_none_or(|present| self.given.get(&name).is_some_and(|ours| Arc::ptr_eq(ours, &present)))
+        {
+            self.context.deregister_table(name.clone())?;
+            self.context.register_table(name.clone(), table.clone())?;
+            self.given.insert(name, table);
+        }
+        Ok(())
+    }
+
+    /// One table of a store. A packed column, which is always the last, is shown as lists of floats.
+    fn provider(
+        &mut self,
+        store: &Store,
+        root: &Url,
+        table: Table,
+        files: Vec<StoredFile>,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let schema = table.schema(store.model());
+        let mut columns = Vec::from_iter(schema.fields().iter().map(|field| ident(field.name())));
+        let (last, field) = (columns.len() - 1, schema.field(columns.len() - 1));
+        let row_bytes =
+            if let DataType::FixedSizeBinary(bytes) = field.data_type() { Some(*bytes) } else { None };
+        let urls = files.iter().map(|file| below(root, file)).collect::<Result<Vec<_>>>()?;
+        let is_here = self.engine.cluster.is_none() && !cotlake_store::is_remote(store.root());
+        let provider: Arc<dyn TableProvider> = if files.is_empty() {
+            Arc::new(MemTable::try_new(schema.clone(), vec![Vec::new()])?)
+        } else if let Some(row_bytes) = row_bytes.filter(|_| is_here) {
+            columns[last] = direct::packed(&urls, row_bytes)?;
+            Arc::new(Numbered::new(&schema, &files, urls))
+        } else {
+            let config = ListingTableConfig::new_with_multi_paths(urls)
+                .with_listing_options(ListingOptions::new(Arc::new(ParquetFormat::default())))
+                .with_schema(schema.clone());
+            Arc::new(ListingTable::try_new(config)?)
+        };
+        if !files.is_empty() {
+            self.listed.push(Listed { provider: provider.clone(), store: store.clone(), files });
+        }
+        let left_out =
+            store.exclusions().iter().filter_map(|exclusion| excluded(exclusion, table)).reduce(Expr::or);
+        if row_bytes.is_none() && left_out.is_none() {
+            return Ok(provider);
+        }
+        if row_bytes.is_some() {
+            columns[last] =
+                functions::unpack(store.model().dtype).call(vec![columns[last].clone()]).alias(field.name());
+        }
+        let rows = self.context.read_table(provider)?;
+        let rows = match left_out {
+            Some(left_out) => rows.filter(!left_out)?,
+            None => rows,
+        };
+        Ok(rows.select(columns)?.into_view())
+    }
+
+    /// Makes these files of a store its tables, in place of any from before. With `name`, the
+    /// tables are `name.traces` and so on.
+    pub fn add_store(&mut self, name: Option<&str>, store: &Store, files: &[StoredFile]) -> Result<()> {
+        self.list_length = self.list_length.max(store.model().width);
+        if let (Some(name), Some(catalog)) = (name, self.context.catalog("datafusion"))
+            && catalog.schema(name).is_none()
+        {
+            catalog.register_schema(name, Arc::new(MemorySchemaProvider::new()))?;
+        }
+        let root = cotlake_store::url(store.root())?;
+        for table in store.tables() {
+            let files = Vec::from_iter(files.iter().filter(|file| file.table == table).cloned());
+            let provider = self.provider(store, &root, table, files)?;
+            let reference = name.map_or(TableReference::bare(table.name()), |name| {
+                TableReference::partial(name, table.name())
+            });
+            self.set_table(reference, provider)?;
+        }
+        Ok(())
+    }
+
+    /// Makes a CSV, TSV, JSON or Parquet file the table `name`.
+    pub fn add_file(&mut self, name: &str, path: &Path) -> Result<()> {
+        let csv = || {
+            CsvFormat::default()
+                .with_has_header(true)
+                .with_newlines_in_values(true)
+                .with_schema_infer_max_rec(usize::MAX)
+        };
+        let format: Arc<dyn FileFormat> =
+            match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+                "parquet" => Arc::new(ParquetFormat::default()),
+                "csv" => Arc::new(csv()),
+                "tsv" => Arc::new(csv().with_delimiter(b'\t')),
+                "json" | "jsonl" | "ndjson" => {
+                    let is_array = first_visible_byte(path) == Some(b'[');
+                    Arc::new(
+                        JsonFormat::default()
+                            .with_newline_delimited(!is_array)
+                            .with_schema_infer_max_rec(usize::MAX),
+                    )
+                }
+                _ => bail!(
+                    "{} is not a store, and does not end in .csv, .tsv, .json, .jsonl or .parquet",
+                    path.display()
+                ),
+            };
+        let config = ListingTableConfig::new(listed(cotlake_store::url(path)?)?)
+            .with_listing_options(ListingOptions::new(format).with_file_extension(""));
+        let infer =
+            || self.engine.threads.block_on(config.infer_schema(&self.context.state())).map_err(plain);
+        let config = panics::caught(infer).flatten();
+        let table =
+            ListingTable::try_new(config.with_context(|| format!("cannot read {}", path.display()))?)?;
+        let table = Arc::new(table);
+        self.attached.push((table.clone(), path.to_owned()));
+        self.set_table(TableReference::bare(name), table)
+    }
+}
+
+fn first_visible_byte(path: &Path) -> Option<u8> {
+    use std::io::Read;
+    let bytes = std::io::BufReader::new(std::fs::File::open(path).ok()?).bytes();
+    bytes.map_while(Result::ok).find(u8::is_ascii_graphic)
+}

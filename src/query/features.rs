@@ -1,0 +1,309 @@
+//! Keeping a store's derived tables current, and reading scores from them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result, ensure};
+use cotlake_store::{Store, StoredFile, Table, TableWriter};
+use datafusion::arrow::compute::{concat_batches, sort_to_indices, take_arrays};
+
+use crate::Classified;
+use crate::derived::cache::{DerivedCache, Group};
+use crate::derived::{advantages, commitment, energies};
+use crate::engine::{Catalog, Engine, Parameters};
+use crate::fit::trace_scores;
+use crate::methods::values::{self, Score};
+use crate::methods::{Method, MethodSelection, added, catalogue};
+
+/// Each trace's score, where it has one. Higher means more likely right.
+pub type Scores = HashMap<i64, f64>;
+/// The same for each trace and step.
+pub type StepScores = HashMap<(i64, i32), f64>;
+
+/// A store whose derived tables are current.
+pub struct Features<'a> {
+    cache: DerivedCache<'a>,
+    /// The methods whose scores it holds.
+    pub methods: Vec<Method>,
+    /// The groups of shards, each with the files that a user's method may read: all but the scores of users' methods.
+    groups: Vec<Group>,
+    /// Each method's files in `scores` or `step_scores`.
+    scores: HashMap<String, Vec<StoredFile>>,
+}
+
+impl<'a> Features<'a> {
+    /// Brings the table `kinetics` up to date, and nothing else.
+    pub fn terms(engine: &'a Engine, store: &'a Store) -> Result<Self> {
+        let cache = DerivedCache::open(engine, store)?;
+        let mut features =
+            Self { groups: cache.groups()?, cache, methods: Vec::new(), scores: HashMap::new() };
+        let Method { sql, parameters, tables, .. } = &catalogue::kinetics_table()?;
+        features.derive(
+            Table::Kinetics,
+            sql,
+            tables,
+            |group| group.has_all_layers,
+            |cache, group, writer| {
+                let mut batches = Vec::new();
+                cache.run_by_shards(group, sql, parameters, |batch| {
+                    batches.push(batch);
+                    Ok(())
+                })?;
+                // In one order, however the query was divided.
+                let rows = concat_batches(&batches[0].schema(), &batches)?;
+                let order = sort_to_indices(rows.column(0), None, None)?;
+                writer.write_columns(0, take_arrays(rows.columns(), &order, None)?)
+            },
+        )?;
+        Ok(features)
+    }
+
+    /// Brings every derived table up to date, after changing the store's methods as chosen.
+    pub fn all(engine: &'a Engine, store: &'a Store, selection: &MethodSelection) -> Result<Self> {
+        // The derived files are listed before the methods, so that none of a method that is just being added is taken for a stray.
+        let mut features = Self::terms(engine, store)?;
+        let before = added::load(store)?;
+        let after = selection.applied_to(&before, engine.events())?;
+        ensure!(
+            store.model().captured_layers.is_none() || after.values().all(Option::is_some),
+            "the variants of kinetics go through all layers, and {} has only some; import all of them",
+            store.root().display()
+        );
+        let (core, added) = (catalogue::core()?, catalogue::parse_added(&after)?);
+        features.derive(Table::Energies, "", &[Table::Hidden], energies::is_due, |_, group, writer| {
+            energies::write(store, group, writer)
+        })?;
+        features.derive(
+            Table::Advantages,
+            advantages::TALLIES,
+            &advantages::INPUTS,
+            |_| true,
+            advantages::write,
+        )?;
+        features.derive_commitment()?;
+        features.methods = core.iter().cloned().chain(trace_scores::methods()).chain(added.clone()).collect();
+        features.remove_strays(&added)?;
+        features.add_core(&core)?;
+        features.add_trained()?;
+        // A method is saved once it is known to work, or it would fail every later command; and before its scores are.
+        let mut tried = HashMap::new();
+        for method in added.iter().filter(|method| before.get(&method.name) != after.get(&method.name)) {
+            features.in_scope(method, |group| {
+                features
+                    .evaluate(group, method)
+                    .map(|scores| drop(tried.insert(method.commit(group), scores)))
+            })?;
+        }
+        added::save(store, &before, &after)?;
+        for method in &added {
+            let mut files = Vec::new();
+            features.in_scope(method, |group| {
+                features
+                    .current(group, method, tried.remove(&method.commit(group)))
+                    .map(|made| files.extend(made))
+            })?;
+            features.scores.insert(method.name.clone(), files);
+        }
+        Ok(features)
+    }
+
+    /// Brings `kinetics`, `statements` and `commitment` up to date, and nothing else.
+    pub fn of_commitment(engine: &'a Engine, store: &'a Store) -> Result<Self> {
+        let mut features = Self::terms(engine, store)?;
+        features.derive_commitment()?;
+        Ok(features)
+    }
+
+    fn derive_commitment(&mut self) -> Result<()> {
+        let (classifier, texts) = (commitment::classifier()?, [Table::Traces, Table::Steps]);
+        self.derive(Table::Statements, "", &texts, commitment::is_due, commitment::write_statements)?;
+        self.derive(
+            Table::Commitment,
+            &classifier.sql,
+            &classifier.tables,
+            commitment::is_due,
+            |cache, group, writer| writer.write_rows(&commitment::classify(cache, group, &classifier)?),
+        )
+    }
+
+    /// The rows that `commitment` would have by a classifier with other thresholds.
+    pub fn classified(&self, classifier: &Method) -> Result<Vec<Classified>> {
+        let mut steps = Vec::new();
+        for group in self.groups.iter().filter(|group| commitment::is_due(group)) {
+            steps.extend(commitment::classify(&self.cache, group, classifier)?);
+        }
+        Ok(steps)
+    }
+
+    /// Gives each group that is due its file in a table, made by `recipe` from `inputs`.
+    fn derive(
+        &mut self,
+        table: Table,
+        recipe: &str,
+        inputs: &[Table],
+        is_due: fn(&Group) -> bool,
+        write: impl Fn(&DerivedCache, &Group, &mut TableWriter) -> Result<()>,
+    ) -> Result<()> {
+        let Self { cache, groups, .. } = self;
+        cache
+            .keep_only(table, groups.iter().filter(|group| is_due(group)).map(|group| group.commit(table)))?;
+        for group in groups.iter_mut().filter(|group| is_due(group)) {
+            let fingerprint = group.fingerprint(recipe, inputs)?;
+            let files = cache
+                .current(group.commit(table), table, fingerprint, |writer| write(cache, group, writer))?;
+            group.files.extend(files.into_iter().filter(|file| file.rows > 0 || table.is_basic()));
+        }
+        Ok(())
+    }
+
+    /// Removes the scores and states that no group and method account for.
+    fn remove_strays(&mut self, added: &[Method]) -> Result<()> {
+        let Self { cache, groups, methods, .. } = self;
+        let names = |method: &Method| -> Vec<String> {
+            let is_added = added.iter().any(|added| added.name == method.name);
+            let due = groups.iter().filter(|group| is_added || applies(group, method));
+            if method.per_trace {
+                due.map(|group| method.commit(group)).collect()
+            } else {
+                vec![method.commit(&Group::whole(&[]))]
+            }
+        };
+        for table in [Table::Scores, Table::StepScores] {
+            cache
+                .keep_only(table, methods.iter().filter(|method| method.table() == table).flat_map(names))?;
+        }
+        let with_states = groups.iter().filter(|group| group.has(Table::Spectra));
+        cache.keep_only(Table::States, with_states.map(|group| group.commit(Table::States)))
+    }
+
+    /// Gives each group some more files, which come with the names of their methods.
+    fn take_in(&mut self, made: Vec<Vec<(String, StoredFile)>>) {
+        for (group, made) in self.groups.iter_mut().zip(made) {
+            for (method, file) in made {
+                self.scores.entry(method).or_default().push(file.clone());
+                group.files.push(file);
+            }
+        }
+    }
+
+    fn add_core(&mut self, core: &[Method]) -> Result<()> {
+        let of_group = |group: &Group| {
+            let mut made = Vec::new();
+            for method in core.iter().filter(|method| applies(group, method)) {
+                made.extend(
+                    self.current(group, method, None)?.into_iter().map(|file| (method.name.clone(), file)),
+                );
+            }
+            Ok(made)
+        };
+        let made = self.groups.iter().map(of_group).collect::<Result<_>>()?;
+        self.take_in(made);
+        Ok(())
+    }
+
+    fn add_trained(&mut self) -> Result<()> {
+        let mut made = Vec::new();
+        for groups in self.groups.chunk_by(|a, b| a.dataset == b.dataset) {
+            made.extend(trace_scores::update(&self.cache, groups)?);
+        }
+        self.take_in(made);
+        Ok(())
+    }
+
+    /// The number of files that had to be computed.
+    pub fn computed(&self) -> usize {
+        self.cache.computed.get()
+    }
+
+    fn in_scope(&self, method: &Method, mut visit: impl FnMut(&Group) -> Result<()>) -> Result<()> {
+        if method.per_trace {
+            self.groups.iter().try_for_each(visit)
+        } else {
+            visit(&Group::whole(&self.groups))
+        }
+    }
+
+    /// A method's files for a group. Its scores may be `known` already.
+    fn current(&self, group: &Group, method: &Method, known: Option<Vec<Score>>) -> Result<Vec<StoredFile>> {
+        let fingerprint = group.fingerprint((&method.sql, &method.parameters), &method.tables)?;
+        self.cache.current(method.commit(group), method.table(), fingerprint, |writer| {
+            writer.write_columns(
+                0,
+                values::columns(method, &known.map_or_else(|| self.evaluate(group, method), Ok)?),
+            )
+        })
+    }
+
+    /// A method's values for a group, turned so that higher is better.
+    fn evaluate(&self, group: &Group, method: &Method) -> Result<Vec<Score>> {
+        let mut scores = Vec::new();
+        let outcome = self.cache.run_by_shards(group, &method.sql, &method.parameters, |batch| {
+            values::read(&batch, method.per_step).map(|more| scores.extend(more))
+        });
+        outcome
+            .and_then(|()| values::settle(method, scores))
+            .with_context(|| format!("the method '{}'", method.name))
+    }
+
+    /// Visits a method's values. With other parameters than its file's, they are computed and not stored.
+    fn each_value(
+        &self,
+        method: &Method,
+        parameters: &Parameters,
+        mut visit: impl FnMut(&Score, f64),
+    ) -> Result<()> {
+        let mut add = |scores: Vec<Score>| {
+            scores
+                .iter()
+                .filter_map(|score| Some((score, score.value?)))
+                .for_each(|(score, value)| visit(score, value));
+        };
+        let changed = method.with(parameters);
+        if changed.parameters != method.parameters {
+            return self.in_scope(method, |group| self.evaluate(group, &changed).map(&mut add));
+        }
+        let files = self.scores.get(&method.name).map_or(&[][..], Vec::as_slice);
+        let query = if method.per_step {
+            "SELECT trace_id, step, run, value FROM step_scores"
+        } else {
+            "SELECT trace_id, value FROM scores"
+        };
+        self.cache
+            .catalog_of(files.to_vec())
+            .run(query, &Parameters::new(), |batch| values::read(&batch, method.per_step).map(&mut add))
+    }
+
+    /// The scores of a method for traces.
+    pub fn scores(&self, method: &Method, parameters: &Parameters) -> Result<Scores> {
+        let mut scores = Scores::new();
+        self.each_value(method, parameters, |score, value| scores.extend([(score.trace_id, value)]))?;
+        Ok(scores)
+    }
+
+    /// The scores of a method for steps, by run.
+    pub fn step_scores(
+        &self,
+        method: &Method,
+        parameters: &Parameters,
+    ) -> Result<BTreeMap<String, StepScores>> {
+        let mut runs = BTreeMap::<String, StepScores>::new();
+        self.each_value(method, parameters, |score, value| {
+            runs.entry(score.run().to_owned()).or_default().insert((score.trace_id, score.step), value);
+        })?;
+        Ok(runs)
+    }
+
+    /// For queries over the store's tables.
+    pub fn catalog(&self) -> Catalog<'a> {
+        self.cache.catalog(&Group::whole(&self.groups))
+    }
+}
+
+/// A built-in method has no file where a table that it reads has none, or lacks layers.
+fn applies(group: &Group, method: &Method) -> bool {
+    if method.is_trained {
+        trace_scores::applies(group, method)
+    } else {
+        (group.has_all_layers || !method.tables.contains(&Table::Pooled))
+            && method.tables.iter().all(|&table| table.is_basic() || group.has(table))
+    }
+}

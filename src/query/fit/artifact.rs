@@ -1,0 +1,67 @@
+//! What a scorer has learnt: named tensors, which are saved as safetensors.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+
+/// The entry of a file's metadata that names the training which wrote it.
+const REVISION: &str = "revision";
+
+/// Tensors by name, each with its shape.
+#[derive(Clone, Default)]
+pub struct Artifact(BTreeMap<String, (Vec<usize>, Vec<f32>)>);
+
+impl Artifact {
+    /// With one more tensor, in single precision.
+    pub fn with(mut self, name: &str, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Self {
+        self.0.insert(
+            name.to_owned(),
+            (shape.to_vec(), values.into_iter().map(|value| value as f32).collect()),
+        );
+        self
+    }
+
+    /// A tensor's values, row after row.
+    pub fn get(&self, name: &str) -> Result<&[f32]> {
+        Ok(&self
+            .0
+            .get(name)
+            .with_context(|| format!("what was trained lacks the tensor '{name}'; train again"))?
+            .1)
+    }
+
+    /// Writes the file, which appears whole or not at all.
+    pub fn write(&self, path: &Path, revision: &str) -> Result<()> {
+        let mut views = Vec::new();
+        for (name, (shape, values)) in &self.0 {
+            views.push((name, TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values))?));
+        }
+        let metadata = HashMap::from([(REVISION.to_owned(), revision.to_owned())]);
+        cotlake_store::write_atomically(path, &safetensors::serialize(views, Some(metadata))?)
+    }
+
+    /// Reads a file, which the training with this revision must have written.
+    pub fn read(path: &Path, revision: &str) -> Result<Self> {
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let damaged = || format!("{} is damaged; train again", path.display());
+        let (_, header) = SafeTensors::read_metadata(&bytes).with_context(damaged)?;
+        let written_by = header.metadata().as_ref().and_then(|metadata| metadata.get(REVISION));
+        ensure!(
+            written_by.is_some_and(|own| own == revision),
+            "{} is from another training; train again",
+            path.display()
+        );
+        let tensors = SafeTensors::deserialize(&bytes).with_context(damaged)?.tensors();
+        ensure!(tensors.iter().all(|(_, view)| view.dtype() == Dtype::F32), damaged());
+        Ok(Self(
+            tensors
+                .into_iter()
+                .map(|(name, view)| {
+                    (name, (view.shape().to_vec(), bytemuck::pod_collect_to_vec(view.data())))
+                })
+                .collect(),
+        ))
+    }
+}

@@ -1,0 +1,141 @@
+//! What a label can be told from without the states: an item's place, its length, and its text.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use anyhow::Result;
+use cotlake_core::stats::logistic::{Linear, Scaler, balanced};
+use cotlake_core::text::{Pattern, pattern};
+
+use super::artifact::Artifact;
+use super::items::Item;
+use super::scorer::Scorer;
+
+/// The words that TF-IDF knows: those in the most texts.
+const VOCABULARY: usize = 1000;
+/// TF-IDF's rows are in memory, so it learns from at most so many texts.
+const MOST_TEXTS: usize = 50_000;
+static WORD: Pattern = Pattern::new(|| pattern(r"\p{L}+|\p{N}+|\S"));
+
+/// Each item's features for the controls `position`, `length` and `surface`, which has those two's as well.
+pub fn surface(items: &[Item]) -> [Vec<Vec<f32>>; 3] {
+    let lasts: HashMap<i64, usize> = items.iter().map(Item::key).collect();
+    let mut all = <[Vec<Vec<f32>>; 3]>::default();
+    for Item { trace_id, number, text, tokens, .. } in items {
+        let (step, last) = (*number as f32, lasts[trace_id] as f32);
+        let share = step / last.max(1.0);
+        let position = vec![
+            step.ln_1p(),
+            (last - step).ln_1p(),
+            share,
+            share * share,
+            f32::from(step == 0.0),
+            f32::from(step == last),
+        ];
+        let length = vec![*tokens as f32, (*tokens as f32).ln_1p(), (text.chars().count() as f32).ln_1p()];
+        let kinds: [fn(char) -> bool; 6] = [
+            char::is_numeric,
+            char::is_uppercase,
+            |c| c == '=',
+            |c| "+-*/^×÷".contains(c),
+            |c| c == '?',
+            |c| c == ':',
+        ];
+        let counts = kinds.map(|is| text.chars().filter(|&c| is(c)).count() as f32);
+        let shares = counts.map(|count| count / text.chars().count().max(1) as f32);
+        all[2].push([&position[..], &length, &counts.map(f32::ln_1p), &shares].concat());
+        all[0].push(position);
+        all[1].push(length);
+    }
+    all
+}
+
+/// A regression on the TF-IDF vectors of texts.
+pub struct TfIdf {
+    /// Each text's words, as their places in the alphabetical list of all texts' words.
+    texts: Vec<Vec<usize>>,
+}
+
+/// Words, each with its column and its inverse document frequency.
+type Vocabulary = HashMap<usize, (usize, f32)>;
+
+impl TfIdf {
+    /// For these examples.
+    pub fn new<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> Self {
+        let words = |text: &'a str| WORD.find_iter(text).map(|word| word.as_str().to_lowercase());
+        let all = Vec::from_iter(BTreeSet::from_iter(texts.clone().flat_map(words)));
+        Self {
+            texts: texts
+                .map(|text| words(text).map(|word| all.partition_point(|other| *other < word)).collect())
+                .collect(),
+        }
+    }
+
+    /// The commonest words of some examples, with their inverse document frequencies.
+    fn vocabulary(&self, examples: &[usize]) -> Artifact {
+        let mut counts = BTreeMap::<usize, usize>::new();
+        examples
+            .iter()
+            .flat_map(|&at| BTreeSet::from_iter(&self.texts[at]))
+            .for_each(|&word| *counts.entry(word).or_default() += 1);
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        counts.truncate(VOCABULARY);
+        let entry = |&(word, count): &(usize, usize)| {
+            [word as f64, ((1 + examples.len()) as f64 / (1 + count) as f64).ln() + 1.0]
+        };
+        Artifact::default().with("vocabulary", &[counts.len(), 2], counts.iter().flat_map(entry))
+    }
+
+    /// The vectors of some examples, each of length 1.
+    fn rows(&self, fitted: &Artifact, examples: &[usize]) -> Result<impl Iterator<Item = Vec<f32>>> {
+        let entries = fitted.get("vocabulary")?.chunks(2).enumerate();
+        let vocabulary =
+            Vocabulary::from_iter(entries.map(|(column, entry)| (entry[0] as usize, (column, entry[1]))));
+        Ok(examples.iter().map(move |&at| {
+            let mut row = vec![0.0f32; vocabulary.len()];
+            self.texts[at]
+                .iter()
+                .filter_map(|word| vocabulary.get(word))
+                .for_each(|&(column, rarity)| row[column] += rarity);
+            let length = row.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
+            row.into_iter().map(|value| value / length).collect()
+        }))
+    }
+}
+
+impl Scorer for TfIdf {
+    fn fit(&self, examples: &[usize], labels: &[f64]) -> Result<Artifact> {
+        let (examples, labels): (Vec<usize>, Vec<f64>) = examples
+            .iter()
+            .zip(labels)
+            .step_by(examples.len().div_ceil(MOST_TEXTS))
+            .map(|(&at, &label)| (at, label))
+            .unzip();
+        let fitted = self.vocabulary(&examples);
+        let rows = Vec::from_iter(self.rows(&fitted, &examples)?);
+        let rows = Vec::from_iter(rows.iter().map(Vec::as_slice));
+        let linear = Linear::fit(&rows, &balanced(&labels), &Scaler::centring(&rows), 1.0);
+        Ok(fitted.with_linear("", &linear.weights, linear.bias))
+    }
+
+    fn score(&self, fitted: &Artifact, examples: &[usize]) -> Result<Vec<f64>> {
+        fitted.logits("", self.rows(fitted, examples)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tf_idf_worked_by_hand() {
+        // `a` is in both training texts and weighs 1; `b` is in one and weighs 1 + ln(3/2).
+        let (texts, b) = (TfIdf::new(["a b", "A", "a A b unseen"].into_iter()), 1.0 + 1.5f32.ln());
+        let row = texts.rows(&texts.vocabulary(&[0, 1]), &[2]).unwrap().next().unwrap();
+        assert!(
+            row.len() == 2
+                && (row[0] - 2.0 / b.hypot(2.0)).abs() < 1e-6
+                && (row[1] - b / b.hypot(2.0)).abs() < 1e-6
+        );
+    }
+}

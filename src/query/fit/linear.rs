@@ -1,0 +1,65 @@
+//! Logistic regression on rows of numbers, as a scorer.
+
+use anyhow::{Result, ensure};
+use cotlake_core::math::vector::wide_dot;
+use cotlake_core::stats::logistic::{Linear, balanced, plain};
+
+use super::artifact::Artifact;
+use super::scorer::Scorer;
+
+impl Artifact {
+    /// With a regression's tensors `weight` and `bias`, after a prefix.
+    pub(super) fn with_linear(self, prefix: &str, weights: &[f64], bias: f64) -> Self {
+        self.with(&format!("{prefix}weight"), &[weights.len(), 1], weights.iter().copied()).with(
+            &format!("{prefix}bias"),
+            &[1],
+            [bias],
+        )
+    }
+
+    /// The log-odds of some rows by such a regression.
+    pub(super) fn logits(
+        &self,
+        prefix: &str,
+        rows: impl Iterator<Item = impl AsRef<[f32]>>,
+    ) -> Result<Vec<f64>> {
+        let weights = Vec::from_iter(self.get(&format!("{prefix}weight"))?.iter().copied().map(f64::from));
+        let bias: f32 = self.get(&format!("{prefix}bias"))?.iter().sum();
+        let logit = |row: &[f32]| {
+            ensure!(
+                row.len() == weights.len(),
+                "what was trained reads {} values, and not {}; train again",
+                weights.len(),
+                row.len()
+            );
+            Ok(f64::from(bias) + wide_dot(&weights, row))
+        };
+        rows.map(|row| logit(row.as_ref())).collect()
+    }
+}
+
+/// A regression on standardised columns.
+pub struct LinearScorer<'a> {
+    /// Each example's row.
+    pub rows: Vec<&'a [f32]>,
+    /// The L2 penalty, which is scikit-learn's 1/C. By default it is the heavy one that states need.
+    pub penalty: Option<f64>,
+    /// Whether the labels are 0 and 1, and both classes weigh the same.
+    pub is_balanced: bool,
+}
+
+impl Scorer for LinearScorer<'_> {
+    fn fit(&self, examples: &[usize], labels: &[f64]) -> Result<Artifact> {
+        let targets = if self.is_balanced { balanced(labels) } else { plain(labels) };
+        let fitted = Linear::standardised(
+            &Vec::from_iter(examples.iter().map(|&at| self.rows[at])),
+            &targets,
+            self.penalty,
+        );
+        Ok(Artifact::default().with_linear("", &fitted.weights, fitted.bias))
+    }
+
+    fn score(&self, fitted: &Artifact, examples: &[usize]) -> Result<Vec<f64>> {
+        fitted.logits("", examples.iter().map(|&at| self.rows[at]))
+    }
+}

@@ -1,0 +1,95 @@
+//! Pooled states as rows to fit on. They lie in a mapped file, so they may be more than memory.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use cotlake_store::Staging;
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{Float32Type, Int32Type, Int64Type};
+use fs4::FileExt;
+use memmap2::MmapMut;
+
+use crate::engine::{Catalog, Parameters};
+
+/// What a row's states are taken over. Each has a trace and a number.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Span {
+    /// The mean over a trace's reasoning; its number is 0.
+    Trace,
+    /// The mean over a step.
+    Step,
+    /// The last token of the prompt and so many steps.
+    Prefix,
+}
+
+/// Rows of states, each with its layers side by side.
+pub struct Matrix {
+    values: MmapMut,
+    width: usize,
+    /// Whether `pooled` has each row. One that it lacks is zeros.
+    pub present: Vec<bool>,
+    /// The folder of the mapped file.
+    _staging: Staging,
+}
+
+impl Matrix {
+    /// Zeros.
+    fn new(staging: Staging, rows: usize, width: usize) -> Result<Self> {
+        let (folder, bytes) = (staging.path(), (rows * width).max(1) * size_of::<f32>());
+        let map = || {
+            let file = tempfile::tempfile_in(folder)?;
+            // A full disk must show now: on a write to the map it would be a signal.
+            file.allocate(bytes as u64)?;
+            // SAFETY: the file has no name, so nothing else can change it.
+            unsafe { MmapMut::map_mut(&file) }
+        };
+        let values = map().with_context(|| {
+            format!("cannot write {bytes} bytes in {} (free some space, then run again)", folder.display())
+        })?;
+        Ok(Self { values, width, present: vec![false; rows], _staging: staging })
+    }
+
+    /// The states of these spans at these layers.
+    pub(super) fn gather(
+        catalog: &Catalog,
+        span: Span,
+        keys: &[(i64, usize)],
+        layers: &[usize],
+    ) -> Result<Self> {
+        let width = catalog.store.model().width;
+        let mut matrix = Self::new(catalog.store.staging()?, keys.len(), layers.len() * width)?;
+        let rows: HashMap<(i64, usize), usize> = keys.iter().copied().zip(0..).collect();
+        let (number, state, condition) = match span {
+            Span::Trace => ("0", "mean", "segment = 'reasoning' AND step IS NULL"),
+            Span::Step => ("step", "mean", "step IS NOT NULL"),
+            Span::Prefix => ("coalesce(step + 1, 0)", "last", "segment = 'prompt' OR step IS NOT NULL"),
+        };
+
+        let sql =
+            format!("SELECT trace_id, CAST({number} AS INT), layer, {state} FROM pooled WHERE {condition}");
+        catalog.run(&sql, &Parameters::new(), |batch| {
+            let [numbers, of_layer] = [1, 2].map(|at| batch.column(at).as_primitive::<Int32Type>().values());
+            for (at, &id) in batch.column(0).as_primitive::<Int64Type>().values().iter().enumerate() {
+                let place = layers.iter().position(|&layer| layer == of_layer[at] as usize);
+                if let Some((&row, place)) = rows.get(&(id, numbers[at] as usize)).zip(place) {
+                    let state = batch.column(3).as_list::<i32>().value(at);
+                    matrix.row_mut(row)[place * width..][..width]
+                        .copy_from_slice(state.as_primitive::<Float32Type>().values());
+                    matrix.present[row] = true;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(matrix)
+    }
+
+    /// One row.
+    pub fn row(&self, row: usize) -> &[f32] {
+        &bytemuck::cast_slice(&self.values)[row * self.width..][..self.width]
+    }
+
+    fn row_mut(&mut self, row: usize) -> &mut [f32] {
+        &mut bytemuck::cast_slice_mut(&mut self.values)[row * self.width..][..self.width]
+    }
+}

@@ -1,0 +1,23 @@
+//! Scores that are fitted to labels. Every kind is a [`Scorer`], which [`Examples`] fits once without each fold of
+//! the questions, and a [`Card`] saves.
+
+mod artifact;
+mod card;
+mod controls;
+mod items;
+mod labels;
+mod linear;
+mod matrix;
+mod scorer;
+mod trace_features;
+mod trace_scorers;
+pub(crate) mod trace_scores;
+
+pub use artifact::Artifact;
+pub use card::Card;
+pub use controls::{TfIdf, surface};
+pub use items::{Item, Sample};
+pub use labels::LabelSource;
+pub use linear::LinearScorer;
+pub use matrix::Span;
+pub use scorer::{Examples, Scorer};

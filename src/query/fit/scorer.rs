@@ -1,0 +1,91 @@
+//! The one trait for what is fitted, and the one loop over folds.
+
+use anyhow::Result;
+use cotlake_core::stats::folds::FOLDS;
+use rayon::prelude::*;
+
+use super::artifact::Artifact;
+
+/// A way to learn a score from labels. It holds the inputs of some examples, which are named by their indices.
+pub trait Scorer: Sync {
+    /// Fits on some examples, whose labels are from 0 to 1.
+    fn fit(&self, examples: &[usize], labels: &[f64]) -> Result<Artifact>;
+
+    /// The log-odds of some examples, by what [`Self::fit`] gave for these or for any others.
+    fn score(&self, fitted: &Artifact, examples: &[usize]) -> Result<Vec<f64>>;
+}
+
+/// Each example's fold and label.
+#[derive(Clone)]
+pub struct Examples {
+    /// `None` for an example that lacks its inputs, which is neither fitted on nor scored.
+    pub folds: Vec<Option<usize>>,
+    /// `None` for an example that is only scored.
+    pub labels: Vec<Option<f64>>,
+}
+
+impl Examples {
+    /// The labelled examples outside a fold, and their labels.
+    fn training(&self, fold: usize) -> (Vec<usize>, Vec<f64>) {
+        let outside = (0..self.folds.len()).filter(|&at| self.folds[at].is_some_and(|own| own != fold));
+        outside.filter_map(|at| Some((at, self.labels[at]?))).unzip()
+    }
+
+    /// The fewest examples with a wanted label that any fold's scorer would be fitted on.
+    pub fn fewest(&self, is_wanted: impl Fn(f64) -> bool) -> usize {
+        let count = |fold| self.training(fold).1.into_iter().filter(|&label| is_wanted(label)).count();
+        (0..FOLDS).map(count).min().unwrap_or(0)
+    }
+
+    /// Fits a scorer once without each fold.
+    pub fn fit(&self, scorer: &dyn Scorer) -> Result<Vec<Artifact>> {
+        let without = |fold| {
+            let (examples, labels) = self.training(fold);
+            scorer.fit(&examples, &labels)
+        };
+        (0..FOLDS).into_par_iter().map(without).collect()
+    }
+
+    /// Each example's log-odds, by what was fitted without its fold.
+    pub fn score(&self, scorer: &dyn Scorer, fitted: &[Artifact]) -> Result<Vec<Option<f64>>> {
+        let of_fold = |(fold, fitted)| {
+            let inside = Vec::from_iter((0..self.folds.len()).filter(|&at| self.folds[at] == Some(fold)));
+            Ok(Vec::from_iter(scorer.score(fitted, &inside)?.into_iter().zip(inside)))
+        };
+        let mut scores = vec![None; self.folds.len()];
+        for (score, at) in fitted.par_iter().enumerate().map(of_fold).collect::<Result<Vec<_>>>()?.concat() {
+            scores[at] = Some(score);
+        }
+        Ok(scores)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Remembers the examples that it was fitted on, and scores 1 for those.
+    struct Memory;
+
+    impl Scorer for Memory {
+        fn fit(&self, examples: &[usize], _: &[f64]) -> Result<Artifact> {
+            Ok(Artifact::default().with("seen", &[examples.len()], examples.iter().map(|&at| at as f64)))
+        }
+
+        fn score(&self, fitted: &Artifact, examples: &[usize]) -> Result<Vec<f64>> {
+            let seen = fitted.get("seen")?;
+            Ok(examples.iter().map(|&at| f64::from(seen.contains(&(at as f32)))).collect())
+        }
+    }
+
+    #[test]
+    fn no_example_is_scored_by_what_has_seen_it() {
+        let folds = Vec::from_iter((0..30).map(|at| (at != 7).then_some(at % FOLDS)));
+        let examples = Examples { folds, labels: (0..30).map(|at| (at != 3).then_some(1.0)).collect() };
+        let fitted = examples.fit(&Memory).unwrap();
+        let sizes = Vec::from_iter(fitted.iter().map(|own| own.get("seen").unwrap().len()));
+        assert_eq!((sizes, examples.fewest(|_| true)), (vec![22, 22, 23, 23, 22], 22));
+        let scores = examples.score(&Memory, &fitted).unwrap();
+        assert!(scores.iter().enumerate().all(|(at, &score)| score == (at != 7).then_some(0.0)));
+    }
+}

@@ -1,0 +1,117 @@
+//! The scorers behind `combined` and SARE's classifiers.
+
+use anyhow::Result;
+use cotlake_core::stats::clusters::Clusters;
+use cotlake_core::stats::logistic::{Linear, plain};
+use cotlake_store::rows::SpectrumRow;
+
+use super::artifact::Artifact;
+use super::matrix::Matrix;
+use super::scorer::Scorer;
+use super::trace_features::TraceFeatures;
+
+/// k-means takes at most so many steps.
+const MOST_STEPS: usize = 10_000;
+/// SARE's number of states.
+const STATES: usize = 7;
+
+/// What a step's state is clustered from.
+#[derive(Clone, Copy)]
+pub enum StateSource {
+    /// The eigenvalues of its Gram matrix.
+    Spectrum,
+    /// Nothing but its index, as a control.
+    Position,
+}
+
+impl StateSource {
+    fn point(self, step: &SpectrumRow) -> Vec<f64> {
+        match self {
+            Self::Spectrum => step.eigenvalues.clone(),
+            Self::Position => vec![step.step as f64],
+        }
+    }
+
+    /// The clusters of some traces' steps; none if they have no steps' states.
+    pub fn cluster<'a>(self, traces: impl Iterator<Item = &'a TraceFeatures>) -> Option<Clusters> {
+        let points = Vec::from_iter(
+            traces.flat_map(|trace| &trace.spectra).take(MOST_STEPS).map(|step| self.point(step)),
+        );
+        Clusters::fit(&Vec::from_iter(points.iter().map(Vec::as_slice)), STATES)
+    }
+
+    /// The state of each of a trace's steps.
+    pub fn states(self, clusters: Option<&Clusters>, trace: &TraceFeatures) -> Vec<usize> {
+        trace.spectra.iter().filter_map(|step| Some(clusters?.of(&self.point(step)))).collect()
+    }
+}
+
+/// A regression on a trace's features, and perhaps the sum of that and another on its mean states.
+pub struct TraceScorer<'a> {
+    pub traces: &'a [TraceFeatures],
+    pub source: StateSource,
+    /// With these, it also reads all other features, and not only SARE's.
+    pub mean_states: Option<&'a Matrix>,
+}
+
+/// Features of which some are undefined. Those count as their mean, and are flagged in a column of their own.
+fn completed(features: &[f64], means: &[f32]) -> Vec<f32> {
+    features
+        .iter()
+        .zip(means)
+        .flat_map(|(&value, &mean)| if value.is_nan() { [mean, 1.0] } else { [value as f32, 0.0] })
+        .collect()
+}
+
+impl TraceScorer<'_> {
+    fn features(&self, clusters: Option<&Clusters>, at: usize) -> Vec<f64> {
+        let (trace, states) = (&self.traces[at], self.source.states(clusters, &self.traces[at]));
+        if self.mean_states.is_some() { trace.all(&states) } else { trace.sare(&states) }
+    }
+}
+
+impl Scorer for TraceScorer<'_> {
+    fn fit(&self, examples: &[usize], labels: &[f64]) -> Result<Artifact> {
+        let clusters = self.source.cluster(examples.iter().map(|&at| &self.traces[at]));
+        let features = Vec::from_iter(examples.iter().map(|&at| self.features(clusters.as_ref(), at)));
+        let mean = |column: usize| {
+            let defined = features.iter().map(|row| row[column]).filter(|value| !value.is_nan());
+            defined.clone().sum::<f64>() / defined.count().max(1) as f64
+        };
+        let mut fitted =
+            Artifact::default().with("means", &[features[0].len()], (0..features[0].len()).map(mean));
+        if let Some(Clusters(centres)) = clusters {
+            fitted = fitted.with("centres", &[centres.len(), centres[0].len()], centres.concat());
+        }
+        let means = fitted.get("means")?;
+        let rows = Vec::from_iter(features.iter().map(|row| completed(row, means)));
+        let mut regressions = vec![("", Vec::from_iter(rows.iter().map(Vec::as_slice)), Some(1.0))];
+        regressions.extend(
+            self.mean_states
+                .map(|states| ("states.", examples.iter().map(|&at| states.row(at)).collect(), None)),
+        );
+        for (prefix, rows, penalty) in regressions {
+            // The intercept is left out. It follows the other folds' share of right answers, which is high just
+            // where this fold's is low, so it would pull the AUROC over all folds down.
+            let Linear { weights, bias, intercept } = Linear::standardised(&rows, &plain(labels), penalty);
+            fitted = fitted.with_linear(prefix, &weights, bias - intercept);
+        }
+        Ok(fitted)
+    }
+
+    fn score(&self, fitted: &Artifact, examples: &[usize]) -> Result<Vec<f64>> {
+        let step = self.traces.iter().find_map(|trace| trace.spectra.first());
+        let clusters = fitted.get("centres").ok().zip(step).map(|(centres, step)| {
+            let centres = centres.chunks(self.source.point(step).len());
+            Clusters(centres.map(|centre| centre.iter().copied().map(f64::from).collect()).collect())
+        });
+        let means = fitted.get("means")?;
+        let mut scores = fitted
+            .logits("", examples.iter().map(|&at| completed(&self.features(clusters.as_ref(), at), means)))?;
+        if let Some(states) = self.mean_states {
+            let more = fitted.logits("states.", examples.iter().map(|&at| states.row(at)))?;
+            scores.iter_mut().zip(more).for_each(|(score, more)| *score += more);
+        }
+        Ok(scores)
+    }
+}

@@ -1,0 +1,177 @@
+//! Keeping the fitted scores of traces current, and with them the table `states`.
+
+use std::cell::OnceCell;
+
+use anyhow::Result;
+use cotlake_core::stats::clusters::Clusters;
+use cotlake_core::stats::folds::Folds;
+use cotlake_store::{Run, StoredFile, Table};
+use serde::Serialize;
+
+use super::artifact::Artifact;
+use super::card::Card;
+use super::matrix::{Matrix, Span};
+use super::scorer::Examples;
+use super::trace_features::TraceFeatures;
+use super::trace_scorers::{StateSource, TraceScorer};
+use crate::derived::cache::{DerivedCache, Group, filled};
+use crate::engine::Catalog;
+use crate::methods::Method;
+use crate::methods::catalogue::TRAINED;
+use crate::methods::values::{self, Score};
+
+/// Each method's name, what its steps' states come from, and whether it reads more than SARE's features.
+const METHODS: [(&str, StateSource, bool); 3] = [
+    (TRAINED[0], StateSource::Spectrum, true),
+    (TRAINED[1], StateSource::Spectrum, false),
+    (TRAINED[2], StateSource::Position, false),
+];
+/// All that they read. Of `traces`, the gold answer is no part.
+const INPUTS: [Table; 7] = [
+    Table::Traces,
+    Table::Steps,
+    Table::Tokens,
+    Table::Pooled,
+    Table::Energies,
+    Table::Spectra,
+    Table::Scores,
+];
+/// Fitting takes a fair sample of at most so many traces.
+const MOST_TRACES: usize = 4000;
+/// Every fold's scorer needs so many right traces to learn from, and as many wrong ones.
+const FEWEST_OF_A_CLASS: usize = 8;
+/// `combined` reads the mean state at every third layer, from the last.
+const LAYER_STRIDE: usize = 3;
+
+pub fn methods() -> [Method; METHODS.len()] {
+    METHODS.map(|(name, ..)| Method::trained(name))
+}
+
+/// Whether a group gets a file of a method. SARE's need the steps' states.
+pub fn applies(group: &Group, method: &Method) -> bool {
+    method.name == METHODS[0].0 || group.has(Table::Spectra)
+}
+
+#[derive(Serialize)]
+struct StateRow {
+    trace_id: i64,
+    step: usize,
+    state: usize,
+}
+
+fn examples(traces: &[TraceFeatures], folds: &Folds) -> Examples {
+    let (folds, labels) =
+        traces.iter().map(|trace| (Some(folds.of(trace.names())), trace.correct.map(f64::from))).unzip();
+    Examples { folds, labels }
+}
+
+/// Calls `visit` with the index and the scorer of each method, on these traces.
+fn each_scorer<T>(
+    catalog: &Catalog,
+    traces: &[TraceFeatures],
+    visit: impl Fn(usize, &TraceScorer) -> Result<T>,
+) -> Result<Vec<T>> {
+    let keys = Vec::from_iter(traces.iter().map(|trace| (trace.trace_id, 0)));
+    let layers =
+        Vec::from_iter(catalog.store.model().present_layers().into_iter().rev().step_by(LAYER_STRIDE));
+    let states = Matrix::gather(catalog, Span::Trace, &keys, &layers)?;
+    let scorer = |(_, source, reads_all): (_, _, bool)| TraceScorer {
+        traces,
+        source,
+        mean_states: reads_all.then_some(&states),
+    };
+    METHODS.map(scorer).iter().enumerate().map(|(index, scorer)| visit(index, scorer)).collect()
+}
+
+/// What was fitted on one data set.
+struct Fitted {
+    folds: Folds,
+    /// For each method and fold. Empty if the labels are too few.
+    artifacts: Vec<Vec<Artifact>>,
+    /// On all folds, for the table `states`: nothing is scored by these, and their numbers must mean the same throughout.
+    clusters: Option<Clusters>,
+}
+
+impl Fitted {
+    /// Fits on a data set's first groups, and saves the scorers in the store.
+    fn new(cache: &DerivedCache, groups: &[Group], revision: &str) -> Result<Self> {
+        let (mut traces, mut read) = (Vec::new(), 0);
+        while read < groups.len() && traces.len() < MOST_TRACES {
+            traces.extend(TraceFeatures::load(&cache.catalog(&groups[read]))?);
+            read += 1;
+        }
+        traces.truncate(MOST_TRACES);
+        let folds = Folds::new(traces.iter().map(TraceFeatures::names));
+        let (examples, mut artifacts) = (examples(&traces, &folds), Vec::new());
+        if [0.0, 1.0].iter().all(|&class| examples.fewest(|label| label == class) >= FEWEST_OF_A_CLASS) {
+            artifacts = each_scorer(&cache.catalog(&Group::whole(&groups[..read])), &traces, |_, scorer| {
+                examples.fit(scorer)
+            })?;
+            let (store, name) = (cache.store, groups[0].dataset.clone());
+            let run = Run {
+                measure: Table::Scores,
+                name,
+                model: store.model().name.clone(),
+                revision: revision.into(),
+                settings: ().into(),
+            };
+            let card = Card::new(store, run, Span::Trace, &METHODS.map(|(name, ..)| name), folds.clone());
+            card.write(&Card::default_folder(store, &card.run), &artifacts)?;
+        }
+        Ok(Self { folds, artifacts, clusters: StateSource::Spectrum.cluster(traces.iter()) })
+    }
+
+    /// Each method's scores of a group's traces, and their steps' states.
+    fn predict(&self, catalog: &Catalog) -> Result<(Vec<Vec<Score>>, Vec<StateRow>)> {
+        let traces = TraceFeatures::load(catalog)?;
+        let examples = examples(&traces, &self.folds);
+        let scores = |index: usize, scorer: &TraceScorer| {
+            let scored = traces.iter().zip(examples.score(scorer, &self.artifacts[index])?);
+            Ok(scored
+                .map(|(trace, value)| Score { trace_id: trace.trace_id, step: 0, run: None, value })
+                .collect())
+        };
+        let mut states = Vec::new();
+        for trace in &traces {
+            let steps = trace.spectra.iter().zip(StateSource::Spectrum.states(self.clusters.as_ref(), trace));
+            states.extend(steps.map(|(row, state)| StateRow {
+                trace_id: trace.trace_id,
+                step: row.step,
+                state,
+            }));
+        }
+        Ok((
+            if self.artifacts.is_empty() { Vec::new() } else { each_scorer(catalog, &traces, scores)? },
+            states,
+        ))
+    }
+}
+
+/// Brings the files of one data set's groups up to date. Each group's come with the name of their method or table.
+pub fn update(cache: &DerivedCache, groups: &[Group]) -> Result<Vec<Vec<(String, StoredFile)>>> {
+    let fingerprint = Group::whole(groups).fingerprint(METHODS.map(|(name, ..)| name), &INPUTS)?;
+    let (fitted, mut all) = (OnceCell::new(), Vec::new());
+    for group in groups {
+        let (predicted, mut files) = (OnceCell::new(), Vec::new());
+        let fitted = || filled(&fitted, || Fitted::new(cache, groups, &fingerprint));
+        let predicted = || filled(&predicted, || fitted()?.predict(&cache.catalog(group)));
+        for (index, method) in methods().iter().enumerate().filter(|(_, method)| applies(group, method)) {
+            let written =
+                cache.current(method.commit(group), Table::Scores, fingerprint.clone(), |writer| {
+                    let scores =
+                        values::settle(method, predicted()?.0.get(index).cloned().unwrap_or_default())?;
+                    writer.write_columns(0, values::columns(method, &scores))
+                })?;
+            files.extend(written.into_iter().map(|file| (method.name.clone(), file)));
+        }
+        if group.has(Table::Spectra) {
+            let written =
+                cache.current(group.commit(Table::States), Table::States, fingerprint.clone(), |writer| {
+                    writer.write_rows(&predicted()?.1)
+                })?;
+            files.extend(written.into_iter().map(|file| (Table::States.name().to_owned(), file)));
+        }
+        all.push(files);
+    }
+    Ok(all)
+}

@@ -1,0 +1,190 @@
+//! The built-in methods, and those that a store has been given.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use cotlake_core::events::Events;
+use cotlake_core::text_file::read_text;
+
+use super::Method;
+use super::added::Added;
+
+/// The built-in methods that are fitted to labels, and have no SQL.
+pub const TRAINED: [&str; 3] = ["combined", "sare_classifier", "sare_by_position"];
+/// The method that tables compare all others with.
+pub const REFERENCE: &str = "kinetics";
+/// The methods that exist only where questions have several responses: by one generator, and by several.
+pub const VOTING: [&str; 2] = ["self_consistency", "generator_agreement"];
+/// The step methods that need no `measure`. Tables compare all others with the first.
+pub const STEP_CONTROLS: [&str; 4] = ["step_length", "step_position", "step_entropy", "step_outcome"];
+/// The γ that the built-in files declare.
+pub const DEFAULT_GAMMA: f64 = 0.8;
+/// The query of the labels that `table --of importance` ranks by, and that probes learn.
+pub const IMPORTANCE_LABELS: &str = include_str!("sql/importance.sql");
+
+/// A name, a file, and the parameters in which the method differs from the file's own.
+type BuiltIn = (&'static str, &'static str, &'static [(&'static str, f64)]);
+
+/// In every store that has their tables.
+const CORE: [BuiltIn; 27] = [
+    (REFERENCE, include_str!("sql/scores/kinetics.sql"), &[]),
+    ("coe_r", include_str!("sql/scores/coe_r.sql"), &[]),
+    ("coe_c", include_str!("sql/scores/coe_c.sql"), &[]),
+    ("max_prob", include_str!("sql/scores/max_prob.sql"), &[]),
+    ("logprob", include_str!("sql/scores/logprob.sql"), &[]),
+    ("entropy", include_str!("sql/scores/entropy.sql"), &[]),
+    ("temp_scaled", include_str!("sql/scores/temp_scaled.sql"), &[]),
+    ("logit_energy", include_str!("sql/scores/logit_energy.sql"), &[]),
+    ("self_certainty", include_str!("sql/scores/self_certainty.sql"), &[]),
+    (VOTING[0], include_str!("sql/scores/self_consistency.sql"), &[]),
+    (VOTING[1], include_str!("sql/scores/generator_agreement.sql"), &[]),
+    ("length", include_str!("sql/scores/length.sql"), &[]),
+    ("info_gain", include_str!("sql/steps/info_gain.sql"), &[]),
+    ("info_contrast", include_str!("sql/steps/info_contrast.sql"), &[]),
+    ("orm", include_str!("sql/steps/orm.sql"), &[]),
+    ("math_shepherd", include_str!("sql/steps/math_shepherd.sql"), &[]),
+    ("advantage", include_str!("sql/steps/advantage.sql"), &[]),
+    ("advantage_correct", include_str!("sql/steps/advantage_correct.sql"), &[]),
+    ("judge", include_str!("sql/steps/judge.sql"), &[]),
+    ("critic", include_str!("sql/steps/critic.sql"), &[]),
+    ("probe", include_str!("sql/steps/probe.sql"), &[]),
+    ("probe_mlp", include_str!("sql/steps/probe_mlp.sql"), &[]),
+    ("sare", include_str!("sql/steps/sare.sql"), &[]),
+    (STEP_CONTROLS[0], include_str!("sql/steps/length.sql"), &[]),
+    (STEP_CONTROLS[1], include_str!("sql/steps/position.sql"), &[]),
+    (STEP_CONTROLS[2], include_str!("sql/steps/entropy.sql"), &[]),
+    (STEP_CONTROLS[3], include_str!("sql/steps/outcome.sql"), &[]),
+];
+
+const LAYER_RANGE: &str = include_str!("sql/ablations/layer_range.sql");
+const SHIFTED_SPAN: &str = include_str!("sql/ablations/shifted_span.sql");
+
+/// Added one by one, or all together as `ablations`.
+const ABLATIONS: [BuiltIn; 11] = [
+    ("momentum", include_str!("sql/ablations/momentum.sql"), &[]),
+    ("curvature", include_str!("sql/ablations/curvature.sql"), &[]),
+    ("kinetics_unnormalised", include_str!("sql/ablations/unnormalised.sql"), &[]),
+    ("kinetics_last_token", include_str!("sql/ablations/last_token.sql"), &[]),
+    ("kinetics_whole_response", include_str!("sql/ablations/whole_response.sql"), &[]),
+    ("kinetics_query_entropy", include_str!("sql/ablations/query_entropy.sql"), &[]),
+    ("kinetics_early_layers", LAYER_RANGE, &[("last", 1.0 / 3.0)]),
+    ("kinetics_middle_layers", LAYER_RANGE, &[("first", 1.0 / 3.0), ("last", 2.0 / 3.0)]),
+    ("kinetics_late_layers", LAYER_RANGE, &[("first", 2.0 / 3.0)]),
+    ("kinetics_span_earlier", SHIFTED_SPAN, &[("shift", -1.0)]),
+    ("kinetics_span_later", SHIFTED_SPAN, &[]),
+];
+
+fn built_in(&(name, sql, parameters): &BuiltIn) -> Result<Method> {
+    let method = Method::parse(name, sql)?
+        .with(&parameters.iter().map(|&(name, value)| (name.to_owned(), value)).collect());
+    // Other built-in methods name such a column only for a rollout's reward or a gold answer.
+    Ok(Method { reads_labels: name == STEP_CONTROLS[3], ..method })
+}
+
+/// The file that makes the table `kinetics`.
+pub(crate) fn kinetics_table() -> Result<Method> {
+    Method::parse("terms", include_str!("sql/kinetics.sql"))
+}
+
+/// The methods of every store.
+pub(crate) fn core() -> Result<Vec<Method>> {
+    CORE.iter().map(built_in).collect()
+}
+
+/// Changes to a store's methods.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct MethodSelection {
+    /// Adds a method to the store for good: a .sql file, an ablation's name, or `ablations`
+    #[arg(long, alias = "methods", value_name = "FILE|NAME")]
+    pub method: Vec<String>,
+    /// Removes an added method and its scores
+    #[arg(long, value_name = "NAME")]
+    pub forget: Vec<String>,
+}
+
+fn is_core(name: &str) -> bool {
+    CORE.iter().any(|core| core.0 == name) || TRAINED.contains(&name)
+}
+
+fn ablations(name: &str) -> Vec<&'static str> {
+    ABLATIONS
+        .iter()
+        .map(|ablation| ablation.0)
+        .filter(|known| name == "ablations" || name == *known)
+        .collect()
+}
+
+impl MethodSelection {
+    /// The names of the methods that it adds. It reads and parses their files, so that a fault shows before any long work.
+    pub fn names(&self) -> Result<BTreeSet<String>> {
+        Ok(self.additions()?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    fn additions(&self) -> Result<Vec<(String, Option<String>)>> {
+        let mut additions = Vec::new();
+        for entry in self.method.iter().filter(|entry| !is_core(entry)) {
+            let (names, path) = (ablations(entry), Path::new(entry));
+            if !names.is_empty() {
+                additions.extend(names.into_iter().map(|name| (name.to_owned(), None)));
+                continue;
+            }
+            ensure!(
+                path.extension().is_some() || path.exists(),
+                "there is no method '{entry}'; name a .sql file, or one of: ablations, {}",
+                ablations("ablations").join(", ")
+            );
+            let (name, sql) = (path.file_stem().unwrap_or_default().to_string_lossy(), read_text(path)?);
+            ensure!(!is_core(&name), "{entry}: '{name}' is a built-in method; rename the file");
+            Method::parse(&name, &sql).with_context(|| entry.clone())?;
+            additions.push((name.into_owned(), Some(sql)));
+        }
+        Ok(additions)
+    }
+
+    /// A store's added methods after these changes.
+    pub(crate) fn applied_to(&self, added: &Added, events: &Events) -> Result<Added> {
+        let mut added = added.clone();
+        for name in &self.forget {
+            let before = added.len();
+            added.retain(|known, sql| known != name && !(sql.is_none() && name == "ablations"));
+            if added.len() == before {
+                bail!("no method '{name}' was added to this store, so it cannot be forgotten");
+            }
+        }
+        for (name, sql) in self.additions()? {
+            if sql.as_ref().is_some_and(|sql| {
+                Method::parse(&name, sql).is_ok_and(|method| method.lower_is_better.is_none())
+            }) {
+                events.warn(format!(
+                    "'{name}' has no line `-- direction: higher` or `lower`; higher is taken for right"
+                ));
+            }
+            added.insert(name, sql);
+        }
+        Ok(added)
+    }
+}
+
+/// The ablations among some added methods in their own order, and then the user's methods.
+pub(crate) fn parse_added(added: &Added) -> Result<Vec<Method>> {
+    let chosen = ABLATIONS.iter().filter(|ablation| added.get(ablation.0) == Some(&None)).map(built_in);
+    let own = added.iter().filter_map(|(name, sql)| Some(Method::parse(name, sql.as_ref()?)));
+    chosen.chain(own).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn built_in_files_declare_a_direction_and_one_gamma() {
+        for method in CORE.iter().chain(&ABLATIONS).map(|entry| built_in(entry).unwrap()) {
+            assert!(method.lower_is_better.is_some() && method.per_trace, "{}", method.name);
+            assert_eq!(
+                method.parameters.get("gamma"),
+                method.sql.contains("$gamma").then_some(&DEFAULT_GAMMA)
+            );
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! A method's file: one SELECT below comments that declare how to use it.
+
+use anyhow::{Context, Result, bail};
+use cotlake_store::{Table, identity};
+
+use crate::derived::cache::Group;
+use crate::engine::{Parameters, Query};
+
+/// The columns and fields that hold labels, and the stored scores that are made from them.
+const LABELS: [&str; 7] =
+    ["correct", "given_label", "faulty", "label", "step_outcome", "exact_match", "math_verify"];
+/// What also gives away a step's label.
+const STEP_LABELS: &[&str] = &["consequential", "half_consequential", "important", "fate"];
+/// What also gives away a trace's: its gold answer, and the step scores that read it.
+const TRACE_LABELS: &[&str] =
+    &["gold", "gold_aliases", "info_gain", "info_contrast", "math_shepherd", "advantage_correct"];
+/// The tables whose rows depend on the gold answer.
+const TABLES_BY_GOLD: [Table; 2] = [Table::Answers, Table::Necessity];
+
+/// What a step's stored value says of its importance.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Importance {
+    /// The higher, the more.
+    #[default]
+    Higher,
+    /// The lower, the more.
+    Lower,
+    /// The further from zero, the more.
+    Magnitude,
+    /// The higher, the more; and it says nothing of whether the step is sound.
+    Only,
+    /// Nothing.
+    None,
+}
+
+impl Importance {
+    /// A value as one that is higher for a more important step.
+    pub fn of(self, value: f64) -> f64 {
+        match self {
+            Self::Lower => -value,
+            Self::Magnitude => value.abs(),
+            _ => value,
+        }
+    }
+}
+
+/// A parsed SQL file, or a score that is fitted.
+#[derive(Clone, Debug, Default)]
+pub struct Method {
+    /// Its name in `scores` and in tables.
+    pub name: String,
+    /// The file's text.
+    pub sql: String,
+    /// The parameters' values.
+    pub parameters: Parameters,
+    /// Whether a lower value means "more likely right"; `None` if the file does not say.
+    pub lower_is_better: Option<bool>,
+    /// Whether its values are probabilities of being right.
+    pub is_probability: bool,
+    /// Whether a trace's value needs only its own question's rows, so that shards can go in groups.
+    pub per_trace: bool,
+    /// Whether it scores steps, and not whole traces.
+    pub per_step: bool,
+    /// What a step's value says of its importance.
+    pub importance: Importance,
+    /// Whether it is fitted to labels, and so has no file.
+    pub is_trained: bool,
+    /// Whether its SQL reads the labels that it is scored against, or what is made from them.
+    pub reads_labels: bool,
+
+    pub(crate) tables: Vec<Table>,
+}
+
+/// Reads `NAME=NUMBER`.
+pub fn parameter(text: &str) -> Result<(String, f64), String> {
+    let read = |(name, value): (&str, &str)| {
+        let value = value.trim().parse().ok().filter(|value: &f64| value.is_finite())?;
+        Some((name.trim().trim_start_matches('$').to_owned(), value))
+    };
+    text.split_once('=').and_then(read).ok_or_else(|| "expected NAME=NUMBER, such as gamma=0.8".into())
+}
+
+impl Method {
+    /// Parses a file's text.
+    pub fn parse(name: &str, sql: &str) -> Result<Self> {
+        let query = Query::select(sql)?;
+        let mut method = Self {
+            name: name.to_owned(),
+            sql: sql.to_owned(),
+            tables: query.tables()?.into_iter().map(|(_, table)| table).collect(),
+            ..Self::default()
+        };
+        for (number, line) in (1..).zip(sql.lines()) {
+            if let Some((key, value)) =
+                line.trim().strip_prefix("--").and_then(|comment| comment.split_once(':'))
+            {
+                method
+                    .declare(&key.trim().to_lowercase(), value.trim())
+                    .with_context(|| format!("line {number}"))?;
+            }
+        }
+        let (names, tables) =
+            if method.per_step { (STEP_LABELS, &[][..]) } else { (TRACE_LABELS, &TABLES_BY_GOLD[..]) };
+        let is_label = |word: &String| LABELS.contains(&word.as_str()) || names.contains(&word.as_str());
+        method.reads_labels = Query::words(sql).iter().any(is_label)
+            || tables.iter().any(|table| method.tables.contains(table));
+        Ok(method)
+    }
+
+    /// A score of traces that is fitted.
+    pub(crate) fn trained(name: &str) -> Self {
+        Self { name: name.to_owned(), per_trace: true, is_trained: true, ..Self::default() }
+    }
+
+    fn declare(&mut self, key: &str, value: &str) -> Result<()> {
+        match (key, value.to_lowercase().as_str()) {
+            ("direction", "higher") => self.lower_is_better = Some(false),
+            ("direction", "lower") => self.lower_is_better = Some(true),
+            ("direction", _) => bail!("the direction is '{value}'; write higher or lower"),
+            ("scope", "trace") => self.per_trace = true,
+            ("scope", "store") => self.per_trace = false,
+            ("scope", _) => bail!("the scope is '{value}'; write trace or store"),
+            ("unit", "step") => self.per_step = true,
+            ("unit", "trace") => self.per_step = false,
+            ("unit", _) => bail!("the unit is '{value}'; write trace or step"),
+            ("importance", "higher") => self.importance = Importance::Higher,
+            ("importance", "lower") => self.importance = Importance::Lower,
+            ("importance", "magnitude") => self.importance = Importance::Magnitude,
+            ("importance", "only") => self.importance = Importance::Only,
+            ("importance", "none") => self.importance = Importance::None,
+            ("importance", _) => {
+                bail!("the importance is '{value}'; write higher, lower, magnitude, only or none")
+            }
+            ("kind", "probability") => self.is_probability = true,
+            ("param", _) => self.parameters.extend([parameter(value).map_err(anyhow::Error::msg)?]),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The table of its values.
+    pub(crate) fn table(&self) -> Table {
+        if self.per_step { Table::StepScores } else { Table::Scores }
+    }
+
+    /// The name of its commit for a group.
+    pub(crate) fn commit(&self, group: &Group) -> String {
+        format!("{}-{}", group.name, identity::file_stem(&self.name))
+    }
+
+    /// The method with new values for those of its parameters that `values` has.
+    pub fn with(&self, values: &Parameters) -> Self {
+        let mut method = self.clone();
+        for (name, value) in &mut method.parameters {
+            *value = values.get(name).copied().unwrap_or(*value);
+        }
+        method
+    }
+}

@@ -1,0 +1,10 @@
+//! Methods: each is one SQL file that scores traces or steps.
+
+pub(crate) mod added;
+pub(crate) mod catalogue;
+mod method;
+pub(crate) mod values;
+
+pub use added::load as added_methods;
+pub use catalogue::{DEFAULT_GAMMA, IMPORTANCE_LABELS, MethodSelection, REFERENCE, STEP_CONTROLS, VOTING};
+pub use method::{Importance, Method, parameter};

@@ -1,0 +1,149 @@
+//! The sections of the report of models' stores.
+
+use anyhow::Result;
+use cotlake_eval::probes::Relabelled;
+use cotlake_eval::{EvalOptions, NamedStore, Subject, SweepSettings, TableSettings};
+use cotlake_query::Features;
+use cotlake_query::engine::{Catalog, Engine};
+use cotlake_query::methods::MethodSelection;
+use cotlake_store::Store;
+
+use super::figures::{self, Recipe};
+use super::overview::Overview;
+use super::page::{Page, PageSettings};
+use super::section::Section;
+use super::viewer::{Viewed, Viewer};
+
+/// A section's id, title and first sentence.
+type Heading = [&'static str; 3];
+
+/// The sections that only some models' stores have: the rows that tell, the table, and the figures.
+const OPTIONAL: [(Heading, &str, Subject, &[Recipe]); 6] = [
+    (
+        ["selection", "Selection", "The accuracy of picking one of a question's responses by each score."],
+        "SELECT 1 FROM traces WHERE correct IS NOT NULL
+        GROUP BY dataset HAVING count(*) >= 2 * count(DISTINCT concat(question_id, ' ', question))",
+        Subject::Selection,
+        &[],
+    ),
+    (
+        [
+            "gain",
+            "Gain",
+            "What each step adds to the answer, and how well the step scores find the faulty steps.",
+        ],
+        "SELECT 1 FROM step_scores WHERE method IN ('info_gain', 'orm', 'math_shepherd')
+        UNION ALL SELECT 1 FROM steps WHERE faulty",
+        Subject::Steps,
+        &figures::OF_GAIN,
+    ),
+    (
+        ["importance", "Importance", "How well each step score finds the steps that mattered."],
+        cotlake_query::methods::IMPORTANCE_LABELS,
+        Subject::Importance,
+        &figures::OF_IMPORTANCE,
+    ),
+    (
+        ["energy", "SARE", "How much the likeness among a step's tokens changes from layer to layer."],
+        "SELECT 1 FROM energies WHERE energy IS NOT NULL",
+        Subject::Energy,
+        &figures::OF_ENERGY,
+    ),
+    (
+        ["probes", "Probes", "What can be read from the states, beside the controls."],
+        "SELECT 1 FROM probes",
+        Subject::Probes,
+        &[],
+    ),
+    (
+        [
+            "commitment",
+            "Commitment",
+            "When the model had decided on its answer, and whether its text said so.",
+        ],
+        "SELECT 1 FROM lens",
+        Subject::Commitment,
+        &figures::OF_COMMITMENT,
+    ),
+];
+
+/// The stores in which a query finds a row.
+fn having(engine: &Engine, stores: &[NamedStore], sql: &str) -> Result<Vec<NamedStore>> {
+    let mut found = Vec::new();
+    for named in stores {
+        let rows =
+            Catalog::open(engine, &named.store)?.batch(&format!("SELECT 1 FROM ({sql}) AS found LIMIT 1"))?;
+        found.extend((rows.num_rows() > 0).then(|| named.clone()));
+    }
+    Ok(found)
+}
+
+fn sections(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> Result<Vec<Section>> {
+    let section = |[id, title, about]: Heading,
+                   stores: &[NamedStore],
+                   subject,
+                   recipes: &[Recipe]|
+     -> Result<Section> {
+        let (mut section, settings) =
+            (Section::new(id, title, about), TableSettings::of(subject, options.clone()));
+        section
+            .add(&cotlake_eval::evaluate(engine, stores, &MethodSelection::default(), &settings)?, title)?;
+        for NamedStore { name, store } in stores {
+            let has_layers = subject == Subject::Traces && store.model().captured_layers.is_none();
+            for recipes in [recipes, if has_layers { &figures::OF_LAYERS } else { &[] }] {
+                section.illustrate(&Catalog::open(engine, store)?, recipes, &format!("{name} on "))?;
+            }
+        }
+        Ok(section)
+    };
+    let heading = ["scores", "Scores", "How well each score tells right answers from wrong ones."];
+    let mut sections = vec![section(heading, stores, Subject::Traces, &figures::OF_SCORES)?];
+    let swept = having(engine, stores, "SELECT 1 FROM kinetics WHERE momentum + entropy IS NOT NULL")?;
+    if !swept.is_empty() {
+        sections[0].add(
+            &cotlake_eval::sweep(engine, &swept, &SweepSettings::with(options.clone())?)?.best,
+            "The best γ from 0 to 100",
+        )?;
+    }
+    for (heading, rows, subject, recipes) in OPTIONAL {
+        let stores = having(engine, stores, rows)?;
+        match (!stores.is_empty()).then(|| section(heading, &stores, subject, recipes)).transpose() {
+            // That is no reason to withhold the rest.
+            Err(error) if error.is::<Relabelled>() => {
+                engine.events().warn(format!("the report has no section on probes: {error:#}"))
+            }
+            section => sections.extend(section?),
+        }
+    }
+    Ok(sections)
+}
+
+impl Page {
+    /// The report of some models' stores, for which whatever features they lack are computed. `added` are methods to add to them first.
+    pub fn of_models(
+        engine: &Engine,
+        stores: &[Store],
+        added: &MethodSelection,
+        settings: &PageSettings,
+    ) -> Result<Self> {
+        let (stores, mut page, mut viewed) = (cotlake_eval::named(stores)?, Self::default(), Vec::new());
+        for NamedStore { name, store } in &stores {
+            let methods = Features::all(engine, store, added)?.methods.into_iter();
+            let negated = methods
+                .filter(|method| method.lower_is_better == Some(true))
+                .map(|method| method.name)
+                .collect();
+            let catalog = Catalog::open(engine, store)?;
+            page.stores.push(Overview::of_model(name, &catalog)?);
+            viewed.push(Viewed { name, catalog, negated });
+        }
+        if !stores.is_empty() {
+            page.sections = sections(
+                engine,
+                &stores,
+                &EvalOptions { bootstrap: settings.bootstrap, ..EvalOptions::default() },
+            )?;
+        }
+        Ok(Self { viewer: Viewer::of(&viewed, settings.traces.map(|most| most as usize))?, ..page })
+    }
+}

@@ -1,0 +1,171 @@
+//! A table's batch, arranged by its layouts into cells that any format for people can write.
+
+use anyhow::Result;
+use cotlake_core::stats::bootstrap::Estimate;
+use cotlake_eval::table::{Column, Layout, Style, Table};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::cells::{plain, rows_of, significant};
+use crate::plot;
+
+type Row = Map<String, Value>;
+
+/// One cell.
+#[derive(Clone, Default, Serialize)]
+pub struct Cell {
+    pub text: String,
+    /// What follows the text and may be set lighter, such as an interval. It begins with its own space or comma.
+    pub detail: String,
+    pub is_best: bool,
+    /// Whether it is a bare number, so that its column is aligned to the right.
+    pub is_number: bool,
+}
+
+impl From<&Value> for Cell {
+    fn from(value: &Value) -> Self {
+        Self { text: plain(value), is_number: value.is_number(), ..Self::default() }
+    }
+}
+
+/// One table as people see it, or one plot.
+#[derive(Clone, Default, Serialize)]
+pub struct Sheet {
+    /// Lines above it.
+    pub title: Vec<String>,
+    /// What it is about, such as a model and a data set, if it has a title.
+    pub subject: Option<String>,
+    pub headings: Vec<String>,
+    pub rows: Vec<Vec<Cell>>,
+    /// The lines of a plot, which only a terminal shows.
+    pub plot: Vec<String>,
+}
+
+fn value<'a>(row: &'a Row, name: &str) -> &'a Value {
+    row.get(name).unwrap_or(&Value::Null)
+}
+
+/// Whether a column has a value, other than the count 0 or false.
+fn is_set(row: &Row, name: &str) -> bool {
+    !matches!(value(row, name), Value::Null | Value::Bool(false)) && value(row, name).as_u64() != Some(0)
+}
+
+fn cell(column: &Column, row: &Row) -> Cell {
+    let beside = |ending: &str| value(row, &format!("{}{ending}", column.name));
+    let own = beside("");
+    let mut cell = match column.style {
+        Style::Constant => Cell { text: column.name.clone(), ..Cell::default() },
+        Style::Significant if own.is_f64() => {
+            Cell::from(&own.as_f64().map(|number| significant(number, 4)).into())
+        }
+        Style::Plain | Style::Significant => Cell::from(own),
+        Style::Decimal { places, is_signed, has_interval } => {
+            let interval = beside("_low").as_f64().zip(beside("_high").as_f64()).filter(|_| has_interval);
+            let [text, detail] = Estimate { value: own.as_f64(), interval }.texts(places, is_signed);
+            Cell { text, detail, ..Cell::default() }
+        }
+    };
+    cell.detail.extend(column.remark.map(|remark| plain(value(row, remark))));
+    Cell { is_best: *beside("_best") == true, ..cell }
+}
+
+/// A column's heading, with a row's value in place of `{NAME}`.
+fn heading(column: &Column, row: &Row) -> String {
+    let parts =
+        column.heading.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)));
+    let parts = parts.filter(|(_, (name, _))| column.heading != column.name && row.contains_key(*name));
+    parts.map_or(column.heading.clone(), |(before, (name, after))| {
+        format!("{before}{}{after}", plain(&row[name]))
+    })
+}
+
+/// Rows in groups that agree in some columns, in the order in which those first occur.
+fn grouped<'a>(rows: &[&'a Row], columns: &[&str]) -> Vec<Vec<&'a Row>> {
+    let mut groups: Vec<Vec<&Row>> = Vec::new();
+    for &row in rows {
+        match groups
+            .iter_mut()
+            .rfind(|group| columns.iter().all(|name| value(group[0], name) == value(row, name)))
+        {
+            Some(group) => group.push(row),
+            None => groups.push(vec![row]),
+        }
+    }
+    groups
+}
+
+/// The sheet of some rows that share their title.
+fn arrange(layout: &Layout, rows: &[&Row]) -> Sheet {
+    let first = |name: &str| rows.first().and_then(|row| value(row, name).as_str()).map(str::to_owned);
+    let title = Vec::from_iter(layout.title.iter().filter_map(|name| first(name)));
+    if let Some([x, y]) = layout.plot {
+        let points =
+            Vec::from_iter(rows.iter().filter_map(|row| value(row, x).as_f64().zip(value(row, y).as_f64())));
+        return Sheet { plot: plot::curve(&title.concat(), &points), ..Sheet::default() };
+    }
+    let mut across = layout.pivot.map_or(Vec::new(), |pivot| grouped(rows, &[pivot.across]));
+    across.retain(|group| layout.pivot.is_some_and(|pivot| !value(group[0], pivot.across).is_null()));
+    // Each column that is shown: its index in a line, and the rows that it takes its cells from.
+    let mut shown: Vec<(usize, &[&Row])> = Vec::new();
+    let columns = Vec::from_iter(layout.lines[0].iter().enumerate());
+    for run in columns.chunk_by(|a, b| a.1.is_repeated == b.1.is_repeated) {
+        let sources =
+            if run[0].1.is_repeated { Vec::from_iter(across.iter().map(Vec::as_slice)) } else { vec![rows] };
+        shown.extend(
+            sources.into_iter().flat_map(|source| run.iter().map(move |&(index, _)| (index, source))),
+        );
+    }
+    shown.retain(|&(index, source)| {
+        layout.lines[0][index].condition.is_none_or(|name| source.iter().any(|row| is_set(row, name)))
+    });
+    let blank = Row::new();
+    let headings = shown
+        .iter()
+        .map(|&(index, source)| heading(&layout.lines[0][index], source.first().map_or(&blank, |row| row)));
+    let mut sheet = Sheet {
+        subject: first("subject").filter(|_| !title.is_empty()),
+        title,
+        headings: headings.collect(),
+        ..Sheet::default()
+    };
+    let side_by_side = layout
+        .pivot
+        .map_or_else(|| rows.iter().map(|&row| vec![row]).collect(), |pivot| grouped(rows, pivot.line));
+    for (group, line) in
+        side_by_side.iter().flat_map(|group| layout.lines.iter().map(move |line| (group, line)))
+    {
+        let cell_of =
+            |&(index, source): &(usize, &[&Row])| match layout.pivot.filter(|_| line[index].is_repeated) {
+                Some(pivot) => {
+                    let row =
+                        group.iter().find(|row| value(row, pivot.across) == value(source[0], pivot.across));
+                    row.map_or(Cell::from(&pivot.missing.into()), |row| cell(&line[index], row))
+                }
+                None => cell(&line[index], group[0]),
+            };
+        sheet.rows.push(shown.iter().map(cell_of).collect());
+    }
+    sheet
+}
+
+/// The sheets of a table and then of its companions. Those of several layouts are in the order of their first rows.
+pub fn sheets(table: &Table) -> Result<Vec<Sheet>> {
+    let names = Vec::from_iter(table.batch.schema_ref().fields().iter().map(|field| field.name().clone()));
+    let rows = Vec::from_iter(
+        rows_of(&table.batch)?.into_iter().map(|cells| Row::from_iter(names.iter().cloned().zip(cells))),
+    );
+    let mut found = Vec::new();
+    for layout in &table.layouts {
+        let own = Vec::from_iter(
+            rows.iter().enumerate().filter(|(_, row)| layout.filter.is_none_or(|name| is_set(row, name))),
+        );
+        let parts = own.chunk_by(|a, b| layout.title.iter().all(|name| value(a.1, name) == value(b.1, name)));
+        found.extend(
+            parts.map(|part| (part[0].0, arrange(layout, &Vec::from_iter(part.iter().map(|&(_, row)| row))))),
+        );
+        found.extend((own.is_empty() && layout.title.is_empty()).then(|| (0, arrange(layout, &[]))));
+    }
+    found.sort_by_key(|&(first, _)| first);
+    let companions = table.companions.iter().map(sheets).collect::<Result<Vec<_>>>()?;
+    Ok(found.into_iter().map(|(_, sheet)| sheet).chain(companions.concat()).collect())
+}

@@ -1,0 +1,83 @@
+//! Writing a sheet as aligned text, Markdown or LaTeX.
+
+use std::io::Write;
+
+use anyhow::Result;
+use cotlake_core::wording::inert;
+use unicode_width::UnicodeWidthStr;
+
+use crate::escape;
+use crate::format::Format;
+use crate::sheet::{Cell, Sheet};
+
+/// A cell wider than this does not widen its column.
+const WIDEST_COLUMN: usize = 100;
+
+/// Writes a title or a note.
+pub fn write_line(line: &str, format: Format, out: &mut dyn Write) -> Result<()> {
+    match format {
+        Format::Markdown => writeln!(out, "{}\n", escape::markdown(line))?,
+        Format::Latex => writeln!(out, "\\par\\noindent {}\\par", escape::latex(line))?,
+        _ => writeln!(out, "{}", inert(line))?,
+    }
+    Ok(())
+}
+
+pub fn write_sheet(sheet: &Sheet, format: Format, out: &mut dyn Write) -> Result<()> {
+    sheet.title.iter().try_for_each(|line| write_line(line, format, out))?;
+    let escape = match format {
+        Format::Markdown => escape::markdown,
+        Format::Latex => escape::latex,
+        _ => inert,
+    };
+    let written = |cell: &Cell| match (escape(&format!("{}{}", cell.text, cell.detail)), format) {
+        (text, Format::Markdown) if cell.is_best => format!("**{text}**"),
+        (text, Format::Latex) if cell.is_best => format!("\\textbf{{{text}}}"),
+        (text, _) => text,
+    };
+    let columns = 0..sheet.headings.len();
+    let head: Vec<String> = sheet.headings.iter().map(|name| escape(name)).collect();
+    let body: Vec<Vec<String>> = sheet.rows.iter().map(|row| row.iter().map(written).collect()).collect();
+    let numeric =
+        Vec::from_iter(columns.clone().map(|column| sheet.rows.iter().any(|row| row[column].is_number)));
+    match format {
+        Format::Markdown => {
+            let rule: Vec<String> =
+                numeric.iter().map(|&numeric| if numeric { "--:" } else { "---" }.into()).collect();
+            [&head, &rule]
+                .into_iter()
+                .chain(&body)
+                .try_for_each(|row| writeln!(out, "| {} |", row.join(" | ")))?;
+        }
+        Format::Latex => {
+            let alignment: String = numeric.iter().map(|&numeric| if numeric { 'r' } else { 'l' }).collect();
+            writeln!(
+                out,
+                "\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{} \\\\\n\\midrule",
+                head.join(" & ")
+            )?;
+            body.iter().try_for_each(|row| writeln!(out, "{} \\\\", row.join(" & ")))?;
+            writeln!(out, "\\bottomrule\n\\end{{tabular}}")?;
+        }
+        _ => {
+            let widest = |column: usize| {
+                body.iter()
+                    .chain([&head])
+                    .map(|row| row[column].width())
+                    .max()
+                    .unwrap_or(0)
+                    .min(WIDEST_COLUMN)
+            };
+            let widths: Vec<usize> = columns.map(widest).collect();
+            let rule: Vec<String> = widths.iter().map(|&width| "-".repeat(width)).collect();
+            for row in [&head, &rule].into_iter().chain(&body) {
+                let padded = row.iter().zip(&widths).zip(&numeric).map(|((text, width), &numeric)| {
+                    let padding = " ".repeat(width.saturating_sub(text.width()));
+                    if numeric { padding + text } else { format!("{text}{padding}") }
+                });
+                writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! Runs whose rows are computed elsewhere, all at once.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::writer::{Row, RunWriter};
+use crate::{Measured, Run, Store};
+
+/// Whether the store has all of a run at this revision. One with other settings is refused.
+pub fn is_recorded(store: &Store, run: &Run) -> Result<bool> {
+    let is_own = |stored: &Run| stored.measure == run.measure && stored.name == run.name;
+    let Some(stored) = store.runs()?.into_iter().find(is_own) else { return Ok(false) };
+    store.check_run(&Run { revision: stored.revision.clone(), ..run.clone() })?;
+    Ok(stored.revision == run.revision && store.commits_of(run)?.len() == store.shards()?.len())
+}
+
+/// Makes these the rows of a run, by their traces.
+pub fn record<R: Row>(store: &Store, run: &Run, mut rows: HashMap<i64, Vec<R>>) -> Result<()> {
+    store.remove_run(run)?;
+    store.add_run(run)?;
+    let staging = store.staging()?;
+    for shard in store.shards()? {
+        let mut writer = RunWriter::new(Measured {
+            measure: run.measure,
+            run: run.name.clone(),
+            shard: shard.name.clone(),
+        });
+        for trace_id in store.trace_ids(&shard)? {
+            writer.add(trace_id, rows.remove(&trace_id).unwrap_or_default());
+        }
+        writer.save(store, &staging)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,213 @@
+//! Opening and creating a store.
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use cotlake_core::events::Events;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::manifest::{FORMAT_VERSION, Manifest};
+use crate::settings::require_same;
+use crate::{Exclusion, ModelInfo, Table, View, commit, files, is_remote, write_atomically};
+
+const MANIFEST: &str = "manifest.json";
+/// Apart from the manifest, since it changes when the folder moves.
+const MODEL_FOLDER: &str = "model_folder.json";
+
+/// One model's view of any number of data sets, or EBRM's runs, which have no model.
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub(crate) root: PathBuf,
+    pub(crate) model: ModelInfo,
+    pub(crate) has_model: bool,
+    pub(crate) view: Arc<View>,
+    pub(crate) exclusions: Arc<[Exclusion]>,
+    pub(crate) events: Events,
+}
+
+impl Store {
+    /// Whether `root` is a store's folder on this machine.
+    pub fn is_folder(root: &Path) -> bool {
+        root.join(MANIFEST).is_file() && root.join(commit::FOLDER).is_dir()
+    }
+
+    /// Opens the store of a model, if there is one yet.
+    pub fn find(root: &Path, events: &Events) -> Result<Option<Self>> {
+        let exists = if is_remote(root) {
+            files::exists(&root.join(MANIFEST))?
+        } else {
+            files::require_local(root)?;
+            Self::is_folder(root)
+        };
+        exists.then(|| Self::open(root, events)).transpose()
+    }
+
+    /// Refuses to let a user's result replace or join the files of any store. It may lie beside the manifest.
+    pub fn refuse_inside(path: &Path) -> Result<()> {
+        files::require_local(path)?;
+        // Links are followed as far as the path exists.
+        let mut real = PathBuf::new();
+        for part in std::path::absolute(path)?.components() {
+            if part == Component::ParentDir {
+                real.pop();
+            } else {
+                real.push(part);
+                real = real.canonicalize().unwrap_or(real);
+            }
+        }
+        let may_be_own = real.extension().is_none_or(|end| end.eq_ignore_ascii_case("json"));
+        let is_inside = real.ancestors().skip(if may_be_own { 0 } else { 2 }).any(Self::is_folder);
+        ensure!(!is_inside, "{} would lie among a store's own files; write it elsewhere", path.display());
+        Ok(())
+    }
+
+    /// Opens the existing store of a model.
+    pub fn open(root: &Path, events: &Events) -> Result<Self> {
+        let store = Self::open_any(root, events)?;
+        store.require_model().map(|()| store)
+    }
+
+    /// Refuses a store of EBRM's runs.
+    pub fn require_model(&self) -> Result<()> {
+        ensure!(
+            self.has_model,
+            "{} holds EBRM's runs, and no model's traces; see them with `cotlake table --of ebrm`, or name another store",
+            self.root.display()
+        );
+        Ok(())
+    }
+
+    /// Refuses a store of a model.
+    pub fn require_ebrm(&self) -> Result<()> {
+        ensure!(
+            !self.has_model,
+            "{} holds a model's traces; `cotlake train ebrm` keeps its runs in a store of their own",
+            self.root.display()
+        );
+        Ok(())
+    }
+
+    /// Opens an existing store of either kind.
+    pub fn open_any(root: &Path, events: &Events) -> Result<Self> {
+        let path = root.join(MANIFEST);
+        let bytes = if is_remote(root) || path.is_file() { files::read(&path)? } else { None };
+        let bytes = bytes.with_context(|| {
+            format!(
+                "{} is not a store: it has no {MANIFEST}; name the folder that `cotlake dump` wrote{}",
+                root.display(),
+                Self::hint(root).unwrap_or_default(),
+            )
+        })?;
+        // A later format may seal its manifest otherwise, so the version is read first.
+        let unchecked: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let version = &unchecked["format_version"];
+        ensure!(
+            !version.is_u64() || *version == FORMAT_VERSION,
+            "{} has format version {version}, and this cotlake reads {FORMAT_VERSION}; upgrade cotlake",
+            path.display(),
+        );
+        let manifest: Value = files::parse(&path, &bytes)?;
+        ensure!(
+            version.is_u64(),
+            "{} is damaged (it has no format version); restore it from a copy",
+            path.display()
+        );
+        let has_model = manifest.get("model") != Some(&Value::Null);
+        let model =
+            if has_model { files::parse::<Manifest>(&path, &bytes)?.model } else { ModelInfo::default() };
+        let store = Self {
+            root: root.to_owned(),
+            model,
+            has_model,
+            view: Arc::default(),
+            exclusions: Arc::default(),
+            events: events.clone(),
+        };
+        // In a store that may only be read, a file that this leaves out is named when it is needed.
+        let _ = store.finish_pending();
+        Ok(store)
+    }
+
+    /// A pipeline's `out` is easily taken for the store below it.
+    fn hint(root: &Path) -> Option<String> {
+        let mut below = std::fs::read_dir(root).ok()?.flatten().map(|entry| entry.path());
+        below.find(|path| Self::is_folder(path)).map(|path| format!(", such as {}", path.display()))
+    }
+
+    /// Makes a store, unless there is one.
+    fn create(root: &Path, manifest: &impl Serialize) -> Result<()> {
+        let path = root.join(MANIFEST);
+        let entries = files::entries(root)?;
+        if files::exists(&path)? {
+            return Ok(());
+        }
+        if let Some(table) = Table::ALL.iter().find(|table| entries.contains(&root.join(table.name()))) {
+            bail!("{} has no {MANIFEST} but holds '{}'; name another folder", root.display(), table.name());
+        }
+        files::create_folder(&root.join(commit::FOLDER))?;
+        files::create_json(&path, manifest)
+    }
+
+    /// Opens a store of EBRM's runs, creating it if need be.
+    pub fn open_or_create_ebrm(root: &Path, events: &Events) -> Result<Self> {
+        Self::create(root, &json!({"format_version": FORMAT_VERSION, "model": null}))?;
+        let store = Self::open_any(root, events)?;
+        store.require_ebrm().map(|()| store)
+    }
+
+    /// Opens the store of `model`, creating it if need be. A store of anything else is refused.
+    pub fn open_or_create(root: &Path, model: ModelInfo, events: &Events) -> Result<Self> {
+        Self::create(root, &Manifest { format_version: FORMAT_VERSION, model: model.clone() })?;
+        let store = Self::open(root, events)?;
+        let (stored, asked) = (serde_json::to_value(&store.model)?, serde_json::to_value(&model)?);
+        require_same(&stored, &asked, "")
+            .with_context(|| format!("{} holds one model's states; use another --store", root.display()))?;
+        Ok(store)
+    }
+
+    /// All of the store, whatever its view.
+    pub fn whole(&self) -> Self {
+        Self { view: Arc::default(), exclusions: Arc::default(), ..self.clone() }
+    }
+
+    /// Where work on this store reports its progress and warnings.
+    pub fn events(&self) -> &Events {
+        &self.events
+    }
+
+    /// The store's folder.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Whether it holds a model's traces, and not EBRM's runs.
+    pub fn has_model(&self) -> bool {
+        self.has_model
+    }
+
+    /// The tables that a store of its kind can have.
+    pub fn tables(&self) -> impl Iterator<Item = Table> {
+        Table::ALL.into_iter().filter(|table| table.is_of_ebrm() != self.has_model)
+    }
+
+    /// The model whose states the store holds; blank if it has none.
+    pub fn model(&self) -> &ModelInfo {
+        &self.model
+    }
+
+    /// Where the model lay when it was last dumped from, unless it is on the hub.
+    pub fn model_folder(&self) -> Result<Option<String>> {
+        files::find_json(&self.root.join(MODEL_FOLDER))
+    }
+
+    /// Notes the absolute path of the model, for `measure` to find it.
+    pub fn set_model_folder(&self, folder: &Path) -> Result<()> {
+        let folder = folder.to_string_lossy().into_owned();
+        if self.model_folder().ok().flatten().as_ref() == Some(&folder) {
+            return Ok(());
+        }
+        write_atomically(&self.root.join(MODEL_FOLDER), &serde_json::to_vec(&folder)?)
+    }
+}

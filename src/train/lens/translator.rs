@@ -1,0 +1,180 @@
+//! Fitting one layer's map, so that the head reads from it what the model goes on to say.
+
+use anyhow::Result;
+use burn::tensor::Tensor;
+use cotlake_core::flags::from_one;
+use cotlake_core::math::logits::softmax;
+use cotlake_core::math::vector;
+use cotlake_core::stats::logistic::Scaler;
+use cotlake_model::{Checkpoint, Unembedding};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use serde::Serialize;
+
+use crate::batches;
+use crate::optimiser::Optimizer;
+use crate::tensors::{self, Tensors, matrix, narrow, values};
+
+/// Adam's first rate for the bias. The matrix's is less by the root of its width.
+const RATE: f64 = 0.05;
+/// The rows whose logits are in memory at a time.
+const ROWS: usize = 64;
+
+/// The model's final norm and head.
+pub struct Head {
+    gain: Tensor<2>,
+    bias: Option<Tensor<2>>,
+    table: Tensor<2>,
+    width: usize,
+    vocabulary: usize,
+    epsilon: f32,
+}
+
+impl Head {
+    pub fn new(checkpoint: &Checkpoint) -> Result<Self> {
+        let (Unembedding { gain, bias, table, .. }, model) =
+            (Unembedding::read(checkpoint)?, &checkpoint.architecture);
+        let of_width = |values| matrix(values, &[model.hidden_size]);
+        let (width, vocabulary, epsilon) = (model.hidden_size, model.vocabulary, model.epsilon);
+        Ok(Self {
+            gain: of_width(gain),
+            bias: bias.map(of_width),
+            table: of_width(table),
+            width,
+            vocabulary,
+            epsilon,
+        })
+    }
+
+    /// The norm without its weights.
+    fn standardise(&self, mut states: Tensor<2>) -> Tensor<2> {
+        if self.bias.is_some() {
+            states = states.clone() - states.mean_dim(1);
+        }
+        states.clone() / (states.square().mean_dim(1) + self.epsilon).sqrt()
+    }
+
+    /// The next token's distribution after each state, row after row.
+    fn distributions(&self, states: Tensor<2>) -> Vec<f32> {
+        let normed =
+            self.bias.iter().fold(self.standardise(states) * self.gain.clone(), |x, bias| x + bias.clone());
+        let mut logits = values(normed.matmul(self.table.clone().transpose()));
+        logits.chunks_mut(self.vocabulary).for_each(softmax);
+        logits
+    }
+
+    /// The mean row of the head under each of those distributions.
+    ///
+    /// The gradient of KL(p ‖ q) by q's normed state is q's mean row less p's. So the model's own
+    /// distribution is needed only once for all layers, and nothing as wide as the vocabulary is differentiated.
+    fn expectations(&self, states: Tensor<2>) -> Tensor<2> {
+        matrix(self.distributions(states), &[self.vocabulary]).matmul(self.table.clone())
+    }
+
+    /// One layer of some tokens, whose layers lie side by side.
+    fn layer(&self, tokens: &[&[f32]], at: usize) -> Tensor<2> {
+        matrix(
+            tokens.iter().flat_map(|token| &token[at * self.width..][..self.width]).copied().collect(),
+            &[self.width],
+        )
+    }
+
+    fn last_layer(&self, tokens: &[&[f32]]) -> Tensor<2> {
+        self.layer(tokens, tokens[0].len() / self.width - 1)
+    }
+}
+
+/// A fitted map.
+pub struct Translator {
+    pub weight: Tensor<2>,
+    pub bias: Tensor<2>,
+    /// The held-out KL divergence without it and with it.
+    pub divergences: [f64; 2],
+}
+
+/// Tokens to learn from, and others to be judged on. Each has its layers side by side, the model's last at the end.
+pub struct TrainingData<'a> {
+    head: &'a Head,
+    tokens: &'a [&'a [f32]],
+    /// [`Head::expectations`] of their last layer.
+    aims: Vec<f32>,
+    held_out: Vec<&'a [f32]>,
+    /// The model's distributions on those.
+    outputs: Vec<f32>,
+}
+
+impl<'a> TrainingData<'a> {
+    pub fn new(head: &'a Head, tokens: &'a [&'a [f32]], held_out: Vec<&'a [f32]>) -> Self {
+        let aims = tokens
+            .chunks(ROWS)
+            .flat_map(|tokens| values(head.expectations(head.last_layer(tokens))))
+            .collect();
+        Self { head, tokens, aims, outputs: head.distributions(head.last_layer(&held_out)), held_out }
+    }
+
+    fn divergence(&self, states: Tensor<2>) -> f64 {
+        let terms = self
+            .outputs
+            .iter()
+            .zip(self.head.distributions(states))
+            .map(|(p, q)| f64::from(p * (p / q).ln()));
+        terms.sum::<f64>() / self.held_out.len() as f64
+    }
+
+    /// The map of the layer at this index, which begins as the identity. `None` if the training diverges.
+    pub fn fit(&self, at: usize, config: &TrainConfig) -> Option<Translator> {
+        let (head, width) = (self.head, self.head.width);
+        let rows: Vec<&[f32]> = self.tokens.iter().map(|token| &token[at * width..][..width]).collect();
+        // It learns on standardised inputs and in units of the layer's own size, so one rate suits all layers.
+        let scaler = Scaler::fit(&rows);
+        let size = (rows.iter().map(|row| vector::wide_dot(row, row)).sum::<f64>()
+            / (rows.len() * width) as f64)
+            .sqrt();
+        let scales: Vec<f64> = scaler.scales.iter().map(|scale| scale / (width as f64).sqrt()).collect();
+        let [means, scales] = [&scaler.means, &scales].map(|values| matrix(narrow(values), &[width]));
+        let zeros = |name: &str, rows: usize| (name.to_owned(), matrix(vec![0.0; rows * width], &[width]));
+        let mut optimizer = Optimizer::new(Tensors::from([zeros("weight", width), zeros("bias", 1)]));
+        let batches =
+            batches::shuffled(rows.len(), config.batch_size, ChaCha8Rng::seed_from_u64(config.seed));
+        for (done, batch) in (0..config.updates).zip(batches) {
+            let states = matrix(batch.iter().flat_map(|&token| rows[token]).copied().collect(), &[width]);
+            let aims = matrix(
+                batch.iter().flat_map(|token| &self.aims[token * width..][..width]).copied().collect(),
+                &[width],
+            );
+            let (leaves, inputs) =
+                (tensors::leaves(&optimizer.weights), (states.clone() - means.clone()) * scales.clone());
+            let mapped = states.autodiff()
+                + (inputs.autodiff().matmul(leaves["weight"].clone()) + leaves["bias"].clone()) * size;
+            let slopes =
+                (head.expectations(matrix(values(mapped.clone()), &[width])) - aims) * head.gain.clone();
+            let loss = (head.standardise(mapped) * slopes.autodiff()).sum() / batch.len() as f64;
+            let rate = RATE * (1.0 - done as f64 / config.updates as f64);
+            optimizer.update(tensors::gradients(loss, &leaves), rate, done).then_some(())?;
+        }
+        let change = optimizer.weights["weight"].clone() * scales.transpose() * size;
+        let bias = optimizer.weights["bias"].clone() * size - means.matmul(change.clone());
+        let identity = (0..width * width).map(|at| f32::from(at % (width + 1) == 0)).collect();
+        let (weight, states) = (change + matrix(identity, &[width]), head.layer(&self.held_out, at));
+        let mapped = states.clone().matmul(weight.clone()) + bias.clone();
+        Some(Translator { weight, bias, divergences: [states, mapped].map(|states| self.divergence(states)) })
+    }
+}
+
+/// How each map is fitted.
+#[derive(Clone, Debug, clap::Args, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct TrainConfig {
+    /// About so many response tokens are learnt from
+    #[arg(long, value_name = "N", default_value_t = 8192, value_parser = from_one())]
+    pub tokens: usize,
+    /// The updates of each map
+    #[arg(long, value_name = "N", default_value_t = 60, value_parser = from_one())]
+    updates: usize,
+    /// The tokens in an update
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = from_one())]
+    batch_size: usize,
+    /// Seed of their order
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+}

@@ -1,0 +1,161 @@
+//! Scoring a store's items by a probe or a critic.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use cotlake_capture::measure::{self, OutcomeRow, Scope};
+use cotlake_core::stats::logistic::sigmoid;
+use cotlake_query::Features;
+use cotlake_query::engine::Engine;
+use cotlake_query::fit::{Artifact, Card, Examples, Item, LabelSource, LinearScorer, Sample, Scorer, Span};
+use cotlake_query::methods::MethodSelection;
+use cotlake_store::runs::{is_recorded, record};
+use cotlake_store::{Run, Store, Table};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::destination;
+use super::mlp::Mlp;
+
+/// A row of `probes`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ProbeRow {
+    pub step: Option<usize>,
+    pub reader: String,
+    pub layer: Option<usize>,
+    pub fold: usize,
+    pub label: Option<bool>,
+    pub probability: f64,
+}
+
+/// The rows of `probes` for what a scorer says of each example, by what was fitted without its fold.
+pub fn rows(
+    sample: &Sample,
+    examples: &Examples,
+    name: &str,
+    scorer: &dyn Scorer,
+    fitted: &[Artifact],
+) -> Result<Vec<(i64, ProbeRow)>> {
+    let row = |(at, score): (usize, Option<f64>)| {
+        let Item { trace_id, number, .. } = sample.items[at];
+        let (step, label) =
+            ((sample.span != Span::Trace).then_some(number), examples.labels[at].map(|label| label == 1.0));
+        Some((
+            trace_id,
+            ProbeRow {
+                step,
+                reader: name.into(),
+                layer: None,
+                fold: examples.folds[at]?,
+                label,
+                probability: sigmoid(score?),
+            },
+        ))
+    };
+    Ok(examples.score(scorer, fitted)?.into_iter().enumerate().filter_map(row).collect())
+}
+
+/// Makes a run of what a card's scorers say of a sample, and of the rows of their controls.
+pub fn record_run(
+    store: &Store,
+    run: &Run,
+    sample: &Sample,
+    card: &Card,
+    fitted: &[Vec<Artifact>],
+    mut all: Vec<(i64, ProbeRow)>,
+) -> Result<()> {
+    // How a scorer was fitted has no part in how it scores.
+    let (linear, mlp) = (
+        LinearScorer { rows: sample.rows(), penalty: None, is_balanced: false },
+        Mlp { rows: sample.rows(), seed: 0 },
+    );
+    for (name, fitted) in card.parts.iter().zip(fitted) {
+        all.extend(rows(sample, &sample.examples, name, if name == "mlp" { &mlp } else { &linear }, fitted)?);
+    }
+    if sample.span != Span::Prefix {
+        return record(store, run, by_trace(all));
+    }
+    let outcome = |(id, row): (i64, ProbeRow)| {
+        (id, OutcomeRow { prefix: row.step.unwrap_or(0), probability: row.probability })
+    };
+    record(store, run, by_trace(all.into_iter().map(outcome)))
+}
+
+fn by_trace<R>(rows: impl IntoIterator<Item = (i64, R)>) -> HashMap<i64, Vec<R>> {
+    let mut traces = HashMap::<i64, Vec<R>>::new();
+    rows.into_iter().for_each(|(trace_id, row)| traces.entry(trace_id).or_default().push(row));
+    traces
+}
+
+/// Brings a run of a critic of the text up to date.
+pub fn apply_critic(store: &Store, folder: &Path, card: &Card, run: &Run, mut scope: Scope) -> Result<()> {
+    for (fold, part) in card.parts.iter().enumerate() {
+        let path = folder.join(part);
+        ensure!(path.is_dir(), "{} is missing; run the training again to resume", path.display());
+        scope.supervisor = Some(path.to_string_lossy().into_owned());
+        measure::apply_critic(store, run, &scope, &|row| card.folds.of(row.question_keys()) == fold)?;
+        scope.fresh = false;
+    }
+    Ok(())
+}
+
+/// The settings of `measure probe` and `measure critic`.
+#[derive(Clone, Debug, clap::Args)]
+pub struct ApplyOptions {
+    /// The folder that `train` saved it in
+    #[arg(long, visible_aliases = ["probe", "critic"], value_name = "DIR")]
+    model: PathBuf,
+    /// The run's name [default: that in the store that it learnt from]
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    run: Option<String>,
+    /// Replaces a run of that name by another probe or critic
+    #[arg(long)]
+    fresh: bool,
+    /// Takes only this data set; may be repeated
+    #[arg(long, value_name = "NAME")]
+    dataset: Vec<String>,
+}
+
+impl ApplyOptions {
+    /// Adds the predictions to the table `probes` or `critics`.
+    pub fn apply(&self, store: &Store, engine: &Engine, table: Table) -> Result<()> {
+        let card = Card::read(&self.model)?;
+        ensure!(
+            card.run.measure == table,
+            "{} is for the table `{}`; name another",
+            self.model.display(),
+            card.run.measure.name()
+        );
+        let mut run = Run { name: self.run.clone().unwrap_or(card.run.name.clone()), ..card.run.clone() };
+        let Some((span, _)) = card.reads else {
+            let scope = Scope { fresh: self.fresh, dataset: self.dataset.clone(), ..Scope::default() };
+            return apply_critic(store, &self.model, &card, &run, scope);
+        };
+        let fitted = card.fitted(&self.model, store)?;
+        let catalog = Features::all(engine, store, &MethodSelection::default())?.catalog();
+        let labels = if table == Table::Probes {
+            LabelSource::of_probe(&catalog, &run.settings)?
+        } else {
+            HashMap::new()
+        };
+        let items = Item::load(&catalog, span, &self.dataset, &labels)?;
+        run.settings["trained as"] = json!(card.run.revision);
+        run.settings["dataset"] = json!(self.dataset);
+        run.revision = destination::revision(store, &items)?;
+        if !self.fresh && is_recorded(store, &run)? {
+            store.events().note(format!("{}, run '{}': nothing to do", table.name(), run.name));
+            return Ok(());
+        }
+        record_run(
+            store,
+            &run,
+            &Sample::new(&catalog, span, &items, &card.folds)?,
+            &card,
+            &fitted,
+            Vec::new(),
+        )?;
+        store.events().note(format!("{}, run '{}': {} scored", table.name(), run.name, items.len()));
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! Fitting a critic: the value of a prefix, from its text or from its last token's states.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use cotlake_capture::Job;
+use cotlake_capture::measure::Scope;
+use cotlake_core::hash;
+use cotlake_core::stats::folds::{FOLDS, Folds};
+use cotlake_core::text::chain;
+use cotlake_model::Objective;
+use cotlake_query::Features;
+use cotlake_query::engine::Engine;
+use cotlake_query::fit::{Card, Item, LabelSource, LinearScorer, Sample, Span};
+use cotlake_query::methods::MethodSelection;
+use cotlake_store::settings::merged;
+use cotlake_store::{Run, Store, Table, identity};
+use serde_json::json;
+
+use super::apply;
+use super::destination::{self, Destination};
+use crate::examples::TrainingExample;
+use crate::settings::Recipe;
+use crate::supervisor::{self, TrainJob};
+
+/// The settings of `train critic`.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Critic {
+    /// Reads the stored states with a linear map, and not the text with a GPT-2
+    #[arg(long, visible_alias = "activations", conflicts_with_all = ["TrainConfig", "Shape", "model", "limit", "folds"])]
+    states: bool,
+    /// Trains and scores only so many of the five folds, each of which takes a training of its own
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=5))]
+    folds: u8,
+    #[command(flatten)]
+    label_source: LabelSource,
+    /// Its store, run and folder.
+    #[command(flatten)]
+    pub destination: Destination,
+    #[command(flatten)]
+    recipe: Recipe,
+}
+
+/// The lessons of the traces that have values and are not in a fold, by question.
+fn example_texts(items: &[Item], folds: &Folds, fold: usize) -> Vec<Vec<TrainingExample>> {
+    let mut traces: Vec<&[Item]> = items.chunk_by(|a, b| a.trace_id == b.trace_id).collect();
+    traces.retain(|prefixes| {
+        folds.of(prefixes[0].names) != fold && prefixes.iter().any(|item| item.label.is_some())
+    });
+    traces.sort_by_key(|prefixes| prefixes[0].names[0]);
+    let example_text = |prefixes: &&[Item]| TrainingExample {
+        question: identity::question_id(&prefixes[0].text),
+        pieces: chain::pieces(&prefixes[0].text, prefixes[1..].iter().map(|item| item.text.as_str())),
+        reply: chain::reply(chain::VERDICTS[0]),
+        values: prefixes.iter().map(|item| item.label).collect(),
+    };
+    traces
+        .chunk_by(|a, b| a[0].names[0] == b[0].names[0])
+        .map(|traces| traces.iter().map(example_text).collect())
+        .collect()
+}
+
+impl Critic {
+    /// Its run's name.
+    pub fn name(&self) -> String {
+        self.destination.run.clone().unwrap_or(if self.states { "states" } else { "text" }.into())
+    }
+
+    /// Fits the critic, saves it, and adds its predictions to the store.
+    pub fn train(&self, store: &Store, engine: &Engine) -> Result<()> {
+        let Self { states, label_source, destination, recipe, .. } = self;
+        let catalog = Features::all(engine, store, &MethodSelection::default())?.catalog();
+        let items =
+            Item::load(&catalog, Span::Prefix, &destination.dataset, &label_source.values(&catalog)?)?;
+        let valued = || items.iter().filter(|item| item.label.is_some());
+        let folds = Folds::new(valued().map(|item| item.names));
+        ensure!(
+            (0..FOLDS).all(|fold| valued().any(|item| folds.of(item.names) != fold)),
+            "{} prefixes have a value, and a critic needs some in at least two of {FOLDS} folds of questions; \
+             check --source and --reward, or run `cotlake measure STORE rollouts`",
+            valued().count()
+        );
+        let mut settings =
+            vec![json!({"states": states, "dataset": destination.dataset}), json!(label_source)];
+        settings.extend((!states).then(|| recipe.recorded()));
+        let run = Run {
+            measure: Table::Critics,
+            name: self.name(),
+            model: if *states {
+                store.model().name.clone()
+            } else {
+                recipe.base().unwrap_or("a new GPT-2").into()
+            },
+            revision: if *states {
+                destination::revision(store, &items)?
+            } else {
+                hash::fingerprint(serde_json::to_vec(&Vec::from_iter(
+                    valued().map(|item| (item.key(), &item.text, item.label)),
+                ))?)
+            },
+            settings: merged(&settings),
+        };
+        let is_recorded = !destination.fresh && cotlake_store::runs::is_recorded(store, &run)?;
+        let folder = destination.folder(store, &run)?;
+        let is_saved =
+            !destination.fresh && Card::read(&folder).is_ok_and(|card| card.run.revision == run.revision);
+        if !states {
+            // Unlike a regression, these may have taken hours.
+            ensure!(
+                is_saved || destination.fresh || Card::read(&folder).is_err(),
+                "{} was trained on other values; name another --run, or discard it with --fresh",
+                folder.display()
+            );
+            let parts = (0..self.folds).map(|fold| format!("fold-{fold}")).collect();
+            return self.on_text(store, &items, &Card { run, reads: None, parts, folds }, &folder, is_saved);
+        }
+        if is_recorded && is_saved {
+            store.events().note(format!("{}: nothing to do; it is trained", folder.display()));
+            return Ok(());
+        }
+        let sample = Sample::new(&catalog, Span::Prefix, &items, &folds)?;
+        ensure!(sample.examples.fewest(|_| true) > 0, "the prefixes that have values have no tokens");
+        let fitted = [sample.examples.fit(&LinearScorer {
+            rows: sample.rows(),
+            penalty: None,
+            is_balanced: false,
+        })?];
+        let card = Card::new(store, run, Span::Prefix, &["linear"], folds);
+        card.write(&folder, &fitted)?;
+        apply::record_run(store, &card.run, &sample, &card, &fitted, Vec::new())?;
+        store.events().note(format!("The critic is saved in {}", folder.display()));
+        Ok(())
+    }
+
+    /// Trains a GPT-2 for each fold. Unless it `resumes`, those from before are discarded.
+    fn on_text(
+        &self,
+        store: &Store,
+        items: &[Item],
+        card: &Card,
+        folder: &Path,
+        resumes: bool,
+    ) -> Result<()> {
+        let source = |fold| format!("the store without fold {fold}");
+        if !resumes {
+            // Nothing is discarded before all that can be refused has been.
+            supervisor::base(&self.recipe, store.events())?;
+            for fold in 0..card.parts.len() {
+                supervisor::divide(
+                    Objective::Value,
+                    &self.recipe,
+                    example_texts(items, &card.folds, fold),
+                    &source(fold),
+                )?;
+            }
+            store.remove_run(&card.run)?;
+            for old in (0..FOLDS).map(|fold| folder.join(format!("fold-{fold}"))).filter(|old| old.exists()) {
+                std::fs::remove_dir_all(&old).with_context(|| format!("cannot remove {}", old.display()))?;
+            }
+        }
+        card.write(folder, &[])?;
+        for (fold, part) in card.parts.iter().enumerate() {
+            let state = TrainJob {
+                objective: Objective::Value,
+                recipe: &self.recipe,
+                out: &folder.join(part),
+                events: store.events(),
+            };
+            supervisor::train_on(&state, || Ok(example_texts(items, &card.folds, fold)), &source(fold))?;
+        }
+        let job = Job { threads: self.recipe.threads, ..Job::default() };
+        let scope = Scope { dataset: self.destination.dataset.clone(), job, ..Scope::default() };
+        apply::apply_critic(store, folder, card, &card.run, scope)
+    }
+}

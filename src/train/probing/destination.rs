@@ -1,0 +1,57 @@
+//! Where a probe or a critic is saved, and what tells whether it is current.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use cotlake_core::hash;
+use cotlake_query::fit::{Card, Item};
+use cotlake_store::{Run, Store, Table, is_vacant};
+
+/// The flags that probes and critics share.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Destination {
+    /// The store to learn from; the predictions are added to it
+    #[arg(long, alias = "input", value_name = "DIR")]
+    pub store: PathBuf,
+    /// Takes only this data set; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub dataset: Vec<String>,
+    /// The name of its predictions in the store
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub run: Option<String>,
+    /// The folder to save it in [default: one in STORE/trained]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Replaces one of the same name that had other settings
+    #[arg(long)]
+    pub fresh: bool,
+}
+
+impl Destination {
+    /// The folder for a run. One that holds anything else is refused.
+    pub fn folder(&self, store: &Store, run: &Run) -> Result<PathBuf> {
+        let folder = self.out.clone().unwrap_or_else(|| Card::default_folder(store, run));
+        let runs = store.runs()?;
+        let is_free = match Card::read(&folder) {
+            Ok(Card { run: old, .. }) => {
+                let is_of_store = runs.iter().chain([run]).any(|own| own.revision == old.revision);
+                self.fresh || is_of_store && (old.measure, &old.settings) == (run.measure, &run.settings)
+            }
+            Err(_) => is_vacant(&folder)?,
+        };
+        ensure!(
+            is_free,
+            "{} holds other files, or what was trained otherwise; name another --run or --out, or use --fresh",
+            folder.display()
+        );
+        Ok(folder)
+    }
+}
+
+/// A fingerprint of what is read: the items with their labels, and the store's states.
+pub fn revision(store: &Store, items: &[Item]) -> Result<String> {
+    let states = store.captured_files()?.into_iter().filter(|file| file.table == Table::Pooled);
+    let states: Vec<String> = states.map(|file| file.checksum).collect();
+    let labels: Vec<_> = items.iter().map(|item| (item.key(), item.label)).collect();
+    Ok(hash::fingerprint(serde_json::to_vec(&(states, labels))?))
+}

@@ -1,0 +1,115 @@
+//! The settings of `train`. A pipeline file's keys are these flags.
+
+use std::path::PathBuf;
+
+use cotlake_capture::InputOptions;
+use cotlake_core::flags::{from_one, positive, within};
+use cotlake_store::settings::merged;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// The size of a new model.
+#[derive(Clone, Debug, clap::Args, Serialize)]
+#[command(next_help_heading = "A new model")]
+pub struct Shape {
+    /// Trains a small GPT-2 and its tokenizer from nothing
+    #[arg(long, conflicts_with = "model")]
+    #[serde(rename = "from-scratch")]
+    pub from_scratch: bool,
+    /// Its number of blocks
+    #[arg(long, value_name = "N", default_value_t = 4, requires = "from_scratch", value_parser = within(1..=24))]
+    pub blocks: usize,
+    /// The length of its states
+    #[arg(long, value_name = "N", default_value_t = 128, requires = "from_scratch", value_parser = within(2..=1024))]
+    pub width: usize,
+    /// Its number of heads
+    #[arg(long, value_name = "N", default_value_t = 4, requires = "from_scratch", value_parser = within(1..=64))]
+    pub heads: usize,
+    /// The most tokens that it reads
+    #[arg(long, value_name = "N", default_value_t = 512, requires = "from_scratch", value_parser = within(8..=2048))]
+    pub context: usize,
+    /// The most tokens that its tokenizer knows
+    #[arg(long, value_name = "N", default_value_t = 2048, requires = "from_scratch", value_parser = within(257..=65_536))]
+    pub vocabulary: usize,
+}
+
+/// How long and how fast a model learns.
+#[derive(Clone, Debug, clap::Args, Serialize)]
+#[command(next_help_heading = "Learning")]
+#[serde(rename_all = "kebab-case")]
+pub struct TrainConfig {
+    /// Ends after this many passes over the chains [default: 3, without --updates or --minutes]
+    #[arg(long, value_name = "N", value_parser = from_one())]
+    pub epochs: Option<usize>,
+    /// Ends after this many updates
+    #[arg(long, value_name = "N", value_parser = from_one())]
+    pub updates: Option<usize>,
+    /// Ends after this long; the result then depends on the machine
+    #[arg(long, value_name = "M", value_parser = positive)]
+    pub minutes: Option<f64>,
+    /// Chains in an update, each with all its prefixes
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = from_one())]
+    pub batch_size: usize,
+    /// The peak, from which it falls to a tenth [default: 5e-5, but 2e-3 from scratch]
+    #[arg(long, value_name = "RATE", value_parser = positive)]
+    pub learning_rate: Option<f64>,
+    /// Questions kept apart to choose the best checkpoint [default: a tenth, at most 256]
+    #[arg(long, value_name = "N", value_parser = from_one())]
+    pub validation: Option<usize>,
+    /// How many times the model is validated and saved
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = from_one())]
+    pub checkpoints: usize,
+    /// Seed of the first weights and of the chains' order
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
+/// Which GPT-2 is trained, and how.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Recipe {
+    /// The GPT-2 checkpoint to fine-tune [default: openai-community/gpt2]
+    #[arg(long, visible_alias = "base", value_name = "NAME|DIR")]
+    pub model: Option<String>,
+    /// Takes a fair sample of N questions
+    #[arg(long, value_name = "N", value_parser = from_one())]
+    pub limit: Option<usize>,
+    /// Threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = within(1..=4096))]
+    pub threads: Option<usize>,
+    #[command(flatten)]
+    pub config: TrainConfig,
+    #[command(flatten)]
+    pub shape: Shape,
+}
+
+impl Recipe {
+    /// The checkpoint that it begins with, unless that is a new one.
+    pub fn base(&self) -> Option<&str> {
+        (!self.shape.from_scratch).then(|| self.model.as_deref().unwrap_or("openai-community/gpt2"))
+    }
+
+    /// The flags that decide the weights, by name.
+    pub fn recorded(&self) -> Value {
+        merged(&[json!({"limit": self.limit, "model": self.base()}), json!(self.shape), json!(self.config)])
+    }
+}
+
+/// All settings of one training on an input.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Training {
+    /// The chains: a file, folder, glob, store or URL, or a task such as builtin:toy-training
+    #[arg(long, value_name = "SOURCE", required = true, num_args = 1..)]
+    pub input: Vec<String>,
+    /// The checkpoint's folder, to create or resume
+    #[arg(long, value_name = "DIR", default_value = "supervisor")]
+    pub out: PathBuf,
+    /// Leaves out the questions of this input, so that they can be measured; may be repeated
+    #[arg(long, value_name = "SOURCE")]
+    pub exclude: Vec<String>,
+    /// The model and how it is trained.
+    #[command(flatten)]
+    pub recipe: Recipe,
+    /// How the input is understood.
+    #[command(flatten)]
+    pub reading: InputOptions,
+}

@@ -1,0 +1,259 @@
+//! Training a GPT-2 on prefixes: from chains to a checkpoint's folder.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use cotlake_capture::{self, Chain};
+use cotlake_core::events::Events;
+use cotlake_core::hash::Fingerprinter;
+use cotlake_core::text::chain;
+use cotlake_core::wording::count;
+use cotlake_model::{Architecture, Card, Checkpoint, Objective, Tokenizer};
+use cotlake_store::settings::{merged, require_same};
+use cotlake_store::{identity, write_atomically};
+use rayon::prelude::*;
+use serde_json::{Value, json};
+
+use crate::examples::{Example, TrainingExample};
+use crate::gpt2::Gpt2;
+use crate::init;
+use crate::settings::{Recipe, Training};
+use crate::trainer::{STATE, Trainer};
+
+const MOST_VALIDATION: usize = 256;
+
+/// The numbers of chains that are not trained on, by reason.
+type LeftOut = BTreeMap<String, usize>;
+
+fn report(left_out: LeftOut, events: &Events) {
+    for (reason, chains) in left_out {
+        events.warn(format!("left out {}: {reason}", count(chains, "chain")));
+    }
+}
+
+fn example_text(
+    chain: &Chain,
+    objective: Objective,
+    excluded: &HashSet<String>,
+) -> Result<TrainingExample, &'static str> {
+    let question = identity::question_id(&chain.question);
+    if excluded.contains(&question) {
+        return Err("its question is in --exclude");
+    }
+    let reply = match objective {
+        Objective::Answer => {
+            chain.gold.as_deref().filter(|gold| !gold.trim().is_empty()).ok_or("no gold answer")?
+        }
+        Objective::Outcome | Objective::Value => {
+            chain::VERDICTS[usize::from(!chain.correct.ok_or("no gold answer or label")?)]
+        }
+    };
+    let pieces = chain::pieces(&chain.question, chain.steps.iter().map(String::as_str));
+    Ok(TrainingExample { question, pieces, reply: chain::reply(reply), values: Vec::new() })
+}
+
+/// An input's lessons, by question.
+fn example_texts(
+    objective: Objective,
+    settings: &Training,
+    events: &Events,
+) -> Result<Vec<Vec<TrainingExample>>> {
+    let mut excluded = HashSet::new();
+    for source in &settings.exclude {
+        excluded.extend(
+            cotlake_capture::questions(source, &settings.reading, events)?
+                .iter()
+                .map(|text| identity::question_id(text)),
+        );
+    }
+    let (chains, mut left_out) = cotlake_capture::chains(&settings.input, &settings.reading, events)?;
+    let mut questions: Vec<Vec<TrainingExample>> = Vec::new();
+    for chains in chains.chunk_by(|a, b| a.order == b.order).take(settings.recipe.limit.unwrap_or(usize::MAX))
+    {
+        let example_texts = chains.iter().filter_map(|chain| {
+            example_text(chain, objective, &excluded)
+                .inspect_err(|&reason| *left_out.entry(reason.into()).or_default() += 1)
+                .ok()
+        });
+        questions.extend(
+            Some(example_texts.collect::<Vec<_>>()).filter(|example_texts| !example_texts.is_empty()),
+        );
+    }
+    report(left_out, events);
+    Ok(questions)
+}
+
+/// The lessons to train on, and those to validate on. No question is in both.
+pub fn divide(
+    objective: Objective,
+    recipe: &Recipe,
+    mut questions: Vec<Vec<TrainingExample>>,
+    source: &str,
+) -> Result<[Vec<TrainingExample>; 2]> {
+    questions.truncate(recipe.limit.unwrap_or(usize::MAX));
+    let apart = recipe.config.validation.unwrap_or((questions.len() / 10).clamp(1, MOST_VALIDATION));
+    ensure!(
+        questions.len() > apart,
+        "{source} has {} to train on, and validation alone takes {apart}; give more, or lower --validation",
+        count(questions.len(), "question")
+    );
+    let validation: Vec<TrainingExample> =
+        questions.split_off(questions.len() - apart).into_iter().flatten().collect();
+    // One text may come under two ids.
+    let apart: HashSet<&str> = validation.iter().map(|example_text| example_text.question.as_str()).collect();
+    let training: Vec<TrainingExample> = questions
+        .into_iter()
+        .flatten()
+        .filter(|example_text| !apart.contains(&*example_text.question))
+        .collect();
+    ensure!(
+        objective != Objective::Outcome
+            || training.iter().any(|example_text| example_text.reply != training[0].reply),
+        "the chains are all right or all wrong, and an outcome model needs both; train on a model's own responses"
+    );
+    Ok([training, validation])
+}
+
+/// All that decides the weights, by the names of the flags.
+fn recorded(
+    recipe: &Recipe,
+    base: Option<&Checkpoint>,
+    example_texts: [&[TrainingExample]; 2],
+) -> Result<Value> {
+    let mut input = Fingerprinter::default();
+    for example_text in example_texts.into_iter().flatten() {
+        input.add(example_text)?;
+    }
+    // The hub's newest commit may change under one name, which is no reason to refuse a resumption.
+    let model = base.map(|base| if base.files.place().is_some() { &base.revision } else { &base.name });
+    let input = json!({"input": input.finish(), "model": model});
+    Ok(merged(&[recipe.recorded(), input]))
+}
+
+fn examples(
+    example_texts: &[TrainingExample],
+    tokenizer: &Tokenizer,
+    context: usize,
+    left_out: &mut LeftOut,
+) -> Result<Vec<Example>> {
+    let all = example_texts
+        .par_iter()
+        .map(|example_text| Example::new(example_text, tokenizer, context))
+        .collect::<Result<Vec<_>>>()?;
+    Ok(all
+        .into_iter()
+        .filter_map(|one| one.map_err(|reason| *left_out.entry(reason).or_default() += 1).ok())
+        .collect())
+}
+
+/// The card of a training in `out` that has made progress. A folder of anything else is refused.
+fn begun(out: &Path) -> Result<Option<Card>> {
+    let path = out.join(Card::FILE);
+    if !path.exists() {
+        ensure!(
+            cotlake_store::is_vacant(out)?,
+            "{} holds other files than a training's; name another --out",
+            out.display()
+        );
+        return Ok(None);
+    }
+    Ok(Some(Card::read(&path)?).filter(|card| card.finished || out.join(STATE).exists()))
+}
+
+/// The checkpoint that a recipe begins with, unless that is a new one. What cannot be trained is refused.
+pub fn base(recipe: &Recipe, events: &Events) -> Result<Option<Checkpoint>> {
+    let base = recipe.base().map(|base| Checkpoint::find(base, None, events)).transpose()?;
+    if let Some(base) = &base {
+        Gpt2::new(&base.architecture).with_context(|| base.name.clone())?;
+    } else {
+        Architecture::from_config(&init::config(&recipe.shape, 1)).context("--width and --heads")?;
+    }
+    Ok(base)
+}
+
+/// A model that is to be trained.
+pub struct TrainJob<'a> {
+    pub objective: Objective,
+    pub recipe: &'a Recipe,
+    /// Its checkpoint's folder.
+    pub out: &'a Path,
+    pub events: &'a Events,
+}
+
+/// Trains a supervisor or an outcome model on an input.
+pub fn train(objective: Objective, settings: &Training, events: &Events) -> Result<()> {
+    let state = TrainJob { objective, recipe: &settings.recipe, out: &settings.out, events };
+    train_on(&state, || example_texts(objective, settings, events), &settings.input.join(", "))
+}
+
+/// Trains a model on the lessons from `source`, or resumes its training, or finds it trained.
+pub fn train_on(
+    state: &TrainJob,
+    questions: impl FnOnce() -> Result<Vec<Vec<TrainingExample>>>,
+    source: &str,
+) -> Result<()> {
+    let TrainJob { objective, recipe, out, events } = *state;
+    let (begun, shape) = (begun(out)?, &recipe.shape);
+    let base = base(recipe, events)?;
+    let [training, validation] = divide(objective, recipe, questions()?, source)?;
+    let asked = recorded(recipe, base.as_ref(), [&training, &validation])?;
+    let save = |card: &Card| write_atomically(&out.join(Card::FILE), &serde_json::to_vec_pretty(card)?);
+    let mut card = if let Some(card) = begun {
+        let other = || {
+            format!(
+                "{} holds a training with other chains or settings; repeat them, or name another --out",
+                out.display()
+            )
+        };
+        ensure!(
+            card.objective == objective,
+            "{}: it comes from `train {}`",
+            other(),
+            card.objective.commands().0
+        );
+        require_same(&card.settings, &asked, "--").with_context(other)?;
+        card
+    } else {
+        let inherited = base.as_ref().map(Card::of).transpose()?.flatten().map(|card| card.questions);
+        let own = training.iter().chain(&validation).map(|example_text| example_text.question.clone());
+        let questions = own.chain(inherited.into_iter().flatten()).collect();
+        // The card goes first, so that no weights are ever there without their questions.
+        let card = Card { objective, finished: false, settings: asked, questions };
+        save(&card)?;
+        match &base {
+            Some(base) => init::copy(base, out)?,
+            None => init::create(shape, &training, recipe.config.seed, out)?,
+        }
+        card
+    };
+    if card.finished {
+        events.note(format!("{}: nothing to do; it is trained", out.display()));
+        return Ok(());
+    }
+
+    let checkpoint = Checkpoint::find(&out.to_string_lossy(), None, events)?;
+    let (model, tokenizer) = (Gpt2::new(&checkpoint.architecture)?, Tokenizer::load(&checkpoint)?);
+    let mut left_out = LeftOut::new();
+    let [training, validation] = [training, validation]
+        .map(|example_texts| examples(&example_texts, &tokenizer, model.shape.context, &mut left_out));
+    let (training, validation) = (training?, validation?);
+    report(left_out, events);
+    ensure!(
+        !training.is_empty() && !validation.is_empty(),
+        "no chain is left to train or to validate on; give shorter ones, or a model with a longer context"
+    );
+    events.note(format!(
+        "Training {} parameters on {} of {} tokens in all; validating on {}",
+        model.shapes().values().map(|shape| shape.iter().product::<usize>()).sum::<usize>(),
+        count(training.len(), "chain"),
+        training.iter().map(Example::length).sum::<usize>(),
+        validation.len(),
+    ));
+    Trainer::open(&model, recipe, out, events)?.run(&training, &validation)?;
+    card.finished = true;
+    save(&card)?;
+    let _ = std::fs::remove_file(out.join(STATE));
+    events.note(format!("{} holds the weights with the lowest validation loss", out.display()));
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! Named tensors, and their safetensors files.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use burn::tensor::{Device, Tensor, TensorData};
+use cotlake_model::Weights;
+use cotlake_store;
+use safetensors::tensor::{Dtype, TensorView};
+
+/// Each tensor's shape in a file.
+pub type Shapes = BTreeMap<String, Vec<usize>>;
+
+/// Tensors by name. A vector is a matrix of one row.
+pub type Tensors = BTreeMap<String, Tensor<2>>;
+
+/// A tensor of these values.
+pub fn matrix(values: Vec<f32>, shape: &[usize]) -> Tensor<2> {
+    let columns = shape[shape.len() - 1];
+    let rows = values.len() / columns;
+    Tensor::from_data(TensorData::new(values, [rows, columns]), &Device::flex())
+}
+
+/// Reads the tensors of these shapes, whose names in the file begin with `prefix`.
+pub fn read(weights: &Weights, prefix: &str, shapes: &Shapes) -> Result<Tensors> {
+    let read = |(name, shape): (&String, &Vec<usize>)| {
+        Ok((name.clone(), matrix(weights.read(&format!("{prefix}{name}"), shape)?, shape)))
+    };
+    shapes.iter().map(read).collect()
+}
+
+/// Writes groups of tensors, each with a prefix for its names, as one file that appears whole or not at all.
+pub fn write(
+    path: &Path,
+    groups: &[(&str, &Tensors)],
+    shapes: &Shapes,
+    note: Option<(&str, String)>,
+) -> Result<()> {
+    let mut all = Vec::new();
+    for (prefix, tensors) in groups {
+        for (name, tensor) in *tensors {
+            all.push((format!("{prefix}{name}"), shapes[name].clone(), tensor.clone().into_data()));
+        }
+    }
+    let views = all
+        .iter()
+        .map(|(name, shape, data)| Ok((name, TensorView::new(Dtype::F32, shape.clone(), data.as_bytes())?)))
+        .collect::<Result<Vec<_>>>()?;
+    // `transformers` asks for the format. One entry alone keeps a file's bytes the same from run to run.
+    let (key, value) = note.unwrap_or(("format", "pt".into()));
+    let bytes = safetensors::serialize(views, Some(HashMap::from([(key.to_owned(), value)])));
+    cotlake_store::write_atomically(path, &bytes.with_context(|| format!("cannot write {}", path.display()))?)
+}
+
+/// The same tensors, as those that a loss is differentiated by.
+pub fn leaves(tensors: &Tensors) -> Tensors {
+    tensors.iter().map(|(name, tensor)| (name.clone(), tensor.clone().autodiff().require_grad())).collect()
+}
+
+/// A loss's gradients by the leaves that it was computed from.
+pub fn gradients(loss: Tensor<1>, leaves: &Tensors) -> Tensors {
+    let mut all = loss.backward();
+    leaves.iter().filter_map(|(name, leaf)| Some((name.clone(), leaf.grad_remove(&mut all)?))).collect()
+}
+
+/// Values in single precision.
+pub fn narrow(values: &[f64]) -> Vec<f32> {
+    values.iter().map(|&value| value as f32).collect()
+}
+
+/// A tensor's values, row after row.
+pub fn values(tensor: Tensor<2>) -> Vec<f32> {
+    bytemuck::pod_collect_to_vec(tensor.into_data().as_bytes())
+}
