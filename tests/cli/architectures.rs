@@ -30,6 +30,12 @@ fn distance(ours: &[f64], theirs: &[f64]) -> f64 {
     ours.iter().zip(theirs).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)
 }
 
+/// The norm of the difference, over the norm of `exact`.
+fn relative_error(ours: &[f64], exact: &[f64]) -> f64 {
+    let squares = ours.iter().zip(exact).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
+    (squares / exact.iter().map(|b| b * b).sum::<f64>()).sqrt()
+}
+
 fn of_model(file: &str, model: &str) -> Value {
     recorded(file).into_iter().find(|row| row["model"] == model).unwrap()
 }
@@ -121,6 +127,42 @@ fn generation_stops_at_the_tokens_of_the_generation_config() {
     assert_eq!(dump("stopped"), json!(before));
 }
 
+/// Rounds the blocks' matrices of a float16 checkpoint as the manual says `int4` does, and saves all in float32.
+fn round_to_4_bits(lab: &Lab, file: &str) {
+    use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+    let bytes = std::fs::read(lab.path(file)).unwrap();
+    let rounded = Vec::from_iter(SafeTensors::deserialize(&bytes).unwrap().iter().map(|(name, tensor)| {
+        assert_eq!(tensor.dtype(), Dtype::F16);
+        let widened = tensor.data().as_chunks().0.iter().map(|&value| half::f16::from_le_bytes(value).to_f32());
+let mut values = Vec::from_iter(widened);
+        if name.ends_with("proj.weight") {
+            for block in values.chunks_mut(tensor.shape()[1]).flat_map(|row| row.chunks_mut(32)) {
+                let step = block.iter().fold(0f32, |top, &x| if x.abs() >= top.abs() { x } else { top }) / -8.0;
+                block.iter_mut().for_each(|x| *x = (*x / step).round().min(7.0) * step);
+            }
+        }
+        (name.to_owned(), tensor.shape().to_vec(), Vec::from_iter(values.iter().flat_map(|x| x.to_le_bytes())))
+    }));
+    let views = rounded
+        .iter()
+        .map(|(name, shape, bytes)| (name, TensorView::new(Dtype::F32, shape.clone(), bytes).unwrap()));
+    lab.write(file, safetensors::serialize(views, None).unwrap());
+}
+
+#[test]
+fn int4_gives_the_states_of_the_rounded_weights() {
+    let lab = lab("architectures/qwen2");
+    let states = |precision: &str, store: &str| {
+        lab.ok(&format!("dump --model m --input in.jsonl --store {store} --logits --precision {precision}"));
+        sampled(&lab, store)[0].clone()
+    };
+    let (exact, int4) = (states("f32", "exact"), states("int4", "int4"));
+    for part in 1..=2 { round_to_4_bits(&lab, &format!("m/model-0000{part}-of-00002.safetensors")); }
+    // What is left is the rounding of the activations to 8 bits.
+    let apart = [states("f32", "rounded"), exact].map(|other| relative_error(&int4, &other));
+    assert!(apart[0] < 0.03 && apart[0] < 0.15 * apart[1], "{apart:?}");
+}
+
 #[test]
 fn fewer_bits_are_recorded_and_cost_about_their_rounding() {
     for folder in ["architectures/qwen2", "architectures/qwen3", "tiny-gpt2"] {
@@ -135,13 +177,9 @@ fn fewer_bits_are_recorded_and_cost_about_their_rounding() {
             );
             sampled(&lab, precision)[1].clone()
         });
-        let norm = |values: Vec<f64>| values.iter().map(|value| value * value).sum::<f64>().sqrt();
-        let error = |rounded: &[f64]| {
-            norm(rounded.iter().zip(&exact).map(|(a, b)| a - b).collect()) / norm(exact.clone())
-        };
-        let errors = [error(&int8), error(&int4)];
-        assert!(
-            errors[0] > 1e-4 && errors[0] < 0.05 && errors[1] > 3.0 * errors[0] && errors[1] < 0.5,
+        let errors = [int8, int4].map(|rounded| relative_error(&rounded, &exact));
+assert!(
+            errors[0] > 1e-4 && errors[0] < 0.05 && errors[1] > 3.0 * errors[0],
             "{folder}: {errors:?}"
         );
         // The store's precision holds for all that follows.
@@ -229,9 +267,10 @@ fn a_quantised_export_keeps_its_logits_and_its_traces_apart() {
         let lab = lab(&format!("exports/{name}"));
         let warnings = lab.both("dump --model m --input in.jsonl --store s --logits").1;
         assert_eq!(warnings.contains("by one scale"), name == "optimum-dynamic");
-        // Rounded dynamically, the untouched file itself differs by 0.05 between processors. The logits deviate by 1.
-        let tolerance = if name == "genai-int4" { 1e-4 } else { 0.15 };
-        let apart = distance(&sampled(&lab, "s")[1], &numbers(&of_model("exports.jsonl", name)["logits"]));
+        // Rounded dynamically, the untouched file itself differs by up to 0.05 in a logit between processors.
+        let tolerance = if name == "genai-int4" { 1e-5 } else { 0.04 };
+        let recorded_logits = numbers(&of_model("exports.jsonl", name)["logits"]);
+        let apart = relative_error(&sampled(&lab, "s")[1], &recorded_logits);
         assert!(apart < tolerance, "{name}: {apart}");
         // Each trace's prompt begins as the one before it does.
         lab.write_rows("last.jsonl", &recorded("traces.jsonl")[1..2]);

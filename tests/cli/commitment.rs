@@ -295,6 +295,20 @@ fn stopping_early_saves_the_later_steps_and_is_graded_by_the_forced_answer() {
         assert_close(&point["accuracy"], &mean(&right), 1e-9);
     }
     assert!(curve.len() == 19 && curve[0]["tokens_saved"].as_f64() > curve[18]["tokens_saved"].as_f64());
+
+    // Cut where it first commits, a trace gives the answer that it has stated by then.
+    let (mut cut_right, mut lost) = (Vec::new(), 0);
+    for trace in &traces {
+        let Some(step) = numbers(&trace["p"]).iter().position(|&p| p > 0.3) else { continue };
+        let cut = forced.iter().find(|row| row["trace_id"] == trace["trace_id"] && row["prefix"] == step + 1);
+        let is_right = cut.unwrap()["correct"] == true;
+        cut_right.push(f64::from(is_right));
+        lost += i32::from(trace["correct"] == true && !is_right);
+    }
+    let check = lab.rows("table s --of interventions --threshold 0.3").pop().unwrap();
+    assert_eq!((&check["check"], &check["lost"]), (&json!("truncation"), &json!(lost)));
+    assert!(cut_right.contains(&1.0) && cut_right.contains(&0.0), "{cut_right:?}");
+    assert_close(&check["value"], &mean(&cut_right), 1e-9);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::lab::{Lab, column, project};
 
-fn unpacked(name: &str) -> Lab {
+pub fn unpacked(name: &str) -> Lab {
     let (lab, archive) = (Lab::new(), std::fs::File::open(project("tests/data").join(name)).unwrap());
     zip::ZipArchive::new(archive).unwrap().extract(lab.path("")).unwrap();
     lab

@@ -92,34 +92,6 @@ fn a_rerun_removes_the_files_that_a_stopped_job_had_yet_to_remove() {
     }
 }
 
-#[cfg(unix)]
-#[test]
-fn an_interrupt_keeps_the_finished_traces_of_an_unfinished_shard() {
-    let lab = Lab::with_store(&sums(16), "");
-    let line = "measure s rollouts --samples 24 --max-new-tokens 24";
-    let start = Instant::now();
-    lab.ok(&format!("{line} --run whole"));
-    let (length, count) = (start.elapsed(), |run: &str| {
-        lab.value("s", &format!("SELECT count(*) FROM rollouts WHERE run = '{run}'")).as_u64().unwrap()
-    });
-    for (signal, name) in [("-INT", "int"), ("-TERM", "term")] {
-        // How far a job has come by then depends on the machine's load, so several moments are tried.
-        let stopped_midway = |tenths: &u32| {
-            let run = format!("{name}{tenths}");
-            let job = lab.command(&format!("{line} --run {run}")).stderr(Stdio::piped()).spawn().unwrap();
-            std::thread::sleep(length * *tenths / 10);
-            let kill = format!("kill {signal} {}", job.id());
-            std::process::Command::new("sh").args(["-c", &kill]).status().unwrap();
-            let output = job.wait_with_output().unwrap();
-            let has_told = String::from_utf8(output.stderr).unwrap().contains("finished traces saved");
-            has_told && output.status.code().is_none() && (1..count("whole")).contains(&count(&run))
-        };
-        let tenths = [5, 2, 8, 1, 15, 30].into_iter().find(stopped_midway).unwrap();
-        lab.ok(&format!("{line} --run {name}{tenths}"));
-        assert_eq!(count(&format!("{name}{tenths}")), count("whole"));
-    }
-}
-
 #[test]
 fn a_reader_beside_a_writer_sees_whole_shards_or_is_told_to_try_again() {
     let lab = Lab::with_store(&sums(160), "--keep steps --limit 16");

@@ -215,7 +215,9 @@ fn the_contrast_is_the_size_of_the_difference_of_two_gains() {
         values("info_gain", "default"),
         values("info_gain", "default-own"),
     );
-    assert_eq!((contrast.len(), contrast.iter().filter(|value| **value < -1e-3).count()), (19, 7));
+    // The two targets differ just where the trace's own answer is wrong.
+    let right = lab.sql("s", "SELECT correct FROM steps JOIN traces USING (trace_id) ORDER BY trace_id, step");
+    assert_eq!(json!(Vec::from_iter(contrast.iter().map(|value| value.abs() < 1e-4))), column(&right, "correct"));
     assert!(
         contrast
             .iter()

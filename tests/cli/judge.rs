@@ -111,6 +111,34 @@ fn replies_are_read_counted_and_never_asked_for_twice() {
     assert!(!std::fs::read_to_string(&lab.files("s/runs")[0]).unwrap().contains(KEY));
 }
 
+#[cfg(unix)]
+#[test]
+fn an_interrupt_keeps_the_finished_traces_of_an_unfinished_shard() {
+    for signal in ["-INT", "-TERM"] {
+        let rows = Vec::from_iter((0..8).map(|n| json!({"question": format!("{n}?"), "response": "It is 1."})));
+        let lab = Lab::with_store(&rows, "");
+        // The fourth request gets no reply, so exactly three traces are finished when the signal comes.
+        let (stalled, has_stalled) = std::sync::mpsc::channel();
+        let mock = Mock::new(move |number, _| {
+            if number == 3 {
+                stalled.send(()).unwrap();
+                std::thread::sleep(Duration::from_secs(600));
+            }
+            completion("Score: [1]", "stop")
+        });
+        let line = format!("measure s judge --server {} --model m --concurrency 1", mock.url);
+        let job = lab.command(&line).stderr(std::process::Stdio::piped()).spawn().unwrap();
+        has_stalled.recv_timeout(Duration::from_secs(120)).unwrap();
+        let kill = format!("kill {signal} {}", job.id());
+        std::process::Command::new("sh").args(["-c", &kill]).status().unwrap();
+        let output = job.wait_with_output().unwrap();
+        assert!(String::from_utf8(output.stderr).unwrap().contains("finished traces saved"));
+        assert_eq!((output.status.code(), lab.value("s", "SELECT count(*) FROM judgements")), (None, json!(3)));
+        lab.ok(&line);
+        assert_eq!((mock.count(), lab.value("s", "SELECT count(*) FROM judgements")), (9, json!(8)));
+    }
+}
+
 #[test]
 fn passing_failures_are_retried_after_longer_and_longer_pauses() {
     let lab = Lab::with_store(&[json!({"question": "One?", "response": "It is 1."})], "");

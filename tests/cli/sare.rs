@@ -136,6 +136,14 @@ pub fn copies() -> Vec<Value> {
 
 #[test]
 fn no_trained_score_has_seen_its_question() {
-    let lab = Lab::with_store(&copies(), "--keep traces");
-    assert!(auroc(&lab, "combined") < 0.68);
+    let scores = |flipped: usize| {
+        let mut rows = copies();
+        rows.iter_mut().take(flipped).for_each(|row| row["correct"] = json!(row["correct"] == false));
+        let query = "SELECT value FROM scores JOIN traces USING (trace_id) WHERE method = 'combined' ORDER BY CAST(question_id AS INT)";
+        numbers(&column(&Lab::with_store(&rows, "--keep traces").sql("s", query), "value"))
+    };
+    // Flipping one question's labels leaves all its copies' scores as they were, and moves those of the other folds.
+    let is_same = Vec::from_iter(scores(0).iter().zip(scores(4)).map(|(a, b)| (a - b).abs() < 1e-9));
+    assert_eq!(is_same[..4], [true; 4]);
+    assert!(is_same.iter().filter(|same| !**same).count() > 160);
 }

@@ -209,12 +209,19 @@ fn the_files_have_the_columns_that_the_schemas_declare() {
         std::fs::read_dir(project("schemas/v1")).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert_eq!(schemas.len(), 31);
     lab.ok("train ebrm --store e --task logic --updates 1 --iterations 1");
+    let released = crate::compatibility::unpacked("format-1.zip");
+    let open = |lab: &Lab, folder: String| {
+        ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(&lab.files(&folder)[0]).unwrap()).unwrap()
+    };
     for schema in schemas {
         let table = schema.file_stem().unwrap().to_str().unwrap();
         let declared: Value = serde_json::from_slice(&std::fs::read(&schema).unwrap()).unwrap();
-        let store = if table.starts_with("ebrm_") { "e" } else { "s" };
-        let file = std::fs::File::open(&lab.files(&format!("{store}/{table}"))[0]).unwrap();
-        let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
+        let [store, old] = if table.starts_with("ebrm_") { ["e", "ebrm"] } else { ["s", "traces"] };
+        let reader = open(&lab, format!("{store}/{table}"));
+        // The writer takes its columns from the declarations, so only a released file can show an edited one.
+        for field in open(&released, format!("{old}/{table}")).schema().fields() {
+            assert_eq!(reader.schema().field_with_name(field.name()).unwrap(), &**field, "{table}");
+        }
         let found = reader.schema().fields().iter().map(|field| {
             let kind = match field.data_type() {
                 DataType::Utf8 => "text".into(),

@@ -20,14 +20,18 @@ fn curve(lab: &Lab, folder: &str, name: &str) -> Vec<f64> {
 fn fine_tuning_on_packed_prefixes_follows_pytorch_on_each_prefix_alone() {
     let lab = Lab::new();
     let flags = "--model GPT2 --input TRACES --updates 4 --checkpoints 4 --learning-rate 0.01 --validation 1";
+    // Validation takes the question that comes last in the order of --limit.
+    lab.ok("dump --model TINY --input TRACES --store seven --keep traces --limit 7");
+    let trained_on = lab.sql("seven", "SELECT id FROM traces");
+    let mut curves = recorded("training.jsonl");
+    curves.retain(|curve| trained_on.iter().all(|trace| trace["id"] != curve["id"]));
+    let [held_out] = &curves[..] else { panic!("{curves:?}") };
     for threads in [1, 3] {
         lab.ok(&format!("train supervisor {flags} --threads {threads} --out on-{threads}"));
         let ours = curve(&lab, &format!("on-{threads}"), "validation_loss");
-        let all: Vec<Vec<f64>> =
-            recorded("training.jsonl").iter().map(|row| numbers(&row["validation_loss"])).collect();
-        let follows =
-            |theirs: &Vec<f64>| ours.len() == 5 && ours.iter().zip(theirs).all(|(a, b)| (a - b).abs() < 2e-3);
-        assert!(all.iter().any(follows), "{ours:?} is none of {all:?}");
+        let theirs = numbers(&held_out["validation_loss"]);
+        let follows = ours.len() == 5 && ours.iter().zip(&theirs).all(|(a, b)| (a - b).abs() < 2e-3);
+        assert!(follows, "{ours:?} against {theirs:?}");
     }
 
     // On ONNX Runtime, the saved weights give the trace that was kept apart its lowest loss.

@@ -132,8 +132,8 @@ impl Survey {
         }
         if let Some([source, rival]) = &self.rival_response {
             bail!(
-                "{source} may be the makers' reference, and '{rival}' the response; choose with --field 'response={rival}', \
-                 or with the other's name, which for the last of three messages is messages[2]"
+                "the response could be {source} or '{rival}', and the other a reference solution; name it, as in \
+                 --field 'response={rival}' (the third message of a conversation is messages[2])"
             );
         }
         if think == Think::Auto && self.authors.values().any(|own| own.prompt_opens && !own.tagged) {
