@@ -1,4 +1,4 @@
-//! A checkpoint's `config.json`, checked against what the graph implements.
+//! A checkpoint's `config.json`, checked against what the generated ONNX graphs implement.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use crate::Precision;
 use crate::config::{HIDDEN_SIZE, NUM_LAYERS, positive, require, size, size_by_any_name, switch};
 use crate::rope::Rope;
 
-/// The function between the two layers of GPT-2's feed-forward part.
+/// The activation function of GPT-2's MLP.
 #[derive(Clone, Copy, Debug)]
 pub enum Activation {
     /// GELU by its approximation with tanh.
@@ -18,48 +18,49 @@ pub enum Activation {
     Relu,
 }
 
-/// The kind of decoder, with what only that kind has.
+/// The kind of decoder, with the settings that only that kind has.
 #[derive(Clone, Copy, Debug)]
 pub enum Family {
-    /// RMS norms, rotary positions and a gated feed-forward part.
+    /// RMS norms, rotary position embeddings and a gated MLP.
     Llama(Llama),
-    /// Layer norms, biases and learnt positions.
+    /// Layer norms, biases and learnt position embeddings.
     Gpt2(Activation),
-    /// Whatever an ONNX file holds.
+    /// A model that came as an ONNX file, of any architecture.
     Export,
 }
 
-/// What the Llama-type models differ in.
+/// The settings in which Llama-type models differ from each other.
 #[derive(Clone, Copy, Debug)]
 pub struct Llama {
-    /// Their positions.
+    /// The rotary position embedding.
     pub rope: Rope,
     /// Whether the queries, keys and values have a bias.
     pub qkv_bias: bool,
-    /// Whether the attention's output has one.
+    /// Whether the attention's output projection has a bias.
     pub o_proj_bias: bool,
-    /// Whether the feed-forward part's matrices have.
+    /// Whether the MLP's projections have a bias.
     pub mlp_bias: bool,
-    /// Whether each head's query and key are normed.
+    /// Whether an RMS norm is applied to each head's query and key.
     pub qk_norm: bool,
 }
 
-/// How a configuration says which blocks attend only within a window.
+/// How a `config.json` says which layers use sliding-window attention.
 #[derive(Clone, Copy)]
 enum Windows {
     Never,
-    /// All do, if `sliding_window` is set.
+    /// Every layer does, unless `sliding_window` is null.
     Always,
-    /// By `use_sliding_window`, and `layer_types` or `max_window_layers`.
+    /// Each layer's use follows from `use_sliding_window`, and `layer_types` or `max_window_layers`.
     ByBlock,
 }
 
-/// One Llama-type architecture. The numbers are what `transformers` takes where a configuration is silent.
+/// One Llama-type architecture. The sizes are the defaults of `transformers` for keys that `config.json`
+/// lacks.
 struct Description {
     model_type: &'static str,
     /// Whether the queries, keys and values have a bias whatever the configuration says.
     qkv_bias: bool,
-    /// The switches for biases that it heeds.
+    /// The keys of `config.json` that turn biases on in this architecture. Other such keys are ignored.
     switches: &'static [&'static str],
     qk_norm: bool,
     windows: Windows,
@@ -105,13 +106,13 @@ const DEFAULT_FIRST_WINDOWED: u64 = 28;
 /// The sizes and constants of a decoder.
 #[derive(Clone, Debug)]
 pub struct Architecture {
-    /// Its kind.
+    /// The kind of decoder.
     pub family: Family,
-    /// The number of blocks.
+    /// The number of transformer blocks.
     pub num_layers: usize,
-    /// The length of a state.
+    /// The length of a hidden state.
     pub hidden_size: usize,
-    /// The inner width of a block's feed-forward part.
+    /// The inner width of a block's MLP.
     pub intermediate_size: usize,
     /// The number of query heads.
     pub heads: usize,
@@ -119,21 +120,22 @@ pub struct Architecture {
     pub kv_heads: usize,
     /// The width of one head.
     pub head_width: usize,
-    /// The length of a row of logits.
+    /// The vocabulary size, which is the length of a row of logits.
     pub vocabulary: usize,
-    /// The most tokens in a sequence.
+    /// The context length: the most tokens that a sequence may have.
     pub context: usize,
     /// The norms' ε.
     pub epsilon: f32,
-    /// Whether the head shares the embedding's weights.
+    /// Whether the LM head shares the input embedding's weights.
     pub tied: bool,
-    /// For each block that has a window, the tokens that a token attends to, itself included.
+    /// Each layer's sliding window: how many tokens a token attends to, itself included. `None` or a missing
+    /// entry means full attention.
     pub windows: Vec<Option<usize>>,
 }
 
 impl Description {
     fn windows(&self, config: &Value, blocks: usize) -> Result<Vec<Option<usize>>> {
-        // Here null means none, and only a missing key the default.
+        // A null `sliding_window` means no window; only a missing key takes the default.
         let window = || match config.get("sliding_window") {
             Some(Value::Null) => Ok(None),
             _ => size(config, "sliding_window", Some(DEFAULT_WINDOW)).map(Some),
@@ -238,7 +240,7 @@ fn gpt2(config: &Value) -> Result<Architecture> {
 }
 
 impl Architecture {
-    /// Reads a configuration.
+    /// Reads a checkpoint's `config.json`, and refuses settings that the graphs do not implement.
     pub fn from_config(config: &Value) -> Result<Self> {
         require(config, "quantization_config", Value::Null)?;
         match config["model_type"].as_str().context("it has no model_type")? {
@@ -275,18 +277,19 @@ impl Architecture {
         })
     }
 
-    /// The width of a head as the graph runs it. ONNX Runtime rotates only multiples of 16, so
-    /// narrower heads are padded with zeros, which change no product.
+    /// The width of an attention head in the graph. ONNX Runtime's rotary embedding needs a multiple of 16,
+    /// so other widths are padded with zeros, which change no dot product.
     pub fn padded_head_width(&self) -> usize {
         self.head_width.next_multiple_of(16)
     }
 
-    /// The values that a token has in all layers together.
+    /// The number of values in one token's hidden states at all layers, the embedding's output included.
     pub fn state_values(&self) -> usize {
         (self.num_layers + 1) * self.hidden_size
     }
 
-    /// About the bytes that a loaded copy of the model takes, with its scales. Of an embedding only the rows in use are loaded.
+    /// Estimates the bytes that a loaded copy of the model takes, with its quantisation scales. The input
+    /// embedding is not counted, because only the rows in use are paged in.
     pub fn weight_bytes(&self, precision: Precision) -> usize {
         let matrices = if matches!(self.family, Family::Gpt2(_)) { 2 } else { 3 };
         let block =
@@ -296,7 +299,7 @@ impl Architecture {
         (self.num_layers.saturating_mul(block) + self.vocabulary).saturating_mul(self.hidden_size * bits) / 8
     }
 
-    /// The bytes that one token takes in the key-value cache.
+    /// The bytes that one token takes in a float32 KV cache.
     pub fn cache_bytes(&self) -> usize {
         2 * self.num_layers * self.kv_heads * self.padded_head_width() * size_of::<f32>()
     }

@@ -1,4 +1,4 @@
-//! What `cotlake train` leaves in a checkpoint's folder beside the usual files.
+//! The model card that `cotlake train` writes into a checkpoint's folder.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -9,20 +9,20 @@ use serde_json::Value;
 
 use crate::Checkpoint;
 
-/// What a model predicts after a prefix of a chain.
+/// What a trained model predicts from a prefix of a chain of thought.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Objective {
     /// The true answer.
     Answer,
-    /// Whether the chain ends right.
+    /// Whether the chain ends in a correct answer.
     Outcome,
     /// Whether a rollout from the prefix is rewarded.
     Value,
 }
 
 impl Objective {
-    /// The kinds of `train` and of `measure` that go with it.
+    /// The subcommands of `cotlake train` and of `cotlake measure` for a model with this objective.
     pub fn commands(self) -> (&'static str, &'static str) {
         match self {
             Self::Answer => ("supervisor", "answers"),
@@ -35,28 +35,28 @@ impl Objective {
 /// How a checkpoint was trained.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Card {
-    /// What it predicts.
+    /// What the model predicts.
     pub objective: Objective,
-    /// Whether its training has run to the end.
+    /// Whether training has run to the end.
     pub finished: bool,
-    /// The flags that decide its weights, by name.
+    /// The training flags that affect the weights, by name.
     pub settings: Value,
-    /// The hashes of all questions that it was trained or validated on.
+    /// The hashes of all questions that the model was trained or validated on.
     pub questions: BTreeSet<String>,
 }
 
 impl Card {
-    /// The file's name.
+    /// The model card's file name in a checkpoint's folder.
     pub const FILE: &str = "cotlake.json";
 
-    /// Reads the file.
+    /// Reads a model card.
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         serde_json::from_slice(&bytes)
             .with_context(|| format!("{} is damaged; restore it, or train again", path.display()))
     }
 
-    /// A checkpoint's card, if it has one.
+    /// A checkpoint's model card, if it has one.
     pub fn of(checkpoint: &Checkpoint) -> Result<Option<Self>> {
         checkpoint.files.optional_file(Self::FILE)?.map(|path| Self::read(&path)).transpose()
     }

@@ -1,4 +1,4 @@
-//! A model that can be run: its files, and what they hold.
+//! A model that can be run: its files, revision and architecture.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -14,15 +14,15 @@ use crate::{Architecture, Repository};
 
 /// A configuration, a tokenizer, and weights as safetensors or in an ONNX export.
 pub struct Checkpoint {
-    /// Its files.
+    /// The folder or hub repository that holds the model's files.
     pub files: Repository,
-    /// The name that stores know it by.
+    /// The model's name as stores record it.
     pub name: String,
     /// The hub commit, or a fingerprint of the folder's configuration and weights.
     pub revision: String,
     /// The model's shape.
     pub architecture: Architecture,
-    /// Its graph, if it came with one.
+    /// The ONNX graph, if the model came as an export and not as safetensors.
     pub export: Option<Export>,
 }
 
@@ -63,7 +63,8 @@ impl Checkpoint {
         self.weight_files_of(|_| true)
     }
 
-    /// Those of them that hold any of the wanted tensors.
+    /// The safetensors files that hold any tensor whose name `is_wanted` accepts. Other shards are not
+    /// fetched.
     pub fn weight_files_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
         let [single, index] = WEIGHTS;
         ensure!(

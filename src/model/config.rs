@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-/// Beyond any real model; it keeps a wrong number from asking for all memory.
+/// The largest size accepted. No real model reaches it; it keeps a corrupt number from exhausting memory.
 pub const LARGEST_SIZE: usize = 1 << 24;
 
-/// Refuses a setting that would change the mathematics.
+/// Fails if the key `name` is set to anything but `supported`, the only value that is implemented.
 pub fn require(config: &Value, name: &str, supported: Value) -> Result<()> {
     let found = &config[name];
     if found.is_null() || *found == supported || found.is_number() && found.as_f64() == supported.as_f64() {
@@ -15,7 +15,7 @@ pub fn require(config: &Value, name: &str, supported: Value) -> Result<()> {
     bail!("{name} = {found} is not supported; use a checkpoint with {supported} there")
 }
 
-/// A count that is not 0.
+/// Reads an integer from 1 to [`LARGEST_SIZE`]. A missing or null key gives `default`, or else an error.
 pub fn size(config: &Value, name: &str, default: Option<usize>) -> Result<usize> {
     match &config[name] {
         Value::Null => default.with_context(|| format!("it has no {name}")),
@@ -27,12 +27,13 @@ pub fn size(config: &Value, name: &str, default: Option<usize>) -> Result<usize>
     }
 }
 
-/// The names that configurations give to the number of blocks.
+/// The keys under which configurations give the number of transformer blocks.
 pub const NUM_LAYERS: &[&str] = &["num_hidden_layers", "n_layer", "num_layers"];
-/// The names that they give to the length of a hidden state.
+/// The keys under which configurations give the length of a hidden state.
 pub const HIDDEN_SIZE: &[&str] = &["hidden_size", "n_embd", "d_model"];
 
-/// A size in the configuration of any architecture, also where multimodal models and onnxruntime-genai nest it.
+/// Reads a size under the first of `names` that is set, also looking in the nested sections that multimodal
+/// models and onnxruntime-genai use.
 pub fn size_by_any_name(config: &Value, names: &[&str], default: Option<usize>) -> Result<usize> {
     let places = [config, &config["text_config"], &config["model"], &config["model"]["decoder"]];
     let mut candidates = names.iter().flat_map(|name| places.map(|place| (place, name)));
@@ -41,7 +42,7 @@ pub fn size_by_any_name(config: &Value, names: &[&str], default: Option<usize>) 
     size(place, name, default)
 }
 
-/// A number above 0.
+/// Reads a number above 0. A missing or null key gives `default`, or else an error.
 pub fn positive(config: &Value, name: &str, default: Option<f64>) -> Result<f64> {
     match &config[name] {
         Value::Null => default.with_context(|| format!("it has no {name}")),
@@ -52,7 +53,7 @@ pub fn positive(config: &Value, name: &str, default: Option<f64>) -> Result<f64>
     }
 }
 
-/// A switch.
+/// Reads a boolean. A missing or null key gives `default`.
 pub fn switch(config: &Value, name: &str, default: bool) -> Result<bool> {
     match &config[name] {
         Value::Null => Ok(default),

@@ -10,17 +10,18 @@ use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError};
 use indicatif::DecimalBytes;
 
-/// A download that breaks off is begun so often, and so is a request that gets no answer.
+/// How many times a download is tried if it breaks off or the hub does not answer.
 const ATTEMPTS: u32 = 3;
-/// The hub counts requests over five minutes, so a limit on them ends within that time.
+/// The hub's rate limit counts requests over five minutes, so it lifts within this time.
 const LONGEST_WAIT: Duration = Duration::from_secs(330);
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-/// The hub's variables for the seconds to wait for a reply, and for a download's next bytes, with their defaults.
+/// The environment variables, with defaults in seconds, for the wait for a reply and for a download's next
+/// bytes.
 const TIMEOUTS: [(&str, f64); 2] = [("HF_HUB_ETAG_TIMEOUT", 10.0), ("HF_HUB_DOWNLOAD_TIMEOUT", 60.0)];
-/// A file of this size is announced, since a log shows no bar.
+/// A download of at least this size is announced in a message, since a log shows no progress bar.
 const LARGE_BYTES: u64 = 10 << 20;
 
-/// What the thread that downloads reports.
+/// A message from the download thread to the thread that waits for it.
 enum Report {
     Started { bytes: u64 },
     Reached { bytes: u64 },
@@ -47,13 +48,13 @@ impl ProgressHandler for Reporter {
     }
 }
 
-/// Whether the hub must not be asked, as its other clients read these variables.
+/// Whether offline mode is on, by the environment variables that `huggingface_hub` reads.
 pub fn is_offline() -> bool {
     let is_on = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
     ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].iter().any(|name| std::env::var(name).is_ok_and(is_on))
 }
 
-/// Whether the hub has answered that there is no such thing, or not for this user.
+/// Whether the hub answered that the file does not exist or that access is denied, so a retry cannot help.
 pub fn is_refusal(error: &HFError) -> bool {
     use HFError::{AuthRequired, EntryNotFound, Forbidden, RepoNotFound, RevisionNotFound};
     matches!(
@@ -66,7 +67,8 @@ pub fn is_refusal(error: &HFError) -> bool {
     )
 }
 
-/// Moves every finished file below one folder to the same place below another. In name order, a blob comes before its link.
+/// Moves every finished file under `from` to the same relative path under `to`. Blobs move before the
+/// snapshot links to them, and `refs` last, so that other clients never see a dangling reference.
 fn merge(from: &Path, to: &Path) -> std::io::Result<()> {
     let mut entries = std::fs::read_dir(from)?.collect::<Result<Vec<_>, _>>()?;
     entries.sort_by_key(|entry| (entry.file_name() == "refs", entry.file_name()));
@@ -109,7 +111,8 @@ impl HubFile {
         self.request(&hf_hub::resolve_cache_dir(), None)
     }
 
-    /// Downloads into `cache` on a thread of its own, since the client has no time-out. `size` gets what the hub announces.
+    /// Downloads into `cache` on a separate thread, so that a stalled download can time out: `hf-hub` has no
+    /// time-out. Sets `size` to the file size that the hub announces.
     fn watched(&self, cache: &Path, size: &mut Option<u64>) -> Result<PathBuf, HFError> {
         let ((sender, reports), file, cache) = (channel(), self.clone(), cache.to_owned());
         std::thread::spawn(move || {
@@ -144,17 +147,18 @@ impl HubFile {
         }
     }
 
-    /// One attempt, in a cache of its own. The client keeps whatever a server sends, even an error page, and it
-    /// needs a lock to keep two jobs from writing one file. So only a checked file moves to the shared cache.
+    /// Tries one download, into a private cache. `hf-hub` keeps whatever a server sends, even an error page,
+    /// and needs a file lock to keep two jobs apart. So a file moves to the shared cache only after its size
+    /// is checked.
     fn attempt(&self, size: &mut Option<u64>) -> Result<PathBuf, HFError> {
         let (shared, folder) =
             (hf_hub::resolve_cache_dir(), format!("models--{}", self.model.replace('/', "--")));
-        // Other clients pass over this folder of the cache.
+        // Other hub clients ignore `.locks` when they scan the cache.
         std::fs::create_dir_all(shared.join(".locks"))?;
         let own = scratch::folder(&shared.join(".locks"))?;
         let blobs = own.path().join(&folder).join("blobs");
         std::fs::create_dir_all(&blobs)?;
-        // A file that an earlier commit had too is not fetched again.
+        // Linking the cached blobs avoids downloading again a file that an earlier commit also had.
         for blob in std::fs::read_dir(shared.join(&folder).join("blobs")).into_iter().flatten().flatten() {
             if blob.path().extension().is_none() {
                 let _ = std::fs::hard_link(blob.path(), blobs.join(blob.file_name()));
@@ -169,12 +173,13 @@ impl HubFile {
         Ok(shared.join(path.strip_prefix(own.path()).unwrap_or(&path)))
     }
 
-    /// Asks the hub once.
+    /// Downloads the file, with a single attempt.
     pub fn fetch_once(&self) -> Result<PathBuf, HFError> {
         self.attempt(&mut None)
     }
 
-    /// Asks the hub until the file is there. A limit on requests is waited out, and other failures are tried again.
+    /// Downloads the file. Waits out a rate limit, and retries other failures unless the hub refused the
+    /// file.
     pub fn fetch(&self) -> Result<PathBuf, HFError> {
         let (mut failures, mut waited) = (0, Duration::ZERO);
         loop {

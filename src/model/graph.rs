@@ -1,6 +1,6 @@
-//! The two graphs of a decoder: its body, tapped at every layer, and its head.
+//! Builds a decoder's two ONNX graphs: the body, which outputs every layer's hidden states, and the LM head.
 //!
-//! They are apart so that logits are computed only where they are needed.
+//! The graphs are separate so that logits are computed only for the tokens that need them.
 
 use std::collections::HashMap;
 
@@ -9,17 +9,18 @@ use cotlake_core::math::quantise::BLOCK;
 use crate::onnx::{Element, Graph, MICROSOFT};
 use crate::{Activation, Architecture, Family};
 
-/// The file of weights beside the graphs. A graph's own file cannot pass 2 GB.
+/// The external data file that holds the weights, because an ONNX file itself cannot exceed 2 GB.
 pub const WEIGHTS_FILE: &str = "weights.bin";
-/// The body's input of token ids, by slot.
+/// The body's input of token ids, with a row for each slot (sequence) of the KV cache.
 pub const TOKENS: &str = "tokens";
-/// The body's input of the tokens' positions, where those are learnt.
+/// The body's input of the tokens' positions, for models with learnt position embeddings.
 pub const POSITIONS: &str = "positions";
 /// The body's input of each slot's last position, counting the new tokens.
 pub const LAST_POSITIONS: &str = "last_positions";
 /// The body's input of the longest slot's length, counting the new tokens.
 pub const LONGEST: &str = "longest";
-/// The body's output, each token's layers side by side; also the head's input, one layer wide.
+/// The body's output: each token's hidden states at all layers, concatenated. The head's input has this name
+/// too, and holds one layer.
 pub const STATES: &str = "cotlake.states";
 /// The head's output.
 pub const LOGITS: &str = "cotlake.logits";
@@ -27,27 +28,28 @@ pub const LOGITS: &str = "cotlake.logits";
 /// The forms of a model's graphs, which share its weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Variant {
-    /// The body gives its last layer after the final norm.
+    /// The body outputs the last layer's hidden states after the final norm.
     Normed,
-    /// The head applies that norm, and so reads any layer.
+    /// The final norm is in the head, so the head can decode any layer's hidden states.
     Raw,
-    /// The same, with inputs that change the residual stream. No other variant pays for those.
+    /// Like `Raw`, with extra inputs that patch the residual stream. It is separate because those cost time.
     Patchable,
 }
 
 impl Variant {
-    /// That which gives the last layer as a store records it.
+    /// The variant whose last layer matches a store's: after the final norm if `final_norm`, else before it.
     pub fn of_store(final_norm: bool) -> Self {
         if final_norm { Self::Normed } else { Self::Raw }
     }
 }
 
-/// A patchable body's inputs that a layer is multiplied by, and that are added to it.
+/// The names of the two inputs that patch a layer: its states become `states * factor + term`.
 pub fn patch_names(layer: usize) -> [String; 2] {
     [format!("factor.{layer}"), format!("term.{layer}")]
 }
 
-/// The input and the output of cache tensor `index`: a block's keys, then its values.
+/// The input and output names of KV cache tensor `index`. Block b has its keys at 2b and its values at 2b +
+/// 1.
 pub fn cache_names(index: usize) -> (String, String) {
     (format!("past.{index}"), format!("present.{index}"))
 }
@@ -55,13 +57,13 @@ pub fn cache_names(index: usize) -> (String, String) {
 /// Where a weight lies in [`WEIGHTS_FILE`].
 #[derive(Clone)]
 pub struct Placement {
-    /// Its shape; a matrix has a row for each output.
+    /// The weight's shape; a matrix has a row for each output.
     pub shape: Vec<usize>,
-    /// Its type.
+    /// The element type.
     pub element: Element,
-    /// For a matrix of integers, the number of its inputs. Its scales are a weight of their own.
+    /// The number of input features, if the weight is a quantised matrix. Its scales are a separate weight.
     pub inputs: Option<usize>,
-    /// Its first byte.
+    /// The offset of the weight's first byte.
     pub offset: u64,
 }
 
@@ -69,7 +71,7 @@ struct Builder<'a> {
     graph: Graph,
     model: &'a Architecture,
     weights: &'a HashMap<String, Placement>,
-    /// The type that the graph computes in. Its states and logits come and go as float32 all the same.
+    /// The type that the graph computes in. Hidden states, patches and logits are always passed as float32.
     float: Element,
 }
 
@@ -87,7 +89,7 @@ impl<'a> Builder<'a> {
         format!("{name}.narrow")
     }
 
-    /// Declares an output, which `compute` makes under the name that it is given.
+    /// Declares a float32 output. `compute` adds the nodes that produce it, under the name that it is passed.
     fn float_output(&mut self, name: &str, shape: &str, compute: impl FnOnce(&mut Self, &str)) {
         self.graph.output(name, Element::Float, shape);
         if self.float == Element::Float {
@@ -138,7 +140,8 @@ impl<'a> Builder<'a> {
             {
                 node.int(name, size as i64);
             }
-            // The input is rounded to 8 bits too, with a scale for each block of a token's own, so no batch has a say.
+            // Level 4 quantises the activations to int8 too. Each block of each token has its own scale, so
+            // results do not depend on the other tokens in the batch.
             node.int("accuracy_level", 4);
         } else {
             self.graph.node("FusedMatMul", &[input, weight], &[product]).domain(MICROSOFT).int("transB", 1);
@@ -159,7 +162,7 @@ impl<'a> Builder<'a> {
         output
     }
 
-    /// The queries, keys and values apart, the first two normed in each head.
+    /// Splits the fused projection into queries, keys and values, and applies QK norm to each head.
     fn normed_heads(&mut self, block: usize, qkv: &str) -> [String; 3] {
         let (model, padded) = (self.model, self.model.padded_head_width());
         let named = |part: &str| format!("{block}.{part}");
@@ -174,7 +177,7 @@ impl<'a> Builder<'a> {
         self.graph.node("Split", &[qkv, &sizes], &parts.each_ref().map(String::as_str)).int("axis", -1);
         for part in &mut parts[..2] {
             let heads = self.combine("Reshape", part, &apart, format!("{part}.heads"));
-            // The zeros that pad a head lower its mean square. The weights make up for that too.
+            // Zero padding lowers a head's mean square, so ε is scaled to match, as the norm's weights are.
             let normed = self.norm_with(
                 &heads,
                 &format!("{part}_norm"),
@@ -257,7 +260,8 @@ impl<'a> Builder<'a> {
 
     fn patched(&mut self, layer: usize, input: &str) -> String {
         let [factor, term] = patch_names(layer);
-        // Sizes of the same name would be taken for equal, and each layer's may be 1.
+        // ONNX takes symbolic dimensions of one name to be equal. Each layer gets its own names, so that an
+        // unpatched layer can pass size 1 and broadcast.
         let factor = self.float_input(&factor, &format!("slots.{layer} new.{layer} 1"));
         let term = self.float_input(&term, &format!("slots.{layer} new.{layer} width.{layer}"));
         let kept = self.combine("Mul", input, &factor, format!("kept.{layer}"));
@@ -274,7 +278,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// The body's file.
+/// Builds the body graph, as the bytes of an ONNX file.
 pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, variant: Variant) -> Vec<u8> {
     let mut builder = Builder::new(model, weights);
     builder.graph.input(TOKENS, Element::Int64, "slots new");
@@ -299,7 +303,7 @@ pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, variant:
     builder.graph.into_file("body")
 }
 
-/// The head's file. It applies the final norm if the body does not.
+/// Builds the head graph, as the bytes of an ONNX file. The head applies the final norm if the body does not.
 pub fn head(model: &Architecture, weights: &HashMap<String, Placement>, variant: Variant) -> Vec<u8> {
     let mut builder = Builder::new(model, weights);
     let states = builder.float_input(STATES, &format!("rows {}", model.hidden_size));

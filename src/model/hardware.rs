@@ -18,19 +18,20 @@ pub struct Hardware {
     pub device: Device,
 }
 
-/// All that decides which graphs are loaded, and where.
+/// Everything that decides which graphs are loaded, and on which device.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Setup {
     /// The form of the graphs.
     pub variant: Variant,
-    /// Their weights' type.
+    /// The type of the weights.
     pub precision: Precision,
-    /// What runs them.
+    /// The device that runs the graphs.
     pub device: Device,
 }
 
 impl Hardware {
-    /// The precision for a model whose store, if it has one, was dumped in `stored`.
+    /// Chooses the precision from the flags, and refuses one that the device cannot run. On the CPU the
+    /// default is `stored`, the precision that the store was dumped in, if that is int8 or int4; else f32.
     pub fn precision(&self, checkpoint: &Checkpoint, stored: Option<&str>) -> Result<Precision> {
         match (self.precision, self.device) {
             (None, Device::Cpu) if checkpoint.export.is_some() => Ok(Precision::Exported),

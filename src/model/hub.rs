@@ -11,7 +11,7 @@ use crate::download::{HubFile, is_offline, is_refusal};
 /// One commit of a model's repository.
 pub struct Snapshot {
     model: String,
-    /// Whether only the cache is read, because the user or a failure of the hub has it so.
+    /// Whether only the cache is read, because offline mode is on or the hub has failed.
     is_offline: bool,
     /// The commit's hash.
     pub commit: String,
@@ -20,7 +20,7 @@ pub struct Snapshot {
     events: Events,
 }
 
-/// A model's configuration, and whether it is a cached copy that the hub has not confirmed.
+/// The path of a model's `config.json`, and whether it is a cached copy that the hub has not confirmed.
 fn config(file: &HubFile) -> Result<(PathBuf, bool), HFError> {
     let is_commit = file.revision.len() == 40 && file.revision.bytes().all(|byte| byte.is_ascii_hexdigit());
     match file.cached() {
@@ -75,8 +75,9 @@ impl Snapshot {
         if path.exists() {
             return Ok(Some(path));
         }
-        // The cache's own way to remember that a commit lacks a file, so that a rerun needs no network.
-        // The client writes it only if the server's refusal names the commit, and mirrors' may not.
+        // The hub cache marks a file that a commit lacks in `.no_exist`, so that a rerun needs no network.
+        // `hf-hub` writes the marker only if the 404 names the commit, which a mirror's may not; so it is
+        // written below too.
         let absent =
             self.folder.ancestors().nth(2).unwrap_or(&self.folder).join(".no_exist").join(&self.commit);
         if absent.join(name).exists() {

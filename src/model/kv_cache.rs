@@ -1,4 +1,4 @@
-//! The keys and values of sequences in progress, one sequence a slot.
+//! The KV cache of a batch of sequences. Each sequence has a slot, which is its row of the batch.
 
 use std::ptr::NonNull;
 
@@ -11,7 +11,7 @@ use crate::Device;
 
 const WORD: TensorElementType = TensorElementType::Float32;
 
-/// What a model caches.
+/// The shape of a model's KV cache.
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
     pub tensors: usize,
@@ -23,19 +23,20 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// As words of four bytes whatever the values' type, since `ort` moves no bf16 between devices.
+    /// Allocates one zeroed cache tensor. It is typed as four-byte words even if it holds bf16, because `ort`
+    /// cannot copy bf16 tensors between devices.
     fn zeros(&self, slots: usize, capacity: usize) -> Result<DynTensor> {
         let zeros = DynTensor::new(&Allocator::default(), WORD, [slots, self.heads, capacity, self.words()])?;
         Ok(if self.device == Device::Cuda { zeros.to(AllocationDevice::CUDA, 0)? } else { zeros })
     }
 
-    /// The bytes of one head at one position, in fours.
+    /// The number of four-byte words that one head takes at one position.
     fn words(&self) -> usize {
         if self.device == Device::Cuda { self.head_width / 2 } else { self.head_width }
     }
 }
 
-/// Tensors of `[slot, head, position, head width]`, which the body updates in place.
+/// Key and value tensors of shape `[slot, head, position, head width]`, which the model updates in place.
 pub struct KvCache {
     tensors: Vec<DynTensor>,
     pub(super) lengths: Vec<usize>,
@@ -43,9 +44,10 @@ pub struct KvCache {
     layout: Layout,
 }
 
-/// A part of a tensor on any device, from a word on, as a tensor of this type and shape. It must not outlive that.
+/// Views part of `tensor`, on any device, from the four-byte word `start` on, with the given type and shape.
+/// The view must not outlive `tensor`.
 ///
-/// `ort`'s own borrowed tensors will not do: it clones one when that is bound, so an update in place is lost.
+/// `ort`'s own borrowed tensors are cloned when they are bound, which would lose an update in place.
 unsafe fn view(
     tensor: &DynTensor,
     start: usize,
@@ -75,7 +77,8 @@ unsafe fn view(
     }
 }
 
-/// Copies words from an offset in one tensor to one in another, through the runtime, which reaches any device.
+/// Copies `words` four-byte words between two tensors. The copy goes through ONNX Runtime, so it works on a
+/// GPU.
 fn copy_on_device(
     source: &DynTensor,
     from: usize,
@@ -83,7 +86,7 @@ fn copy_on_device(
     to: usize,
     words: usize,
 ) -> Result<()> {
-    // SAFETY: both views end with this call, and the target's is the only way to that tensor meanwhile.
+    // SAFETY: both views are dropped when this call ends, and until then only its view accesses the target.
     let (source, mut target) =
         unsafe { (view(source, from, WORD, &[words as i64])?, view(target, to, WORD, &[words as i64])?) };
     Ok(source.copy_into(&mut target)?)
@@ -110,7 +113,7 @@ fn copy_slot(
 }
 
 impl KvCache {
-    /// Empty slots. Room for tokens is added as they come.
+    /// A cache of empty slots. Its capacity grows as tokens are added.
     pub(super) fn new(layout: Layout, slots: usize) -> Result<Self> {
         let tensors = (0..layout.tensors).map(|_| layout.zeros(slots, 1)).collect::<Result<_>>()?;
         Ok(Self { tensors, lengths: vec![0; slots], capacity: 1, layout })
@@ -145,7 +148,8 @@ impl KvCache {
         self.rebuild(slots, self.capacity)
     }
 
-    /// One tensor at a time, so that the old and the new cache are never both in memory.
+    /// Copies these slots into tensors of a new capacity. Tensors are replaced one at a time, so that the old
+    /// and the new cache are never both in memory.
     fn rebuild(&mut self, slots: &[usize], capacity: usize) -> Result<()> {
         for tensor in &mut self.tensors {
             let mut rebuilt = self.layout.zeros(slots.len(), capacity)?;
@@ -170,17 +174,18 @@ impl KvCache {
         Ok(())
     }
 
-    /// Hands its tensors, as the body takes them, to `run`. No handle to them may be kept after that.
+    /// Calls `run` with views of the cache's tensors, in the type and shape that the body graph takes. `run`
+    /// must keep no handle to them.
     pub(super) fn lend<T>(&mut self, run: impl FnOnce(&mut [DynTensor]) -> Result<T>) -> Result<T> {
         let Layout { heads, head_width, device, .. } = self.layout;
         let element = if device == Device::Cuda { TensorElementType::Bfloat16 } else { WORD };
         let shape = [self.slots(), heads, self.capacity, head_width].map(|size| size as i64);
-        // SAFETY: the views end with this call, for all of which the cache is borrowed.
+        // SAFETY: the views are dropped when this call ends, and the cache is borrowed until then.
         let views = self.tensors.iter().map(|tensor| unsafe { view(tensor, 0, element, &shape) });
         run(&mut views.collect::<Result<Vec<_>>>()?)
     }
 
-    /// Each head's room in one tensor of a slot, on the CPU.
+    /// Each head's buffer, at full capacity, in one tensor of a slot. The cache must be on the CPU.
     pub(super) fn heads(&mut self, tensor: usize, slot: usize) -> Result<impl Iterator<Item = &mut [f32]>> {
         let Layout { heads, head_width, .. } = self.layout;
         let values = self.tensors[tensor].try_extract_tensor_mut()?.1;

@@ -1,4 +1,4 @@
-//! Finding a model, turning it into ONNX graphs and running those.
+//! Finding a model, converting it to ONNX graphs, and running them on ONNX Runtime.
 
 mod architecture;
 mod card;

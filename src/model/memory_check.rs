@@ -17,7 +17,7 @@ fn memory() -> Option<u64> {
     Some(cgroup.map_or(system.total_memory(), |limits| limits.total_memory) + system.total_swap())
 }
 
-/// Refuses weights that are more than the machine's memory, or than there is room for in `folder`.
+/// Fails if the converted weights would not fit in memory (on the CPU), or on the disk that holds `folder`.
 pub fn require(checkpoint: &Checkpoint, setup: Setup, folder: &Path) -> Result<()> {
     let needed = checkpoint.architecture.weight_bytes(setup.precision) as u64;
     let size =

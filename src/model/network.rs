@@ -1,4 +1,4 @@
-//! Running a model: extend one sequence, advance a batch of slots, apply the head.
+//! Running a model: prefill of one sequence, decoding of a batch, and the LM head.
 
 use std::path::Path;
 
@@ -17,13 +17,14 @@ use crate::{
     patch,
 };
 
-/// The environment variable that a program should set to 1 before it starts any thread. On a CPU, ONNX Runtime's
-/// plain attention takes up to 40% less time than its tiled one, and there is no other way to choose it.
+/// The environment variable that a program should set to 1 before it starts any thread. On a CPU, ONNX
+/// Runtime's plain attention takes up to 40% less time than its flash attention, and only this variable
+/// selects it.
 pub const PLAIN_ATTENTION: &str = "ORT_GQA_DISABLE_FLASH_ATTENTION";
-/// What one call of the head may return.
+/// The most bytes of logits that one call of the LM head should return.
 const LOGITS_BYTES: usize = 64 << 20;
 
-/// Rows of equal length that a graph gave, one for each token.
+/// A graph's output of hidden states or logits, with one row for each token.
 pub struct Rows {
     tensor: Tensor<f32>,
     width: usize,
@@ -48,7 +49,7 @@ pub struct Network {
     layout: Layout,
     body: Session,
     head: Session,
-    /// How an export's body is called.
+    /// How to call the body graph, if the model is an ONNX export.
     interface: Option<Interface>,
 }
 
@@ -56,16 +57,17 @@ fn builder(environment: &Environment, device: Device, threads: usize) -> Result<
     let on_cpu = || -> ort::Result<SessionBuilder> {
         Ok(Session::builder(environment)?
             .with_intra_threads(threads)?
-            // Shapes change with every call, so a plan made for one would only hold memory.
+            // Shapes change with every call, so a memory plan for one shape would only waste memory.
             .with_memory_pattern(false)?
-            // Between calls the cores are needed for the other graph and for our own work.
+            // Idle threads must not spin: between calls the other graph and the caller need the cores.
             .with_config_entry("session.force_spinning_stop", "1")?)
     };
     let builder = on_cpu()?;
     if device == Device::Cpu {
         return Ok(builder);
     }
-    // Without these two the runtime would go on, silently, with some or all of the graph on the CPU.
+    // Without `error_on_failure` and `with_disable_cpu_fallback`, ONNX Runtime would silently run some or all
+    // of the graph on the CPU.
     let provider = ort::ep::CUDA::default().build().error_on_failure();
     builder.with_execution_providers([provider]).and_then(SessionBuilder::with_disable_cpu_fallback).map_err(|error| {
         anyhow!("cannot start CUDA; it needs CUDA 13 and cuDNN 9 on the library path, and --device cuda for all of a command: {error}")
@@ -84,13 +86,15 @@ fn session(mut builder: SessionBuilder, path: &Path, device: Device) -> Result<S
 }
 
 impl Network {
-    /// Fetches the runtime and converts the model if need be, so that copies that are then loaded together do not each do so.
+    /// Fetches ONNX Runtime and converts the model if need be. Call it before loading several copies in
+    /// parallel, so that each does not repeat that work.
     pub fn prepare(checkpoint: &Checkpoint, setup: Setup) -> Result<()> {
         ort_dylib::environment(setup.device, &checkpoint.files.events)?;
         checkpoint.export.is_none().then(|| convert::cached(checkpoint, setup)).transpose().map(drop)
     }
 
-    /// Loads a model, converting it first if it is a checkpoint and that was never done.
+    /// Loads a model. A safetensors checkpoint is first converted to ONNX, unless the cache has the
+    /// conversion.
     pub fn load(checkpoint: &Checkpoint, setup: Setup, threads: usize) -> Result<Self> {
         let environment = ort_dylib::environment(setup.device, &checkpoint.files.events)?;
         let builder = || builder(environment, setup.device, threads);
@@ -134,7 +138,8 @@ impl Network {
         load().with_context(|| format!("cannot use {}", export.files[0].display()))
     }
 
-    /// Whether a token's states depend on the other tokens of a call, so that none can be reused.
+    /// Whether a token's hidden states depend on the other tokens of a call, so that a cached prefix cannot
+    /// be reused. That is the case for dynamically quantised exports.
     pub fn depends_on_batch(&self) -> bool {
         self.interface.as_ref().is_some_and(|interface| interface.depends_on_batch)
     }
@@ -144,20 +149,22 @@ impl Network {
         &self.architecture
     }
 
-    /// A cache of empty slots.
+    /// A KV cache with `slots` empty sequences.
     pub fn cache(&self, slots: usize) -> Result<KvCache> {
         KvCache::new(self.layout, slots)
     }
 
-    /// Appends tokens to the cache and gives their states, each token's layers side by side.
+    /// Appends tokens to the KV cache. Returns a row for each token: its hidden states at all layers,
+    /// concatenated.
     ///
-    /// A cache of one slot takes any number of tokens, and a larger one exactly one for each slot:
-    /// the attention operator runs no other batch on top of a cache.
+    /// A cache of one slot takes any number of tokens (prefill), and a larger one exactly one for each slot
+    /// (decoding), because `GroupQueryAttention` supports no other batch on top of a cache.
     pub fn extend(&mut self, cache: &mut KvCache, tokens: &[u32]) -> Result<Rows> {
         self.extend_patched(cache, tokens, &[])
     }
 
-    /// The same with changes to those states.
+    /// Like [`Self::extend`], with patches to the new tokens' hidden states. Patches need
+    /// [`Variant::Patchable`].
     pub fn extend_patched(&mut self, cache: &mut KvCache, tokens: &[u32], patches: &[Patch]) -> Result<Rows> {
         let is_patchable = self.variant == Variant::Patchable;
         ensure!(
@@ -209,13 +216,14 @@ impl Network {
         Ok(Rows { tensor, width })
     }
 
-    /// The most values that one call of [`Self::logits`] should be given.
+    /// The most hidden-state values (tokens × `hidden_size`) to pass to one call of [`Self::logits`].
     pub fn head_chunk(&self) -> usize {
         (LOGITS_BYTES / size_of::<f32>() / self.architecture.vocabulary).max(1)
             * self.architecture.hidden_size
     }
 
-    /// The logits that follow each of these last-layer states. Without the final norm in the body, any layer's will do.
+    /// The next-token logits for each of these last-layer hidden states. Unless the variant is
+    /// [`Variant::Normed`], the head applies the final norm and so accepts any layer's states.
     pub fn logits(&mut self, states: &[f32]) -> Result<Rows> {
         let width = self.architecture.hidden_size;
         let input = TensorRef::from_array_view(([states.len() / width, width], states))?;
@@ -229,7 +237,8 @@ impl Network {
         Ok(rows)
     }
 
-    /// Summarises the logits that follow each of any number of states, with the token that is asked about there.
+    /// Summarises the next-token distribution after each hidden state, with the log-probability of the
+    /// matching item of `tokens`. The head runs in chunks, so any number of states may be passed.
     pub fn summaries(
         &mut self,
         states: &[f32],

@@ -1,6 +1,6 @@
 //! ONNX files: the few messages of `onnx.proto` that a graph needs, with its field numbers.
 //!
-//! What is only passed on from an export, such as an attribute or a weight, stays as its bytes.
+//! Messages that are only copied from an export, such as attributes and weights, are kept as undecoded bytes.
 
 use bytes::Bytes;
 use prost::Message;
@@ -19,7 +19,7 @@ pub enum Element {
 }
 
 impl Element {
-    /// The bytes in one.
+    /// The size of one element in bytes.
     pub fn size(self) -> usize {
         match self {
             Self::Uint8 => 1,
@@ -30,7 +30,7 @@ impl Element {
     }
 }
 
-/// A whole file.
+/// A whole ONNX file (`ModelProto`).
 #[derive(Clone, Message)]
 pub struct Model {
     #[prost(int64, tag = "1")]
@@ -99,7 +99,7 @@ struct Attribute {
     kind: i32,
 }
 
-/// An initializer, without any values that it holds as floats or raw bytes.
+/// An initializer (`TensorProto`). Its `float_data` and `raw_data` fields are not decoded.
 #[derive(Clone, Message)]
 pub struct Tensor {
     #[prost(int64, repeated, tag = "1")]
@@ -116,7 +116,7 @@ pub struct Tensor {
     data_location: i32,
 }
 
-/// One fact of where a weight lies.
+/// A key and value that locate a weight in an external file: its `location`, `offset` or `length`.
 #[derive(Clone, Message)]
 pub struct Entry {
     #[prost(string, tag = "1")]
@@ -125,7 +125,7 @@ pub struct Entry {
     pub value: String,
 }
 
-/// An input or an output.
+/// A graph's input or output.
 #[derive(Clone, Message)]
 pub struct ValueInfo {
     #[prost(string, tag = "1")]
@@ -162,7 +162,7 @@ struct Dimension {
     name: Option<String>,
 }
 
-/// `shape` lists sizes and names of sizes, such as `batch 64`; if it is empty, any shape will do.
+/// `shape` lists fixed sizes and symbolic dimensions, such as `batch 64`. An empty `shape` allows any shape.
 fn value_info(name: &str, element: Element, shape: &str) -> ValueInfo {
     let dimension = |word: &str| {
         let size = word.parse().ok();
@@ -185,7 +185,7 @@ impl Graph {
         self.outputs.push(value_info(name, element, shape));
     }
 
-    /// Declares weights that lie in a file beside the graph's.
+    /// Declares a weight that is stored at `offset` in an external data file.
     pub fn weight(&mut self, name: &str, element: Element, shape: &[usize], file: &str, offset: u64) {
         let length = shape.iter().product::<usize>() * element.size();
         let entries =
@@ -240,7 +240,7 @@ impl Graph {
         &mut self.nodes[last]
     }
 
-    /// The bytes of a model file.
+    /// Serialises the graph as an ONNX model file.
     pub fn into_file(mut self, name: &str) -> Vec<u8> {
         self.name = name.to_owned();
         let operator_sets = [("", 21), (MICROSOFT, 1)]
@@ -257,7 +257,7 @@ impl Graph {
 }
 
 impl ValueInfo {
-    /// Its element type's number, and its sizes where those are fixed.
+    /// The ONNX code of the element type, and each dimension's size if that is fixed.
     pub fn layout(&self) -> (i32, Vec<Option<usize>>) {
         let tensor = self.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
         let dimensions = tensor.iter().flat_map(|tensor| &tensor.shape).flat_map(|shape| &shape.dimensions);
@@ -267,7 +267,7 @@ impl ValueInfo {
 }
 
 impl Node {
-    /// The tensors that it reads, with those that the graphs among its attributes do.
+    /// The tensors that the node reads, including those that its subgraphs (such as an `If`'s branches) read.
     pub fn reads(&self) -> Vec<String> {
         let graphs = self.attributes.iter().filter_map(|bytes| Attribute::decode(bytes.clone()).ok()?.graph);
         let inner = graphs.flat_map(|graph| {
@@ -277,7 +277,7 @@ impl Node {
         self.inputs.iter().cloned().chain(inner).filter(|name| !name.is_empty()).collect()
     }
 
-    /// Takes the operator from another domain than the standard one.
+    /// Sets the operator's domain, for an operator that is not standard ONNX.
     pub fn domain(&mut self, domain: &str) -> &mut Self {
         self.domain = domain.to_owned();
         self

@@ -18,7 +18,7 @@ const VERSION: &str = "1.32.0";
 /// The name under which every installation of pip for Python 3 is found.
 const PIP: &str = "pip3";
 
-/// Microsoft's wheel for a system.
+/// Microsoft's wheel of ONNX Runtime for one operating system and CPU architecture.
 struct Wheel {
     system: (&'static str, &'static str),
     platform: &'static str,
@@ -60,12 +60,12 @@ const WHEELS: [Wheel; 5] = [
     },
 ];
 
-/// The build with CUDA's provider, which it loads from the files beside its library.
+/// The `onnxruntime-gpu` wheel. Its library loads the CUDA execution provider from the files beside it.
 const CUDA_WHEEL: Wheel =
     Wheel { sha256: "09637f3e38a1addc308dec5ef825a36eeb786e9615f45ec76aa29909df5cdd36", ..WHEELS[0] };
 const CUDA_PROVIDER: [&str; 2] = ["libonnxruntime_providers_shared.so", "libonnxruntime_providers_cuda.so"];
 
-/// Refuses at once, and before a large download, where there is plainly no GPU.
+/// Fails early, before the large CUDA wheel is downloaded, if there is plainly no GPU.
 fn require_gpu() -> Result<()> {
     let hidden =
         std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|visible| matches!(visible.trim(), "" | "-1"));
@@ -78,8 +78,8 @@ fn require_gpu() -> Result<()> {
     Ok(())
 }
 
-/// The process's one environment, from the build that suits the first device asked for.
-/// It is never dropped: unloading the library at exit can crash.
+/// The process's one ONNX Runtime environment. The first call's device decides whether the CPU or the CUDA
+/// build is loaded. The environment is never dropped, because unloading the library at exit can crash.
 pub fn environment(device: Device, events: &Events) -> Result<&'static Environment> {
     if device == Device::Cuda {
         require_gpu()?;
@@ -95,7 +95,7 @@ pub fn environment(device: Device, events: &Events) -> Result<&'static Environme
             )
         })?;
         let environment = builder.with_name("cotlake").with_telemetry(false).build()?;
-        // Its errors reach us as results; its own log would print them a second time.
+        // ONNX Runtime returns its errors as results; its own log would print them a second time.
         environment.set_log_level(ort::logging::LogLevel::Fatal);
         Ok(environment)
     };
@@ -154,7 +154,7 @@ fn fetch(package: &str, wheel: &Wheel, beside: &[&str], folder: &Path) -> Result
     let sha256: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
     ensure!(sha256 == wheel.sha256, "the wheel's SHA-256 is {sha256}, not {}", wheel.sha256);
     let mut archive = zip::ZipArchive::new(std::io::Cursor::new(bytes))?;
-    // The library goes last, since it is the sign that all are there.
+    // The library is unpacked last, because `locate` takes its presence to mean that all files are there.
     for name in beside.iter().chain([&wheel.library]) {
         let unpacked = scratch.path().join(name);
         let mut file = File::create(&unpacked)?;

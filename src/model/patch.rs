@@ -3,12 +3,12 @@
 use anyhow::Result;
 use ort::value::Tensor;
 
-/// What a patch does with the state that it meets.
+/// How a patch changes a hidden state.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Edit {
-    /// Adds its values to it.
+    /// Adds the patch's values to the hidden state.
     Add,
-    /// Puts its values in its place.
+    /// Replaces the hidden state with the patch's values.
     Replace,
 }
 
@@ -19,16 +19,17 @@ pub struct Patch<'a> {
     pub layer: usize,
     /// The token's index among those whose states are returned.
     pub token: usize,
-    /// What is done.
+    /// Whether the values are added to the hidden state or replace it.
     pub edit: Edit,
-    /// A whole state.
+    /// A vector of `hidden_size` values.
     pub values: &'a [f32],
 }
 
-/// What a layer's states of this shape are multiplied by, and what is then added.
+/// The `factor` and `term` inputs that apply a layer's patches as `states * factor + term`. `shape` is that
+/// of the layer's states: slots, new tokens, hidden size.
 pub(super) fn tensors(patches: &[Patch], layer: usize, shape: [usize; 3]) -> Result<[Tensor<f32>; 2]> {
     let own = || patches.iter().filter(|patch| patch.layer == layer);
-    // A layer with no patch gets single numbers, which the graph broadcasts.
+    // A layer with no patch gets a single 1 and a single 0, which the graph broadcasts.
     let [slots, new, width] = if own().next().is_some() { shape } else { [1; 3] };
     let (mut factors, mut terms) = (vec![1.0; slots * new], vec![0.0; slots * new * width]);
     for patch in own() {

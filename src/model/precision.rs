@@ -19,12 +19,12 @@ pub enum Precision {
 }
 
 impl Precision {
-    /// Its name in a store.
+    /// The precision's name as a store records it.
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 
-    /// The bits of a matrix's entries, if they are integers.
+    /// The bits of each weight, if this precision quantises matrices to integers.
     pub fn bits(self) -> Option<usize> {
         match self {
             Self::Int8 => Some(8),
@@ -40,6 +40,6 @@ pub enum Device {
     /// The processor
     #[default]
     Cpu,
-    /// The first NVIDIA card that CUDA_VISIBLE_DEVICES leaves, in bf16; untested
+    /// The first NVIDIA GPU that CUDA_VISIBLE_DEVICES leaves, in bf16; untested
     Cuda,
 }

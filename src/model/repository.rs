@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use crate::hub::Snapshot;
 
-/// The one file of weights, and the index of several.
+/// The file names of an unsharded checkpoint's weights, and of a sharded checkpoint's index.
 pub const WEIGHTS: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
-/// The settings of onnxruntime-genai's exports.
+/// The configuration file of an onnxruntime-genai export.
 pub const GENAI_CONFIG: &str = "genai_config.json";
-/// Where exporters put a graph, in the order in which one is looked for.
+/// The paths at which exporters put the ONNX file, in the order in which they are tried.
 const GRAPHS: [&str; 4] = ["model.onnx", "onnx/model.onnx", "decoder_model.onnx", "onnx/decoder_model.onnx"];
 
 enum Home {
@@ -23,9 +23,9 @@ enum Home {
 /// The files of one model.
 pub struct Repository {
     home: Home,
-    /// The hub name, or the folder's name; with an ONNX file's, if one was named.
+    /// The hub name or the folder's name, followed by the ONNX file's path if the user named one.
     pub name: String,
-    /// The ONNX file among them that is the model, if one is.
+    /// The path of the ONNX file within the repository, if the model is an export.
     pub graph: Option<String>,
     /// Where fetching and loading the model report their progress and warnings.
     pub events: Events,
@@ -63,9 +63,10 @@ impl Repository {
         Ok(own)
     }
 
-    /// An ONNX file, whose tokenizer lies beside it or one folder up.
+    /// Opens a model that is named by its ONNX file. The tokenizer may be beside that file or one folder up.
     fn of_graph(path: &Path, events: Events) -> Result<Self> {
-        // The file itself may be a link into the hub's cache, where nothing lies beside it.
+        // Only the folder is resolved: the file may be a link to a blob of the hub's cache, with no tokenizer
+        // near.
         let beside = std::path::absolute(path)?.parent().unwrap_or(Path::new("/")).canonicalize()?;
         let has_tokenizer = |folder: &&Path| folder.join("tokenizer.json").exists();
         let folder = beside.ancestors().take(2).find(has_tokenizer).unwrap_or(&beside);
@@ -78,8 +79,8 @@ impl Repository {
         })
     }
 
-    /// Finds a folder, an ONNX file, or else `OWNER/NAME[/FILE.onnx][@REVISION]` on the hub.
-    /// With no revision that is at `pinned`, a store's revision, or else at its newest. No weights are fetched yet.
+    /// Finds a folder, an ONNX file, or else `OWNER/NAME[/FILE.onnx][@REVISION]` on the hub. The revision
+    /// defaults to `pinned`, which a store has recorded, or else to the newest. No weights are fetched yet.
     pub fn find(model: &str, pinned: Option<&str>, events: &Events) -> Result<Self> {
         let path = Path::new(model);
         if path.is_dir() {
@@ -115,19 +116,19 @@ impl Repository {
         })
     }
 
-    /// Its hub commit, and after a colon the ONNX file if it is one.
+    /// The hub commit, followed by `:FILE.onnx` for an export. A local model has none.
     pub fn commit(&self) -> Option<String> {
         let Home::Hub(snapshot) = &self.home else { return None };
         Some(self.graph.iter().fold(snapshot.commit.clone(), |commit, graph| format!("{commit}:{graph}")))
     }
 
-    /// Its folder or its ONNX file, unless it is on the hub.
+    /// The path of a local model's folder or ONNX file. A hub model has none.
     pub fn place(&self) -> Option<PathBuf> {
         let Home::Folder(folder) = &self.home else { return None };
         Some(self.graph.as_ref().map_or(folder.clone(), |graph| folder.join(graph)))
     }
 
-    /// A file that it may lack.
+    /// The path of one of the model's files, fetched if need be; `None` if there is no such file.
     pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
         match &self.home {
             Home::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
@@ -135,7 +136,7 @@ impl Repository {
         }
     }
 
-    /// A file that it must have.
+    /// The path of one of the model's files, fetched if need be. A missing file is an error.
     pub fn file(&self, name: &str) -> Result<PathBuf> {
         let remedy = "fetch all of its files, or save it with `save_pretrained` of a current `transformers`";
         self.optional_file(name)?

@@ -1,4 +1,4 @@
-//! Rotary positions, and the ways in which models stretch them.
+//! Rotary position embeddings (RoPE), and the scalings with which models extend their context.
 
 use std::f64::consts::TAU;
 
@@ -7,24 +7,27 @@ use serde_json::{Value, json};
 
 use crate::config::{LARGEST_SIZE, positive, require, switch};
 
-/// How much each pair's rotation is slowed, between not at all and by the whole factor.
+/// How each pair of dimensions blends its original frequency with that frequency divided by the scaling
+/// factor.
 #[derive(Clone, Copy, Debug)]
 enum Blend {
-    /// All by the whole factor.
+    /// Every frequency is divided by the whole factor.
     Linear,
-    /// By the turns that a pair makes within the original context: wholly below `low`, not above `high`.
+    /// A pair is fully scaled if it makes fewer than `low` turns within the original context, and unscaled if
+    /// it makes more than `high`.
     Llama3 { original: f64, low: f64, high: f64 },
-    /// By the pair's index, between those that make `fast` and `slow` turns within the original context.
+    /// Scaling ramps up with the pair's index, from the pair that makes `fast` turns within the original
+    /// context to the pair that makes `slow` turns.
     Yarn { original: f64, fast: f64, slow: f64, truncate: bool },
 }
 
-/// A model's rotary positions.
+/// A model's rotary position embedding.
 #[derive(Clone, Copy, Debug)]
 pub struct Rope {
     base: f64,
     factor: f64,
     blend: Blend,
-    /// What the cosines and sines are multiplied by.
+    /// The factor on the cosines and sines: YaRN's `attention_factor`, or else 1.
     pub amplitude: f32,
 }
 
@@ -78,7 +81,8 @@ impl Rope {
         Ok(rope)
     }
 
-    /// The longest sequence. Qwen's instructions add YaRN to a configuration and leave its context as it was.
+    /// The context length, given the `declared` one. YaRN may extend it, because Qwen's instructions add YaRN
+    /// to `config.json` without raising `max_position_embeddings`.
     pub fn context(&self, declared: usize) -> usize {
         match self.blend {
             Blend::Yarn { original, .. } => {
@@ -88,7 +92,8 @@ impl Rope {
         }
     }
 
-    /// The angle by which a pair of a head turns at each position, rounded to float32 where `transformers` rounds it.
+    /// The angle per position by which a pair of a head's dimensions rotates. It is rounded to float32 at the
+    /// points where `transformers` rounds it.
     pub fn frequency(&self, pair: usize, head_width: usize) -> f32 {
         let plain = (self.base as f32).powf((2 * pair) as f32 / head_width as f32).recip();
         let slowed = match self.blend {

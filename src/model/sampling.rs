@@ -7,16 +7,16 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Sampling {
-    /// 0 takes the likeliest token.
+    /// The softmax temperature; 0 is greedy decoding.
     pub temperature: f64,
-    /// Keeps the fewest tokens that reach this probability.
+    /// Keeps the fewest most likely tokens whose probabilities add up to this value.
     pub top_p: Option<f64>,
-    /// Keeps this many tokens.
+    /// Keeps this many of the most likely tokens.
     pub top_k: Option<usize>,
 }
 
 impl Sampling {
-    /// The token at `uniform`, a number in [0, 1).
+    /// Draws a token by inverting the cumulative distribution at `uniform`, a random number in [0, 1).
     ///
     /// Candidates are laid out by id, not by rank, so a rounding error in the logits changes the
     /// choice only when `uniform` falls right at a boundary.
@@ -37,7 +37,7 @@ impl Sampling {
         chosen.map_or(best, |(token, _)| token)
     }
 
-    /// The least weight that stays a candidate.
+    /// The smallest of the unnormalised probabilities `weights` that top-k and top-p keep.
     fn floor(&self, weights: &[f32]) -> f32 {
         let mut floor = 0.0;
         if let Some(k) = self.top_k.filter(|&k| k < weights.len()) {
@@ -46,7 +46,7 @@ impl Sampling {
         let Some(share) = self.top_p.filter(|&share| share < 1.0) else { return floor };
         let mass: f64 =
             weights.iter().filter(|&&weight| weight >= floor).map(|&weight| f64::from(weight)).sum();
-        // All tokens below this weight together hold less than what is cut, so they need no sorting.
+        // The tokens below this weight together hold less mass than top-p cuts off, so they need no sorting.
         let negligible = floor.max((mass * (1.0 - share) / weights.len() as f64) as f32);
         let mut likely: Vec<f32> = weights.iter().copied().filter(|&weight| weight >= negligible).collect();
         likely.sort_unstable_by(|a, b| b.total_cmp(a));

@@ -1,28 +1,29 @@
-//! One sequence that is read again and again with changes at its end.
+//! One token sequence that is run repeatedly with different endings, reusing the KV cache of the shared
+//! prefix.
 
 use anyhow::Result;
 
 use crate::{KvCache, Network, Patch};
 
-/// A cache that knows its tokens, so that only those after the first difference are computed.
+/// A KV cache together with its token ids, so that a call computes only the tokens after the shared prefix.
 pub struct Sequence {
-    /// Holds the tokens that were read last.
+    /// The keys and values of the tokens that were run last.
     pub cache: KvCache,
     tokens: Vec<u32>,
-    /// The last-layer states of the final tokens.
+    /// The last-layer hidden states that `read` last returned, kept in case the call is repeated.
     states: Vec<f32>,
     chunk: usize,
-    /// The tokens computed since this was last reset.
+    /// The number of tokens run through the model since the caller last reset this counter.
     pub computed: usize,
 }
 
 impl Sequence {
-    /// An empty sequence that reads at most `chunk` tokens in a call.
+    /// An empty sequence whose prefill runs at most `chunk` tokens in each call of the model.
     pub fn new(network: &Network, chunk: usize) -> Result<Self> {
         Ok(Self { cache: network.cache(1)?, tokens: Vec::new(), states: Vec::new(), chunk, computed: 0 })
     }
 
-    /// Makes these the tokens, and gives the last-layer states of the final `wanted` of them.
+    /// Sets the sequence to `tokens`, and returns the last-layer hidden states of the final `wanted` tokens.
     pub fn read(&mut self, network: &mut Network, tokens: &[u32], wanted: usize) -> Result<&[f32]> {
         let width = network.architecture().hidden_size;
         if tokens == self.tokens && self.states.len() == wanted * width {
@@ -34,8 +35,8 @@ impl Sequence {
         Ok(&self.states)
     }
 
-    /// The same for all layers, each token's side by side, and with patches to those tokens.
-    /// What the patches have touched is not kept.
+    /// Like [`Self::read`], but returns each token's hidden states at all layers, concatenated, and applies
+    /// `patches` to the final `wanted` tokens. Patched tokens are then dropped from the KV cache.
     pub fn read_layers(
         &mut self,
         network: &mut Network,
@@ -58,7 +59,8 @@ impl Sequence {
         self.states.clear();
     }
 
-    /// Makes these the tokens, and visits the states of the final `wanted`.
+    /// Sets the sequence to `tokens`, and calls `visit` with the hidden states, at all layers, of each of the
+    /// final `wanted` tokens.
     pub fn compute(
         &mut self,
         network: &mut Network,
@@ -91,8 +93,8 @@ impl Sequence {
 
     /// The log-probability of each continuation after its context, summed over its tokens.
     ///
-    /// Neither may be empty. What a context adds goes through the model in one call with the
-    /// continuation, and the head runs on all of them together: every call reads all its weights.
+    /// Neither a context nor a continuation may be empty. Every call of a graph reads all its weights, so a
+    /// context's new tokens run together with the continuation, and the head runs on all queries together.
     pub fn logprobs<'a>(
         &mut self,
         network: &mut Network,

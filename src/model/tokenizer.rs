@@ -1,4 +1,4 @@
-//! Between text and tokens, keeping track of where each token lies.
+//! Converting between text and token ids, keeping each token's byte range in the text.
 
 use std::ops::Range;
 
@@ -11,18 +11,19 @@ use serde_json::{Map, Value};
 use crate::repository::GENAI_CONFIG;
 use crate::{Checkpoint, Repository};
 
-/// Stands for whatever comes before a text.
+/// A dummy prefix that makes the tokenizer treat a text as a continuation, and not as the start of a text.
 const STAND_IN: &str = "a";
 
 /// A model's tokenizer, chat template and special tokens.
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     template: Option<ChatTemplate>,
-    /// The token that the tokenizer puts before any text, if it does.
+    /// The BOS token that the tokenizer puts before any text, if it adds one.
     added_start: Option<u32>,
     ends: Vec<u32>,
     vocabulary: usize,
-    /// Equal for models that read any conversation as the same tokens.
+    /// A hash of the tokenizer, chat template and special tokens. Models that share it tokenise every
+    /// conversation alike.
     pub fingerprint: String,
 }
 
@@ -47,12 +48,13 @@ impl Tokenizer {
         Self::of_files(&checkpoint.files, checkpoint.architecture.vocabulary)
     }
 
-    /// Loads that of a model with so many tokens.
+    /// Loads the tokenizer in `files`, for a model with `vocabulary` token ids.
     pub fn of_files(files: &Repository, vocabulary: usize) -> Result<Self> {
         let path = files.file("tokenizer.json")?;
         let unreadable = |error| anyhow!("cannot read {}: {error}", path.display());
         let mut inner = tokenizers::Tokenizer::from_file(&path).map_err(unreadable)?;
-        // Some files carry these from training; they would cut or pad a trace silently.
+        // Some `tokenizer.json` files keep padding and truncation from training, which would alter a trace
+        // silently.
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
         let config = files.json("tokenizer_config.json")?;
         let older = files.json("special_tokens_map.json")?;
@@ -92,19 +94,19 @@ impl Tokenizer {
         self.template.is_some()
     }
 
-    /// Whether its template reads a variable.
+    /// Whether the chat template uses a variable of this name.
     pub fn heeds(&self, variable: &str) -> bool {
         self.template.as_ref().is_some_and(|template| template.heeds(variable))
     }
 
-    /// The prompt that asks for the turn after these, with further variables for the template.
+    /// Renders the prompt for the turn that follows `messages`. `arguments` are extra template variables.
     pub fn render(&self, messages: &[Message], arguments: &Map<String, Value>) -> Result<String> {
         self.template
             .as_ref()
             .map_or_else(|| Ok(template::plain(messages)), |chat| chat.render(messages, arguments))
     }
 
-    /// The tokens of a text, with none added.
+    /// Tokenises a text without adding special tokens.
     pub fn encode(&self, text: &str) -> Result<Tokenised> {
         let encoding = self.inner.encode(text, false).map_err(|error| anyhow!("cannot tokenise: {error}"))?;
         if let Some(id) = encoding.get_ids().iter().find(|&&id| id as usize >= self.vocabulary) {
@@ -112,7 +114,7 @@ impl Tokenizer {
                 "the tokenizer gives the id {id}, which the model lacks; use the tokenizer it was trained with"
             );
         }
-        // Tokenizers may trim white space from their offsets. A gap goes to the token after it.
+        // Tokenizers may trim white space from their offsets, so any gap is given to the token after it.
         let mut covered = 0;
         let range = |&(start, end): &(usize, usize)| {
             let start = text.floor_char_boundary(start.min(covered));
@@ -123,10 +125,10 @@ impl Tokenizer {
         Ok(Tokenised { text: text.to_owned(), ids: encoding.get_ids().to_vec(), ranges })
     }
 
-    /// The tokens of a text that follows another, as a cue or a reply does.
+    /// Tokenises a text that continues another, such as an answer cue or a response.
     ///
-    /// A SentencePiece tokenizer puts a space before any text. So where the tokens would read
-    /// otherwise than the text, that is tokenised after a stand-in, which is then dropped.
+    /// A SentencePiece tokenizer adds a space at the start of a text. If the tokens would not decode back to
+    /// `text`, it is tokenised after a dummy prefix, whose tokens are then dropped.
     pub fn encode_continuation(&self, text: &str) -> Result<Tokenised> {
         for before in ["", "\n", STAND_IN] {
             let (skipped, whole) = (self.encode(before)?.ids, self.encode(&format!("{before}{text}"))?);
@@ -145,15 +147,16 @@ impl Tokenizer {
         self.encode(text)
     }
 
-    /// The text that tokens add to others. Alone, a SentencePiece decoder would drop their first space.
+    /// Decodes tokens that continue a text, keeping the leading space that a SentencePiece decoder would
+    /// drop.
     fn decode_continuation(&self, ids: &[u32]) -> Result<String> {
         let before = self.inner.token_to_id(STAND_IN);
         let whole = self.decode(&[before.as_slice(), ids].concat())?;
         Ok(whole.strip_prefix(STAND_IN).filter(|_| before.is_some()).unwrap_or(&whole).to_owned())
     }
 
-    /// The tokens of a prompt. One that no chat template made gets the tokenizer's start token.
-    /// None has that token twice.
+    /// Tokenises a prompt. If the tokenizer adds a BOS token, a prompt that did not come from a chat template
+    /// gets that token, and a doubled BOS token is reduced to one.
     pub fn encode_prompt(&self, text: &str, from_template: bool) -> Result<Tokenised> {
         let mut tokens = self.encode(text)?;
         let Some(start) = self.added_start else { return Ok(tokens) };
@@ -173,7 +176,8 @@ impl Tokenizer {
         Ok(tokens)
     }
 
-    /// The tokens of a prompt and of the texts after it, each tokenised apart; and where each ends.
+    /// Tokenises a prompt and the texts that follow it, each separately. Returns all token ids, and the token
+    /// index at which each piece ends.
     pub fn encode_apart(&self, pieces: &[String]) -> Result<(Vec<u32>, Vec<usize>)> {
         let (mut tokens, mut ends) = (Vec::new(), Vec::new());
         for piece in pieces {
@@ -190,7 +194,7 @@ impl Tokenizer {
         Ok((tokens, ends))
     }
 
-    /// These very tokens, with their text.
+    /// Decodes token ids into their text and byte ranges, keeping exactly these ids.
     pub fn transcribe(&self, ids: &[u32]) -> Result<Tokenised> {
         let mut transcript = Transcript::default();
         for &id in ids {
@@ -209,23 +213,24 @@ impl Tokenizer {
     }
 }
 
-/// Text that grows a token at a time, and keeps those very tokens.
+/// Text that is decoded a token at a time, together with the token ids that it came from.
 #[derive(Default)]
 pub struct Transcript {
     tokens: Tokenised,
-    /// Decoding starts at this token: decoders treat the first one that they see differently.
+    /// The index of the token at which decoding restarts. It lies before the new tokens, because decoders
+    /// treat the first token that they see differently.
     context: usize,
-    /// Whether it goes on with a text, so that a space at its start counts.
+    /// Whether the transcript continues another text, so that a leading space must be kept.
     continues: bool,
 }
 
 impl Transcript {
-    /// An empty one, which begins a text or `continues` one.
+    /// An empty transcript. Set `continues` if it follows another text, to keep a leading space.
     pub fn new(continues: bool) -> Self {
         Self { continues, ..Self::default() }
     }
 
-    /// The text so far, short of a character whose bytes have not all come.
+    /// The text so far, without a final character whose UTF-8 bytes are still incomplete.
     pub fn text(&self) -> &str {
         &self.tokens.text
     }
@@ -241,8 +246,9 @@ impl Transcript {
         self.settle(tokenizer, false)
     }
 
-    /// Gives the waiting tokens their text, unless it ends in an unfinished character.
-    /// `tokenizers::step_decode_stream` will not do: it fails where a new byte token changes the text before it.
+    /// Decodes the tokens that have no text yet, unless they end in an incomplete character and `last` is
+    /// false. `tokenizers::step_decode_stream` is not used: it fails if a new byte token changes the text
+    /// before it.
     fn settle(&mut self, tokenizer: &Tokenizer, last: bool) -> Result<()> {
         let Tokenised { text, ids, ranges } = &mut self.tokens;
         let decode = if self.continues && self.context == 0 {
@@ -265,7 +271,8 @@ impl Transcript {
         Ok(())
     }
 
-    /// The whole text; or, with `end`, the text before that byte and the tokens that begin in it.
+    /// Returns the text and its tokens. If `end` is given, the text is cut at that byte, and only the tokens
+    /// that begin before it are kept.
     pub fn finish(mut self, tokenizer: &Tokenizer, end: Option<usize>) -> Result<Tokenised> {
         self.settle(tokenizer, true)?;
         let mut tokens = self.tokens;

@@ -1,4 +1,5 @@
-//! A tuned lens: an affine map for each layer, after which the model's own norm and head read it.
+//! A tuned lens: an affine map for each layer, applied to hidden states before the model's final norm and
+//! head.
 
 use std::path::Path;
 
@@ -11,40 +12,41 @@ use serde_json::Value;
 
 use crate::{Checkpoint, Weights};
 
-/// What a lens's file says of it.
+/// The metadata in the header of a tuned lens's file.
 #[derive(Serialize, Deserialize)]
 pub struct LensCard {
-    /// The name of the model that it reads.
+    /// The name of the model that the lens was trained on.
     pub model: String,
     /// That model's revision.
     pub revision: String,
-    /// The flags that it was trained with.
+    /// The flags that the lens was trained with.
     pub settings: Value,
-    /// The layers that it has maps for.
+    /// The layers that have a map.
     pub layers: Vec<usize>,
-    /// The folds of the questions that it has seen.
+    /// The assignment of the training questions to folds.
     pub folds: Folds,
-    /// For each of those layers, the held-out KL divergence from the model's output without and with the map.
+    /// For each of `layers`, the held-out KL divergence from the model's output, without and with the map.
     pub divergences: Vec<[f64; 2]>,
 }
 
 impl LensCard {
     /// The file in a lens's folder.
     pub const FILE: &str = "lens.safetensors";
-    /// The card's key in that file's header.
+    /// The key of the `LensCard` in that file's safetensors header.
     pub const NOTE: &str = "card";
 
-    /// Which of a lens's two sets of maps reads a question. It was fitted on the questions that the other reads.
+    /// Which of the lens's two sets of maps to apply to a question. The sets are cross-fitted: each was
+    /// trained on the questions that the other is applied to.
     pub fn half(folds: &Folds, question: QuestionKeys) -> usize {
         folds.of(question) % 2
     }
 
-    /// The names of a map's matrix, with a row for each input, and of its bias.
+    /// The tensor names of a map's matrix, which has a row for each input, and of its bias.
     pub fn tensors(half: usize, layer: usize) -> [String; 2] {
         ["weight", "bias"].map(|part| format!("{half}.{layer}.{part}"))
     }
 
-    /// The card in a folder, and the weights beside it.
+    /// Reads the metadata of the lens in `folder`, and opens its weights.
     pub fn open(folder: &Path) -> Result<(Self, Weights)> {
         let path = folder.join(Self::FILE);
         ensure!(
@@ -60,16 +62,16 @@ impl LensCard {
     }
 }
 
-/// A lens, ready to read.
+/// A tuned lens that is loaded into memory.
 pub struct TunedLens {
-    /// Its card.
+    /// The lens's metadata.
     pub card: LensCard,
-    /// For each of the card's layers and each half, the matrix and the bias.
+    /// The matrix and the bias for each of `card.layers` and each of the two cross-fitted halves.
     maps: Vec<[[Vec<f32>; 2]; 2]>,
 }
 
 impl TunedLens {
-    /// Loads a lens, which must be of this model.
+    /// Loads a lens, and fails if it was trained on another model or revision than `checkpoint`.
     pub fn load(folder: &Path, checkpoint: &Checkpoint) -> Result<Self> {
         let ((card, weights), width) = (LensCard::open(folder)?, checkpoint.architecture.hidden_size);
         ensure!(
@@ -87,7 +89,8 @@ impl TunedLens {
         Ok(Self { card, maps })
     }
 
-    /// A layer's states of a question, mapped. A layer with no map, as the last is, stays as it is.
+    /// Applies a layer's map to hidden states from a trace of `question`. A layer with no map, such as the
+    /// last, is returned unchanged.
     pub fn translate(&self, question: QuestionKeys, layer: usize, states: Vec<f32>) -> Vec<f32> {
         let Some(at) = self.card.layers.iter().position(|&own| own == layer) else { return states };
         let [weight, bias] = &self.maps[at][LensCard::half(&self.card.folds, question)];

@@ -1,4 +1,4 @@
-//! The weights from a model's last layer to its logits, apart from any graph.
+//! A model's final norm and LM head, computed directly from the checkpoint without ONNX Runtime.
 
 use anyhow::Result;
 use cotlake_core::math::gram::matrix;
@@ -8,22 +8,22 @@ use rayon::prelude::*;
 use crate::convert::{HEAD, embedding_name, head_name};
 use crate::{Checkpoint, Family, Weights};
 
-/// The rows of the head that one thread takes at a time.
+/// The number of vocabulary rows of the LM head that one thread multiplies at a time.
 const TOKENS: usize = 4096;
 
 /// A model's final norm and head.
 pub struct Unembedding {
     /// The norm's weight.
     pub gain: Vec<f32>,
-    /// Its bias, if it is a layer norm; an RMS norm has none.
+    /// The norm's bias, if it is a layer norm; an RMS norm has none.
     pub bias: Option<Vec<f32>>,
-    /// A row for each token.
+    /// The LM head's matrix, with a row for each token id.
     pub table: Vec<f32>,
     epsilon: f32,
 }
 
 impl Unembedding {
-    /// That of a checkpoint. Of a sharded one only the files that hold it are fetched.
+    /// Reads the final norm and LM head of a checkpoint, fetching only the shards that hold them.
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
         let model = &checkpoint.architecture;
         let is_gpt2 = matches!(model.family, Family::Gpt2(_));
@@ -54,7 +54,7 @@ impl Unembedding {
         }
     }
 
-    /// The logits after each of some normed states.
+    /// The next-token logits for each of `states`, which must already be normalised.
     pub fn logits(&self, states: &[f32]) -> Vec<Vec<f32>> {
         let width = self.gain.len();
         let parts: Vec<_> = self

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use half::f16;
 use safetensors::tensor::{Dtype, SafeTensors, TensorInfo};
 
-/// The values that are read at a time, so that a large tensor is not in memory twice.
+/// How many values are read at a time, so that a large tensor is never in memory as both bytes and floats.
 const PIECE: usize = 1 << 20;
 
 struct Entry {
@@ -53,7 +53,7 @@ impl Weights {
         Ok(Self { entries, notes })
     }
 
-    /// A text in a file's header.
+    /// The value of `key` in the `__metadata__` of the files' headers.
     pub fn note(&self, key: &str) -> Option<&str> {
         self.notes.get(key).map(String::as_str)
     }
@@ -63,7 +63,7 @@ impl Weights {
         self.entry(name).is_some()
     }
 
-    /// A checkpoint that was saved from GPT-2's body alone lacks the first part of each name.
+    /// Also tries the name without `transformer.`, a prefix that checkpoints saved from `GPT2Model` lack.
     fn entry(&self, name: &str) -> Option<&Entry> {
         self.entries.get(name).or_else(|| self.entries.get(name.strip_prefix("transformer.")?))
     }
@@ -73,7 +73,7 @@ impl Weights {
         self.entry(name).map(|entry| &entry.info.shape[..])
     }
 
-    /// The names of the tensors that nothing has read, in order.
+    /// The sorted names of the tensors that have not been read.
     pub fn unread(&self) -> Vec<&str> {
         let unread = self.entries.iter().filter(|(_, entry)| !entry.was_read.load(Ordering::Relaxed));
         let mut names: Vec<&str> = unread.map(|(name, _)| name.as_str()).collect();
@@ -81,7 +81,7 @@ impl Weights {
         names
     }
 
-    /// The bytes of some of a tensor's values, and their type.
+    /// The raw bytes of a range of a tensor's values, and their type.
     fn bytes(&self, name: &str, values: Range<usize>) -> Result<(Vec<u8>, Dtype)> {
         let Entry { file, data_start, info, was_read } =
             self.entry(name).with_context(|| format!("it has no tensor {name}"))?;
@@ -94,7 +94,7 @@ impl Weights {
         Ok((bytes, info.dtype))
     }
 
-    /// Some of a tensor's values, counted as if it were flat.
+    /// A range of the flattened tensor's values, as float32.
     pub fn values(&self, name: &str, range: Range<usize>) -> Result<Vec<f32>> {
         let mut values = Vec::with_capacity(range.len());
         for start in range.clone().step_by(PIECE) {

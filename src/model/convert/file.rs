@@ -13,7 +13,7 @@ use crate::Precision;
 use crate::graph::Placement;
 use crate::onnx::Element;
 
-/// ONNX Runtime maps weights into memory; this suits every system's page size.
+/// ONNX Runtime memory-maps the weights, so each starts at a multiple of every system's page size.
 const ALIGNMENT: u64 = 1 << 16;
 
 pub struct WeightsFile {
@@ -33,7 +33,7 @@ impl WeightsFile {
         })
     }
 
-    /// Makes room for a weight, whose bytes must follow.
+    /// Pads the file to the alignment and records a weight's placement. The caller must then write its bytes.
     fn begin(&mut self, name: &str, element: Element, shape: &[usize], inputs: Option<usize>) -> Result<()> {
         let offset = self.length.next_multiple_of(ALIGNMENT);
         self.file.write_all(&vec![0; (offset - self.length) as usize])?;
@@ -42,7 +42,7 @@ impl WeightsFile {
         Ok(())
     }
 
-    /// Adds a weight that is never rounded to integers.
+    /// Adds a weight that is never quantised: it is stored as float32, or as bf16 in that precision.
     pub fn add(&mut self, name: &str, shape: &[usize], values: &[f32]) -> Result<()> {
         if self.precision != Precision::Bf16 {
             self.begin(name, Element::Float, shape, None)?;
@@ -54,7 +54,8 @@ impl WeightsFile {
             .try_for_each(|&value| self.file.write_all(&half::bf16::from_f32(value).to_le_bytes()))?)
     }
 
-    /// Adds a matrix that something is multiplied by, with a row of `inputs` values for each output.
+    /// Adds a linear layer's matrix, quantised if the precision is int8 or int4. `values` has a row of
+    /// `inputs` values for each output.
     pub fn add_matrix(&mut self, name: &str, inputs: usize, values: &[f32]) -> Result<()> {
         let outputs = values.len() / inputs;
         let Some(bits) = self.precision.bits() else { return self.add(name, &[outputs, inputs], values) };
@@ -73,7 +74,7 @@ impl WeightsFile {
         self.add(&format!("{name}.scales"), &shape[..2], &scales)
     }
 
-    /// Closes the file, and says where each weight lies.
+    /// Closes the file, and returns each weight's placement by name.
     pub fn finish(self) -> Result<HashMap<String, Placement>> {
         self.file.into_inner()?.sync_all()?;
         Ok(self.placements)

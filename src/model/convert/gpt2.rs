@@ -1,4 +1,4 @@
-//! A GPT-2 checkpoint's weights, under the graph's names.
+//! Converting a GPT-2 checkpoint's weights to the names and layout that the ONNX graph uses.
 
 use anyhow::Result;
 
@@ -6,13 +6,13 @@ use super::WeightsFile;
 use super::padding::pad_heads;
 use crate::{Architecture, Weights};
 
-/// Writes all but the embedding and the head.
+/// Writes all weights but the token embedding and the LM head.
 pub fn write(model: &Architecture, weights: &Weights, out: &mut WeightsFile) -> Result<()> {
     let (width, inner) = (model.hidden_size, model.intermediate_size);
     let read = |source: &str, part: &str, shape: &[usize]| {
         weights.read(&format!("transformer.{source}.{part}"), shape)
     };
-    // GPT-2 keeps a row for each input, and the graph one for each output.
+    // GPT-2 stores a matrix as [inputs, outputs] and the graph needs [outputs, inputs], so it is transposed.
     let matrix = |source: &str, inputs: usize, outputs: usize| -> Result<Vec<f32>> {
         let values = read(source, "weight", &[inputs, outputs])?;
         Ok((0..outputs).flat_map(|output| values[output..].iter().step_by(outputs).copied()).collect())

@@ -1,4 +1,4 @@
-//! A Llama-type checkpoint's weights, under the graph's names.
+//! Converting a Llama-type checkpoint's weights to the names and layout that the ONNX graph uses.
 
 use anyhow::Result;
 
@@ -7,7 +7,8 @@ use super::padding::pad_heads;
 use crate::architecture::Llama;
 use crate::{Architecture, Weights};
 
-/// The cosines and sines by position, of angles that are worked in float32 as `transformers` works them.
+/// Writes the rotary embedding's cosine and sine tables. Angles are computed in float32, as in
+/// `transformers`.
 fn write_rotations(model: &Architecture, Llama { rope, .. }: &Llama, out: &mut WeightsFile) -> Result<()> {
     let pairs = model.padded_head_width() / 2;
     let frequencies: Vec<f32> = (0..pairs).map(|pair| rope.frequency(pair, model.head_width)).collect();
@@ -23,7 +24,7 @@ fn write_rotations(model: &Architecture, Llama { rope, .. }: &Llama, out: &mut W
     Ok(())
 }
 
-/// Writes all but the embedding and the head.
+/// Writes all weights but the token embedding and the LM head.
 pub fn write(model: &Architecture, llama: &Llama, weights: &Weights, out: &mut WeightsFile) -> Result<()> {
     let (width, inner, padded) = (model.hidden_size, model.intermediate_size, model.padded_head_width());
     out.add("final_norm", &[width], &weights.read("model.norm.weight", &[width])?)?;
@@ -61,7 +62,7 @@ pub fn write(model: &Architecture, llama: &Llama, weights: &Weights, out: &mut W
             if llama.qk_norm && name != "v" {
                 let mut gains =
                     pad_heads(model, read(&format!("{source}_norm.weight"), &[model.head_width])?, 1);
-                // The zeros that pad a head lower the mean square that it is divided by.
+                // Zero padding lowers a head's mean square, which the norm divides by; the gains compensate.
                 gains.iter_mut().for_each(|gain| *gain *= (model.head_width as f32 / padded as f32).sqrt());
                 out.add(&named(&format!("{name}_norm")), &[padded], &gains)?;
             }

@@ -17,16 +17,17 @@ use crate::weights::Weights;
 use crate::{Architecture, Checkpoint, Family, Precision, Setup, memory_check};
 use file::WeightsFile;
 
-/// Raised whenever the graphs or the layout of the weights change, so that none is reused.
+/// Part of the cache key. Raise it whenever the graphs or the weights' layout change, so that stale
+/// conversions are not reused.
 const GRAPH_VERSION: u32 = 3;
-/// The name of a head that is apart from the embedding.
+/// The tensor name of an LM head that is stored separately from the embedding.
 pub const HEAD: &str = "lm_head.weight";
 
 /// The graph files of a checkpoint.
 pub struct Graphs {
-    /// From tokens to the states of all layers.
+    /// The graph from token ids to the hidden states of all layers.
     pub body: PathBuf,
-    /// From the last layer's states to logits.
+    /// The graph from the last layer's hidden states to logits.
     pub head: PathBuf,
 }
 
@@ -38,7 +39,7 @@ fn graphs(folder: &Path, variant: Variant) -> Graphs {
     }
 }
 
-/// The checkpoint's graphs, from the cache or else written there now.
+/// The checkpoint's graph files in the cache. The first call for a revision and precision converts the model.
 pub fn cached(checkpoint: &Checkpoint, setup: Setup) -> Result<Graphs> {
     let Setup { variant, precision, .. } = setup;
     let parent = cache::folder("models")?;
@@ -54,7 +55,7 @@ pub fn cached(checkpoint: &Checkpoint, setup: Setup) -> Result<Graphs> {
             checkpoint.name,
             folder.display()
         ));
-        // Jobs that start together each write a folder of their own, and the first to finish puts its in place.
+        // Concurrent jobs each convert into their own folder, and the first to finish renames its into place.
         let scratch = scratch::folder(&parent).with_context(cannot_write)?;
         let unfinished = scratch.path().join(&key);
         std::fs::create_dir(&unfinished).with_context(cannot_write)?;
@@ -67,7 +68,7 @@ pub fn cached(checkpoint: &Checkpoint, setup: Setup) -> Result<Graphs> {
     Ok(graphs(&folder, variant))
 }
 
-/// The embedding's name in a checkpoint.
+/// The tensor name of the token embedding in a checkpoint.
 pub fn embedding_name(model: &Architecture) -> &'static str {
     if matches!(model.family, Family::Gpt2(_)) {
         "transformer.wte.weight"
@@ -76,7 +77,8 @@ pub fn embedding_name(model: &Architecture) -> &'static str {
     }
 }
 
-/// The head's. A tied checkpoint may hold the one table under either name; if it has both, `transformers` uses both.
+/// The tensor name of the LM head in a checkpoint. A tied checkpoint may store the shared matrix under either
+/// name; if it has both, `transformers` uses both.
 pub fn head_name(model: &Architecture, weights: &Weights) -> &'static str {
     if model.tied && !weights.has(HEAD) { embedding_name(model) } else { HEAD }
 }
@@ -113,7 +115,7 @@ fn write(model: &Architecture, weights: &Weights, precision: Precision, folder: 
         Family::Export => bail!("an ONNX export needs no conversion"),
     }
     write_tables(model, weights, precision, &mut out)?;
-    // Older checkpoints also hold GPT-2's causal masks, and Llama's frequencies.
+    // Older checkpoints also hold buffers that are not needed: GPT-2's causal masks and Llama's `inv_freq`.
     let is_buffer = |name: &&str| {
         [".attn.bias", ".attn.masked_bias", ".inv_freq"].iter().any(|ending| name.ends_with(ending))
     };
@@ -178,7 +180,7 @@ mod tests {
             let [exact, rounded] = folders.each_ref().map(|folder| graphs(folder.path(), Variant::Patchable));
             for (exact, rounded) in [(exact.body, rounded.body), (exact.head, rounded.head)] {
                 let ((operators, mut weights), found) = (contents(&exact), contents(&rounded));
-                // To the nearest, with ties to even.
+                // Rounds float32 to the nearest bf16, with ties to even.
                 let round = |bits: u32| ((bits + 0x7fff + (bits >> 16 & 1)) >> 16) as u16;
                 for bytes in weights.values_mut() {
                     *bytes = bytes
@@ -190,7 +192,8 @@ mod tests {
                 }
                 assert!(!weights.is_empty() && found.1 == weights, "{name}");
                 assert_eq!(found.0, operators);
-                // The runtime checks all types and shapes before it looks for kernels.
+                // ONNX Runtime checks all types and shapes before it looks for kernels, so a missing CPU
+                // kernel is the only error allowed.
                 let environment = ort_dylib::environment(Device::Cpu, &Default::default()).unwrap();
                 if let Err(fault) =
                     ort::session::Session::builder(environment).unwrap().commit_from_file(rounded)

@@ -1,9 +1,9 @@
-//! Padding attention heads to a width that ONNX Runtime can rotate.
+//! Padding attention heads to a width that ONNX Runtime's rotary embedding accepts.
 
 use crate::Architecture;
 
-/// Widens each head's run of `unit`-sized items to the padded width. Rotation pairs item i with
-/// item i + half, so each half is padded on its own.
+/// Pads each attention head in `values` with zeros; one dimension of a head spans `unit` values. The rotary
+/// embedding pairs dimension i with i + `head_width` / 2, so each half is padded on its own.
 pub fn pad_heads(model: &Architecture, values: Vec<f32>, unit: usize) -> Vec<f32> {
     if model.padded_head_width() == model.head_width {
         return values;

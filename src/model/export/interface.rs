@@ -1,4 +1,4 @@
-//! Calling an export's body, one sequence at a time, as exporters expect it to be called.
+//! Running an ONNX export's body graph, one sequence at a time, with the inputs that exporters expect.
 
 use anyhow::{Context, Result, bail, ensure};
 use ort::memory::Allocator;
@@ -10,28 +10,30 @@ use crate::kv_cache::Layout;
 use crate::onnx::{Element, Graph};
 use crate::{Architecture, Device, KvCache};
 
-/// The input of token ids.
+/// The name of an export's input of token ids.
 pub const TOKENS: &str = "input_ids";
 const MASK: &str = "attention_mask";
 const POSITIONS: &str = "position_ids";
 
-/// One tensor of an export's cache.
+/// One tensor of an export's KV cache, with its input and output names.
 struct Past {
     input: String,
     output: String,
-    /// Its sizes before the positions.
+    /// The tensor's dimensions before the position axis.
     leading: Vec<usize>,
 }
 
 /// An export's inputs and outputs.
 pub struct Interface {
-    /// The inputs of integers, with their element types.
+    /// The names and ONNX element types of the inputs for token ids, attention mask and positions.
     integers: Vec<(String, i32)>,
     pasts: Vec<Past>,
-    /// If the export has no cache, ours holds the tokens, and all are read again in every call.
+    /// The shape of the KV cache. If the export has no cache, [`KvCache`] holds the token ids instead, and
+    /// every call recomputes the whole sequence.
     pub(crate) layout: Layout,
     width: usize,
-    /// Whether it rounds all tokens of a call by one scale.
+    /// Whether the export quantises activations with one scale for all tokens of a call, so that a token's
+    /// hidden states depend on the other tokens.
     pub depends_on_batch: bool,
 }
 
@@ -49,7 +51,7 @@ fn integers(values: Vec<i64>, element: i32) -> Result<DynValue> {
 }
 
 impl Interface {
-    /// That of a tapped body.
+    /// Reads the interface from the inputs and outputs of a body graph that `Export::tapped` made.
     pub fn new(body: &Graph, model: &Architecture, depends_on_batch: bool) -> Result<Self> {
         let layout =
             Layout { tensors: 1, heads: 1, head_width: 1, context: model.context, device: Device::Cpu };
@@ -91,7 +93,7 @@ impl Interface {
         Ok(own)
     }
 
-    /// One tensor of a slot, as the export takes it.
+    /// Copies KV cache tensor `index` of a slot into the shape that the export takes as input.
     fn past(&self, cache: &mut KvCache, index: usize, slot: usize) -> Result<DynValue> {
         let (length, width) = (cache.length(slot), self.layout.head_width);
         let mut past = Tensor::<f32>::new(
@@ -108,7 +110,8 @@ impl Interface {
         Ok(past.into())
     }
 
-    /// Appends tokens to a slot that has room for them, and their states to `states`.
+    /// Runs `tokens` after those in a slot, and appends their hidden states to `states`. The caller must have
+    /// reserved room for them in the cache.
     pub fn extend(
         &self,
         body: &mut Session,

@@ -1,4 +1,5 @@
-//! A model that came as an ONNX file. Its graph is cut, in memory, into a tapped body and a head.
+//! A model that came as an ONNX file. Its graph is split, in memory, into a body that outputs every layer's
+//! hidden states and a head that turns hidden states into logits.
 
 mod interface;
 mod stream;
@@ -19,17 +20,17 @@ pub use interface::Interface;
 use stream::Stream;
 use wiring::Wiring;
 
-/// Operators that round all tokens of a call by one scale.
+/// Operators of dynamic quantisation, which uses one scale for all tokens of a call.
 const DYNAMIC: [&str; 3] = ["DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention"];
 
-/// An export, read but not yet run.
+/// An ONNX export that has been parsed but not yet loaded into ONNX Runtime.
 pub struct Export {
-    /// All but its graph.
+    /// The ONNX model with its graph taken out: the IR version, operator sets and functions.
     shell: Model,
     graph: Graph,
-    /// The ONNX file, and those of its external data.
+    /// The ONNX file, followed by its external data files.
     pub files: Vec<PathBuf>,
-    /// Where those really lie.
+    /// The folder of the external data files, with symbolic links resolved.
     pub data_folder: PathBuf,
 }
 
@@ -58,7 +59,8 @@ impl Export {
             };
             if !data.contains_key(&location.value) {
                 let beside = Path::new(name).with_file_name(&location.value);
-                // The runtime follows no link out of a model's folder, and the hub's cache is made of links.
+                // ONNX Runtime follows no symbolic link out of a model's folder, and the hub's cache is made
+                // of such links, so the path is resolved here.
                 data.insert(
                     location.value.clone(),
                     repository.file(&beside.to_string_lossy())?.canonicalize()?,
@@ -93,7 +95,8 @@ impl Export {
         self.graph.nodes.iter().any(|node| DYNAMIC.contains(&node.operator.as_str()))
     }
 
-    /// As much of a graph as its outputs need: as a file, and as a graph.
+    /// Drops the nodes, weights and inputs that a graph's outputs do not need. Returns the serialised model
+    /// and the pruned graph.
     fn pruned(&self, mut graph: Graph) -> (Vec<u8>, Graph) {
         let outputs: Vec<&str> = graph.outputs.iter().map(|output| output.name.as_str()).collect();
         let needed = Wiring::new(&graph).ancestors(&outputs);
@@ -110,7 +113,8 @@ impl Export {
         (model.encode_to_vec(), graph)
     }
 
-    /// The files of its body and of its head, and how the body is called.
+    /// Splits the graph into a body, which outputs every layer's hidden states, and a head. Returns both as
+    /// serialised models, with the body's interface.
     pub fn tapped(&self, model: &Architecture, variant: Variant) -> Result<([Vec<u8>; 2], Interface)> {
         let mut graph = self.graph.clone();
         let Stream { mut layers, normed, logits } = Stream::expose(&mut graph, model.num_layers)?;

@@ -1,6 +1,7 @@
-//! Finding the residual stream in a graph by its wiring, whatever its tensors are called.
+//! Finding the residual stream in an ONNX graph from its structure, whatever its tensors are named.
 //!
-//! The stream is a chain of sums, each of a tensor and of something that was computed from that tensor.
+//! The stream is a chain of residual additions `x + f(x)`: each `Add` sums a tensor and a branch computed
+//! from it.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -10,29 +11,30 @@ use crate::onnx::Graph;
 
 /// Operators that change no value.
 const NEUTRAL: [&str; 4] = ["Cast", "Identity", "Dropout", "Reshape"];
-/// Those by which exporters shape the normed states for the head, or keep only the last token's.
+/// Operators with which exporters reshape the normed states for the LM head, or keep only the last token's.
 const SHAPING: [&str; 6] = ["Identity", "Reshape", "Slice", "Gather", "Squeeze", "Unsqueeze"];
 const ROUNDING: [&str; 3] = ["DynamicQuantizeLinear", "QuantizeLinear", "DequantizeLinear"];
-/// A sum and a norm in one operator, the same norm alone, and the number of its weights. A further input is the sum's bias.
+/// Each operator that fuses a residual addition with a norm, the plain norm that replaces it, and that norm's
+/// number of weights. An input after the weights is a bias that is added to the sum.
 const FUSED: [(&str, &str, usize); 2] = [
     ("SkipSimplifiedLayerNormalization", "SimplifiedLayerNormalization", 1),
     ("SkipLayerNormalization", "LayerNormalization", 2),
 ];
-/// Ends the name of a sum before its bias is added.
+/// The suffix of the tensor that holds an unfused residual sum before its bias is added.
 const UNBIASED: &str = ".plain";
-/// An error lists so many tensors.
+/// The most candidate tensors that the error lists when the stream is not found.
 const CANDIDATES: usize = 12;
 
-/// The names of tensors.
+/// The names of the tensors that hold a graph's residual stream and its logits.
 pub struct Stream {
-    /// From the embedding's output to the last block's.
+    /// The residual stream at each layer, from the embedding's output to the last block's.
     pub layers: Vec<String>,
-    /// The last after the final norm.
+    /// The last layer's hidden states after the final norm.
     pub normed: String,
     pub logits: String,
 }
 
-/// Replaces each fused sum and norm by the two apart, so that every sum has a name.
+/// Splits each fused add-and-norm operator in two, so that every residual sum is a named tensor.
 fn unfuse(graph: &mut Graph) {
     for node in std::mem::take(&mut graph.nodes) {
         let fused = FUSED
@@ -51,7 +53,7 @@ fn unfuse(graph: &mut Graph) {
             .unwrap_or(format!("{}.sum", node.outputs[0]));
         let mut terms = [inputs[0], inputs[1]].map(str::to_owned);
         if let Some(bias) = inputs.get(2 + weights).filter(|bias| !bias.is_empty()) {
-            // Exporters differ in which of the two is the stream, so the bias goes with their sum.
+            // Exporters differ in which input is the residual stream, so the bias is added to their sum.
             graph.node("Add", &[&terms[0], &terms[1]], &[&format!("{sum}{UNBIASED}")]);
             terms = [format!("{sum}{UNBIASED}"), (*bias).to_owned()];
         }
@@ -62,10 +64,10 @@ fn unfuse(graph: &mut Graph) {
     }
 }
 
-/// Finds the sums of the stream.
+/// Finds the residual additions of a graph.
 struct Tracer<'a> {
     wiring: Wiring<'a>,
-    /// Whether the tokens' values reach each operator.
+    /// For each node, whether its output depends on the token ids' values, and not only on their shape.
     live: Vec<bool>,
 }
 
@@ -74,7 +76,7 @@ impl<'a> Tracer<'a> {
         self.wiring.producer(tensor).is_some_and(|index| self.live[index])
     }
 
-    /// A tensor before all that is neutral, and before a bias.
+    /// Follows a tensor back through `NEUTRAL` operators, and through a bias addition that `unfuse` made.
     fn origin(&self, tensor: &'a str) -> &'a str {
         let plain = self.wiring.before(tensor, &NEUTRAL);
         match self.wiring.producer(plain).map(|index| &self.wiring.nodes[index]) {
@@ -87,7 +89,7 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// If an operator is such a sum, its input from the stream.
+    /// If node `index` is a residual addition `x + f(x)`, returns the name of `x`.
     fn carried(&self, index: usize) -> Option<&'a str> {
         let node = &self.wiring.nodes[index];
         let ("Add", [a, b]) = (node.operator.as_str(), &node.inputs[..]) else { return None };
@@ -104,7 +106,8 @@ impl<'a> Tracer<'a> {
             .map(|(stream, _)| stream.as_str())
     }
 
-    /// The stream after each sum, from before the first, by the last one's output.
+    /// Walks back from `last`, the final residual sum. Returns the stream before the first addition and after
+    /// each addition, in that order.
     fn chain(&self, last: &'a str) -> Vec<&'a str> {
         let earlier = |tensor: &&'a str| self.carried(self.wiring.producer(self.origin(tensor))?);
         let mut chain: Vec<&str> = std::iter::successors(Some(last), earlier).take(self.live.len()).collect();
@@ -112,7 +115,7 @@ impl<'a> Tracer<'a> {
         chain
     }
 
-    /// The outputs of the operators that might be of the stream, for an error.
+    /// Lists tensors that might belong to the residual stream, for an error message.
     fn candidates(&self) -> String {
         let nodes = self
             .wiring
@@ -128,7 +131,8 @@ impl<'a> Tracer<'a> {
 }
 
 impl Stream {
-    /// Finds the stream of so many blocks, and has the head read the normed states of all tokens directly.
+    /// Finds the residual stream of a model with `blocks` layers, and rewires the LM head to read the normed
+    /// states of all tokens directly.
     pub fn expose(graph: &mut Graph, blocks: usize) -> Result<Self> {
         let has_input = |name: &str| graph.inputs.iter().any(|input| input.name == name);
         ensure!(has_input(TOKENS), "it has no input {TOKENS}; export a whole causal language model");
@@ -158,14 +162,14 @@ impl Stream {
             .iter()
             .rfind(|&&index| tracer.carried(index).is_some())
             .and_then(|&index| wiring.nodes[index].outputs.first());
-        // With a fused bias, the stream goes on only after that.
+        // If the last sum had a fused bias, the stream continues from the `Add` of that bias.
         let sum = sum.map(|sum| {
             wiring
                 .producer(sum.trim_end_matches(UNBIASED))
                 .map_or(sum, |index| &wiring.nodes[index].outputs[0])
         });
         let chain = sum.map_or(Vec::new(), |sum| tracer.chain(sum));
-        // A block has two sums, or one if its attention and its feed-forward part run side by side.
+        // A block has two residual additions, or one if its attention and its MLP run in parallel.
         let (Some(read), Some(each)) =
             (product, [2, 1].into_iter().find(|each| chain.len() == each * blocks + 1))
         else {

@@ -1,10 +1,10 @@
-//! Which operators of a graph feed which.
+//! The dependencies between the nodes of an ONNX graph.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::onnx::{Graph, Node};
 
-/// A graph's operators, which ONNX keeps in an order in which they can run.
+/// A graph's nodes, which ONNX keeps in topological order, with the producer of each tensor.
 pub struct Wiring<'a> {
     pub nodes: &'a [Node],
     reads: Vec<Vec<String>>,
@@ -21,12 +21,12 @@ impl<'a> Wiring<'a> {
         Self { nodes: &graph.nodes, reads: graph.nodes.iter().map(Node::reads).collect(), producers }
     }
 
-    /// The operator that makes a tensor.
+    /// The index of the node that outputs a tensor.
     pub fn producer(&self, tensor: &str) -> Option<usize> {
         self.producers.get(tensor).copied()
     }
 
-    /// Whether an operator passes on its input's values, and not only its size.
+    /// Whether a node's output depends on its input's values, and not only on its shape.
     fn passes_values(&self, index: usize) -> bool {
         !["Shape", "Size"].contains(&self.nodes[index].operator.as_str())
     }
@@ -42,17 +42,17 @@ impl<'a> Wiring<'a> {
         found
     }
 
-    /// All operators that these tensors need.
+    /// The indices of all nodes that are needed to compute these tensors.
     pub fn ancestors(&self, tensors: &[&str]) -> HashSet<usize> {
         self.search(tensors, |_| true)
     }
 
-    /// Those from `first` on whose values reach a tensor.
+    /// The indices, from `first` on, of the nodes whose output values flow into a tensor.
     pub fn sources(&self, tensor: &str, first: usize) -> HashSet<usize> {
         self.search(&[tensor], |index| index >= first && self.passes_values(index))
     }
 
-    /// For each operator, whether an input's values reach it.
+    /// For each node, whether its output depends on the values of the graph input `input`.
     pub fn reached_by(&self, input: &str) -> Vec<bool> {
         let mut reached = vec![false; self.nodes.len()];
         for index in (0..reached.len()).filter(|&index| self.passes_values(index)) {
@@ -63,9 +63,9 @@ impl<'a> Wiring<'a> {
         reached
     }
 
-    /// A tensor as it was before any run of these operators.
+    /// Follows a tensor back through any consecutive nodes of these operator types, by their first inputs.
     pub fn before(&self, mut tensor: &'a str, operators: &[&str]) -> &'a str {
-        // A damaged file may have a loop.
+        // The walk is bounded because a damaged file may have a cycle.
         for _ in self.nodes {
             let node = self
                 .producer(tensor)
