@@ -1,4 +1,4 @@
-//! Starting stage 2's engine, here or on a cluster.
+//! Starting the SQL engine that computes scores, in this process or on a Ballista cluster.
 
 use anyhow::Result;
 use cotlake_core::events::Events;
@@ -9,7 +9,7 @@ pub use cotlake_cluster::{connect, schedule, work};
 #[cfg(not(feature = "ballista"))]
 pub use without_clusters::{connect, schedule, work};
 
-/// An engine, connected to the scheduler if the resources name one.
+/// Starts an engine, connected to a cluster's scheduler if `resources` names one.
 pub fn start(resources: &Resources, events: &Events) -> Result<Engine> {
     Engine::new(
         resources,

@@ -1,4 +1,5 @@
-//! What needs both stages: opening stores with their gradings applied, and the tables and reports of stores of either kind.
+//! Operations that several commands share and that span crates: opening stores with their gradings applied,
+//! and making tables and reports from both models' stores and EBRM's.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,8 @@ use cotlake_query::methods::MethodSelection;
 use cotlake_report::html::{Page, PageSettings};
 use cotlake_store::Store;
 
-/// Opens some stores, and runs `work` on them once their gradings are applied. It runs again if another job replaces a file that it reads.
+/// Opens the stores, applies their pending gradings, and runs `work` on them. `work` is run again if another
+/// job replaces a file that it reads.
 pub fn with_stores<T>(
     paths: &[PathBuf],
     events: &Events,
@@ -39,7 +41,7 @@ pub struct TableRequest {
 }
 
 impl TableRequest {
-    /// Makes the table. `added` are methods to add to the stores first.
+    /// Makes the table. `added` selects scoring methods to add to the stores first.
     pub fn evaluate(&self, engine: &Engine, stores: &[Store], added: &MethodSelection) -> Result<Table> {
         let Self { diagnostic, settings } = self;
         settings.check(added)?;

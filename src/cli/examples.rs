@@ -2,7 +2,8 @@
 
 use clap::Command;
 
-/// Words with no spaces in them, but between double quotes.
+/// Example command lines without the leading `cotlake`. An argument that contains spaces must be in double
+/// quotes.
 const EXAMPLES: &[&str] = &[
     "run pipelines/quickstart.toml",
     "run pipelines/main.toml --model HuggingFaceTB/SmolLM2-360M-Instruct --limit 64",
@@ -44,7 +45,8 @@ const EXAMPLES: &[&str] = &[
     "completions fish > ~/.config/fish/completions/cotlake.fish",
 ];
 
-/// Gives each command below this one the examples that name it. `path` has the names that lead to it.
+/// Adds to the help of each subcommand, recursively, the examples that use it. `path` is the list of
+/// subcommand names that leads to `command`.
 pub fn add(command: Command, path: &[&str]) -> Command {
     command.mut_subcommands(|command| {
         let name = command.get_name().to_owned();

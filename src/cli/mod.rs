@@ -103,7 +103,7 @@ impl Command {
             Self::Scheduler(arguments) => arguments.run(events),
             Self::Executor(arguments) => arguments.run(events),
             Self::Completions { shell } => {
-                // The generator panics if it cannot write, as into a closed pipe.
+                // `clap_complete` panics if it cannot write, as into a closed pipe, so it writes to a buffer.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut definition(), "cotlake", &mut script);
                 Ok(std::io::stdout().write_all(&script)?)
@@ -114,9 +114,11 @@ impl Command {
 
 /// Runs one command line, whose first word is the program's name.
 ///
-/// Results go to standard output, and progress and errors to standard error. The code is 0 on
-/// success, 1 on an error and 2 on a mistake in the arguments. It installs a panic hook and handlers of signals, so a
-/// program that has its own calls the `cotlake-*` crates instead.
+/// Results go to standard output, and progress and errors to standard error. The exit code is 0 on success, 1
+/// on an error and 2 on a mistake in the arguments.
+///
+/// This function installs a panic hook and signal handlers. A program that has its own should call the
+/// `cotlake-*` crates instead.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     let matches = definition().try_get_matches_from(arguments.into_iter().map(Into::into));
     let command = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
@@ -126,7 +128,8 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
             return ExitCode::from(error.exit_code() as u8);
         }
     };
-    // A panic is caught where a damaged file can cause it, and else becomes one line of error below.
+    // The hook only records a panic. A panic that a damaged file can cause is caught where it happens; any
+    // other is reported below as a one-line error.
     static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
     let last_panic = || LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner);
     std::panic::set_hook(Box::new(move |panic| *last_panic() = panic.to_string()));
@@ -140,7 +143,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
         };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        // Whoever reads our output, such as `head`, has all that it wants.
+        // A closed pipe is success: the program that reads the output, such as `head`, has all it wants.
         Err(error)
             if error.chain().count() == 1
                 && error

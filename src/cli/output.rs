@@ -16,7 +16,8 @@ pub struct Output {
 }
 
 impl Output {
-    /// In a format for programs, the table's notes go to standard error.
+    /// Prints a table. In a machine-readable format its notes go to standard error, to keep the output
+    /// parseable.
     pub fn print(&self, table: &Table, events: &Events) -> Result<()> {
         let mut out = BufWriter::new(stdout().lock());
         cotlake_report::write(table, self.format, &mut out)?;

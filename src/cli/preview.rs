@@ -25,7 +25,7 @@ const COLUMNS: [&str; 15] = [
     "dataset",
     "fields",
 ];
-/// The terminal shows this many of the columns, each this many characters wide.
+/// For the terminal's table: the number of leading columns shown, and the most characters in a cell.
 const NARROW: (usize, usize) = (9, 28);
 
 #[derive(clap::Args)]

@@ -21,7 +21,8 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self, events: &Events) -> anyhow::Result<()> {
         pipeline::run(&self.pipeline, &self.overrides, events, |tables| {
-            // Tables with different columns would not make one CSV.
+            // Machine-readable formats get only the first table: tables with different columns are not one
+            // CSV.
             let shown = if self.output.format.is_data() { 1 } else { usize::MAX };
             for (index, table) in tables.iter().take(shown).enumerate() {
                 if index > 0 {

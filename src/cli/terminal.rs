@@ -13,7 +13,8 @@ use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
-/// Where standard error is no terminal, a long task writes a line so often in place of its bar.
+/// When standard error is not a terminal, a long task logs a line at this interval in place of a progress
+/// bar.
 const LOG_EVERY: Duration = Duration::from_secs(30);
 const BAR_STEPS: u64 = 1000;
 
@@ -30,26 +31,27 @@ pub fn print_error(error: &anyhow::Error) {
 #[derive(Default)]
 struct Shown {
     warnings: BTreeSet<String>,
-    /// The current task's bar, and the time into it at which its last line was logged.
+    /// The current task's progress bar, and the task's elapsed time when it last logged a line.
     bar: Option<(ProgressBar, Duration)>,
 }
 
-/// The observer of the `cotlake` command.
+/// The `cotlake` command's `Observer`: it prints events and reports cancellation by a signal.
 pub struct Terminal {
     shown: Mutex<Shown>,
     /// Whether a signal ends the process at once, as if it had no handler.
     signal_is_fatal: Arc<AtomicBool>,
-    /// The number of the signal that came, else 0.
+    /// The number of the signal that was received, or 0 if none was.
     signal: Arc<AtomicUsize>,
 }
 
 impl Terminal {
-    /// Installs the handlers of Ctrl-C and of a scheduler's request to end.
+    /// Installs handlers for SIGINT (Ctrl-C) and SIGTERM, which job schedulers send.
     pub fn new() -> Self {
         let terminal =
             Self { shown: Mutex::default(), signal_is_fatal: Arc::new(true.into()), signal: Arc::default() };
         for signal in [SIGINT, SIGTERM] {
-            // In this order, a second signal is fatal. Where one cannot be caught, it acts as a kill, which is safe.
+            // The handlers run in this order, so the first signal makes a second one fatal. If a handler
+            // cannot be installed, the signal kills the process, which does not damage a store.
             let _ = flag::register_conditional_default(signal, terminal.signal_is_fatal.clone())
                 .and_then(|_| flag::register(signal, terminal.signal_is_fatal.clone()))
                 .and_then(|_| flag::register_usize(signal, terminal.signal.clone(), signal as usize));
@@ -57,7 +59,7 @@ impl Terminal {
         terminal
     }
 
-    /// Makes signals fatal again, and ends the process by one that came meanwhile, unless that is `ignored`.
+    /// Makes signals fatal again. If one was received meanwhile and is not `ignored`, it ends the process.
     fn act_on_signal(&self, ignored: Option<i32>) {
         self.signal_is_fatal.store(true, SeqCst);
         let signal = self.signal.swap(0, SeqCst) as i32;

@@ -51,7 +51,7 @@ pub struct Arguments {
     kind: Kind,
 }
 
-/// How much nearer to the model's output a tuned lens reads each layer than the logit lens does.
+/// The table of each layer's KL divergence from the model's output, under the logit lens and the tuned lens.
 fn divergences(card: &LensCard) -> anyhow::Result<Table> {
     let shown = ["layer", "logit_lens", "tuned_lens"].map(|name| Column::plain(name, name));
     let mut table = TableBuilder::new("layer logit_lens tuned_lens", [Layout::new(&[], shown)]);

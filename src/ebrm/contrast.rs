@@ -1,4 +1,5 @@
-//! The energy's loss: a hinge on pairs of trajectories, of which one should lie lower.
+//! The energy function's contrastive loss: a hinge on pairs of trajectories, of which the better one should
+//! have the lower energy. h is an example's encoding, and z its latent trajectory.
 
 use burn::tensor::Tensor;
 use burn::tensor::activation::relu;
@@ -12,12 +13,12 @@ use crate::puzzles::{Example, Puzzle};
 use crate::settings::Pairs;
 
 const MARGIN: f32 = 1.0;
-/// The deviation of the noise that makes a hard negative.
+/// The standard deviation of the noise that turns a planned trajectory into a hard negative.
 const NEGATIVE_NOISE: f32 = 0.5;
-/// The points that are ranked for each example, h among them.
+/// The number of latent points that are ranked for each example, including its encoding h.
 const CANDIDATES: usize = 8;
 
-/// The paper's loss: the planner's output `z` should lie below the same with noise.
+/// The paper's loss: the planner's output `z` should have a lower energy than a noisy copy of itself.
 pub fn against_noise(energy: Energy, h: &[f32], z: &[f32], random: &mut ChaCha8Rng) -> Tensor<1> {
     let mut negative = z.to_vec();
     add_noise(&mut negative, NEGATIVE_NOISE, random);
@@ -25,11 +26,11 @@ pub fn against_noise(energy: Energy, h: &[f32], z: &[f32], random: &mut ChaCha8R
     relu(low - high + MARGIN).mean()
 }
 
-/// The repaired loss: of two points near h, the one that decodes better should lie lower, and the
-/// pair counts by how much better. `None` if all of each example's points tie.
+/// The loss of the `repaired` recipe: of two points near h, the one that decodes to the better answer should
+/// have the lower energy, and the pair is weighted by the gap. `None` if every example's points all tie.
 ///
-/// A point is h moved by a part of the way between two other encodings. Those are the directions
-/// that the decoder reads, on the scale of this task's encodings.
+/// A candidate point is h plus a random fraction of the difference between two encodings in `others`. Such
+/// differences lie along directions that the decoder reads, and have the scale of this task's encodings.
 pub fn by_decoding(
     energy: Energy,
     (puzzle, codec): (Puzzle, &Tensors),
@@ -61,7 +62,7 @@ pub fn by_decoding(
         );
     }
     let total: f32 = gaps.iter().sum();
-    // A trajectory that stays at one point has the same energy at any length from two.
+    // A constant trajectory has the same energy at any length of two or more, so two points are enough.
     let z: Vec<f32> =
         points.chunks(WIDTH).flat_map(|point| point.repeat(energy.settings.planner.length.min(2))).collect();
     let (count, square) = (examples.len(), [examples.len(), CANDIDATES, CANDIDATES]);

@@ -28,7 +28,7 @@ pub enum Diagnostic {
 }
 
 impl Diagnostic {
-    /// The query's rows in some stores, with its comment as their notes.
+    /// Runs the diagnostic's query on each store. The SQL file's leading comment becomes the table's notes.
     pub fn table(self, engine: &Engine, stores: &[Store]) -> Result<Table> {
         let mut batches = Vec::new();
         each_store(engine, stores, |catalog, suffix| {

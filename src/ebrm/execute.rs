@@ -22,13 +22,13 @@ use crate::settings::spell;
 use crate::training::{self, Trained};
 use crate::{network, trial};
 
-/// The entry of the weights' file that holds the losses of its training.
+/// The key, in the header of the weights file, of the losses of each training epoch.
 const EPOCHS: &str = "epochs";
 
-/// The test examples whose rows are held at once.
+/// The number of test examples whose result rows are held in memory at once.
 const BLOCK: usize = 16 * CHUNK;
 
-/// A row with the columns that all tables begin with.
+/// A result row, with the job's `run`, `task` and `seed`, the columns that all EBRM tables begin with.
 #[derive(Serialize)]
 struct Keyed<'a, T> {
     #[serde(flatten)]
@@ -42,7 +42,8 @@ impl Job<'_> {
         writer.write_rows(&Vec::from_iter(rows.iter().map(|row| Keyed { job: self, row })))
     }
 
-    /// The weights that a run with the same training has saved, if they are as it left them.
+    /// Loads the weights that a run with the same training settings saved at `path`. `None` if the file is
+    /// missing or its checksum is not in any commit.
     fn saved(&self, store: &Store, path: &Path) -> Result<Option<Trained>> {
         let found = cotlake_store::checksum(path)?.unwrap_or_default();
         if store.planned()?.iter().all(|commit| commit.content.weights != found) {
@@ -64,7 +65,8 @@ impl Job<'_> {
         tensors::write(path, &[("", &trained.codec), ("", &trained.energy)], &shapes, Some(epochs))
     }
 
-    /// Plans the test examples into their three tables. Returns the mean direct, planned and constant scores.
+    /// Runs the planner on the test examples, and writes the tables of examples, iterations and trajectories.
+    /// Returns the mean score of the direct answers, of the planned answers, and of the constant baseline.
     fn test(
         &self,
         trained: &Trained,
@@ -89,12 +91,13 @@ impl Job<'_> {
         Ok(sums.map(|sum| sum / test.len() as f64))
     }
 
-    /// The name of its commit.
+    /// The name of the job's commit in the store.
     pub fn name(&self) -> String {
         format!("{}-{}-{}", self.puzzle.name(), self.seed, identity::file_stem(self.run))
     }
 
-    /// Does the job unless the store has it, and says whether it did. Its result replaces all that the run has with other settings.
+    /// Trains, tests and commits the job, unless the store already has it; returns whether any work was done.
+    /// Commits of the same run name with other settings are removed, for all tasks and seeds.
     pub fn complete(&self, store: &Store) -> Result<bool> {
         let (task, settings, begun) = (self.puzzle.name(), self.settings, Instant::now());
         let name = self.name();

@@ -1,4 +1,4 @@
-//! The flags of `train ebrm`. One that is not given takes its value from the recipe and the size.
+//! The flags of `train ebrm`. A flag that is not given takes its value from `--recipe` and `--size`.
 
 use std::path::PathBuf;
 

@@ -17,7 +17,7 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// The seed of one use of randomness.
+    /// A seed for the random stream `name`, derived from the job's task and seed.
     pub fn stream(&self, name: &str) -> u64 {
         hash::mix(hash::of_text(&format!("{name} {}", self.puzzle.name())), self.seed)
     }
@@ -26,7 +26,7 @@ impl Job<'_> {
         format!("'{}' on {}, seed {}", self.run, self.puzzle.name(), self.seed)
     }
 
-    /// The error of a run whose numbers are no longer finite.
+    /// The error message for a run whose values have become infinite or NaN.
     pub fn diverged(&self) -> String {
         format!(
             "the run {} diverged, and is not stored (lower --learning-rate, --step-size, --noise or --anchor)",

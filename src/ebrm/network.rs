@@ -1,4 +1,7 @@
-//! The encoders, the decoders and the energy: small ReLU networks.
+//! The encoders, the decoders and the energy function: small ReLU networks.
+//!
+//! The notation is the paper's: h is an example's encoding, and z_1 … z_T are the points of a latent
+//! trajectory.
 
 use burn::tensor::Tensor;
 use burn::tensor::activation::relu;
@@ -11,11 +14,11 @@ use rand_distr::StandardNormal;
 use crate::puzzles::{Example, Puzzle};
 use crate::settings::{Part, Settings};
 
-/// d, the length of h and of each point.
+/// The latent dimension d: the length of h and of each point of a trajectory.
 pub const WIDTH: usize = 64;
 const EMBEDDING: &str = "embedding";
 
-/// The shapes of networks that are given by their names and their layers' widths.
+/// The weight and bias shapes of some MLPs, each given by its name and its layers' widths.
 fn shapes(networks: &[(&str, &[usize])]) -> Shapes {
     let mut shapes = Shapes::new();
     for (name, widths) in networks {
@@ -27,7 +30,7 @@ fn shapes(networks: &[(&str, &[usize])]) -> Shapes {
     shapes
 }
 
-/// Those of a task's encoder and decoder.
+/// The tensor shapes of a task's encoder and decoder.
 pub fn codec_shapes(puzzle: Puzzle) -> Shapes {
     let (inputs, outputs) = puzzle.widths();
     match puzzle {
@@ -47,7 +50,7 @@ pub fn codec_shapes(puzzle: Puzzle) -> Shapes {
     }
 }
 
-/// Those of the energy: s, r and g.
+/// The tensor shapes of the energy's networks: the step scorer s, the transition scorer r and the mixer g.
 pub fn energy_shapes(settings: &Settings) -> Shapes {
     let mut networks: Vec<(&str, &[usize])> = vec![("mixer", &[3, 64, 1])];
     if settings.has(Part::Step) {
@@ -59,7 +62,8 @@ pub fn energy_shapes(settings: &Settings) -> Shapes {
     shapes(&networks)
 }
 
-/// Weights drawn as PyTorch draws them. Each tensor has its own stream, so variants of a run start alike.
+/// Initial weights, from PyTorch's default distributions. Each tensor has its own random stream, so the
+/// variants of a run start with the same values in the tensors that they share.
 pub fn initial(shapes: &Shapes, seed: u64) -> Tensors {
     let draw = |(name, shape): (&String, &Vec<usize>)| {
         let mut random = ChaCha8Rng::seed_from_u64(hash::mix(hash::of_text(name), seed));
@@ -81,12 +85,12 @@ fn apply(weights: &Tensors, name: &str, mut x: Tensor<2>) -> Tensor<2> {
     x
 }
 
-/// h of each example.
+/// The encoding h of each example.
 pub fn encode(weights: &Tensors, puzzle: Puzzle, examples: &[&Example]) -> Tensor<2> {
     let inputs: Vec<f32> = examples.iter().flat_map(|example| &example.input).copied().collect();
     let read = match puzzle {
         Puzzle::Logic => {
-            // The mean over the clauses, as a product that gives the padding no share.
+            // The mean over the clauses, written as a matrix product in which padding rows have weight 0.
             let is_clause = |row: &[f32]| f32::from(row.iter().any(|&sign| sign != 0.0));
             let present = matrix(inputs.chunks(Puzzle::CLAUSES).map(is_clause).collect(), &[Puzzle::CLAUSES]);
             let shares = (present.clone() / present.sum_dim(1)).reshape([examples.len(), 1, Puzzle::CLAUSES]);
@@ -100,29 +104,29 @@ pub fn encode(weights: &Tensors, puzzle: Puzzle, examples: &[&Example]) -> Tenso
     apply(weights, "encoder", read)
 }
 
-/// The outputs that each point stands for.
+/// The decoder's outputs for each latent point.
 pub fn decode(weights: &Tensors, points: Tensor<2>) -> Tensor<2> {
     apply(weights, "decoder", points)
 }
 
-/// The same for points and outputs as plain values.
+/// Like [`decode`], with flat vectors in place of tensors.
 pub fn decode_values(weights: &Tensors, points: Vec<f32>) -> Vec<f32> {
     values(decode(weights, matrix(points, &[WIDTH])))
 }
 
-/// E = g([mean s(h, z_t), mean r(z_t, z_t+1), mean ‖z_t+1 − z_t‖²]).
+/// The energy of a trajectory: E = g([mean s(h, z_t), mean r(z_t, z_t+1), mean ‖z_t+1 − z_t‖²]).
 #[derive(Clone, Copy)]
 pub struct Energy<'a> {
     pub weights: &'a Tensors,
     pub settings: &'a Settings,
 }
 
-/// What each term reads of some trajectories, if the energy has it: the rows (h, z_t), (z_t, z_t+1)
-/// and z_t+1 − z_t. Kept apart, they give each term's own gradient.
+/// The inputs of the energy's three terms: rows of (h, z_t), of (z_t, z_t+1) and of z_t+1 − z_t; `None` for a
+/// term that is left out. They are separate tensors so that autodiff gives each term's own gradient.
 pub type Views = [Option<Tensor<2>>; 3];
 
 impl Energy<'_> {
-    /// The views of trajectories of equal length, one for each h.
+    /// Builds the three terms' inputs from `z`, which holds one trajectory for each encoding in `h`.
     pub fn views(self, h: &[f32], z: &[f32]) -> Views {
         let trajectories = || z.chunks(z.len() / h.len() * WIDTH);
         let pairs = || trajectories().flat_map(|points| points.windows(2 * WIDTH).step_by(WIDTH));
@@ -147,7 +151,7 @@ impl Energy<'_> {
         ]
     }
 
-    /// The three terms of so many trajectories, and their energies. A term that is left out is zero.
+    /// The three terms and the energy of each of `count` trajectories. A term that is left out is zero.
     pub fn of(self, [steps, pairs, moves]: Views, count: usize) -> (Tensor<2>, Tensor<2>) {
         let each = [
             steps.map(|steps| apply(self.weights, "step", steps)),

@@ -13,12 +13,12 @@ use crate::job::Job;
 use crate::settings::{Part, Settings, Size, spell};
 
 impl Ebrm {
-    /// Refuses flags that make no run.
+    /// Checks, without training, that the flags describe valid runs.
     pub fn check(&self) -> Result<()> {
         self.runs().map(drop)
     }
 
-    /// Adds to the store those of the runs that it lacks, and gives the names of all their commits.
+    /// Trains the runs that the store lacks. Returns the commit names of all requested runs, new or not.
     pub fn train(&self, events: &Events) -> Result<Vec<String>> {
         let (runs, store) = (self.runs()?, Store::open_or_create_ebrm(&self.store, events)?);
         for commit in store.planned()?.iter().filter(|_| !self.fresh) {
@@ -46,7 +46,7 @@ impl Ebrm {
 }
 
 impl Ebrm {
-    /// The name and the settings of the run, and of each variant that differs from it.
+    /// The name and settings of the main run, and of each distinct variant that `--ablation` adds.
     pub(super) fn runs(&self) -> Result<Vec<(String, Settings)>> {
         let preset = Settings::preset(self.recipe, self.size);
         let base = preset.with(json!(self.changes))?;

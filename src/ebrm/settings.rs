@@ -1,4 +1,4 @@
-//! What decides a run: the two recipes, the two sizes, and the ablations' variants.
+//! The settings of an EBRM run: the presets for each recipe and size, and the ablations' variants.
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -86,7 +86,7 @@ pub enum Ablation {
 }
 
 impl Ablation {
-    /// Each flag that it varies, and that flag's values.
+    /// Each flag that the ablation varies, with the values to try.
     pub fn grid(self) -> Value {
         match self {
             Self::Components => json!({"without": [["step"], ["transition"], ["smoothness"], ["contrast"]]}),
@@ -103,7 +103,7 @@ impl Ablation {
     }
 }
 
-/// The flags' values; see their help.
+/// The resolved settings of one run. The help of the `train ebrm` flags describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Settings {
@@ -126,7 +126,7 @@ pub struct Settings {
     pub snapshots: Option<usize>,
 }
 
-/// A setting's value as its flag takes it.
+/// A setting's value as it is written on the command line.
 pub fn spell(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
@@ -172,7 +172,7 @@ impl Settings {
         }
     }
 
-    /// With those of `changes` that are not null.
+    /// A copy of these settings, overridden by the non-null fields of the JSON object `changes`.
     pub fn with(&self, mut changes: Value) -> Result<Self> {
         changes.as_object_mut().into_iter().for_each(|changes| changes.retain(|_, value| !value.is_null()));
         let mut changed: Self = serde_json::from_value(merged(&[json!(self), changes]))?;
@@ -188,13 +188,14 @@ impl Settings {
         differing.map(|(key, value)| format!(" {key}={}", spell(value))).collect()
     }
 
-    /// Whether the run has a part. One point has no neighbour.
+    /// Whether the run uses a part of the method. A trajectory of one point has no transition or smoothness
+    /// term.
     pub fn has(&self, part: Part) -> bool {
         let needs_two = matches!(part, Part::Transition | Part::Smoothness);
         !self.without.contains(&part) && (self.planner.length > 1 || !needs_two)
     }
 
-    /// The planner of the test examples.
+    /// The planner's settings at test time: those of training, overridden by the `--test-*` flags.
     pub fn tester(&self) -> Planner {
         Planner {
             iterations: self.test_iterations.unwrap_or(self.planner.iterations),
@@ -205,7 +206,8 @@ impl Settings {
         }
     }
 
-    /// Without what only the test reads. The test examples count, since training leaves them out.
+    /// These settings without those that affect only testing; runs that agree on the rest share their
+    /// weights. `test_examples` stays, because the training set excludes the test questions.
     pub fn of_training(&self) -> Self {
         let (test_iterations, test_step_size, test_noise, test_anchor, snapshots) = Default::default();
         Self { test_iterations, test_step_size, test_noise, test_anchor, snapshots, ..self.clone() }

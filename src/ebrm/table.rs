@@ -1,4 +1,5 @@
-//! EBRM's direct answers against its planned ones.
+//! The table that compares EBRM's direct answers, decoded from the encoding, with those decoded after
+//! planning.
 
 use std::collections::BTreeMap;
 
@@ -34,8 +35,9 @@ fn mean(rows: &[Scored], value: impl Fn(&Scored) -> f64) -> f64 {
     rows.iter().map(value).sum::<f64>() / rows.len() as f64
 }
 
-/// The [`ESTIMATES`] of one run on one task. Each seed has its own examples and weights, so the
-/// seeds' interval covers both; but a few seeds may agree by luck, so it is no narrower than the examples'.
+/// The [`ESTIMATES`] of one run on one task. Each seed has its own examples and weights, so the interval over
+/// seeds covers both sources of variance. A few seeds may agree by luck, so that interval is widened to
+/// include the bootstrap interval over examples.
 fn estimates(rows: &[Scored], bootstrap: Bootstrap) -> Vec<Estimate> {
     let is_share = rows[0].task.is_binary();
     let gain = |row: &Scored| if is_share { row.planned - row.direct } else { row.direct - row.planned };
@@ -65,13 +67,14 @@ fn estimates(rows: &[Scored], bootstrap: Bootstrap) -> Vec<Estimate> {
     estimates
 }
 
-/// Puts `length=2` before `length=12`.
+/// A sort key for run names that puts `length=2` before `length=12`.
 fn order(run: &str) -> (String, u64) {
     let number = |(key, value): (&str, &str)| Some((key.to_owned(), value.parse::<f64>().ok()?.to_bits()));
     run.rsplit_once('=').and_then(number).unwrap_or((run.to_owned(), 0))
 }
 
-/// Calls `visit` with each store, and with what tells its runs from the other stores'.
+/// Calls `visit` with each store's catalog, and with a suffix that tells its run names from the other
+/// stores'.
 pub(crate) fn each_store(
     engine: &Engine,
     stores: &[Store],

@@ -18,13 +18,14 @@ use crate::network::{self, Energy, WIDTH};
 use crate::puzzles::{Example, Puzzle};
 use crate::settings::{Decoder, Pairs, Part, Settings};
 
-/// The epochs without a better validation loss after which it stops.
+/// Training stops after this many epochs without a better validation loss.
 const PATIENCE: usize = 10;
 const ENERGY_WEIGHT: f32 = 0.1;
-/// The encodings that a batch's candidates take their directions from.
+/// The number of training examples encoded for each batch, whose differences `contrast::by_decoding` uses as
+/// directions for its candidate points.
 const DIRECTIONS: usize = 32;
 
-/// A row of `ebrm_epochs`, less its keys.
+/// A row of `ebrm_epochs`, without the columns `run`, `task` and `seed`.
 #[derive(Serialize, Deserialize)]
 pub struct Epoch {
     epoch: usize,
@@ -33,7 +34,7 @@ pub struct Epoch {
     validation_loss: f64,
 }
 
-/// The weights of the best epoch.
+/// The weights of the best epoch, and the losses of all epochs.
 pub struct Trained {
     /// The encoder and the decoder.
     pub codec: Tensors,
@@ -46,7 +47,7 @@ pub fn best(epochs: &[Epoch]) -> usize {
     epochs.iter().min_by(|a, b| a.validation_loss.total_cmp(&b.validation_loss)).map_or(0, |best| best.epoch)
 }
 
-/// [`Puzzle::loss`], as the mean over some examples and with a gradient.
+/// A differentiable [`Puzzle::loss`], averaged over the examples.
 fn task_loss(puzzle: Puzzle, examples: &[&Example], outputs: Tensor<2>) -> Tensor<1> {
     let width = puzzle.widths().1;
     let padded = |row: &dyn Fn(&Example) -> Vec<f32>| {
@@ -64,11 +65,12 @@ fn task_loss(puzzle: Puzzle, examples: &[&Example], outputs: Tensor<2>) -> Tenso
     (losses * shares).sum()
 }
 
-/// A learner and its number of updates.
+/// An optimiser with its weights, and the number of updates that it has made.
 struct TrainState(Optimizer, usize);
 
 impl TrainState {
-    /// Lowers a loss of these leaves, and returns it.
+    /// Takes one optimiser step on `loss * weight`, which was computed from `leaves`. Returns the unweighted
+    /// loss.
     fn learn(&mut self, loss: Tensor<1>, weight: f32, leaves: &Tensors, rate: f64) -> Result<f64> {
         let value: f32 = loss.clone().into_scalar();
         let is_sound =
@@ -85,7 +87,8 @@ struct Trainer<'a> {
     training: &'a [Example],
     codec: TrainState,
     energy: TrainState,
-    /// Apart from the order of the examples, so that variants of a run see the same batches.
+    /// Separate from the generator that shuffles the examples, so that variants of a run see the same
+    /// batches.
     random: ChaCha8Rng,
 }
 
@@ -98,7 +101,7 @@ impl Trainer<'_> {
         Ok(z)
     }
 
-    /// The task loss, and the energy's if it had pairs to learn from.
+    /// Trains on one batch. Returns the task loss, and the energy's loss if there were pairs to learn from.
     fn update(&mut self, examples: &[&Example]) -> Result<(f64, Option<f64>)> {
         let (puzzle, settings) = (self.puzzle, self.settings);
         let (codec, leaves) =
@@ -130,7 +133,7 @@ impl Trainer<'_> {
         Ok((self.codec.learn(loss, 1.0, &codec, rate)?, hinge))
     }
 
-    /// The task loss that training lowers, on other examples.
+    /// The mean task loss on held-out examples, computed as in training.
     fn validate(&self, examples: &[Example]) -> Result<f64> {
         let (puzzle, codec) = (self.puzzle, &self.codec.0.weights);
         let h = values(network::encode(codec, puzzle, &Vec::from_iter(examples)));

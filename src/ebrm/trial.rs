@@ -1,4 +1,5 @@
-//! Planning the test examples, as the rows of the store's tables. `schemas/` describes each field.
+//! Runs the planner on test examples, and builds the rows of the store's tables. `schemas/` describes each
+//! field.
 
 use anyhow::{Result, ensure};
 use cotlake_core::hash;
@@ -55,7 +56,7 @@ pub struct PointRow {
     z: Vec<f32>,
 }
 
-/// What planning some examples adds to three tables.
+/// The rows that a batch of test examples adds to `ebrm_examples`, `ebrm_iterations` and `ebrm_trajectories`.
 #[derive(Default)]
 pub struct Rows<'a> {
     pub examples: Vec<ExampleRow<'a>>,
@@ -63,7 +64,8 @@ pub struct Rows<'a> {
     pub points: Vec<PointRow>,
 }
 
-/// Plans some examples, of which the first has the number `first`. It fails only if it diverges.
+/// Plans a batch of test examples, numbered from `first`. `constant` is the constant baseline's outputs.
+/// Fails only if a value becomes infinite or NaN.
 pub fn plan<'a>(
     job: &Job,
     trained: &Trained,

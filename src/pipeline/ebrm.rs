@@ -1,4 +1,4 @@
-//! A pipeline of EBRM's trainings, which has no model and no data set.
+//! Pipeline files that train EBRM, and so name no language model and no data set.
 
 use std::path::Path;
 
@@ -8,10 +8,10 @@ use cotlake_ebrm::Ebrm;
 use super::overrides::Overrides;
 use super::section::Section;
 
-/// The name of its store below `out`.
+/// The name of the EBRM store's folder in the pipeline's `out` folder.
 pub const STORE: &str = "ebrm";
 
-/// A section `[[train]]`, with the keys above all sections as its defaults.
+/// Parses a `[[train]]` section of kind `ebrm`. `defaults` are the keys above all sections of the file.
 pub fn training(mut section: Section, defaults: &Section, out: &Path, overrides: &Overrides) -> Result<Ebrm> {
     section.take("kind");
     if let Some(name) = section.take("name") {

@@ -1,4 +1,4 @@
-//! From a pipeline file to settings. All of it is checked before any work starts.
+//! Parsing a pipeline file into settings. The whole file is checked before any work starts.
 
 use std::path::{Path, PathBuf};
 
@@ -49,7 +49,7 @@ pub struct Pipeline {
     pub report: PageSettings,
 }
 
-/// A data set's settings, and whether `--dataset` leaves it in.
+/// Parses a `[[dataset]]` section. Returns its settings, and whether `--dataset` leaves it in the run.
 pub fn dataset(
     mut section: Section,
     defaults: &Section,
@@ -117,7 +117,7 @@ impl Pipeline {
                 error.message()
             )
         })?;
-        // A key above all sections that is not the pipeline's own holds for every data set.
+        // A top-level key, other than `out` and `models`, is a default for every data set.
         let mut top = Section { entries: Vec::new(), place: name.clone() };
         let [mut datasets, mut features, mut tables, mut sweeps] = <[Vec<Section>; 4]>::default();
         let [mut trainings, mut gradings, mut measures, mut reports] = <[Vec<Section>; 4]>::default();
@@ -169,7 +169,8 @@ impl Pipeline {
                 top.set(key, vec![value.clone()]);
             }
         }
-        // A process loads one build of the runtime, so all that runs a model shares the device.
+        // A process loads only one build of ONNX Runtime, so every stage that runs a model gets the same
+        // device.
         for section in
             measures.iter_mut().chain(trainings.iter_mut().filter(|section| section.is_of_kind("lens")))
         {
@@ -178,7 +179,7 @@ impl Pipeline {
                 .find(|entry| entry.key == "device")
                 .inspect(|entry| section.set("device", entry.values.clone()));
         }
-        // The keys that are left must be a data set's, even in a file that has none.
+        // The remaining top-level keys must be valid data set keys. Parsing them alone lets the error say so.
         let mut probe = top.clone();
         probe.set("input", vec![String::new()]);
         probe.take("shots");

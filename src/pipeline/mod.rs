@@ -26,7 +26,7 @@ use file::Pipeline;
 pub use overrides::Overrides;
 use stages::Probing;
 
-/// The names of the files that a pipeline saves its tables in.
+/// Matches the names of the files in which a pipeline saves its tables.
 static TABLE_FILE: Pattern =
     Pattern::new(|| pattern(r"^(table(?:-[0-9]+)?|sweep|sweep-best)\.(?:csv|md|tex)$"));
 
@@ -40,7 +40,8 @@ fn store_name(model: &str, events: &Events) -> Result<String> {
     Ok(name.replace(['/', '\\', ':'], "--"))
 }
 
-/// Saves the tables under their names, and removes those that only an earlier run had.
+/// Saves the tables under their names, and removes table files that an earlier run wrote and this one does
+/// not.
 fn save_all(tables: &[(String, Table)], out: &Path) -> Result<()> {
     for path in cotlake_store::entries(out)? {
         let file = path.file_name().unwrap_or_default().to_string_lossy();
@@ -60,7 +61,8 @@ fn save(table: &Table, out: &Path, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Runs the stages of one model. Gives its store as far as the file asks for it now, whatever earlier runs have added.
+/// Runs all stages for one model. Returns a view of its store that holds only what the pipeline file asks
+/// for, and hides whatever else earlier runs have added.
 fn fill_store(pipeline: &Pipeline, model: &str, root: &Path, engine: &Engine) -> Result<Store> {
     let events = engine.events();
     events.note(format!("Model {model}, store {}", root.display()));

@@ -8,14 +8,15 @@ use cotlake_store;
 
 use super::section::Entry;
 
-/// A path from the file, as seen from here.
+/// Resolves a path in the pipeline file against `folder`, the file's own folder. A URL is left as it is.
 pub fn beside(folder: &Path, path: &str) -> String {
     if path.contains("://") {
         return path.to_owned();
     }
     let mut joined = folder.to_owned();
     for part in Path::new(path).components() {
-        // Stepping back out of a link would lead elsewhere.
+        // A `..` cancels the last component only if that is not a symbolic link, whose real parent is
+        // elsewhere.
         let steps_back = part == Component::ParentDir && joined.file_name().is_some() && !joined.is_symlink();
         if steps_back {
             joined.pop();
@@ -37,20 +38,21 @@ fn local_copy(data: &Path, name: &str) -> Result<String> {
     Ok(found.to_string_lossy().into_owned())
 }
 
-/// An input from the file, as seen from here.
+/// Resolves an input in the pipeline file against `folder` if it is a path, and not a URL or a built-in task.
 pub fn source(folder: &Path, source: &str) -> String {
     if input::is_path(source) { beside(folder, source) } else { source.to_owned() }
 }
 
-/// A model from the file: a folder or an ONNX file beside it if there is one, else a name.
+/// Resolves a model in the pipeline file: a path relative to `folder` if one exists or the text starts with a
+/// dot, and otherwise a hub name.
 pub fn model(folder: &Path, model: &str) -> String {
     Some(beside(folder, model))
         .filter(|path| Path::new(path).exists() || model.starts_with('.'))
         .unwrap_or(model.to_owned())
 }
 
-/// Replaces inputs by their copies below `data`: those that `local` names, else for URLs those of their
-/// files' names. Then refuses any input that is not there.
+/// With `--data`, replaces inputs by their local copies under that folder: the files that the key `local`
+/// names, or else for each URL the file of the same name. Fails if a local input does not exist.
 pub fn localise(sources: &mut Vec<String>, local: Option<Entry>, data: Option<&Path>) -> Result<()> {
     match (data, local) {
         (Some(data), Some(local)) => {

@@ -1,4 +1,4 @@
-//! A section of a pipeline file, read by the very parser that reads the flags of the same names.
+//! A section of a pipeline file. Its keys are turned into flags and parsed by clap, like the command line.
 
 use anyhow::{Result, anyhow, bail};
 use clap::error::ContextKind;
@@ -6,7 +6,7 @@ use clap::{Args, Command, FromArgMatches};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-/// A pipeline file's name and text, for placing errors.
+/// A pipeline file's name and text, so that errors can give a line number.
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub name: &'a str,
@@ -14,7 +14,7 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// The file and the line of a byte.
+    /// The location of a byte offset, as "FILE, line N".
     pub fn place(self, at: usize) -> String {
         format!(
             "{}, line {}",
@@ -52,7 +52,7 @@ fn scalar(value: &DeValue) -> Option<String> {
 }
 
 impl Entry {
-    /// A list repeats its flag, and a table gives it each `KEY=VALUE`.
+    /// Reads one key. A TOML array gives one value for each item, and a table one `KEY=VALUE` for each pair.
     pub fn read(source: Source, key: &Spanned<impl AsRef<str>>, value: &DeValue) -> Result<Self> {
         let values: Option<Vec<String>> = match value {
             DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
@@ -88,12 +88,12 @@ impl Section {
         }
     }
 
-    /// Whether its key `kind` is this.
+    /// Whether the section's key `kind` has this value.
     pub fn is_of_kind(&self, kind: &str) -> bool {
         self.entries.iter().any(|entry| entry.key == "kind" && entry.values == [kind])
     }
 
-    /// Adds those of the keys that it lacks.
+    /// Copies from `defaults` the keys that the section lacks.
     pub fn inherit(&mut self, defaults: &Self) {
         let lacks = |default: &&Entry| self.entries.iter().all(|own| own.key != default.key);
         let inherited: Vec<Entry> = defaults.entries.iter().filter(lacks).cloned().collect();
@@ -105,7 +105,7 @@ impl Section {
         self.entries.iter().position(|entry| entry.key == key).map(|at| self.entries.remove(at))
     }
 
-    /// Gives a key these values, in place of any that it has.
+    /// Sets a key to these values, replacing any that it has.
     pub fn set(&mut self, key: &str, values: Vec<String>) {
         let place = self.take(key).map_or(self.place.clone(), |entry| entry.place);
         self.entries.push(Entry { key: key.to_owned(), values, place });
@@ -120,7 +120,7 @@ impl Section {
         }
     }
 
-    /// The settings that the same flags would give.
+    /// Parses the keys as flags of the same names. An error gives the line of the key at fault.
     pub fn parse<T: Args + FromArgMatches>(&self) -> Result<T> {
         let command = T::augment_args(Command::new("pipeline")).no_binary_name(true).disable_help_flag(true);
         let mut words = Vec::new();

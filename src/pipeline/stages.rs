@@ -14,10 +14,11 @@ use super::overrides::Overrides;
 use super::paths;
 use super::section::Section;
 
-/// The folder below `out` for what is trained.
+/// The subfolder of the pipeline's `out` folder in which trained checkpoints are saved.
 const TRAINED: &str = "trained";
 
-/// A training that learns from each model's store: a lens before the measures, the others after them.
+/// A `[[train]]` section that learns from each model's store. A lens is trained before the `[[measure]]`
+/// sections run, and probes and critics after them.
 #[derive(Clone)]
 pub enum Probing {
     Probe(Probe),
@@ -26,12 +27,12 @@ pub enum Probing {
 }
 
 impl Probing {
-    /// Whether a section `[[train]]` is one.
+    /// Whether a `[[train]]` section is for a probe, a critic or a lens.
     pub fn is(section: &Section) -> bool {
         ["probe", "critic", "lens"].iter().any(|kind| section.is_of_kind(kind))
     }
 
-    /// The run that it fills, unless it is a lens.
+    /// The run that this training adds to the store's `probes` or `critics` table. A lens adds none.
     pub fn coverage(&self) -> Option<Coverage> {
         match self {
             Self::Probe(probe) => Some(Coverage::whole(Table::Probes, probe.name())),
@@ -49,7 +50,7 @@ impl Probing {
     }
 }
 
-/// What those sections refer to.
+/// The context for parsing those sections: the paths, overrides and names that they may refer to.
 pub struct Stages<'a> {
     /// The pipeline file's folder.
     pub folder: &'a Path,
@@ -57,9 +58,9 @@ pub struct Stages<'a> {
     pub overrides: &'a Overrides,
     /// The data sets that are run.
     pub chosen: Vec<String>,
-    /// Those that `--dataset` leaves out.
+    /// The data sets that `--dataset` leaves out.
     pub left_out: Vec<String>,
-    /// The names of the trainings so far.
+    /// The names of the `[[train]]` sections parsed so far, which later sections may use as models.
     pub trained: Vec<String>,
 }
 
@@ -68,7 +69,8 @@ fn word(section: &mut Section, key: &str) -> Option<String> {
 }
 
 impl Stages<'_> {
-    /// A training's folder if one has this name, else the model as the file means it.
+    /// Resolves a model's name: the checkpoint folder of an earlier training of that name, else a path or hub
+    /// name.
     pub fn model(&self, name: &str) -> String {
         if self.trained.iter().any(|trained| trained == name) {
             self.out.join(TRAINED).join(name).to_string_lossy().into_owned()
@@ -77,7 +79,8 @@ impl Stages<'_> {
         }
     }
 
-    /// Resolves a key's inputs. The key `local` names the copies of one of a section's keys.
+    /// Resolves the input paths under `key`. If `takes_local`, the section's key `local` names their copies
+    /// under `--data`.
     fn inputs(&self, section: &mut Section, key: &str, takes_local: bool) -> Result<()> {
         section.map(key, |source| paths::source(self.folder, source));
         let Some(mut entry) = section.take(key) else { return Ok(()) };
@@ -140,7 +143,7 @@ impl Stages<'_> {
         if kind == "lens" { section.parse().map(Probing::Lens) } else { section.parse().map(Probing::Critic) }
     }
 
-    /// Reads each section, but for those whose data sets are all left out.
+    /// Parses each section with `read`, skipping those whose data sets `--dataset` has all left out.
     pub fn each<T>(&self, sections: Vec<Section>, read: fn(&Self, Section) -> Result<T>) -> Result<Vec<T>> {
         let mut all = Vec::new();
         for mut section in sections {

@@ -3,7 +3,8 @@
 use rand::Rng;
 use rand::seq::SliceRandom;
 
-/// Endless batches of the indices of so many rows, which are shuffled anew when too few are left for one.
+/// Endless batches of `size` indices below `rows`. The indices are reshuffled when too few are left for a
+/// batch.
 pub fn shuffled(rows: usize, size: usize, mut random: impl Rng) -> impl Iterator<Item = Vec<usize>> {
     let mut order = Vec::new();
     std::iter::repeat_with(move || {

@@ -1,50 +1,51 @@
-//! Chains as tokens, with all of a chain's prefixes in one sequence.
+//! Tokenised training examples, which pack all prefixes of a chain of thought into one sequence.
 //!
-//! A sequence is the chain, and after it a branch for each prefix: the cue and the reply. A branch
-//! takes the positions after its prefix and sees only that prefix, so it is read just as it would be
-//! alone, and no step is computed twice.
+//! A sequence is the chain's tokens (the trunk), followed by a branch for each prefix: the answer cue and the
+//! target reply. A branch takes the position ids after its prefix and attends only to that prefix and to
+//! itself. So it is computed exactly as it would be alone, and no step is computed twice.
 
 use anyhow::Result;
 use cotlake_capture::too_long;
 use cotlake_core::text::chain;
 use cotlake_model::Tokenizer;
 
-/// Attention's memory grows with the square of this.
+/// The most tokens in a packed sequence. Attention's memory grows with the square of the length.
 const LONGEST_SEQUENCE: usize = 2048;
-/// What the mask adds to a score that must count for nothing.
+/// The value that the attention mask adds to a score to mask it out.
 const HIDDEN: f32 = -1e30;
 
 /// A chain in the layout of [`chain`], and what is to be predicted after each of its prefixes.
 #[derive(serde::Serialize)]
 pub struct TrainingExample {
-    /// The question's id, from its text.
+    /// The question's id, which is a hash of its text.
     pub question: String,
     pub pieces: Vec<String>,
     pub reply: String,
-    /// For a critic, each prefix's value: the share of the reply, against that of the other verdict.
+    /// For a critic, each prefix's value in [0, 1]: the loss weight of `reply` ("yes"), while "no" gets the
+    /// rest. A prefix with `None` is not trained on. If the list is empty, every prefix has weight 1.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<Option<f64>>,
 }
 
-/// The cue and a reply, after one prefix.
+/// The answer cue and a target reply, which follow one prefix of the chain.
 struct Branch {
-    /// The length of the prefix.
+    /// The length of the prefix in tokens.
     end: usize,
     tokens: Vec<u32>,
     /// The weight of the reply's loss.
     share: f32,
 }
 
-/// A lesson's tokens.
+/// A [`TrainingExample`] as token ids.
 pub struct Example {
     trunk: Vec<u32>,
     branches: Vec<Branch>,
-    /// The number of the cue's tokens.
+    /// The number of tokens in the cue, with which every branch starts.
     cue: usize,
 }
 
 impl Example {
-    /// The example, or why the lesson cannot be one.
+    /// Tokenises a training example. The inner error is the reason to skip it, such as its length.
     pub fn new(
         example_text: &TrainingExample,
         tokenizer: &Tokenizer,
@@ -75,12 +76,13 @@ impl Example {
         })
     }
 
-    /// The tokens in its sequence. A reply's last token is predicted, but not read.
+    /// The length of the packed sequence. A reply's last token is only a target, so it is not in the
+    /// sequence.
     pub fn length(&self) -> usize {
         self.trunk.len() + self.branches.iter().map(|branch| branch.tokens.len() - 1).sum::<usize>()
     }
 
-    /// The tokens that its loss is taken on, each counted by its share.
+    /// The number of target tokens, each weighted by its branch's `share`.
     pub fn targets(&self) -> f64 {
         self.branches
             .iter()
@@ -89,17 +91,17 @@ impl Example {
     }
 }
 
-/// Sequences padded to one length, row after row.
+/// A batch of sequences padded to one length, flattened row after row.
 #[derive(Default)]
 pub struct Packed {
     pub length: usize,
     pub tokens: Vec<i64>,
     pub positions: Vec<i64>,
-    /// For each token, what is added to its score for each token of its sequence.
+    /// The additive attention mask: for each token, a value for each token of its sequence.
     pub mask: Vec<f32>,
-    /// The tokens whose states predict a reply's.
+    /// The indices in `tokens` whose hidden states predict a token of a reply.
     pub predictors: Vec<i64>,
-    /// What each of those predicts.
+    /// The token id that each of `predictors` should predict.
     pub targets: Vec<i64>,
     /// The weight of each target's loss.
     pub shares: Vec<f32>,
@@ -130,7 +132,8 @@ impl Packed {
         packed
     }
 
-    /// Adds a token that sees its sequence's `first` tokens, the `recent` ones before it, and itself.
+    /// Appends a token that attends to the `first` tokens of its sequence, the `recent` tokens before it, and
+    /// itself.
     fn push(&mut self, token: u32, position: usize, first: usize, recent: usize) {
         let (at, row) = (self.tokens.len() % self.length, self.mask.len());
         self.tokens.push(token.into());

@@ -16,7 +16,7 @@ pub struct Gpt2 {
 }
 
 impl Gpt2 {
-    /// Refuses any other architecture.
+    /// Fails unless the architecture is GPT-2 with tied embeddings.
     pub fn new(shape: &Architecture) -> Result<Self> {
         match shape.family {
             Family::Gpt2(activation) if shape.tied => Ok(Self { shape: shape.clone(), activation }),
@@ -27,7 +27,7 @@ impl Gpt2 {
         }
     }
 
-    /// Its tensors.
+    /// The name and shape of each weight.
     pub fn shapes(&self) -> Shapes {
         let Architecture {
             num_layers: blocks,
@@ -61,7 +61,7 @@ impl Gpt2 {
         match self.activation {
             Activation::Relu => relu(x),
             Activation::Gelu => gelu(x),
-            // (1 + tanh u) / 2 is sigmoid(2u), which is much the cheaper.
+            // (1 + tanh u) / 2 equals sigmoid(2u), which is much cheaper to compute.
             Activation::GeluTanh => {
                 let scale = (8.0 / std::f64::consts::PI).sqrt();
                 x.clone() * sigmoid(x.clone() * (x.clone() * x * (0.044_715 * scale) + scale))
@@ -69,7 +69,7 @@ impl Gpt2 {
         }
     }
 
-    /// Minus the log-probability of the targets, summed by their shares.
+    /// The cross-entropy of the target tokens, summed with the weights `packed.shares`.
     pub fn loss(&self, weights: &Tensors, packed: &Packed) -> Tensor<1> {
         let Architecture { num_layers: blocks, hidden_size: width, heads, head_width, epsilon, .. } =
             self.shape;
@@ -102,7 +102,8 @@ impl Gpt2 {
             let part = |name: &str| format!("h.{block}.{name}");
             let mut attended = attend(norm(x.clone(), &part("ln_1")), &part("attn.c_attn"));
             if block + 1 == blocks {
-                // From here on tokens no longer see each other, so only the predictors matter.
+                // After the last attention no token affects another, so only the predicting positions are
+                // needed.
                 [x, attended] = [x, attended].map(|all| all.select(0, indices(&packed.predictors)));
             }
             x = x + linear(attended, &part("attn.c_proj"));

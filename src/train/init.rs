@@ -26,9 +26,10 @@ pub const WEIGHTS: &str = "model.safetensors";
 const TOKENIZER_FILES: [&str; 5] =
     ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt"];
 const END: &str = "<|endoftext|>";
-/// No token crosses these pieces. Digits go in threes from the right, so a place keeps its value.
+/// The pre-tokenizer's pattern: no token spans two matches. Digits are grouped in threes from the right, so
+/// that a group's tokens keep their place values.
 const PIECES: &str = r" ?\p{N}{1,3}(?=(?:\p{N}{3}){0,8}(?!\p{N}))| ?\p{N}| ?\p{L}+| ?[^\s\p{L}\p{N}]+|\s+";
-/// The lessons that a tokenizer learns from.
+/// The most training examples that a new tokenizer is trained on.
 const TOKENIZER_LESSONS: usize = 20_000;
 
 fn write_json(path: &Path, value: &Value) -> Result<()> {
@@ -55,7 +56,7 @@ pub fn copy(base: &Checkpoint, out: &Path) -> Result<()> {
     tensors::write(&out.join(WEIGHTS), &[("", &weights)], &shapes, None)
 }
 
-/// A byte-level tokenizer, so that no later text is beyond it.
+/// Trains a BPE tokenizer. It is byte-level, so that it can encode any later text.
 fn tokenizer(example_texts: &[TrainingExample], size: usize) -> tokenizers::Result<Tokenizer> {
     let bytes =
         json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
@@ -92,7 +93,7 @@ pub fn config(shape: &Shape, vocabulary: usize) -> Value {
         "n_head": shape.heads,
         "n_positions": shape.context,
         "vocab_size": vocabulary,
-        // On the CPU, GELU would cost a small model about as much as its matrices.
+        // On the CPU, GELU would cost a small model about as much time as its matrix products.
         "activation_function": "relu",
         "attn_pdrop": 0.0,
         "embd_pdrop": 0.0,
@@ -102,7 +103,7 @@ pub fn config(shape: &Shape, vocabulary: usize) -> Value {
     })
 }
 
-/// Writes a new model into `out`, with a tokenizer for these lessons.
+/// Writes a randomly initialised GPT-2 into `out`, with a tokenizer trained on `example_texts`.
 pub fn create(shape: &Shape, example_texts: &[TrainingExample], seed: u64, out: &Path) -> Result<()> {
     let failed = |error| anyhow!("cannot train a tokenizer: {error}");
     let tokenizer = tokenizer(example_texts, shape.vocabulary).map_err(failed)?;
@@ -122,7 +123,7 @@ pub fn create(shape: &Shape, example_texts: &[TrainingExample], seed: u64, out: 
         let values = match sizes[..] {
             [length] => vec![if name.ends_with("bias") { 0.0 } else { 1.0 }; length],
             _ => {
-                // As GPT-2 begins, with less for the layers that add to the residual stream.
+                // GPT-2's initialisation, which scales down the projections into the residual stream.
                 let depth = if name.contains("c_proj") { 2.0 * shape.blocks as f64 } else { 1.0 };
                 let normal = Distribution::Normal(0.0, 0.02 / depth.sqrt());
                 TensorData::random::<f32, _, _>(sizes.clone(), normal, &mut random).try_into_vec()?

@@ -5,10 +5,10 @@ use rayon::prelude::*;
 
 use crate::tensors::Tensors;
 
-/// Gradients that together are longer than this are scaled down to it.
+/// The global norm to which gradients are clipped.
 const LONGEST_GRADIENT: f64 = 1.0;
 
-/// Weights, and the running means of their gradients and of those squared.
+/// Weights, with Adam's running means of their gradients and squared gradients.
 pub struct Optimizer {
     /// The weights.
     pub weights: Tensors,
@@ -16,23 +16,24 @@ pub struct Optimizer {
     pub first: Tensors,
     /// The second moments.
     pub second: Tensors,
-    /// Whether it is Adam with its usual constants, no weight decay and no clipping.
+    /// Whether this is plain Adam, with the usual betas, no weight decay and no gradient clipping.
     pub is_plain: bool,
 }
 
 impl Optimizer {
-    /// Before any update.
+    /// AdamW with gradient clipping, starting from these weights and zero moments.
     pub fn new(weights: Tensors) -> Self {
         let zeros = || weights.iter().map(|(name, weight)| (name.clone(), weight.zeros_like())).collect();
         Self { first: zeros(), second: zeros(), weights, is_plain: false }
     }
 
-    /// The same for plain Adam.
+    /// Plain Adam, starting from these weights and zero moments.
     pub fn plain(weights: Tensors) -> Self {
         Self { is_plain: true, ..Self::new(weights) }
     }
 
-    /// Makes the update after `done` others. If the gradients are not finite, it makes none and says so.
+    /// Takes one step; `done` is the number of earlier steps. If the gradients are not finite, changes
+    /// nothing and returns false.
     pub fn update(&mut self, mut gradients: Tensors, rate: f64, done: usize) -> bool {
         let squares: Vec<f32> =
             gradients.par_iter().map(|(_, gradient)| gradient.clone().square().sum().into_scalar()).collect();
@@ -46,7 +47,7 @@ impl Optimizer {
             ((LONGEST_GRADIENT / length).min(1.0), 0.98, 0.01)
         };
         let adam = AdamWConfig::new().with_beta_2(beta).with_epsilon(1e-8).with_weight_decay(decay).build();
-        // Taken out of their maps, the tensors have one owner and are changed in place.
+        // The tensors are moved out of their maps so that each has one owner, and `burn` updates it in place.
         let take = |(name, weight)| {
             let moments =
                 AdaptiveMomentumState::new(done, self.first.remove(&name)?, self.second.remove(&name)?);

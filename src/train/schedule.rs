@@ -1,4 +1,4 @@
-//! When a training ends, how fast it learns, and which chains it sees next.
+//! The training schedule: when training ends, the learning rate, and the order of the examples.
 
 use cotlake_core::hash;
 use rand::SeedableRng;
@@ -8,13 +8,13 @@ use rand::seq::SliceRandom;
 use crate::settings::TrainConfig;
 
 const DEFAULT_EPOCHS: usize = 3;
-/// The share of a training over which the rate rises to its peak.
+/// The fraction of training over which the learning rate rises to its peak.
 const WARM_UP: f64 = 0.03;
 
 pub struct Schedule<'a> {
     config: &'a TrainConfig,
     peak: f64,
-    /// An epoch, and its order of the examples.
+    /// The epoch that was last shuffled for, and the order of the examples in it.
     order: (Option<usize>, Vec<usize>),
 }
 
@@ -28,7 +28,7 @@ impl<'a> Schedule<'a> {
         self.order.1.len().div_ceil(self.config.batch_size)
     }
 
-    /// How much of the training is done, by whichever of its limits is nearest.
+    /// The fraction of training that is done, by whichever limit (epochs, updates or minutes) is nearest.
     pub fn share(&self, updates: usize, seconds: f64) -> f64 {
         let TrainConfig { epochs, updates: most, minutes, .. } = *self.config;
         let epochs = epochs.or((most.is_none() && minutes.is_none()).then_some(DEFAULT_EPOCHS));
@@ -37,13 +37,13 @@ impl<'a> Schedule<'a> {
         most.map_or(0.0, |most| updates as f64 / most as f64).max(by_time)
     }
 
-    /// The learning rate at this share of the training.
+    /// The learning rate at this fraction of training: a warm-up, then a linear decay to a tenth of the peak.
     pub fn rate(&self, share: f64) -> f64 {
         self.peak * (share / WARM_UP).clamp(0.1, 1.0) * (1.0 - 0.9 * share.min(1.0))
     }
 
-    /// The examples of the update after `done` others. They depend on nothing else, so a resumed
-    /// training sees what an unbroken one does.
+    /// The indices of the examples for the update after `done` others. They depend only on `done` and the
+    /// seed, so a resumed training sees the same batches as an uninterrupted one.
     pub fn batch(&mut self, done: usize) -> &[usize] {
         let (epoch, within) = (done / self.updates_in_epoch(), done % self.updates_in_epoch());
         let (shuffled, order) = &mut self.order;

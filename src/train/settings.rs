@@ -83,12 +83,12 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// The checkpoint that it begins with, unless that is a new one.
+    /// The checkpoint to fine-tune; `None` when training from scratch.
     pub fn base(&self) -> Option<&str> {
         (!self.shape.from_scratch).then(|| self.model.as_deref().unwrap_or("openai-community/gpt2"))
     }
 
-    /// The flags that decide the weights, by name.
+    /// The flags that affect the trained weights, by name.
     pub fn recorded(&self) -> Value {
         merged(&[json!({"limit": self.limit, "model": self.base()}), json!(self.shape), json!(self.config)])
     }

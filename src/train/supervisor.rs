@@ -1,4 +1,4 @@
-//! Training a GPT-2 on prefixes: from chains to a checkpoint's folder.
+//! Training a GPT-2 on prefixes of chains of thought, from reading the input to saving the checkpoint.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -53,7 +53,7 @@ fn example_text(
     Ok(TrainingExample { question, pieces, reply: chain::reply(reply), values: Vec::new() })
 }
 
-/// An input's lessons, by question.
+/// Reads the input's chains as training examples, grouped by question.
 fn example_texts(
     objective: Objective,
     settings: &Training,
@@ -84,7 +84,7 @@ fn example_texts(
     Ok(questions)
 }
 
-/// The lessons to train on, and those to validate on. No question is in both.
+/// Splits the examples into a training set and a validation set. No question is in both.
 pub fn divide(
     objective: Objective,
     recipe: &Recipe,
@@ -100,7 +100,7 @@ pub fn divide(
     );
     let validation: Vec<TrainingExample> =
         questions.split_off(questions.len() - apart).into_iter().flatten().collect();
-    // One text may come under two ids.
+    // One question's text may occur under two ids, so validation questions are also excluded by their text.
     let apart: HashSet<&str> = validation.iter().map(|example_text| example_text.question.as_str()).collect();
     let training: Vec<TrainingExample> = questions
         .into_iter()
@@ -115,7 +115,7 @@ pub fn divide(
     Ok([training, validation])
 }
 
-/// All that decides the weights, by the names of the flags.
+/// Everything that affects the trained weights, keyed by flag name. A resumed training must match it.
 fn recorded(
     recipe: &Recipe,
     base: Option<&Checkpoint>,
@@ -125,7 +125,7 @@ fn recorded(
     for example_text in example_texts.into_iter().flatten() {
         input.add(example_text)?;
     }
-    // The hub's newest commit may change under one name, which is no reason to refuse a resumption.
+    // A hub model is recorded by name, because a new commit on the hub is no reason to refuse to resume.
     let model = base.map(|base| if base.files.place().is_some() { &base.revision } else { &base.name });
     let input = json!({"input": input.finish(), "model": model});
     Ok(merged(&[recipe.recorded(), input]))
@@ -147,7 +147,7 @@ fn examples(
         .collect())
 }
 
-/// The card of a training in `out` that has made progress. A folder of anything else is refused.
+/// The model card of a finished or resumable training in `out`. Fails if the folder holds unrelated files.
 fn begun(out: &Path) -> Result<Option<Card>> {
     let path = out.join(Card::FILE);
     if !path.exists() {
@@ -161,7 +161,8 @@ fn begun(out: &Path) -> Result<Option<Card>> {
     Ok(Some(Card::read(&path)?).filter(|card| card.finished || out.join(STATE).exists()))
 }
 
-/// The checkpoint that a recipe begins with, unless that is a new one. What cannot be trained is refused.
+/// Finds the checkpoint to fine-tune; `None` when training from scratch. Fails if the model cannot be
+/// trained.
 pub fn base(recipe: &Recipe, events: &Events) -> Result<Option<Checkpoint>> {
     let base = recipe.base().map(|base| Checkpoint::find(base, None, events)).transpose()?;
     if let Some(base) = &base {
@@ -176,7 +177,7 @@ pub fn base(recipe: &Recipe, events: &Events) -> Result<Option<Checkpoint>> {
 pub struct TrainJob<'a> {
     pub objective: Objective,
     pub recipe: &'a Recipe,
-    /// Its checkpoint's folder.
+    /// The folder of the resulting checkpoint.
     pub out: &'a Path,
     pub events: &'a Events,
 }
@@ -187,7 +188,8 @@ pub fn train(objective: Objective, settings: &Training, events: &Events) -> Resu
     train_on(&state, || example_texts(objective, settings, events), &settings.input.join(", "))
 }
 
-/// Trains a model on the lessons from `source`, or resumes its training, or finds it trained.
+/// Trains a model on the examples that `questions` gives, resuming or skipping a training that `state.out`
+/// already holds. `source` names the examples' origin in error messages.
 pub fn train_on(
     state: &TrainJob,
     questions: impl FnOnce() -> Result<Vec<Vec<TrainingExample>>>,
@@ -218,7 +220,8 @@ pub fn train_on(
         let inherited = base.as_ref().map(Card::of).transpose()?.flatten().map(|card| card.questions);
         let own = training.iter().chain(&validation).map(|example_text| example_text.question.clone());
         let questions = own.chain(inherited.into_iter().flatten()).collect();
-        // The card goes first, so that no weights are ever there without their questions.
+        // The model card is saved first, so that weights never exist without the list of their training
+        // questions.
         let card = Card { objective, finished: false, settings: asked, questions };
         save(&card)?;
         match &base {

@@ -15,7 +15,7 @@ pub type Shapes = BTreeMap<String, Vec<usize>>;
 /// Tensors by name. A vector is a matrix of one row.
 pub type Tensors = BTreeMap<String, Tensor<2>>;
 
-/// A tensor of these values.
+/// A matrix of these values. Only the last entry of `shape`, the number of columns, is used.
 pub fn matrix(values: Vec<f32>, shape: &[usize]) -> Tensor<2> {
     let columns = shape[shape.len() - 1];
     let rows = values.len() / columns;
@@ -30,7 +30,8 @@ pub fn read(weights: &Weights, prefix: &str, shapes: &Shapes) -> Result<Tensors>
     shapes.iter().map(read).collect()
 }
 
-/// Writes groups of tensors, each with a prefix for its names, as one file that appears whole or not at all.
+/// Writes groups of tensors atomically to one safetensors file, each group with a prefix for its names.
+/// `note` is the header's one metadata entry.
 pub fn write(
     path: &Path,
     groups: &[(&str, &Tensors)],
@@ -47,24 +48,25 @@ pub fn write(
         .iter()
         .map(|(name, shape, data)| Ok((name, TensorView::new(Dtype::F32, shape.clone(), data.as_bytes())?)))
         .collect::<Result<Vec<_>>>()?;
-    // `transformers` asks for the format. One entry alone keeps a file's bytes the same from run to run.
+    // `transformers` requires the `format` entry. With several entries, hash order would vary the file's
+    // bytes.
     let (key, value) = note.unwrap_or(("format", "pt".into()));
     let bytes = safetensors::serialize(views, Some(HashMap::from([(key.to_owned(), value)])));
     cotlake_store::write_atomically(path, &bytes.with_context(|| format!("cannot write {}", path.display()))?)
 }
 
-/// The same tensors, as those that a loss is differentiated by.
+/// Copies of the tensors that require gradients: the leaves of an autodiff graph.
 pub fn leaves(tensors: &Tensors) -> Tensors {
     tensors.iter().map(|(name, tensor)| (name.clone(), tensor.clone().autodiff().require_grad())).collect()
 }
 
-/// A loss's gradients by the leaves that it was computed from.
+/// The gradients of a loss with respect to the `leaves` that it was computed from.
 pub fn gradients(loss: Tensor<1>, leaves: &Tensors) -> Tensors {
     let mut all = loss.backward();
     leaves.iter().filter_map(|(name, leaf)| Some((name.clone(), leaf.grad_remove(&mut all)?))).collect()
 }
 
-/// Values in single precision.
+/// Converts values to f32.
 pub fn narrow(values: &[f64]) -> Vec<f32> {
     values.iter().map(|&value| value as f32).collect()
 }

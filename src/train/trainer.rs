@@ -1,4 +1,4 @@
-//! The loop of updates, with validation and checkpoints.
+//! The training loop, with validation and checkpoints.
 
 use std::path::Path;
 use std::time::Instant;
@@ -19,28 +19,30 @@ use crate::schedule::Schedule;
 use crate::settings::Recipe;
 use crate::tensors::{self, Tensors};
 
-/// All that an unfinished training resumes from. Its ending keeps other tools from taking it for weights.
+/// The file from which an unfinished training resumes. It is in safetensors format, but has another extension
+/// so that other tools do not take it for the model's weights.
 pub const STATE: &str = "training.state";
 const CURVE: &str = "loss.csv";
 const HISTORY_KEY: &str = "history";
-/// The tokens that go through the model together.
+/// About the most tokens in a micro-batch, which is one forward pass of one worker.
 const PART_TOKENS: usize = 1024;
-/// What all workers' gradients may take, with their copies in the backward pass.
+/// The memory budget for all workers' gradients, with their copies in the backward pass.
 const GRADIENT_BYTES: usize = 4 << 30;
 
-/// A row of the loss curve. Losses are nats for each token of a reply.
+/// A row of the loss curve. Losses are in nats per target token.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Point {
     updates: usize,
     chains: usize,
     seconds: f64,
     learning_rate: Option<f64>,
-    /// The mean since the point before.
+    /// The mean training loss since the previous row.
     training_loss: Option<f64>,
     validation_loss: f64,
 }
 
-/// `burn` spreads only matrix products over threads, so each worker takes chains of its own.
+/// A data-parallel worker, which takes a share of each batch: `burn` itself parallelises only matrix
+/// products.
 struct Worker {
     pool: ThreadPool,
     loss: f64,
@@ -58,7 +60,7 @@ fn accumulate(sums: &mut Tensors, more: Tensors) {
 }
 
 impl Worker {
-    /// Adds the loss of some examples, each target with `weight`; and its gradients, if it `learns`.
+    /// Accumulates the examples' loss, scaled by `weight`, and also its gradients if `learns`.
     fn add(&mut self, model: &Gpt2, weights: &Tensors, examples: &[&Example], weight: f64, learns: bool) {
         let leaves: Tensors = if learns { tensors::leaves(weights) } else { weights.clone() };
         self.pool.install(|| {
@@ -82,7 +84,7 @@ pub struct Trainer<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    /// Takes up the training in `out` where it was last saved.
+    /// Loads the training state that was last saved in `out`, or else the initial weights.
     pub fn open(model: &'a Gpt2, settings: &'a Recipe, out: &'a Path, events: &'a Events) -> Result<Self> {
         let (shapes, state) = (model.shapes(), out.join(STATE));
         let (optimizer, curve) = if state.exists() {
@@ -116,7 +118,7 @@ impl<'a> Trainer<'a> {
         })
     }
 
-    /// The mean loss of the examples' targets; with its gradients, if it `learns`.
+    /// The mean loss per target token of the examples, with its gradients if `learns`.
     fn loss(&mut self, mut examples: Vec<&Example>, learns: bool) -> Result<(f64, Tensors)> {
         examples.sort_by_key(|example| std::cmp::Reverse(example.length()));
         let weight = (examples.iter().map(|example| example.targets()).sum::<f64>()).recip();
@@ -148,7 +150,8 @@ impl<'a> Trainer<'a> {
         )
     }
 
-    /// Validates, keeps the weights if they are the best yet, and saves all that resuming needs.
+    /// Validates, and saves the weights if they are the best so far. If `resumable`, also saves the training
+    /// state.
     fn checkpoint(&mut self, mut point: Point, validation: &[Example], resumable: bool) -> Result<()> {
         point.validation_loss = self.loss(validation.iter().collect(), false)?.0;
         ensure!(point.validation_loss.is_finite(), self.diverged(point.updates));

@@ -1,4 +1,4 @@
-//! `.tables`, `.columns` and `.functions`: what there is to query, with its documentation.
+//! The dot commands `.tables`, `.columns` and `.functions`, which list and describe what can be queried.
 
 use std::io::Write;
 
@@ -7,7 +7,7 @@ use cotlake_query::engine::{Session, function_names};
 use cotlake_report::{Format, Printer};
 use cotlake_store::Table;
 
-/// The words that begin a listing.
+/// The dot commands, for tab completion.
 pub const WORDS: [&str; 4] = [".tables", ".columns", ".functions", ".help"];
 const HELP: [[&str; 2]; 6] = [
     [".tables", "Every table"],

@@ -1,4 +1,4 @@
-//! The prompt, with its history and completion.
+//! The interactive SQL prompt, with its history and tab completion.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ use crate::cli::terminal::{Terminal, print_error};
 const KEYWORDS: &str =
     "SELECT DISTINCT FROM WHERE JOIN USING GROUP ORDER HAVING LIMIT BETWEEN PARTITION UNION EXPLAIN";
 
-/// What Tab can complete.
+/// The keywords, functions, tables and columns that Tab can complete.
 struct Words {
     all: BTreeSet<String>,
     tables: BTreeSet<String>,
@@ -39,13 +39,14 @@ impl Words {
         Ok(Self { all, tables })
     }
 
-    /// The words that begin so and may follow `before`.
+    /// The completions that start with `begun`. After `FROM`, `JOIN` or `.columns` in `before`, only tables
+    /// count.
     fn beginning_with(&self, before: &str, begun: &str) -> Vec<String> {
         let last = before.split_whitespace().next_back().unwrap_or_default().to_lowercase();
         let words =
             if ["from", "join", ".columns"].contains(&last.as_str()) { &self.tables } else { &self.all };
         let found = words.iter().filter(|word| word.to_lowercase().starts_with(&begun.to_lowercase()));
-        // An attached file names its own columns.
+        // An attached file's column names may hold terminal control characters; such names are left out.
         found.filter(|word| inert(word) == **word).cloned().collect()
     }
 }
@@ -61,7 +62,8 @@ impl Completer for Words {
     ) -> rustyline::Result<(usize, Vec<String>)> {
         let (start, begun) = extract_word(line, at, None, |c| !c.is_alphanumeric() && !"_.".contains(c));
         Ok(match (self.beginning_with(&line[..start], begun), begun.rsplit_once('.')) {
-            // Before the dot stands a table's name or alias.
+            // If no whole name matches, the part before the dot is a table or an alias, so complete the
+            // column.
             (whole, Some((_, column))) if whole.is_empty() => {
                 (at - column.len(), self.beginning_with("", column))
             }

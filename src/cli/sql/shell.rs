@@ -12,9 +12,9 @@ use cotlake_store::{Store, StoredFile};
 
 use super::listings;
 
-/// A store, and which of its files the session has.
+/// A store that is registered in the SQL session, with the files that the session reads from it.
 struct Added {
-    /// Its name if it is attached.
+    /// The name given with `--attach`; `None` for the main store.
     name: Option<String>,
     store: Store,
     files: Vec<StoredFile>,
@@ -41,7 +41,8 @@ impl<'a> Shell<'a> {
         Ok(())
     }
 
-    /// Takes in what other jobs have committed, and brings the derived tables that a statement names up to date.
+    /// Registers files that other jobs have committed since the last statement, and computes any derived
+    /// tables that `query` reads and that are out of date.
     fn prepare(&mut self, query: &Query) -> Result<()> {
         let tables = query.tables()?;
         for Added { name, store, files } in &mut self.stores {
@@ -62,14 +63,14 @@ impl<'a> Shell<'a> {
         Ok(())
     }
 
-    /// Runs a listing, or the statements in a text. The last one's rows go to `file`, if there is one.
+    /// Runs a dot command, or the SQL statements in `text`. The last statement's rows go to `file`, if given.
     pub fn run(&mut self, text: &str, file: Option<ResultFile>) -> Result<()> {
         let mut out = BufWriter::new(std::io::stdout().lock());
         if listings::is_listing(text) {
             ensure!(file.is_none(), "--out takes a query, and no listing");
             return listings::print(&self.session, text, self.format, &mut out);
         }
-        // A method's file declares its parameters' values.
+        // If the text is a scoring method's SQL file, its header gives defaults for the parameters.
         let mut parameters = Method::parse("", text).map(|method| method.parameters).unwrap_or_default();
         parameters.extend(self.parameters.clone());
         let mut queries = Query::parse_all(text)?;

@@ -1,4 +1,5 @@
-//! Lowering the energy of trajectories, by gradient descent or Langevin dynamics.
+//! The planner: it lowers the energy of latent trajectories z, by gradient descent or Langevin dynamics. An
+//! anchor term λ‖z − h‖² pulls each point toward the example's encoding h.
 
 use cotlake_train::tensors::values;
 use rand::rngs::ChaCha8Rng;
@@ -9,26 +10,28 @@ use rayon::prelude::*;
 use crate::network::{Energy, WIDTH};
 use crate::settings::{Planner, Start};
 
-/// The trajectories that one thread plans together. So few keep every activation in its cache.
+/// The number of trajectories that one thread plans together; small, so that activations stay in the CPU's
+/// cache.
 pub const CHUNK: usize = 16;
-/// The deviation of the points that start near zero.
+/// The standard deviation of the points that start near zero.
 const START_NOISE: f32 = 0.01;
 
-/// Some trajectories as the planner sees them at one iteration.
+/// The energies and gradients of a batch of trajectories at one iteration of the planner.
 pub struct Survey {
     pub energies: Vec<f32>,
-    /// Three for each trajectory.
+    /// The step, transition and smoothness terms of each trajectory's energy.
     pub terms: Vec<f32>,
-    /// Laid out as the trajectories are: through each term, and of the anchor.
+    /// The gradients through the step, transition and smoothness terms, and of the anchor; each is shaped
+    /// like z.
     pub gradients: [Vec<f32>; 4],
-    /// Their sum, the gradient of E + λ‖z − h‖².
+    /// The sum of `gradients`, which is the gradient of E + λ‖z − h‖².
     pub gradient: Vec<f32>,
 }
 
-/// Is shown trajectories and their survey.
+/// A callback that gets the trajectories, with their energies and gradients, at each iteration.
 pub type Watch<'a> = &'a mut dyn FnMut(&[f32], &Survey);
 
-/// The Euclidean norm, in a precision in which no square overflows.
+/// The Euclidean norm, accumulated in f64 so that no square overflows.
 pub fn norm(values: &[f32]) -> f32 {
     cotlake_core::math::vector::wide_dot(values, values).sqrt() as f32
 }
@@ -37,7 +40,7 @@ fn add(sum: &mut [f32], values: &[f32], weight: f32) {
     sum.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
 }
 
-/// Adds normal noise of this deviation.
+/// Adds Gaussian noise with this standard deviation.
 pub fn add_noise(values: &mut [f32], deviation: f32, random: &mut ChaCha8Rng) {
     if deviation > 0.0 {
         values.iter_mut().for_each(|value| *value += deviation * random.sample::<f32, _>(StandardNormal));
@@ -50,7 +53,7 @@ impl Planner {
         self.length * WIDTH
     }
 
-    /// z_T of each trajectory.
+    /// The last point, z_T, of each trajectory.
     pub fn last_points(&self, z: &[f32]) -> Vec<f32> {
         Vec::from_iter(z.chunks(self.span()).map(|points| &points[self.span() - WIDTH..])).concat()
     }
@@ -75,7 +78,7 @@ impl Planner {
         for (point, row) in step.chunks_mut(WIDTH).zip(by_step.chunks(2 * WIDTH)) {
             point.copy_from_slice(&row[WIDTH..]);
         }
-        // Where each pair of neighbours begins.
+        // The offset in `z` of each pair of consecutive points within a trajectory.
         let pairs = || (0..z.len()).step_by(WIDTH).filter(|at| !(at + WIDTH).is_multiple_of(self.span()));
         for (at, row) in pairs().zip(by_pair.chunks(2 * WIDTH)) {
             add(&mut transition[at..], row, 1.0);
@@ -93,8 +96,8 @@ impl Planner {
         Survey { energies: values(energies), terms: values(terms), gradients, gradient }
     }
 
-    /// Plans one trajectory for each h, with noise from its own seed. `watch` is shown the
-    /// trajectories before every update and after the last.
+    /// Plans one trajectory for each encoding in `h`, with noise from that example's seed. `watch` is called
+    /// before every update and after the last.
     pub fn plan(&self, energy: Energy, h: &[f32], seeds: &[u64], mut watch: Option<Watch>) -> Vec<f32> {
         let mut randoms: Vec<_> = seeds.iter().copied().map(ChaCha8Rng::seed_from_u64).collect();
         let mut z: Vec<f32> =
@@ -115,7 +118,7 @@ impl Planner {
         z
     }
 
-    /// The same on all threads, unwatched.
+    /// Like [`Self::plan`], in parallel on all threads and with no callback.
     pub fn plan_all(&self, energy: Energy, h: &[f32], seeds: &[u64]) -> Vec<f32> {
         let chunks = h.par_chunks(CHUNK * WIDTH).zip(seeds.par_chunks(CHUNK));
         chunks.map(|(h, seeds)| self.plan(energy, h, seeds, None)).collect::<Vec<_>>().concat()

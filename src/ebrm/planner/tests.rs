@@ -1,4 +1,4 @@
-//! The planner against the energy as its formula reads, in double precision and with no autodiff.
+//! Tests the planner against a direct implementation of the energy's formula, in f64 and without autodiff.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ struct Case {
 }
 
 impl Case {
-    /// Two examples. The weights are scaled up, so that every term has a say.
+    /// A case of two examples. The weights are scaled up so that every term contributes to the gradient.
     fn new(seed: u64, length: usize, without: &[Part]) -> Self {
         let mut settings = Settings::preset(Recipe::Paper, Size::Ablation);
         settings.planner =
@@ -139,7 +139,7 @@ fn noise_has_langevins_deviation_and_comes_from_the_examples_own_seed() {
         )
     };
     let (calm, noisy) = (wide(&plan(0.0, &case.h, &[4, 5])), wide(&plan(0.5, &case.h, &[4, 5])));
-    // 0.5·√(2·0.02) in each of 1,024 values.
+    // The noise's standard deviation is 0.5·√(2·0.02) = 0.1 in each of 1,024 values, and √1024 = 32.
     assert!((cotlake_core::math::vector::distance(&calm, &noisy) / 32.0 - 0.1).abs() < 0.006);
     let alone = wide(&plan(0.5, &case.h[WIDTH..], &[5]));
     assert!(cotlake_core::math::vector::distance(&alone, &noisy[8 * WIDTH..]) < 1e-5);

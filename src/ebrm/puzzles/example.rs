@@ -2,12 +2,12 @@
 
 /// One question.
 pub struct Example {
-    /// For people.
+    /// The question as readable text.
     pub question: String,
-    /// The right answer, for people.
+    /// The correct answer as readable text.
     pub gold: String,
     /// What the encoder reads.
     pub input: Vec<f32>,
-    /// What the decoder's first outputs should be. Any further ones are padding.
+    /// The targets of the decoder's first outputs. Any further outputs are padding.
     pub target: Vec<f32>,
 }

@@ -1,4 +1,4 @@
-//! Bracketed sums, differences and products.
+//! The arithmetic task: evaluating bracketed sums, differences and products.
 
 use rand::RngExt;
 
@@ -8,7 +8,8 @@ use super::Example;
 
 pub const ALPHABET: &str = "0123456789+-*()";
 
-/// A tree of exactly this depth, and its value. Sixteen factors below 100 fit the type.
+/// The text and value of a random expression tree of exactly this depth. At depth 4 the value is at most a
+/// product of sixteen factors below 100, which fits an `i128`.
 fn tree(depth: usize, random: &mut Random) -> (String, i128) {
     if depth == 0 {
         let number: i128 = random.random_range(1..=99);
@@ -21,7 +22,8 @@ fn tree(depth: usize, random: &mut Random) -> (String, i128) {
     (format!("({left}{sign}{right})"), value)
 }
 
-/// The input is each character's share of the text: times an embedding, their mean embedding.
+/// The input is each character's frequency in the text, so multiplying it by an embedding matrix gives the
+/// mean embedding of the text's characters.
 ///
 /// Values reach 10³², so the target is the signed log₁₀(1 + |value|).
 pub fn example(random: &mut Random) -> Example {
@@ -36,7 +38,7 @@ pub fn example(random: &mut Random) -> Example {
     }
 }
 
-/// The whole number that an output stands for, up to ±10³⁸.
+/// Inverts the signed logarithm: the integer that a decoder output stands for, capped at ±10³⁸.
 pub fn spell(output: f32) -> String {
     let size = 10f64.powf(f64::from(output.abs().min(38.0))) - 1.0;
     (size.round().copysign(output.into()) as i128).to_string()

@@ -7,12 +7,13 @@ use cotlake_core::tasks::Random;
 
 use super::Example;
 
-/// The most nodes.
+/// The most nodes in a graph.
 pub const NODES: usize = 20;
-/// The matrix of weights, and for each node: presence, degree, summed weight, source, destination.
+/// The input's length: the matrix of edge weights, and five features of each node (whether it exists, its
+/// degree, its summed edge weight, whether it is the source, and whether it is the destination).
 pub const INPUTS: usize = NODES * (NODES + 5);
 
-/// In ten-thousandths, so that the question's text is exact. Zero is no edge.
+/// Edge weights in ten-thousandths, so that the question's text is exact. Zero means no edge.
 type Weights = [[u32; NODES]; NODES];
 
 /// Which nodes lie on a shortest path, by Dijkstra's algorithm.
@@ -39,7 +40,7 @@ pub fn example(random: &mut Random) -> Example {
     ranks.shuffle(random);
     let (mut weights, mut edges) = ([[0; NODES]; NODES], Vec::new());
     for (a, b) in (0..nodes).flat_map(|a| (a + 1..nodes).map(move |b| (a, b))) {
-        // Neighbours in rank make the spanning path.
+        // Nodes of adjacent rank are always joined, which keeps the graph connected.
         if random.random_bool(0.3) || ranks[a].abs_diff(ranks[b]) == 1 {
             let weight = random.random_range(1000..=10_000);
             (weights[a][b], weights[b][a]) = (weight, weight);
@@ -69,7 +70,7 @@ pub fn example(random: &mut Random) -> Example {
     }
 }
 
-/// The chosen nodes, in rising order.
+/// The numbers of the chosen nodes as text, in ascending order.
 pub fn spell(chosen: &[bool]) -> String {
     Vec::from_iter((0..chosen.len()).filter(|&node| chosen[node]).map(|node| node.to_string())).join(" ")
 }
@@ -78,7 +79,7 @@ pub fn spell(chosen: &[bool]) -> String {
 mod tests {
     use super::super::Puzzle;
 
-    /// Every simple path from the end of `path` that is no longer than the best so far.
+    /// Collects in `found` the shortest simple paths that extend `path` to `goal`, by exhaustive search.
     fn walk(
         edges: &[(usize, usize, f64)],
         path: &[usize],

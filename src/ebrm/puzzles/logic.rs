@@ -1,4 +1,4 @@
-//! Formulas of three-literal clauses, with a planted solution.
+//! The logic task: 3-SAT formulas with a planted solution.
 
 use rand::RngExt;
 use rand::seq::index;
@@ -8,7 +8,8 @@ use cotlake_core::tasks::Random;
 use super::Example;
 
 const VARIABLES: usize = 5;
-/// The most clauses. A clause's row is as long: ±1 for each of its variables, and zeros.
+/// The most clauses in a formula, and also the length of a clause's input row, which has ±1 at each of the
+/// clause's variables and zeros elsewhere.
 pub const CLAUSES: usize = 10;
 
 pub fn example(random: &mut Random) -> Example {
@@ -24,7 +25,7 @@ pub fn example(random: &mut Random) -> Example {
             literals.map(|(number, &sign)| format!("{}x{number}", if sign < 0.0 { "!" } else { "" }));
         clauses.push(format!("({})", literals.collect::<Vec<_>>().join(" | ")));
     }
-    // The encoder ignores their order, so the same clauses in another one are the same question.
+    // The encoder ignores the clauses' order, so they are sorted to give equal formulas one text.
     clauses.sort();
     Example {
         question: clauses.join(" & "),
@@ -34,7 +35,7 @@ pub fn example(random: &mut Random) -> Example {
     }
 }
 
-/// An assignment as 0s and 1s, from x1.
+/// An assignment as a string of 0s and 1s, starting with x1.
 pub fn spell(assignment: &[bool]) -> String {
     assignment.iter().map(|&value| if value { '1' } else { '0' }).collect()
 }

@@ -31,7 +31,7 @@ impl Puzzle {
     /// The most clauses in a formula, and the length of a clause's row.
     pub const CLAUSES: usize = logic::CLAUSES;
 
-    /// Its name in flags and tables.
+    /// The task's name in flags and tables.
     pub fn name(self) -> &'static str {
         match self {
             Self::Logic => "logic",
@@ -49,7 +49,7 @@ impl Puzzle {
         }
     }
 
-    /// The same for people.
+    /// A description of [`Self::metric`], for the titles of tables.
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Logic => "the share of formulas that the answer satisfies",
@@ -58,7 +58,8 @@ impl Puzzle {
         }
     }
 
-    /// Whether the outputs are logits of bits, so that the score is a share and higher is better.
+    /// Whether the outputs are logits of binary labels, so that the score is a proportion and higher is
+    /// better.
     pub fn is_binary(self) -> bool {
         self != Self::Arithmetic
     }
@@ -72,7 +73,7 @@ impl Puzzle {
         }
     }
 
-    /// So many examples for training, validation and test, with no question twice.
+    /// Draws the training, validation and test sets, with these sizes. No question occurs twice.
     ///
     /// A larger test set extends a smaller one, whatever the other sizes.
     pub fn splits(self, seed: u64, sizes: [usize; 3]) -> [Vec<Example>; 3] {
@@ -101,7 +102,7 @@ impl Puzzle {
         }
     }
 
-    /// How good that answer is, by [`Self::metric`].
+    /// The score of the answer that the decoder's outputs stand for, by [`Self::metric`].
     pub fn score(self, example: &Example, outputs: &[f32]) -> f64 {
         let pairs = example.target.iter().zip(outputs);
         match self {
@@ -119,7 +120,7 @@ impl Puzzle {
         }))
     }
 
-    /// The outputs of a guess that reads no question: the median of each target.
+    /// The outputs of the constant baseline, which ignores the question: the median of each training target.
     pub fn constant(self, training: &[Example]) -> Vec<f32> {
         let median = |at: usize| {
             let mut targets: Vec<f32> =

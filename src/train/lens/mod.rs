@@ -17,7 +17,7 @@ use serde_json::json;
 use crate::tensors::{self, Shapes, Tensors};
 use translator::{Head, TrainConfig, TrainingData};
 
-/// Each map is judged on so many tokens of the other half.
+/// The most tokens of the other half of the questions on which each map is evaluated.
 const HELD_OUT: usize = 192;
 
 /// The settings of `train lens`.
@@ -47,7 +47,8 @@ pub struct Lens {
     fresh: bool,
 }
 
-/// Each half's tokens, each with `values` states.
+/// Splits the sampled tokens by their question's half, for cross-fitting. A token is a slice of `values`
+/// floats: its hidden states at the sampled layers.
 fn halves<'a>(sample: &'a [Sampled], folds: &Folds, values: usize) -> [Vec<&'a [f32]>; 2] {
     [0, 1].map(|half| {
         let own = sample.iter().filter(|trace| LensCard::half(folds, trace.question) == half);
@@ -56,7 +57,8 @@ fn halves<'a>(sample: &'a [Sampled], folds: &Folds, values: usize) -> [Vec<&'a [
 }
 
 impl Lens {
-    /// Trains the lens unless it is there, and gives its card. One stays valid as its store grows.
+    /// Trains the lens unless it is already saved, and returns its metadata. Adding traces to the store does
+    /// not make a saved lens stale.
     pub fn train(&self, store: &Store) -> Result<LensCard> {
         let scope = Scope {
             supervisor: self.model.clone(),

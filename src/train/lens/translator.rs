@@ -1,4 +1,5 @@
-//! Fitting one layer's map, so that the head reads from it what the model goes on to say.
+//! Fitting one layer's affine map of a tuned lens, so that the LM head's distribution from the mapped hidden
+//! state matches the model's own output.
 
 use anyhow::Result;
 use burn::tensor::Tensor;
@@ -15,9 +16,10 @@ use crate::batches;
 use crate::optimiser::Optimizer;
 use crate::tensors::{self, Tensors, matrix, narrow, values};
 
-/// Adam's first rate for the bias. The matrix's is less by the root of its width.
+/// Adam's initial learning rate for the bias. The matrix's is in effect smaller by a factor of
+/// √`hidden_size`.
 const RATE: f64 = 0.05;
-/// The rows whose logits are in memory at a time.
+/// The number of tokens whose logits are in memory at a time.
 const ROWS: usize = 64;
 
 /// The model's final norm and head.
@@ -46,7 +48,7 @@ impl Head {
         })
     }
 
-    /// The norm without its weights.
+    /// The final norm without its gain and bias.
     fn standardise(&self, mut states: Tensor<2>) -> Tensor<2> {
         if self.bias.is_some() {
             states = states.clone() - states.mean_dim(1);
@@ -54,7 +56,7 @@ impl Head {
         states.clone() / (states.square().mean_dim(1) + self.epsilon).sqrt()
     }
 
-    /// The next token's distribution after each state, row after row.
+    /// The next-token distribution for each hidden state, flattened row after row.
     fn distributions(&self, states: Tensor<2>) -> Vec<f32> {
         let normed =
             self.bias.iter().fold(self.standardise(states) * self.gain.clone(), |x, bias| x + bias.clone());
@@ -63,15 +65,16 @@ impl Head {
         logits
     }
 
-    /// The mean row of the head under each of those distributions.
+    /// For each hidden state, the mean of the LM head's rows weighted by the next-token distribution.
     ///
-    /// The gradient of KL(p ‖ q) by q's normed state is q's mean row less p's. So the model's own
-    /// distribution is needed only once for all layers, and nothing as wide as the vocabulary is differentiated.
+    /// The gradient of KL(p ‖ q) with respect to q's normed state is q's mean row minus p's. So the model's
+    /// own distribution p is computed once for all layers, and autodiff never sees a tensor of the
+    /// vocabulary's size.
     fn expectations(&self, states: Tensor<2>) -> Tensor<2> {
         matrix(self.distributions(states), &[self.vocabulary]).matmul(self.table.clone())
     }
 
-    /// One layer of some tokens, whose layers lie side by side.
+    /// The hidden states at layer index `at` of some tokens, each of which has its layers concatenated.
     fn layer(&self, tokens: &[&[f32]], at: usize) -> Tensor<2> {
         matrix(
             tokens.iter().flat_map(|token| &token[at * self.width..][..self.width]).copied().collect(),
@@ -84,22 +87,23 @@ impl Head {
     }
 }
 
-/// A fitted map.
+/// One layer's fitted affine map.
 pub struct Translator {
     pub weight: Tensor<2>,
     pub bias: Tensor<2>,
-    /// The held-out KL divergence without it and with it.
+    /// The held-out KL divergence without the map (the logit lens) and with it.
     pub divergences: [f64; 2],
 }
 
-/// Tokens to learn from, and others to be judged on. Each has its layers side by side, the model's last at the end.
+/// The training tokens and held-out tokens for one half of a lens. Each token is its hidden states at the
+/// sampled layers, concatenated, with the model's last layer at the end.
 pub struct TrainingData<'a> {
     head: &'a Head,
     tokens: &'a [&'a [f32]],
-    /// [`Head::expectations`] of their last layer.
+    /// The training targets: [`Head::expectations`] of the last layer of `tokens`.
     aims: Vec<f32>,
     held_out: Vec<&'a [f32]>,
-    /// The model's distributions on those.
+    /// The model's own next-token distributions on the held-out tokens.
     outputs: Vec<f32>,
 }
 
@@ -121,11 +125,12 @@ impl<'a> TrainingData<'a> {
         terms.sum::<f64>() / self.held_out.len() as f64
     }
 
-    /// The map of the layer at this index, which begins as the identity. `None` if the training diverges.
+    /// Fits the map of the layer at index `at`, starting from the identity. `None` if training diverges.
     pub fn fit(&self, at: usize, config: &TrainConfig) -> Option<Translator> {
         let (head, width) = (self.head, self.head.width);
         let rows: Vec<&[f32]> = self.tokens.iter().map(|token| &token[at * width..][..width]).collect();
-        // It learns on standardised inputs and in units of the layer's own size, so one rate suits all layers.
+        // The map's inputs are standardised and its output is scaled by the layer's root mean square, so one
+        // learning rate suits all layers.
         let scaler = Scaler::fit(&rows);
         let size = (rows.iter().map(|row| vector::wide_dot(row, row)).sum::<f64>()
             / (rows.len() * width) as f64)

@@ -1,4 +1,4 @@
-//! Scoring a store's items by a probe or a critic.
+//! Scoring a store's traces, steps or prefixes with a trained probe or critic, and recording the predictions.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use serde_json::json;
 use super::destination;
 use super::mlp::Mlp;
 
-/// A row of `probes`.
+/// A row of the table `probes`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ProbeRow {
     pub step: Option<usize>,
@@ -29,7 +29,8 @@ pub struct ProbeRow {
     pub probability: f64,
 }
 
-/// The rows of `probes` for what a scorer says of each example, by what was fitted without its fold.
+/// The rows of `probes` for one scorer. Each example is scored by the weights that were fitted without its
+/// fold.
 pub fn rows(
     sample: &Sample,
     examples: &Examples,
@@ -56,7 +57,8 @@ pub fn rows(
     Ok(examples.score(scorer, fitted)?.into_iter().enumerate().filter_map(row).collect())
 }
 
-/// Makes a run of what a card's scorers say of a sample, and of the rows of their controls.
+/// Scores a sample with each scorer that `card` lists, and records the predictions in the store as `run`.
+/// `all` holds further rows to record with them, such as those of the control probes.
 pub fn record_run(
     store: &Store,
     run: &Run,
@@ -65,7 +67,7 @@ pub fn record_run(
     fitted: &[Vec<Artifact>],
     mut all: Vec<(i64, ProbeRow)>,
 ) -> Result<()> {
-    // How a scorer was fitted has no part in how it scores.
+    // The penalty, class balancing and seed affect only fitting, so any values will do for scoring.
     let (linear, mlp) = (
         LinearScorer { rows: sample.rows(), penalty: None, is_balanced: false },
         Mlp { rows: sample.rows(), seed: 0 },
@@ -88,7 +90,8 @@ fn by_trace<R>(rows: impl IntoIterator<Item = (i64, R)>) -> HashMap<i64, Vec<R>>
     traces
 }
 
-/// Brings a run of a critic of the text up to date.
+/// Scores the store's prefixes with a GPT-2 critic: each fold's checkpoint scores the questions held out from
+/// it.
 pub fn apply_critic(store: &Store, folder: &Path, card: &Card, run: &Run, mut scope: Scope) -> Result<()> {
     for (fold, part) in card.parts.iter().enumerate() {
         let path = folder.join(part);
@@ -118,7 +121,8 @@ pub struct ApplyOptions {
 }
 
 impl ApplyOptions {
-    /// Adds the predictions to the table `probes` or `critics`.
+    /// Scores the store with the saved probe or critic, and adds the predictions to `table`: `probes` or
+    /// `critics`.
     pub fn apply(&self, store: &Store, engine: &Engine, table: Table) -> Result<()> {
         let card = Card::read(&self.model)?;
         ensure!(

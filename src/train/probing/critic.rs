@@ -1,4 +1,4 @@
-//! Fitting a critic: the value of a prefix, from its text or from its last token's states.
+//! Fitting a critic, which predicts a prefix's value from its text or from its last token's hidden states.
 
 use std::path::Path;
 
@@ -41,7 +41,8 @@ pub struct Critic {
     recipe: Recipe,
 }
 
-/// The lessons of the traces that have values and are not in a fold, by question.
+/// The training examples for one fold's critic, grouped by question: the traces outside `fold` that have a
+/// value.
 fn example_texts(items: &[Item], folds: &Folds, fold: usize) -> Vec<Vec<TrainingExample>> {
     let mut traces: Vec<&[Item]> = items.chunk_by(|a, b| a.trace_id == b.trace_id).collect();
     traces.retain(|prefixes| {
@@ -61,7 +62,7 @@ fn example_texts(items: &[Item], folds: &Folds, fold: usize) -> Vec<Vec<Training
 }
 
 impl Critic {
-    /// Its run's name.
+    /// The name of the critic's run in the store.
     pub fn name(&self) -> String {
         self.destination.run.clone().unwrap_or(if self.states { "states" } else { "text" }.into())
     }
@@ -105,7 +106,8 @@ impl Critic {
         let is_saved =
             !destination.fresh && Card::read(&folder).is_ok_and(|card| card.run.revision == run.revision);
         if !states {
-            // Unlike a regression, these may have taken hours.
+            // GPT-2 critics may have taken hours to train, so unlike a linear one they are not silently
+            // replaced.
             ensure!(
                 is_saved || destination.fresh || Card::read(&folder).is_err(),
                 "{} was trained on other values; name another --run, or discard it with --fresh",
@@ -132,7 +134,8 @@ impl Critic {
         Ok(())
     }
 
-    /// Trains a GPT-2 for each fold. Unless it `resumes`, those from before are discarded.
+    /// Trains a GPT-2 for each fold, and scores the store. Unless `resumes`, earlier checkpoints are deleted
+    /// first.
     fn on_text(
         &self,
         store: &Store,
@@ -143,7 +146,7 @@ impl Critic {
     ) -> Result<()> {
         let source = |fold| format!("the store without fold {fold}");
         if !resumes {
-            // Nothing is discarded before all that can be refused has been.
+            // Everything that can fail is checked first, so that an error leaves the old checkpoints intact.
             supervisor::base(&self.recipe, store.events())?;
             for fold in 0..card.parts.len() {
                 supervisor::divide(

@@ -1,4 +1,4 @@
-//! Where a probe or a critic is saved, and what tells whether it is current.
+//! Where a probe or a critic is saved, and the fingerprint that tells whether it is up to date.
 
 use std::path::PathBuf;
 
@@ -28,7 +28,8 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// The folder for a run. One that holds anything else is refused.
+    /// The folder in which to save `run`. Fails if it holds unrelated files or, without `--fresh`, a probe or
+    /// critic that was trained on another store or with other settings.
     pub fn folder(&self, store: &Store, run: &Run) -> Result<PathBuf> {
         let folder = self.out.clone().unwrap_or_else(|| Card::default_folder(store, run));
         let runs = store.runs()?;
@@ -48,7 +49,8 @@ impl Destination {
     }
 }
 
-/// A fingerprint of what is read: the items with their labels, and the store's states.
+/// A fingerprint of the inputs of a probe or critic: the items with their labels, and the store's pooled
+/// states.
 pub fn revision(store: &Store, items: &[Item]) -> Result<String> {
     let states = store.captured_files()?.into_iter().filter(|file| file.table == Table::Pooled);
     let states: Vec<String> = states.map(|file| file.checksum).collect();

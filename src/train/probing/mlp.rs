@@ -14,14 +14,15 @@ use crate::tensors::{self, Shapes, Tensors, matrix, narrow};
 
 const HIDDEN_UNITS: usize = 128;
 const BATCH: usize = 128;
-/// The training is fixed in advance, so that no score picks its best epoch.
+/// The number of epochs is fixed in advance, so that no held-out score is used to pick the best one.
 const EPOCHS: usize = 8;
 const FEWEST_UPDATES: usize = 100;
-/// The learning rate is this over the square root of the number of inputs, since Adam moves every weight by about as much.
+/// The learning rate is this over the square root of the number of inputs: Adam moves every weight by about
+/// the rate, so a unit's change would otherwise grow with the input's width.
 const RATE: f64 = 0.03;
 
 pub struct Mlp<'a> {
-    /// Each example's row.
+    /// Each example's input features.
     pub rows: Vec<&'a [f32]>,
     pub seed: u64,
 }
@@ -78,7 +79,8 @@ impl Scorer for Mlp<'_> {
                 "the MLP's loss is not finite; try another --seed"
             );
         }
-        // The scaler becomes part of the first layer.
+        // The standardisation is folded into the first layer, so that the saved weights take raw hidden
+        // states.
         let mut weights = optimizer.weights;
         let hidden = weights["hidden.weight"].clone() * scales.transpose();
         let bias = weights["hidden.bias"].clone() - means.matmul(hidden.clone());

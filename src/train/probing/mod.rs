@@ -1,5 +1,5 @@
-//! Probes and critics. Each is fitted once without each fold of a store's questions, and a question
-//! is only ever scored by the one that was fitted without it.
+//! Probes and critics, cross-validated over folds of a store's questions. One is fitted with each fold held
+//! out, and a question is only ever scored by the one that was fitted without it.
 
 mod apply;
 mod critic;

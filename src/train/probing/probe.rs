@@ -52,7 +52,8 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// Its run's name: the label, if that is one word.
+    /// The name of the probe's run in the store: `--run`, else the label if that is one word, else the
+    /// default.
     pub fn name(&self) -> String {
         let is_word = self.label.chars().all(|c| c.is_alphanumeric() || c == '_');
         self.destination
@@ -61,7 +62,8 @@ impl Probe {
             .unwrap_or_else(|| if is_word { self.label.clone() } else { DEFAULT_RUN.into() })
     }
 
-    /// Fits the controls, and gives their rows for the labelled items.
+    /// Fits the control probes (TF-IDF, surface features, shuffled labels, and each layer alone), and returns
+    /// their predictions for the labelled items.
     fn control_rows(&self, store: &Store, sample: &Sample) -> Result<Vec<(i64, ProbeRow)>> {
         let Examples { folds, labels } = &sample.examples;
         let labelled = Examples {
@@ -74,7 +76,7 @@ impl Probe {
         let linear = |rows, penalty| LinearScorer { rows, penalty, is_balanced: true };
         let mut rows =
             rows_of("tfidf", &labelled, &TfIdf::new(sample.items.iter().map(|item| item.text.as_str())))?;
-        // A whole trace has no position.
+        // A probe of whole traces has no step position, so it skips the first control.
         let surface = fit::surface(sample.items);
         for (name, features) in ["position", "length", "surface"]
             .iter()
