@@ -8,7 +8,7 @@ use sysinfo::{ProcessesToUpdate, System};
 
 use crate::{Checkpoint, Device, Precision, Setup};
 
-/// The memory and swap space that this process may use: the machine's, or less under a container's or a scheduler's limit.
+/// The memory and swap space that this process may use: the machine's, or less under a cgroup's limit.
 fn memory() -> Option<u64> {
     let (mut system, pid) = (System::new(), sysinfo::get_current_pid().ok()?);
     system.refresh_memory();

@@ -172,7 +172,8 @@ mod tests {
         (operators.collect(), graph.initializers.into_iter().filter_map(weight).collect())
     }
 
-    /// The CPU cannot run the bf16 graphs, so they are compared with the float32 ones, whose results other tests check.
+    /// The CPU cannot run the bf16 graphs, so they are compared with the float32 ones, whose results other
+    /// tests check.
     #[test]
     fn the_bf16_graphs_are_the_float32_ones_with_rounded_weights() {
         for name in ["architectures/qwen3", "architectures/llama-biased", "tiny-gpt2"] {
