@@ -1,4 +1,4 @@
-//! Stage 1: the passes that fill a store's tables.
+//! Stage 1: reading inputs, running the model on them, and writing the results to a store's tables.
 
 mod corpus;
 mod dump;

@@ -1,4 +1,4 @@
-//! An input as chains of steps, to train on.
+//! Reading an input as chains of steps, to train a model on.
 
 use std::collections::BTreeMap;
 
@@ -12,24 +12,25 @@ use super::rows::Corpus;
 use super::segmentation::{self, Ends};
 use crate::input::{Record, Response};
 
-/// GSM8K's marks for a calculator, which no model's response has.
+/// Matches GSM8K's calculator annotations, such as `<<2+2=4>>`. They are removed, as no model's response has
+/// them.
 static CALCULATOR: Pattern = Pattern::new(|| pattern(r"<<[^<>\n]*>>"));
 
 /// A response to a question, cut into steps.
 pub struct Chain {
-    /// The hash by which questions are taken in order.
+    /// The hash of the question's id. Questions are taken in the order of this hash.
     pub order: u64,
     /// The question's text.
     pub question: String,
     /// The text of each step.
     pub steps: Vec<String>,
-    /// The true answer.
+    /// The gold answer.
     pub gold: Option<String>,
-    /// Whether it ends right.
+    /// Whether the chain's final answer is right.
     pub correct: Option<bool>,
 }
 
-/// A row's worked solution, which is a right chain.
+/// The row's reference solution as a response that is labelled correct, if the row has such a solution.
 fn solution(record: &Record) -> Option<Response> {
     // A gold field that only states its answer, as in `The answer is 4.`, has no reasoning.
     let is_worked = |gold: &&String| {
@@ -41,7 +42,8 @@ fn solution(record: &Record) -> Option<Response> {
     Some(Response { text: Some(reasoning.to_owned()), label: Some(true), ..Response::default() })
 }
 
-/// Every chain in the sources, by the order of their questions; and the rows that gave none, by reason.
+/// Returns every chain in the sources, sorted by [`Chain::order`], and counts by reason the rows that gave
+/// none.
 pub fn chains(
     sources: &[String],
     reading: &InputOptions,
@@ -86,7 +88,8 @@ pub fn chains(
     Ok((chains, left_out))
 }
 
-/// The text of every question in a source. The reading's data set and fields are another input's.
+/// The text of every question in a source. `--dataset` and `--field` in `reading` describe another input, so
+/// they are ignored.
 pub fn questions(source: &str, reading: &InputOptions, events: &Events) -> Result<Vec<String>> {
     let reading = InputOptions { dataset: None, fields: Default::default(), ..reading.clone() };
     let mut questions = Vec::new();

@@ -23,11 +23,11 @@ use crate::{InputOptions, finish_grading};
 /// What becomes of an input's responses.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Responses {
-    /// They are read, unless the reading is in doubt.
+    /// The responses are used, and the input is refused if its fields may have been given the wrong roles.
     Given,
-    /// They are read with no such refusal, for a data set that the first release has begun.
+    /// The responses are used without that check, to resume a data set that cotlake's first release accepted.
     Trusted,
-    /// They are dropped, so that all are generated.
+    /// The responses are dropped, so that every row gets generated ones.
     Dropped,
 }
 
@@ -86,7 +86,7 @@ impl Builder {
         let id = record.question_id.get_or_insert_with(|| identity::question_id(&record.question));
         let order = hash::of_text(id);
         self.choices.add(&record);
-        // Both fingerprints are of fields named here, so a field added to a record changes neither.
+        // The fields are listed one by one, so that adding a field to `Record` changes no stored fingerprint.
         let Record { id, question_id, question, messages, prompt, gold, tolerance, fields, .. } = &record;
         self.texts.add(&(row, id, question_id, question, messages, prompt, fields))?;
         self.labels.add(&(gold, tolerance))?;
@@ -147,7 +147,7 @@ impl Builder {
 }
 
 impl Corpus {
-    /// Reads the sources: one data set, or each of a store's.
+    /// Reads the sources. Files make one data set; a store gives one corpus for each of its data sets.
     pub fn load(
         sources: &[String],
         reading: &InputOptions,

@@ -1,4 +1,4 @@
-//! An input as a data set: checked whole, graded, and cut into segments and steps. None of it needs a model.
+//! An input as a data set: checked in full, graded, and split into segments and steps, all without a model.
 
 pub mod chains;
 pub mod load;

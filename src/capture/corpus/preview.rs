@@ -1,4 +1,4 @@
-//! How an input is understood and graded, with no model.
+//! Previewing how an input is parsed, split into steps and graded, without loading a model.
 
 use anyhow::Result;
 use cotlake_core::events::Events;
@@ -11,21 +11,21 @@ use super::segmentation::{self, Ends};
 use super::survey::Disagreements;
 use crate::InputOptions;
 
-/// One trace, as far as its text decides it.
+/// What is known of one trace from its text alone.
 pub struct Previewed {
-    /// Its row, without the prompt and the counts of tokens.
+    /// The trace's row of `traces`, without the prompt and the token counts.
     pub row: TraceRow,
-    /// Whether the input gives its response.
+    /// Whether the input gives the response.
     pub given: bool,
-    /// Its reasoning span.
+    /// The text of the reasoning span.
     pub reasoning: String,
-    /// Its steps, each with its label.
+    /// Each step's text, and whether the input labels the step as faulty.
     pub steps: Vec<(String, Option<bool>)>,
-    /// Our own verdict, whatever its label says.
+    /// Our own verdict on the answer, regardless of any given label.
     pub graded: Option<bool>,
 }
 
-/// An input that has been read without fault.
+/// An input that has been read and checked, ready to be shown.
 pub struct Preview(Vec<Corpus>);
 
 impl Preview {

@@ -13,7 +13,8 @@ use serde::Deserialize;
 use crate::InputOptions;
 use crate::input::{Record, Response, Step};
 
-/// `reading`, with the data set's own tags and leniency wherever it leaves them at their defaults.
+/// Returns `reading`, with the stored data set's tags, step unit and leniency wherever the user left the
+/// default.
 pub fn inherit(reading: &InputOptions, dataset: &Dataset) -> Result<InputOptions> {
     let stored: InputOptions = serde_json::from_value(dataset.settings.clone())?;
     let mut reading = reading.clone();
@@ -48,7 +49,8 @@ pub fn tokens(store: &Store, shard: &Commit<Shard>) -> Result<HashMap<i64, (Toke
 
 /// Hands each stored row of a data set to `sink`, with its number in the original input.
 ///
-/// Without `keep_steps`, only steps that carry labels stay as they are.
+/// Unless `keep_steps` is set, a trace keeps its stored steps only if some are labelled; the others are split
+/// anew.
 pub fn records(
     store: &Store,
     dataset: &str,

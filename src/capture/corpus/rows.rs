@@ -14,53 +14,55 @@ use super::survey::Habits;
 use crate::InputOptions;
 use crate::input::{ChoiceGold, Record};
 
-/// Where one row of the input lies in that file, after its length. These are all that memory holds for each row.
+/// The index entry of one input row, which is all that is kept in memory for it. The record itself lies in
+/// the temporary file at `offset`, prefixed by its length.
 pub struct Entry {
-    /// The hash of its question's id, by which questions are ordered.
+    /// The hash of the row's question id. Questions are taken in the order of this hash.
     pub order: u64,
-    /// Its number in the input.
+    /// The row's number in the input.
     pub row: u32,
-    /// The number of its given responses.
+    /// The number of responses that the row gives; 0 if they are to be generated.
     pub responses: u32,
     pub(super) offset: u64,
 }
 
-/// One data set, as its input has it.
+/// One data set, as read from its input.
 pub struct Corpus {
     /// The data set's name.
     pub name: String,
-    /// How it is understood.
+    /// The options with which the input is parsed and graded.
     pub reading: InputOptions,
-    /// Its rows, by the order of their questions.
+    /// One entry for each row, sorted by [`Entry::order`].
     pub entries: Vec<Entry>,
-    /// How its generators use thinking tags.
+    /// How each generator of the responses uses thinking tags.
     pub habits: Habits,
     /// Whether some rows have no id.
     pub lacks_ids: bool,
-    /// Fingerprints of its texts, and of its gold answers and labels.
+    /// A fingerprint of the texts and one of the gold answers and labels, to detect a changed input on
+    /// resuming.
     pub fingerprints: (String, String),
-    /// The store and data set that it was read from.
+    /// The store and data set that the rows came from, if the input is a store.
     pub origin: Option<(Store, Dataset)>,
-    /// Where work on it reports its progress and warnings.
+    /// Receives the progress and warnings of work on this data set.
     pub events: Events,
-    /// Where each question's rows begin among those, and where the last end.
+    /// The index in `entries` of each question's first row, followed by the number of entries.
     pub(super) starts: Vec<u32>,
     pub(super) choice_gold: Option<ChoiceGold>,
     pub(super) file: Mutex<File>,
 }
 
 impl Corpus {
-    /// The number of its questions.
+    /// The number of distinct questions.
     pub fn questions(&self) -> usize {
         self.starts.len() - 1
     }
 
-    /// The rows of the questions of these ranks in the order in which questions are taken.
+    /// The rows of a range of questions. A question's rank is its position in the order of [`Entry::order`].
     pub fn rows(&self, ranks: Range<usize>) -> &[Entry] {
         &self.entries[self.starts[ranks.start] as usize..self.starts[ranks.end] as usize]
     }
 
-    /// What a row holds.
+    /// Reads a row's record back from the temporary file.
     pub fn record(&self, entry: &Entry) -> Result<Record> {
         let mut length = [0; size_of::<usize>()];
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);

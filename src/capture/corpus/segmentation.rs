@@ -1,4 +1,4 @@
-//! All that follows from a trace's text: its spans, its steps and its grade.
+//! What is computed from a trace's text alone: its reasoning span, its steps and its grade.
 
 use std::ops::Range;
 
@@ -20,11 +20,12 @@ use crate::input::{Record, Response, Step};
 pub struct Segmentation {
     /// The reasoning span.
     pub reasoning: Range<usize>,
-    /// The steps, which cover it.
+    /// The steps, which together cover the reasoning span.
     pub steps: Vec<Range<usize>>,
 }
 
-/// A given response as one text. Thinking from a field of its own goes between the tags.
+/// Joins a given response into one text. Thinking from a separate field goes first, between the thinking
+/// tags.
 pub fn compose(response: &Response, tags: &Tags) -> String {
     let joined = || response.steps.iter().map(|step| step.text.as_str()).collect::<Vec<_>>().join("\n");
     let text = response.text.as_deref().filter(|text| !text.trim().is_empty());
@@ -35,7 +36,7 @@ pub fn compose(response: &Response, tags: &Tags) -> String {
     match (thinking, text) {
         (None, None) if !response.steps.is_empty() => joined(),
         (None, _) => response.text.clone().unwrap_or_default(),
-        // Some logs keep the thinking in both places.
+        // Some logs keep the thinking both in its own field and in the text.
         (Some(_), Some(text)) if tags.closes(text) => text.to_owned(),
         (Some(thinking), Some(text)) => format!("{}{thinking}{}{text}", tags.open, tags.close),
         (Some(thinking), None) => format!("{}{thinking}", tags.open),
@@ -55,7 +56,8 @@ pub fn locate_steps(response: &str, reasoning: Range<usize>, given: &[Step]) -> 
     })
 }
 
-/// The row of a record's response number `sample`, as far as the input alone decides it.
+/// The row of `traces` for a record's response number `sample`, with the columns that come straight from the
+/// input.
 pub fn base_row(corpus: &Corpus, entry: &Entry, record: &Record, sample: u32) -> TraceRow {
     let given = record.responses.get(sample as usize);
     let mut row = TraceRow {
@@ -80,7 +82,7 @@ pub fn base_row(corpus: &Corpus, entry: &Entry, record: &Record, sample: u32) ->
     row
 }
 
-/// Gives a row the gold answer of a record.
+/// Copies the record's gold answer, and its accepted spellings, into the row.
 pub fn set_gold(row: &mut TraceRow, record: &Record) {
     row.gold = record.gold.as_deref().map(grading::gold_answer);
     row.set_accepted_answers(
@@ -88,7 +90,7 @@ pub fn set_gold(row: &mut TraceRow, record: &Record) {
     );
 }
 
-/// Fills in a row's answer and correctness, and returns our own verdict, whatever its label says.
+/// Fills in the row's answer and `correct`, for which a given label wins. Returns our own verdict regardless.
 pub fn grade(row: &mut TraceRow, reading: &InputOptions) -> Option<bool> {
     let spans = reading.tags.spans(&row.response, false);
     let conclusions = Vec::from_iter(spans.conclusions.into_iter().map(|part| &row.response[part]));
@@ -107,17 +109,18 @@ pub fn grade(row: &mut TraceRow, reading: &InputOptions) -> Option<bool> {
     verdict.correct
 }
 
-/// How a response began and ended, as far as its text does not show it.
+/// What a response's text does not show about how it began and ended.
 #[derive(Clone, Copy)]
 pub struct Ends {
-    /// Its reasoning was open before its first character.
+    /// Whether the prompt opened the reasoning, so that the response starts inside it.
     pub opened: bool,
-    /// It stopped at a token limit.
+    /// Whether the response stopped at a token limit.
     pub cut_off: bool,
 }
 
 impl Ends {
-    /// Those of a given response.
+    /// Infers both facts for a given response, from its prompt, its finish reason and its generator's use of
+    /// tags.
     pub fn of(response: &Response, record: &Record, corpus: &Corpus) -> Self {
         let empty =
             response.is_missing || response.text.as_deref().is_some_and(|text| text.trim().is_empty());
@@ -150,7 +153,7 @@ pub fn segment(
 }
 
 impl Segmentation {
-    /// The rows of its steps, with their labels. Their tokens are not counted yet.
+    /// The trace's rows of `steps`, with their labels. `tokens` is left at 0 for the caller to fill in.
     pub fn step_rows(&self, row: &TraceRow, given: &[Step]) -> Result<Vec<StepRow>> {
         let step_row = |(step, range): (usize, &Range<usize>)| {
             let Step { faulty, category, fields, .. } = given.get(step).cloned().unwrap_or_default();
@@ -163,7 +166,8 @@ impl Segmentation {
     }
 }
 
-/// Labels steps by the true results that their row gives, up to the first that is wrong.
+/// Labels unlabelled steps by the true intermediate results in the row's field `step_answers`. Steps after
+/// the first wrong one get no label.
 fn check_results(row: &TraceRow, steps: &mut [StepRow]) -> Result<()> {
     let unlabelled = steps.iter().all(|step| step.faulty.is_none());
     let Some(field) = row.fields.get(Results::FIELD).filter(|_| unlabelled) else { return Ok(()) };

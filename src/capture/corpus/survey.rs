@@ -1,4 +1,5 @@
-//! What only all rows of an input together can show: how its responses end, and whether it was read as meant.
+//! Checks that need all rows of an input: how its responses use thinking tags, and whether its fields were
+//! given the right roles.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -11,20 +12,21 @@ use cotlake_core::wording::count;
 use crate::InputOptions;
 use crate::input::{Doubt, Record, Response};
 
-/// A `final_answer` that so many responses give may be their own answer, and no gold one.
+/// If at least this share of responses agree with a field such as `final_answer`, the field may hold their
+/// own answers and not the gold answers.
 const SUSPECT_AGREEMENT: f64 = 0.9;
 const GENERATE: &str = "--generate-missing";
 
-/// How the responses of one generator, or else of one file, use thinking tags.
+/// How the responses of one generator use thinking tags. Responses with no generator are grouped by file.
 #[derive(Clone, Copy, Default)]
 pub struct Habit {
-    /// Whether one with no tags was cut off inside its reasoning.
+    /// Whether the prompt opened the reasoning, so that a response with no tags was cut off inside it.
     pub opened: bool,
-    /// Whether they are to be read as reasoning between tags at all.
+    /// Whether the responses use thinking tags at all.
     pub tagged: bool,
 }
 
-/// Each generator's or file's habit.
+/// The [`Habit`] of each generator or file.
 #[derive(Default)]
 pub struct Habits(HashMap<String, Habit>);
 
@@ -34,7 +36,7 @@ fn author(record: &Record, response: &Response) -> String {
 }
 
 impl Habits {
-    /// That of a response's author.
+    /// The habit of the generator, or else the file, that this response came from.
     pub fn of(&self, record: &Record, response: &Response) -> Habit {
         self.0.get(&author(record, response)).copied().unwrap_or_default()
     }
@@ -46,25 +48,26 @@ struct Responses {
     given: usize,
     closing: usize,
     tagged: bool,
-    /// Whether one's own prompt opens the reasoning, and nothing says that it was cut off.
+    /// Whether some response's prompt opens the reasoning, and that response is not marked as cut off.
     prompt_opens: bool,
 }
 
 #[derive(Default)]
 pub struct Survey {
     authors: HashMap<String, Responses>,
-    /// The rows whose response is missing, and the first field that showed it.
+    /// The number of rows whose response is missing, and the field that showed this in the first such row.
     missing: (usize, String),
     to_generate: usize,
     rival_response: Option<[String; 2]>,
-    /// For each field that may hold the responses' own answers: the responses that agree with it, and all.
+    /// For each gold field that may hold the responses' own answers: the number of responses that agree with
+    /// it, and the number that have an answer.
     doubtful_golds: BTreeMap<String, (usize, usize)>,
     /// The fields that looked like a gold answer in every row that has none.
     possible_golds: Option<BTreeSet<String>>,
 }
 
 impl Survey {
-    /// Settles what becomes of a row that has no response: it is generated, counted as missing, or refused.
+    /// Decides whether a row with no response gets a generated one, counts as missing, or is an error.
     pub fn resolve_doubt(&mut self, record: &mut Record, may_generate: bool) -> Result<()> {
         match record.doubt.take().filter(|_| !may_generate) {
             Some(Doubt::Unread(field)) => bail!(
@@ -90,14 +93,15 @@ impl Survey {
         Ok(())
     }
 
-    /// Takes a given response into account. `text` is all of it, with any thinking from a field of its own.
+    /// Counts a given response. `text` is the whole response, including any thinking from a separate field.
     pub fn add(&mut self, record: &Record, response: &Response, text: &str, reading: &InputOptions) {
         let (tags, own) = (&reading.tags, self.authors.entry(author(record, response)).or_default());
         if text.trim().is_empty() {
             return;
         }
         own.given += 1;
-        // Tags that we put round a field of thinking say nothing of how the other responses began.
+        // Tags that cotlake put around a separate thinking field are no evidence of the generator's own
+        // habit.
         own.closing += usize::from(response.thinking.is_none() && tags.closes(text));
         own.tagged |= tags.closing_for(text).is_some();
         own.prompt_opens |= response.cut_off != Some(true)
@@ -119,7 +123,7 @@ impl Survey {
         }
     }
 
-    /// Refuses an input whose reading is in doubt.
+    /// Fails if the rows together suggest that a field has the wrong role, or that the reasoning was removed.
     pub fn refuse_doubts(&self, think: Think) -> Result<()> {
         let given: usize = self.authors.values().map(|own| own.given).sum();
         if let (1.., field) = &self.missing
@@ -155,7 +159,7 @@ impl Survey {
         Ok(())
     }
 
-    /// Says what a user may not expect of the reading, and gives each author's habit.
+    /// Warns of anything surprising in how the input was read, and returns each generator's or file's habit.
     pub fn finish(self, name: &str, think: Think, events: &Events) -> Habits {
         if let (missing @ 1.., field) = &self.missing {
             events.warn(format!(
@@ -185,7 +189,7 @@ impl Survey {
     }
 }
 
-/// The given labels that differ from our own grading.
+/// Counts the input's correctness labels that differ from our own grading.
 #[derive(Default)]
 pub struct Disagreements {
     compared: usize,
@@ -194,7 +198,7 @@ pub struct Disagreements {
 }
 
 impl Disagreements {
-    /// Takes a trace's label and our verdict into account, if it has both.
+    /// Compares a trace's given label with our verdict, if it has both.
     pub fn add(&mut self, id: &str, label: Option<bool>, graded: Option<bool>) {
         let Some((label, graded)) = label.zip(graded) else { return };
         self.compared += 1;
@@ -202,7 +206,7 @@ impl Disagreements {
         self.first_ids.extend((label != graded && self.first_ids.len() < 10).then(|| id.to_owned()));
     }
 
-    /// Their count in words, if any label was compared.
+    /// A line that reports the disagreements; `None` if no label was compared.
     pub fn report(&self) -> Option<String> {
         let ids = self.first_ids.join(", ");
         let which = if ids.is_empty() { ids } else { format!("; the labels win (first ids: {ids})") };

@@ -12,7 +12,8 @@ use super::record::ChoiceGold;
 use super::roles::Role;
 use super::row::{Row, is_blank, quoted, text};
 
-/// The fields of the wrong options, where the right one is the gold answer, as in GPQA and SciQ.
+/// Matches the names of fields that hold wrong options, in data sets such as GPQA and SciQ that keep the
+/// right option apart as the gold answer.
 static DISTRACTOR: Pattern =
     Pattern::new(|| pattern(r"^(?:incorrect_answer|wrong_answer|distractor)_?[0-9]+$|^distractors$"));
 
@@ -30,14 +31,14 @@ impl ChoiceGold {
         index.filter(|&index| index < options.len())
     }
 
-    /// Turns a record's gold answer into its letter.
+    /// Replaces the record's gold answer by the letter of the option that it names under this convention.
     pub fn apply(self, record: &mut Record) {
         if let Some(index) = unlettered(record).and_then(|(gold, options)| self.option(gold, &options)) {
             record.gold = Some(letter(index).to_string());
         }
     }
 
-    /// The reading in words.
+    /// A sentence that tells the user which convention was applied.
     pub fn describe(self) -> &'static str {
         match self {
             Self::ZeroBased => "Gold answers count the options from 0, so 0 is A",
@@ -47,13 +48,15 @@ impl ChoiceGold {
     }
 }
 
-/// A record's gold answer and options, if it has both and the answer is not one of their letters.
+/// The record's gold answer and options, if it has both and the gold answer is not already an option's
+/// letter.
 fn unlettered(record: &Record) -> Option<(&str, Vec<&str>)> {
     let (gold, options) = (record.gold.as_deref()?.trim(), listed(&record.question));
     (!options.is_empty() && !grading::names_options(gold, &record.question)).then_some((gold, options))
 }
 
-/// Finds the one reading that fits all of a data set's gold answers.
+/// Finds the one convention (index from 0, index from 1, or text) under which every gold answer of a data set
+/// names an option.
 #[derive(Default)]
 pub struct ChoiceSurvey {
     unlettered: bool,
@@ -64,7 +67,7 @@ pub struct ChoiceSurvey {
 }
 
 impl ChoiceSurvey {
-    /// Takes a record into account.
+    /// Rules out the conventions under which this record's gold answer names no option.
     pub fn add(&mut self, record: &Record) {
         self.without_options |= listed(&record.question).is_empty();
         if let Some((gold, options)) = unlettered(record) {
@@ -77,9 +80,11 @@ impl ChoiceSurvey {
         }
     }
 
-    /// The reading; none if the gold answers are letters or have nothing to do with options.
+    /// The convention that fits all records, checked against `asked` (`--choice-gold`). `None` if the gold
+    /// answers are letters already, or do not refer to options.
     pub fn reading(&self, asked: Option<ChoiceGold>) -> Result<Option<ChoiceGold>> {
-        // Among open questions, a few lettered lines are no reason to rewrite an answer.
+        // In a data set of open questions, a few questions with lettered lines do not make it multiple
+        // choice.
         if !self.unlettered || (asked.is_none() && !self.has_choices && self.without_options) {
             return Ok(None);
         }
@@ -100,7 +105,8 @@ impl ChoiceSurvey {
     }
 }
 
-/// The index of the option that a column such as `B`, `option_b` or `mc_answer2` holds, where the digits begin with `first`.
+/// The index of the option in a column named like `B`, `option_b` or `mc_answer2`. `first` is the ASCII digit
+/// from which numbered columns count.
 fn column_index(key: &str, first: u8) -> Option<usize> {
     let prefix =
         ["option", "op", "choice", "mc_answer", "answer"].into_iter().find(|prefix| key.starts_with(prefix));
@@ -113,7 +119,7 @@ fn column_index(key: &str, first: u8) -> Option<usize> {
     }
 }
 
-/// The options as pairs of the source's own label, if it has one, and the text.
+/// Removes the row's options, and returns each as the input's own label for it, if any, and its text.
 fn take_options(row: &mut Row) -> Result<Vec<(Option<String>, String)>> {
     let labelled =
         |label: &Value, option: &Value| (Some(text(label)).filter(|_| !label.is_null()), text(option));
@@ -135,7 +141,8 @@ fn take_options(row: &mut Row) -> Result<Vec<(Option<String>, String)>> {
             bail!("the choices are {}, not a JSON list; ignore them with --field choices=", quoted(&other))
         }
         None => {
-            // Two columns `a` and `b` are more likely operands than options.
+            // Columns `a` and `b` alone are more likely operands than options, so one of these names is
+            // required too.
             let third = [
                 "c",
                 "opc",
@@ -171,7 +178,8 @@ fn take_options(row: &mut Row) -> Result<Vec<(Option<String>, String)>> {
     })
 }
 
-/// The gold answer among the row's wrong options, in an order that follows from the texts alone. The gold answer becomes its letter.
+/// Mixes the gold answer in among the row's wrong options, and replaces it by its letter. The order comes
+/// from a hash of the texts, so every run shuffles alike.
 fn shuffled_options(row: &mut Row, record: &mut Record) -> Result<Vec<(Option<String>, String)>> {
     let is_distractor = |key: &str, value: &Value| DISTRACTOR.is_match(key) && !is_blank(value);
     let has_distractors = row.fields().any(|(name, value)| is_distractor(&super::roles::key(name), value));
@@ -202,7 +210,7 @@ fn shuffled_options(row: &mut Row, record: &mut Record) -> Result<Vec<(Option<St
         .filter(|&at| at < MOST)
         .map(|at| letter(at).to_string());
     row.mapping().note("The options are shuffled, in an order that follows from each question's text");
-    // GPQA's other columns are its reviewers' notes and earlier drafts.
+    // The row is GPQA's, whose other columns are reviewers' notes and earlier drafts, never a response.
     if row.get("pre_revision_question").is_some() {
         row.ignore(Role::Response);
     }
@@ -216,7 +224,8 @@ pub(super) fn add(row: &mut Row, record: &mut Record, gold: Option<&Value>) -> R
         options = shuffled_options(row, record)?;
     }
     if options.is_empty() {
-        // Chain-of-Embedding's Belebele lists its options in the question and counts them from 1.
+        // Chain-of-Embedding's copy of Belebele lists the options in the question, and its gold counts from
+        // 1.
         record.usual_choice_gold = Some(ChoiceGold::OneBased);
         return Ok(());
     }
@@ -226,7 +235,7 @@ pub(super) fn add(row: &mut Row, record: &mut Record, gold: Option<&Value>) -> R
         options.len()
     );
     record.has_choices = true;
-    // A whole number beside a list is an index into it, as in the hub's MMLU.
+    // An integer gold answer beside a list of options usually counts from 0, as in MMLU on Hugging Face.
     record.usual_choice_gold = gold.filter(|gold| gold.is_u64()).map(|_| ChoiceGold::ZeroBased);
     if let Some(index) = options
         .iter()

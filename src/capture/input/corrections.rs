@@ -1,4 +1,4 @@
-//! The rows of the files that `grade` takes.
+//! The rows of the files of gold answers or labels that `cotlake grade` takes.
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -8,42 +8,42 @@ use super::row::{Row, is_blank, text};
 use super::to_record::{question, settle_clashes};
 use super::{ChoiceGold, Record, choices, gold, responses};
 
-/// A new gold answer or label, and what identifies the traces that it is for.
+/// A new gold answer or label, with the fields that identify the traces to which it applies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Correction {
     /// The id of one trace.
     pub trace_id: Option<i64>,
-    /// The data set.
+    /// The name of the traces' data set.
     pub dataset: Option<String>,
-    /// The id of a row.
+    /// The id of the input row that the traces came from.
     pub id: Option<String>,
     /// The id of a question.
     pub question_id: Option<String>,
-    /// The question.
+    /// The question's text.
     pub question: Option<String>,
-    /// The number of a row's response.
+    /// The index of the response among its row's responses.
     pub sample: Option<u32>,
     /// The model that wrote the response.
     pub generator: Option<String>,
-    /// The response.
+    /// The response's text.
     pub response: Option<String>,
     /// The gold field as it was written.
     pub gold: Option<String>,
-    /// Other spellings of it.
+    /// Other spellings of the gold answer, each of which is right.
     pub aliases: Vec<String>,
-    /// As in a [`Record`].
+    /// Whether the row lists multiple-choice options in a field of their own.
     pub has_choices: bool,
-    /// As in a [`Record`].
+    /// How this kind of file usually numbers its options, if known.
     pub usual_choice_gold: Option<ChoiceGold>,
-    /// The label.
+    /// Whether the response is right.
     pub label: Option<bool>,
 }
 
-/// What a row of a file for `grade` says: labels, or else a gold answer.
+/// Parses a row of a file for `cotlake grade`: as correctness labels if `labels`, else as a gold answer.
 pub fn corrections(mut row: Row, labels: bool) -> Result<Vec<Correction>> {
     let names = row.names();
     if labels && !row.has(Role::Correct) && !row.has(Role::Steps) {
-        // A file that is given as labels may hold a harness's scores for them.
+        // The user passed this file as labels, so a harness's `exact_match` score does count as a label here.
         row.assign(Role::Correct, "label");
         row.assign(Role::Correct, "exact_match");
     }

@@ -1,4 +1,4 @@
-//! Signs that a row was not read as its writer meant it.
+//! Heuristics that detect when a row's fields may have been given the wrong roles.
 
 use cotlake_core::text::spans::Tags;
 use cotlake_core::text::{Pattern, pattern};
@@ -9,10 +9,12 @@ use super::roles::{Role, key};
 use super::row::{Row, is_blank, text};
 use super::{Response, responses};
 
-/// A text with so many words, or so many letters of a script without spaces, may be a response.
+/// A text may be a response if it has at least this many words, or this many non-ASCII letters (for scripts
+/// that have no spaces).
 const LONG: (usize, usize) = (7, 25);
 
-/// The names of what a benchmark's makers wrote: reference solutions, explanations and gold answers.
+/// Matches the names of fields that a benchmark's authors wrote: reference solutions, explanations, gold
+/// answers.
 static REFERENCE: Pattern = Pattern::new(|| {
     let word = "reference|ref|gold|golden|gt|ground|truth|true|correct|target|worked|full|official|original|orig|raw|\
         human|expert|long|short|detailed|canonical|label|text|[0-9]+";
@@ -21,7 +23,7 @@ static REFERENCE: Pattern = Pattern::new(|| {
         "^(?:(?:{word})_)*(?:{core})(?:_(?:{word}))*$|^(?:reference|ref|gold|gt|ground_truth)_|^cot_content$"
     ))
 });
-/// The names of what belongs to the question, or describes the row.
+/// Matches the names of fields that are part of the question, or metadata about the row.
 static DESCRIPTION: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"(?:^|_)(?:questions?|problems?|prompts?|instructions?|query|input|system|context|passage|support|facts?|lecture|story|",
@@ -35,7 +37,7 @@ static RESPONSE_NAME: Pattern = Pattern::new(|| {
 static MARKS_ANSWER: Pattern =
     Pattern::new(|| pattern(r"(?i)\banswer is [^.]|\\boxed\{[^}.]|\n####|</answer>"));
 static LETTER_OR_NUMBER: Pattern = Pattern::new(|| pattern(r"^(?:\(?[A-Ja-j][.)]?|[-$]*[0-9][0-9,./]*%?)$"));
-/// The names of numbers that are plainly no answers.
+/// Matches the names of numeric fields that are clearly not answers.
 static BOOKKEEPING: Pattern = Pattern::new(|| {
     pattern(
         r"(?:^|_)(?:id|uid|seed|sample|epoch|level|difficulty|tokens?|length|time|timestamp|temperature|top_[pk]|year|version|file|unnamed:)(?:_|$)|^(?:index|idx|n)$",
@@ -47,7 +49,8 @@ static TRUTH_AS_ANSWER: Pattern = Pattern::new(|| {
     )
 });
 
-/// The path of a text at or below a field that looks like a response, and whether it marks an answer.
+/// Looks for a text like a response at or below a field. Returns whether that text marks a final answer (as
+/// with `\boxed`), and its path.
 fn response_like(path: &str, name: &str, value: &Value) -> Option<(bool, String)> {
     let name = key(name);
     if REFERENCE.is_match(&name) || Role::Gold.is_alias(&name) {
@@ -71,7 +74,8 @@ fn response_like(path: &str, name: &str, value: &Value) -> Option<(bool, String)
     }
 }
 
-/// The doubt about a row that has no response, once all its other roles are taken. `had_field` says that it has a field for one.
+/// Looks for a reason not to generate a response for a row that has none. Call it after all other roles are
+/// taken. `had_field` says that the row has a response field, which is blank.
 pub fn without_response(row: &Row, had_field: bool) -> Option<Doubt> {
     if row.ignores(Role::Response) {
         return None;
@@ -97,8 +101,8 @@ pub fn without_response(row: &Row, had_field: bool) -> Option<Doubt> {
     }
 }
 
-/// Where the response would come from a field in which data sets also keep their reference solution: that
-/// field, and another that looks like a response.
+/// Data sets also keep reference solutions in `output` or in the last message. If the response comes from
+/// there while another field looks like a model's response, returns the names of both.
 pub fn rival_response(row: &Row, last_message: Option<&Value>) -> Option<[String; 2]> {
     let output = row.get("output").filter(|output| output.is_string() && !row.is_settled(Role::Response));
     let (source, own) = output
@@ -131,7 +135,8 @@ pub fn possible_golds(row: &Row) -> Vec<String> {
     found
 }
 
-/// Whether a field named `label` beside these responses could as well be the answer to a yes-or-no question.
+/// Whether the field `label` could be the gold answer to a yes-or-no question, instead of a correctness
+/// label.
 pub fn label_may_be_gold(label: &Value, responses: &[Response]) -> bool {
     let answers_with_truth = |response: &Response| {
         response.text.as_deref().is_some_and(|text| TRUTH_AS_ANSWER.is_match(text.trim()))

@@ -1,4 +1,4 @@
-//! A file of an input, and the endings of those that are read.
+//! One file of an input, and the file extensions that are read.
 
 use std::path::PathBuf;
 
@@ -8,15 +8,15 @@ pub const EXTENSIONS: [&str; 9] =
 
 /// A file to read, or a folder that holds one trace.
 pub struct InputFile {
-    /// Where it is.
+    /// The local path; for a URL, the path of the cached copy.
     pub path: PathBuf,
-    /// How messages name it.
+    /// The name by which messages refer to the file.
     pub shown: String,
-    /// Its path within the folder that was named, without its endings.
+    /// The path relative to the folder that the user named, without extensions.
     pub label: String,
 }
 
-/// A name without `.gz` or `.zst`, split at a known ending.
+/// Splits a file name into its stem and one of [`EXTENSIONS`], after dropping any `.gz` or `.zst`.
 pub fn split_ending(name: &str) -> (&str, Option<&'static str>) {
     let name = [".gz", ".zst", ".zstd"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name);
     let known = |(stem, ending): (_, &str)| {

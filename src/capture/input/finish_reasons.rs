@@ -1,10 +1,10 @@
-//! The words by which servers and harnesses say why a response ended.
+//! The finish reasons that servers and harnesses report, and which of them mean a truncated response.
 
-/// Reasons for stopping that APIs and servers give for a response that did not come to its own end.
+/// The finish reasons of a response that was cut off before the model ended it.
 const CUT_OFF: &str = "length max_tokens max_output_tokens max_new_tokens model_length model_context_window_exceeded \
     content_filter safety recitation incomplete abort aborted error timeout pause_turn";
 
-/// Those for one that did.
+/// The finish reasons of a response that the model ended itself.
 const FINISHED: &str = "stop end_turn stop_sequence eos eos_token completed complete finished refusal";
 
 /// Whether a reason for stopping means that the response was cut off; `None` for one that is not known.

@@ -16,7 +16,7 @@ fn is_filler(gold: &Value) -> bool {
         || gold.starts_with('#') && !gold.starts_with("##") && gold.ends_with('!')
 }
 
-/// A value as a list's items.
+/// The items of a list. Null has no items, and any other value is one item.
 fn items(value: Value) -> Vec<Value> {
     match value {
         Value::Array(items) => items,
@@ -25,7 +25,8 @@ fn items(value: Value) -> Vec<Value> {
     }
 }
 
-/// The list of texts that a cell holds; anything else as it is. `[0, 5]` may be an interval, and stays text.
+/// Parses a cell that holds a list of strings as text. Any other value is unchanged: `[0, 5]` may be an
+/// interval.
 fn with_texts_unpacked(value: Value) -> Value {
     Some(unpacked(value.clone())).filter(|list| list[0].is_string()).unwrap_or(value)
 }
@@ -53,7 +54,7 @@ pub fn take(row: &mut Row, record: &mut Record) -> Result<Option<Value>> {
     let mut aliases = items(with_texts_unpacked(row.take_any(Role::Aliases)?));
     let mut gold = with_texts_unpacked(row.take_any(Role::Gold)?);
     if gold.is_object() {
-        // TriviaQA's answers, and verl's for questions with several.
+        // TriviaQA gives the answer as an object, and so does verl for a question with several answers.
         let known = ["value", "aliases", "target"].into_iter().flat_map(|name| items(gold[name].clone()));
         aliases.splice(..0, known);
         if aliases.is_empty() {
@@ -79,7 +80,7 @@ pub fn take(row: &mut Row, record: &mut Record) -> Result<Option<Value>> {
     }
     record.gold = Some(spelt(&gold, ['[', ']']));
     record.aliases = aliases.iter().map(|alias| spelt(alias, ['[', ']'])).collect();
-    // As text, two numbers between brackets could be an interval. In JSON they are a pair, whatever the brackets.
+    // The grader could take `[1,2]` for an interval. A JSON list of two is a pair, so accept `(1,2)` too.
     if gold.as_array().is_some_and(|parts| parts.len() == 2) {
         record.aliases.push(spelt(&gold, ['(', ')']));
     }

@@ -1,4 +1,4 @@
-//! JSON as Python writes it, and the lists that pandas writes into a cell.
+//! Parsing the non-standard JSON that Python writes, and the Python literals that pandas writes into a cell.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -7,7 +7,8 @@ use cotlake_core::text::{Pattern, pattern};
 use regex::bytes;
 use serde_json::Value;
 
-/// A string, which stays as it is; a number that JSON lacks; or the digits of a number, with any fraction or exponent.
+/// Matches `NaN`, `Infinity` and numbers of 19 or more digits. Strings, fractions and exponents are matched
+/// too, only so that nothing inside them is rewritten.
 static JSON_TOKEN: LazyLock<bytes::Regex> = LazyLock::new(|| {
     bytes::Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"|NaN|-?Infinity|-?[0-9]{19,}[-+.eE0-9]*|[.eE][-+]?[0-9]+"#)
         .expect("a pattern in the source is valid")
@@ -20,7 +21,8 @@ static PYTHON_TOKEN: Pattern = Pattern::new(|| {
 });
 static ESCAPE: Pattern = Pattern::new(|| pattern(r"(?s)\\(?:x(\w{2})|u(\w{4})|U(\w{8})|(.))"));
 
-/// Rewrites what `serde_json` would refuse or round: NaN becomes null, and Infinity and integers beyond 64 bits become text.
+/// Rewrites what `serde_json` would refuse or round: `NaN` becomes null, and `Infinity` and integers beyond
+/// 64 bits become strings.
 pub fn as_strict_json(json: &[u8]) -> Cow<'_, [u8]> {
     JSON_TOKEN.replace_all(json, |found: &bytes::Captures| {
         let token = String::from_utf8_lossy(&found[0]);
@@ -76,7 +78,8 @@ fn from_python(mut text: &str) -> Option<Value> {
     serde_json::from_slice(&as_strict_json(json.as_bytes())).ok()
 }
 
-/// A list or an object that a cell holds as text, in JSON or in Python's notation; anything else as it is.
+/// Parses a string that holds a list or an object, in JSON or in Python's notation. Any other value is
+/// returned unchanged.
 pub fn unpacked(value: Value) -> Value {
     let packed = value.as_str().filter(|text| text.trim_start().starts_with(['[', '{']));
     let read = |text: &str| {

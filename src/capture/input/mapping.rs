@@ -1,4 +1,4 @@
-//! From a row to a record, and the account of which field had which role.
+//! The report of which field of an input had which role, with notes for the user.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,7 @@ struct FieldUsage {
     notes: BTreeSet<String>,
 }
 
-/// How an input was understood.
+/// Collects which fields had which roles while an input is read. Clones share one report.
 #[derive(Clone, Default)]
 pub struct Mapping(Rc<RefCell<FieldUsage>>);
 
@@ -27,12 +27,12 @@ impl Mapping {
         }
     }
 
-    /// Adds a remark, once.
+    /// Adds a note for the user. A repeated note is shown once.
     pub fn note(&self, note: impl Into<String>) {
         self.0.borrow_mut().notes.insert(note.into());
     }
 
-    /// Adds a remark that the user should act on, once.
+    /// Adds a warning that the user should act on. A repeated warning is shown once.
     pub fn warn(&self, warning: String) {
         self.note(format!("warning: {warning}"));
     }
@@ -46,7 +46,7 @@ impl Mapping {
         }
     }
 
-    /// The mapping and its remarks, a line each.
+    /// The report as lines of text: one for the fields' roles, then one for each note.
     pub fn lines(&self) -> Vec<String> {
         let account = self.0.borrow();
         let role = |(role, sources): (&Role, &BTreeSet<String>)| {

@@ -1,4 +1,4 @@
-//! Reading questions and responses from the files that people have.
+//! Reading questions and responses from users' files, in many formats and layouts.
 //!
 //! A source names files, a format turns each into rows, a layout flattens the rows of a known tool,
 //! and a table of aliases gives each field its role.
@@ -39,7 +39,8 @@ pub use roles::Fields;
 use row::Row;
 pub use sources::{default_name, is_path, is_remote, require_present};
 
-/// Hands every row of the sources to `visit` in order, ready for its fields to be taken.
+/// Passes every row of the sources to `visit`, in order, with its layout flattened. Returns which fields were
+/// used for which roles.
 fn each_row(
     sources: &[String],
     fields: &Fields,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-/// Receives a file's rows.
+/// The callback to which a file's reader passes each row, with the row's place.
 pub type Accept<'a> = &'a mut dyn FnMut(Map<String, Value>, Place) -> Result<()>;
 
 /// Where a row is, for messages.
@@ -16,7 +16,7 @@ pub struct Place {
 }
 
 impl Place {
-    /// A whole file.
+    /// The place of a whole file, with no line or row number.
     pub fn whole(file: &str) -> Self {
         Self { file: file.into(), within: None }
     }
@@ -26,12 +26,12 @@ impl Place {
         Self { file: self.file.clone(), within: Some((unit, number)) }
     }
 
-    /// One of the files in an archive.
+    /// The place of the member `name` of this archive.
     pub fn of_part(&self, name: &str) -> Self {
         Self::whole(&format!("{}, {name}", self.file))
     }
 
-    /// The file.
+    /// The file's name, as messages show it.
     pub fn file(&self) -> &str {
         &self.file
     }

@@ -1,4 +1,4 @@
-//! What one row of an input means.
+//! A record: one row of an input, after each field has been given its role.
 
 use std::collections::BTreeMap;
 
@@ -23,77 +23,82 @@ pub struct Record {
     pub gold: Option<String>,
     /// Other spellings of the gold answer, each of which is right.
     pub aliases: Vec<String>,
-    /// The field that the gold answer came from, if by its name it could as well be the response's own answer.
+    /// The name of the field that the gold answer came from, if that name (such as `final_answer`) could also
+    /// mean the response's own answer.
     pub doubtful_gold: Option<String>,
-    /// Where the response came from, and another field that may be the real one.
+    /// If the response may really be a reference solution: where it came from, and the name of another field
+    /// that looks like the model's response.
     pub rival_response: Option<[String; 2]>,
-    /// Where there is no gold answer, the fields with no role that look like one.
+    /// If the row has no gold answer, the names of the unused fields that look like one.
     pub possible_golds: Vec<String>,
-    /// Where there is no response, any reason not to generate one.
+    /// If the row has no response, any sign that generating one would be a mistake.
     pub doubt: Option<super::Doubt>,
     /// Whether the options came in a field of their own.
     pub has_choices: bool,
-    /// What a gold number beside options means by the habit of its source, where that is known.
+    /// How this kind of input usually numbers its options, if known. It decides when the gold answers fit
+    /// counting from both 0 and 1.
     pub usual_choice_gold: Option<super::ChoiceGold>,
     /// The relative error that the answer's type allows.
     pub tolerance: Option<f64>,
-    /// The fields that have no role.
+    /// The fields that have no role, by name, as text.
     pub fields: BTreeMap<String, String>,
-    /// None if the response is still to be generated.
+    /// The responses that the input gives; empty if one is still to be generated.
     pub responses: Vec<Response>,
-    /// Why the row is not used at all.
+    /// Why the row is skipped, if it is.
     pub left_out: Option<String>,
 }
 
 impl Record {
-    /// The makers' worked solution, if it has a field of its own.
+    /// The data set's reference solution, if the row has a field `solution`.
     pub fn solution(&self) -> Option<&String> {
         self.fields.iter().find(|(name, _)| super::roles::key(name) == "solution").map(|(_, text)| text)
     }
 }
 
-/// A given response.
+/// A response that the input gives, as opposed to one that is generated here.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Response {
     /// Thinking that was kept in a field of its own.
     pub thinking: Option<String>,
     /// The text; absent if there is only thinking, or only steps.
     pub text: Option<String>,
-    /// The given steps.
+    /// The steps, if the input splits the response itself.
     pub steps: Vec<Step>,
-    /// Whether the input calls it right.
+    /// The input's correctness label, which overrides our grading.
     pub label: Option<bool>,
-    /// Its answer, where a field states that.
+    /// The response's final answer, if a field states it.
     pub answer: Option<String>,
     /// The model that wrote it.
     pub generator: Option<String>,
     /// Whether it was cut off, where the input says.
     pub cut_off: Option<bool>,
-    /// Whether the input has only a place for it, as after a request that failed. It is then neither right nor wrong.
+    /// Whether this only stands in for a response that never came, as after a failed API request. Such a
+    /// response is neither right nor wrong.
     pub is_missing: bool,
-    /// Its prompt and itself as the very tokens that a store holds.
+    /// The stored tokens of the prompt and of the response, if the input is another store.
     pub tokens: Option<(Tokenised, Tokenised)>,
 }
 
-/// A given step.
+/// A reasoning step that the input gives.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Step {
-    /// Its text.
+    /// The step's text.
     pub text: String,
-    /// Whether the input calls it faulty.
+    /// Whether the input labels the step as faulty.
     pub faulty: Option<bool>,
-    /// Its kind.
+    /// The input's category for the step.
     pub category: Option<String>,
-    /// Its other fields.
+    /// The step's other fields, by name, as text.
     pub fields: BTreeMap<String, String>,
 }
 
 /// Why a row that has no response should not simply get a generated one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Doubt {
-    /// This field has no role, and may hold the response.
+    /// The named field has no role, and may hold the response.
     Unread(String),
-    /// This field has a label, a generator or an error, so a response was once asked for. With it comes what is known of that.
+    /// The named field holds a label, a generator or an error, so a response was once requested. The
+    /// [`Response`] holds what is known about that response.
     Missing(String, Box<Response>),
 }
 

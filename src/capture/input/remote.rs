@@ -10,7 +10,7 @@ use cotlake_core::{cache, hash};
 /// The longest wait for the next bytes.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The address of `hf://datasets/OWNER/NAME[@REVISION]/PATH`.
+/// The download URL for a source of the form `hf://datasets/OWNER/NAME[@REVISION]/PATH`.
 fn hub_address(source: &str) -> Result<String> {
     let parts: Vec<&str> = source.trim_start_matches("hf://").splitn(4, '/').collect();
     let ["datasets", owner, name, path] = parts[..] else {
@@ -30,7 +30,7 @@ fn hub_token() -> Option<String> {
         .filter(|token| !token.is_empty())
 }
 
-/// The cached copy of a URL.
+/// Returns the path of a URL's cached copy, and downloads it first if there is none.
 pub fn fetch(source: &str, events: &Events) -> Result<PathBuf> {
     let on_hub = source.starts_with("hf://");
     let address = if on_hub { hub_address(source)? } else { source.to_owned() };

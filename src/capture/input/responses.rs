@@ -13,11 +13,12 @@ use super::{Response, Step};
 /// MR-GSM8K's own release counts this field's steps from 1. Every other step index counts from 0.
 const FIRST_ERROR_FROM_ONE: &str = "model_output_solution_first_error_step";
 
-/// Words in the names of objects whose `solution` is the benchmark's own, as in AGIEval's `other`.
+/// An object whose name has one of these words holds the benchmark's reference `solution`, not a model's
+/// response. AGIEval's `other` is an example.
 const NO_MODEL: &str = "other meta metadata extra extras info details annotation annotations reference ref gold truth \
     target doc source original";
 
-/// Whether a label says "right".
+/// Parses a correctness label; `true` means that the response is right.
 pub fn label(value: &Value) -> Result<bool> {
     match text(value).trim().to_lowercase().as_str() {
         "true" | "t" | "yes" | "y" | "1" | "1.0" | "1,0" | "correct" | "right" | "wahr" | "vrai" => Ok(true),
@@ -31,13 +32,14 @@ pub fn label(value: &Value) -> Result<bool> {
     }
 }
 
-/// Only a flag can be true or 1. In a reason for stopping, a number is a stop token's id. SGLang gives an object with a `type`.
+/// Whether a finish reason, or a `truncated` flag if `is_flag`, says that the response was cut off. A number
+/// in a finish reason is a stop token's id and not a boolean. SGLang gives the reason as `{"type": ...}`.
 fn cut_off(value: &Value, is_flag: bool) -> Option<bool> {
     was_cut_off(&text(value.get("type").unwrap_or(value))).or(label(value).ok().filter(|_| is_flag))
 }
 
-/// A field's responses, where a cell holds several as the text of a list. Under a name in the singular, a list of single
-/// words or numbers is one response that answers with a list.
+/// Parses a cell that holds a list of responses as text. If the field's name is singular and no item is a
+/// sentence, the cell stays one response, whose answer is a list.
 fn unpacked_responses(value: Value, is_plural: bool) -> Value {
     let is_sentence =
         |item: &Value| item.as_str().is_some_and(|text| text.split_whitespace().nth(2).is_some());
@@ -46,7 +48,7 @@ fn unpacked_responses(value: Value, is_plural: bool) -> Value {
         .unwrap_or(value)
 }
 
-/// A step from text, or from an object with its text and more.
+/// Parses a step from a text, a list of lines, or an object with the text and its labels.
 fn step(row: &Row, value: Value) -> Result<Step> {
     if let Some(lines) = value.as_array().filter(|lines| lines.iter().all(Value::is_string)) {
         return Ok(Step { text: lines.iter().map(text).collect::<Vec<_>>().join("\n"), ..Step::default() });
@@ -89,7 +91,7 @@ fn steps(row: &mut Row) -> Result<Option<Vec<Step>>> {
             if from_one { Some(row.remove(FIRST_ERROR_FROM_ONE)) } else { row.take(Role::FirstError)? };
         let first = first_error(index.as_ref(), usize::from(from_one), steps.len())?;
         for (at, step) in steps.iter_mut().enumerate() {
-            // What follows the first error was not judged.
+            // The steps after the first error were not judged, so they get no label.
             step.faulty = first.is_none_or(|first| at <= first).then_some(first == Some(at));
         }
     }
@@ -118,7 +120,7 @@ fn first_error(index: Option<&Value>, base: usize, steps: usize) -> Result<Optio
     }
 }
 
-/// Whether a field is an object with a solution by the model that it is named after.
+/// Whether a field is an object that holds a model's solution. The field's name is then the model's name.
 fn is_solution(name: &str, value: &Value) -> bool {
     let is_reference = key(name).split('_').any(|word| NO_MODEL.split(' ').any(|known| known == word));
     let names_text = |(name, value): (&String, &Value)| {
@@ -129,7 +131,8 @@ fn is_solution(name: &str, value: &Value) -> bool {
     value.as_object().is_some_and(|object| object.iter().any(names_text))
 }
 
-/// The responses in a field's value: text, a chat reply, an object with its own fields, or a list.
+/// Parses the responses in a field's value: a text, a chat reply, an object with fields of its own, or a
+/// list.
 fn from_value(row: &Row, value: Value, depth: usize) -> Result<Vec<Response>> {
     if let Some(replies) = chat::replies(&value)? {
         return Ok(replies);
@@ -167,7 +170,8 @@ fn from_value(row: &Row, value: Value, depth: usize) -> Result<Vec<Response>> {
     }
 }
 
-/// A field's value for each of `count` responses: its items if it is a list, else itself.
+/// Takes a role's value for each of `count` responses. A list gives one item to each. A single value will do
+/// only for one response, or for the generator.
 fn spread(row: &mut Row, role: Role, count: usize) -> Result<Vec<Option<Value>>> {
     let value =
         row.take(role)?.map(|value| if role == Role::Correct || count > 1 { unpacked(value) } else { value });
@@ -199,7 +203,7 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
     };
     if responses.is_empty() && steps.is_none() && !ignored {
         if row.has(Role::Reasoning) && !has_response_field {
-            // With no response beside it, the reasoning is the whole response.
+            // The row has no response field, so its reasoning field is the whole response.
             responses.extend(
                 row.take(Role::Reasoning)?
                     .map(|all| from_value(row, all, depth))
@@ -228,7 +232,8 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
     }
     let is_flag = row.is_settled(Role::Truncated) || row.get("truncated").is_some_and(|flag| !is_blank(flag));
     if responses.is_empty() {
-        // A model that spent all its tokens on thinking which the API hides has written an empty response.
+        // A model can spend all its tokens on thinking that the API hides. That counts as an empty, truncated
+        // response, and not as one that is still to be generated.
         let is_cut_off =
             row.peek(Role::Truncated).is_some_and(|(_, reason)| cut_off(&reason, is_flag) == Some(true));
         if !(is_cut_off && has_response_field) {

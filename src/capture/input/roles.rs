@@ -32,13 +32,13 @@ pub enum Role {
 }
 
 impl Role {
-    /// Its name in `--field`.
+    /// The role's name, as `--field` spells it.
     pub fn name(self) -> String {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
-    /// Its aliases, in ranks. A rank is tried only if none before it is there; two fields of one
-    /// rank that differ are a clash.
+    /// The field names that have this role, as space-separated groups in order of priority. A group is tried
+    /// only if no earlier one gave a value. Two fields of one group with different values are an error.
     pub fn aliases(self) -> &'static [&'static str] {
         match self {
             Self::Id => &["id", "unique_id", "uid", "uuid", "custom_id", "doc_id", "task_id", "idx"],
@@ -93,7 +93,8 @@ impl Role {
     }
 }
 
-/// A field's name as aliases spell it: `Final Answer`, `final-answer` and `finalAnswer` are one.
+/// Normalises a field's name to snake case, so `Final Answer`, `final-answer` and `finalAnswer` match one
+/// alias.
 pub fn key(name: &str) -> String {
     let mut key = String::with_capacity(name.len());
     let mut after_lower = false;
@@ -124,7 +125,7 @@ pub struct Fields {
 /// One `--field ROLE=PATH`.
 #[derive(Clone, Debug)]
 pub struct FieldFlag {
-    /// The role.
+    /// The role that the flag assigns.
     pub role: Role,
     /// A name or a dotted path; `@row` for the row's number in its file; empty for no field at all.
     pub path: String,

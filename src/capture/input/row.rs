@@ -1,4 +1,5 @@
-//! A row's fields, taken one role at a time.
+//! One row of an input, from which the field for each role (question, gold answer, response) is taken in
+//! turn.
 
 use std::collections::BTreeMap;
 
@@ -20,14 +21,14 @@ struct Field {
 /// The fields of a row that have not been given a role yet.
 pub struct Row {
     fields: Vec<Field>,
-    /// The roles that `--field` has settled, with their values in this row.
+    /// The roles whose values in this row are already decided, by `--field` or by a known layout.
     settled: BTreeMap<Role, Value>,
     /// The roles that `--field ROLE=` has switched off.
     ignored: Vec<Role>,
     mapping: Mapping,
 }
 
-/// Whether a value says nothing.
+/// Whether a value is null or only white space.
 pub fn is_blank(value: &Value) -> bool {
     value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty())
 }
@@ -37,12 +38,12 @@ pub fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// A value for an error message.
+/// A value as JSON, shortened for an error message.
 pub fn quoted(value: &Value) -> String {
     shorten(&value.to_string(), 40)
 }
 
-/// Whether two fields that could have one role say different things. Gold answers may be spelt otherwise.
+/// Whether two candidate fields for one role disagree. Two spellings of the same gold answer do not.
 fn differ(role: Role, first: &Value, second: &Value) -> bool {
     let [first, second] = [first, second].map(text);
     first.trim() != second.trim() && !(role == Role::Gold && grading::are_equal(&first, &second))
@@ -69,7 +70,7 @@ pub fn at_path(row: &Value, path: &str) -> Option<Value> {
 }
 
 impl Row {
-    /// Row `number` of a file, with `--field` applied.
+    /// Builds row `number` of a file, and settles the roles that the `--field` flags name.
     pub fn new(object: Map<String, Value>, flags: &[FieldFlag], number: usize, mapping: &Mapping) -> Self {
         let ignored = flags.iter().filter(|flag| flag.path.is_empty()).map(|flag| flag.role).collect();
         let mut row =
@@ -91,7 +92,7 @@ impl Row {
         row
     }
 
-    /// The fields of an object inside this row.
+    /// Makes a row of an object that is nested in this row. Roles that are switched off here stay off there.
     pub fn nested(&self, object: Value) -> Self {
         let settled = self.ignored.iter().map(|&role| (role, Value::Null)).collect();
         let mut row = Self {
@@ -104,7 +105,7 @@ impl Row {
         row
     }
 
-    /// Adds the members of an object.
+    /// Adds the members of a JSON object as fields of this row.
     pub fn merge(&mut self, object: Value) {
         if let Value::Object(object) = object {
             self.fields.extend(object.into_iter().map(|(name, value)| Field {
@@ -122,7 +123,8 @@ impl Row {
         }
     }
 
-    /// Gives a role its value from `source`, unless `--field` has settled it.
+    /// Fixes a role's value, unless the role is already settled. `source` names the field, for the report to
+    /// the user.
     pub fn settle(&mut self, role: Role, source: &str, value: Value) {
         if !self.settled.contains_key(&role) {
             if !value.is_null() {
@@ -132,7 +134,7 @@ impl Row {
         }
     }
 
-    /// Gives the field of this key a role, if there is such a field and the role is open.
+    /// Gives `role` to the field with this key, if the field exists and the role is not yet settled.
     pub fn assign(&mut self, role: Role, key: &str) {
         if let Some(at) =
             self.fields.iter().position(|field| field.key == key).filter(|_| !self.is_settled(role))
@@ -158,7 +160,7 @@ impl Row {
         self.ignored.contains(&role)
     }
 
-    /// The field of this key.
+    /// The value of the field whose normalised name is `key`.
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.fields.iter().find(|field| field.key == key).map(|field| &field.value)
     }
@@ -176,12 +178,12 @@ impl Row {
         self.fields.iter().map(|field| (field.name.trim(), &field.value))
     }
 
-    /// The remaining fields' values, to change them.
+    /// Mutable access to the values of the remaining fields.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
         self.fields.iter_mut().map(|field| &mut field.value)
     }
 
-    /// The name and the value of a field that could have a role and is not blank. It stays in the row.
+    /// The name and value of the first non-blank field that could have this role, without removing the field.
     pub fn peek(&self, role: Role) -> Option<(String, Value)> {
         let found = match self.settled.get(&role) {
             Some(value) => Some((role.name(), value)),
@@ -195,7 +197,7 @@ impl Row {
         found.filter(|(_, value)| !is_blank(value)).map(|(name, value)| (name, value.clone()))
     }
 
-    /// Removes the field of this key; null if there is none.
+    /// Removes the field with this key and returns its value; null if there is no such field.
     pub fn remove(&mut self, key: &str) -> Value {
         let at = self.fields.iter().position(|field| field.key == key);
         at.map(|at| self.fields.remove(at).value).unwrap_or_default()
@@ -266,7 +268,7 @@ impl Row {
         shorten(&self.fields.iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join(", "), 200)
     }
 
-    /// The mapping that this row adds to.
+    /// The input's report of which field had which role. All rows of the input share it.
     pub fn mapping(&self) -> &Mapping {
         &self.mapping
     }

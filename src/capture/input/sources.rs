@@ -10,10 +10,10 @@ use super::file::{EXTENSIONS, InputFile, split_ending};
 use super::layouts::{anchors, batch};
 use super::{Mapping, remote};
 
-/// What `datasets` saves beside the files of rows.
+/// The metadata files that Hugging Face `datasets` saves beside the data.
 const DATASETS_FILES: [&str; 4] =
     ["state.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json"];
-/// Deeper folders are taken for a loop of links.
+/// The deepest nesting of folders that is followed. Anything deeper is assumed to be a loop of symlinks.
 const MAX_DEPTH: usize = 32;
 
 /// Whether a source is a URL.
@@ -30,7 +30,7 @@ fn is_glob(source: &str) -> bool {
     source.contains(['*', '?', '['])
 }
 
-/// Refuses a plain path that leads nowhere, and a task that is not built in.
+/// Fails if the source is a plain path that does not exist, or an unknown built-in task.
 pub fn require_present(source: &str) -> Result<()> {
     if tasks::name(source).is_some() {
         return tasks::rows(source).map(drop);
@@ -42,7 +42,7 @@ pub fn require_present(source: &str) -> Result<()> {
     Ok(())
 }
 
-/// The name of the data set that a source holds: its file's, or its folder's.
+/// The default name of a source's data set: the name of its task, file or folder.
 pub fn default_name(source: &str) -> String {
     if let Some(task) = tasks::name(source) {
         return task.to_owned();
@@ -72,7 +72,8 @@ struct Listing {
     passed_over: Vec<String>,
 }
 
-/// Whether a file of a folder that `datasets` saved holds no rows of its own: its description, or the cache of a `map`.
+/// Whether a file is metadata or a `map` cache in a folder that Hugging Face `datasets` saved, and so not
+/// data.
 fn describes_dataset(entry: &Path, name: &str) -> bool {
     let is_saved = || DATASETS_FILES[1..].iter().any(|marker| entry.with_file_name(marker).is_file());
     (DATASETS_FILES.contains(&name) || name.starts_with("cache-") && name.ends_with(".arrow")) && is_saved()
@@ -90,7 +91,7 @@ fn walk(path: &Path, base: &Path, depth: usize, listing: &mut Listing) -> Result
     entries.sort();
     for entry in entries {
         let name = entry.file_name().unwrap_or_default().to_string_lossy();
-        // What desktops leave in a folder is none of the user's files.
+        // Files that macOS leaves in a folder are skipped without a note to the user.
         if name.starts_with("._") || [".DS_Store", "__MACOSX"].contains(&&*name) {
             continue;
         }

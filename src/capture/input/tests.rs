@@ -1,4 +1,4 @@
-//! Mangled files of every format and layout.
+//! Fuzz tests: a corrupted input of any format or layout is read or refused, and never causes a panic.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use serde_json::{Value, json};
 
-/// The rows of a sound file in each layout.
+/// The rows of a valid file in each layout.
 fn layouts() -> Vec<Value> {
     let (asked, said) =
         (json!({"role": "user", "content": "Two?"}), json!({"role": "assistant", "content": "It is 2."}));
@@ -37,7 +37,7 @@ fn lines(rows: &Value) -> Vec<u8> {
     rows.as_array().unwrap().iter().flat_map(|row| format!("{row}\n").into_bytes()).collect()
 }
 
-/// A sound file in each format.
+/// A valid file in each format.
 fn formats() -> Vec<Vec<u8>> {
     let (rows, csv) =
         (&layouts()[0], "question;answer;response\r\n\"Two; or \"\"2\"\"?\";2;\"é\n2\"\r\nOne?;1;1\r\n");
@@ -62,7 +62,8 @@ fn formats() -> Vec<Vec<u8>> {
     ]
 }
 
-/// Whether a file is read. If so its rows have questions, and if not the error names it.
+/// Whether these bytes can be read as an input. Asserts that every record has a question, or else that the
+/// error names the file.
 fn is_read(folder: &tempfile::TempDir, bytes: &[u8]) -> bool {
     let (path, shown) = (folder.path().join("rows"), String::from_utf8_lossy(bytes));
     std::fs::write(&path, bytes).unwrap();

@@ -9,10 +9,11 @@ use super::roles::Role;
 use super::row::{Row, is_blank, text};
 use super::{Record, choices, doubts, gold, responses};
 
-/// TheoremQA's own allowance for its answers of type float.
+/// The relative tolerance with which TheoremQA itself grades answers of type float.
 const FLOAT_TOLERANCE: f64 = 0.04;
 
-/// A response may begin as a shorter prompt does by chance.
+/// A prompt is stripped from the start of its response only if it has at least this many bytes. A shorter
+/// prompt could match by chance.
 const SHORTEST_ECHO: usize = 16;
 
 /// An option's letter, or a list of them.
@@ -25,7 +26,8 @@ fn ambiguous_label(gold: &str) -> String {
     )
 }
 
-/// Settles the names that mean one thing or another by the fields beside them.
+/// Assigns roles to fields such as `solution`, `answer` and `label`, whose meaning depends on the other
+/// fields.
 pub(super) fn settle_clashes(row: &mut Row) -> Result<()> {
     let labelled = row.has(Role::Correct) || row.get("label").is_some_and(Value::is_boolean);
     if row.get("solution").is_some() && !row.has(Role::Response) && !row.is_settled(Role::Response) {
@@ -70,7 +72,7 @@ pub(super) fn settle_clashes(row: &mut Row) -> Result<()> {
     Ok(())
 }
 
-/// The question with what belongs before it.
+/// Takes the question, with any passage before it and any Alpaca-style `input` after it.
 pub(super) fn question(row: &mut Row) -> Result<Option<String>> {
     let (instruction, body) = (row.get("instruction").is_some(), row.get("body").is_some());
     let Some(mut question) = row.take_text(Role::Question)? else { return Ok(None) };
@@ -87,7 +89,7 @@ pub(super) fn question(row: &mut Row) -> Result<Option<String>> {
     }))
 }
 
-/// What a row means.
+/// Converts a row to a record, taking each role from its field.
 pub fn record(mut row: Row) -> Result<Record> {
     let names = row.names();
     let had_response = row.has(Role::Response);
@@ -128,7 +130,7 @@ pub fn record(mut row: Row) -> Result<Record> {
     choices::add(&mut row, &mut record, gold.as_ref())?;
     if let Some(kind) = row.take_text(Role::AnswerType)? {
         record.tolerance = kind.contains("float").then_some(FLOAT_TOLERANCE);
-        // It stays among the fields, so that tables can be grouped by it.
+        // Put the answer type back among the plain fields, so that results can be grouped by it.
         row.set_default("answer_type", kind.into());
     }
     if row.take(Role::Picture)?.is_some_and(|picture| !text(&picture).eq_ignore_ascii_case("none")) {
@@ -136,7 +138,7 @@ pub fn record(mut row: Row) -> Result<Record> {
     }
     let had_response_field = row.has(Role::Response);
     record.responses = responses::take(&mut row)?;
-    // The pipelines of `transformers` return the prompt before the response.
+    // `transformers` pipelines return the prompt followed by the response, so strip the prompt.
     for text in record
         .responses
         .iter_mut()

@@ -52,7 +52,7 @@ impl Job {
     }
 }
 
-/// One of several independent jobs, written `I/N`.
+/// The share of the shards that one of N independent jobs takes, written `I/N`.
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
     pub(crate) index: usize,
@@ -60,7 +60,7 @@ pub struct Part {
 }
 
 impl Part {
-    /// The only job.
+    /// The part `0/1`, which takes every shard.
     pub const WHOLE: Self = Self { index: 0, of: 1 };
 
     /// Whether this job takes the shard of this number.

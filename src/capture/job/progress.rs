@@ -43,7 +43,8 @@ impl Progress {
         self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Counts tokens whose states are known. It fails if the command is cancelled.
+    /// Counts tokens that have been processed, and updates the progress display. Fails if the command is
+    /// cancelled.
     pub fn add_tokens(&self, tokens: usize) -> Result<()> {
         let mut counts = self.counts();
         counts.tokens += tokens;

@@ -1,7 +1,7 @@
 //! Dividing a job among the cores.
 //!
-//! Workers with a copy of the model each, on different questions, lose no time waiting for one
-//! another as the threads of one copy do. Copies cost memory, so large models get one.
+//! Each worker has its own copy of the model and its own questions, so workers do not wait for one another as
+//! the threads of one copy do. Copies cost memory, so a large model gets only one.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -12,42 +12,42 @@ use rayon::prelude::*;
 
 use super::options::Job;
 
-/// The default batch of each worker, where all their caches fit [`CACHE_BYTES`].
+/// The default batch size of each worker, if the KV caches of all workers together fit in [`CACHE_BYTES`].
 const BATCH_SIZE: usize = 64;
 const CACHE_BYTES: usize = 4 << 30;
-/// What the workers may take for reading, beyond one copy of the weights.
+/// The memory that all workers may use for prefill, beyond one copy of the weights.
 const SPARE_BYTES: usize = 1_500_000_000;
-/// A worker's activations, logits and spools.
+/// An estimate of one worker's memory for activations, logits and buffered hidden states.
 const WORKING_BYTES: usize = 300_000_000;
-/// With fewer questions each, some workers would stand idle for most of the time.
+/// The fewest questions that justify a worker. With fewer, some workers would be idle most of the time.
 const QUESTIONS_PER_WORKER: usize = 8;
 const MOST_LEAD: usize = 256;
 
 /// How a job is divided.
 pub struct WorkerPlan {
-    /// The copies of the model.
+    /// The number of workers, each with its own copy of the model.
     pub workers: usize,
-    /// The threads of each.
+    /// The number of threads of each worker.
     pub threads: usize,
-    /// The responses that each generates at a time.
+    /// The number of responses that each worker generates at a time.
     pub slots: usize,
 }
 
 /// The size of a job.
 #[derive(Default)]
 pub struct Workload {
-    /// The questions that it asks for.
+    /// The number of questions that the job asks for, including those already done.
     pub questions: usize,
-    /// The sequences that are still to do.
+    /// The number of sequences that are still to do.
     pub sequences: usize,
-    /// The tokens in the longest one that is read.
+    /// The length in tokens of the longest sequence to prefill.
     pub longest: usize,
-    /// The tokens that generation may reach; 0 if there is none.
+    /// The greatest length in tokens, with the prompt, that generation may reach; 0 if nothing is generated.
     pub longest_generated: usize,
 }
 
 impl Workload {
-    /// Takes in more sequences.
+    /// Adds the sequences of another workload. `questions` is left unchanged.
     pub fn add(&mut self, more: &Self) {
         self.sequences += more.sequences;
         self.longest = self.longest.max(more.longest);
@@ -61,7 +61,8 @@ pub fn cores(asked: Option<usize>) -> usize {
 }
 
 impl WorkerPlan {
-    /// The number of workers does not depend on what is done already, so neither does the arithmetic.
+    /// Divides a job. The number of workers does not depend on how much is already done, so a resumed job
+    /// divides its questions and threads like an unbroken one.
     pub fn new(job: &Job, model: &Architecture, setup: Setup, workload: &Workload) -> Self {
         let cores = cores(job.threads);
         let each = WORKING_BYTES + model.cache_bytes() * workload.longest;
@@ -86,10 +87,11 @@ impl WorkerPlan {
     }
 }
 
-/// Keeps workers within [`MOST_LEAD`] questions of each other, since every shard between them stays open.
+/// Keeps workers within [`MOST_LEAD`] questions of each other. Every shard between the slowest and the
+/// fastest worker stays open, which takes memory.
 pub struct LeadLimiter(Vec<AtomicUsize>);
 
-/// One worker's count of its questions. Once it is dropped, no other waits for it.
+/// One worker's handle on the [`LeadLimiter`]. Once it is dropped, no other worker waits for this one.
 pub struct WorkerGuard<'a>(&'a LeadLimiter, usize);
 
 impl LeadLimiter {
@@ -103,7 +105,7 @@ impl LeadLimiter {
 }
 
 impl WorkerGuard<'_> {
-    /// Counts a question, and waits while that is too far ahead.
+    /// Counts one more question for this worker, and blocks while it is too far ahead of the slowest worker.
     pub fn advance(&self) {
         let Self(LeadLimiter(counts), worker) = self;
         let least = counts[*worker].fetch_add(1, Ordering::Relaxed).saturating_sub(MOST_LEAD);
@@ -119,7 +121,8 @@ impl Drop for WorkerGuard<'_> {
     }
 }
 
-/// Runs each worker on a thread of its own, with its index and a flag that is raised when one fails.
+/// Runs `work` for each worker on a thread of its own. `work` gets the worker's index, and a flag that is set
+/// when any worker fails.
 pub fn run_workers<W: Send>(
     workers: &mut [W],
     work: impl Fn(usize, &mut W, &AtomicBool) -> Result<()> + Sync,

@@ -17,13 +17,13 @@ use crate::input::place::{Accept, Place};
 
 const BATCH_ROWS: usize = 256;
 
-/// A format that holds Arrow's batches.
+/// A file format that is read as Arrow record batches.
 #[derive(Clone, Copy)]
 pub enum Columnar {
     Parquet,
-    /// Arrow's file format, which Feather is too.
+    /// The Arrow IPC file format, also known as Feather version 2.
     ArrowFile,
-    /// Arrow's stream format, which `datasets` saves.
+    /// The Arrow IPC stream format, in which Hugging Face `datasets` saves.
     ArrowStream,
 }
 
@@ -67,7 +67,7 @@ impl Columnar {
 }
 
 fn rows(batch: &RecordBatch) -> Result<Vec<Map<String, Value>>> {
-    // A null can mean something: no mistake, or no response after the thinking.
+    // Nulls are kept because they carry meaning: no faulty step, or no response after the thinking.
     let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
     writer.write(batch)?;
     writer.finish()?;

@@ -14,24 +14,26 @@ use crate::input::FieldFlag;
 use crate::input::place::{Accept, Place};
 use crate::input::roles::{Role, key};
 
-/// The rows in which a header is looked for, below any titles.
+/// The header is looked for in this many rows at the top, since titles or notes may come before it.
 const HEADER_SEARCH: usize = 30;
-/// A row added after the file's end. If it does not arrive on its own, an open quote swallowed it.
+/// A sentinel row that is appended to the file. If it is not parsed as a row of its own, a quote was left
+/// open.
 const END: &str = "\u{1}end\u{1}";
 
-/// Semicolons come from places where 1.250 and 1,250 mean the opposite of what they do in English.
+/// Matches numbers such as 1.250 and 1,250. They are ambiguous in a semicolon-separated file, which often
+/// comes from a locale that swaps the decimal and thousands marks.
 static TWO_READINGS: Pattern = Pattern::new(|| pattern(r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"));
 
 /// How a file's rows are to be read.
 struct Layout {
     delimiter: u8,
-    /// The rows before the first one of data.
+    /// The number of rows before the first row of data.
     skip: usize,
     names: Vec<String>,
 }
 
-/// Whether text follows the closing quote of a tab-separated cell. No writer that quotes cells does
-/// that, so in such a file quotes are ordinary characters.
+/// Whether text follows the closing quote of a tab-separated cell. No CSV writer produces that, so in such a
+/// file quotes are ordinary characters.
 fn has_bare_quotes(sample: &[u8]) -> bool {
     static QUOTED: Pattern = Pattern::new(|| pattern(r#"(?:^|[\t\n])"(?:[^"]|"")*""#));
     let text = String::from_utf8_lossy(sample);
@@ -58,7 +60,8 @@ fn filled(record: &ByteRecord) -> Vec<String> {
     cells
 }
 
-/// How many of a row's cells are names of fields; 0 unless one says what the rows are about.
+/// The number of cells that are known field names. It is 0 unless one of them names a question, a prompt, a
+/// conversation or an id.
 fn header_score(cells: &[String], flags: &[FieldFlag]) -> usize {
     let keys: Vec<String> = cells.iter().map(|cell| key(cell)).collect();
     let flagged = |name: &str| {
@@ -78,7 +81,7 @@ fn implied_names(cells: &[String], flags: &[FieldFlag]) -> Option<Vec<String>> {
     }
     let names = |names: &[&str]| Some(names.iter().map(|&name| name.to_owned()).collect());
     match cells {
-        // A heading is short and has no digits; so a digit or a question mark marks a row of data.
+        // A column heading has no digits and is no question, so either sign marks a row of data.
         [question, answer] if answer.contains(char::is_numeric) || question.ends_with(['?', '？']) => {
             names(&["question", "answer"])
         }
@@ -108,7 +111,8 @@ fn layout(sample: &[u8], tabs_first: bool, flags: &[FieldFlag]) -> Result<Layout
     let mut best: Option<(usize, Layout)> = None;
     for (delimiter, rows) in &samples {
         for (at, cells) in rows.iter().enumerate() {
-            // A title or a note may use a field's name too, but a header is as wide as its data.
+            // A title or a note may contain a field's name too, so prefer a row that is as wide as the next
+            // one.
             let next = rows[at + 1..].iter().find(|row| !row.is_empty());
             let score = match header_score(cells, flags) {
                 0 => 0,
@@ -132,7 +136,7 @@ fn layout(sample: &[u8], tabs_first: bool, flags: &[FieldFlag]) -> Result<Layout
         even.then_some(Layout { delimiter: *delimiter, skip, names })
     });
     match (best, headerless) {
-        // An option that happens to read "input" does not make its row a header.
+        // A row of data is not a header merely because one cell, such as the option "input", is a field name.
         (Some((_, header)), Some(plain))
             if header_score(&header.names, flags) < 2
                 && (plain.skip + 1 < header.skip
@@ -157,7 +161,7 @@ fn layout(sample: &[u8], tabs_first: bool, flags: &[FieldFlag]) -> Result<Layout
     }
 }
 
-/// Stops a row that never ends before it fills memory.
+/// A reader that fails once a row exceeds [`MAX_ROW_BYTES`], so that an endless row cannot fill memory.
 struct Limited<'a, R> {
     source: R,
     row_bytes: &'a Cell<u64>,
@@ -199,7 +203,8 @@ pub fn read(
         {
             break;
         }
-        // The reader's position is after the row, which may span lines and may end in a lone \r.
+        // Work back to the row's first line: the reader stands after the row, which may span lines. In a file
+        // with \r\n the reader has not yet passed the last \n.
         let inner_lines = record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
         let ended_line = u64::from(!sample.contains(&b'\r'));
         let place = file
@@ -210,7 +215,7 @@ pub fn read(
         );
         let cells = filled(&record);
         if number as usize + 1 == skip {
-            // A header written "a, b, c" says that the space belongs to the separator.
+            // If the header is written "a, b, c", the space after a separator is no part of a cell.
             spaced = record.len() > 1 && record.iter().skip(1).all(|cell| cell.starts_with(b" "));
         }
         if (number as usize) < skip || cells.is_empty() || (cells == names && skip > 0) {

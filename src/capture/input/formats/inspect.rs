@@ -26,7 +26,7 @@ pub fn read(file: File, fields: &Fields, place: &Place, accept: Accept) -> Resul
     ensure!(names.iter().any(|name| name == "header.json" || name == "_journal/start.json"), foreign());
     let mut samples =
         Vec::from_iter(names.iter().filter(|name| name.starts_with("samples/") && name.ends_with(".json")));
-    // Samples are written as they finish. Shorter names first puts numbered ones in order.
+    // Inspect writes samples in the order in which they finish. Sorting by length first puts 2 before 10.
     samples.sort_by_key(|name| (name.len(), *name));
     for name in samples {
         let sample = archive.by_name(name).with_context(|| format!("cannot read {name} in {place}"))?;

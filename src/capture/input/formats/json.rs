@@ -11,7 +11,7 @@ use crate::input::Fields;
 use crate::input::literal::as_strict_json;
 use crate::input::place::{Accept, Place};
 
-/// Counts the lines of its source.
+/// A reader that keeps track of its line number, for error messages.
 struct Counted<R> {
     source: R,
     line: u64,
@@ -32,7 +32,8 @@ impl<R: BufRead> Counted<R> {
         }
     }
 
-    /// The bytes up to the brace that closes the next one, the end of the file, or the limit of a row.
+    /// Reads the bytes of the next object, to its closing brace. Stops early at the end of the file or once
+    /// past [`MAX_ROW_BYTES`].
     fn object_bytes(&mut self) -> std::io::Result<Vec<u8>> {
         let (mut bytes, mut depth, mut in_string, mut escaped) = (Vec::new(), 0, false, false);
         while bytes.len() as u64 <= MAX_ROW_BYTES {
@@ -94,7 +95,8 @@ pub fn read(source: impl BufRead, fields: &Fields, file: &Place, accept: Accept)
             None if in_array => bail!("{place}: the file ends before its array does; was it cut off?"),
             None => return Ok(()),
             Some(b'{') => {
-                // In an array that is all on one line, the row's number says more than the line's.
+                // If an array is all on one line, a row number locates an error better than the line number
+                // does.
                 let place =
                     if in_array && source.line == last_line { file.at("row", rows + 1) } else { place };
                 last_line = source.line;

@@ -1,4 +1,4 @@
-//! From a file's bytes to rows. The format is told from the contents, and the name breaks ties.
+//! From a file's bytes to rows. The format is detected from the contents, and the extension breaks ties.
 
 mod columnar;
 mod delimited;
@@ -22,7 +22,7 @@ use columnar::Columnar;
 use limits::SAMPLE_BYTES;
 use unsupported::refuse_foreign;
 
-/// The first bytes of a stream, and the whole stream again.
+/// Returns the first bytes of a stream, and a reader that still yields the whole stream.
 fn peek<'a>(mut stream: impl Read + 'a) -> std::io::Result<(Vec<u8>, Box<dyn Read + 'a>)> {
     let mut start = Vec::new();
     stream.by_ref().take(SAMPLE_BYTES).read_to_end(&mut start)?;

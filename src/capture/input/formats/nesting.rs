@@ -1,4 +1,5 @@
-//! Finding the rows in a JSON object that is no row itself: below a key, by their ids, or in pandas' layouts.
+//! Finding the rows inside a JSON object that is not a row itself. They may be a list below a key, an object
+//! keyed by id, or one of pandas' column layouts.
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
@@ -9,7 +10,7 @@ use crate::input::{Fields, Mapping, layouts};
 
 type Object = Map<String, Value>;
 
-/// Rows are looked for so many keys deep.
+/// The deepest level of nested keys at which rows are looked for.
 const MAX_DEPTH: usize = 3;
 
 fn is_row(object: &Object, fields: &Fields) -> bool {
@@ -25,7 +26,7 @@ fn objects<'a>(items: impl IntoIterator<Item = &'a Value>) -> Option<Vec<Object>
     (!all.is_empty()).then_some(all)
 }
 
-/// Gives a row its key as its id, unless it has one or the key only counts the rows.
+/// Uses the key under which a row lies as its id, unless the row has an id or the key is only its position.
 fn identified((at, (key, mut row)): (usize, (&String, Object))) -> Object {
     if *key != at.to_string() && !row.keys().any(|name| Role::Id.is_alias(&crate::input::roles::key(name))) {
         row.insert("id".into(), key.as_str().into());
@@ -61,7 +62,7 @@ fn from_columns(object: &Object, fields: &Fields) -> Option<Vec<Object>> {
         }
         _ => return None,
     };
-    // A conversation is a list of objects, and no column.
+    // A single row whose only field is a conversation would also look like a column, so require a text cell.
     let is_column_of_texts = |row: &Object| is_row(row, fields) && row.values().any(Value::is_string);
     rows.first().is_some_and(is_column_of_texts).then_some(rows)
 }
@@ -70,7 +71,7 @@ fn from_columns(object: &Object, fields: &Fields) -> Option<Vec<Object>> {
 fn held(value: &Value, fields: &Fields) -> Option<Vec<Object>> {
     let Value::Object(object) = value else { return objects(value.as_array()?) };
     from_columns(object, fields).or_else(|| {
-        // OpenCompass puts a word on the task's type beside its rows.
+        // Values that are not objects are skipped: OpenCompass puts the task's type beside its rows.
         let keyed: Vec<(&String, Object)> =
             object.iter().filter_map(|(key, row)| Some((key, row.as_object()?.clone()))).collect();
         let are_rows = !keyed.is_empty() && keyed.iter().all(|(_, row)| is_row(row, fields));
@@ -79,7 +80,7 @@ fn held(value: &Value, fields: &Fields) -> Option<Vec<Object>> {
     })
 }
 
-/// Every list of objects at or below a value, with its path.
+/// Adds to `found` every list of objects at or below `value`, with its dotted path.
 fn lists(value: &Value, path: &str, fields: &Fields, found: &mut Vec<(String, Vec<Object>)>) {
     if let Some(rows) = held(value, fields) {
         found.push((path.to_owned(), rows));
@@ -102,7 +103,7 @@ pub fn at_flag(object: Object, path: &str, fields: &Fields) -> Result<Vec<Object
     rows.with_context(|| format!("'{path}' holds no list of objects; correct --rows"))
 }
 
-/// The rows in an object that is all of a file; `None` if it is a row itself.
+/// The rows inside an object that makes up a whole file; `None` if the object is itself one row.
 pub fn within(object: &Object, fields: &Fields) -> Result<Option<Vec<Object>>> {
     if let Some(rows) = from_columns(object, fields) {
         return Ok(Some(rows));
@@ -112,7 +113,7 @@ pub fn within(object: &Object, fields: &Fields) -> Result<Option<Vec<Object>>> {
     }
     let mut found = Vec::new();
     lists(&Value::Object(object.clone()), "", fields, &mut found);
-    // Other lists, such as a log's scores or a table's schema, are no rows.
+    // Drop lists that do not look like rows, such as a log's scores or a table's schema.
     if found.iter().any(|(_, rows)| is_row(&rows[0], fields)) {
         found.retain(|(_, rows)| is_row(&rows[0], fields));
     } else {

@@ -1,4 +1,4 @@
-//! Refusing files of other formats by name.
+//! Recognising file formats that cotlake does not read, so that the error can name the format.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::input::place::Place;
 
-/// How files of the formats that are not read begin.
+/// The magic bytes of each unsupported format, and its description for the error message.
 pub const FOREIGN: [(&[u8], &str); 19] = [
     (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
     (b"BZh9", "compressed with bzip2"),
@@ -29,7 +29,7 @@ pub const FOREIGN: [(&[u8], &str); 19] = [
     (b"<!DOCTYPE html", "a web page"),
 ];
 
-/// The endings of other such files.
+/// The extensions of unsupported formats that are not recognised by their first bytes.
 pub const FOREIGN_ENDINGS: [(&str, &str); 5] = [
     ("yaml", "a YAML file"),
     ("yml", "a YAML file"),
@@ -38,14 +38,14 @@ pub const FOREIGN_ENDINGS: [(&str, &str); 5] = [
     ("safetensors", "a safetensors file"),
 ];
 
-/// The refusal of a file that `is` of a format which is not read.
+/// The error message for an unsupported file. `is` describes the format, as in "a PDF file".
 pub fn foreign(place: &Place, is: &str) -> String {
     format!(
         "{place} is {is}, which cotlake does not read; unpack it, or save its rows as JSON Lines, as CSV or as Parquet"
     )
 }
 
-/// Refuses a file of a format that is not read, by the format's name.
+/// Fails, naming the format, if the file's first bytes or its extension show an unsupported format.
 pub fn refuse_foreign(start: &[u8], path: &Path, place: &Place) -> Result<()> {
     if start.starts_with(b"version https://git-lfs") {
         bail!("{place} is a Git LFS pointer, and not the file itself; fetch that with `git lfs pull`");

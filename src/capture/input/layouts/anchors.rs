@@ -18,7 +18,7 @@ fn json(path: &Path) -> Result<Value> {
     serde_json::from_str(&read_text(path)?).with_context(|| format!("{} is not valid JSON", path.display()))
 }
 
-/// A folder's files as one row.
+/// Merges the JSON files of one trace's folder into one row.
 pub fn read(folder: &InputFile) -> Result<Map<String, Value>> {
     let mut row = Map::new();
     for name in ["problem.json", "base_solution.json"] {
@@ -50,7 +50,7 @@ pub fn is_trace(row: &Row) -> bool {
 }
 
 pub fn flatten(row: &mut Row) {
-    // It is the prompt and the solution over again.
+    // `full_cot` only repeats the prompt and the solution.
     row.remove("full_cot");
     row.assign(Role::Response, "solution");
 }

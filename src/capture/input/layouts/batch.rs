@@ -1,4 +1,5 @@
-//! Batch jobs: requests and results in two files and in any order, joined by `custom_id`.
+//! The files of a batch API: requests and results lie in two files, in any order, and are joined by
+//! `custom_id`.
 
 use std::collections::HashMap;
 use std::io::{BufRead, Read};
@@ -13,7 +14,7 @@ use crate::input::place::Place;
 use crate::input::roles::Role;
 use crate::input::row::{Row, text};
 
-/// The halves so far.
+/// The requests and results that have been read so far, and wait to be joined.
 #[derive(Default)]
 pub struct Batches {
     requests: Vec<(String, Row, Place)>,
@@ -31,7 +32,7 @@ pub fn is_half(row: &Row) -> bool {
     row.get("custom_id").is_some() && (request_body(row).is_some() || is_result && !stands_alone)
 }
 
-/// The file of requests that lies beside a file of results, going by their names.
+/// Finds the file of requests beside a file of results, by its name: `x_input.jsonl` for `x_output.jsonl`.
 pub fn requests_beside(results: &Path) -> Option<PathBuf> {
     let name = results.file_name()?.to_str()?;
     let pairs = [("output", "input"), ("result", "request"), ("response", "request")];
@@ -69,7 +70,8 @@ impl Batches {
             }
             row.extract(|key, _| matches!(key, "method" | "url" | "file"));
             row.merge(body);
-            // In a request these are settings, not text.
+            // In a request, `reasoning` and `thinking` are API settings, and must not be read as a response's
+            // text.
             row.extract(|key, _| matches!(key, "reasoning" | "thinking"));
             self.requests.push((id, row, place.clone()));
             return Ok(());
@@ -85,7 +87,7 @@ impl Batches {
         Ok(())
     }
 
-    /// The requests in order, each with its result.
+    /// Joins each request with its result, and returns the rows in the order of the requests.
     pub fn finish(mut self, mapping: &Mapping) -> Result<Vec<(Row, Place)>> {
         let answered = !self.results.is_empty();
         let (mut rows, mut failed) = (Vec::new(), 0);
@@ -105,7 +107,7 @@ impl Batches {
                     failed += 1;
                     row.settle(Role::Response, "the batch's results", json!({"choices": []}));
                 }
-                // With no results, a request's model is a setting, and wrote nothing.
+                // No results were read, so the request's `model` wrote no response and is not the generator.
                 _ => row.settle(Role::Generator, "", Value::Null),
             }
             rows.push((row, place));

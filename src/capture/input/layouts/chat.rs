@@ -10,7 +10,7 @@ use crate::input::literal::unpacked;
 use crate::input::roles::Role;
 use crate::input::row::{Row, quoted};
 
-/// The types of a message's parts.
+/// The values of `type` that mark an object as one part of a message's content.
 const PARTS: [&str; 7] =
     ["text", "output_text", "thinking", "redacted_thinking", "reasoning", "reasoning_text", "refusal"];
 
@@ -41,7 +41,7 @@ fn said(message: &Value) -> Result<Response> {
         Value::Array(parts) => {
             for part in parts {
                 let (into, text) = match part["type"].as_str() {
-                    // Encrypted thinking is no text.
+                    // Redacted thinking is encrypted, so it has no text to read.
                     Some("redacted_thinking") => continue,
                     _ if part["redacted"] == true => continue,
                     Some("thinking" | "reasoning" | "reasoning_text") => (
@@ -72,7 +72,7 @@ pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
             ["finish_reason", "stop_reason", "done_reason"].into_iter().find_map(|key| choice[key].as_str());
         let message = choice.get("message").unwrap_or(choice);
         let said = said(message)?;
-        // To refuse is to give a wrong answer, whatever words the refusal has.
+        // A refusal is labelled as a wrong answer, whatever its text says.
         let refuses =
             reason == Some("refusal") || message["refusal"].as_str().is_some_and(|text| !text.is_empty());
         Ok(Response {
@@ -83,7 +83,8 @@ pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
         })
     };
     if let Some(items) = value.as_array().filter(|items| !items.is_empty()) {
-        // The parts of one message, or a whole conversation, as the pipelines of `transformers` return it.
+        // A list is either the parts of one message, or a whole conversation as `transformers` pipelines
+        // return it.
         let is_part = |item: &Value| item["type"].as_str().is_some_and(|kind| PARTS.contains(&kind));
         if items.iter().all(is_part) {
             return Ok(Some(vec![reply(&serde_json::json!({"content": items}))?]));
@@ -117,12 +118,13 @@ pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
     is_message.then(|| reply(value).map(|reply| vec![reply])).transpose()
 }
 
-/// Removes a row's conversation and returns it up to the last reply, which becomes the response.
+/// Removes the row's conversation and returns its turns. A final assistant turn is not returned: it becomes
+/// the row's response, unless the row has one.
 pub fn take_conversation(row: &mut Row) -> Result<Vec<Message>> {
     let is_conversation = |value: Value| speaker(&unpacked(value)[0]).is_some();
     for key in ["prompt", "input"] {
         if row.at(key).is_some_and(is_conversation) {
-            // Inspect logs the conversation that it sent beside the one that it began with.
+            // Inspect logs both the initial `input` and the full `messages`; the full conversation wins.
             if row.peek(Role::Messages).is_some() {
                 drop(row.remove(key))
             } else {

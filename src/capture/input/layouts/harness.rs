@@ -10,7 +10,7 @@ use crate::input::place::Place;
 use crate::input::roles::Role;
 use crate::input::row::{Row, text};
 
-/// The metrics of a log that does not list its own.
+/// The metrics that are recognised even if a log does not list them under `metrics`.
 const METRICS: [&str; 2] = ["exact_match", "math_verify"];
 
 struct Sample {
@@ -20,7 +20,7 @@ struct Sample {
     scores: Vec<(String, String, Value)>,
 }
 
-/// The samples so far, each once.
+/// The samples read so far. The rows that a log has for one sample, one for each filter, are merged.
 #[derive(Default)]
 pub struct Logs {
     samples: Vec<Sample>,
@@ -31,7 +31,7 @@ pub fn is_sample(row: &Row) -> bool {
     row.get("resps").is_some() && row.get("doc").is_some()
 }
 
-/// The file of scores that the harness writes beside its samples.
+/// Whether the row is the summary of scores that the harness writes beside its samples.
 pub fn is_summary(row: &Row) -> bool {
     row.get("results").is_some() && row.get("configs").is_some()
 }
@@ -62,7 +62,8 @@ impl Logs {
         Ok(())
     }
 
-    /// The samples. A score comes from matching strings, so it is a field and no label. Under several filters, each has a field too.
+    /// Returns the samples as rows. The harness's scores come from string matching, so they become plain
+    /// fields and not labels. A metric with several filters gets a field `METRIC,FILTER` for each.
     pub fn finish(self) -> impl Iterator<Item = (Row, Place)> {
         self.samples.into_iter().map(|Sample { mut row, place, scores }| {
             for (metric, filter, score) in &scores {
@@ -82,13 +83,13 @@ impl Logs {
 fn flatten(row: &mut Row, responses: Value) {
     row.settle(Role::Response, "resps", responses);
     row.assign(Role::Id, "doc_id");
-    // Several targets are alternatives.
+    // A list of targets holds alternative answers, each of which is right.
     let targets = row.get("target").cloned().map(unpacked).filter(|targets| targets[0].is_string());
     row.assign(if targets.is_some() { Role::Aliases } else { Role::Gold }, "target");
     row.settle(Role::Gold, "", Value::Null);
     let arguments = row.remove("arguments");
     let mut prompt = arguments.pointer("/gen_args_0/arg_0").unwrap_or(&arguments[0][0]);
-    // Models behind an API are logged with their messages, as JSON in a list of one.
+    // For a model behind an API, the logged prompt is a list of one string, which holds the messages as JSON.
     if prompt[0].is_string() {
         prompt = &prompt[0];
     }
@@ -99,6 +100,7 @@ fn flatten(row: &mut Row, responses: Value) {
     row.extract(|key, _| key.ends_with("_hash") || key == "filtered_resps");
     let document = row.remove("doc");
     row.merge(document);
-    // The document's own `answer` is the benchmark's, though `target` is beside it.
+    // The document's `answer` is the benchmark's. Beside `target` it would be taken for the model's own
+    // answer.
     row.settle(Role::Answer, "", Value::Null);
 }

@@ -18,7 +18,7 @@ use super::row::Row;
 /// The fields of an object under one of these names count as the row's own.
 const WRAPPERS: [&str; 5] = ["question", "doc", "row", "data", "item"];
 
-/// Whether a row has one of the layouts in which no field is named for the question.
+/// Whether the row has a known layout in which no top-level field holds the question.
 pub fn knows(row: &Row) -> bool {
     batch::is_half(row)
         || harness::is_sample(row)
@@ -29,7 +29,8 @@ pub fn knows(row: &Row) -> bool {
         })
 }
 
-/// Holds the rows that mean nothing until their partners have been read.
+/// Flattens rows. Holds back those that must first be joined with other rows: batch requests and results, and
+/// lm-evaluation-harness samples.
 #[derive(Default)]
 pub struct Layouts {
     batches: batch::Batches,
@@ -37,7 +38,7 @@ pub struct Layouts {
 }
 
 impl Layouts {
-    /// The row, flattened; `None` if it is held back or is no row of data.
+    /// Returns the flattened row, or `None` if the row is held back or is a harness's summary of scores.
     pub fn flatten(&mut self, mut row: Row, place: &Place) -> Result<Option<Row>> {
         if batch::is_half(&row) {
             self.batches.hold(row, place)?;

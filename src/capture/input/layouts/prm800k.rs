@@ -13,7 +13,7 @@ fn step(text: &Value, rating: &Value) -> Value {
     json!({"text": text, "faulty": rating.as_i64().map(|rating| rating < 0), "rating": rating})
 }
 
-/// The step that the labeller went on from: the chosen completion, else their own.
+/// The step from which the labeller continued: the completion they chose, or else the one they wrote.
 fn taken(rated: &Value) -> Option<Value> {
     let chosen =
         rated["chosen_completion"].as_u64().and_then(|index| rated["completions"].get(index as usize));
@@ -46,7 +46,8 @@ pub fn flatten(row: &mut Row) {
         step["faulty"] = Value::Null;
     }
     row.settle(Role::Steps, source, steps.into());
-    // Here `generation` is the round of data collection, and `finish_reason` the labeller's.
+    // In PRM800K, `generation` is the round of data collection and not a response, and `finish_reason` says
+    // why the labeller stopped, not the model.
     row.settle(Role::Response, "", Value::Null);
     row.set_default("label_finish_reason", label["finish_reason"].clone());
     if label["finish_reason"] == "give_up" && source == "label.steps" {

@@ -1,4 +1,5 @@
-//! Where evaluation and training tools keep each role, as a table of paths.
+//! A table of known evaluation and training tools, with the path at which each keeps the question, the
+//! response and the other roles.
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -7,15 +8,16 @@ use crate::input::literal::unpacked;
 use crate::input::roles::Role::{self, *};
 use crate::input::row::{Row, text};
 
-/// The rows of one tool.
+/// The layout of one tool's rows.
 struct Tool {
-    /// The paths by which its rows are known.
+    /// A row is recognised as this tool's if it has all of these paths.
     has: &'static [&'static str],
-    /// Each role's path. An empty one says that no field has the role, whatever its name.
+    /// Each role's path. An empty path means that no field has the role, even one with a matching name.
     roles: &'static [(Role, &'static str)],
-    /// Fields that repeat others or are large, and are not kept.
+    /// Fields that are not kept, because they are large or repeat other fields.
     dropped: &'static [&'static str],
-    /// The paths of a list and of the index of the gold answer in it, for a tool that gives it so.
+    /// If the tool gives the gold answer as an index into a list: the path of the list, and that of the
+    /// index.
     indexed_gold: Option<[&'static str; 2]>,
 }
 
@@ -23,7 +25,8 @@ const PLAIN: Tool = Tool { has: &[], roles: &[], dropped: &[], indexed_gold: Non
 const INSPECT: Tool =
     Tool { dropped: &["events", "attachments", "store", "model_usage", "transcript"], ..PLAIN };
 
-/// A tool's own score comes from matching strings, so none has the role of a label. It stays among the fields.
+/// The known tools. A tool's own score comes from string matching, so it is kept as a plain field and never
+/// used as a correctness label.
 const TOOLS: [Tool; 10] = [
     // verl.
     Tool { has: &["reward_model.ground_truth"], roles: &[(Gold, "reward_model.ground_truth")], ..PLAIN },
@@ -39,7 +42,7 @@ const TOOLS: [Tool; 10] = [
         ],
         ..PLAIN
     },
-    // lighteval's details, now and before version 0.11.
+    // lighteval's details: first the layout since version 0.11, then the earlier one.
     Tool {
         has: &["doc.query", "model_response.text"],
         roles: &[
@@ -65,7 +68,8 @@ const TOOLS: [Tool; 10] = [
         dropped: &["input_tokens", "cont_tokens", "pred_logits", "prediction_logits"],
         indexed_gold: Some(["choices", "gold_index"]),
     },
-    // Inspect's samples. A list of targets holds the options that are all right beside choices, and else alternatives.
+    // Inspect's samples. In a multiple-choice sample, a list of targets is one answer made of several
+    // options. In any other sample, the targets are alternative answers.
     Tool {
         has: &["epoch", "input", "target", "output.choices", "choices.0"],
         roles: &[(Gold, "target"), (Response, "output")],
@@ -82,17 +86,17 @@ const TOOLS: [Tool; 10] = [
         roles: &[(Response, "text"), (Truncated, "meta_info.finish_reason")],
         ..PLAIN
     },
-    // Qwen2.5-Math's evaluation, whose `answer` is the benchmark's text of `gt`.
+    // Qwen2.5-Math's evaluation. `gt` is the gold answer; `answer` is the benchmark's raw text for it.
     Tool { has: &["gt", "pred", "code"], roles: &[(Gold, "gt"), (Response, "code")], ..PLAIN },
     Tool { has: &["gt", "pred"], roles: &[(Gold, "gt")], ..PLAIN },
 ];
 
-/// Whether an object is a row of one of the tools.
+/// Whether the row has the layout of one of [`TOOLS`].
 pub fn knows(row: &Row) -> bool {
     TOOLS.iter().any(|tool| tool.has.iter().all(|path| row.at(path).is_some()))
 }
 
-/// The items of a list that one index, or each of several, names.
+/// The items of `list` at `index`, which is one number or a list of numbers.
 fn indexed(list: Value, index: Value) -> Value {
     let (list, index) = (unpacked(list), unpacked(index));
     let indices = index.as_array().map_or(std::slice::from_ref(&index), Vec::as_slice);
@@ -100,7 +104,7 @@ fn indexed(list: Value, index: Value) -> Value {
     items.flat_map(|item| item.as_array().cloned().unwrap_or(vec![item.clone()])).collect()
 }
 
-/// Inspect keeps long texts apart, and refers to them.
+/// Replaces each `attachment://` reference by its text. Inspect stores long texts apart from the sample.
 fn resolve_attachments(value: &mut Value, attachments: &Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| resolve_attachments(item, attachments)),
@@ -117,7 +121,7 @@ fn resolve_attachments(value: &mut Value, attachments: &Value) {
     }
 }
 
-/// Gives the roles of the tool that wrote a row, if it is one of them.
+/// Assigns the row's roles by the paths of the tool that wrote it. A row of no known tool is left unchanged.
 pub fn flatten(row: &mut Row) -> Result<()> {
     let Some(tool) = TOOLS.iter().find(|tool| tool.has.iter().all(|path| row.at(path).is_some())) else {
         return Ok(());
@@ -144,7 +148,7 @@ pub fn flatten(row: &mut Row) -> Result<()> {
             "this log holds log-likelihoods, not generated text; log a generative task"
         );
         row.remove(path);
-        // A prompt may be a conversation, and an empty list says nothing.
+        // A prompt that is a list is a conversation. A list that is empty or all null counts as no value.
         let role = if role == Prompt && value.is_array() { Messages } else { role };
         let is_empty = value.as_array().is_some_and(|items| items.iter().all(Value::is_null));
         row.settle(role, path, if is_empty { Value::Null } else { value });
