@@ -9,40 +9,41 @@ use serde::Serialize;
 
 use crate::job::progress::Progress;
 
-/// Moving a slot's cache costs about as much as running this many steps on an idle one.
+/// Moving one slot's KV cache costs about as much as this many decode steps on an idle slot.
 const MOVE_COST: usize = 3;
 
-/// How responses are written.
+/// The sampling settings and stopping rules of generation.
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct GenerationConfig {
     #[serde(flatten)]
     pub sampling: Sampling,
-    /// Texts before which a response ends.
+    /// Stop strings. A response ends just before the first one that occurs.
     pub stop: Vec<String>,
     pub max_new_tokens: usize,
-    /// Whether each goes on with a text that is there.
+    /// Whether each response continues an existing text, as a rollout does, instead of starting a new one.
     #[serde(skip)]
     pub continues: bool,
 }
 
-/// Goes with one response, and sees what the model does on it.
+/// Per-response state that is called back with each token's logits and hidden states.
 pub trait GenerationHook: Send {
-    /// Sees the logits that the token at `position` was drawn from, and whether that is an end token.
+    /// Receives the logits from which the token at `position` was sampled. `ends` says that it is an end
+    /// token.
     fn on_token(&mut self, logits: &[f32], token: u32, position: usize, ends: bool) -> Result<()>;
 
-    /// Sees the states of the token at `position`.
+    /// Receives the hidden states of all layers for the token at `position`.
     fn on_states(&mut self, _states: &[f32], _width: usize, _position: usize) -> Result<()> {
         Ok(())
     }
 }
 
-/// A response to write.
+/// A request to generate one response.
 pub struct Request<W> {
     pub hook: W,
     /// The last-layer state that gives the next token's logits.
     pub predictor: Vec<f32>,
-    /// Its own stream of random numbers.
+    /// The response's own random seed, so that its draws do not depend on the rest of the batch.
     pub seed: u64,
 }
 
@@ -50,7 +51,7 @@ pub struct Request<W> {
 pub struct Completion<W> {
     pub hook: W,
     pub response: Tokenised,
-    /// Whether it met a token limit.
+    /// Whether the response stopped at `max_new_tokens` or at the end of the model's context.
     pub cut_off: bool,
 }
 
@@ -58,11 +59,12 @@ pub struct Completion<W> {
 struct Slot<W> {
     request: Request<W>,
     transcript: Transcript,
-    /// The position of its first token.
+    /// The position of the response's first token, which is the length of its prefix.
     start: usize,
 }
 
-/// Writes responses.
+/// Generates responses with continuous batching. Each slot holds one response, and has its own row of the KV
+/// cache.
 pub struct Generator<'a, W> {
     slots: Vec<Option<Slot<W>>>,
     cache: KvCache,
@@ -70,13 +72,13 @@ pub struct Generator<'a, W> {
     generation: &'a GenerationConfig,
 }
 
-/// What a step needs of the job around it.
+/// What a decode step needs from its caller.
 pub struct DecodeContext<'a, W> {
     /// The model.
     pub network: &'a mut Network,
-    /// Counts tokens.
+    /// Counts the generated tokens.
     pub progress: &'a Progress,
-    /// Takes the responses that end.
+    /// Is called with each response that ends.
     pub done: &'a mut dyn FnMut(Completion<W>) -> Result<()>,
 }
 
@@ -96,7 +98,7 @@ impl<'a, W: GenerationHook> Generator<'a, W> {
         })
     }
 
-    /// Starts a response after the tokens in `prefix`, as soon as a slot is free.
+    /// Starts a response after the tokens in the KV cache `prefix`. If no slot is free, decodes until one is.
     pub fn start(
         &mut self,
         decoding: &mut DecodeContext<W>,
@@ -118,7 +120,8 @@ impl<'a, W: GenerationHook> Generator<'a, W> {
         Ok(())
     }
 
-    /// Runs all responses to their ends, shrinking the batch whenever that has become worth it.
+    /// Decodes until all responses have ended. The batch shrinks once its idle slots have cost as much as
+    /// moving the busy slots' KV caches would.
     pub fn drain(&mut self, decoding: &mut DecodeContext<W>) -> Result<()> {
         let mut wasted = 0;
         loop {
@@ -136,7 +139,7 @@ impl<'a, W: GenerationHook> Generator<'a, W> {
         }
     }
 
-    /// Draws a token for every busy slot; `None` where the slot is idle or its response has ended.
+    /// Samples a token for every busy slot; `None` where the slot is idle or an end token was sampled.
     fn draw(&mut self, network: &mut Network) -> Result<Vec<Option<u32>>> {
         let mut drawn = vec![None; self.slots.len()];
         let mut busy: Vec<_> = self
@@ -193,7 +196,8 @@ impl<'a, W: GenerationHook> Generator<'a, W> {
         Ok(())
     }
 
-    /// Empties a slot, and hands on its response if it has one.
+    /// Empties a slot, and passes its response, if any, to `done`. `stop` is the byte offset of a stop
+    /// string.
     fn finish(
         &mut self,
         decoding: &mut DecodeContext<W>,

@@ -1,4 +1,4 @@
-//! A client of OpenAI's chat completions, as many servers offer them.
+//! A client for the OpenAI chat completions API, which many other servers offer too.
 
 use std::io::Read;
 use std::time::Duration;
@@ -19,7 +19,8 @@ const DEFAULT_KEY: &str = "OPENAI_API_KEY";
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const MOST_BYTES: u64 = 4 << 20;
-/// How OpenAI, Anthropic, Gemini, vLLM, TGI and llama.cpp refuse a request that does not fit the model.
+/// Matches the errors with which OpenAI, Anthropic, Gemini, vLLM, TGI and llama.cpp refuse a request that
+/// exceeds the model's context.
 static TOO_LONG: Pattern = Pattern::new(|| {
     pattern(
         r"(?i)context[ _](length|size|window)|too long|maximum (number of tokens|model length|prompt length)|must have less than \d+ tokens|`max_new_tokens` must be <=",
@@ -28,12 +29,12 @@ static TOO_LONG: Pattern = Pattern::new(|| {
 
 pub struct Reply {
     pub text: String,
-    /// False if it met a token limit, or is the server's refusal of so long a request.
+    /// False if the reply was cut off, or if `text` is the server's refusal of a request that is too long.
     pub is_whole: bool,
     pub tokens: usize,
 }
 
-/// A failure that may pass, and how long the server asked us to wait.
+/// An error that is worth a retry, and the wait that the server asked for in `Retry-After`.
 struct Failure(anyhow::Error, Option<Duration>);
 
 pub struct Server<'a> {
@@ -59,7 +60,7 @@ impl<'a> Server<'a> {
 
         let variable = settings.key_env.as_deref().unwrap_or(DEFAULT_KEY);
         let key = std::env::var(variable).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-        // The flag's value is not shown, since it may be the key itself.
+        // The error does not quote `--key-env`, since the user may have passed the key itself by mistake.
         ensure!(key.is_some() || settings.key_env.is_none(), "--key-env must name a variable that is set");
         let mut headers =
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
@@ -70,7 +71,7 @@ impl<'a> Server<'a> {
             value.set_sensitive(true);
             headers.insert(AUTHORIZATION, value);
         }
-        // Requests go to the server that was named and to no other.
+        // Redirects are off, so that requests go only to the server that the user named.
         let client = Client::builder()
             .default_headers(headers)
             .redirect(reqwest::redirect::Policy::none())
@@ -84,12 +85,13 @@ impl<'a> Server<'a> {
         Ok(Self { client, url, key, model, settings })
     }
 
-    /// Its address, without a query.
+    /// The server's URL for messages, without the query string, which may hold a secret.
     pub fn name(&self) -> String {
         self.url[..url::Position::AfterPath].to_owned()
     }
 
-    /// Servers quote a key that they refuse. A placeholder such as `none` is no secret, and may be part of a word.
+    /// Hides the API key in `text`, since servers quote a key that they refuse. A short key such as `none` is
+    /// left alone: it is a placeholder, and may be part of an ordinary word.
     fn scrubbed(&self, text: &str) -> String {
         self.key
             .as_ref()
@@ -116,7 +118,8 @@ impl<'a> Server<'a> {
         let error = [&parsed["error"], &choice["error"]].into_iter().find(|error| !error.is_null());
         let message = error.and_then(|error| error["message"].as_str()).unwrap_or(&text);
         let message = shorten(self.scrubbed(message).trim(), 300);
-        // OpenRouter has sent 200 before its provider fails, and then puts the real status in the body.
+        // OpenRouter sends status 200 before its provider can fail, and then puts the real status in the
+        // body.
         let status = if status.is_success() && (error.is_some() || choice["finish_reason"] == "error") {
             let code =
                 error.and_then(|error| StatusCode::from_u16(error["code"].as_u64()?.try_into().ok()?).ok());
@@ -151,7 +154,7 @@ impl<'a> Server<'a> {
         }
     }
 
-    /// The model's reply to a user's turn.
+    /// Sends one user message and returns the reply. Transient failures are retried with exponential backoff.
     pub fn ask(&self, request: &str) -> Result<Reply> {
         let mut body = json!({"model": self.model, "messages": [{"role": "user", "content": request}], "temperature": 0});
         self.settings.request.iter().for_each(|(name, value)| body[name] = value.clone());

@@ -29,11 +29,12 @@ pub struct Dumper {
     events: Events,
     found: Option<(Checkpoint, Tokenizer)>,
     networks: Vec<Network>,
-    /// How those were loaded, and with how many threads each.
+    /// The setup and the thread count with which `networks` were loaded.
     loaded: Option<(Setup, usize)>,
 }
 
-/// The settings that decide what a data set's rows are, by the names of their flags.
+/// The settings that determine a data set's rows, keyed by flag name. The store records them, and a resumed
+/// dump must match them.
 fn recorded(corpus: &Corpus, prompts: &Prompts, retention: &Retention, settings: &Settings) -> Result<Value> {
     let decoding = &settings.decoding;
     let mut parts =
@@ -56,7 +57,7 @@ fn model_info(
 ) -> ModelInfo {
     let same_files = stored.filter(|stored| stored.revision == checkpoint.revision);
     ModelInfo {
-        // A folder may be renamed or moved between runs.
+        // Keep the stored name if the weights are the same: a model's folder may be renamed between runs.
         name: same_files.map_or(&checkpoint.name, |stored| &stored.name).clone(),
         revision: checkpoint.revision.clone(),
         tokenizer: tokenizer.fingerprint.clone(),
@@ -71,7 +72,7 @@ fn model_info(
 }
 
 impl Dumper {
-    /// A dumper of the model with this hub name or folder.
+    /// Creates a dumper for `model`, which is a Hugging Face name or a folder. Nothing is loaded yet.
     pub fn new(model: &str, store: &Path, events: &Events) -> Self {
         Self {
             model: model.to_owned(),
@@ -83,7 +84,8 @@ impl Dumper {
         }
     }
 
-    /// Adds to the store whatever of this input it lacks. Gives each data set's name, and the number of questions asked for.
+    /// Adds the traces of this input that the store lacks. Returns each data set's name, with the number of
+    /// questions requested.
     pub fn dump(&mut self, settings: &Settings) -> Result<Vec<(String, usize)>> {
         let mut asked = Vec::new();
         settings.decoding.generation()?;
@@ -107,7 +109,7 @@ impl Dumper {
         let (checkpoint, tokenizer) = match &mut self.found {
             Some(found) => found,
             empty => {
-                // A store stays with the commit that it began with, whatever the hub has by now.
+                // A store keeps using the model revision that it began with, even if the hub has a newer one.
                 let pinned = stored_model.filter(|stored| stored.name == self.model);
                 let checkpoint = Checkpoint::find(
                     &self.model,
@@ -182,7 +184,8 @@ impl Dumper {
             (self.networks, self.loaded) =
                 (worker_plan.load(checkpoint, setup)?, Some((setup, worker_plan.threads)));
         }
-        // Nothing is recorded before all that can be refused has been, so a failed start binds no setting.
+        // The store records the settings only after every check has passed, so that a failed start can be
+        // retried with other settings.
         let store = Store::open_or_create(&self.root, model, &self.events)?;
         checkpoint.files.place().map(|place| store.set_model_folder(&place)).transpose()?;
         plan::begin(&store, &dataset, &settings.job)?;
@@ -208,7 +211,7 @@ impl Dumper {
     }
 }
 
-/// A flag that changes nothing would let its user believe that it did.
+/// Warns of flags that have no effect on this input, since the user would otherwise assume that they applied.
 fn warn_of_idle_flags(corpus: &Corpus, prompts: &Prompts, settings: &Settings) -> Result<()> {
     let decoding = &settings.decoding;
     if corpus.entries.iter().all(|entry| entry.responses > 0)

@@ -13,23 +13,24 @@ use super::trace::TraceBuilder;
 use crate::corpus::rows::Corpus;
 use crate::corpus::segmentation;
 
-/// The traces that are tokenised for the estimate. Their order is random, so the first will do.
+/// The number of traces that are tokenised for the estimate. Questions are in hash order, so the first ones
+/// are a random sample.
 const SAMPLE: usize = 200;
-/// The default `--keep` is the finest that stays under this for the whole input.
+/// The default `--keep` is the finest unit at which the whole input takes at most this many bytes.
 const BUDGET: f64 = 2e9;
-/// A guess, for responses that are not written yet.
+/// The assumed length of a step in a response that is still to be generated.
 const TOKENS_PER_STEP: f64 = 24.0;
-/// A token's share of the tables without vectors.
+/// The bytes that one token takes in the tables that hold no hidden states or logits.
 const BYTES_PER_TOKEN: f64 = 70.0;
 
-/// The mean trace.
+/// The mean size of a trace, and the greatest lengths, in a sample of the input.
 #[derive(Default)]
 pub struct Estimate {
     prompt_tokens: f64,
     response_tokens: f64,
     spans: f64,
     steps: f64,
-    /// The longest sequence in the sample that is read.
+    /// The length in tokens of the longest sequence to prefill in the sample.
     pub longest: usize,
     /// The longest sequence that generation may reach; 0 if nothing in the sample is generated.
     pub longest_generated: usize,
@@ -92,7 +93,7 @@ impl Estimate {
         (pooled + (hidden + logits) * model.dtype.size() as f64 + text) * traces as f64
     }
 
-    /// The finest unit at which this many traces stay within the budget.
+    /// The finest unit at which this many traces stay within [`BUDGET`].
     pub fn default_keep(&self, model: &ModelInfo, settings: &StorageOptions, traces: usize) -> Result<Keep> {
         for keep in [Keep::Tokens, Keep::Steps] {
             if Retention::needs_tokens(settings)
@@ -104,7 +105,7 @@ impl Estimate {
         Ok(Keep::Traces)
     }
 
-    /// Prints the size of what is to do, and refuses it if it cannot fit on the store's disk.
+    /// Reports the estimated size of the dump, and fails if it cannot fit on the store's disk.
     pub fn check_disk(
         &self,
         corpus: &Corpus,
@@ -136,7 +137,8 @@ impl Estimate {
             root.display(),
             DecimalBytes(free),
         );
-        // Responses usually end well before their limit.
+        // For generated responses the estimate is an upper bound, usually far too high, so a shortfall of
+        // less than a factor of ten is only a warning.
         ensure!(is_bound && free > needed / 10, problem);
         corpus.events.warn(problem);
         Ok(())

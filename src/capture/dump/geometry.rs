@@ -1,4 +1,5 @@
-//! What SARE needs of a trace's states, for when those are not stored.
+//! The per-step statistics that the SARE method needs, computed during the dump because the token states
+//! behind them may not be stored.
 
 use std::ops::Range;
 
@@ -10,10 +11,10 @@ use cotlake_store::rows::{EnergyRow, SpectrumRow};
 
 use super::spool::Spool;
 
-/// The length of a row's list in `spectra`.
+/// The number of eigenvalues in each row of `spectra`.
 const EIGENVALUES: usize = 64;
 
-/// A response's states, and the steps of their tokens.
+/// A response's hidden states, and the step that each token belongs to.
 pub struct Steps<'a> {
     pub trace_id: i64,
     pub places: &'a [Place],
@@ -23,7 +24,7 @@ pub struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    /// Each step that has tokens, and those.
+    /// The index and the token range of each step that has tokens.
     fn each(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
         let mut end = 0;
         self.places.chunk_by(|a, b| a.step == b.step).filter_map(move |run| {
@@ -32,7 +33,8 @@ impl Steps<'_> {
         })
     }
 
-    /// One layer at a time, since a step may be as long as its trace.
+    /// Reads one layer's states for a range of tokens. All layers at once may not fit in memory, since a step
+    /// can be as long as its trace.
     fn layer(&self, tokens: &Range<usize>, layer: usize) -> Result<Vec<f32>> {
         self.states.slice(tokens.clone(), layer * self.width..(layer + 1) * self.width)
     }

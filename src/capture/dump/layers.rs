@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, bail};
 
-/// Runs of layers as (first, last, step). A negative number counts from the end.
+/// A selection of layers, as inclusive ranges `(first, last, step)`. A negative number counts from the end.
 #[derive(Clone, Debug)]
 pub struct Layers(Vec<(i64, i64, usize)>);
 
@@ -33,7 +33,7 @@ impl FromStr for Layers {
 }
 
 impl Layers {
-    /// The chosen ones of `count` layers, rising.
+    /// The selected layers of a model with `count` layers, sorted and without duplicates.
     pub fn resolve(&self, count: usize) -> Result<Vec<usize>> {
         let mut layers = self.as_listed(count)?;
         layers.sort_unstable();
@@ -41,7 +41,7 @@ impl Layers {
         Ok(layers)
     }
 
-    /// The same in the order in which they were written.
+    /// The selected layers of a model with `count` layers, in the order in which the user wrote them.
     pub fn as_listed(&self, count: usize) -> Result<Vec<usize>> {
         let index = |layer: i64| match if layer < 0 { layer + count as i64 } else { layer } {
             index if (0..count as i64).contains(&index) => Ok(index as usize),

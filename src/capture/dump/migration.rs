@@ -1,4 +1,5 @@
-//! Resuming a data set that the first release began, which read some inputs otherwise than this one does.
+//! Resuming a data set that cotlake's first release began. That release parsed some inputs differently, so
+//! its fingerprints of an unchanged file may not match.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -15,7 +16,8 @@ use crate::corpus::rows::Corpus;
 use crate::corpus::segmentation;
 use crate::{InputOptions, grade, input};
 
-/// Reads the input of a dump or an import. What the first release accepted for a data set is not refused now.
+/// Reads the input of a dump or an import. If the first release began the data set, the checks that would
+/// refuse an ambiguous input are skipped.
 pub fn load(
     store: &Path,
     sources: &[String],
@@ -28,7 +30,8 @@ pub fn load(
     match begun.filter(Dataset::is_of_first_release) {
         _ if generate => Corpus::load(sources, reading, Responses::Dropped, events),
         Some(dataset) => {
-            // It records the settings of generation only if it had rows to generate.
+            // A data set records `samples` only if it had rows to generate, so those rows are generated
+            // again.
             let generate_missing = reading.generate_missing || dataset.settings.get("samples").is_some();
             Corpus::load(
                 sources,
@@ -41,20 +44,21 @@ pub fn load(
     }
 }
 
-/// Whether the first release took a harness's score for this trace's label.
+/// Whether the first release stored a harness's string-matching score as this trace's correctness label.
 fn has_score_as_label(stored: &TraceRow, now: &TraceRow) -> bool {
     let score = ["exact_match", "math_verify"].iter().find_map(|metric| now.fields.get(*metric));
     let score = score.and_then(|score| input::label(&score.as_str().into()).ok());
     now.given_label.is_none() && score.is_some() && score == stored.given_label
 }
 
-/// The stored traces with a harness's score as their label. `None` unless the input gives every stored trace its
-/// question and response, and with `with_gold` its gold answer.
+/// Compares the stored traces with the input. Returns `None` if a question or response differs, or a gold
+/// answer if `with_gold`. Else returns the ids of the traces whose stored label is only a harness's score.
 fn compare(store: &Store, corpus: &Corpus, with_gold: bool) -> Result<Option<BTreeSet<i64>>> {
     let mut mislabelled = BTreeSet::new();
     let entries: HashMap<u64, _> = corpus.entries.iter().map(|entry| (entry.row.into(), entry)).collect();
     for shard in store.all_shards()?.iter().filter(|shard| shard.content.dataset == corpus.name) {
-        // `grade` gave the file that it rewrote a longer name.
+        // The first release's `grade` added a part to the name of a file that it rewrote. The gold answers in
+        // such a file may differ from the input's.
         let is_regraded =
             shard.files.iter().any(|file| file.table == Table::Traces && file.name.matches('.').count() > 1);
         for stored in store.read_rows::<TraceRow, _>(shard, Table::Traces)? {
@@ -78,7 +82,8 @@ fn compare(store: &Store, corpus: &Corpus, with_gold: bool) -> Result<Option<BTr
     Ok(Some(mislabelled))
 }
 
-/// Gives a stored data set today's fingerprints of its input, if the stored traces show that the input is the same.
+/// Replaces a stored data set's fingerprints by the current ones, if its traces show that the input is the
+/// same.
 pub fn adopt(store: &Store, stored: &Dataset, asked: &Dataset, corpus: &Corpus) -> Result<()> {
     let differs = (&stored.texts, &stored.labels) != (&asked.texts, &asked.labels);
     if differs

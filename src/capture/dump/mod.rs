@@ -1,4 +1,4 @@
-//! The pass that reads or generates responses, and stores their states.
+//! `cotlake dump`: prefills or generates responses, and stores their hidden states and logits.
 
 pub mod dumper;
 pub mod estimate;

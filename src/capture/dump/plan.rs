@@ -20,7 +20,7 @@ use crate::job::options::Job;
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Retention {
-    /// The finest unit.
+    /// The finest unit (token, step or trace) whose states are stored.
     pub keep: Keep,
     /// The layers in `hidden`; none unless tokens are kept.
     pub layers: Vec<usize>,
@@ -31,7 +31,7 @@ pub struct Retention {
 }
 
 impl Retention {
-    /// The settings at this unit, for a model with `layers` layers.
+    /// Resolves the storage flags for the unit `keep` and a model with `layers` layers.
     pub fn new(settings: &StorageOptions, keep: Keep, layers: usize) -> Result<Self> {
         ensure!(
             keep == Keep::Tokens || !Self::needs_tokens(settings),
@@ -45,29 +45,29 @@ impl Retention {
         Ok(Self { keep, layers, prompt_states: settings.prompt_states, logits: settings.logits })
     }
 
-    /// Whether the settings make sense only if tokens are kept.
+    /// Whether `--layers` or `--prompt-states` is given. Both need `--keep tokens`.
     pub fn needs_tokens(settings: &StorageOptions) -> bool {
         settings.layers.is_some() || settings.prompt_states
     }
 }
 
-/// A range of questions that is written and committed as one.
+/// One shard to write: a range of questions whose traces are committed together.
 pub struct Batch {
-    /// The questions.
+    /// The data set, and the range of question ranks.
     pub range: Shard,
-    /// The number of their traces.
+    /// The number of traces that those questions have.
     pub traces: usize,
 }
 
-/// The questions in a full shard: few enough that a kill loses little, and at most 256 shards
-/// until the input is very large.
+/// The number of questions in a full shard. Shards are small, so that a killed job loses little, but there
+/// are at most 256 of them unless the input is very large.
 fn shard_size(questions: usize) -> usize {
     questions.div_ceil(256).clamp(16, 4096)
 }
 
-/// The ranges that this job must add. `traces` counts those of a range of questions.
+/// The ranges of questions that this job must add. `traces` counts the traces in a range of questions.
 ///
-/// What a shard lacks after an earlier `--limit` or a repair is a range of its own.
+/// If an earlier `--limit` or a repair left part of a shard missing, that part becomes a range of its own.
 fn remaining(
     dataset: &Dataset,
     committed: &[Commit<Shard>],
@@ -98,8 +98,9 @@ fn remaining(
     batches
 }
 
-/// A corpus as a data set with these settings, and what a job must add of it. `traces` counts those of a range of questions.
-/// One that the store has begun otherwise is refused.
+/// Returns the store's description of the corpus and the shards that the job must add. Fails if the store
+/// began this data set with another input or other settings. `traces` counts the traces in a range of
+/// questions.
 pub fn outstanding(
     store: Option<&Store>,
     corpus: &Corpus,
@@ -125,7 +126,7 @@ pub fn outstanding(
             migration::adopt(store, &stored, &dataset, corpus)?;
         }
         (dataset, committed) = (store.add_dataset(&dataset)?, store.all_shards()?);
-        // A store that may only be read is as good without.
+        // The error is ignored, so that a read-only store can still be found up to date.
         let _ = store.request(&dataset.name, job.wanted(dataset.questions));
         committed.iter().flat_map(|shard| &shard.files).try_for_each(|file| store.verify_size(file))?;
     }
@@ -136,7 +137,7 @@ pub fn outstanding(
     Ok((dataset, batches))
 }
 
-/// Records a data set and what a job asks of it, before the job adds its first shard.
+/// Records the data set and the number of questions requested, before the job adds its first shard.
 pub fn begin(store: &Store, dataset: &Dataset, job: &Job) -> Result<()> {
     store.add_dataset(dataset)?;
     store.request(&dataset.name, job.wanted(dataset.questions))?;

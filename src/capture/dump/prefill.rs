@@ -1,4 +1,4 @@
-//! Reading tokens that are known: a prompt, and a response if it is given.
+//! Prefill: running the model on known tokens, which are the prompt and, if the input gives it, the response.
 
 use std::path::Path;
 
@@ -12,12 +12,12 @@ use super::spool::{Pool, Spool};
 use super::trace::{Activations, Trace};
 use crate::job::progress::Progress;
 
-/// What one trace's states may take in memory while it is read.
+/// The memory that one trace's states may take during prefill before they spill to disk.
 pub const SPOOL_BYTES: usize = 64 << 20;
 
-/// Runs one sequence at a time, and computes only once what a prompt shares with the one before.
+/// Prefills one trace at a time. The tokens that a prompt shares with the previous prompt are not recomputed.
 pub struct Prefill<'a> {
-    /// Holds the last trace that was read.
+    /// The KV cache of the last trace that was prefilled.
     pub cache: KvCache,
     prompt: Vec<u32>,
     prompt_states: Spool,
@@ -27,13 +27,14 @@ pub struct Prefill<'a> {
 }
 
 impl<'a> Prefill<'a> {
-    /// A reader that has seen nothing. Its spools overflow into `folder`.
+    /// Starts with an empty KV cache. States that do not fit in memory spill to files in `folder`.
     pub fn new(network: &Network, retention: &'a Retention, folder: &'a Path, chunk: usize) -> Result<Self> {
         let prompt_states = Spool::new(network.architecture().state_values(), SPOOL_BYTES, folder);
         Ok(Self { cache: network.cache(1)?, prompt: Vec::new(), prompt_states, retention, folder, chunk })
     }
 
-    /// Reads a trace as far as it is known. Its spools hold `spool_bytes` each in memory.
+    /// Prefills a trace's prompt, and its response if it has one. Each buffer of the returned states and
+    /// logits keeps up to `spool_bytes` in memory.
     pub fn read(
         &mut self,
         network: &mut Network,
@@ -68,11 +69,12 @@ impl<'a> Prefill<'a> {
         let tokens = [&prompt[shared..], response].concat();
         self.cache.reserve(shared + tokens.len())?;
         let last_layer = model.state_values() - model.hidden_size;
-        // The last-layer states whose logits score the response tokens that have no summary yet.
+        // The last-layer states that wait for the LM head. Each predicts a response token that is not yet
+        // scored.
         let mut predictors =
             if shared == prompt.len() { out.prompt_pool.last[last_layer..].to_vec() } else { Vec::new() };
         let mut position = shared;
-        // Chunks of even size: every call reads all the weights, however few its tokens.
+        // Make the chunks equally long: a short last chunk would still cost a full read of the weights.
         let even = tokens.len().div_ceil(tokens.len().div_ceil(self.chunk).max(1)).max(1);
         for chunk in tokens.chunks(even) {
             for row in network.extend(&mut self.cache, chunk).with_context(|| trace.row.name())?.iter() {
@@ -104,7 +106,8 @@ impl Activations {
     }
 }
 
-/// Summarises the next response tokens, one for each of the states that came before them.
+/// Runs the LM head on `predictors`, and summarises the logits for the next response tokens. Each predictor
+/// is the last-layer state of the position before its token.
 fn score(network: &mut Network, trace: &Trace, predictors: &[f32], out: &mut Activations) -> Result<()> {
     let vocabulary = network.architecture().vocabulary;
     let response = trace.response_ids();

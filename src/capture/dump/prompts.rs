@@ -18,7 +18,7 @@ use crate::corpus::rows::Corpus;
 use crate::corpus::segmentation;
 use crate::input::{self, ChoiceSurvey, Record, Response};
 
-/// The prompt settings, with the examples read.
+/// The prompt settings, with the few-shot examples loaded from their file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Prompts {
@@ -64,11 +64,12 @@ fn examples(
 }
 
 impl Prompts {
-    /// These without the instruction, the system message and the examples.
+    /// These settings without the instruction, the system message and the few-shot examples.
     pub fn bare(&self) -> Self {
         Self { template_arg: self.template_arg.clone(), ..Self::default() }
     }
-    /// Reads the examples. With no prompt setting at all, a corpus from a store keeps the store's.
+    /// Loads the few-shot examples. If no prompt flag is given and the input is a store, that store's
+    /// settings apply.
     pub fn new(settings: &Prompting, corpus: &Corpus) -> Result<Self> {
         let read = |path: &PathBuf| examples(path, settings.shots, &corpus.reading, &corpus.events);
         let few_shot = settings.few_shot.as_ref().map(read).transpose()?.unwrap_or_default();
@@ -78,7 +79,7 @@ impl Prompts {
         Ok(Self::of_origin(corpus).filter(|_| prompts == Self::default()).unwrap_or(prompts))
     }
 
-    /// The settings with which a corpus from a store was dumped there.
+    /// If the corpus was read from a store, the prompt settings with which it was dumped into that store.
     pub fn of_origin(corpus: &Corpus) -> Option<Self> {
         Self::of_dataset(&corpus.origin.as_ref()?.1)
     }
@@ -102,7 +103,7 @@ impl Prompts {
         }
         let own_system = (turns[0].role == "system").then(|| turns.remove(0));
         let system = self.system.as_ref().map(|system| Message::new("system", system)).or(own_system);
-        // A question is never shown solved before it is asked.
+        // Leave out an example that is the question itself, since it would give the answer away.
         let examples = self.few_shot.iter().filter(|(question, _)| *question != record.question);
         let examples = examples.flat_map(|(question, solution)| {
             [Message::new("user", ask(question)), Message::new("assistant", solution)]
@@ -110,7 +111,8 @@ impl Prompts {
         system.into_iter().chain(examples).chain(turns).collect()
     }
 
-    /// The prompt before a given response, or before one that is to be generated.
+    /// Builds a record's prompt. `given` is the response that follows and its full text, or `None` if the
+    /// response is to be generated.
     pub fn build(
         &self,
         tokenizer: &Tokenizer,
@@ -128,7 +130,8 @@ impl Prompts {
         self.render(tokenizer, record, drops_opening.then_some(tags))
     }
 
-    /// The prompt that the model's template makes, less an opening tag of `dropped` at its end.
+    /// Applies the model's chat template. If `dropped` is given and the template ends by opening the
+    /// reasoning with one of those tags, that tag is removed.
     pub fn render(
         &self,
         tokenizer: &Tokenizer,

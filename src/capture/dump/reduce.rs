@@ -1,4 +1,4 @@
-//! From a trace and its activations to the rows of every table.
+//! Turning a trace and its activations into the rows of every table.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -26,19 +26,19 @@ use crate::corpus::options::InputOptions;
 use crate::corpus::segmentation::{self, Segmentation};
 use crate::corpus::survey::Disagreements;
 
-/// What holds for all shards of a dump.
+/// The store and settings that all shards of a dump are written with.
 pub struct Reducer<'a> {
-    /// The store.
+    /// The store that the shards are added to.
     pub store: &'a Store,
-    /// The job's folder in it.
+    /// The job's staging folder in the store, where files are written before they are committed.
     pub staging: &'a Staging,
     /// How responses are split and graded.
     pub reading: &'a InputOptions,
-    /// What is stored.
+    /// Which states and logits are stored.
     pub retention: &'a Retention,
 }
 
-/// The files of one shard.
+/// Writes the files of one shard, one file for each table.
 pub struct ShardWriter<'a> {
     reducer: &'a Reducer<'a>,
     tables: BTreeMap<Table, TableWriter>,
@@ -61,7 +61,7 @@ fn lists(values: Vec<f32>, width: usize) -> ArrayRef {
 }
 
 impl<'a> ShardWriter<'a> {
-    /// A shard with no rows. A table gets a file with its first row.
+    /// Starts an empty shard. A table's file is created when its first row arrives.
     pub fn new(reducer: &'a Reducer) -> Self {
         Self { reducer, tables: BTreeMap::new() }
     }
@@ -84,7 +84,7 @@ impl<'a> ShardWriter<'a> {
         self.tables.into_values().map(TableWriter::finish).collect()
     }
 
-    /// Adds a trace; one without activations gets a row in `traces` alone.
+    /// Adds a trace to every table. A skipped trace has no activations, and gets only a row in `traces`.
     pub fn add(
         &mut self,
         mut trace: Trace,
@@ -137,7 +137,7 @@ impl<'a> ShardWriter<'a> {
         let summaries = repeat_n(None, trace.prompt.ids.len()).chain(activations.summaries.iter().map(Some));
         let mut rows = Vec::new();
         for (((&token_id, piece), place), summary) in ids.zip(pieces).zip(places).zip(summaries) {
-            // An import may lack any of these.
+            // An imported trace may lack any statistic, which is then NaN and is stored as null.
             let known = |of: fn(&Summary) -> f32| summary.map(of).filter(|value| !value.is_nan());
             let top = summary.map(|summary| &summary.top).filter(|top| !top.is_empty());
             rows.push(TokenRow {
@@ -160,7 +160,8 @@ impl<'a> ShardWriter<'a> {
         self.table(Table::Tokens)?.write_rows(&rows)
     }
 
-    /// One span's rows, a layer each. Each segment has a lane, and all steps share another.
+    /// Writes one span's mean and last state to `pooled`, a row for each layer. Each segment has its own lane
+    /// (its own Parquet row groups), and all steps share one more.
     fn add_pool(&mut self, trace_id: i64, span: Place, pool: &Pool) -> Result<()> {
         if pool.rows == 0 {
             return Ok(());
@@ -205,7 +206,8 @@ impl<'a> ShardWriter<'a> {
         self.add_pool(trace_id, Place { segment: Segment::Answer, step: None }, &answer)
     }
 
-    /// What SARE needs of the states. `features` makes the energies where `hidden` has every layer.
+    /// Writes the eigenvalues and energies that the SARE method needs. If `hidden` keeps every layer, the
+    /// energies are left for `features` to compute from it.
     fn add_geometry(&mut self, trace_id: i64, places: &[Place], states: &Spool) -> Result<()> {
         let (model, retention) = (self.reducer.store.model(), self.reducer.retention);
         if retention.keep == Keep::Traces || model.captured_layers.is_some() {
@@ -226,7 +228,8 @@ impl<'a> ShardWriter<'a> {
         Arc::new(FixedSizeBinaryArray::new((length * dtype.size()) as i32, Buffer::from_vec(bytes), None))
     }
 
-    /// Each layer has a lane, so that a query on one layer reads only its row groups.
+    /// Writes token states to `hidden`. Each layer has its own lane (its own Parquet row groups), so that a
+    /// query on one layer reads no others.
     fn add_hidden(&mut self, trace_id: i64, start: usize, places: &[Place], states: &Spool) -> Result<()> {
         let (model, layers) = (self.reducer.store.model(), &self.reducer.retention.layers);
         if layers.is_empty() {

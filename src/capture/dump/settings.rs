@@ -41,7 +41,7 @@ pub struct Prompting {
 /// Reads `NAME=VALUE`, where the value is JSON or else text.
 pub fn named_value(text: &str) -> Result<(String, Value), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    // Python's spellings would else be texts, which count as true.
+    // Python's `False` and `None` would otherwise become strings, which a chat template treats as true.
     let spelt = match value.trim() {
         "True" => "true",
         "False" => "false",
@@ -93,7 +93,7 @@ pub struct Decoding {
 }
 
 impl Decoding {
-    /// How responses are written.
+    /// Checks the sampling flags, and resolves them into a `GenerationConfig`.
     pub fn generation(&self) -> Result<GenerationConfig> {
         let draws = self.samples > 1 || self.top_p.is_some() || self.top_k.is_some();
         let temperature = self.temperature.unwrap_or(if draws { 1.0 } else { 0.0 });

@@ -12,20 +12,20 @@ use super::reduce::{Reducer, ShardWriter};
 use super::trace::{Activations, Trace};
 use crate::corpus::survey::Disagreements;
 
-/// Finished traces that may wait for the writer.
+/// The number of finished traces that may wait for the writer thread before the workers block.
 const QUEUE: usize = 2;
 
 /// A trace that the model is done with.
 pub struct Finished {
-    /// The index of its shard among those to do.
+    /// The index of the trace's shard in the job's list of shards to write.
     pub shard: usize,
     /// The trace.
     pub trace: Trace,
-    /// `None` if it was skipped.
+    /// The trace's states and logits; `None` if the trace was skipped.
     pub activations: Option<Activations>,
 }
 
-/// The way to the writing thread.
+/// The sending end of the channel to the writer thread.
 pub struct Sink(SyncSender<Finished>);
 
 impl Sink {
@@ -36,7 +36,7 @@ impl Sink {
 }
 
 fn write(reducer: &Reducer, shards: &[Batch], traces: Receiver<Finished>) -> Result<()> {
-    // Generation runs on into the next shard, so several can be open.
+    // Generation starts on the next shard before the previous one has ended, so several shards can be open.
     let mut open: BTreeMap<usize, (ShardWriter, usize)> = BTreeMap::new();
     let mut disagreements = Disagreements::default();
     for Finished { shard, trace, activations } in traces {
@@ -61,7 +61,8 @@ fn write(reducer: &Reducer, shards: &[Batch], traces: Receiver<Finished>) -> Res
     Ok(())
 }
 
-/// Runs `produce` beside the writer. A shard is committed as soon as it has all its traces.
+/// Runs `produce` while a writer thread stores the traces that it sends. A shard is committed as soon as it
+/// has all its traces.
 pub fn with_sink(
     reducer: &Reducer,
     shards: &[Batch],
@@ -71,7 +72,7 @@ pub fn with_sink(
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| write(reducer, shards, receiver));
         let produced = produce(&Sink(sender));
-        // If both failed, the writer's error is the cause.
+        // If the writer fails, `produce` fails too on its next send, so report the writer's error first.
         writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(produced)
     })
 }

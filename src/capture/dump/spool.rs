@@ -1,4 +1,4 @@
-//! Rows of floats that wait for their trace to end: in memory, and on disk above a cap.
+//! Buffering a trace's states or logits until the trace ends: in memory up to a cap, and beyond it on disk.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -11,15 +11,15 @@ use cotlake_core::math::vector;
 /// The most bytes that are read back from disk at a time.
 const BLOCK_BYTES: usize = 16 << 20;
 
-/// A list of rows of one width.
+/// A growing list of rows of `width` floats, which spills to a temporary file.
 pub struct Spool {
     width: usize,
     cap_bytes: usize,
     folder: PathBuf,
-    /// The earlier rows.
+    /// The first `rows_on_disk` rows, once the spool has spilled.
     file: Option<File>,
     rows_on_disk: usize,
-    /// The later rows.
+    /// The rows that follow those on disk.
     memory: Vec<f32>,
 }
 
@@ -65,7 +65,7 @@ impl Spool {
         self.memory.truncate((rows - self.rows_on_disk) * self.width);
     }
 
-    /// Some columns of some rows, row after row.
+    /// Copies a block of rows and columns into a row-major vector.
     pub fn slice(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Vec<f32>> {
         let mut values = vec![0.0; rows.len() * columns.len()];
         for (row, target) in rows.zip(values.chunks_mut(columns.len())) {
@@ -102,7 +102,7 @@ impl Spool {
     }
 }
 
-/// The running mean and the last of some rows.
+/// Pools a stream of rows into their mean and the last row.
 #[derive(Default)]
 pub struct Pool {
     sum: Vec<f64>,

@@ -15,19 +15,20 @@ use crate::input::Step;
 
 /// A trace's texts and tokens.
 pub struct Trace {
-    /// Its row, as far as it is known.
+    /// The trace's row of `traces`, with the columns that are known so far.
     pub row: TraceRow,
-    /// Its prompt.
+    /// The prompt's text and tokens.
     pub prompt: Tokenised,
-    /// Its response; `None` until that is generated.
+    /// The response's text and tokens; `None` until the response is generated.
     pub response: Option<Tokenised>,
-    /// Its given steps.
+    /// The steps that the input gives, if any.
     pub steps: Vec<Step>,
-    /// How it began and ended.
+    /// Whether the response began inside the reasoning, and whether it was cut off.
     pub ends: Ends,
 }
 
-/// What the model did on a trace. Steps are unknown until a text ends, so all states wait here.
+/// A trace's hidden states and logits. Step boundaries are known only once the text ends, so the states of
+/// every token are buffered here.
 pub struct Activations {
     /// The prompt's states, pooled.
     pub prompt_pool: Pool,
@@ -37,16 +38,16 @@ pub struct Activations {
     pub states: Spool,
     /// Each response token's logits, if they are to be stored.
     pub logits: Option<Spool>,
-    /// Each response token's distribution.
+    /// The statistics of the distribution that predicted each response token.
     pub summaries: Vec<Summary>,
 }
 
 impl Trace {
-    /// The tokens of its response; none if that is still to be written.
+    /// The response's token ids; empty if the response is still to be generated.
     pub fn response_ids(&self) -> &[u32] {
         self.response.as_ref().map_or(&[], |response| &response.ids)
     }
-    /// Refuses a token's states if the model overflowed.
+    /// Fails if one token's states hold a NaN or an infinity, as after an overflow in the model.
     pub fn require_finite(&self, states: &[f32], width: usize, position: usize) -> Result<()> {
         match vector::first_non_finite(states) {
             Some(at) => bail!(
@@ -58,7 +59,7 @@ impl Trace {
         }
     }
 
-    /// The error for logits that have no summary.
+    /// The error message for logits that are not finite.
     pub fn bad_logits(&self, position: usize) -> String {
         format!(
             "{}: the logits for position {position} are not finite; check the model's weights",
@@ -69,11 +70,11 @@ impl Trace {
 
 /// Turns the rows of a corpus into traces.
 pub struct TraceBuilder<'a> {
-    /// The corpus.
+    /// The data set whose rows become traces.
     pub corpus: &'a Corpus,
     /// The model.
     pub checkpoint: &'a Checkpoint,
-    /// Its tokenizer.
+    /// The model's tokenizer.
     pub tokenizer: &'a Tokenizer,
     /// The prompt settings.
     pub prompts: &'a Prompts,
@@ -87,7 +88,8 @@ impl TraceBuilder<'_> {
         if entry.responses == 0 { self.samples as usize } else { entry.responses as usize }
     }
 
-    /// A row's traces. One that the model cannot read is marked as skipped.
+    /// Builds and tokenises a row's traces. A trace that is empty or too long for the model is marked as
+    /// skipped.
     pub fn draft(&self, entry: &Entry) -> Result<Vec<Trace>> {
         let (corpus, record) = (self.corpus, self.corpus.record(entry)?);
         let same_tokens = corpus
@@ -146,7 +148,7 @@ impl TraceBuilder<'_> {
     }
 }
 
-/// Why a trace that does not fit is skipped.
+/// The skip reason for a trace that is longer than the model's context.
 pub fn too_long(context: usize) -> String {
     format!("longer than the model's context of {context} tokens")
 }

@@ -1,4 +1,4 @@
-//! One worker's share of a dump: reading the given responses, and generating the others.
+//! One worker's share of a dump: prefilling the given responses, and generating the others.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -17,7 +17,7 @@ use crate::generate::{Completion, DecodeContext, GenerationHook, Generator, Requ
 use crate::job::progress::Progress;
 use crate::job::workers::{LeadLimiter, WorkerPlan};
 
-/// What the states of one worker's batch may take in memory.
+/// The memory that the states of one worker's batch may take before they spill to disk.
 const SPOOL_BYTES: usize = 256 << 20;
 
 /// What all workers share.
@@ -67,7 +67,8 @@ fn finish(Completion { hook, response, cut_off }: Completion<Capture>) -> Finish
 }
 
 impl Work<'_> {
-    /// Does every so many questions of each shard, always the same ones.
+    /// Runs worker `index`. Worker i of N takes the questions whose rank is i modulo N, so a rerun batches
+    /// them alike.
     pub fn share(
         &self,
         worker_plan: &WorkerPlan,
@@ -86,7 +87,8 @@ impl Work<'_> {
         let mut generator = Generator::new(network, builder.tokenizer, &generation, worker_plan.slots)?;
         let mut decoding = DecodeContext { network, progress, done: &mut |written| submit(finish(written)) };
         for (shard, Batch { range, .. }) in self.batches.iter().enumerate() {
-            // Shards share no prefix, so a resumed run does the very same arithmetic as an unbroken one.
+            // Each shard starts with an empty KV cache, so a resumed run prefills exactly as an unbroken one
+            // does.
             let mut prefill = Prefill::new(
                 decoding.network,
                 reducer.retention,

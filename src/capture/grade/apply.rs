@@ -1,7 +1,7 @@
 //! Bringing a store's shards up to date with its gradings.
 //!
-//! The rows follow from the input's gold answers and labels and from the list of gradings. So any job can finish what
-//! a stopped one began, and jobs that do so at once agree.
+//! The graded rows depend only on the input's gold answers and labels and on the list of gradings. So any job
+//! can finish the work of an interrupted one, and concurrent jobs write the same result.
 
 use std::collections::BTreeSet;
 
@@ -17,10 +17,11 @@ use crate::InputOptions;
 use crate::corpus::segmentation;
 use crate::measure::regrade_rollouts;
 
-/// How often work is begun again because another job replaced a file that it read.
+/// The most attempts at work that fails because another job replaced a file that it was reading.
 const ATTEMPTS: usize = 8;
 
-/// The files that count, in order. A pipeline's grading takes the place of its earlier ones.
+/// The files of corrections that apply, in order. Of the gradings made by a pipeline, only the last one
+/// counts.
 fn in_force(gradings: Vec<Grading>) -> Result<Vec<Index>> {
     let last_of_pipeline = gradings.iter().rposition(|grading| grading.pipeline.is_some());
     let counts =
@@ -46,7 +47,7 @@ struct Grader<'a> {
     dataset: Dataset,
     files: Vec<Index>,
     unlabelled: BTreeSet<i64>,
-    /// The number of gradings that those come from.
+    /// The number of gradings from which `files` and `unlabelled` come.
     gradings: usize,
     measured: &'a [Commit<Measured>],
 }
@@ -67,7 +68,8 @@ impl Grader<'_> {
             }
             let uncorrected = given(trace);
             for file in &self.files {
-                // The file was sound for the traces that the store had then. A later one must not stop every command.
+                // The file was checked only against the traces stored at the time. A clash with a later trace
+                // is a warning, since an error here would block every command on the store.
                 if let Err(error) = file.apply(trace, &self.dataset) {
                     store.events().warn(format!("{error}; that trace is not corrected"));
                 }
@@ -75,7 +77,7 @@ impl Grader<'_> {
             shard.content.uncorrected.extend((given(trace) != uncorrected).then_some(uncorrected));
             segmentation::grade(trace, &reading);
         }
-        // The shard's commit goes last, so that a stop leaves it due.
+        // The shard is committed after its rollouts, so that an interruption leaves it still due for grading.
         let rollouts = self.measured.iter().filter(|commit| commit.content.shard == shard.name);
         regrade_rollouts(store, staging, &shard, rollouts, &traces, &reading)?;
         (shard.content.gradings, shard.content.grader) = (self.gradings, grading::VERSION);
@@ -112,7 +114,8 @@ fn grade_due_shards(store: &Store) -> Result<()> {
     Ok(())
 }
 
-/// Runs `work` on stores whose shards have all their gradings, and again if another job replaces a file that it reads.
+/// Applies any pending gradings to the stores, then runs `work`. Retries if another job replaces a file
+/// meanwhile.
 pub fn when_graded<T>(stores: &[Store], mut work: impl FnMut() -> Result<T>) -> Result<T> {
     let mut attempt = || {
         stores.iter().try_for_each(|store| grade_due_shards(&store.whole()))?;
@@ -129,6 +132,7 @@ pub fn when_graded<T>(stores: &[Store], mut work: impl FnMut() -> Result<T>) -> 
 
 /// Applies the gradings that some of a store's shards lack.
 pub fn finish_grading(store: &Store) -> Result<()> {
-    // Listing the shards fails if another job has added a grading meanwhile, or has put back a shard with fewer.
+    // Listing the shards is the check: it fails, and causes a retry, if another job has meanwhile added a
+    // grading or committed a shard that lacks one.
     when_graded(std::slice::from_ref(store), || store.whole().shards().map(drop))
 }

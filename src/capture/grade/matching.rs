@@ -1,4 +1,4 @@
-//! Which row of a file of gold answers or labels is for which trace.
+//! Matching the rows of a file of gold answers or labels to a store's traces.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -17,18 +17,19 @@ use crate::input::{ChoiceGold, ChoiceSurvey, Correction, Record};
 pub struct Corrections {
     /// The file's name, for messages.
     pub source: String,
-    /// The one data set that it is for.
+    /// The only data set to which the file applies, if `--dataset` named one.
     pub dataset: Option<String>,
-    /// The data sets in which it fitted a trace. In any other, only a gold answer applies, and by the question's text.
+    /// The data sets in which the file matched a trace when it was added. In any other data set only its gold
+    /// answers apply, and only where the question's text matches.
     pub fitted: BTreeSet<String>,
     /// What a gold answer beside options means when it is not a letter.
     pub choice_gold: Option<ChoiceGold>,
-    /// Whether its ids are the numbers of the input's rows.
+    /// Whether the file's ids are the numbers of the input's rows (`--row-numbers`).
     pub row_numbers: bool,
     pub rows: Vec<Correction>,
 }
 
-/// A file's rows, found by what identifies their traces.
+/// A file of corrections, with its rows indexed by trace id, question text, row id or question id.
 pub struct Index {
     pub file: Corrections,
     rows: HashMap<String, Vec<usize>>,
@@ -36,7 +37,7 @@ pub struct Index {
 
 fn with_gold(trace: &TraceRow, correction: &Correction) -> Record {
     let Correction { gold, aliases, has_choices, usual_choice_gold, .. } = correction.clone();
-    // In a file that lists no options, a number has no source whose habit could settle it.
+    // If the row has neither options nor a question, nothing shows how its source numbers the options.
     let usual_choice_gold = usual_choice_gold.filter(|_| has_choices || correction.question.is_some());
     Record {
         question: trace.question.clone(),
@@ -69,14 +70,16 @@ impl Index {
         Ok(Self { file, rows })
     }
 
-    /// Whether a trace's id is only the number of its row, which says nothing of the ids in another file.
+    /// Whether a trace's id is only its row number, because the input had no ids. Such an id must not be
+    /// matched with the ids in a file of corrections.
     fn is_numbered(&self, trace: &TraceRow, dataset: &Dataset) -> bool {
-        // A data set that does not record it may have real ids, and is trusted to if the file counts from 0 too.
+        // A data set from the first release does not record `lacks_ids`. Its ids are trusted if the file has
+        // an id 0 too.
         let lacks_ids = dataset.lacks_ids.unwrap_or_else(|| !self.rows.contains_key("id 0"));
         lacks_ids && !self.file.row_numbers && trace.id == identity::row_of(trace.trace_id).to_string()
     }
 
-    /// The numbers of the rows that fit a trace. Rows that differ are refused.
+    /// The indices of the file's rows that match a trace. Fails if two of them disagree.
     fn find(&self, trace: &TraceRow, dataset: &Dataset) -> Result<Vec<usize>> {
         let Corrections { source, rows, .. } = &self.file;
         if self.file.dataset.as_ref().is_some_and(|name| *name != trace.dataset) {
@@ -88,7 +91,7 @@ impl Index {
             format!("id {}", trace.id),
             format!("question {}", trace.question_id),
         ];
-        // An input with a row for each response may number them in a field of its own.
+        // An input with one row for each response may number the responses in its own field `sample`.
         let own_sample =
             trace.fields.get("sample").and_then(|sample| sample.parse().ok()).unwrap_or(trace.sample);
         let (is_numbered, mut found) = (self.is_numbered(trace, dataset), Vec::<usize>::new());
@@ -143,10 +146,11 @@ impl Index {
     }
 }
 
-/// Tries a new file on all traces, so that one which fits badly changes nothing.
+/// A dry run of a new file against all traces, so that a file that matches ambiguously changes nothing.
 pub struct Trial {
     index: Index,
-    /// For each row, what it first fitted: a question for a gold answer, a trace for a label.
+    /// For each row, the id of the question or trace that it matched first. A second, different match is an
+    /// error.
     targets: Vec<Option<String>>,
     choices: ChoiceSurvey,
 }
@@ -160,7 +164,8 @@ impl Trial {
         })
     }
 
-    /// A row that fits two traces, or two rows that differ, are refused.
+    /// Matches the file against one trace. Fails if a row matches two targets, or if two matching rows
+    /// disagree.
     pub fn add(&mut self, trace: &TraceRow, dataset: &Dataset) -> Result<()> {
         for at in self.index.find(trace, dataset)? {
             let row = &self.index.file.rows[at];
@@ -181,7 +186,8 @@ impl Trial {
         Ok(())
     }
 
-    /// The file with what the trial has shown of it, and the number of its rows that fit a trace.
+    /// Returns the file with `fitted` and `choice_gold` filled in, and the number of its rows that matched a
+    /// trace.
     pub fn finish(self) -> Result<(Corrections, usize)> {
         let (mut file, matched) = (self.index.file, self.targets.iter().flatten().count());
         file.choice_gold = self.choices.reading(file.choice_gold)?.or(file.choice_gold);

@@ -1,4 +1,5 @@
-//! Grading a store again, with no model. Corrections are kept in the store, and apply to traces that come later.
+//! Grading a store's traces again, with no model. Corrections are kept in the store, so they also apply to
+//! traces that are added later.
 
 mod apply;
 mod matching;
@@ -46,7 +47,7 @@ pub struct Regrading {
     row_numbers: bool,
 }
 
-/// Visits the traces that a store's view takes, of one data set or of all.
+/// Visits each trace in the store's current view, in the data set `only` or else in all data sets.
 fn each_trace(
     store: &Store,
     only: Option<&str>,
@@ -70,7 +71,7 @@ impl Regrading {
             let source = source.as_ref()?;
             Some(input::read_corrections(source, &self.fields, labels, events).map(|rows| {
                 Corrections {
-                    // A store is passed around, and an address may hold a secret.
+                    // Keep only the file's name: stores get shared, and a URL may hold a secret.
                     source: Path::new(source.split('?').next().unwrap_or(source))
                         .file_name()
                         .unwrap_or_default()
@@ -147,12 +148,13 @@ fn add(
     Ok(())
 }
 
-/// Grades every trace again, with any new corrections. A stop leaves the store as it was before, or as it is after.
+/// Grades every trace again, with any new corrections. If this is interrupted, either nothing has changed or
+/// the next command finishes the grading.
 pub fn regrade(store: &Store, settings: &Regrading) -> Result<()> {
     add(store, settings.dataset.as_deref(), None, settings.read(store.events())?)
 }
 
-/// Makes a pipeline's corrections count in place of those of its earlier runs.
+/// Grades with a pipeline's corrections, which replace those of its earlier runs.
 pub fn regrade_for_pipeline(store: &Store, sections: &[Regrading]) -> Result<()> {
     let files =
         sections.iter().map(|section| section.read(store.events())).collect::<Result<Vec<_>>>()?.concat();
@@ -168,7 +170,8 @@ pub fn regrade_for_pipeline(store: &Store, sections: &[Regrading]) -> Result<()>
     add(store, None, Some(request), files)
 }
 
-/// Grades a data set again if an earlier release graded any of it, so that it is never graded in two ways.
+/// Schedules a regrading if another version of the grader graded any shard of the data set, so that one data
+/// set never mixes two graders.
 pub fn update_grader(store: &Store, dataset: &str) -> Result<()> {
     if store
         .all_shards()?
@@ -184,7 +187,7 @@ pub fn update_grader(store: &Store, dataset: &str) -> Result<()> {
     Ok(())
 }
 
-/// Has these traces graded here, in place of the labels that they were stored with.
+/// Removes the stored labels of these traces, so that our own grading decides whether they are right.
 pub fn remove_labels(store: &Store, dataset: &str, unlabelled: BTreeSet<i64>) -> Result<()> {
     store.add_grading(Some(dataset), &Grading { unlabelled, ..Grading::default() })?;
     finish_grading(store)

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::matching::Corrections;
 
-/// One entry in a store's list of gradings. One with no files only applies the current grader.
+/// One entry in a store's list of gradings. An entry with no files only reruns the current grader.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Grading {
-    /// For a pipeline's, a fingerprint of all that it follows from.
+    /// If a pipeline made this grading, a fingerprint of its inputs, by which an unchanged rerun is skipped.
     pub pipeline: Option<String>,
     pub files: Vec<Corrections>,
-    /// Traces whose input gave no label after all.
+    /// The traces whose stored label is removed, because it was only a harness's string-matching score.
     pub unlabelled: BTreeSet<i64>,
 }

@@ -1,4 +1,4 @@
-//! One trace's safetensors file.
+//! Reading and checking the safetensors file that holds one imported trace's token ids and hidden states.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ use crate::dump::trace::{Activations, Trace};
 const TOKENS: &str = "token_ids";
 const STATES: &str = "hidden_states";
 const LOGITS: &str = "logits";
-/// The columns of `tokens` that a file may hold, each with a value for every token, and the range of those.
+/// The per-token statistics that a file may hold, named as in the table `tokens`, each with its valid range.
 const STATISTICS: [(&str, f32, f32); 6] = [
     ("logprob", f32::MIN, 0.0),
     ("entropy", 0.0, f32::MAX),
@@ -26,12 +26,12 @@ const STATISTICS: [(&str, f32, f32); 6] = [
 ];
 /// How far rounding may take a value out of its range.
 const ROUNDING: f32 = 1e-3;
-/// The tokens that are read at a time.
+/// The number of tokens whose states are read from the file at a time.
 const BLOCK: usize = 64;
 
 pub struct Captured(Weights);
 
-/// What a file has of its tokens' distributions.
+/// Whether a file has logits, and which per-token statistics it lacks.
 #[derive(PartialEq)]
 pub struct TokenStatistics {
     logits: bool,
@@ -39,7 +39,7 @@ pub struct TokenStatistics {
 }
 
 impl TokenStatistics {
-    /// Says which methods the store will go without.
+    /// Warns of the scoring methods that cannot run because the files lack statistics or layers.
     pub fn warn_of_gaps(&self, model: &ModelInfo, has_head: bool, events: &Events) {
         if !self.logits && !has_head && !self.lacking.is_empty() {
             let kinetics = if self.lacking.contains(&"entropy") { ", kinetics among them," } else { "" };
@@ -68,12 +68,12 @@ impl Captured {
             .context("it is not a whole safetensors file; capture it again")
     }
 
-    /// A text in its header.
+    /// The value of `key` in the metadata of the safetensors header.
     pub fn note(&self, key: &str) -> Option<&str> {
         self.0.note(key)
     }
 
-    /// Whether its last layer is normed, if it says.
+    /// Whether the file's last layer is taken after the final norm; `None` if the header does not say.
     pub fn final_norm(&self) -> Result<Option<bool>> {
         let read = |said: &str| {
             said.to_lowercase()
@@ -91,7 +91,8 @@ impl Captured {
         self.0.integers(TOKENS)?.into_iter().map(id).collect()
     }
 
-    /// Refuses a file that does not fit its model or its trace.
+    /// Checks the file's shapes and values against the model and the trace, and returns which statistics it
+    /// has.
     pub fn check(&self, model: &ModelInfo, trace: &Trace) -> Result<TokenStatistics> {
         let said = self.final_norm()?;
         ensure!(
@@ -103,7 +104,7 @@ impl Captured {
         let used = trace.prompt.ids.len() + trace.response_ids().len();
         let has = |name: &str, rest: &[usize]| match self.0.shape(name) {
             None => Ok(false),
-            // A generation has no state for the end token that it stops at.
+            // A tensor may lack rows for the closing end tokens: generation computes no state for them.
             Some([rows, found @ ..]) if (used..=all).contains(rows) && found == rest => Ok(true),
             Some(found) => bail!(
                 "{name} has the shape {found:?}, and {:?} is expected; check --model and --layers, and that every token has a row",
@@ -128,12 +129,14 @@ impl Captured {
         Ok(TokenStatistics { logits: has(LOGITS, &[model.vocabulary])?, lacking })
     }
 
-    /// Some rows of a tensor whose rows have this width.
+    /// Reads a range of rows from the tensor `name`, which has `width` values in each row.
     fn rows(&self, name: &str, rows: std::ops::Range<usize>, width: usize) -> Result<Vec<f32>> {
         self.0.values(name, rows.start * width..rows.end * width)
     }
 
-    /// The distributions that some tokens from `start` on came from. A statistic that is absent is NaN.
+    /// The statistics of the distributions that predicted `tokens`, which begin at position `start`. They
+    /// come from `head` if given, else from the file's logits, else from its own statistics, with NaN for an
+    /// absent one.
     fn summaries(
         &self,
         model: &ModelInfo,
@@ -186,7 +189,8 @@ impl Captured {
         rows.iter().zip(tokens).zip(own).map(summary).collect()
     }
 
-    /// What a dump would have gathered of the trace. Layers that the file lacks are zeros, and are never stored.
+    /// Reads the file into the activations that a dump would have produced. Layers that the file lacks are
+    /// filled with zeros, and are never stored.
     pub fn activations(
         &self,
         model: &ModelInfo,

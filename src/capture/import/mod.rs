@@ -1,4 +1,4 @@
-//! An import: from states that were captured elsewhere to committed shards.
+//! `cotlake import`: writes hidden states that another program captured into a store's shards.
 
 mod captured;
 mod settings;
@@ -25,11 +25,11 @@ use captured::Captured;
 pub use settings::Import;
 use source::Source;
 
-/// The fields that may name a row's file: ours, and vLLM's.
+/// The fields that may name a row's safetensors file: cotlake's own, and vLLM's.
 const FILE_FIELDS: [&str; 2] = ["states", "hidden_states_path"];
 
 impl Import {
-    /// The file of a row.
+    /// The path of a row's safetensors file.
     fn path(&self, record: &Record) -> Result<PathBuf> {
         ensure!(
             record.responses.len() == 1,
@@ -47,7 +47,7 @@ impl Import {
         Ok(self.states.as_deref().unwrap_or(own).join(name))
     }
 
-    /// Does something with a row and its file; an error names both.
+    /// Calls `work` with a row's record and its opened file. An error names both the row and the file.
     fn with_row<T>(
         &self,
         corpus: &Corpus,
@@ -89,7 +89,8 @@ impl Import {
             };
             batches.iter().enumerate().flat_map(rows)
         };
-        // Nothing is recorded before all that can be refused has been, so a failed start binds no setting.
+        // Check every file before the store records any setting, so that a failed start can be retried with
+        // other settings.
         let mut earlier = Vec::new();
         for (_, entry) in due() {
             self.with_row(corpus, entry, |record, captured| {
@@ -134,7 +135,7 @@ impl Import {
         crate::finish_grading(&store)
     }
 
-    /// Adds to the store whatever of the input it lacks.
+    /// Imports the traces of the input that the store lacks.
     pub fn run(&self, events: &Events) -> Result<()> {
         crate::dump::migration::load(&self.store, &self.input, &self.reading, false, events)?
             .iter()

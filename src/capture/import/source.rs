@@ -1,4 +1,4 @@
-//! The model whose states are imported, and a row's texts in its tokens.
+//! The model whose states are imported, and the splitting of a file's token ids into prompt and response.
 
 use anyhow::{Context, Result, ensure};
 use cotlake_core::events::Events;
@@ -18,20 +18,20 @@ use crate::corpus::segmentation::{self, Ends};
 use crate::dump::trace::Trace;
 use crate::input::Record;
 
-/// The field, or the key in a file's header, that says where the response begins.
+/// The row's field, or the key in a file's header, that gives the number of tokens before the response.
 const PROMPT_TOKENS: &str = "prompt_tokens";
 
 pub struct Source {
     pub files: Repository,
     tokenizer: Tokenizer,
-    /// It as a model that runs here, or why it is none.
+    /// The model as a checkpoint that cotlake can run, or the reason why it cannot.
     checkpoint: Result<Checkpoint>,
-    /// All but how its states are kept.
+    /// The store's description of the model, with placeholders for `dtype` and `final_norm`.
     model: ModelInfo,
     pub final_norm: Option<bool>,
 }
 
-/// A text without what tokenizers may change: its white space, and how its accents are composed.
+/// Removes white space and composes accents (NFC), so that texts compare equal despite a tokenizer's changes.
 fn squeezed(text: &str) -> String {
     text.split_whitespace().flat_map(UnicodeNormalization::nfc).collect()
 }
@@ -56,7 +56,8 @@ impl Source {
             Tokenizer::of_files(&files, vocabulary)?,
             Checkpoint::find(&settings.model, files.commit().as_deref(), events),
         );
-        // With the revision that a dump would record, `measure` can run the model later.
+        // Prefer the revision that a dump would record, so that `measure` can run the model on this store
+        // later.
         let revision = checkpoint.as_ref().map(|own| own.revision.clone()).ok().or(files.commit());
         let revision = revision.unwrap_or_else(|| hash::fingerprint(config.to_string()));
         let model = ModelInfo {
@@ -83,7 +84,7 @@ impl Source {
         })
     }
 
-    /// The store's record of it.
+    /// The description of the model that the store records. Fails if `final_norm` is unknown.
     pub fn describe(&self, dtype: Dtype) -> Result<ModelInfo> {
         let remedy = "add --final-norm true if they come from `transformers`, and false if from vLLM";
         let final_norm = self
@@ -92,7 +93,7 @@ impl Source {
         Ok(ModelInfo { dtype, final_norm, ..self.model.clone() })
     }
 
-    /// Its final norm and head.
+    /// Loads the model's final norm and LM head, for `--head`.
     pub fn head(&self, model: &ModelInfo) -> Result<Unembedding> {
         ensure!(
             model.present_layers().contains(&(model.layers - 1)),
@@ -106,7 +107,8 @@ impl Source {
         )
     }
 
-    /// The number of tokens before a response, by the text that all of them make.
+    /// Finds the number of prompt tokens in `ids`, by counting back from the end until the response's text is
+    /// covered.
     fn boundary(&self, ids: &[u32], response: &str) -> Result<usize> {
         let (whole, wanted) = (self.tokenizer.transcribe(ids)?, squeezed(response).len());
         let (pieces, mut covered) = (Vec::from_iter(whole.pieces()), 0);
@@ -114,7 +116,8 @@ impl Source {
             covered += squeezed(pieces[at]).len();
             covered >= wanted
         });
-        // White space at the seam is the prompt's, but for what the response begins with.
+        // White-space tokens at the boundary belong to the prompt, except for the response's own leading
+        // white space.
         let (mut first, indent) = (last.unwrap_or(0), |text: &str| text.len() - text.trim_start().len());
         let mut missing = indent(response).saturating_sub(pieces.get(first).map_or(0, |piece| indent(piece)));
         while first > 0
@@ -127,7 +130,7 @@ impl Source {
         Ok(first)
     }
 
-    /// A row's trace, with the file's very tokens but for the end tokens that close them.
+    /// Builds a row's trace from the file's own token ids, without any end tokens that close them.
     pub fn trace(
         &self,
         corpus: &Corpus,
