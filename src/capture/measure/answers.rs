@@ -33,7 +33,7 @@ impl LoglikelihoodTask for AnswerTask<'_> {
         self.target.skip_reason(&trace.row)
     }
 
-    /// `grade` may have changed the answer.
+    /// A row is stale if `grade` has changed the answer since the row was measured.
     fn is_current(&self, trace: &Stored, row: &AnswerRow) -> bool {
         row.answer == self.target.of(&trace.row)
     }

@@ -15,7 +15,7 @@ use super::settings::Categories;
 use super::stored::{Source, Stored};
 
 const CUE: &str = "The step's category is";
-/// It follows each name, so that `add` takes none of the probability of `add and check`.
+/// Is scored after each category's name, so that `add` takes none of the probability of `add and check`.
 const END: &str = ".";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

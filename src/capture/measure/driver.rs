@@ -20,15 +20,15 @@ use crate::job::workers::{self, Workload};
 /// Finished traces are committed at least this often, however long their shard takes.
 const COMMIT_EVERY: Duration = Duration::from_secs(30);
 
-/// What is to become of a trace.
+/// What a pass must do for one trace.
 pub enum Plan<T> {
-    /// The run has all its rows.
+    /// The run already has all the trace's rows.
     Current,
-    /// It is left out, for this reason.
+    /// The trace is skipped, for this reason.
     Skip(String),
-    /// A task's rows are to replace those that it has.
+    /// The task must run, and its rows replace the trace's stored rows.
     Replace(T, Workload),
-    /// A task's rows are to be added to those that it has.
+    /// The task must run, and its rows are added to the trace's stored rows.
     Add(T, Workload),
 }
 
@@ -37,20 +37,20 @@ pub trait Pass: Sync {
     type Row: Row;
     /// What is to be done for one trace.
     type Task: Sync;
-    /// What a thread works with.
+    /// The state of one worker thread, usually a copy of the model.
     type Worker: Send;
 
-    /// Decides on a trace, of which the run holds `rows`.
+    /// Decides what to do for a trace. `rows` are the rows that the run already holds for it.
     fn plan(&self, trace: &Stored, source: &Source, rows: &[Self::Row]) -> Result<Plan<Self::Task>>;
 
-    /// Gets ready for all the work. It is not called if there is none.
+    /// Creates the workers, loading the model if one is needed. It is not called if there is no work.
     fn workers(&self, workload: &Workload) -> Result<Vec<Self::Worker>>;
 
-    /// Takes tasks from the desk until none is left, and hands on the rows of each.
+    /// Takes tasks from the queue until none is left, and submits the rows of each.
     fn work(&self, worker: &mut Self::Worker, queue: &TaskQueue<Self::Task, Self::Row>) -> Result<()>;
 }
 
-/// Where the workers on a shard get their tasks and leave their rows.
+/// The queue from which workers take one shard's tasks, and to which they submit their rows.
 pub struct TaskQueue<'a, T, R> {
     pub source: &'a Source,
     pub progress: &'a Progress,
@@ -61,7 +61,7 @@ pub struct TaskQueue<'a, T, R> {
 }
 
 impl<'a, T, R> TaskQueue<'a, T, R> {
-    /// A task that no other worker has.
+    /// The next task that no worker has taken; `None` if none is left or a worker has failed.
     pub fn take(&self) -> Option<&'a (Stored, T)> {
         self.tasks.get(self.next.fetch_add(1, Ordering::Relaxed)).filter(|_| !self.has_failed())
     }
@@ -71,19 +71,19 @@ impl<'a, T, R> TaskQueue<'a, T, R> {
         self.failed.load(Ordering::Relaxed)
     }
 
-    /// Takes all of a task's rows.
+    /// Submits all of a task's rows, and counts its trace as done.
     pub fn submit(&self, trace: &Stored, rows: Vec<R>) -> Result<()> {
         self.progress.add_trace(None);
         self.submit_part(trace, rows)
     }
 
-    /// Takes some of them, from a pass that can resume a task.
+    /// Submits some of a task's rows. Only a pass that can resume a half-done task may use this.
     pub fn submit_part(&self, trace: &Stored, rows: Vec<R>) -> Result<()> {
         (self.commit)(trace.row.trace_id, rows)
     }
 }
 
-/// The totals of what was planned.
+/// The totals of the planned work over all shards.
 #[derive(Default)]
 struct Survey {
     workload: Workload,
@@ -91,7 +91,8 @@ struct Survey {
     skipped: BTreeMap<String, usize>,
 }
 
-/// One shard, with the stale rows dropped and the skips noted.
+/// One shard's tasks, and a writer from which stale rows are dropped and in which skipped traces are
+/// recorded.
 struct ShardPlan<P: Pass> {
     source: Source,
     writer: RunWriter<P::Row>,
@@ -103,7 +104,7 @@ struct Driver<'a, P> {
     pass: &'a P,
     run: &'a Run,
     scope: &'a Scope,
-    /// The run's commits, by their shards.
+    /// The run's existing commits, by shard name.
     held: HashMap<String, Commit<Measured>>,
 }
 
@@ -150,7 +151,7 @@ impl<P: Pass> Driver<'_, P> {
                 }
             }
         }
-        // The longest first, so that the workers end together.
+        // Start the longest traces first, so that the workers finish at about the same time.
         tasks.sort_by_key(|(trace, _)| std::cmp::Reverse(trace.response.ids.len()));
         Ok(Some(ShardPlan { source, writer, tasks }))
     }
@@ -179,7 +180,8 @@ impl<P: Pass> Driver<'_, P> {
         events.send(Event::UnsavedWork(true));
         let worked = std::thread::scope(|scope| {
             let (_working, ended) = channel::<()>();
-            // A worker may be deep in a long call, so another thread saves as soon as the command is cancelled.
+            // A worker may be in a long model call, so a separate thread saves as soon as the command is
+            // cancelled.
             scope.spawn(move || {
                 while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
                     if events.check_cancelled().is_err() && save().is_ok() {
@@ -219,7 +221,7 @@ pub fn shards(store: &Store, scope: &Scope) -> Result<Vec<Commit<Shard>>> {
     Ok(shards)
 }
 
-/// Brings a run up to date, and says what was asked of it.
+/// Runs a pass on every trace in scope that the run lacks, and returns what the scope covered.
 pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Result<Coverage> {
     let shards = shards(store, scope)?;
     let mut held = HashMap::new();
@@ -228,7 +230,8 @@ pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Resu
         held.extend(store.commits_of(run)?.into_iter().map(|commit| (commit.content.shard.clone(), commit)));
     }
     let driver = Driver { store, pass, run, scope, held };
-    // Each shard is planned twice, so that only one is in memory at a time.
+    // Each shard is planned twice, here for the totals and again when it runs, so that only one shard's tasks
+    // are in memory at a time.
     let (mut survey, mut due) = (Survey::default(), Vec::new());
     for shard in &shards {
         let planned = driver.plan(shard, &mut survey)?;
@@ -238,7 +241,7 @@ pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Resu
     }
     let name = format!("{}, run '{}'", run.measure.name(), run.name);
     let mut workers = if survey.tasks > 0 { pass.workers(&survey.workload)? } else { Vec::new() };
-    // Nothing is discarded or recorded before all that can be refused has been.
+    // The store changes only after every check has passed, so a failed start with `--fresh` loses nothing.
     if scope.fresh {
         store.remove_run(run)?;
     }

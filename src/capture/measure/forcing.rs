@@ -1,4 +1,4 @@
-//! Answers that a model is made to give after a cue.
+//! Forced answers: short answers that a model generates right after a cue such as "The answer is".
 
 use anyhow::Result;
 use cotlake_model::{KvCache, Network, Sampling, Tokenizer};
@@ -21,13 +21,13 @@ pub struct Forced {
     pub text: Option<String>,
     pub forced_answer: Option<String>,
     pub correct: Option<bool>,
-    /// Whether it is the trace's own answer.
+    /// Whether the forced answer equals the answer that the trace itself gave.
     pub same: Option<bool>,
 }
 
 impl Forced {
     fn graded(mut text: String, trace: &TraceRow, reading: &InputOptions) -> Self {
-        // A model may break the line before its answer, but what follows that line is something else.
+        // Keep the text only to the end of the answer's line. Line breaks before the answer are allowed.
         let begins = text.find(char::is_alphanumeric).unwrap_or(text.len());
         text.truncate(text[begins..].find('\n').map_or(text.len(), |end| begins + end));
         let mut row = TraceRow {
@@ -43,10 +43,10 @@ impl Forced {
     }
 }
 
-/// A response that knows its place among the others.
+/// A generation hook that carries its answer's index in `Forcing::texts`.
 type Numbered<'a> = TextOnly<'a, usize>;
 
-/// How answers of about so many tokens are forced.
+/// The generation settings for forcing an answer that is expected to be `tokens` long.
 pub fn generation(tokens: usize, temperature: f64) -> GenerationConfig {
     let sampling = Sampling { temperature, top_p: None, top_k: None };
     GenerationConfig {
@@ -57,7 +57,7 @@ pub fn generation(tokens: usize, temperature: f64) -> GenerationConfig {
     }
 }
 
-/// Some answers for one trace, written side by side.
+/// Generates several forced answers for one trace in one batch.
 pub struct Forcing<'a> {
     generator: Generator<'a, Numbered<'a>>,
     trace: &'a Stored,
@@ -92,7 +92,8 @@ impl<'a> Forcing<'a> {
         work(&mut self.generator, &mut DecodeContext { network, progress: self.progress, done: &mut done })
     }
 
-    /// Begins an answer after a context, whose last token has the state `predictor`.
+    /// Starts an answer after the tokens in the KV cache `context`. `predictor` is the last-layer state of
+    /// the last of those tokens.
     pub fn start(
         &mut self,
         network: &mut Network,
@@ -106,7 +107,7 @@ impl<'a> Forcing<'a> {
         self.with_shop(network, |generator, decoding| generator.start(decoding, request, context))
     }
 
-    /// The answers, in the order in which they were begun.
+    /// Generates all answers to their ends, and returns them graded, in the order in which they were started.
     pub fn finish(mut self, network: &mut Network, reading: &InputOptions) -> Result<Vec<Forced>> {
         self.with_shop(network, Generator::drain)?;
         Ok(self.texts.into_iter().map(|text| Forced::graded(text, &self.trace.row, reading)).collect())

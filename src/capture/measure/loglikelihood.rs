@@ -1,4 +1,5 @@
-//! Passes that ask a supervisor how likely some replies are.
+//! Passes that compute the log-likelihood of fixed replies, such as an answer or yes and no, under a scoring
+//! model.
 
 use anyhow::{Context, Result, ensure};
 use cotlake_core::text::chain;
@@ -13,20 +14,22 @@ use super::stored::{NO_STEPS, Source, Stored};
 use crate::dump::trace::too_long;
 use crate::job::workers::Workload;
 
-/// Contexts that begin alike, and the replies that are scored after each.
+/// The contexts for one trace, and the replies that are scored after each context.
 pub struct LoglikelihoodRequest {
-    /// The tokens that the contexts begin with.
+    /// The token ids of which each context takes a prefix, so that the contexts can share the KV cache.
     pub shared_tokens: Vec<u32>,
-    /// Each context: so many tokens of the trunk, and then its own.
+    /// Each context, as the number of `shared_tokens` that it begins with, and the token ids that follow
+    /// them.
     pub contexts: Vec<(usize, Vec<u32>)>,
     pub replies: Vec<Vec<u32>>,
 }
 
-/// What one such pass asks, and what it makes of the log-probabilities.
+/// Defines a pass by the contexts and replies to score for a trace, and the rows made of their
+/// log-probabilities.
 pub trait LoglikelihoodTask: Sync {
     type Row: Row;
 
-    /// Whether a trace is this inquiry's to deal with, and not another's in the same run.
+    /// Whether this task handles the trace. Several models may fill one run, each with its own traces.
     fn concerns(&self, _trace: &Stored) -> bool {
         true
     }
@@ -36,7 +39,7 @@ pub trait LoglikelihoodTask: Sync {
         None
     }
 
-    /// Whether a row from before still answers what would be asked now.
+    /// Whether a stored row is still valid. It may not be if `grade` has changed the trace's answer.
     fn is_current(&self, _trace: &Stored, _row: &Self::Row) -> bool {
         true
     }
@@ -47,7 +50,7 @@ pub trait LoglikelihoodTask: Sync {
     fn row(&self, trace: &Stored, asked: &LoglikelihoodRequest, index: usize, logprobs: &[f64]) -> Self::Row;
 }
 
-/// An inquiry as a pass.
+/// Runs a [`LoglikelihoodTask`] as a [`Pass`], with the given model.
 pub struct LoglikelihoodPass<'a, I>(pub &'a ScoringModel<'a>, pub I);
 
 impl<I: LoglikelihoodTask> Pass for LoglikelihoodPass<'_, I> {
@@ -109,22 +112,23 @@ impl<I: LoglikelihoodTask> Pass for LoglikelihoodPass<'_, I> {
     }
 }
 
-/// Each reply's share of the probability that all have together.
+/// The softmax of the log-probabilities: each reply's share of the probability that all have together.
 pub fn shares(logprobs: &[f64]) -> Vec<f64> {
     logprobs.iter().map(|own| logprobs.iter().map(|other| (other - own).exp()).sum::<f64>().recip()).collect()
 }
 
-/// Asks after every prefix of a trace.
+/// Builds requests that score replies after every prefix of a trace. A cue, such as "The answer is", goes
+/// between the prefix and the reply.
 pub struct PrefixPrompter<'a> {
     supervisor: &'a ScoringModel<'a>,
     layout: Layout,
     cue: Option<&'a str>,
-    /// The default cue in context, after its line break.
+    /// The words of the default cue, for the layouts other than `Chain`.
     phrase: &'static str,
 }
 
 impl<'a> PrefixPrompter<'a> {
-    /// Refuses a model that was trained to predict something else.
+    /// Fails if the model comes from `cotlake train` and was trained for another objective.
     pub fn new(
         supervisor: &'a ScoringModel,
         cue_options: &'a CueOptions,
@@ -154,12 +158,13 @@ impl<'a> PrefixPrompter<'a> {
         })
     }
 
-    /// The settings that decide what is asked.
+    /// The layout and the cue, for the run to record among its settings.
     pub fn settings(&self) -> Value {
         json!({"layout": self.layout, "cue": self.cue})
     }
 
-    /// A trace's prefixes, and the tokens that follow each.
+    /// A trace's prefixes, and the token ids of the cue that follows each. The default cue first closes the
+    /// thinking tag, if the trace uses one.
     pub fn prefixes_and_cue(&self, trace: &Stored, source: &Source) -> Result<(Prefixes, Vec<u32>)> {
         let prefixes = self.supervisor.prefixes(trace, source, self.layout)?;
         let (tags, text) = (&source.reading.tags, &trace.row.response);

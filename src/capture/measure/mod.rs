@@ -1,4 +1,5 @@
-//! Further passes of a model over a store's traces. Each fills one table, under a run's name.
+//! `cotlake measure`: further passes of a model over a store's traces. Each pass fills one table, as a named
+//! run.
 
 mod answers;
 mod categories;
@@ -29,7 +30,7 @@ pub use scoring_model::ScoringModel;
 pub use settings::Scope;
 use settings::{Answers, Categories, Judge, Necessity, Outcomes, Rollouts};
 
-/// Adds to a store whatever it lacks of a run.
+/// Runs one kind of measurement on the traces that its run still lacks.
 pub fn measure(store: &Store, kind: &Kind) -> Result<Coverage> {
     match kind {
         Kind::Answers(settings) => answers::measure(store, settings),

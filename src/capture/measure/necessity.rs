@@ -35,7 +35,7 @@ struct Task {
 }
 
 impl Task {
-    /// The prompt, some of the steps, and the cue.
+    /// The token ids of the prompt, the given subset of the steps, and the cue.
     fn context(&self, steps: &[usize]) -> Vec<u32> {
         let Prefixes { tokens, ends, trimmed, .. } = &self.prefixes;
         let mut context = tokens[..if steps.is_empty() { trimmed[0] } else { ends[0] }].to_vec();
@@ -47,7 +47,7 @@ impl Task {
     }
 }
 
-/// One trace's subsets of steps, put to the model.
+/// Tests subsets of one trace's steps on the model.
 struct Trial<'a> {
     pass: &'a NecessityPass<'a>,
     queue: &'a TaskQueue<'a, Task, NecessityRow>,
@@ -66,7 +66,8 @@ impl Trial<'_> {
         Ok((-logprobs[0] / self.task.answer.len() as f64).exp())
     }
 
-    /// Whether enough of the answers that are forced after these steps are right.
+    /// Samples answers after these steps and the cue, and says whether at least `--sufficiency` of them are
+    /// right.
     fn is_sufficient(&mut self, steps: &[usize]) -> Result<bool> {
         let (NecessityPass { settings, supervisor, .. }, row) = (self.pass, &self.trace.row);
         let (generation, samples) =

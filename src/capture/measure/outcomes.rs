@@ -1,4 +1,4 @@
-//! The tables `outcomes` and `critics`: after every prefix, a model's probability of a good ending.
+//! The tables `outcomes` and `critics`: after every prefix, a model's probability that the trace ends right.
 
 use anyhow::Result;
 use cotlake_core::text::chain::VERDICTS;
@@ -15,16 +15,16 @@ use super::scoring_model::ScoringModel;
 use super::settings::{CueOptions, Outcomes, Scope};
 use super::stored::{Source, Stored};
 
-/// A row of either table.
+/// A row of `outcomes` or `critics`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct OutcomeRow {
     /// The number of steps that the model has read.
     pub prefix: usize,
-    /// Its probability that the trace ends right.
+    /// The model's probability that the trace's final answer is right.
     pub probability: f64,
 }
 
-/// Which traces a model is for.
+/// A predicate that selects the traces which a model should score.
 type Choice<'a> = &'a (dyn Fn(&TraceRow) -> bool + Sync);
 
 struct OutcomeTask<'a>(PrefixPrompter<'a>, Choice<'a>);
@@ -52,7 +52,8 @@ pub fn measure(store: &Store, Outcomes { cue_options, scope }: &Outcomes) -> Res
     drive(store, &LoglikelihoodPass(&supervisor, OutcomeTask(prompter, &|_| true)), &run, scope)
 }
 
-/// Adds to a critic's run what one of its models says of the traces that it is for.
+/// Scores the traces that `is_for` selects with one of a critic's models, and adds the rows to the critic's
+/// run.
 pub fn apply_critic(store: &Store, run: &Run, scope: &Scope, is_for: Choice) -> Result<()> {
     let supervisor = ScoringModel::find(store, scope)?;
     let prompter =

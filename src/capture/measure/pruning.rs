@@ -1,21 +1,22 @@
-//! The search for the steps that a chain cannot do without.
+//! The search for the steps that a chain cannot do without. The caller decides whether a subset of the steps
+//! is valid, that is, enough for the model to answer.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-/// What became of a step.
+/// The outcome of the search for one step.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StepStatus {
-    /// It survived.
+    /// The step is needed: no deletion of it left the chain valid.
     Kept,
-    /// The chain stayed valid without it.
+    /// The chain stayed valid without the step.
     Deleted,
-    /// It comes after the shortest valid prefix.
+    /// The step comes after the shortest valid prefix.
     After,
-    /// It gives the answer away.
+    /// The step states the answer, so it was left out of the search.
     Leak,
-    /// The question is answered with no step at all.
+    /// The model answers the question with no steps at all, so nothing was searched.
     Direct,
     /// No prefix is valid.
     Insufficient,
@@ -31,8 +32,8 @@ impl StepStatus {
     }
 }
 
-/// The fates of a chain's steps. `usable` are those that do not give the answer away, and deletions
-/// are tried from the lowest `rank` up, until none succeeds.
+/// Finds the shortest valid prefix of `usable`, the steps that do not state the answer. Then tries to delete
+/// its steps, from the lowest `rank` up, until no deletion leaves it valid. Returns the status of every step.
 pub fn prune(
     steps: usize,
     usable: &[usize],
@@ -48,7 +49,7 @@ pub fn prune(
     usable.iter().for_each(|&step| statuses[step] = StepStatus::After);
     let (mut kept, mut order) = (prefix.to_vec(), prefix.to_vec());
     order.sort_by(|&a, &b| rank[a].total_cmp(&rank[b]));
-    // Round and round, until every step that is left has failed since the last deletion.
+    // Cycle through the steps until each remaining one has been tried, and failed, since the last deletion.
     let (mut next, mut failures) = (0, 0);
     while failures < order.len() && order.len() > 1 {
         next %= order.len();
@@ -77,7 +78,7 @@ mod tests {
         let statuses = prune(7, &[0, 1, 3, 4, 5], &[0.0; 7], needs).unwrap();
         assert_eq!(statuses, [Deleted, Kept, Leak, Deleted, Kept, After, Leak]);
         assert_eq!(prune(2, &[0], &[0.0; 2], needs).unwrap(), [Insufficient; 2]);
-        // Of two steps that say the same, the one of the lower rank goes.
+        // If either of two steps will do, the one with the lower rank is deleted.
         let either = |steps: &[usize]| Ok(steps.len() > 1 && steps.contains(&2));
         assert_eq!(prune(3, &[0, 1, 2], &[5.0, 1.0, 0.0], either).unwrap(), [Kept, Deleted, Kept]);
     }

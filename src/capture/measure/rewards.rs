@@ -19,7 +19,8 @@ pub struct RolloutRow {
     pub prefix: usize,
     pub rollout: u32,
     pub text: String,
-    /// `None` for a simulated model, whose last line is its answer.
+    /// The continuation's length in tokens. `None` for a simulated model, whose last line is taken as its
+    /// answer.
     pub tokens: Option<usize>,
     pub truncated: bool,
     answer: Option<String>,
@@ -30,7 +31,8 @@ pub struct RolloutRow {
 }
 
 impl RolloutRow {
-    /// The rollouts that a trace lacks, if it has `held` and should have `samples` from each prefix.
+    /// Empty rows for the rollouts that a trace still needs, to have `samples` from each prefix. `held` are
+    /// the rows that it has.
     pub fn missing(trace: &Stored, held: &[Self], samples: u32) -> Vec<Self> {
         let first = held.iter().map(|row| row.rollout + 1).max().unwrap_or(0);
         let of_prefix =
@@ -38,12 +40,12 @@ impl RolloutRow {
         (0..trace.bounds.len()).flat_map(of_prefix).collect()
     }
 
-    /// Its own stream of random numbers, so that a run in parts samples what one whole run does.
+    /// This rollout's own random seed, so that a run done in parts samples the same text as one whole run.
     pub fn seed(&self, trace: &Stored, seed: u64) -> u64 {
         [self.prefix as u64, self.rollout.into()].into_iter().fold(trace.row.seed(seed), hash::mix)
     }
 
-    /// The prefix with the continuation.
+    /// The whole response: the trace's prefix followed by this rollout's continuation.
     pub fn response(&self, trace: &Stored) -> String {
         format!("{}{}", &trace.row.response[..trace.bounds[self.prefix]], self.text)
     }
@@ -67,7 +69,7 @@ impl RolloutRow {
     }
 }
 
-/// Grades the rollouts among a shard's commits again, by the new rows of its traces.
+/// Grades a shard's stored rollouts again, against the corrected gold answers in `rows`, the shard's traces.
 pub fn regrade_rollouts<'a>(
     store: &Store,
     staging: &Staging,

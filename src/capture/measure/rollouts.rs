@@ -24,7 +24,8 @@ struct Task {
     missing: Vec<RolloutRow>,
 }
 
-/// Goes with a continuation of a trace of which only the text is wanted, and says which that is.
+/// A generation hook for a continuation of a trace whose states are not stored. It only checks that the
+/// logits are finite, and carries a tag `T` by which the caller identifies the finished continuation.
 pub struct TextOnly<'a, T>(pub &'a Stored, pub T);
 
 impl<T: Send> GenerationHook for TextOnly<'_, T> {
@@ -41,7 +42,7 @@ impl<T: Send> GenerationHook for TextOnly<'_, T> {
 struct RolloutPass<'a> {
     supervisor: &'a ScoringModel<'a>,
     settings: &'a Rollouts,
-    /// Whether a trace that is due has no gold answer.
+    /// Whether some trace that needs rollouts has no gold answer.
     lacks_gold: AtomicBool,
     truncated: AtomicUsize,
 }
@@ -49,7 +50,7 @@ struct RolloutPass<'a> {
 impl Pass for RolloutPass<'_> {
     type Row = RolloutRow;
     type Task = Task;
-    /// A copy of the model, and the number of its slots.
+    /// A copy of the model, and the number of rollouts that it generates at a time.
     type Worker = (Network, usize);
 
     fn plan(&self, trace: &Stored, source: &Source, rows: &[RolloutRow]) -> Result<Plan<Task>> {
@@ -89,7 +90,8 @@ impl Pass for RolloutPass<'_> {
         if generation.stop.is_empty() {
             generation.stop.clone_from(&queue.source.stop);
         }
-        // A trace is handed on whole, so that no share of right rollouts rests on fewer than were asked for.
+        // A trace's rollouts are submitted only when all have ended, so that no stored success rate rests on
+        // fewer rollouts than were requested.
         let mut waiting: HashMap<i64, Vec<RolloutRow>> = HashMap::new();
         let mut done = |Completion { hook, response, cut_off }: Completion<TextOnly<(&Task, RolloutRow)>>| {
             let (TextOnly(trace, (task, mut row)), reading) = (hook, &queue.source.reading);

@@ -1,4 +1,4 @@
-//! The model that a pass runs, and a trace's prefixes in its tokens.
+//! The model that a pass runs, and the tokenising of a trace's prefixes for that model.
 
 use std::path::Path;
 
@@ -15,12 +15,13 @@ use super::stored::{Source, Stored};
 use crate::input::Record;
 use crate::job::workers::{WorkerPlan, Workload};
 
-/// All prefixes of a trace, as beginnings of one list of tokens.
+/// All prefixes of a trace, as lengths into one list of token ids. Prefix k is the prompt and the first k
+/// steps.
 pub struct Prefixes {
     pub tokens: Vec<u32>,
-    /// The length of each prefix, from that of no steps.
+    /// The length in tokens of each prefix, starting with the prefix of no steps.
     pub ends: Vec<usize>,
-    /// The same without the response's white-space tokens at each one's end.
+    /// The length of each prefix without the response's white-space tokens at its end.
     pub trimmed: Vec<usize>,
     /// Whether the prompt opens the reasoning.
     pub opened: bool,
@@ -28,22 +29,22 @@ pub struct Prefixes {
 
 /// The model that a pass runs: the store's own, or the one that `--supervisor` names.
 pub struct ScoringModel<'a> {
-    /// Its files and shape.
+    /// The model's files and architecture.
     pub checkpoint: Checkpoint,
-    /// Its tokenizer.
+    /// The model's tokenizer.
     pub tokenizer: Tokenizer,
-    /// The record of its training, if it comes from `train`.
+    /// The model card that `cotlake train` wrote, if the model comes from there.
     pub card: Option<Card>,
     /// The flags of the pass.
     pub scope: &'a Scope,
     precision: Precision,
-    /// Whether it is the store's model.
+    /// Whether this is the model with which the store was dumped.
     is_own: bool,
-    /// Whether it reads the store's tokens as the store's model does.
+    /// Whether the tokenizer is the store's, so that stored token ids can be reused.
     same_tokens: bool,
 }
 
-/// Ends the revision of a run by a remote model, whose commit is unknown.
+/// The suffix of a run's `revision` if the model is on a server, where its commit is unknown.
 pub const ON_SERVER: &str = " on a server";
 
 fn own_model(store: &Store) -> Result<Checkpoint> {
@@ -61,7 +62,7 @@ fn own_model(store: &Store) -> Result<Checkpoint> {
 }
 
 impl<'a> ScoringModel<'a> {
-    /// Finds the model. A hub model stays at the commit at which the store has used it.
+    /// Finds the model. A Hugging Face model that the store has used before stays at the same commit.
     pub fn find(store: &Store, scope: &'a Scope) -> Result<Self> {
         let model = store.model();
         let checkpoint = match &scope.supervisor {
@@ -97,7 +98,7 @@ impl<'a> ScoringModel<'a> {
         &self.checkpoint.files.events
     }
 
-    /// Its run into a table, with these settings.
+    /// Describes this model's run into the table `measure`, with the settings that the store records for it.
     pub fn run(&self, measure: Table, mut settings: Value) -> Run {
         let Checkpoint { name, revision, .. } = &self.checkpoint;
         settings["supervisor's tokenizer"] = self.tokenizer.fingerprint.clone().into();
@@ -109,7 +110,7 @@ impl<'a> ScoringModel<'a> {
         Run { measure, name: self.scope.run.clone().unwrap_or_else(default), model, revision, settings }
     }
 
-    /// Refuses a model from `train`, which follows no prompt.
+    /// Fails if the model comes from `cotlake train`, since such a model does not follow instructions.
     pub fn require_untrained(&self) -> Result<()> {
         ensure!(
             self.card.is_none(),
@@ -119,25 +120,26 @@ impl<'a> ScoringModel<'a> {
         Ok(())
     }
 
-    /// Why it must not be scored on a trace, if it must not.
+    /// A reason to skip the trace if the model was trained on its question, which would leak the answer.
     pub fn skip_reason(&self, trace: &Stored) -> Option<String> {
         let seen = self.card.as_ref()?.questions.contains(&identity::question_id(&trace.row.question));
         seen.then(|| "the supervisor was trained on its question".to_owned())
     }
 
-    /// The division of a job, and a copy of the model for each worker.
+    /// Divides the work among workers, and loads a copy of the model for each.
     pub fn load(&self, workload: &Workload) -> Result<(WorkerPlan, Vec<Network>)> {
         self.load_as(Variant::Normed, workload)
     }
 
-    /// The same with other graphs.
+    /// Like [`Self::load`], but with the given variant of the model's ONNX graphs.
     pub fn load_as(&self, variant: Variant, workload: &Workload) -> Result<(WorkerPlan, Vec<Network>)> {
         let setup = Setup { variant, precision: self.precision, device: self.scope.hardware.device };
         let worker_plan = WorkerPlan::new(&self.scope.job, &self.checkpoint.architecture, setup, workload);
         worker_plan.load(&self.checkpoint, setup).map(|networks| (worker_plan, networks))
     }
 
-    /// A user's turn, and the beginning of a reply with no thinking.
+    /// The token ids of a chat prompt: `request` as the user's turn, then `cue` as the start of the
+    /// assistant's reply, with thinking switched off.
     pub fn request(&self, request: String, cue: &str, source: &Source) -> Result<Vec<u32>> {
         let unthinking = Map::from_iter([("enable_thinking".to_owned(), false.into())]);
         let prompt = self.tokenizer.render(&[Message::new("user", request)], &unthinking)?;
@@ -145,7 +147,8 @@ impl<'a> ScoringModel<'a> {
         Ok(self.tokenizer.encode_prompt(&format!("{prompt}{cue}"), self.tokenizer.has_template())?.ids)
     }
 
-    /// A trace's prefixes. The store's tokens are kept wherever this model shares them.
+    /// Tokenises a trace's prefixes in a layout. The stored token ids are reused if this model has the same
+    /// tokenizer.
     pub fn prefixes(&self, trace: &Stored, source: &Source, layout: Layout) -> Result<Prefixes> {
         if layout == Layout::Chain {
             let (tokens, ends) =

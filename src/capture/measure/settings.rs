@@ -69,7 +69,7 @@ pub enum Target {
 }
 
 impl Target {
-    /// That answer of a trace; empty if it has none.
+    /// The trace's gold answer or its own answer, as this target selects; empty if the trace lacks it.
     pub fn of(self, trace: &TraceRow) -> &str {
         match self {
             Self::Gold => trace.gold.as_deref().unwrap_or_default(),
@@ -77,7 +77,7 @@ impl Target {
         }
     }
 
-    /// Why a trace cannot be asked for it, if it cannot.
+    /// A reason to skip the trace if it lacks the answer that this target selects.
     pub fn skip_reason(self, trace: &TraceRow) -> Option<String> {
         let reason = match self {
             Self::Gold => "no gold answer (add one with `grade --gold FILE`, or use --target own)",
@@ -147,7 +147,7 @@ pub struct Rollouts {
 }
 
 impl Rollouts {
-    /// The same as a dump would have them.
+    /// These sampling flags as the `Decoding` settings of a dump, so that both are checked by the same code.
     pub fn decoding(&self) -> Decoding {
         Decoding {
             generate: true,

@@ -15,7 +15,7 @@ struct Simulator<'a>(&'a Rollouts);
 
 impl Pass for Simulator<'_> {
     type Row = RolloutRow;
-    /// The rollouts, written but not graded.
+    /// The trace's missing rollouts, with their text but not yet graded.
     type Task = Vec<RolloutRow>;
     type Worker = ();
 

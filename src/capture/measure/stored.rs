@@ -15,11 +15,11 @@ use crate::dump::prompts::Prompts;
 /// Why a trace with no reasoning is skipped.
 pub const NO_STEPS: &str = "it has no steps";
 
-/// How a data set was dumped.
+/// The settings with which a data set was dumped.
 pub struct Source {
     pub reading: InputOptions,
     pub prompts: Prompts,
-    /// The texts that ended its responses.
+    /// The stop strings with which its responses were generated.
     pub stop: Vec<String>,
     /// The number of questions in a full shard.
     pub shard_size: usize,
@@ -41,21 +41,23 @@ impl Source {
 /// A trace with its tokens and steps.
 pub struct Stored {
     pub row: TraceRow,
-    /// Its question's place in the order in which `--limit` takes them.
+    /// The position of the trace's question in the order in which `--limit` takes questions.
     pub rank: usize,
     pub prompt: Tokenised,
     pub response: Tokenised,
-    /// The byte of the response at which each prefix ends: one more than there are steps.
+    /// The byte offset in the response at which each prefix ends. There is one more prefix than there are
+    /// steps.
     pub bounds: Vec<usize>,
 }
 
 impl Stored {
-    /// The texts of its steps.
+    /// The text of each step.
     pub fn steps(&self) -> impl Iterator<Item = &str> {
         self.bounds.windows(2).map(|pair| &self.row.response[pair[0]..pair[1]])
     }
 
-    /// Visits the traces that these shards have tokens of, in the order in which `--limit` takes them, until `visit` has enough.
+    /// Visits the traces of these shards in the order in which `--limit` takes them, until `visit` returns
+    /// true. Traces that the dump skipped are left out.
     pub fn visit_until(
         store: &Store,
         shards: &[Commit<Shard>],
@@ -93,7 +95,8 @@ impl Stored {
             let steps = steps.remove(&row.trace_id).unwrap_or_default();
             let (reasoning, start) =
                 (steps.concat(), reading.tags.spans(&row.response, false).reasoning.start);
-            // The first release knew fewer tags, so its steps may begin elsewhere.
+            // cotlake's first release knew fewer thinking tags, so the steps that it stored may begin
+            // elsewhere.
             let start = Some(start)
                 .filter(|&start| row.response[start..].starts_with(&reasoning))
                 .or_else(|| row.response.find(&reasoning));

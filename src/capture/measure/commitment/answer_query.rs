@@ -1,4 +1,5 @@
-//! What a trace's prefixes are asked.
+//! Asking a model, after each prefix of a trace, how likely the answer is. The lens and the interventions
+//! share this.
 
 use anyhow::{Result, ensure};
 use cotlake_core::text::grading::{self, Spelling};
@@ -19,24 +20,24 @@ use crate::measure::scoring_model::{Prefixes, ScoringModel};
 use crate::measure::settings::Target;
 use crate::measure::stored::{NO_STEPS, Source, Stored};
 
-/// What the model's own output says of the answer after a prefix.
+/// The answer's probability after one prefix, by the model's final output.
 pub struct AnswerProbability {
     pub probability: f64,
-    /// For each spelling.
+    /// For each spelling of the answer, the hidden states that predict its tokens.
     pub predictors: Vec<Predictors>,
     /// The index of the likeliest spelling.
     pub likeliest: usize,
 }
 
-/// One trace, ready to be asked.
+/// One trace's prefixes, cue and answer, tokenised for the model.
 pub struct AnswerQuery {
     pub prefixes: Prefixes,
     pub cue: Vec<u32>,
     at: Place,
     pub answer: String,
-    /// Its spellings, whose probabilities add up.
+    /// The spellings of `answer`, whose probabilities are summed.
     pub replies: Vec<AnswerTokens>,
-    /// Those of the right answer; none if that is unknown.
+    /// The spellings of the gold answer; empty if the trace has none.
     pub right: Vec<AnswerTokens>,
 }
 
@@ -46,12 +47,13 @@ impl AnswerQuery {
         self.prefixes.ends.len() - 1
     }
 
-    /// A prefix and the cue.
+    /// The token ids of a prefix followed by the cue.
     pub fn cued(&self, prefix: usize) -> Vec<u32> {
         [&self.prefixes.tokens[..self.prefixes.trimmed[prefix]], &self.cue].concat()
     }
 
-    /// What the reply follows where the lens is read.
+    /// The token ids after which the answer is scored: the prefix with the cue, or without it for
+    /// `--at step`.
     pub fn context(&self, prefix: usize) -> Vec<u32> {
         match self.at {
             Place::Cue => self.cued(prefix),
@@ -59,12 +61,12 @@ impl AnswerQuery {
         }
     }
 
-    /// The tokens that a forced answer is expected to have.
+    /// The expected length in tokens of a forced answer: that of the longest spelling.
     pub fn expected(&self) -> usize {
         self.replies.iter().chain(&self.right).map(|reply| reply.whole).max().unwrap_or(0)
     }
 
-    /// Has the model read each spelling after a prefix.
+    /// Runs the model on each spelling of the answer after a prefix, and sums their probabilities.
     pub fn ask(
         &self,
         network: &mut Network,
@@ -82,7 +84,7 @@ impl AnswerQuery {
         Ok(AnswerProbability { probability: probabilities.iter().sum(), predictors, likeliest })
     }
 
-    /// The most tokens that follow a prefix.
+    /// The most tokens that can follow a prefix: the cue and a forced answer.
     pub fn tail(&self) -> usize {
         self.cue.len() + self.expected() + SPARE_TOKENS
     }
@@ -94,8 +96,8 @@ impl AnswerQuery {
     }
 }
 
-/// The spellings of the answer that is looked for, and of the right one. A gold answer that is looked for has
-/// only the input's, as in `measure answers`.
+/// The spellings of the target answer, and those of the gold answer. If the target is the gold answer, only
+/// the input's spelling is used, as in `measure answers`.
 fn spellings(row: &TraceRow, target: Target, source: &Source) -> (Vec<Spelling>, Vec<Spelling>) {
     let gold = Some(Spelling::bare(Target::Gold.of(row))).filter(|gold| !gold.core.is_empty());
     let own = match target {
@@ -110,7 +112,7 @@ fn spellings(row: &TraceRow, target: Target, source: &Source) -> (Vec<Spelling>,
     (own, right)
 }
 
-/// Makes quizzes.
+/// Builds the [`AnswerQuery`] of each trace.
 pub struct AnswerQueryBuilder<'a> {
     pub supervisor: &'a ScoringModel<'a>,
     pub lens_target: &'a LensTarget,
@@ -126,7 +128,8 @@ impl<'a> AnswerQueryBuilder<'a> {
         })
     }
 
-    /// Its run into a table. By default that is named for what differs from the defaults.
+    /// Describes the run into `table`. Its default name gets a suffix for each setting that is not the
+    /// default.
     pub fn run(&self, table: Table, settings: Value, is_tuned: bool) -> Run {
         let LensTarget { target, at, .. } = self.lens_target;
         let settings = merged(&[json!({"target": target, "at": at}), self.prompter.settings(), settings]);
@@ -141,12 +144,13 @@ impl<'a> AnswerQueryBuilder<'a> {
         run
     }
 
-    /// Whether a row that was measured with these answers still holds: `grade` may have changed them.
+    /// Whether a row measured with this `answer` and `gold` is still valid, since `grade` may have changed
+    /// either.
     pub fn holds(&self, trace: &Stored, answer: &str, gold: &Option<String>) -> bool {
         answer == self.lens_target.target.of(&trace.row) && *gold == trace.row.gold
     }
 
-    /// A trace's quiz, or why it has none.
+    /// Builds a trace's query. The inner `Err` is the reason why the trace is skipped.
     pub fn query(&self, trace: &Stored, source: &Source) -> Result<Result<AnswerQuery, String>> {
         let (Self { supervisor, lens_target, prompter }, row) = (self, &trace.row);
         let no_steps = || (trace.bounds.len() < 2).then(|| NO_STEPS.to_owned());

@@ -1,4 +1,4 @@
-//! An answer's tokens, and how their probability is read from states.
+//! An answer's tokens, and how their probability is read from hidden states.
 
 use anyhow::{Result, ensure};
 use cotlake_core::math::logits::Summary;
@@ -7,21 +7,24 @@ use cotlake_core::text::chain;
 use cotlake_core::text::grading::Spelling;
 use cotlake_model::{Network, Patch, Sequence, Tokenizer};
 
-/// So many letters of a word are taken to identify it.
+/// If a one-word answer's first token has at least this many letters, that token alone is scored.
 const TELLING_LETTERS: usize = 3;
 
 /// The tokens of an answer that are scored.
 #[derive(Clone, PartialEq)]
 pub struct AnswerTokens {
     pub tokens: Vec<u32>,
-    /// The index of the first that is of the answer itself, and no space, box or currency before it.
+    /// The index of the first token of the answer proper, after any leading space, `\boxed{` or currency
+    /// sign.
     pub first_answer_token: usize,
-    /// The number in the whole answer.
+    /// The number of tokens in the whole answer, which may be more than are scored.
     pub whole: usize,
 }
 
 impl AnswerTokens {
-    /// The first token where that begins a lone word, else all: a space, a digit or a bracket identifies nothing.
+    /// Chooses the tokens to score: only the first if it identifies a one-word answer, else all, since a
+    /// space, a digit or a bracket identifies nothing. `lead` is the number of bytes before the answer
+    /// proper.
     fn of(answer: &Tokenised, lead: usize) -> Self {
         let is_word = answer.text.trim().chars().all(char::is_alphabetic);
         let letters = answer.pieces().next().unwrap_or_default().trim().chars().count();
@@ -30,7 +33,8 @@ impl AnswerTokens {
         Self { tokens: answer.ids[..scored].to_vec(), first_answer_token, whole: answer.ids.len() }
     }
 
-    /// Those of some spellings, of which no two can both follow: one that begins with another is left out.
+    /// Tokenises the spellings. One whose tokens begin with another's is left out, so that the spellings are
+    /// mutually exclusive and their probabilities can be summed.
     pub fn all(tokenizer: &Tokenizer, spellings: &[Spelling]) -> Result<Vec<Self>> {
         let mut all = Vec::<Self>::new();
         for Spelling { lead, core } in spellings {
@@ -46,7 +50,7 @@ impl AnswerTokens {
         Ok(all)
     }
 
-    /// The states from which its tokens are predicted after a context.
+    /// Runs the model on `context` and this answer, and returns the states that predict the answer's tokens.
     pub fn predictors(
         &self,
         (network, sequence): (&mut Network, &mut Sequence),
@@ -59,7 +63,8 @@ impl AnswerTokens {
         Ok(Predictors { states, width: model.hidden_size, layers: model.num_layers + 1 })
     }
 
-    /// What the head makes of each run of states, which has one for each of its tokens.
+    /// Applies the LM head to `states`, which are groups of one state for each of this answer's tokens.
+    /// Returns a readout for each group.
     pub fn read_out(&self, network: &mut Network, states: &[f32]) -> Result<Vec<Readout>> {
         let readout = |summaries: &[Summary]| Readout {
             probability: summaries.iter().map(|summary| f64::from(summary.logprob)).sum::<f64>().exp(),
@@ -69,7 +74,7 @@ impl AnswerTokens {
         Ok(summaries.chunks(self.tokens.len()).map(readout).collect())
     }
 
-    /// Its probability by the model's own output.
+    /// The answer's probability at the last layer, which is the model's own output.
     pub fn probability(&self, network: &mut Network, predictors: &Predictors) -> Result<f64> {
         Ok(self.read_out(network, &predictors.layer(predictors.layers - 1))?[0].probability)
     }
@@ -87,16 +92,16 @@ impl Predictors {
         &self.states[(token * self.layers + layer) * self.width..][..self.width]
     }
 
-    /// One layer's, token after token.
+    /// One layer's states for all tokens, concatenated.
     pub fn layer(&self, layer: usize) -> Vec<f32> {
         self.states.chunks(self.width).skip(layer).step_by(self.layers).flatten().copied().collect()
     }
 }
 
-/// What one layer says of a reply.
+/// The result of applying the LM head to one layer's states for an answer.
 pub struct Readout {
     pub probability: f64,
-    /// The likeliest token in the place of each of the reply's.
+    /// The id of the top token at each of the answer's positions.
     pub likeliest: Vec<u32>,
 }
 

@@ -1,4 +1,5 @@
-//! What an intervention takes from other questions' traces: the commitment direction, and a donor.
+//! What an intervention takes from other questions' traces: the commitment direction, and a donor trace whose
+//! steps are spliced in.
 
 use std::sync::OnceLock;
 
@@ -13,34 +14,35 @@ use super::answer_query::{AnswerProbability, AnswerQuery, AnswerQueryBuilder};
 use crate::job::workers;
 use crate::measure::stored::Stored;
 
-/// A data set's sample is the first trace with a quiz of each of so many questions.
+/// The number of questions in a data set's pool. Each gives its first trace that is not skipped.
 const SAMPLE: usize = 48;
 
-/// The sum of some states, and their number.
+/// The sum of some hidden states, and their count.
 #[derive(Clone, Default)]
 struct Tally(Vec<f64>, usize);
 
 pub struct Other {
     pub row: TraceRow,
     pub query: AnswerQuery,
-    /// Its states after the steps at which it is not committed, and after those at which it is.
+    /// The trace's summed states after its uncommitted steps, and after its committed ones. A step is
+    /// committed if the answer's probability after it exceeds the threshold.
     tallies: OnceLock<[Tally; 2]>,
 }
 
-/// The way from the mean uncommitted state to the mean committed one.
+/// The commitment direction: from the mean uncommitted state (`origin`) towards the mean committed state.
 pub struct Direction {
     origin: Vec<f64>,
     pub unit: Vec<f64>,
 }
 
 impl Direction {
-    /// How far along it a state lies.
+    /// The signed distance of a state from `origin`, along the direction.
     pub fn distance(&self, state: &[f32]) -> f64 {
         vector::wide_dot(&self.unit, state) - vector::dot(&self.unit, &self.origin)
     }
 }
 
-/// A fair sample of one data set.
+/// One trace from each of a data set's first questions, which are in hash order and so a random sample.
 #[derive(Default)]
 pub struct DonorPool(Vec<Other>);
 
@@ -57,19 +59,20 @@ impl DonorPool {
         Ok(Self(all))
     }
 
-    /// Changes whenever the sample does.
+    /// A hash of the pool's traces and answers. Rows that were measured with another pool are stale.
     pub fn fingerprint(&self) -> String {
         let members: Vec<_> = self.0.iter().map(|other| (other.row.trace_id, &other.query.answer)).collect();
         hash::fingerprint(serde_json::json!(members).to_string())
     }
 
-    /// Those that share neither the id nor the text of a trace's question.
+    /// The pool's traces whose question has neither the id nor the text of this trace's question.
     fn unrelated<'a>(&'a self, trace: &TraceRow) -> impl Iterator<Item = &'a Other> + use<'a> {
         let own = trace.question_keys();
         self.0.iter().filter(move |other| other.row.question_keys().iter().zip(own).all(|(a, b)| *a != b))
     }
 
-    /// Reads the sample, for its states at a layer where the answer's first telling token is predicted.
+    /// Runs the model on the pool, and sums each trace's states at `layer` over its uncommitted and its
+    /// committed steps. The state used is the one that predicts the first token of the answer proper.
     pub fn tally(&self, networks: &mut [Network], chunk: usize, layer: usize, threshold: f64) -> Result<()> {
         let workers = networks.len();
         workers::run_workers(networks, |worker, network, _| {
@@ -93,7 +96,8 @@ impl DonorPool {
         })
     }
 
-    /// The direction by the other questions. `None` unless they have steps of both kinds.
+    /// The commitment direction for a trace, estimated from the other questions only. `None` unless those
+    /// have both committed and uncommitted steps.
     pub fn direction(&self, trace: &TraceRow) -> Option<Direction> {
         let [origin, committed] = [0, 1].map(|class| {
             let tallies: Vec<&Tally> =
@@ -110,7 +114,7 @@ impl DonorPool {
         })
     }
 
-    /// A trace of another question, with another answer.
+    /// Picks, by the seed, a trace that has another question and another answer than `trace`.
     pub fn donor(&self, trace: &TraceRow, seed: u64) -> Option<&Other> {
         let differs =
             |other: &&Other| other.row.answer_key.is_some() && other.row.answer_key != trace.answer_key;

@@ -1,4 +1,4 @@
-//! The table `interventions`: what becomes of the answer when the trace or the states are changed.
+//! The table `interventions`: how the answer changes when the trace's text or its hidden states are edited.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -38,7 +38,7 @@ struct InterventionRow {
     basis: String,
 }
 
-/// A data set's sample, its fingerprint, and whether the data set has work to do.
+/// A data set's donor pool, the pool's fingerprint, and whether any trace of the data set needs measuring.
 struct Basis(DonorPool, String, AtomicBool);
 
 struct InterventionPass<'a> {
@@ -46,7 +46,7 @@ struct InterventionPass<'a> {
     settings: &'a Interventions,
     layer: usize,
     copy_prompt: Vec<u32>,
-    /// By data set.
+    /// The donor pool of each data set, by name.
     bases: BTreeMap<String, Basis>,
 }
 
@@ -59,16 +59,17 @@ struct Experiment<'a> {
     query: &'a AnswerQuery,
     basis: &'a Basis,
     forcing: Forcing<'a>,
-    /// The rows that await those answers, in their order.
+    /// The rows that wait for their answers from `forcing`, in the order in which those answers were started.
     awaiting: Vec<InterventionRow>,
     rows: Vec<InterventionRow>,
 }
 
-/// For each spelling, one layer's states that predict its tokens.
+/// For each spelling of the answer, the states at the patched layer that predict its tokens.
 type States = Vec<Vec<f32>>;
 
-/// A unit vector that is uniform over all directions. Its normals come from hashes by the Box–Muller transform and not
-/// from `rand_distr`, so that a seed gives the same direction in every release and a stored run can be resumed.
+/// A unit vector that is uniform over all directions. Its normal variates come from hashes by the Box–Muller
+/// transform, not from `rand_distr`, so that a seed gives the same direction in every release and a stored
+/// run can be resumed.
 fn random_direction(seed: u64, width: usize) -> Vec<f64> {
     let normal = |at: u64| {
         let [radius, angle] = [2 * at, 2 * at + 1].map(|salt| hash::uniform(hash::mix(seed, salt)));
@@ -103,8 +104,9 @@ impl Experiment<'_> {
         self.forcing.start(self.network, &self.sequence.cache, &predictor, 0)
     }
 
-    /// Reads each prefix as it is, and forces an answer where that is asked for. Gives the commitment
-    /// point, and the states that predict the answer after each step.
+    /// Scores the answer after each unedited prefix, and starts the forced answers of the truncation check.
+    /// Returns the commitment point (the first prefix with a step whose probability exceeds `--threshold`),
+    /// and the states that predict the answer after each step.
     fn survey(&mut self) -> Result<(Option<usize>, Vec<States>)> {
         let (InterventionPass { settings, layer, .. }, query) = (self.pass, self.query);
         let (mut commitment, mut states) = (None, Vec::new());
@@ -114,7 +116,7 @@ impl Experiment<'_> {
             self.rows.push(self.row(Check::Intact, prefix, Some(probability)));
             states.extend((prefix > 0).then(|| predictors.iter().map(|own| own.layer(*layer)).collect()));
             commitment = commitment.or((prefix > 0 && probability > settings.threshold).then_some(prefix));
-            // The donor's control is the answer with no later text at all.
+            // The donor check needs a control: the answer forced at the commitment point, with no text added.
             let is_control = commitment == Some(prefix) && settings.checks.contains(&Check::Donor);
             if !is_control && !settings.checks.contains(&Check::Truncation) {
                 continue;
@@ -154,7 +156,8 @@ impl Experiment<'_> {
         Ok(())
     }
 
-    /// Moves the state back to the uncommitted mean along the direction; and as far in a random one.
+    /// Ablation: moves the state along the commitment direction until it is level with the mean uncommitted
+    /// state. As a control, moves it by the same distance in a random direction.
     fn ablate(&mut self, prefix: usize, states: &States) -> Result<()> {
         let Some(direction) = self.basis.0.direction(&self.trace.row) else { return Ok(()) };
         let (InterventionPass { settings, layer, .. }, query, width) =
@@ -187,7 +190,8 @@ impl Experiment<'_> {
         Ok(())
     }
 
-    /// Puts as many of a donor's last steps after a prefix as the trace has left, and as fit.
+    /// Replaces the steps after a prefix by equally many of a donor trace's last steps, cut to fit the
+    /// context, and forces an answer.
     fn corrupt(&mut self, prefix: usize) -> Result<()> {
         let (query, seed) = (self.query, self.pass.settings.seed);
         let Some(donor) = self.basis.0.donor(&self.trace.row, seed).filter(|_| prefix < query.steps()) else {
@@ -226,7 +230,7 @@ impl Experiment<'_> {
 impl Pass for InterventionPass<'_> {
     type Row = InterventionRow;
     type Task = AnswerQuery;
-    /// A copy of the model, and the number of its slots.
+    /// A copy of the model, and the number of answers that it generates at a time.
     type Worker = (Network, usize);
 
     fn plan(&self, trace: &Stored, source: &Source, rows: &[InterventionRow]) -> Result<Plan<AnswerQuery>> {
@@ -332,7 +336,7 @@ mod tests {
     fn random_directions_have_unit_length_and_no_leaning() {
         let [a, b] = [1, 2].map(|seed| random_direction(seed, 10_000));
         assert!((vector::norm(&a) - 1.0).abs() < 1e-12);
-        // Each has a deviation of 0.01.
+        // Both dot products have mean 0 and standard deviation 0.01, so the bound is four deviations.
         assert!(vector::dot(&a, &b).abs() < 0.04 && vector::dot(&a, &[0.01; 10_000]).abs() < 0.04);
     }
 }

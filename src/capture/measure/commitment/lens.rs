@@ -41,7 +41,7 @@ struct LensPass<'a> {
     tuned: Option<TunedLens>,
 }
 
-/// One trace under the lens.
+/// Applies the lens to one trace.
 struct LensTrace<'a> {
     pass: &'a LensPass<'a>,
     network: &'a mut Network,
@@ -51,7 +51,7 @@ struct LensTrace<'a> {
 }
 
 impl LensTrace<'_> {
-    /// What each layer says of a reply after a prefix.
+    /// For each layer, the lens's probability of `reply` after a prefix, and its top tokens.
     fn read(&mut self, prefix: usize, reply: &AnswerTokens) -> Result<Vec<Readout>> {
         let predictors = reply.predictors((self.network, self.sequence), &self.query.context(prefix), &[])?;
         let of_layer = |&layer: &usize| match &self.pass.tuned {
@@ -61,20 +61,22 @@ impl LensTrace<'_> {
         reply.read_out(self.network, &self.pass.layers.iter().flat_map(of_layer).collect::<Vec<_>>())
     }
 
-    /// For each layer, whether the tokens of `right` are its likeliest. `readouts` are those of each reply.
+    /// For each layer, whether its top tokens spell `right`, a spelling of the gold answer. `readouts` are
+    /// the results of [`Self::read`] for each spelling of the target answer.
     fn favours(
         &mut self,
         prefix: usize,
         right: &AnswerTokens,
         readouts: &[Vec<Readout>],
     ) -> Result<Vec<bool>> {
-        // Up to where two answers part, one's states are the other's. That mostly settles it.
+        // Two answers have the same predicting states up to the first token at which they differ. So
+        // `readouts` usually decide the question, and the model need not run again.
         let shared =
             |reply: &AnswerTokens| reply.tokens.iter().zip(&right.tokens).take_while(|(a, b)| a == b).count();
         let nearest = self.query.replies.iter().zip(readouts).max_by_key(|(reply, _)| shared(reply));
         let (reply, readouts) = nearest.context("the answer has no spelling")?;
         let known = (shared(reply) + 1).min(reply.tokens.len()).min(right.tokens.len());
-        // Where a layer reads 26, it does not read 2.
+        // A prefix of the predicted answer is no match: a layer that predicts 26 does not predict 2.
         let goes_on =
             |own: &Readout| reply.tokens.len() > right.tokens.len() && own.likeliest == reply.tokens;
         let so_far: Vec<bool> = readouts
@@ -102,7 +104,7 @@ impl LensTrace<'_> {
         Ok((0..self.pass.layers.len()).map(of_layer).collect())
     }
 
-    /// The greedy answer with no reasoning.
+    /// The answer that greedy decoding gives after the prompt and the cue, with no reasoning steps.
     fn direct(&mut self, queue: &TaskQueue<AnswerQuery, LensRow>) -> Result<Forced> {
         let (tokenizer, generation) =
             (&self.pass.builder.supervisor.tokenizer, forcing::generation(self.query.expected(), 0.0));

@@ -1,4 +1,4 @@
-//! A fair sample of response tokens with their states, for a tuned lens to learn from.
+//! Sampling response tokens with their hidden states, as training data for a tuned lens.
 
 use anyhow::Result;
 use cotlake_core::stats::folds::QuestionKeys;
@@ -12,21 +12,21 @@ use crate::measure::scoring_model::ScoringModel;
 use crate::measure::settings::Layout;
 use crate::measure::stored::Stored;
 
-/// The most tokens that one trace gives, evenly spread.
+/// The most tokens that are sampled from one trace. They are evenly spaced over its response.
 const TOKENS_OF_A_TRACE: usize = 96;
 
 /// One trace's part of the sample.
 pub struct Sampled {
-    /// What decides the question's fold.
+    /// The hashes of the question's id and text, which decide its cross-validation fold.
     pub question: QuestionKeys,
-    /// For each token, the layers that were asked for, side by side and with no final norm.
+    /// For each sampled token, the states of the requested layers, concatenated, with no final norm applied.
     pub states: Vec<f32>,
     tokens: Vec<u32>,
-    /// The number of those that are the response's.
+    /// How many of `tokens`, counted from the end, belong to the response.
     response: usize,
 }
 
-/// About so many tokens, with an equal share for each data set.
+/// Computes the states at `layers` of about `tokens` response tokens, with an equal share from each data set.
 pub fn sample_states(
     store: &Store,
     supervisor: &ScoringModel,

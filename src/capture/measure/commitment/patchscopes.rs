@@ -3,10 +3,11 @@
 use anyhow::Result;
 use cotlake_model::{Edit, Network, Patch, Sequence};
 
-/// The states that are patched in one call.
+/// The number of states that are patched in one call of the model.
 const BATCH: usize = 64;
 
-/// The last-layer state that the prompt ends with, for each of these states put in its last token's place at a layer.
+/// For each of `states`, runs the prompt with its last token's state at `layer` replaced by that state.
+/// Returns the resulting last-layer states of that token.
 pub fn patched_into(
     network: &mut Network,
     prompt: &[u32],

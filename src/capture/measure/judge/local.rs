@@ -1,4 +1,5 @@
-//! A local model as the judge. It writes nothing: its score is the mean of five, by how likely it finds each.
+//! A local model as the judge. It generates no text: a step's score is the mean of five fixed scores,
+//! weighted by the probability that the model gives each.
 
 use anyhow::Result;
 use cotlake_core::math::vector;

@@ -1,4 +1,4 @@
-//! The table `judgements`: a language model's opinion of what each step did.
+//! The table `judgements`: a language model's score for how much each step helped to reach the answer.
 
 mod local;
 mod prompt;

@@ -13,7 +13,8 @@ pub struct JudgementRow {
     pub answer: Option<String>,
 }
 
-/// The answer that a request names, which `grade` may change.
+/// The trace's own answer, if the prompt quotes it (`--reward same`). Rows store it, since `grade` may change
+/// it.
 pub fn quoted(trace: &Stored, reward: Reward) -> Option<String> {
     trace.row.answer.clone().filter(|_| reward == Reward::Same)
 }
@@ -24,7 +25,8 @@ pub fn skip_reason(trace: &Stored, reward: Reward) -> Option<String> {
         .then(|| "no answer of its own (use --reward correct)".to_owned())
 }
 
-/// The request about one step. What changes from step to step comes last, so that a cache serves the rest.
+/// The prompt about one step. The parts that change from step to step come last, so that the KV cache of the
+/// shared beginning can be reused.
 pub fn request(trace: &Stored, reward: Reward, step: usize) -> String {
     let ending =
         quoted(trace, reward).map_or("the right answer".to_owned(), |answer| format!("the answer {answer}"));

@@ -18,9 +18,10 @@ use crate::measure::settings::Judge;
 use crate::measure::stored::{NO_STEPS, Source, Stored};
 use crate::openai::{Reply, Server};
 
-/// A number, with a point or a comma.
+/// A pattern for a number with a decimal point or a decimal comma.
 const NUMBER: &str = r"([-+−–]?(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+))";
-/// The forms of a score, from the surest: after the word, in brackets at the end, and alone.
+/// The ways in which a reply may give its score, the most reliable first: after the word "score", in brackets
+/// at the end, or as the whole reply.
 static FORMS: [Pattern; 3] = [
     Pattern::new(|| {
         pattern(&format!(r"(?im)score\W{{0,2}}[:=][\s*]*(?:\[\s*{NUMBER}\s*\]|{NUMBER}[*. \r]*$)"))
@@ -29,7 +30,8 @@ static FORMS: [Pattern; 3] = [
     Pattern::new(|| pattern(&format!(r"^[\s*]*{NUMBER}[\s*.]*$"))),
 ];
 
-/// The score in a whole reply. A number out of range, or one in the model's thinking, is none.
+/// Extracts the score from a reply. A number outside the range from -1 to 1, or inside the thinking, does not
+/// count.
 fn score(reply: &str) -> Option<f64> {
     let conclusion = &reply[Tags::default().spans(reply, false).conclusions.pop()?];
     let found = FORMS.iter().find_map(|form| form.captures_iter(conclusion).last())?;
@@ -55,7 +57,7 @@ impl Pass for Client<'_> {
         let workload = |sequences| Workload { sequences, ..Workload::default() };
         Ok(match (skip_reason(trace, reward), rows.first()) {
             (Some(reason), None) => Plan::Skip(reason),
-            // Its replies are kept, for when `grade` gives it its answer back.
+            // Keep the stored replies: they are valid again if a later `grade` restores the trace's answer.
             (Some(_), Some(_)) => Plan::Current,
             _ if steps == 0 => Plan::Skip(NO_STEPS.into()),
             (_, Some(row)) if row.answer != quoted(trace, reward) => Plan::Replace(0, workload(steps)),
@@ -75,7 +77,7 @@ impl Pass for Client<'_> {
 
     fn work(&self, (): &mut (), queue: &TaskQueue<usize, JudgementRow>) -> Result<()> {
         while let Some((trace, first)) = queue.take() {
-            // Replies may cost money, so each is handed on at once.
+            // Replies may cost money, so each is submitted as it arrives, and survives a later failure.
             for step in (*first..trace.steps().count()).take_while(|_| !queue.has_failed()) {
                 let asked = self.server.ask(&request(trace, self.settings.reward, step));
                 let Reply { text, is_whole, tokens } =
@@ -96,7 +98,7 @@ pub fn measure(store: &Store, settings: &Judge) -> Result<Coverage> {
     let Judge { reward, server_options, scope } = settings;
     let model =
         scope.supervisor.as_deref().context("--server needs --model, the name that the server knows")?;
-    // The address is not recorded: it may hold a secret, and change while the model stays.
+    // The server's URL is not recorded: it may hold a secret, and may change while the model stays the same.
     let run = Run {
         measure: Table::Judgements,
         name: scope.run.clone().unwrap_or(model.into()),
