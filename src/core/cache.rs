@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-/// The cache's subfolder `name`, created if need be.
+/// Returns the cache's subfolder `name`, and creates it if it is missing.
 pub fn folder(name: &str) -> Result<PathBuf> {
     let root = match std::env::var_os("COTLAKE_CACHE").filter(|root| !root.is_empty()) {
         Some(root) => PathBuf::from(root),

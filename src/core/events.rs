@@ -1,4 +1,4 @@
-//! The one way in which the library reports progress and warnings, and learns that it should stop.
+//! Events: how the library reports progress and warnings to its caller, and learns that it is cancelled.
 
 use std::fmt::{self, Debug, Formatter};
 use std::sync::Arc;
@@ -6,33 +6,34 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-/// How often work that only waits should ask whether it is cancelled.
+/// How often a thread that is waiting should check whether the command was cancelled.
 pub const POLL: Duration = Duration::from_millis(50);
 
 /// Something that happens during a command.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event<'a> {
-    /// One line of information. It may hold users' text.
+    /// One line of information. The line may contain text from the user's input.
     Note(&'a str),
-    /// One line that the user should act on. The same one may come several times.
+    /// One line that the user should act on. A command may send the same warning several times.
     Warning(&'a str),
-    /// How far the current long task is.
+    /// The progress of the current long task.
     Progress {
         /// The task and its state, in words.
         label: &'a str,
-        /// The share that is done, from 0 to 1.
+        /// The fraction of the task that is done, from 0 to 1.
         done: f64,
     },
-    /// That task has ended.
+    /// The task that was reporting its progress has ended.
     ProgressEnded,
     /// Whether the command now holds finished work that it would save if it were cancelled.
     /// At any other time the process may simply be ended.
     UnsavedWork(bool),
 }
 
-/// What a program that calls the library implements. It is called from several threads.
+/// Receives a command's events. A program that calls the library implements this trait, and its methods are
+/// called from several threads.
 pub trait Observer: Send + Sync {
-    /// Takes note of an event.
+    /// Handles one event.
     fn event(&self, event: Event);
 
     /// Whether the command should stop with an error as soon as it can.
@@ -41,7 +42,7 @@ pub trait Observer: Send + Sync {
     }
 }
 
-/// A handle on an [`Observer`]. The default one drops every event.
+/// A handle on an [`Observer`]. The default handle has no observer and drops every event.
 #[derive(Clone, Default)]
 pub struct Events(Option<Arc<dyn Observer>>);
 
@@ -78,17 +79,17 @@ impl Events {
         Ok(())
     }
 
-    /// Begins a long task.
+    /// Begins a long task that reports its progress.
     pub fn task(&self) -> Task {
         Task(self.clone())
     }
 }
 
-/// A long task, which ends when it is dropped.
+/// A long task. Dropping the task sends [`Event::ProgressEnded`].
 pub struct Task(Events);
 
 impl Task {
-    /// Reports the share that is done, and fails if the command is cancelled.
+    /// Reports the fraction that is done, and fails if the command is cancelled.
     pub fn advance(&self, label: &str, done: f64) -> Result<()> {
         self.0.send(Event::Progress { label, done });
         self.0.check_cancelled()

@@ -1,13 +1,13 @@
-//! Readers of the values that many commands' flags take.
+//! Value parsers that the flags of many commands share.
 
 use clap::builder::RangedU64ValueParser;
 
-/// Reads a count that is not 0.
+/// Parses a count of at least 1.
 pub fn from_one() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
 }
 
-/// Reads a share that is not 0.
+/// Parses a fraction above 0 and at most 1.
 pub fn share(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()

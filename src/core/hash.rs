@@ -11,12 +11,12 @@ pub fn of_text(text: &str) -> u64 {
     xxh3_64(text.as_bytes())
 }
 
-/// A new hash from a hash and a number, independent of both.
+/// Derives a new hash from `hash` and `salt`, which is statistically independent of both.
 pub fn mix(hash: u64, salt: u64) -> u64 {
     xxh3_64_with_seed(&hash.to_le_bytes(), salt)
 }
 
-/// A hash as a number in [0, 1).
+/// Maps a hash to a uniformly distributed number in [0, 1).
 pub fn uniform(hash: u64) -> f64 {
     (hash >> 11) as f64 / (1u64 << 53) as f64
 }
@@ -26,12 +26,12 @@ pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
     format!("{:032x}", xxh3_128(bytes.as_ref()))
 }
 
-/// Gives the [`fingerprint`] of all that is written to it.
+/// Computes the [`fingerprint`] of all the bytes that are written to it.
 #[derive(Default)]
 pub struct Fingerprinter(Xxh3);
 
 impl Fingerprinter {
-    /// Takes in a value as JSON.
+    /// Hashes the JSON serialisation of `value`.
     pub fn add(&mut self, value: &impl serde::Serialize) -> serde_json::Result<()> {
         serde_json::to_vec(value).map(|bytes| self.0.update(&bytes))
     }

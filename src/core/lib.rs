@@ -1,4 +1,5 @@
-//! What all of cotlake shares, with no heavy dependency: grading, statistics, kernels and the interface for progress.
+//! The code that all of cotlake's crates share, with no heavy dependency: grading, statistics, numeric
+//! kernels and progress events.
 
 pub mod cache;
 pub mod events;

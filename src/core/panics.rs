@@ -1,10 +1,10 @@
-//! The Parquet reader panics on some damaged files. This makes an error of that.
+//! Turns a panic into an error, because the Parquet reader panics on some damaged files.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Result, anyhow};
 
-/// What `work` gives, or the message of its panic.
+/// Runs `work` and returns its result, or an error with the panic's message if it panics.
 pub fn caught<T>(work: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
         let message =

@@ -1,6 +1,7 @@
-//! A job's private folder for unfinished files, which a later job removes if this one is killed.
+//! A job's private folder for unfinished files. If the job is killed, a later job removes the folder.
 //!
-//! No lock says whether the owner lives, since cluster file systems often have none between nodes.
+//! No file lock is used to tell whether a folder's owner is still running, since locks often do not work
+//! between the nodes of a cluster file system.
 
 use std::io;
 use std::path::Path;
@@ -11,10 +12,10 @@ use tempfile::TempDir;
 /// The file that names the owner's machine and process.
 const OWNER: &str = "owner";
 const PREFIX: &str = ".tmp";
-/// A folder of another machine is abandoned once nothing in it has changed for this long.
+/// The folder of a job on another machine counts as abandoned once nothing in it has changed for this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// What tells the processes that this one can see from all others. Only Linux says.
+/// Identifies this boot and PID namespace, within which process ids can be compared. `None` except on Linux.
 fn machine() -> Option<String> {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     Some(format!("{} {}", boot.trim(), std::fs::read_link("/proc/self/ns/pid").ok()?.display()))
@@ -25,7 +26,8 @@ fn is_abandoned(folder: &Path) -> io::Result<bool> {
     if let Some((owners_machine, process)) = owner.rsplit_once('\n')
         && machine().as_deref() == Some(owners_machine)
     {
-        // /proc may hide other users' processes, and one's own folders are the only ones that can be removed anyway.
+        // /proc may hide other users' processes, which then look dead. That is harmless, since a user cannot
+        // remove another user's folders.
         return Ok(!Path::new("/proc").join(process).try_exists()?);
     }
     let mut newest = folder.metadata()?.modified()?;

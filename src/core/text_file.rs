@@ -10,12 +10,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 /// The most bytes in a file that is read whole.
 const MAX_BYTES: u64 = 64 << 20;
 
-/// UTF-8 without a byte-order mark, from that or from UTF-16 with one.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark, to UTF-8 without a byte-order mark.
 pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
-/// A small text file, however it was saved, with plain line ends.
+/// Reads a small text file in UTF-8 or UTF-16, and converts its line ends to `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| decoded(file).take(MAX_BYTES + 1).read_to_end(&mut bytes));

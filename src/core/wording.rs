@@ -1,6 +1,7 @@
-//! Texts and counts as messages show them.
+//! Formats texts, counts and errors for messages to the user.
 
-/// Spells out the characters that a terminal would obey, so that a text shows as one line and does nothing.
+/// Escapes control characters and bidirectional overrides, so that a text prints as one line and cannot
+/// control the terminal.
 pub fn inert(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -19,7 +20,7 @@ pub fn shorten(text: &str, limit: usize) -> String {
     text.char_indices().nth(limit).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
-/// "1 trace", "2 traces".
+/// A count with its noun in the singular or plural: "1 trace", "2 traces".
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
@@ -29,7 +30,7 @@ pub fn one_line(error: &anyhow::Error) -> String {
     let mut line = String::new();
     for cause in error.chain() {
         let cause = cause.to_string().lines().map(str::trim).collect::<Vec<_>>().join(" ");
-        // Libraries often repeat their source in their own message.
+        // Libraries often repeat an error's cause in the error's own message.
         if !line.contains(&cause) {
             line.push_str(if line.is_empty() { "" } else { ": " });
             line.push_str(&cause);

@@ -1,4 +1,5 @@
-//! Centred Gram matrices of a step's tokens, and their alignment (linear CKA).
+//! Centred Gram matrices of the hidden states of a step's tokens, and the similarity of two such matrices
+//! (linear centred kernel alignment, CKA).
 
 use multiversion::multiversion;
 use ndarray::{Array2, ArrayView2, Axis};
@@ -6,35 +7,37 @@ use pulp::{Arch, Simd, WithSimd};
 
 use super::vector;
 
-/// With fewer tokens all Gram matrices are multiples of one another.
+/// The fewest tokens for which CKA is informative. With fewer, all centred Gram matrices are multiples of one
+/// another.
 pub const FEWEST_TOKENS: usize = 3;
-/// The values in the widest vector register.
+/// The number of `f32` values in the widest SIMD register.
 const LANES: usize = 16;
-/// So many rows are multiplied with others at a time.
+/// The number of rows in a tile: the rows that the SIMD kernel multiplies with other rows at one time.
 const TILE: usize = 4;
 
-/// What CKA needs of some tokens' states.
+/// What CKA needs to know of some tokens' hidden states at one layer.
 pub struct Gram {
     /// The centred Gram matrix; with more tokens than dimensions, the centred states, which are smaller.
     values: Vec<f32>,
-    /// The width of those states.
+    /// The padded width of the states if `values` holds states; `None` if `values` holds the Gram matrix.
     width: Option<usize>,
     /// The Gram matrix's Frobenius norm.
     norm: f64,
 }
 
-/// Values as a matrix with rows of this width.
+/// Views `values` as a row-major matrix with `width` columns.
 pub fn matrix(values: &[f32], width: usize) -> ArrayView2<'_, f32> {
     ArrayView2::from_shape((values.len() / width, width), values).expect("the values are whole rows")
 }
 
-/// States as they are gathered, each less the first and padded with zeros to whole vectors.
+/// Collects hidden states. Each is stored minus the first state, and zero-padded to whole SIMD vectors.
 ///
-/// That shift takes no pass of its own. It leaves equal states exactly zero, and the rest so near
-/// their mean that their products lose little to rounding when they are centred.
+/// Subtracting the first state costs no extra pass. It makes equal states exactly zero, and brings the others
+/// so near their mean that centring their inner products loses little to rounding.
 pub struct Points {
     first: Vec<f32>,
-    /// Kept from one use to the next. The rows begin where no vector straddles two cache lines.
+    /// The buffer of rows, reused after `clear`. The rows start at an aligned offset, so that no SIMD vector
+    /// straddles two cache lines.
     room: Vec<f32>,
     rows: usize,
 }
@@ -47,7 +50,7 @@ fn subtract(state: &[f32], first: &[f32], difference: &mut [f32]) {
 }
 
 impl Points {
-    /// None yet, of this width.
+    /// An empty collection for states of `width` dimensions.
     pub fn new(width: usize) -> Self {
         Self { first: vec![0.0; width], room: vec![0.0; LANES], rows: 0 }
     }
@@ -82,19 +85,19 @@ impl Points {
         self.rows
     }
 
-    /// Forgets the states.
+    /// Removes all states, and keeps the buffer for reuse.
     pub fn clear(&mut self) {
         self.rows = 0;
     }
 
-    /// What CKA needs of the states, of which there is at least one.
+    /// The centred [`Gram`] of the collected states. There must be at least one state.
     pub fn gram(&self) -> Gram {
         let (rows, padded, room) = (self.rows, self.padded(), &self.room[Self::start(&self.room)..]);
         let (values, width) = if rows > self.first.len() {
             let states = matrix(&room[..rows * padded], padded);
             ((&states - states.sum_axis(Axis(0)) / rows as f32).into_iter().collect(), Some(padded))
         } else {
-            // The rows that fill the last tile are left over from earlier states, and their products are dropped.
+            // The last tile is filled up with stale rows from the buffer, whose products are dropped below.
             let size = rows.next_multiple_of(TILE);
             let products = Arch::new().dispatch(Products { rows: &room[..size * padded], width: padded });
             (centre(&products.chunks(size).take(rows).map(|row| &row[..rows]).collect::<Vec<_>>()), None)
@@ -103,7 +106,8 @@ impl Points {
     }
 }
 
-/// The Gram matrix that points would have about their mean, from theirs about any other place.
+/// Double-centres a Gram matrix: turns the inner products of points about any origin into their inner
+/// products about the points' mean.
 fn centre(products: &[&[f32]]) -> Vec<f32> {
     let (count, ones) = (products.len() as f64, vec![1.0f32; products.len()]);
     let means: Vec<f64> = products.iter().map(|row| vector::wide_dot(row, &ones) / count).collect();
@@ -116,8 +120,8 @@ fn centre(products: &[&[f32]]) -> Vec<f32> {
     centred
 }
 
-/// Each padded row's inner product with each. A general product would compute both triangles and
-/// repack the rows, which for a step's few dozen takes several times as long.
+/// A SIMD kernel for the inner products of all pairs of padded rows. A general matrix product would compute
+/// both triangles and repack the rows, which takes several times as long for a step's few dozen tokens.
 struct Products<'a> {
     rows: &'a [f32],
     width: usize,
@@ -134,14 +138,15 @@ impl WithSimd for Products<'_> {
 }
 
 impl Products<'_> {
-    /// Multiplies `TILE` rows with `ACROSS` others at a time, which must divide `TILE`.
+    /// Multiplies `TILE` rows with `ACROSS` other rows at a time. `ACROSS` must divide `TILE`.
     #[inline(always)]
     fn in_tiles<S: Simd, const ACROSS: usize>(self, simd: S) -> Vec<f32> {
         let (size, vectors) = (self.rows.len() / self.width, S::as_simd_f32s(self.rows).0);
         let (length, mut gram) = (vectors.len() / size, vec![0.0; size * size]);
         for top in (0..size).step_by(TILE) {
             for left in (0..top + TILE).step_by(ACROSS) {
-                // Spelt out, so that the compiler sees their lengths and checks no index below.
+                // The rows are sliced one by one, so that the compiler knows their lengths and drops the
+                // bounds checks in the loop below.
                 let row = |row: usize| &vectors[row * length..][..length];
                 let a = [row(top), row(top + 1), row(top + 2), row(top + 3)];
                 let b = [row(left), row(left + 1), row(left + 2 % ACROSS), row(left + 3 % ACROSS)];
@@ -164,28 +169,30 @@ impl Products<'_> {
     }
 }
 
-/// The inner product of the Gram matrices of two layers. For states A and B that is the squared norm of AᵀB.
+/// The Frobenius inner product of two layers' Gram matrices. If `width` is given, `a` and `b` hold centred
+/// states A and B instead, and the product is the squared norm of AᵀB.
 fn inner(a: &[f32], b: &[f32], width: Option<usize>) -> f64 {
     let Some(width) = width else { return vector::wide_dot(a, b) };
     matrix(a, width).t().dot(&matrix(b, width)).iter().map(|&value| f64::from(value).powi(2)).sum()
 }
 
 impl Gram {
-    /// That of states of this width, row after row.
+    /// The centred Gram matrix of `states`, a row-major matrix with `width` columns.
     pub fn new(states: &[f32], width: usize) -> Self {
         let mut points = Points::new(width);
         states.chunks(width).for_each(|state| points.push(state));
         points.gram()
     }
 
-    /// One less the CKA with another layer's view of the same tokens. `None` if either has no variance.
+    /// 1 − CKA, where `other` comes from the same tokens at another layer. `None` if the states of either
+    /// layer have no variance.
     pub fn energy(&self, other: &Self) -> Option<f64> {
         let cka = inner(&self.values, &other.values, self.width) / (self.norm * other.norm);
         cka.is_finite().then(|| (1.0 - cka).max(0.0))
     }
 }
 
-/// The centred Gram matrix of some points, row after row, in double precision.
+/// The centred Gram matrix of `points`, in row-major order and double precision.
 pub fn centred(points: &[&[f64]]) -> Vec<f64> {
     let Some(first) = points.first() else { return Vec::new() };
     let mut rows =
@@ -203,7 +210,7 @@ mod tests {
 
     #[test]
     fn three_tokens_worked_by_hand() {
-        // In one dimension CKA is the squared correlation, and that of these two is 1/2.
+        // In one dimension CKA is the squared correlation. The correlation of `a` and `b` is 1/2.
         let [a, b, flat] = [[1.0, 2.0, 3.0], [1.0, 3.0, 2.0], [0.1; 3]].map(|states| Gram::new(&states, 1));
         assert!((a.energy(&b).unwrap() - 0.75).abs() < 1e-6);
         assert_eq!(a.energy(&flat), None);
@@ -219,7 +226,8 @@ mod tests {
         assert_eq!(products().in_tiles::<_, TILE>(pulp::Scalar), naive);
     }
 
-    /// Each instruction set is a feature of pulp, and without it the products silently take many times as long.
+    /// `pulp` needs a Cargo feature for each instruction set. Without the feature it silently falls back to
+    /// scalar code, which takes many times as long.
     #[test]
     #[cfg(target_arch = "x86_64")]
     fn a_processor_with_vectors_uses_them() {
@@ -234,7 +242,7 @@ mod tests {
         let line = [25_000.0, 1.0, 2.0, 4.0, 3.0];
         line.iter().for_each(|&value| points.push(&[value; 8]));
         let turned: Vec<f32> = line.iter().rev().flat_map(|&value| [value; 8]).collect();
-        // Two outliers in different places among five have a correlation of −1/4.
+        // Two series of five values, each with one outlier at a different index, correlate at −1/4.
         assert!((points.gram().energy(&Gram::new(&turned, 8)).unwrap() - 15.0 / 16.0).abs() < 1e-4);
     }
 

@@ -1,17 +1,17 @@
-//! Everything that needs a whole row of logits, so that the row itself can be dropped.
+//! All the statistics that need a token's whole row of logits, so that the row itself need not be kept.
 
 use multiversion::multiversion;
 
 /// The temperature of `temp_scaled` and `logit_energy`.
 pub const TEMPERATURE: f32 = 0.7;
-/// How many of the likeliest tokens a summary keeps.
+/// The number of likeliest tokens that a [`Summary`] keeps.
 pub const TOP: usize = 5;
 
 const LANES: usize = 16;
 /// Partial sums move to f64 after this many values, which bounds their rounding error.
 const BLOCK: usize = 1024;
 
-/// One next-token distribution, in nats.
+/// Statistics of one next-token distribution, in nats.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Summary {
     /// The log-probability of the token that came next.
@@ -26,27 +26,27 @@ pub struct Summary {
     pub logit_energy: f32,
     /// KL(uniform ‖ p).
     pub self_certainty: f32,
-    /// The likeliest tokens and their logits, best first.
+    /// The ids and logits of the likeliest tokens, best first.
     pub top: Vec<(u32, f32)>,
 }
 
 /// e^x for x ≤ 0, within 3e-7 relative down to e^-60. Unlike `f32::exp` it vectorises.
 #[inline(always)]
 pub fn exp_negative(x: f32) -> f32 {
-    // Adding 1.5·2^23 rounds to a whole number, which is left in the low bits.
+    // Adding 1.5·2^23 rounds a float to an integer, and leaves that integer in the mantissa's low bits.
     const ROUND: f32 = 12_582_912.0;
     // Stopping at -60 keeps later products clear of subnormal numbers, which are slow.
     let x = if x < -60.0 { -60.0 } else { x };
     let shifted = x * std::f32::consts::LOG2_E + ROUND;
     let power = shifted - ROUND;
-    // ln 2 in two parts, the first exact in few bits.
+    // ln 2 is split in two for accuracy: the first part has so few bits that its product is exact.
     let r = x - power * (355.0 / 512.0) + power * 2.121_944_4e-4;
     let tail = 1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0));
     let series = 1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * tail)));
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
-/// Turns logits into probabilities, none of which is quite zero.
+/// Turns logits into probabilities in place. No probability is exactly zero.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 pub fn softmax(logits: &mut [f32]) {
     let max = top(logits, 1).first().map_or(0.0, |best| best.1);
@@ -56,7 +56,7 @@ pub fn softmax(logits: &mut [f32]) {
     logits.iter_mut().for_each(|weight| *weight *= scale);
 }
 
-/// The `count` largest logits with their ids, best first; the lower id wins a tie.
+/// The `count` largest logits with their token ids, best first; the lower id wins a tie.
 pub fn top(logits: &[f32], count: usize) -> Vec<(u32, f32)> {
     let mut best: Vec<(u32, f32)> = Vec::with_capacity(count + 1);
     let mut floor = f32::NEG_INFINITY;
@@ -108,7 +108,8 @@ fn sums(logits: &[f32], max: f32) -> [f64; 4] {
     totals
 }
 
-/// Summarises the distribution from which `token` came. `None` if a logit is not finite.
+/// Summarises the next-token distribution of `logits`, where `token` is the id of the token that came next.
+/// `None` if a logit is not finite.
 pub fn summarise(logits: &[f32], token: u32) -> Option<Summary> {
     let top = top(logits, TOP);
     let max = top.first()?.1;

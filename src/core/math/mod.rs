@@ -1,4 +1,4 @@
-//! Kernels on slices.
+//! Numeric kernels on slices of hidden states and logits.
 
 pub mod gram;
 pub mod logits;

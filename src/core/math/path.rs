@@ -1,8 +1,8 @@
-//! Measures of the path that a state takes through the layers. What is undefined is `None`.
+//! Measures of the path that a hidden state takes through the layers. An undefined measure is `None`.
 
 use super::vector::{angle, distance};
 
-/// The points of a path, in order, all of one length.
+/// The points of a path, in order. All points have the same dimension.
 pub type Path<'a> = [&'a [f64]];
 
 /// The distance from the first point to the last, by which the other measures are scaled.
@@ -14,13 +14,13 @@ fn scale(path: &Path) -> Option<f64> {
     chord(path).filter(|&chord| chord > 0.0)
 }
 
-/// The summed first differences over the chord.
+/// The path's length (the summed norms of its first differences), divided by the [`chord`].
 pub fn momentum(path: &Path) -> Option<f64> {
     let length: f64 = path.windows(2).map(|pair| distance(pair[0], pair[1])).sum();
     Some(length / scale(path)?)
 }
 
-/// The summed second differences over the chord.
+/// The summed norms of the path's second differences, divided by the [`chord`].
 pub fn curvature(path: &Path) -> Option<f64> {
     let bend = |points: &Path| {
         let triples = points[0].iter().zip(points[1]).zip(points[2]);
@@ -29,7 +29,8 @@ pub fn curvature(path: &Path) -> Option<f64> {
     Some(path.windows(3).map(bend).fold(0.0, |sum, bend| sum + bend) / scale(path)?)
 }
 
-/// Each move's length and angle, relative to those between the path's ends.
+/// The distance and the angle between each two consecutive points, divided by the distance and the angle
+/// between the path's first and last points.
 fn moves(path: &Path) -> Option<Vec<(f64, f64)>> {
     let chord = scale(path)?;
     let turn = angle(path.first()?, path.last()?).filter(|&turn| turn > 0.0)?;
@@ -38,13 +39,14 @@ fn moves(path: &Path) -> Option<Vec<(f64, f64)>> {
         .collect()
 }
 
-/// Chain-of-Embedding's real score: the mean relative length less the mean relative angle.
+/// Chain-of-Embedding's real score (CoE-R): the mean relative length minus the mean relative angle.
 pub fn coe_real(path: &Path) -> Option<f64> {
     let moves = moves(path)?;
     Some(moves.iter().map(|(length, turn)| length - turn).sum::<f64>() / moves.len() as f64)
 }
 
-/// Chain-of-Embedding's complex score: the modulus of the mean move, in polar form.
+/// Chain-of-Embedding's complex score (CoE-C): the modulus of the mean move, where each move is a complex
+/// number with its relative length as modulus and its relative angle as argument.
 pub fn coe_complex(path: &Path) -> Option<f64> {
     let moves = moves(path)?;
     let real: f64 = moves.iter().map(|(length, turn)| length * turn.cos()).sum();

@@ -1,14 +1,16 @@
-//! Rounding a matrix's rows to small integers, in blocks that each have a scale.
+//! Block quantisation: rounds a matrix's rows to 4-bit or 8-bit integers, with one scale for each block.
 
-/// The values that share a scale.
+/// The number of values that share a scale.
 pub const BLOCK: usize = 32;
 
-/// Rounds up to [`BLOCK`] values to 4 or 8 bits each, and gives their scale. `packed` has room for a whole
-/// block. A value is its integer less half the range, times the scale; of two in a byte the first is the low one.
+/// Quantises up to [`BLOCK`] values into `packed`, and returns their scale. `packed` holds a whole block, so
+/// its length selects 4 or 8 bits. A value decodes as (integer − 2^(bits−1)) × scale; with 4 bits, the first
+/// value of a pair is the low nibble.
 pub fn block(values: &[f32], packed: &mut [u8]) -> f32 {
     let bits = packed.len() * 8 / BLOCK;
     let middle = f32::from(1u8 << (bits - 1));
-    // The range has one more negative integer than positive ones, so the largest value is given that.
+    // The signed range has one more negative integer than positive ones, so the value of the largest
+    // magnitude is mapped to the most negative integer.
     let scale = values.iter().copied().max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap_or(0.0) / -middle;
     packed.fill(0);
     for at in 0..BLOCK {

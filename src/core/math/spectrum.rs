@@ -1,7 +1,7 @@
-//! The largest eigenvalues of the Gram matrix of ever more states.
+//! The largest eigenvalues of the Gram matrix of a growing set of hidden states.
 //!
-//! They are wanted after every step. A dense solver would then take longer than the model, so
-//! Lanczos' method finds only the largest.
+//! The eigenvalues are needed after every step of a trace. A dense eigensolver would then take longer than
+//! the model, so Lanczos' method finds only the largest.
 
 use multiversion::multiversion;
 use ndarray::Array2;
@@ -10,10 +10,11 @@ use ndarray::linalg::general_mat_mul;
 use super::gram::matrix;
 use crate::hash;
 
-/// Lanczos' method ends once this many more iterations move no eigenvalue by more than [`SETTLED`] of itself.
+/// The iterations between two checks of convergence. Lanczos' method stops when no eigenvalue has changed by
+/// more than the fraction [`SETTLED`] since the last check.
 const CHECK_EVERY: usize = 16;
 const SETTLED: f64 = 1e-5;
-/// What single precision leaves of zero, relative to the largest eigenvalue.
+/// The rounding error of single precision, relative to the largest eigenvalue. Less counts as zero.
 const ROUNDING: f64 = 1e-7;
 
 #[multiversion(targets("x86_64+avx2"))]
@@ -28,10 +29,11 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
     sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
 }
 
-/// Removes a vector's parts along orthonormal ones, and scales it to length 1 from the length that is returned.
+/// Orthogonalises `vector` against the orthonormal rows of `basis` (Gram–Schmidt) and normalises it. Returns
+/// the length that the vector had before it was normalised.
 #[multiversion(targets("x86_64+avx2"))]
 fn orthonormalise(vector: &mut [f32], basis: &[f32]) -> f64 {
-    // Twice, since rounding leaves some of what the first pass removes.
+    // Two passes, since rounding leaves part of the components that the first pass removes.
     for other in basis.chunks(vector.len()).chain(basis.chunks(vector.len())) {
         let part = dot(vector, other);
         vector.iter_mut().zip(other).for_each(|(value, other)| *value -= part * other);
@@ -41,14 +43,14 @@ fn orthonormalise(vector: &mut [f32], basis: &[f32]) -> f64 {
     length
 }
 
-/// The largest eigenvalues of a symmetric tridiagonal matrix, by bisection; none is put below zero.
-/// Each row is its diagonal entry and the entry before that.
+/// The `wanted` largest eigenvalues of a symmetric tridiagonal matrix, by bisection, clamped at zero. Each of
+/// `rows` holds a diagonal entry and the entry to its left.
 fn bisect(rows: &[(f64, f64)], wanted: usize) -> Vec<f64> {
     let bound = 3.0 * rows.iter().map(|row| row.0.max(row.1)).fold(0.0, f64::max);
     let (mut values, mut reach) = (vec![0.0; wanted], bound);
     for _ in 0..40 {
         reach /= 2.0;
-        // The positive pivots of the matrix less x are as many as its eigenvalues above x.
+        // Sturm count: T − xI has as many positive pivots as the matrix T has eigenvalues above x.
         let (mut pivots, mut above) = (vec![1.0f64; wanted], vec![0; wanted]);
         for &(diagonal, before) in rows {
             for ((pivot, above), value) in pivots.iter_mut().zip(&mut above).zip(&values) {
@@ -72,7 +74,7 @@ fn largest(gram: &Array2<f32>, wanted: usize) -> Vec<f64> {
     let (mut vector, mut found, mut scale) = (vec![0.0; size], vec![0.0; wanted], 0.0f64);
     for done in 1..=size {
         let mut before = orthonormalise(&mut vector, &basis);
-        // At the start, and whenever the directions so far are closed under the matrix.
+        // Take a random direction at the start, and whenever the basis spans an invariant subspace.
         if before <= ROUNDING * scale {
             let random = |at| hash::uniform(hash::mix(at as u64, done as u64)) as f32 - 0.5;
             (vector, before) = ((0..size).map(random).collect(), 0.0);
@@ -92,22 +94,22 @@ fn largest(gram: &Array2<f32>, wanted: usize) -> Vec<f64> {
     found
 }
 
-/// The states so far.
+/// Accumulates the Gram matrix of a trace's hidden states, for its largest eigenvalues.
 pub struct Spectrum {
     width: usize,
-    /// The states X, for as long as they are no more than their dimensions.
+    /// The matrix X of states, kept only while there are no more states than dimensions.
     states: Option<Vec<f32>>,
-    /// XXᵀ for so long, and then XᵀX, which has the same eigenvalues.
+    /// XXᵀ while `states` is kept, and afterwards the smaller XᵀX, which has the same nonzero eigenvalues.
     gram: Array2<f32>,
 }
 
 impl Spectrum {
-    /// No states yet.
+    /// An empty accumulator for states of `width` dimensions.
     pub fn new(width: usize) -> Self {
         Self { width, states: Some(Vec::new()), gram: Array2::zeros((0, 0)) }
     }
 
-    /// Adds states, row after row.
+    /// Adds states, given as a row-major matrix.
     pub fn add(&mut self, new: &[f32]) {
         let (width, before, added) = (self.width, self.gram.nrows(), matrix(new, self.width));
         let Some(states) = &mut self.states else {
@@ -127,7 +129,8 @@ impl Spectrum {
             });
     }
 
-    /// The largest eigenvalues of their Gram matrix, in falling order, with zeros for those that it lacks.
+    /// The `wanted` largest eigenvalues of the states' Gram matrix, in descending order, padded with zeros if
+    /// the matrix has fewer.
     pub fn largest(&self, wanted: usize) -> Vec<f64> {
         let mut values = largest(&self.gram, wanted.min(self.gram.nrows()));
         values.resize(wanted, 0.0);
@@ -144,7 +147,8 @@ mod tests {
     #[test]
     fn planted_eigenvalues_come_back_however_many_states_there_are() {
         let (mut rng, width) = (ChaCha8Rng::seed_from_u64(4), 300);
-        // Orthogonal rows, the columns of a reflection: their squared lengths are the eigenvalues.
+        // Each state is a scaled column of a Householder reflection. The columns are orthogonal, so each
+        // column's summed squared lengths are an eigenvalue.
         let normal: Vec<f32> = (0..width).map(|_| rng.random_range(-1.0..1.0)).collect();
         let (mut spectrum, mut planted) = (Spectrum::new(width), vec![0.0; width]);
         for count in 1..=700 {

@@ -1,8 +1,8 @@
-//! Geometry of vectors of equal length. What is undefined is `None`.
+//! Geometry of vectors of equal length. An undefined result is `None`.
 
 use multiversion::multiversion;
 
-/// Independent partial sums, which let the compiler use vector instructions.
+/// The number of independent partial sums, which let the compiler use SIMD instructions.
 const LANES: usize = 8;
 
 #[inline(always)]
@@ -38,7 +38,7 @@ pub fn distance(a: &[f64], b: &[f64]) -> f64 {
     sum_pairs(a, b, |a, b| (a - b) * (a - b)).sqrt()
 }
 
-/// The cosine of the angle between two vectors, neither of them zero.
+/// The cosine of the angle between two vectors; `None` if either vector is zero.
 pub fn cosine(a: &[f64], b: &[f64]) -> Option<f64> {
     let scale = (dot(a, a) * dot(b, b)).sqrt();
     (scale > 0.0).then(|| (dot(a, b) / scale).clamp(-1.0, 1.0))
@@ -57,7 +57,8 @@ pub fn accumulate(sum: &mut [f64], values: &[f32], weight: f64) {
     }
 }
 
-/// Adds vectors that lie end to end to a running sum, in their order. Several at a time save loads and stores of the sum.
+/// Adds the concatenated `vectors` to a running sum, in order. Adding four vectors in one pass saves loads
+/// and stores of the sum.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 pub fn accumulate_all(sum: &mut [f64], vectors: &[f32]) {
     let length = sum.len();
@@ -79,12 +80,12 @@ pub fn wide_dot<A: Copy + Into<f64>>(a: &[A], b: &[f32]) -> f64 {
 
 /// The index of the first NaN or infinity.
 pub fn first_non_finite(values: &[f32]) -> Option<usize> {
-    // The fold has no early exit, so it vectorises; the search runs only on a fault.
+    // The fold has no early exit, so it vectorises; the slower search runs only if a value is not finite.
     let all_finite = values.iter().fold(true, |all, value| all & value.is_finite());
     if all_finite { None } else { values.iter().position(|value| !value.is_finite()) }
 }
 
-/// The mean; NaN of no values.
+/// The mean; NaN if there are no values.
 pub fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     let count = values.len() as f64;
     values.sum::<f64>() / count

@@ -1,7 +1,7 @@
 //! A seeded Poisson bootstrap over questions.
 //!
-//! A question's weight in a resample comes from its hash alone. So its traces move together, every
-//! method sees the same resamples, and the order of rows is of no account.
+//! A question's weight in a resample depends only on the question's hash and the seed. So all traces of a
+//! question are resampled together, every method sees the same resamples, and row order does not matter.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,20 +9,20 @@ use rayon::prelude::*;
 
 use crate::hash;
 
-/// The questions that each class needs before its resamples show much of its spread; a rule of thumb.
+/// A rule of thumb: with fewer questions in a class, the bootstrap understates that class's variance.
 const FEW_QUESTIONS: usize = 10;
 
 /// The normal quantile of a 95% interval.
 const Z: f64 = 1.959_964;
 
-/// How far Wilson's 95% interval reaches below and above a share of so many trials.
+/// The lower and upper margins of Wilson's 95% interval for the proportion `share` in `trials` trials.
 pub fn wilson(share: f64, trials: f64) -> (f64, f64) {
     let centre = (share * trials + Z * Z / 2.0) / (trials + Z * Z);
     let reach = Z * (share * (1.0 - share) * trials + Z * Z / 4.0).sqrt() / (trials + Z * Z);
     (share - centre + reach, centre + reach - share)
 }
 
-/// The number of different questions that some values come from.
+/// The number of distinct questions among pairs of a question's index and a value.
 pub fn questions_among<'a>(values: impl IntoIterator<Item = &'a (u32, f64)>) -> usize {
     values.into_iter().map(|value| value.0).collect::<HashSet<_>>().len()
 }
@@ -47,9 +47,10 @@ impl Default for Bootstrap {
 /// A statistic and its 95% percentile interval.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Estimate {
-    /// The statistic on the data as they are.
+    /// The statistic on the original sample.
     pub value: Option<f64>,
-    /// Absent for one question, and when the statistic is undefined in more than half of the resamples.
+    /// The interval; `None` if there is only one question, or the statistic is undefined in at least half of
+    /// the resamples.
     pub interval: Option<(f64, f64)>,
 }
 
@@ -60,7 +61,8 @@ impl std::fmt::Display for Estimate {
 }
 
 impl Estimate {
-    /// The value and the interval as people read them: `0.750` and ` [0.62, 0.88]`. A signed interval keeps all places.
+    /// Formats the value and the interval, as in `0.750` and ` [0.62, 0.88]`. The interval has one decimal
+    /// place fewer than the value, unless `is_signed`.
     pub fn texts(&self, places: usize, is_signed: bool) -> [String; 2] {
         let number = |x: f64, places: usize| {
             if is_signed { format!("{x:+.places$}") } else { format!("{x:.places$}") }
@@ -71,12 +73,13 @@ impl Estimate {
         [self.value.map_or("-".into(), |value| number(value, places)), interval.unwrap_or_default()]
     }
 
-    /// The value, if every resample gave the same one. That says only that the sample is small.
+    /// The value, if its interval has zero width. Such an interval shows a small sample, not a certain value.
     fn collapsed(&self) -> Option<f64> {
         self.value.filter(|_| self.interval.is_some_and(|(low, high)| high - low < 1e-12))
     }
 
-    /// The estimate of a share. Where all resamples agree, as when every answer is right, it gets Wilson's interval for so many questions.
+    /// Adjusts the estimate of a proportion. If all resamples agree, as when every answer is right, the
+    /// interval becomes Wilson's interval with `questions` trials.
     pub fn of_share(self, questions: usize) -> Self {
         let Some(share) = self.collapsed() else { return self };
         let (below, above) = wilson(share.clamp(0.0, 1.0), questions as f64);
@@ -86,7 +89,8 @@ impl Estimate {
         }
     }
 
-    /// The same for a metric of a ranking, which is certain for a constant score, and so is widened only at 0 and 1.
+    /// Like [`Self::of_share`], for a ranking metric such as AUROC. Only values of 0 and 1 are widened, since
+    /// the metric of a constant score really has no variance.
     pub fn of_metric(self, questions: usize) -> Self {
         if self.value.is_some_and(|value| value <= 1e-12 || value >= 1.0 - 1e-12) {
             self.of_share(questions)
@@ -95,7 +99,8 @@ impl Estimate {
         }
     }
 
-    /// The same for a paired difference of shares. The questions on which the pair would differ otherwise may be as many as Wilson's interval allows for none.
+    /// Like [`Self::of_share`], for a paired difference of proportions. A zero-width interval is widened to
+    /// allow for unseen questions with another difference, up to Wilson's upper bound for 0 in `questions`.
     pub fn of_difference(self, questions: usize) -> Self {
         let Some(difference) = self.collapsed() else { return self };
         let unseen = wilson(0.0, questions as f64).1;
@@ -109,7 +114,7 @@ impl Estimate {
     }
 }
 
-/// Numbers questions as they come and remembers their hashes.
+/// Gives each question an index in order of first appearance, and keeps the hash of its id.
 #[derive(Default)]
 pub struct Questions {
     indices: HashMap<u64, u32>,
@@ -127,7 +132,7 @@ impl Questions {
     }
 }
 
-/// The chances that a draw from Poisson(1) is at most 0, 1 and so on.
+/// The cumulative distribution of Poisson(1): entry k is the probability of a draw of at most k.
 const POISSON: [f64; 10] = {
     let (mut mass, mut below, mut k) = (std::f64::consts::E.recip(), [0.0; 10], 0);
     while k < below.len() {
@@ -138,7 +143,7 @@ const POISSON: [f64; 10] = {
     below
 };
 
-/// A draw from Poisson(1), by inverting its distribution at a uniform hash.
+/// A draw from Poisson(1), by inverse transform sampling with `hash` as the uniform variate.
 fn poisson(hash: u64) -> u32 {
     let uniform = hash::uniform(hash);
     POISSON.iter().map(|&below| u32::from(uniform >= below)).sum()
@@ -150,7 +155,7 @@ fn quantile(sorted: &[f64], share: f64) -> f64 {
     below + (above - below) * place.fract()
 }
 
-/// The mean of values that are each counted as often as their question's weight says.
+/// The weighted mean of pairs of a question's index and a value. `weights` is indexed by question.
 pub fn weighted_mean<'a>(values: impl IntoIterator<Item = &'a (u32, f64)>, weights: &[u32]) -> Option<f64> {
     let (mut sum, mut total) = (0.0, 0.0);
     for &(question, value) in values {
@@ -161,7 +166,7 @@ pub fn weighted_mean<'a>(values: impl IntoIterator<Item = &'a (u32, f64)>, weigh
 }
 
 impl Bootstrap {
-    /// What a table says of its intervals; nothing if it has none.
+    /// The note that explains a table's intervals; `None` if no intervals are computed.
     pub fn note(&self) -> Option<String> {
         let resamples = self.resamples;
         (resamples > 0).then(|| {
@@ -169,8 +174,8 @@ impl Bootstrap {
         })
     }
 
-    /// A warning if a class has so few questions that every resample holds much the same ones.
-    /// Each label comes with its question's index.
+    /// A warning that the intervals for `place` may be too narrow, if one class has very few questions.
+    /// `labels` are pairs of a question's index and a class.
     pub fn rare_class_note(
         &self,
         place: &str,
@@ -188,18 +193,18 @@ impl Bootstrap {
         })
     }
 
-    /// The mean of each list of values, given with their questions' indices.
+    /// The mean of each list, with its interval. A list holds pairs of a question's index and a value.
     pub fn means(&self, questions: &Questions, lists: &[Vec<(u32, f64)>]) -> Vec<Estimate> {
         let mut means = self
             .estimate(questions, |weights| lists.iter().map(|list| weighted_mean(list, weights)).collect());
         for (mean, list) in means.iter_mut().zip(lists) {
-            // The resamples of one question all agree, which is no sign of certainty.
+            // If a list has only one question, all resamples agree, and the interval would be misleading.
             mean.interval.take_if(|_| list.iter().all(|case| case.0 == list[0].0));
         }
         means
     }
 
-    /// The same for values from 0 to 1, whose means are shares.
+    /// Like [`Self::means`], for values from 0 to 1, whose means are proportions.
     pub fn shares(&self, questions: &Questions, lists: &[Vec<(u32, f64)>]) -> Vec<Estimate> {
         self.means(questions, lists)
             .into_iter()
@@ -208,7 +213,8 @@ impl Bootstrap {
             .collect()
     }
 
-    /// Estimates every entry of `statistics`, a function of the weights by question index.
+    /// Estimates every value that `statistics` returns. `statistics` is called with the questions' weights,
+    /// by index: once for each resample, and once with all weights 1.
     pub fn estimate(
         &self,
         questions: &Questions,

@@ -1,22 +1,23 @@
-//! Where the chance of a reward changes along a trace's prefixes.
+//! Change-point detection: where the probability of a reward changes along a trace's prefixes.
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use crate::hash;
 
-/// The share of flat series that get a boundary.
+/// The target false-positive rate: the fraction of series with a constant rate that get a change point.
 const FALSE_ALARMS: f64 = 0.02;
-/// The flat series that a penalty is calibrated on.
+/// The number of simulated constant-rate series on which a penalty is calibrated.
 const SIMULATIONS: usize = 4000;
-/// Penalties are simulated for each length up to the first, and for powers of two up to the second.
+/// Penalties are simulated for every length up to the first number, and for powers of two up to the second.
+/// The penalty for any other length is interpolated or extrapolated.
 const CALIBRATED: (usize, usize) = (16, 512);
-/// More rollouts than this no longer change a penalty.
+/// The most rollouts per prefix that are simulated. More rollouts do not change the penalty.
 const MOST_TRIALS: u32 = 64;
 /// The fewest prefixes in a segment.
 const SHORTEST: usize = 2;
 
-/// Some rollouts: how many were rewarded, and how many there were.
+/// The rollouts from one prefix: the number that were rewarded (hits), and the total number (trials).
 pub type Tally = (u32, u32);
 
 fn x_ln_x(x: usize) -> f64 {
@@ -37,7 +38,7 @@ impl Series {
         Self(sums)
     }
 
-    /// The hits and trials from one place up to another.
+    /// The summed hits and trials of the tallies `from..to`.
     pub fn sum(&self, from: usize, to: usize) -> (usize, usize) {
         (self.0[to].0 - self.0[from].0, self.0[to].1 - self.0[from].1)
     }
@@ -47,14 +48,16 @@ impl Series {
         x_ln_x(trials) - x_ln_x(hits) - x_ln_x(trials - hits)
     }
 
-    /// A segment's negative log-likelihood at its own rate.
+    /// The binomial negative log-likelihood of the segment `from..to`, at the segment's own rate of hits.
     pub fn cost(&self, from: usize, to: usize) -> f64 {
         self.cost_by(from, to, x_ln_x)
     }
 
-    /// The boundaries at which costs and penalties together are least, and that least sum.
+    /// The change points that minimise the segments' costs plus `penalty` for each change point, and that
+    /// minimum.
     ///
-    /// This is the optimum that PELT finds. Its pruning saves nothing on a flat series, and is left out.
+    /// PELT finds the same optimum. Its pruning is left out, since it saves nothing on a constant-rate
+    /// series.
     fn partition(&self, penalty: f64, x_ln_x: impl Fn(usize) -> f64 + Copy) -> (Vec<usize>, f64) {
         let length = self.0.len() - 1;
         let mut best: Vec<(f64, usize)> = (0..=length).map(|to| (self.cost_by(0, to, x_ln_x), 0)).collect();
@@ -72,12 +75,12 @@ impl Series {
         (boundaries, best[length].0)
     }
 
-    /// The places at which a new segment begins, at this penalty for each.
+    /// The change points (the indices at which a new segment begins), where each one costs `penalty`.
     pub fn boundaries_at(&self, penalty: f64) -> Vec<usize> {
         self.partition(penalty, x_ln_x).0
     }
 
-    /// The same at the penalty for its length and its mean number of trials.
+    /// The change points at the penalty that is calibrated for the series' length and mean number of trials.
     pub fn boundaries(&self) -> Vec<usize> {
         let length = self.0.len() - 1;
         if length < 2 * SHORTEST {
@@ -87,10 +90,11 @@ impl Series {
     }
 }
 
-/// The least penalty at which no more than [`FALSE_ALARMS`] of the series of fair coins get a boundary.
+/// The least penalty at which at most the fraction [`FALSE_ALARMS`] of simulated series of fair coin tosses
+/// get a change point.
 fn simulate(length: usize, trials: u32) -> f64 {
     let table: Vec<f64> = (0..=length * trials as usize).map(x_ln_x).collect();
-    // The highest penalties that some series would still pay, in rising order.
+    // Each series has a least penalty at which it gets no change point. These are the highest, ascending.
     let mut highest = vec![0.0; (FALSE_ALARMS * SIMULATIONS as f64) as usize + 1];
     for number in 0..SIMULATIONS as u64 {
         let toss = |place| ((hash::mix(number, place as u64) >> (64 - trials)).count_ones(), trials);
@@ -101,7 +105,7 @@ fn simulate(length: usize, trials: u32) -> f64 {
             if boundaries.is_empty() {
                 break;
             }
-            // Just past the penalty at which these boundaries break even.
+            // Raise the penalty to just above the value at which these change points stop lowering the total.
             penalty += (series.cost(0, length) - total) / boundaries.len() as f64 + 1e-6;
         }
         highest[0] = penalty;
@@ -110,7 +114,7 @@ fn simulate(length: usize, trials: u32) -> f64 {
     highest[0]
 }
 
-/// The penalty for series of this length, with so many trials at each place.
+/// The calibrated penalty for series of `length` prefixes with `trials` rollouts each.
 fn penalty(length: usize, trials: u32) -> f64 {
     static KNOWN: LazyLock<Mutex<HashMap<(usize, u32), f64>>> = LazyLock::new(Mutex::default);
     let trials = trials.clamp(1, MOST_TRIALS);
@@ -119,7 +123,7 @@ fn penalty(length: usize, trials: u32) -> f64 {
     if length <= CALIBRATED.0 {
         return simulated(length);
     }
-    // Penalties rise almost evenly with the logarithm of the length.
+    // The penalty is almost linear in the logarithm of the length.
     let below = (length.next_power_of_two().min(CALIBRATED.1)) / 2;
     let (low, high) = (simulated(below), simulated(2 * below));
     low + (high - low) * (length as f64 / below as f64).log2()

@@ -6,11 +6,12 @@ use crate::math::vector;
 const STARTS: u64 = 3;
 const MOST_ROUNDS: usize = 100;
 
-/// The centres of some clusters, from the shortest to the longest, so that a number means the same in each fold.
+/// Cluster centres, sorted by norm so that a cluster's index is comparable across folds.
 pub struct Clusters(pub Vec<Vec<f64>>);
 
 impl Clusters {
-    /// The best of a few seeded runs. There are fewer than `wanted` if there are fewer different points.
+    /// The best of a few seeded k-means runs. The result has fewer than `wanted` clusters if there are fewer
+    /// distinct points, and is `None` if there are no points.
     pub fn fit(points: &[&[f64]], wanted: usize) -> Option<Self> {
         let spread = |clusters: &Self| points.iter().map(|point| clusters.nearest(point).1).sum::<f64>();
         let runs = (0..STARTS).filter_map(|seed| Some(Self::seeded(points, wanted, seed)?.settled(points)));
@@ -19,7 +20,8 @@ impl Clusters {
         Some(best)
     }
 
-    /// k-means++: each centre is drawn by its squared distance from those before it.
+    /// k-means++ initialisation: each centre is drawn with probability proportional to its squared distance
+    /// from the nearest earlier centre.
     fn seeded(points: &[&[f64]], wanted: usize, seed: u64) -> Option<Self> {
         let (mut clusters, mut weights) = (Self(Vec::new()), vec![1.0; points.len()]);
         while clusters.0.len() < wanted {
@@ -36,7 +38,7 @@ impl Clusters {
         (!clusters.0.is_empty()).then_some(clusters)
     }
 
-    /// Lloyd's rounds, until no point changes its cluster.
+    /// Runs Lloyd's algorithm until the centres stop moving.
     fn settled(mut self, points: &[&[f64]]) -> Self {
         for _ in 0..MOST_ROUNDS {
             let mut members = vec![Vec::new(); self.0.len()];
@@ -54,7 +56,7 @@ impl Clusters {
         self
     }
 
-    /// The nearest centre, and the squared distance to it.
+    /// The index of the centre nearest to `point`, and the squared distance to that centre.
     fn nearest(&self, point: &[f64]) -> (usize, f64) {
         let distances = self.0.iter().map(|centre| vector::distance(centre, point).powi(2));
         distances.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default()

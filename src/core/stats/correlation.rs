@@ -1,8 +1,8 @@
-//! How two lists of numbers go together.
+//! Spearman's and Pearson's correlations.
 
 use crate::math::vector;
 
-/// Each value's rank less the mean rank. Ties share the mean of their ranks.
+/// Each value's rank minus the mean rank. Ties share the mean of their ranks.
 fn centred_ranks(values: &[f64]) -> Vec<f64> {
     let mut order: Vec<usize> = (0..values.len()).collect();
     order.sort_by(|&a, &b| values[a].total_cmp(&values[b]));
@@ -20,12 +20,12 @@ pub fn spearman(a: &[f64], b: &[f64]) -> Option<f64> {
     vector::cosine(&centred_ranks(a), &centred_ranks(b))
 }
 
-/// Pearson's correlation of points that each have a weight; `None` if either side is constant.
+/// Weighted Pearson correlation. Each point is `([x, y], weight)`; `None` if x or y is constant.
 pub fn pearson(points: &[([f64; 2], f64)]) -> Option<f64> {
     let counted = || points.iter().filter(|point| point.1 > 0.0);
     let (first, total) = (counted().next()?.0, counted().map(|point| point.1).sum::<f64>());
     let [a, b] = [0, 1].map(|side| {
-        // Less the first, equal values are exactly zero, however their mean would round.
+        // Subtracting the first value makes a constant column exactly zero, however its mean would round.
         let mean = counted().map(|(point, weight)| weight * (point[side] - first[side])).sum::<f64>() / total;
         Vec::from_iter(counted().map(|(point, weight)| weight.sqrt() * (point[side] - first[side] - mean)))
     });

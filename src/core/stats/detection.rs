@@ -1,26 +1,28 @@
-//! Flagging the steps whose score is under a threshold that was tuned on other questions.
+//! Error detection: flags the steps whose score is below a threshold that was tuned on other questions.
 
 use super::folds::FOLDS;
 
-/// A verdict that is right for thresholds above `low`, up to and including `high`.
+/// The detection result for one step or chain, as a function of the threshold: the result is right for
+/// thresholds above `low`, up to and including `high`.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
     low: f64,
     high: f64,
-    /// Whether there is a fault to find.
+    /// Whether the step or chain really has an error.
     pub faulty: bool,
-    /// The index of its question.
+    /// The index of the question that the step or chain belongs to.
     pub question: u32,
 }
 
 impl Call {
-    /// On one step.
+    /// The result for one step, which is right if the step is flagged exactly when it is faulty.
     pub fn of_step(score: f64, faulty: bool, question: u32) -> Self {
         let (low, high) = if faulty { (score, f64::INFINITY) } else { (f64::NEG_INFINITY, score) };
         Self { low, high, faulty, question }
     }
 
-    /// On a chain: its first flagged step must be its first error. A step with no score is never flagged.
+    /// The result for a chain, which is right if the first flagged step is the first error, or if there is
+    /// neither. A step with no score is never flagged.
     pub fn of_chain(scores: &[Option<f64>], first_error: Option<usize>, question: u32) -> Self {
         let before = &scores[..first_error.unwrap_or(scores.len())];
         Self {
@@ -36,7 +38,7 @@ impl Call {
     }
 }
 
-/// What a threshold is tuned for, from the shares of right calls with and without a fault.
+/// The objective of threshold tuning, as a function of the accuracies on faulty and on error-free cases.
 pub type Goal = fn(f64, f64) -> f64;
 
 /// Balanced accuracy.
@@ -44,12 +46,13 @@ pub fn balanced(faulty: f64, sound: f64) -> f64 {
     (faulty + sound) / 2.0
 }
 
-/// ProcessBench's F1: the harmonic mean.
+/// ProcessBench's F1: the harmonic mean of the two accuracies.
 pub fn harmonic(faulty: f64, sound: f64) -> f64 {
     if faulty + sound > 0.0 { 2.0 * faulty * sound / (faulty + sound) } else { 0.0 }
 }
 
-/// The lowest of the best thresholds, midway between two scores; `None` unless both classes are there.
+/// The lowest threshold that maximises `goal`, midway between two scores. `None` unless there are both faulty
+/// and error-free cases.
 pub fn tune<'a>(calls: impl IntoIterator<Item = &'a Call>, goal: Goal) -> Option<f64> {
     let (mut totals, mut changes) = ([0.0; 2], Vec::new());
     for call in calls {
@@ -68,7 +71,7 @@ pub fn tune<'a>(calls: impl IntoIterator<Item = &'a Call>, goal: Goal) -> Option
         let ((from, class, change), (to, ..)) = (pair[0], pair[1]);
         right[class] += change;
         let reached = goal(right[1] / totals[1], right[0] / totals[0]);
-        // Equal fractions may differ by rounding.
+        // The margin keeps rounding error from breaking a tie between equally good thresholds.
         if from < to && reached > best.0 + 1e-12 {
             let middle = if from.is_infinite() { f64::MIN } else { (from / 2.0 + to / 2.0).min(f64::MAX) };
             best = (reached, middle);
@@ -77,7 +80,8 @@ pub fn tune<'a>(calls: impl IntoIterator<Item = &'a Call>, goal: Goal) -> Option
     Some(best.1)
 }
 
-/// Whether each call is right at the threshold that the other folds prefer; `None` if some fold has none.
+/// Whether each call is right at the threshold tuned on the other folds. `folds` gives each question's fold.
+/// `None` if no threshold can be tuned for some fold.
 pub fn held_out(calls: &[Call], folds: &[usize], goal: Goal) -> Option<Vec<bool>> {
     let fold_of = |call: &Call| folds[call.question as usize];
     let thresholds: [Option<f64>; FOLDS] =

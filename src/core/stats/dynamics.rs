@@ -1,10 +1,12 @@
-//! SARE's features of a trace: how the energies and the states of its steps run. NaN is undefined.
+//! SARE's features of a trace: statistics of its steps' energies and of its steps' sequence of discrete
+//! states. An undefined feature is NaN.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::math::vector::mean;
 
-/// Mean, median, deviation, range, volatility (the mean absolute change), peaks and valleys.
+/// The energies' mean, median, standard deviation, range, volatility (the mean absolute change), number of
+/// peaks and number of valleys.
 pub fn of_energies(energies: &[f64]) -> [f64; 7] {
     let mut sorted = energies.to_vec();
     sorted.sort_by(f64::total_cmp);
@@ -24,8 +26,8 @@ pub fn of_energies(energies: &[f64]) -> [f64; 7] {
     ]
 }
 
-/// Entropy, revisits (returns to a state that was left), distinct transitions, their share of all
-/// transitions, and the commonest state's share.
+/// The states' entropy, the number of revisits (returns to a state that was left), the number of distinct
+/// transitions, that number as a fraction of all transitions, and the commonest state's frequency.
 pub fn of_states(states: &[usize]) -> [f64; 5] {
     let mut shares = BTreeMap::<usize, f64>::new();
     states.iter().for_each(|&state| *shares.entry(state).or_default() += (states.len() as f64).recip());

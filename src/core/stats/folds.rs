@@ -1,4 +1,4 @@
-//! Folds of questions, so that nothing is scored by what was fitted on it.
+//! Cross-validation folds of questions, so that no question is scored by a model that was fitted on it.
 
 use std::collections::BTreeMap;
 
@@ -9,21 +9,23 @@ use crate::hash;
 /// The number of folds.
 pub const FOLDS: usize = 5;
 
-/// The fold of the question with this hash. That is mixed anew because `--limit` takes the lowest ones.
+/// The fold of the question with this hash. The hash is remixed because `--limit` takes the questions with
+/// the lowest hashes, and the fold must be independent of that order.
 fn of_hash(question: u64) -> usize {
     (hash::mix(question, u64::MAX) % FOLDS as u64) as usize
 }
 
-/// A question's two names: the hashes of its id and of its text. Translations share the first, and
-/// copies in other inputs the second.
+/// A question's two keys: the hashes of its id and of its text. Translations of a question share the first
+/// key, and copies in other data sets share the second.
 pub type QuestionKeys = [u64; 2];
 
-/// The folds of the questions that something is fitted on, by each of their names.
+/// The fold of each question in a training set, under both of the question's keys.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Folds(BTreeMap<u64, usize>);
 
 impl Folds {
-    /// Questions that share a name, even through others, go to the fold of their least id.
+    /// Assigns the folds. Questions that share a key, directly or through other questions, all go to the fold
+    /// of their lowest id hash.
     pub fn new(questions: impl IntoIterator<Item = QuestionKeys>) -> Self {
         let (questions, mut least): (Vec<QuestionKeys>, BTreeMap<u64, u64>) =
             (questions.into_iter().collect(), BTreeMap::new());
@@ -37,7 +39,8 @@ impl Folds {
         Self(least.into_iter().map(|(name, id)| (name, of_hash(id))).collect())
     }
 
-    /// The fold of any question. What was fitted without that fold has not seen it.
+    /// The fold of any question, in the training set or not. A model that was fitted without that fold has
+    /// not seen the question.
     pub fn of(&self, [id, text]: QuestionKeys) -> usize {
         self.0.get(&text).or(self.0.get(&id)).copied().unwrap_or_else(|| of_hash(id))
     }

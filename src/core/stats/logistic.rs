@@ -1,16 +1,18 @@
-//! Logistic regression with an L2 penalty, by L-BFGS. Rows are only ever read in order, and never copied.
+//! Logistic regression with an L2 penalty, by L-BFGS. The rows are read sequentially and never copied.
 
 use std::collections::VecDeque;
 
 use crate::math::vector::{self, accumulate, dot};
 
-/// The steps that L-BFGS remembers.
+/// The number of past updates that L-BFGS keeps.
 const MEMORY: usize = 12;
 const MOST_ITERATIONS: usize = 300;
-/// It ends when the gradient has shrunk to this share of the first, or is rounding.
+/// L-BFGS stops when the gradient's norm falls to this fraction of its initial value. An initial norm under
+/// 0.01 counts as 0.01, since a smaller target would be lost in rounding error.
 const CONVERGED: f64 = 1e-4;
 
-/// The usual penalty on the weights of states, for each of them: C is then 0.001 at about 6,000.
+/// The default L2 penalty for hidden states, per input column. At about 6,000 columns, this equals C = 0.001
+/// in scikit-learn.
 const STATE_PENALTY: f64 = 0.16;
 
 /// The probability with these log-odds.
@@ -18,16 +20,16 @@ pub fn sigmoid(logit: f64) -> f64 {
     (1.0 + (-logit).exp()).recip()
 }
 
-/// What a row should give, from 0 to 1, and the weight of its loss.
+/// A row's target probability, from 0 to 1, and the weight of the row's loss.
 pub type Target = (f64, f64);
 
-/// Targets that weigh the same.
+/// Gives every target the weight 1.
 pub fn plain(targets: &[f64]) -> Vec<Target> {
     targets.iter().map(|&target| (target, 1.0)).collect()
 }
 
-/// Targets of 0 and 1 whose two classes weigh the same. A fit then does not learn which is the
-/// commoner, which would be wrong for just the fold that was left out.
+/// Weights targets of 0 and 1 so that both classes have the same total weight. The fit then cannot learn the
+/// training folds' class balance, which errs in the opposite direction to the held-out fold's.
 pub fn balanced(targets: &[f64]) -> Vec<Target> {
     let (all, ones) = (targets.len() as f64, targets.iter().sum::<f64>());
     targets
@@ -36,16 +38,16 @@ pub fn balanced(targets: &[f64]) -> Vec<Target> {
         .collect()
 }
 
-/// What turns columns into ones of mean 0 and variance 1.
+/// Standardises columns to mean 0 and variance 1.
 pub struct Scaler {
     /// Each column's mean.
     pub means: Vec<f64>,
-    /// The inverse of its deviation; 0 for a constant one.
+    /// The inverse of each column's standard deviation; 0 for a constant column.
     pub scales: Vec<f64>,
 }
 
 impl Scaler {
-    /// That of some rows, of which there is at least one.
+    /// Computes the means and scales of the columns of `rows`. There must be at least one row.
     pub fn fit(rows: &[&[f32]]) -> Self {
         let (count, mut means) = (rows.len() as f64, vec![0.0; rows[0].len()]);
         rows.iter().for_each(|row| accumulate(&mut means, row, count.recip()));
@@ -57,18 +59,18 @@ impl Scaler {
         }
         let scale = |(square, mean): (f64, &f64)| {
             let deviation = (square / count).sqrt();
-            // What varies by less than float32 can tell is rounding.
+            // A column that varies by less than float32's precision is constant but for rounding error.
             if deviation > 1e-6 * mean.abs() { deviation.recip() } else { 0.0 }
         };
         Self { scales: squares.into_iter().zip(&means).map(scale).collect(), means }
     }
 
-    /// One that only centres, for columns that are on one scale already.
+    /// A scaler that only centres, for columns that already share a scale.
     pub fn centring(rows: &[&[f32]]) -> Self {
         Self { scales: vec![1.0; rows[0].len()], ..Self::fit(rows) }
     }
 
-    /// Weights and an intercept for scaled columns, as those for raw ones.
+    /// Converts the weights and intercept for scaled columns into a model that takes raw columns.
     pub fn undo(&self, weights: &[f64], intercept: f64) -> Linear {
         let weights: Vec<f64> =
             weights.iter().zip(&self.scales).map(|(weight, scale)| weight * scale).collect();
@@ -78,21 +80,22 @@ impl Scaler {
 
 /// A fitted regression.
 pub struct Linear {
-    /// For the raw columns.
+    /// The weights of the raw, unscaled columns.
     pub weights: Vec<f64>,
-    /// For the raw columns.
+    /// The bias that goes with `weights`: the log-odds of a row of zeros.
     pub bias: f64,
     /// The log-odds of the mean row.
     pub intercept: f64,
 }
 
-/// The minimum of a smooth convex function that gives its value and gradient.
+/// Minimises a smooth convex function of `size` variables by L-BFGS. `evaluate` returns the function's value
+/// and gradient.
 fn minimise(size: usize, evaluate: impl Fn(&[f64]) -> (f64, Vec<f64>)) -> Vec<f64> {
     let plus = |a: &[f64], times: f64, b: &[f64]| Vec::from_iter(a.iter().zip(b).map(|(a, b)| a + times * b));
     let mut point = vec![0.0; size];
     let (mut value, mut gradient) = evaluate(&point);
     let first = vector::norm(&gradient);
-    // Each remembered move, and what it did to the gradient.
+    // The L-BFGS history: each recent step, and the change in the gradient over that step.
     let mut history = VecDeque::<(Vec<f64>, Vec<f64>)>::new();
     for _ in 0..MOST_ITERATIONS {
         if vector::norm(&gradient) <= CONVERGED * first.max(0.01) {
@@ -147,7 +150,8 @@ impl Linear {
         scaler.undo(&best[..width], best[width])
     }
 
-    /// The same on standardised columns, by default with the heavy penalty that states need.
+    /// Like [`Self::fit`], on standardised columns. The default `penalty` is the heavy one that
+    /// high-dimensional hidden states need.
     pub fn standardised(rows: &[&[f32]], targets: &[Target], penalty: Option<f64>) -> Self {
         Self::fit(rows, targets, &Scaler::fit(rows), penalty.unwrap_or(STATE_PENALTY * rows[0].len() as f64))
     }

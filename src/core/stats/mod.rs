@@ -1,4 +1,4 @@
-//! Metrics, intervals, and what is fitted or chosen on held-out questions, on slices.
+//! Statistics on plain slices: metrics, confidence intervals, and cross-validated fitting and tuning.
 
 pub mod advantage;
 pub mod bootstrap;

@@ -12,14 +12,14 @@ pub struct Case {
     pub score: f64,
     /// The case's class.
     pub positive: bool,
-    /// The index of its question, the unit that resamples and folds weight.
+    /// The index of the case's question. Bootstrap resamples and folds weight whole questions.
     pub question: u32,
-    /// The index of the generator that wrote it.
+    /// The index of the generator: the model that wrote the case's trace.
     pub generator: u32,
 }
 
 impl Case {
-    /// Its question and its class.
+    /// The case's question index and class.
     pub fn label(&self) -> (u32, bool) {
         (self.question, self.positive)
     }
@@ -38,14 +38,15 @@ pub enum Convention {
 /// Cases from the highest score to the lowest.
 pub struct Ranking {
     cases: Vec<Case>,
-    /// Each case in a quarter of the memory: twice its question, and one more if it is positive.
+    /// The cases in a compact form for the bootstrap's inner loop: 2 × question index, plus 1 if positive.
     marks: Vec<u32>,
-    /// The number of cases up to each change of the score, from none to all. `None` if no scores are tied.
+    /// The boundaries between groups of tied cases, as indices from 0 to the number of cases. `None` if no
+    /// scores are tied.
     cuts: Option<Vec<u32>>,
 }
 
 impl Ranking {
-    /// Sorts the cases, once for any number of weightings.
+    /// Sorts the cases. One sorted ranking serves any number of bootstrap weightings.
     pub fn new(mut cases: Vec<Case>) -> Self {
         cases.sort_unstable_by(|a, b| b.score.total_cmp(&a.score));
         let marks = cases.iter().map(|case| 2 * case.question + u32::from(case.positive)).collect();
@@ -59,22 +60,22 @@ impl Ranking {
         &self.cases
     }
 
-    /// The number of its cases.
+    /// The number of cases.
     pub fn len(&self) -> usize {
         self.cases().len()
     }
 
-    /// Whether it has no case.
+    /// Whether the ranking has no cases.
     pub fn is_empty(&self) -> bool {
         self.cases().is_empty()
     }
 
-    /// The number of its positive cases.
+    /// The number of positive cases.
     pub fn positives(&self) -> usize {
         self.cases().iter().filter(|case| case.positive).count()
     }
 
-    /// Their share, which is the AUPR of a score that knows nothing.
+    /// The fraction of cases that are positive, which is the AUPR of an uninformative score.
     pub fn prevalence(&self) -> Option<f64> {
         (!self.is_empty()).then(|| self.positives() as f64 / self.len() as f64)
     }
@@ -90,12 +91,12 @@ impl Ranking {
         self.questions_by_class().into_iter().min().unwrap_or(0)
     }
 
-    /// The curve with each case counted as often as `weight` says of its question.
+    /// The ROC curve, with each case counted `weight(question)` times.
     pub fn curve(&self, weight: impl Fn(u32) -> u32) -> Curve {
-        // The hits in the upper half, and the misses in the lower.
+        // `counts` holds the true positives in its upper 32 bits, and the false positives in its lower 32.
         let (mut points, mut counts) = (Vec::with_capacity(self.marks.len() + 1), 0u64);
         points.push((0, 0));
-        // This loop is most of a bootstrap's time. Neither a branch nor the place of a write depends on the data.
+        // This loop takes most of a bootstrap's time, so no branch or write address depends on the data.
         points.extend(self.marks.iter().map(move |&mark| {
             counts += u64::from(weight(mark >> 1)) << (32 * (mark & 1));
             ((counts >> 32) as u32, counts as u32)
@@ -139,7 +140,8 @@ impl Strata {
         )
     }
 
-    /// The share of the pairs of a positive and a negative case within one ranking that are in the right order.
+    /// The stratified AUROC: the fraction of positive-negative pairs that are ordered correctly, counting
+    /// only pairs from the same ranking.
     pub fn auroc(&self, weight: impl Fn(u32) -> u32) -> Option<f64> {
         let (mut wins, mut pairs) = (0.0, 0.0);
         for curve in self.0.iter().map(|ranking| ranking.curve(&weight)) {
@@ -152,10 +154,11 @@ impl Strata {
     }
 }
 
-/// The true and false positives at each threshold, from none to all. Cases of no weight repeat a point.
+/// The counts of true and false positives at each threshold, from accepting no case to accepting all. A case
+/// of weight 0 repeats the previous point.
 pub struct Curve(Vec<(u32, u32)>);
 
-/// Hands `read` the harmonic numbers from H₀ to Hₙ.
+/// Calls `read` with the harmonic numbers from H₀ to at least Hₙ, which each thread caches.
 fn with_harmonics<T>(n: usize, read: impl FnOnce(&[f64]) -> T) -> T {
     thread_local!(static HARMONICS: RefCell<Vec<f64>> = RefCell::new(vec![0.0]));
     HARMONICS.with_borrow_mut(|known| {
@@ -170,7 +173,7 @@ fn real((hits, misses): (u32, u32)) -> (f64, f64) {
     (hits.into(), misses.into())
 }
 
-/// The sum of a term for each point and the one before it, in independent parts that vector instructions can take.
+/// Sums `term` over all pairs of consecutive points, in four partial sums so that the loop vectorises.
 #[multiversion(targets("x86_64+avx2"))]
 fn sum<F: Fn((u32, u32), (u32, u32)) -> f64>(points: &[(u32, u32)], term: F) -> f64 {
     let ((from, last_from), (to, last_to)) =
@@ -184,7 +187,7 @@ fn sum<F: Fn((u32, u32), (u32, u32)) -> f64>(points: &[(u32, u32)], term: F) -> 
     sums.into_iter().chain(last_from.iter().zip(last_to).map(|(&from, &to)| term(from, to))).sum()
 }
 
-/// Twice the pairs in which the positive outranks the negative, and once those that tie.
+/// Twice the Mann–Whitney U: a pair counts 2 if the positive outranks the negative, and 1 if they tie.
 #[multiversion(targets("x86_64+avx2"))]
 fn wins(points: &[(u32, u32)]) -> u64 {
     points
@@ -195,7 +198,7 @@ fn wins(points: &[(u32, u32)]) -> u64 {
 }
 
 impl Curve {
-    /// The first point for which `reaches` holds, as it does for all later ones, and the point before it.
+    /// The two consecutive points between which `reaches` turns true. `reaches` must stay true from there on.
     fn crossing(&self, reaches: impl Fn((f64, f64)) -> bool) -> Option<((f64, f64), (f64, f64))> {
         let before = self.0[1..].partition_point(|&point| !reaches(real(point)));
         Some((real(self.0[before]), real(*self.0.get(before + 1)?)))
@@ -238,7 +241,7 @@ impl Curve {
         Some((from.1 + share * (to.1 - from.1)) / negatives)
     }
 
-    /// The share of positives among the best `share` of the cases. A tie at the cut counts in proportion.
+    /// The precision in the top fraction `share` of the cases. A tie at the cutoff counts in proportion.
     pub fn precision_in_top(&self, share: f64) -> Option<f64> {
         let (positives, negatives) = self.classes()?;
         let taken = (share * (positives + negatives) - 1e-9).ceil().max(1.0);
@@ -247,16 +250,16 @@ impl Curve {
         Some((from.0 + (to.0 - from.0) * (taken - start) / (end - start)) / taken)
     }
 
-    /// The prediction rejection ratio: the mean share of positives among the k best, over all k,
-    /// scaled so that a random order gives 0 and a perfect one 1.
+    /// The prediction rejection ratio: the precision among the top k cases, averaged over all k, and scaled
+    /// so that a random order gives 0 and a perfect order gives 1.
     pub fn prr(&self) -> Option<f64> {
         let (positives, negatives) = self.classes()?;
         let oracle = Self(vec![(0, 0), (positives as u32, 0), (positives as u32, negatives as u32)]);
         Some((self.kept_share_sum() - positives) / (oracle.kept_share_sum() - positives))
     }
 
-    /// Σ over k of the share of positives among the k best, with ties in their expected order.
-    /// Within a group that share is `rate + surplus / k`.
+    /// The sum over k of the precision among the top k cases, in expectation over the orders of tied cases.
+    /// Within a tied group that precision has the form a + b/k, so harmonic numbers give the sum.
     fn kept_share_sum(&self) -> f64 {
         let (positives, negatives) = self.0[self.0.len() - 1];
         with_harmonics((positives + negatives) as usize, |harmonics| {
@@ -332,7 +335,7 @@ mod tests {
     fn rejection_and_calibration_worked_by_hand() {
         assert_close(curve(&[3.0, 2.0, 1.0], &[1, 1, 0]).prr(), 1.0);
         assert_close(curve(&[1.0, 1.0, 1.0], &[1, 1, 0]).prr(), 0.0);
-        // Shares kept: 1, 1/2, 2/3; a perfect order keeps 1, 1, 2/3; chance 2/3 each time.
+        // The precisions at k = 1, 2, 3 are 1, 1/2, 2/3. A perfect order has 1, 1, 2/3, and chance 2/3.
         assert_close(curve(&[3.0, 2.0, 1.0], &[1, 0, 1]).prr(), 0.25);
         let error = ranking(&[0.95, 1.0, 0.25, 0.25], &[1, 0, 1, 0]).calibration_error(|_| 1);
         assert_close(error, (0.95 + 0.5) / 4.0);

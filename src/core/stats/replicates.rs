@@ -1,4 +1,4 @@
-//! The mean of independent repeats, such as runs with several seeds.
+//! A confidence interval for the mean of independent repeats, such as runs with several seeds.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
@@ -18,7 +18,7 @@ mod tests {
 
     #[test]
     fn the_interval_of_three_values() {
-        // The deviation is 1, and the tables give t = 4.3027 for two degrees of freedom.
+        // The standard deviation is 1, and the tables give t = 4.3027 for two degrees of freedom.
         let (low, high) = interval(&[1.0, 2.0, 3.0]).unwrap();
         assert!((high - 2.0 - 4.3027 / 3f64.sqrt()).abs() < 1e-4 && (low + high - 4.0).abs() < 1e-12);
         assert_eq!(interval(&[1.0]), None);

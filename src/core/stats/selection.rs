@@ -1,8 +1,10 @@
-//! Choosing one of a question's responses. A tie counts as the mean over the tied responses.
+//! Best-of-N and majority voting over a question's responses. A tie counts as the mean over the tied
+//! responses.
 
 use std::collections::HashMap;
 
-/// The chance that the best-scored response is right. One with no score ranks last.
+/// The probability that the best-scored response is right. Each response is a score and whether the response
+/// is right; a response with no score ranks last.
 pub fn best_of(responses: impl IntoIterator<Item = (Option<f64>, bool)>) -> f64 {
     let (mut best, mut right, mut tied) = (None, 0.0, 0.0);
     for (score, correct) in responses {

@@ -1,4 +1,4 @@
-//! The γ curve of the kinetics score, and the choice of γ on held-out questions.
+//! The kinetics score's metrics as a function of its entropy weight γ, and the cross-validated choice of γ.
 
 use std::str::FromStr;
 
@@ -10,7 +10,7 @@ use super::ranking::{Case, Convention, Ranking, Strata};
 
 const MAX_VALUES: f64 = 100_001.0;
 
-/// The values of γ to try, written `FROM:TO:STEP`, with both ends.
+/// The values of γ to try, written `FROM:TO:STEP`. Both ends are included.
 #[derive(Clone, Debug)]
 pub struct Grid(pub Vec<f64>);
 
@@ -45,9 +45,9 @@ impl FromStr for Grid {
 pub struct Terms {
     /// The case, scored at γ = 0.
     pub base: Case,
-    /// What γ multiplies.
+    /// The entropy term, which γ multiplies.
     pub entropy: f64,
-    /// The fold of its question.
+    /// The fold of the case's question.
     pub fold: usize,
 }
 
@@ -57,7 +57,7 @@ pub struct Point {
     pub gamma: f64,
     /// AUROC, AUPR and FPR@95 on all cases.
     pub metrics: [Option<f64>; 3],
-    /// The AUROC within generators, if there are several.
+    /// The AUROC over pairs of cases from the same generator; `None` if there is only one generator.
     pub within: Option<f64>,
     /// The AUROC with each fold left out in turn.
     without_fold: [Option<f64>; FOLDS],
@@ -98,7 +98,7 @@ fn best(points: &[Point], auroc: impl Fn(&Point) -> Option<f64>) -> Option<(f64,
     defined.reduce(|best, next| if next.1 > best.1 { next } else { best })
 }
 
-/// What tuning γ is worth on questions that had no part in the tuning.
+/// The result of tuning γ by cross-validation: its AUROC on questions that had no part in the tuning.
 pub struct HeldOut {
     /// The best γ on all questions: the one to use on new data.
     pub gamma: Option<f64>,
@@ -106,13 +106,14 @@ pub struct HeldOut {
     pub chosen: [Option<f64>; FOLDS],
     /// The AUROC within the folds, each at its chosen γ.
     pub auroc: Estimate,
-    /// The same at a fixed γ, for comparison.
+    /// The AUROC within the folds at one fixed γ, as a baseline.
     pub untuned: Estimate,
-    /// The held-out AUROC within generators too, if there are several.
+    /// Like `auroc`, but over pairs from the same fold and the same generator. It has no value if there is
+    /// only one generator.
     pub within: Estimate,
 }
 
-/// Scores each fold at the γ that the other folds prefer.
+/// Scores each fold at the γ that is best on the other folds.
 ///
 /// Scores at different γ are on different scales, so only pairs within a fold are compared.
 pub fn held_out(

@@ -1,4 +1,4 @@
-//! 3x + 2y in three steps, for x and y below 100,000 (arXiv 2411.11984).
+//! The task of computing 3x + 2y in three steps, for x and y below 100,000 (arXiv 2411.11984).
 
 use rand::RngExt;
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use crate::text::arithmetic::Results;
 /// The field `size` is x + y, rounded up to a multiple of this.
 const BAND: u32 = 40_000;
 
-/// A question, with the values by which a response's steps are labelled.
+/// Draws a question, with the true intermediate results against which a response's steps are labelled.
 pub fn row(random: &mut Random) -> Value {
     let [x, y]: [u32; 2] = [(); 2].map(|()| random.random_range(1..100_000));
     json!({
@@ -22,7 +22,7 @@ pub fn row(random: &mut Random) -> Value {
     })
 }
 
-/// A question with its solution.
+/// Draws a question together with a correct response.
 pub fn solved_row(random: &mut Random) -> Value {
     let mut row = row(random);
     let [x, y] = ["x", "y"].map(|name| row[name].as_u64().unwrap_or_default());

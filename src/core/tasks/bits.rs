@@ -1,12 +1,12 @@
-//! Chains whose information is known: one step reveals a bit of the answer, and one is noise.
+//! Chains with a known information gain: one step reveals a bit of the answer, and one step is noise.
 
 use rand::RngExt;
 use serde_json::{Value, json};
 
 use super::Random;
 
-/// The answer's first bit gains ln 2 at step 0, the coin of step 1 gains nothing, and the second
-/// bit is never told.
+/// Draws a chain whose answer is two random bits. Step 0 reveals the first bit and so gains ln 2 nats, step 1
+/// is an unrelated coin toss and gains nothing, and the second bit is never revealed.
 pub fn row(random: &mut Random) -> Value {
     let [first, coin, second] = [(); 3].map(|()| u8::from(random.random_bool(0.5)));
     let name: Vec<String> =

@@ -1,5 +1,5 @@
-//! Solved word problems in which every multiplication is wrong, and subtraction, though always
-//! right, occurs only beside one (after arXiv 2411.11984).
+//! Solved word problems in which every multiplication is wrong. Subtraction is always right, but occurs only
+//! in chains that also have a multiplication (after arXiv 2411.11984).
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -18,7 +18,8 @@ fn apply(operation: &str, count: i64, operand: i64) -> Option<i64> {
     (result > 0).then_some(result)
 }
 
-/// `None` if a division leaves a rest or a count falls below 1, in truth or in the chain.
+/// Draws a row with these operations. `None` if a division has a remainder or a count falls below 1, in the
+/// true solution or in the written chain.
 fn attempt(operations: &[&str], random: &mut Random) -> Option<Value> {
     let (name, things) = (NAMES.choose(random)?, THINGS.choose(random)?);
     let mut truth: i64 = random.random_range(2..30);
@@ -48,7 +49,7 @@ fn attempt(operations: &[&str], random: &mut Random) -> Option<Value> {
     }))
 }
 
-/// Half of the chains have one multiplication, and so end wrong.
+/// Draws a row. Half of the chains have one multiplication, and so end in a wrong answer.
 pub fn row(random: &mut Random) -> Value {
     let wrong = random.random_bool(0.5);
     let kinds: &[&str] = if wrong { &["add", "divide", "subtract"] } else { &["add", "divide"] };

@@ -16,14 +16,14 @@ use serde_json::Value;
 use crate::hash;
 pub use random::Random;
 
-/// What a task's name follows when it is an input.
+/// The prefix that marks an input as a built-in task.
 pub const PREFIX: &str = "builtin:";
 const DEFAULT_COUNT: usize = 1000;
 const MOST: usize = 1_000_000;
-/// After this many repeats in a row, a task is taken to have no more questions.
+/// After this many duplicate questions in a row, a task is taken to have no more questions.
 const PATIENCE: usize = 1000;
 
-/// A name, and how to draw one row.
+/// A task's name, and the function that draws one row.
 type Task = (&'static str, fn(&mut Random) -> Value);
 
 const TASKS: [Task; 12] = [
@@ -41,14 +41,15 @@ const TASKS: [Task; 12] = [
     ("controlled", controlled::row),
 ];
 
-/// The task that a source names, without its count.
+/// The task's name in a source such as `builtin:NAME:COUNT`; `None` if the source is not built in.
 pub fn name(source: &str) -> Option<&str> {
     source.strip_prefix(PREFIX)?.split(':').next()
 }
 
-/// A task's rows, as a file would have them: always the same ones, no two with one question.
+/// A task's rows, in the form of an input file's rows. They are deterministic, and no question repeats.
 ///
-/// A larger count extends a smaller one. `NAME-training` draws other rows of the same kind.
+/// The rows for a smaller count are a prefix of those for a larger count. `NAME-training` draws rows of the
+/// same task from another seed.
 pub fn rows(source: &str) -> Result<impl Iterator<Item = Value>> {
     let name = name(source).unwrap_or_default();
     let Some(&(_, draw)) = TASKS.iter().find(|task| task.0 == name.trim_end_matches("-training")) else {

@@ -2,5 +2,5 @@
 
 use rand::rngs::ChaCha8Rng;
 
-/// The generator of all built-in tasks. Its stream is the same in every release.
+/// The random number generator of all built-in tasks. Its output is the same in every release.
 pub type Random = ChaCha8Rng;

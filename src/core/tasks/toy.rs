@@ -1,4 +1,5 @@
-//! Five steps on five integers, worked by five simulated models (arXiv 2411.11984).
+//! A toy task of five steps on five integers, solved by simulated models (arXiv 2411.11984). Model k makes
+//! errors only at step k.
 
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -6,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Random;
 
-/// What stands in place of a model to have the simulated models continue their own chains.
+/// The model name that makes the simulated models continue their own chains, in place of a real model.
 pub const SIMULATOR: &str = "builtin:toy";
 const GENERATOR: &str = "simulated-";
 const STEPS: usize = 5;
@@ -15,7 +16,7 @@ const CUE: i64 = 150;
 
 type State = [i64; 5];
 
-/// Step `number`, from 1 as in the paper.
+/// The correct result of step `number` on `state`. Steps are numbered from 1, as in the paper.
 fn right(number: usize, state: State) -> State {
     let [a, b, c, d, e] = state;
     match number {
@@ -31,7 +32,7 @@ fn right(number: usize, state: State) -> State {
     }
 }
 
-/// The states that `model` writes after `state`, with `done` steps behind it.
+/// The states that `model` writes in its remaining steps, starting from `state` after `done` steps.
 fn work(model: usize, mut state: State, done: usize, random: &mut Random) -> Vec<State> {
     let step = |number: usize| {
         let errs = number == model && if model == 3 { state[2] > CUE } else { random.random_bool(0.5) };
@@ -69,13 +70,13 @@ pub(super) fn row(model: usize, random: &mut Random) -> Value {
     })
 }
 
-/// A chain by any of the models.
+/// A chain by a model that is drawn at random from models 1 to 5.
 pub(super) fn any_row(random: &mut Random) -> Value {
     row(random.random_range(1..=STEPS), random)
 }
 
-/// The steps with which a simulated model goes on from `last`, the text of its `done`th state.
-/// `None` if the chain is not one of this task's.
+/// The remaining steps that the simulated model `generator` writes after `done` steps, where `last` is the
+/// text of the latest state. `None` if the chain does not come from this task.
 pub fn continuation(generator: &str, last: &str, done: usize, seed: u64) -> Option<Vec<String>> {
     let model = generator.strip_prefix(GENERATOR)?.parse().ok().filter(|model: &usize| *model <= STEPS)?;
     // Numbers of 24 bits cannot overflow in the steps that are left.

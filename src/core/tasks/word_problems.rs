@@ -1,4 +1,4 @@
-//! Word problems of one or two operations, of which a very small model gets some right.
+//! Word problems of one or two operations, easy enough that a very small model gets some right.
 
 use rand::RngExt;
 use serde_json::{Value, json};

@@ -16,7 +16,7 @@ pub enum Segment {
 }
 
 impl Segment {
-    /// The name that the store uses.
+    /// The segment's name in the store's `segment` column.
     pub fn name(self) -> &'static str {
         match self {
             Self::Prompt => "prompt",
@@ -29,9 +29,9 @@ impl Segment {
 /// Where a token lies.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Place {
-    /// Its segment.
+    /// The token's segment.
     pub segment: Segment,
-    /// Its step, within the reasoning.
+    /// The index of the token's step; `None` outside the steps of the reasoning.
     pub step: Option<usize>,
 }
 
@@ -42,12 +42,12 @@ pub struct Tokenised {
     pub text: String,
     /// The tokens' ids.
     pub ids: Vec<u32>,
-    /// Each token's bytes in `text`. Tokens that share a character overlap.
+    /// Each token's byte range in `text`. The ranges of tokens that encode parts of one character overlap.
     pub ranges: Vec<Range<usize>>,
 }
 
 impl Tokenised {
-    /// Adds a token with its share of the text, as [`Self::pieces`] gives it.
+    /// Appends a token, where `piece` is the token's part of the text as [`Self::pieces`] returns it.
     pub fn push(&mut self, id: u32, piece: &str) {
         let shared = self.ranges.last().filter(|_| piece.is_empty()).cloned();
         self.ranges.push(shared.unwrap_or(self.text.len()..self.text.len() + piece.len()));
@@ -55,7 +55,7 @@ impl Tokenised {
         self.text.push_str(piece);
     }
 
-    /// Each token's share of the text; a shared character goes to the first of its tokens.
+    /// Each token's part of the text. A character that spans several tokens goes to the first of them.
     pub fn pieces(&self) -> impl Iterator<Item = &str> {
         let mut shown = 0;
         self.ranges.iter().map(move |range| {
@@ -65,12 +65,13 @@ impl Tokenised {
         })
     }
 
-    /// The byte by which a token is placed: its first that is not white space, else its first.
+    /// The byte offset that decides a token's segment and step: that of its first character that is not white
+    /// space, or else of its first character.
     fn anchor(&self, range: &Range<usize>) -> usize {
         range.start + self.text[range.clone()].find(|c: char| !c.is_whitespace()).unwrap_or(0)
     }
 
-    /// The number of tokens that are placed before a byte.
+    /// The number of tokens whose first visible character comes before the byte offset `at`.
     pub fn count_before(&self, at: usize) -> usize {
         self.ranges.partition_point(|range| self.anchor(range) < at)
     }
@@ -80,7 +81,8 @@ impl Tokenised {
         self.ranges.iter().map(|range| !range.is_empty() && self.text[range.clone()].trim().is_empty())
     }
 
-    /// Where each token lies.
+    /// The segment and step of each token of a response, given the byte ranges of the reasoning and the
+    /// steps.
     pub fn places(&self, reasoning: &Range<usize>, steps: &[Range<usize>]) -> Vec<Place> {
         let place = |range: &Range<usize>| {
             let at = self.anchor(range);

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{Pattern, pattern};
 
-/// A sign between two numbers. A unit of up to three words may follow the first, as in `3 pies + 4`.
+/// An operator between two numbers. A unit of up to three words may follow the first number, as in
+/// `3 pies + 4`.
 static SIGN: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"[\d)}%](?:\s*\\text\{[^}]*\}|(?:\s+[\p{L}/]+){1,3}\s)?\s*",
@@ -17,7 +18,8 @@ static OPERAND: Pattern = Pattern::new(|| pattern(r"^\s*(?:\\left|\\?[($€£]|\
 static FRACTION: Pattern = Pattern::new(|| pattern(r"\\[dt]?frac\{[^{}]*\d[^{}]*\}\{[^{}]*\}[\s\\)$]*="));
 static MARKER: Pattern = Pattern::new(|| pattern(r"^\s*(?:(?i:step)?\s*\d+[.):]\s|[-*•]\s)?"));
 
-/// `add`, `subtract`, `multiply` or `divide`; `mixed` for several; `none` without an equation.
+/// Classifies a step's arithmetic as `add`, `subtract`, `multiply` or `divide`; as `mixed` if it has several
+/// of these; and as `none` if it has no equation with one.
 pub fn operation(step: &str) -> &'static str {
     let mut found = Vec::new();
     for line in step.lines().filter(|line| line.contains('=')) {
@@ -47,7 +49,7 @@ pub fn operation(step: &str) -> &'static str {
 pub struct Results(BTreeMap<String, f64>);
 
 impl Results {
-    /// The field of a row that holds them, as a JSON object.
+    /// The field of an input row that holds the true values, as a JSON object.
     pub const FIELD: &str = "step_answers";
 
     /// Reads the field; `None` unless all its values are numbers.
@@ -57,7 +59,8 @@ impl Results {
         object.into_iter().map(entry).collect::<Option<_>>().map(Self)
     }
 
-    /// For a step of the form `NAME = … = NUMBER`: that name, and whether the number is wrong.
+    /// If a step has the form `NAME = … = NUMBER` with a known name, returns the name and whether the number
+    /// is wrong.
     pub fn judge(&self, step: &str) -> Option<(&str, bool)> {
         let squeezed = |text: &str| text.split_whitespace().collect::<String>();
         let step = squeezed(&MARKER.replace(step, ""));

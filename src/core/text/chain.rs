@@ -1,17 +1,17 @@
-//! The layout that trained supervisors read: `question || step || step #|> answer`.
+//! The text format that trained supervisor models read: `question || step || step #|> answer`.
 
-/// What comes between a prefix and its answer.
+/// The cue that separates a prefix of the chain from the answer.
 pub const CUE: &str = " #|>";
-/// What an outcome model says of a chain that ends right, and of one that does not.
+/// An outcome model's reply to a chain with a right answer, and its reply to a chain with a wrong answer.
 pub const VERDICTS: [&str; 2] = ["yes", "no"];
 
-/// The question and each step, as the pieces that are tokenised apart.
+/// The question and each step with its separator, as pieces that are tokenised separately.
 pub fn pieces<'a>(question: &str, steps: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let steps = steps.into_iter().map(|step| format!(" || {}", step.trim()));
     std::iter::once(question.trim().to_owned()).chain(steps).collect()
 }
 
-/// An answer or a verdict as it follows a cue.
+/// Formats an answer or a verdict to follow [`CUE`].
 pub fn reply(text: &str) -> String {
     format!(" {}", text.trim())
 }

@@ -6,7 +6,7 @@ static OPTION: Pattern = Pattern::new(|| pattern(r"(?m)^[ \t]*\(?([A-Z])[.):][ \
 
 static INLINE_OPTION: Pattern = Pattern::new(|| pattern(r"(?:^|\s)\(?([a-zA-Z])(?: ?\)|[.:]\B)"));
 
-/// The most options that a question may have: one a letter.
+/// The most options that a question may have: one for each letter from A to Z.
 pub const MOST: usize = 26;
 
 /// The letter of the option at `index`, which is below [`MOST`].
@@ -20,7 +20,8 @@ pub fn render(question: &str, options: &[String]) -> String {
     format!("{question}\nChoices:{}", options.iter().enumerate().map(line).collect::<String>())
 }
 
-/// The last run of two or more lines in a question that are lettered from A.
+/// The texts of the options that a question lists on separate lines: the last sequence of two or more lines
+/// that are lettered from A. Empty if there is no such sequence.
 pub fn listed(question: &str) -> Vec<&str> {
     let mut options = Vec::new();
     for (_, [mark, text]) in OPTION.captures_iter(question).map(|line| line.extract()) {
@@ -34,7 +35,8 @@ pub fn listed(question: &str) -> Vec<&str> {
     if options.len() < 2 { Vec::new() } else { options }
 }
 
-/// The options in one line, as in `A) Mars B) Jupiter` or `(a) 2, (b) 3`; none unless there are two or more.
+/// The texts of the options within one line, as in `A) Mars B) Jupiter` or `(a) 2, (b) 3`. Empty unless there
+/// are at least two.
 pub fn inline(text: &str) -> Vec<&str> {
     let mut marks: Vec<regex::Match> = Vec::new();
     for found in INLINE_OPTION.captures_iter(text) {

@@ -11,10 +11,10 @@ pub mod statements;
 pub mod steps;
 pub mod template;
 
-/// A pattern written in this source, compiled on first use.
+/// A regular expression that is compiled on first use.
 pub type Pattern = std::sync::LazyLock<regex::Regex>;
 
-/// Compiles a pattern written in this source.
+/// Compiles a regular expression that is fixed in the source code. Panics if the expression is invalid.
 pub fn pattern(source: &str) -> regex::Regex {
     regex::Regex::new(source).expect("a pattern in the source is valid")
 }

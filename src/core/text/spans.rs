@@ -1,4 +1,4 @@
-//! Where a response's reasoning lies.
+//! Finds the reasoning span of a response, between tags such as `<think>` and `</think>`.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -12,7 +12,8 @@ use super::{Pattern, pattern};
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
 
-/// Models whose marks are two fixed texts: DeepSeek and Qwen, two that prompts ask for, Magistral, Kimi, Seed, EXAONE, OpenThoughts and Command.
+/// The reasoning tags that are two fixed strings. In order: DeepSeek and Qwen, two pairs that prompts
+/// commonly ask for, Magistral, Kimi, Seed, EXAONE, OpenThoughts and Command.
 const PAIRS: [(&str, &str); 9] = [
     (OPEN, CLOSE),
     ("<thinking>", "</thinking>"),
@@ -29,10 +30,10 @@ const HARMONY_FINAL: &str = "<|end|><|start|>assistant<|channel|>final<|message|
 /// How one family of models marks its reasoning.
 #[derive(Clone)]
 struct Marks {
-    /// If it has a group, the mark ends where that does.
+    /// Matches the opening tag. If the pattern has a capture group, only that group is the tag.
     open: Regex,
     close: Regex,
-    /// The text that ends the reasoning, for a cue.
+    /// The literal closing tag, which is appended to a prompt to end the reasoning.
     closing: String,
 }
 
@@ -45,7 +46,8 @@ impl Marks {
         }
     }
 
-    /// A mark that is quoted as code is only spoken of.
+    /// Finds the next `mark` at or after the byte offset `from`. A tag between backticks is skipped, since
+    /// the text only quotes it.
     fn find(mark: &Regex, text: &str, mut from: usize) -> Option<Range<usize>> {
         loop {
             let found = mark.captures_at(text, from)?;
@@ -68,7 +70,7 @@ static KNOWN: LazyLock<Vec<Marks>> = LazyLock::new(|| {
             r"(?:<\|end\|>\s*)?(?:<\|start\|>assistant)?<\|channel\|>final(?: ?<\|constrain\|>\w+)?<\|message\|>",
             HARMONY_FINAL,
         ),
-        // The same, decoded without special tokens.
+        // The harmony channels again, as they appear when decoded without special tokens.
         (r"\A\s*(analysis)[\p{Lu}0-9]", "assistantfinal", "assistantfinal"),
     ];
     let other = |(open, close, closing): (&str, &str, &str)| Marks {
@@ -79,7 +81,8 @@ static KNOWN: LazyLock<Vec<Marks>> = LazyLock::new(|| {
     PAIRS.iter().map(|(open, close)| Marks::literal(open, close)).chain(others.map(other)).collect()
 });
 
-/// Tokens that end a turn or begin another speaker's. Harmony's `<|end|>` also lies between the messages of one turn.
+/// Tokens that end a turn or begin another speaker's. Harmony's `<|end|>` also separates the messages within
+/// one turn; the group `goes_on` matches that case.
 static TURN_END: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"(?<goes_on><\|end\|>\s*(?:<\|start\|>assistant|<\|channel\|>))",
@@ -120,16 +123,18 @@ pub enum Think {
     None,
 }
 
-/// The parts of a response, in bytes.
+/// The parts of a response, as byte ranges.
 #[derive(Debug, PartialEq)]
 pub struct Spans {
     /// The reasoning without its outer tags. With several spans, it reaches from the first to the last.
     pub reasoning: Range<usize>,
-    /// The texts that may state the answer: what follows each closing tag, or all if there is none.
+    /// The ranges that may state the answer: the text after each closing tag, or the whole turn if there are
+    /// no tags. Empty if the reasoning is unclosed.
     pub conclusions: Vec<Range<usize>>,
     /// The reasoning was opened and never closed.
     pub unclosed: bool,
-    /// An end token came before the response's last text, so a token limit did not cut its own turn.
+    /// Whether more text follows an end-of-turn token. If so, a token limit did not truncate the response's
+    /// own turn.
     pub runs_past_end: bool,
 }
 
@@ -150,7 +155,8 @@ impl Tags {
         }
     }
 
-    /// Applies `read` to the marks of the family whose mark comes first in a text.
+    /// Calls `read` with the tags of the model family whose tag comes first in `text`; `None` if `text` has
+    /// no tag.
     fn with_marks<T>(&self, text: &str, read: impl FnOnce(&Marks) -> T) -> Option<T> {
         let first_mark = |marks: &Marks| {
             [&marks.open, &marks.close]
@@ -163,7 +169,7 @@ impl Tags {
         found.min_by_key(|(at, _)| *at).map(|(_, marks)| read(marks))
     }
 
-    /// The tag that would close the reasoning of a text that has an opening or a closing one.
+    /// The closing tag of the model family whose tags `text` uses; `None` if `text` has no tag.
     pub fn closing_for(&self, text: &str) -> Option<String> {
         self.with_marks(text, |marks| marks.closing.clone())
     }
@@ -183,7 +189,7 @@ impl Tags {
         self.with_marks(response, opening).flatten()
     }
 
-    /// Finds the spans. `opened` says that the reasoning began before the response did.
+    /// Finds a response's spans. `opened` says that the prompt already opened the reasoning.
     pub fn spans(&self, response: &str, opened: bool) -> Spans {
         let turn = &response[..end_of_turn(response)];
         let runs_past_end = !TURN_END.replace_all(&response[turn.len()..], "").trim().is_empty();
@@ -196,7 +202,8 @@ impl Tags {
             runs_past_end,
         };
         self.with_marks(turn, |marks| {
-            // Whether the reasoning is open at `from`. A response that closes it unopened began inside it.
+            // `is_open` says whether the reasoning is open at `from`. It starts true, since a response with a
+            // closing tag but no opening tag began inside the reasoning.
             let (mut from, mut is_open) = (start, true);
             while let Some(close) = Marks::find(&marks.close, turn, from) {
                 if is_open {

@@ -1,7 +1,7 @@
 //! Keeping text from running as a formula when a spreadsheet opens a CSV file.
 
-/// With a `'` wherever a formula could begin. That is also after a semicolon or a tab, at which
-/// some spreadsheets split a line. A number stays a number.
+/// Puts a `'` wherever a spreadsheet could see the start of a formula: at the start of `text`, and after a
+/// semicolon or a tab, at which some spreadsheets split a line. A number is left unchanged.
 pub fn guarded(text: &str) -> String {
     let is_formula = |part: &str| {
         part.trim_start_matches(|c: char| c.is_whitespace() || c == '"').starts_with(['=', '+', '-', '@'])

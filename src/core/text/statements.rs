@@ -1,4 +1,4 @@
-//! What each step's text says: the answer, anything new, a correction.
+//! Text features of each step: whether the step states the answer, adds anything new, or makes a correction.
 
 use serde::Serialize;
 
@@ -14,17 +14,18 @@ static CORRECTION: Pattern = Pattern::new(|| {
 /// What one step says.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Statement {
-    /// Whether it states the trace's own answer.
+    /// Whether the step states the trace's own answer.
     pub states_own: bool,
-    /// Whether it states the gold one.
+    /// Whether the step states the gold answer.
     pub states_gold: bool,
-    /// Whether it has a number that neither the question nor an earlier step has, or draws a conclusion.
+    /// Whether the step draws a conclusion, or has a number that neither the question nor an earlier step
+    /// has.
     pub novel: bool,
-    /// Whether it has a word of correction.
+    /// Whether the step has a word of correction, such as "wait" or "actually".
     pub corrects: bool,
 }
 
-/// The statements of a trace's steps. `answers` are its own and the gold one.
+/// The [`Statement`] of each step of a trace. `answers` holds the trace's own answer and the gold answer.
 pub fn of_steps(
     question: &str,
     steps: &[String],
@@ -33,7 +34,7 @@ pub fn of_steps(
 ) -> Vec<Statement> {
     let mut seen = grading::numbers(question);
     let of_step = |(step, text): (usize, &String)| {
-        // Where the reasoning ends, a bare "Yes." or a quoted number is the answer too.
+        // In the last step, a bare "Yes." or a number repeated from the question also counts as the answer.
         let closes =
             |answer: &str| step + 1 == steps.len() && grading::ends_in(text, question, answer, leniency);
         let states = |answer: &str| {

@@ -24,7 +24,8 @@ static LINE: Pattern = Pattern::new(|| pattern(r"\n(?:\s*\n)?"));
 static SENTENCE: Pattern = Pattern::new(|| {
     pattern(r#"[.!?…।؟]+["'”’)\]*]*(?:\s*\n|\s+)|[。！？]+[」』”）]*(?:\s*\n|\s*)|\n(?:\s*\n)?"#)
 });
-/// Display and inline formulas. A dollar pair must hug its contents, which prices do not.
+/// Display and inline formulas. Single dollar signs count only with no space just inside them, which tells a
+/// formula from two prices.
 static FORMULA: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"(?s)\\\\|\\\$|\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)",
@@ -38,14 +39,16 @@ static LIST_MARKER: Pattern = Pattern::new(|| {
 static ABBREVIATION: Pattern =
     Pattern::new(|| pattern(r"\b(?:Mrs?|Ms|Dr|Prof|St|vs|Eq|Fig|approx|e\.g|i\.e)\.\s*$"));
 
-/// A delimiter that is left open must not hold the rest of a trace together.
+/// The longest formula, in bytes, that is kept within one step. Without a limit, an unclosed delimiter could
+/// merge the rest of a trace into one step.
 const LONGEST_FORMULA: usize = 2000;
 
 fn formulas(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     let mut from = 0;
     while let Some(formula) = FORMULA.find_at(text, from) {
-        // Each starts with one ASCII delimiter; an inline one has also matched what follows it.
+        // Every match starts with an ASCII byte, so skipping one byte is safe. A match of `$…$` also includes
+        // the character after the formula, which is cut off here.
         let inline = formula.as_str().starts_with('$');
         let length = if inline { formula.as_str().rfind('$').unwrap_or(0) + 1 } else { formula.len() };
         from = formula.start() + if length <= LONGEST_FORMULA { length } else { 1 };
@@ -99,8 +102,8 @@ pub fn split(response: &str, span: Range<usize>, unit: Split) -> Vec<Range<usize
     ranges(&starts, span.end)
 }
 
-/// Finds given steps in a response, in order and ignoring white space, and stretches them to cover
-/// `span`. Steps after the span are dropped. The error is the index of a step that is not there.
+/// Finds the given steps in a response, in order and ignoring white space, and extends their ranges to cover
+/// `span`. Steps after the span are dropped. The error is the index of a step that was not found.
 pub fn locate<'a>(
     response: &str,
     span: Range<usize>,

@@ -25,10 +25,12 @@ impl Message {
     }
 }
 
-/// The tags by which `transformers` marks the assistant's text for training. They render as their contents.
+/// The `{% generation %}` tags with which `transformers` marks the assistant's text for training. They are
+/// rewritten as `{% with %}` blocks, which render just their contents.
 static GENERATION: Pattern = Pattern::new(|| pattern(r"(\{%-?\s*)(end)?generation(\s*-?%\})"));
 
-/// As Python's `json.dumps` writes it: with a space after commas and colons, and no escapes for HTML.
+/// The `tojson` filter. It matches Python's `json.dumps`: a space after commas and colons, and no HTML
+/// escapes.
 fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
     let indent: Option<usize> = options.get("indent")?;
     if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
@@ -37,7 +39,7 @@ fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
     options.assert_all_used()?;
     let pretty = serde_json::to_string_pretty(value)
         .map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))?;
-    // No text in JSON holds a line break, so all of those are layout.
+    // JSON strings cannot hold a raw line break, so every line break comes from pretty-printing.
     let lines = pretty.lines().map(|line| (line.trim_start(), (line.len() - line.trim_start().len()) / 2));
     Ok(match indent {
         Some(indent) => {
@@ -69,7 +71,7 @@ impl ChatTemplate {
         Ok(Self { environment, variables })
     }
 
-    /// Whether it reads a variable.
+    /// Whether the template's source mentions `variable`.
     pub fn heeds(&self, variable: &str) -> bool {
         let is_word = |c: char| c.is_alphanumeric() || c == '_';
         let mentions = |source: &str| source.split(|c| !is_word(c)).any(|word| word == variable);

@@ -1,4 +1,4 @@
-//! The boxes in a response. Those that stand side by side are one answer.
+//! Finds the `\boxed{…}` answers in a response. Adjacent boxes that form a list count as one answer.
 
 use std::ops::Range;
 
@@ -7,10 +7,11 @@ use super::notation::tidy;
 use super::number::Quantity;
 use crate::text::{Pattern, pattern};
 
-/// The last so many are looked at. A model that loops may write thousands.
+/// Only this many boxes are read, from the end of the response. A model that loops may write thousands.
 const MOST_BOXES: usize = 64;
 
-/// With a brace, or with one argument that needs none. "Put it in \boxed as asked" has no box.
+/// A box command followed by a brace, or by one argument that needs no braces. "Put it in \boxed as asked"
+/// does not match.
 static BOX: Pattern =
     Pattern::new(|| pattern(r"\\(?:boxed|fbox)(?:\s*(\{)| ?(-?[0-9][^\s$]*)| ([^\s$]+)\$)"));
 static PLACEHOLDER: Pattern = Pattern::new(|| {
@@ -21,7 +22,8 @@ static PLACEHOLDER: Pattern = Pattern::new(|| {
 static NAME: Pattern = Pattern::new(|| {
     pattern(r"(?:^|[\s$(\[&,])((?:\\[a-z]+|[a-zA-Z])(?:_\{?\w+\}?)?)[\s$&]*=(?:[\s$&]|\\[(\[])*$")
 });
-/// What is left between two boxes of a list once delimiters, spacing, bullets and a name are gone.
+/// The text between two boxes of one list, after delimiters, spacing and a variable's name are removed:
+/// punctuation, bullets and at most one conjunction.
 static CONNECTIVE: Pattern = Pattern::new(|| {
     pattern(
         r"(?i)^[\s,;&$*-]*(?:\\\\)?[\s,;&$*-]*(?:(?:and|or|otherwise|and/or|as well as|\\cup)(?: also)?)?[\s,;&$*-]*$",
@@ -45,15 +47,15 @@ static SUFFIX: Pattern = Pattern::new(|| {
 
 /// One box, or several that are one answer.
 pub struct Boxed {
-    /// From the first command to the last closing brace.
+    /// The byte range from the first box command to the last closing brace.
     pub range: Range<usize>,
     /// The contents; `None` if the box is never closed.
     pub contents: Option<String>,
-    /// Whether "not" comes right before it.
+    /// Whether a negation such as "not" comes right before the box.
     pub is_denied: bool,
 }
 
-/// The text up to the brace that closes an open one.
+/// The text up to the matching closing brace, where `inside` starts just after an opening brace.
 fn enclosed(inside: &str) -> Option<&str> {
     let (mut depth, mut escaped) = (1, false);
     let end = inside.find(|c| {
@@ -66,7 +68,8 @@ fn enclosed(inside: &str) -> Option<&str> {
     end.map(|end| &inside[..end])
 }
 
-/// Each box with its contents, which are `None` if it is never closed. Of nested boxes, the inner one counts.
+/// Each box's byte range and contents; the contents are `None` if the box is never closed. Where boxes are
+/// nested, only the inner box counts.
 fn each_box(text: &str) -> Vec<(Range<usize>, Option<&str>)> {
     let commands: Vec<regex::Captures> = BOX.captures_iter(text).collect();
     let read = |found: &regex::Captures| {
@@ -85,7 +88,8 @@ fn each_box(text: &str) -> Vec<(Range<usize>, Option<&str>)> {
     boxes
 }
 
-/// What joins two boxes into one answer, if they are one. Where a list is wanted, words may stand between its items.
+/// The separator with which to join two boxes, if the text `gap` between them shows that they form one
+/// answer. With `wants_list`, other words may stand beside the comma or "and" in the gap.
 fn joint(gap: &str, wants_list: bool) -> Option<&'static str> {
     let gap = NAME.replace(gap, "");
     let tidied = tidy(&gap);
@@ -108,7 +112,8 @@ fn joint(gap: &str, wants_list: bool) -> Option<&'static str> {
     }
 }
 
-/// A boxed number with the scale or the measure that follows its box, as in `\boxed{5} million`.
+/// Appends to a boxed number the scale word or unit of measure that follows the box, as in
+/// `\boxed{5} million`.
 fn with_suffix(inside: &str, after: &str) -> String {
     let Some(suffix) = SUFFIX
         .captures(after)
@@ -139,7 +144,7 @@ pub fn find(text: &str, wants_list: bool) -> Vec<Boxed> {
                 .captures(before)
                 .filter(|_| group.len() > 1)
                 .map_or(String::new(), |name| format!("{} = ", &name[1]));
-            // One value in two forms is not a list.
+            // A box that repeats an earlier value in another form adds no item to the list.
             let key = (name.clone(), compare::key(inside));
             if !keys.contains(&key)
                 && !keys.contains(&(String::new(), key.1.clone()))

@@ -24,7 +24,8 @@ static DATE: Pattern = Pattern::new(|| {
 static ISO_DATE: Pattern = Pattern::new(|| pattern(r"^([0-9]{4})-([0-9]{2})-([0-9]{2})$"));
 static TIME: Pattern = Pattern::new(|| pattern(r"^0?([0-9]{1,2})(?::([0-9]{2}))? ?([ap])\.?m\.?$"));
 
-/// One spelling for a tidied text that is a date or a time. `05/02/2021` has two readings, and gets none.
+/// The canonical spelling of a tidied text that is a date or a time. An ambiguous date such as `05/02/2021`
+/// gives `None`.
 pub fn normal_form(text: &str) -> Option<String> {
     let text = text.to_lowercase();
     if let Some(time) = TIME.captures(&text) {

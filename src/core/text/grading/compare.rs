@@ -19,7 +19,7 @@ static PROSE: Pattern = Pattern::new(|| pattern(r"^\[?[\p{L}\p{M}\s,.'’\x22-]{
 /// Where a formula may end and its unit begin.
 static FORMULA_END: Pattern = Pattern::new(|| pattern(r"(?:[0-9})!]|pi)( |°|[ap]m$)"));
 
-/// Whether a tidied text is words, and no formula.
+/// Whether a tidied text consists of words and is not a formula.
 pub fn is_prose(text: &str) -> bool {
     PROSE.is_match(text) && text.split([' ', '-', ',']).any(|word| word.chars().count() > 1)
 }
@@ -54,7 +54,8 @@ pub fn equal(gold: &str, answer: &str, leniency: Leniency) -> bool {
     }
 }
 
-/// A tidied gold answer in digits and signs. Words stay words unless all of them are a number, as "One Direction" is not.
+/// Rewrites a tidied gold answer's number words as digits and operators. An answer in words is rewritten only
+/// if the whole of it is a number, so "One Direction" is kept.
 pub fn gold_in_digits(gold: &str) -> String {
     let spelt = numerals::spell_out(gold);
     let is_number =
@@ -75,7 +76,8 @@ fn in_any_order(gold: &[Shape], answer: &[Shape], leniency: Leniency) -> bool {
     all_found && left.is_empty()
 }
 
-/// Assigned values as a tuple: as they were written, but in the alphabet's order for neighbours such as x, y and z.
+/// The values of assignments as a tuple. They keep their written order, unless the names are consecutive,
+/// such as x, y and z: then they are sorted by name.
 fn as_tuple(named: &[(String, Shape)]) -> Vec<Shape> {
     let mut sorted = named.to_vec();
     sorted.sort_by(|a, b| a.0.cmp(&b.0));
@@ -89,7 +91,8 @@ fn as_tuple(named: &[(String, Shape)]) -> Vec<Shape> {
     if are_neighbours { &sorted } else { named }.iter().map(|(_, value)| value.clone()).collect()
 }
 
-/// Whether one formula is a constant multiple of another. With `is_positive`, the multiple must be above zero.
+/// Whether one formula is a constant multiple of another. With `is_positive`, the multiple must be above
+/// zero.
 fn are_proportional(gold: &str, answer: &str, is_positive: bool) -> bool {
     let ratio = |point| expression::value(gold, point)?.divide(&expression::value(answer, point)?);
     let is_same_multiple = ratio(0).is_some_and(|first| {
@@ -150,7 +153,8 @@ fn shapes(gold: &Shape, answer: &Shape, leniency: Leniency) -> bool {
     }
 }
 
-/// Whether a decimal is `exact`, rounded to its places. It must have `least` significant digits.
+/// Whether `decimal` is `exact` rounded to the decimal's number of places, and has at least `least`
+/// significant digits.
 fn rounds(decimal: Option<&Quantity>, exact: &Value, least: usize) -> bool {
     let Some(Quantity { value, decimal: Some(digits), .. }) = decimal else { return false };
     let places = digits.split_once('.').map_or(0, |(_, fraction)| fraction.len());
@@ -159,13 +163,13 @@ fn rounds(decimal: Option<&Quantity>, exact: &Value, least: usize) -> bool {
     places > 0 && significant >= least && error <= 0.5001 * 0.1f64.powi(places as i32)
 }
 
-/// Whether an answer is a decimal that only rounds another, as 0.33 does 1/3.
+/// Whether `answer` is a decimal that rounds `exact`, as 0.33 rounds 1/3.
 pub fn is_rounding_of(exact: &str, answer: &str) -> bool {
     let Some((exact, _)) = reading(&tidy(exact), 0) else { return false };
     rounds(Quantity::parse(&tidy(answer)).as_ref(), &exact, 1)
 }
 
-/// A term's formula and its unit, which may be empty.
+/// Splits a term into its formula and its unit. The unit may be empty.
 fn with_unit(term: &str) -> (&str, Unit) {
     let splits =
         FORMULA_END.captures_iter(term).filter_map(|found| Some(term.split_at(found.get(1)?.start())));
@@ -175,7 +179,7 @@ fn with_unit(term: &str) -> (&str, Unit) {
     splits.into_iter().find_map(unit).unwrap_or((term, Unit::default()))
 }
 
-/// A term's value at a point, and its unit.
+/// A term's value, with its variables set to test point number `point`, and the term's unit.
 fn reading(term: &str, point: u64) -> Option<(Value, Unit)> {
     match Quantity::parse(term) {
         Some(number) => Some((number.scaled(), number.unit)),
@@ -191,7 +195,7 @@ pub fn unit_of(answer: &str) -> Unit {
     Quantity::parse(answer).map_or_else(|| with_unit(answer).1, |number| number.unit)
 }
 
-/// A number whose unit is one letter right after it, as in `5m`. Alone, that letter would be a variable.
+/// Parses a term such as `5m` as a number with a unit. By default such a letter is read as a variable.
 fn with_letter_as_unit(term: &str) -> Option<Quantity> {
     let (number, letter) = term.split_at(term.find(char::is_alphabetic)?);
     unit::measure(letter.split(['^', '/']).next()?)
@@ -231,7 +235,7 @@ fn terms(gold: &str, answer: &str, leniency: Leniency) -> bool {
         _ => skeleton(gold_formula) == skeleton(formula),
     };
     let has_series = [gold_formula, formula].iter().any(|formula| matches!(shape(formula), Shape::Series(_)));
-    // The letters of 4nm are a unit, unless the other side has them as variables.
+    // The letters in `4nm` are read as a unit, unless the other answer uses them as variables.
     let same_formula = |point| {
         let values = expression::value(gold, point).zip(expression::value(answer, point));
         (gold_number.is_some() != number.is_some())
@@ -263,7 +267,7 @@ fn quantities(gold: &Quantity, answer: &Quantity, leniency: Leniency) -> bool {
     scales_agree && as_written || same(&gold.scaled(), &answer.scaled())
 }
 
-/// A formula without signs of currency and degrees, and without its spaces, but for those between digits.
+/// A formula for comparison as text: without currency and degree signs, and with spaces only between digits.
 fn skeleton(text: &str) -> String {
     let mut skeleton = String::new();
     for word in text.replace(|c| c == '°' || is_currency(c), "").split_whitespace() {
@@ -276,7 +280,8 @@ fn skeleton(text: &str) -> String {
     skeleton
 }
 
-/// A spelling that equal answers share. It has no unit, since an answer without one equals answers with any.
+/// A canonical spelling that equal answers share, for counting votes. The key omits the unit, since an answer
+/// without a unit equals the same value in any unit.
 pub fn key(answer: &str) -> String {
     let answer = tidy(answer);
     if answer.len() > LONGEST {

@@ -1,13 +1,13 @@
 //! The numeric value of a LaTeX or plain-text formula.
 //!
-//! Two formulas count as equal when their values agree at several fixed points, which stands in for
-//! computer algebra. Every variable takes a value that depends on its name and the point.
+//! Two formulas count as equal when their values agree at several fixed test points, which replaces computer
+//! algebra. At each point, a variable takes a pseudo-random value that depends on its name.
 
 use super::value::Value;
 use crate::hash;
 use crate::text::{Pattern, pattern};
 
-/// Deeper formulas have no value, and are compared as text.
+/// Formulas that are nested deeper than this are not evaluated, and are compared as text.
 const MAX_DEPTH: usize = 48;
 const FUNCTIONS: [&str; 14] = [
     "arcsin", "arccos", "arctan", "sinh", "cosh", "sin", "cos", "tan", "cot", "sec", "csc", "ln", "log",
@@ -17,7 +17,7 @@ const LETTERS: [&str; 12] =
     ["alpha", "beta", "gamma", "delta", "epsilon", "theta", "lambda", "mu", "rho", "sigma", "phi", "omega"];
 /// Stands for infinity, so that signs and comparisons work as for any number.
 const INFINITY: f64 = 1e150;
-/// The point at which variables are in the thousands, which tells |x − 10| from 10 − x.
+/// The test point at which variables are in the thousands, which distinguishes |x − 10| from 10 − x.
 pub const FAR_POINT: u64 = 3;
 
 static ANGLE: Pattern =
@@ -41,12 +41,12 @@ pub fn is_word(letters: &str) -> bool {
     codes.len() > 2 && has_vowel && !is_product && !is_name(letters) && !LETTERS.contains(&letters)
 }
 
-/// A formula with the degrees inside its trigonometric functions in radians.
+/// Converts the angles in degrees inside a formula's trigonometric functions to radians.
 pub fn in_radians(formula: &str) -> std::borrow::Cow<'_, str> {
     ANGLE.replace_all(formula, "$1$2(${3}*pi/180)")
 }
 
-/// The formula's value at one of the points.
+/// The formula's value at test point number `point`; `None` if the formula cannot be evaluated.
 pub fn value(formula: &str, point: u64) -> Option<Value> {
     // As a product of variables, "0 or more" would be 0.
     let has_word = formula.split(' ').any(|part| part.chars().all(char::is_alphabetic) && is_word(part));
@@ -56,7 +56,7 @@ pub fn value(formula: &str, point: u64) -> Option<Value> {
     reader.rest.trim().is_empty().then_some(value)
 }
 
-/// Whether a formula has the same value at all points, as one without variables does.
+/// Whether a formula has the same value at two test points, as a formula without variables does.
 pub fn is_constant(formula: &str) -> bool {
     value(formula, 0).is_some_and(|first| value(formula, 1) == Some(first))
 }
@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
         self.rest.strip_prefix(token).map(|rest| self.rest = rest).is_some()
     }
 
-    /// Takes a name with or without its backslash.
+    /// Consumes `name`, with or without a leading backslash, and returns whether it was there.
     fn eat_name(&mut self, name: &str) -> bool {
         self.eat(name) || self.eat(&format!("\\{name}"))
     }
@@ -213,7 +213,7 @@ impl<'a> Reader<'a> {
         self.eat("}").then_some(value + Value::decimal(period)?.divide(&divisor)?)
     }
 
-    /// The second half of a mixed number such as `1\frac45`.
+    /// Consumes the fraction of a mixed number such as `1\frac45`, if one follows.
     fn proper_fraction(&mut self) -> Option<Value> {
         let mut ahead = Reader { ..*self };
         ahead.eat("\\frac").then_some(())?;
@@ -251,7 +251,7 @@ impl<'a> Reader<'a> {
             "log" => x.ln() / base.approximate().ln(),
             _ => x.exp(),
         };
-        // A power of −1 on a function means its inverse, which is not worked out.
+        // A power of −1 on a function means the inverse function, which is not evaluated.
         Value::inexact(value).power(&exponent).filter(|_| exponent.approximate().re > 0.0)
     }
 
@@ -275,7 +275,7 @@ impl<'a> Reader<'a> {
             _ => {
                 // From 0.5 to 2.5, in steps of 2^−23.
                 let steps = (1 << 22) + (hash::mix(hash::of_text(&name), self.point) >> 40) as i64;
-                // One point is negative, which tells x from |x|.
+                // Variables are negative at one test point, which distinguishes x from |x|.
                 Value::ratio(
                     if self.point == 2 { -steps } else { steps },
                     if self.point == FAR_POINT { 1 << 11 } else { 1 << 23 },

@@ -1,4 +1,5 @@
-//! Finding the statement of a response that counts. The gold answer's kind guides the search; its value never does.
+//! Extracts a response's final answer. The search depends on the kind of the gold answer, such as a number or
+//! an option, but never on its value.
 
 use super::marks::{self, Form, Mark};
 use super::notation::{ascii, tidy};
@@ -6,7 +7,7 @@ use super::reading::{Kind, Reader, Said};
 use super::{Leniency, compare, number, run_on};
 use crate::text::{Pattern, pattern};
 
-/// A tag may hold a box or a phrase, but nothing is searched for deeper than this.
+/// How deep the search for a marked answer recurses, since a tag may hold a box or a phrase.
 const MAX_DEPTH: usize = 2;
 
 /// Special tokens, and text that is struck out.
@@ -18,7 +19,7 @@ static RETRACTION: Pattern = Pattern::new(|| {
         r"|(?:^[\s.$*\])\\]*(?:\p{L}+\.\s+)?|\b(?:but|oh|hmm|sorry|wait|no|actually)\b[ ,.!-]+)(?:that|this)(?:['’]s| is| was) (?:wrong|incorrect|not right|not correct|a mistake|an error)\b",
     ))
 });
-/// Words of doubt after an answer. They take it back only if a [`NEW_CONCLUSION`] follows.
+/// Words of doubt after an answer. They retract the answer only if a [`NEW_CONCLUSION`] follows.
 static SECOND_THOUGHT: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"(?i)\b(?:wait|hmm+|sorry|I mean|on second thought|on reflection|re-?(?:check|comput|calculat|count)\w*|double-check)\b|\bedit:",
@@ -32,7 +33,7 @@ static NEW_CONCLUSION: Pattern = Pattern::new(|| {
         r"|\b(?:the correct \w+ is|should be|change (?:that|it|my \w+) to|is the better)\b",
     ))
 });
-/// What shows that a text checks an answer, or asks what else could have been.
+/// Words that show that a text only verifies an answer or considers a hypothetical case.
 static CHECK: Pattern = Pattern::new(|| {
     pattern(
         r"(?i)\b(?:match\w*|checks out|confirm\w*|consistent|indeed|as (?:expected|required|given)|(?:is|['’]s) (?:correct|right)|if|would|unless)\b|✓",
@@ -59,7 +60,7 @@ pub fn within_gold(field: &str) -> String {
     }
 }
 
-/// The search in the responses to one question.
+/// Searches the responses to one question for their answers.
 pub(super) struct Search<'a> {
     pub reader: Reader<'a>,
 }
@@ -70,7 +71,7 @@ impl Search<'_> {
         marks::find(text, matches!(kind, Kind::Choice(_)), *kind == Kind::Other)
     }
 
-    /// What a mark gives, if that is of the kind wanted.
+    /// The answer that `mark` gives, if it is of the kind that the question calls for.
     fn read(&self, text: &str, mark: &Mark, depth: usize) -> Option<Said> {
         match mark.form {
             Form::OpenBox => Some(Said::Nothing),
@@ -95,7 +96,8 @@ impl Search<'_> {
         }
     }
 
-    /// Whether a later phrase gives a new answer, and does not just restate the earlier one or remark on it.
+    /// Whether the `later` mark replaces the `earlier` mark's answer, instead of restating it or remarking on
+    /// it.
     fn overrules(&self, text: &str, (later, said): (&Mark, &Said), (earlier, answer): (&Mark, &str)) -> bool {
         let is_corrected =
             CORRECTION.is_match(&text[earlier.range.end.min(later.range.start)..later.start_of_text]);
@@ -126,7 +128,8 @@ impl Search<'_> {
         }
     }
 
-    /// What the last mark says, unless it only restates an earlier one, or is taken back.
+    /// What the text's last answer mark says. A mark that only restates an earlier mark yields to that one,
+    /// and the text after the mark may retract or revise its answer.
     fn marked(&self, text: &str, depth: usize) -> Option<Said> {
         let marks = self.marks(text);
         let mut readable = marks.iter().rev().filter_map(|mark| Some((mark, self.read(text, mark, depth)?)));
@@ -153,7 +156,8 @@ impl Search<'_> {
         })
     }
 
-    /// The unmarked answer at which the text after a marked one arrives, if it has second thoughts.
+    /// The new, unmarked answer in `rest`, the text after a marked `answer`, if `rest` expresses doubt and
+    /// then reaches another conclusion.
     fn revised(&self, answer: &str, rest: &str) -> Option<Said> {
         let doubt = &rest[SECOND_THOUGHT.find(rest)?.start()..];
         let last = doubt.trim_end().trim_end_matches(['.', '!']).rsplit('\n').next()?.rsplit(". ").next()?;
@@ -164,7 +168,7 @@ impl Search<'_> {
             .filter(|said| is_new && said.answer().is_some() && *self.reader.kind != Kind::Other)
     }
 
-    /// The byte at which a response has answered and runs on into a new question, if it does.
+    /// The byte offset at which a response that has already answered begins a new question, if it does.
     pub fn run_on(&self, response: &str) -> Option<usize> {
         run_on::find(response, self.reader.question, |before, must_be_marked| {
             let before = ascii(before);
@@ -178,14 +182,15 @@ impl Search<'_> {
         })
     }
 
-    /// The answer that a response gives. One `stated` apart from it counts only if it marks none itself.
+    /// The answer that a response gives. `stated` is an answer that the input supplies separately, and counts
+    /// only if the response marks no answer itself.
     pub fn answer(&self, response: &str, stated: Option<&str>) -> Option<String> {
         let response = &response[..self.run_on(response).unwrap_or(response.len())];
         let text = ascii(&SPECIAL_TOKEN.replace_all(response, |token: &regex::Captures| {
             if token[0].ends_with("_of_box|>") { token[0].to_owned() } else { String::new() }
         }));
         let unmarked = || stated.map_or_else(|| self.reader.prose(&text), |stated| self.reader.alone(stated));
-        // A box that holds nothing of the kind wanted is still the answer, if there is no other.
+        // As a last resort, a final box or tag is the answer even if its contents are of the wrong kind.
         let misfit = || {
             self.marks(&text)
                 .pop()
@@ -201,7 +206,8 @@ impl Search<'_> {
     }
 }
 
-/// The answer within a gold field, with a lone decimal in plain form.
+/// The answer within a gold field. If the answer is just a decimal, it is put in plain form: `$1,250.00`
+/// becomes `1250`.
 pub fn gold_answer(field: &str) -> String {
     number::plain(within_gold(field))
 }

@@ -1,4 +1,5 @@
-//! The places where a response says that it gives its answer: boxes, tags, and phrases such as "the answer is".
+//! Answer marks: the places where a response announces its answer, in a box, in a tag, or with a phrase such
+//! as "the answer is".
 
 use std::ops::Range;
 
@@ -6,7 +7,8 @@ use super::boxes;
 use super::notation::formulas;
 use crate::text::{Pattern, pattern};
 
-/// The last so many phrases are looked at. A model that loops may write thousands.
+/// Only this many phrases, and this many tags, are read from the end of the response. A model that loops may
+/// write thousands.
 const MOST_PHRASES: usize = 16;
 
 static TAGGED: Pattern = Pattern::new(|| {
@@ -17,7 +19,8 @@ static KEYED: Pattern = Pattern::new(|| {
         r#"(?i)"(?:final[_ ]?)?answer"\s*:\s*("(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^\s,}\[]+)(?:(?:"(?:[^"\\]|\\.)*"|[^{}"])*\})?"#,
     )
 });
-/// `####` is also a Markdown heading, so it must come before a number alone or on the last line.
+/// GSM8K's `####` mark. It is also a Markdown heading, so it counts only before a lone number or on the last
+/// line.
 static HASHES: Pattern =
     Pattern::new(|| pattern(r"####[ \t]*(?:([-$]*[0-9][-0-9,./ ]*)[ \t!%]*\r?\n|([^\s#][^\n]*)\s*$)"));
 static LAST_LINE: Pattern = Pattern::new(|| pattern(r"(?:^|\n)A:[ \t]*([^\n]+)\s*$"));
@@ -31,21 +34,21 @@ static PHRASE: Pattern = Pattern::new(|| {
         r"|(?<heading>\b(?:answers?|ans|(?:correct|best) (?:options?|choices?))[ *]*[:=][ *]*|(?m:^[#* ]+(?:final )?answer[* \r]*$))",
     ))
 });
-/// These announce an option only if its letter follows at once.
+/// Phrases such as "I choose", which announce an option only if the option's letter follows at once.
 static PICK: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"(?i:\b(?:answer|ans\.?|go(?:ing)? with|(?:I|we)(?:['’](?:ll|d)| will| would)? (?:choose|pick|select|say)|my (?:choice|pick) is",
         r"|I (?:think|believe) it(?:['’]s| is))[ *-]+)((?i:option |choice )?[*(\[]*[A-Z](?-u:\b))",
     ))
 });
-/// "To check this answer:" announces none.
+/// Words that make a following "answer:" announce no answer, as in "To check this answer:".
 static ABOUT_AN_ANSWER: Pattern = Pattern::new(|| {
     pattern(
         r"(?i)\b(?:this|that|your|(?:check|verif|find|get|confirm|calculat|determin|explain|reach|format|at)\w* (?:the|our|my|an)(?: final| correct)?) $",
     )
 });
 static SUPPOSITION: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:if|had|otherwise|suppose)\b"));
-/// What comes before an answer that is only supposed, disbelieved, or someone else's.
+/// Words that show that the following answer is hypothetical, disbelieved, or someone else's.
 static DOUBT: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"(?i)(?:(?:\b(?:if|whether|suppose|assume|thought|(?:people|students|some|many|might|may) (?:think|say|believe))",
@@ -56,7 +59,7 @@ static DOUBT: Pattern = Pattern::new(|| {
 static SENTENCE_END: Pattern = Pattern::new(|| {
     pattern(r"(?:\.\.\.|…|[,—]) *(?i:no,? wait|wait,|sorry,|I mean,? )|[.!?]\s+(?:[\p{Lu}--O]|O[^r]|Or\B)|。")
 });
-/// After "Answer A", this makes the letter the subject of a remark.
+/// Text after "Answer A" that makes the option the subject of a remark, as in "Answer A is too small".
 static REMARK: Pattern =
     Pattern::new(|| pattern(r"^[)*]*(?::| (?:is|was|has|would|does|refers|describes)\b)"));
 static NUMBERED_LIST: Pattern = Pattern::new(|| pattern(r"^\s*\n\s*1[.)] "));
@@ -72,22 +75,22 @@ pub enum Form {
     DeniedBox,
     /// A box that is never closed.
     OpenBox,
-    /// A tag, a key of JSON, `####` or a last line `A:`.
+    /// An `<answer>` tag, an `"answer"` key in JSON, `####`, or a last line that starts with `A:`.
     Tag,
     /// A phrase such as "the answer is".
     Phrase,
-    /// "Answer:", which working may follow as well as an answer.
+    /// The heading "Answer:", which may be followed by a worked solution and not just by the answer.
     Heading,
 }
 
-/// One such place.
+/// One place where a response announces its answer.
 #[derive(Debug)]
 pub struct Mark {
-    /// From the mark to the end of what it gives.
+    /// The byte range from the start of the mark to the end of the answer's text.
     pub range: Range<usize>,
-    /// Where that begins, after a phrase.
+    /// The byte offset of the text after a phrase or heading. For a box or a tag, the start of the mark.
     pub start_of_text: usize,
-    /// What it gives.
+    /// The text that the mark gives as the answer.
     pub text: String,
     pub form: Form,
 }
@@ -112,7 +115,8 @@ fn tags(text: &str) -> Vec<Mark> {
     all.filter_map(mark).collect()
 }
 
-/// The sentence that begins at a byte, or the formula or the list of options there, if that spans lines.
+/// The range and text of the sentence that begins at the byte offset `start`. The sentence ends with its
+/// line, unless it is a multi-line formula or a list of options.
 fn sentence(text: &str, start: usize) -> Option<(Range<usize>, String)> {
     if let Some(options) = LISTED_OPTIONS.find(&text[start..]) {
         let lines: Vec<&str> =
@@ -164,7 +168,7 @@ fn phrases(text: &str, wants_option: bool) -> Vec<Mark> {
     found.drain(found.len().saturating_sub(MOST_PHRASES)..).filter_map(mark).collect()
 }
 
-/// A text's marks in order. Where a phrase leads to a box or a tag, or lies in one, that one counts alone.
+/// A text's answer marks, in order. Where marks overlap, a tag wins over a box, and a box over a phrase.
 pub fn find(text: &str, wants_option: bool, wants_list: bool) -> Vec<Mark> {
     let boxed = |found: boxes::Boxed| {
         let form = match found.contents {
@@ -183,7 +187,7 @@ pub fn find(text: &str, wants_option: bool, wants_list: bool) -> Vec<Mark> {
     let mut marks = tags(text);
     marks.sort_by_key(|mark| mark.range.start);
     marks.drain(..marks.len().saturating_sub(MOST_PHRASES));
-    // What a tag holds is searched on its own.
+    // Boxes and phrases inside a tag are dropped here, since the caller searches a tag's contents separately.
     for group in [boxes::find(text, wants_list).into_iter().map(boxed).collect(), phrases(text, wants_option)]
     {
         let apart: Vec<Mark> =

@@ -6,9 +6,9 @@ use super::reading::Kind;
 use super::{Attempt, Leniency, compare, grade, notation, number};
 use crate::text::{Pattern, pattern};
 
-/// The number of a step or of a list's item, which is no result.
+/// The number of a step or of a list item, which must not be read as a result.
 static MARKER: Pattern = Pattern::new(|| pattern(r"(?im)^[\s*#]*[0-9]+[.)]\s|\bstep\s+[0-9]+"));
-/// Without one of these or a conclusion, a letter or a yes is just a word.
+/// Words that claim an answer. Without these or a conclusion, an option's letter or a "yes" is not counted.
 static CLAIM: Pattern = Pattern::new(|| {
     pattern(r"(?i)\b(is|be) (the )?(correct|right|best)\b|\b(correct|right|best) (option|choice)\b")
 });
@@ -25,20 +25,21 @@ pub fn concludes(text: &str) -> bool {
     CONCLUSION.is_match(text)
 }
 
-/// The numbers in a text, each in plain form.
+/// The numbers in a text, each in plain form, so that `1,250.00` becomes `1250`.
 pub fn numbers(text: &str) -> BTreeSet<String> {
     let text = notation::ascii(&MARKER.replace_all(text, " "));
     number::find_all(&text).map(|(_, found)| number::plain(found.to_owned())).collect()
 }
 
-/// Whether the grader would take `answer` from a text if a response ended with it.
+/// Whether the grader would extract `answer` from a response that consisted of `text`.
 pub fn ends_in(text: &str, question: &str, answer: &str, leniency: Leniency) -> bool {
     let text = MARKER.replace_all(text, " ");
     let attempt = Attempt { question, gold: Some(answer), conclusions: &[&text], ..Attempt::default() };
     grade(&attempt, leniency).correct == Some(true)
 }
 
-/// A number that the question has too may only be quoted. It is a result after `=`, or in a conclusion that quotes no other.
+/// Whether `text` states the numeric `answer`. If the question contains that number too, the text may just be
+/// quoting it, so it counts only after `=`, or in a conclusion with no other number from the question.
 fn states_number(text: &str, question: &str, answer: &str, leniency: Leniency) -> bool {
     let (text, words) = (notation::ascii(text), notation::words(question));
     let spelt = (2..).zip(SMALL_NUMBERS).filter(|(_, name)| words.split(' ').any(|word| word == *name));
@@ -55,7 +56,7 @@ fn states_number(text: &str, question: &str, answer: &str, leniency: Leniency) -
     })
 }
 
-/// Whether a text has some words or a formula, however those are spaced.
+/// Whether `text` contains `answer` as whole words, ignoring case, spacing and variants of LaTeX commands.
 fn spells(text: &str, answer: &str) -> bool {
     let [text, answer] = [text, answer].map(|text| {
         LATEX_VARIANT.replace_all(text, |found: &regex::Captures| found.get(1).map_or("", |_| "\\frac"))
@@ -66,8 +67,9 @@ fn spells(text: &str, answer: &str) -> bool {
         .is_ok_and(|written| written.is_match(&text))
 }
 
-/// Whether `text` holds the answer to `question`: a number by its value, a formula or words as they
-/// are written, and a choice or what the question itself names only where it is claimed.
+/// Whether `text` states `answer` to `question`. A number is matched by value, and a formula or words by
+/// spelling. An option, a truth value, or an answer that occurs in the question counts only where the text
+/// claims it as a result.
 pub fn states(text: &str, question: &str, answer: &str, leniency: Leniency) -> bool {
     let text = MARKER.replace_all(text, " ");
     let is_claim = (concludes(&text) || CLAIM.is_match(&text)) && !DISMISSAL.is_match(&text);

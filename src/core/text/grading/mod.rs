@@ -32,7 +32,8 @@ use number::Quantity;
 use reading::{Kind, Reader};
 pub use spelling::{Spelling, spellings};
 
-/// Raised whenever a verdict may change, so that a store graded by an earlier release is known.
+/// The grader's version. Raise it whenever a verdict may change, so that stores graded by an earlier release
+/// can be recognised.
 pub const VERSION: u32 = 1;
 
 /// A question's options, on lines of their own or within its text.
@@ -54,7 +55,7 @@ impl<'a> Kind<'a> {
             return if options.is_empty() { Self::Unknown } else { Self::Choice(options) };
         };
         let options = options_of(question);
-        // With no options in the question, a small letter alone is a variable.
+        // If the question has no options, a lone lower-case letter is a variable.
         let is_marked =
             !options.is_empty() || gold.contains(|c: char| c == '(' || c == ')' || c.is_ascii_uppercase());
         if is_marked && options::of_gold(gold, &options).is_some() {
@@ -68,7 +69,7 @@ impl<'a> Kind<'a> {
         }
     }
 
-    /// Whether an answer that was read as this kind is a gold one.
+    /// Whether `answer`, which was extracted as this kind of answer, matches `gold`.
     fn accepts(&self, gold: &str, answer: &str, leniency: Leniency) -> bool {
         match self {
             Self::Choice(options) => options::of_gold(gold, options).as_deref() == Some(answer),
@@ -80,8 +81,8 @@ impl<'a> Kind<'a> {
     }
 }
 
-/// Every spelling of a gold answer that a response is compared with, where [`gold_answer`] alone does not say all:
-/// the answer has aliases, or its plain form has lost a unit.
+/// Every spelling of a gold answer that a response is compared with. Empty if [`gold_answer`] alone is
+/// enough, that is, unless the answer has aliases or its plain form has lost a unit.
 pub fn accepted_answers(field: &str, aliases: &[String]) -> Vec<String> {
     let written = extract::within_gold(field);
     let has_lost_unit =
@@ -103,18 +104,19 @@ pub fn are_equal(first: &str, second: &str) -> bool {
     compare::equal(&extract::within_gold(first), &extract::within_gold(second), Leniency::default())
 }
 
-/// What grading goes by.
+/// The input to grading: one response, with its question and gold answer.
 #[derive(Default)]
 pub struct Attempt<'a> {
-    /// The question, for its options.
+    /// The question, from which the options of a multiple-choice question are read.
     pub question: &'a str,
     /// The true answer.
     pub gold: Option<&'a str>,
-    /// The true answer's [`accepted_answers`], which then stand in its place.
+    /// The gold answer's [`accepted_answers`]. If there are any, they are used in place of `gold`.
     pub accepted: &'a [String],
     /// The parts of the response outside its reasoning, in order. The last that gives an answer counts.
     pub conclusions: &'a [&'a str],
-    /// Whether the response was cut off. It then has an answer only if it had run on into a new question before.
+    /// Whether the response was truncated. A truncated response has an answer only if it had already answered
+    /// and begun a new question.
     pub is_cut_off: bool,
     /// The model's answer, where the input states it apart from the response.
     pub stated: Option<&'a str>,
@@ -127,24 +129,25 @@ pub struct Verdict {
     pub answer: Option<String>,
     /// A spelling that equal answers share, for counting votes.
     pub key: Option<String>,
-    /// Whether the answer is the gold one; unknown without that.
+    /// Whether the answer matches the gold answer; `None` if there is no gold answer.
     pub correct: Option<bool>,
 }
 
-/// With a decimal comma, 70.000 votes with 70000.
+/// The key under which an answer is counted in a vote. With `--decimal-comma`, 70.000 has the key of 70000.
 fn vote_key(answer: &str, leniency: Leniency) -> String {
     let grouped = Some(answer).filter(|answer| leniency.decimal_comma && answer.contains('.'));
     let thousands = grouped.and_then(|answer| Quantity::parse(&notation::tidy(answer))?.swapped);
     thousands.map_or_else(|| compare::key(answer), |value| value.key())
 }
 
-/// An answer as it is stored. A number loses its unit, unless that is why it is wrong.
+/// The form in which an answer is stored. A number loses its unit, unless the unit conflicts with a gold
+/// answer's.
 fn stored_form(answer: String, golds: &[&str], leniency: Leniency) -> String {
     let Some(number) = Quantity::parse(&notation::tidy(&answer)) else { return answer };
     if golds.iter().any(|gold| compare::unit_of(&notation::tidy(gold)).differs(&number.unit)) {
         answer
     } else if leniency.decimal_comma {
-        // The dot in it might be a thousands separator.
+        // The number is kept as written, since a dot in it might be a thousands separator.
         number.written
     } else if number.decimal.is_none() && number.unit.is_empty() {
         answer
@@ -170,7 +173,8 @@ pub fn grade(attempt: &Attempt, leniency: Leniency) -> Verdict {
     let kind = Kind::of(attempt.question, golds.first().copied());
     let mut answer = answer_of_kind(attempt, &kind);
     let mut correct = attempt.gold.map(|_| false);
-    // An alias may be of another kind than the first spelling, as "a dozen" is beside 12.
+    // An alias may be of another kind than the first gold answer, as with "a dozen" and 12, so the answer is
+    // extracted again for each kind.
     for gold in &golds {
         let own_kind = Kind::of(attempt.question, Some(gold));
         let own_answer = if own_kind == kind { answer.clone() } else { answer_of_kind(attempt, &own_kind) };

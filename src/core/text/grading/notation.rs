@@ -1,4 +1,4 @@
-//! Removing the differences in notation that carry no meaning.
+//! Normalises the notation of answers, by removing the differences that carry no meaning.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -9,13 +9,13 @@ use unicode_normalization::UnicodeNormalization;
 use crate::text::{Pattern, pattern};
 
 static DIGIT: Pattern = Pattern::new(|| pattern(r"^\p{Nd}$"));
-/// As in 5万7500, which is 57,500.
+/// Numbers with the Chinese or Japanese sign for ten thousand, as in 5万7500, which is 57,500.
 static MYRIADS: Pattern = Pattern::new(|| pattern(r"([0-9])[万萬]([0-9]{1,4})"));
 static NEGATIVE: Pattern = Pattern::new(|| pattern(r"\bnegative ([0-9])"));
 static STYLE: Pattern = Pattern::new(|| {
     pattern(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it|sf)|mbox|operatorname|boldsymbol)\s*\{([^{}]*)\}")
 });
-/// Typeset letters that could be taken for variables without their `\text`, as in `5 \text{ kN}`.
+/// A short unit whose letters could be taken for variables without their `\text`, as in `5 \text{ kN}`.
 static SHORT_UNIT: Pattern =
     Pattern::new(|| pattern(r"^(?:[A-Zmgshlt]|[a-zA-Z]{2,3})(?:[./ ][\p{L}./ ]*)?$"));
 static SHORT_WORD: Pattern =
@@ -27,7 +27,7 @@ static FORMULA: Pattern = Pattern::new(|| {
 static SPACING: Pattern = Pattern::new(|| {
     pattern(r"\\\\|\\(?:left|right|displaystyle|q?quad|[bB]igg?[lr]?)\b\.?|\\[,;: ()\[\]]|~")
 });
-/// Other spellings of a symbol, and the one that stands for them all.
+/// Pairs of a pattern for a symbol's alternative spellings and the canonical spelling that replaces them.
 static SYNONYMS: LazyLock<[(Regex, &str); 13]> = LazyLock::new(|| {
     [
         (r"\\!\s*|\*\*|`|</?(?:b|i|u|em|strong|span|p)>", ""),
@@ -56,13 +56,13 @@ pub fn is_currency(c: char) -> bool {
 
 /// A formula between dollars, `\(` and `\)`, or `\[` and `\]`.
 pub struct Formula {
-    /// With its delimiters.
+    /// The formula's byte range with its delimiters.
     pub outer: Range<usize>,
-    /// Without them.
+    /// The formula's byte range without its delimiters.
     pub inner: Range<usize>,
 }
 
-/// The formulas in a text. The dollars of two prices enclose none.
+/// The formulas in a text. The text between the dollar signs of two prices is not taken for a formula.
 pub fn formulas(text: &str) -> Vec<Formula> {
     let (mut formulas, mut from) = (Vec::new(), 0);
     while let Some(found) = FORMULA.captures_at(text, from) {
@@ -92,7 +92,7 @@ fn without_delimiters(text: &str) -> String {
     bare + &text[from..]
 }
 
-/// Unwraps `\text{…}` and its like, but for a short unit after a value.
+/// Unwraps `\text{…}` and similar style commands. A short unit after a value keeps its `\text`.
 fn without_styles(text: &str) -> String {
     let unwrapped = STYLE.replace_all(text, |found: &regex::Captures| {
         let (before, inside) = (&text[..found.get_match().start()], found[1].trim());
@@ -103,7 +103,7 @@ fn without_styles(text: &str) -> String {
     unwrapped.into_owned()
 }
 
-/// The value of a decimal digit of any script. Unicode keeps each script's in one run from zero.
+/// The value of a decimal digit of any script. Unicode encodes each script's digits consecutively from zero.
 fn digit(c: char) -> Option<u32> {
     let is_digit = |c: char| c.is_numeric() && DIGIT.is_match(c.encode_utf8(&mut [0; 4]));
     is_digit(c).then(|| {
@@ -157,7 +157,8 @@ pub fn ascii(text: &str) -> String {
     NEGATIVE.replace_all(&joined, "-$1").into_owned()
 }
 
-/// An answer without delimiters, styles, spacing or a full stop, and with one spelling for each symbol.
+/// Tidies an answer: removes formula delimiters, style commands, extra spacing and a final full stop, and
+/// gives each symbol one spelling.
 pub fn tidy(answer: &str) -> String {
     let mut text = without_delimiters(&ascii(answer));
     for (spellings, symbol) in SYNONYMS.iter() {
@@ -172,7 +173,8 @@ pub fn tidy(answer: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// An answer as lower-case words, without quotes, brackets, commas or signs of currency and degrees around them.
+/// An answer as lower-case words, without quotes, brackets, commas or signs of currency and degrees around
+/// them.
 pub fn words(answer: &str) -> String {
     let text: String = STYLE.replace_all(&tidy(answer), " $1 ").to_lowercase().nfc().collect();
     let is_edge = |c: char| "\"'“”‘’()[]{}.,;:*°".contains(c) || is_currency(c);

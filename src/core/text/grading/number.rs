@@ -7,7 +7,7 @@ use super::unit::{self, Unit};
 use super::value::Value;
 use crate::text::{Pattern, pattern};
 
-/// Digits in groups of three, or of Indian twos.
+/// Digits with thousands separators: groups of three, or groups of two as in India's `1,00,000`.
 const GROUPED: &str = concat!(
     r"[1-9][0-9]{0,2}(?:(?:,[0-9]{2})*(?:,[0-9]{3})+(?:\.[0-9]+)?",
     r"|(?:[ '][0-9]{3})+(?:[.,][0-9]+)?",
@@ -31,7 +31,8 @@ fn number_pattern(digits: &str) -> regex::Regex {
 static NUMBER: Pattern = Pattern::new(|| number_pattern(&format!("{GROUPED}|{UNGROUPED}")));
 static UNGROUPED_NUMBER: Pattern = Pattern::new(|| number_pattern(UNGROUPED));
 
-/// The first number from a byte on. Groups of three that another digit follows, as in `12 3456`, are no groups.
+/// The first number at or after the byte offset `from`. If another digit follows the last group of three, as
+/// in `12 3456`, the digits are read again as ungrouped.
 fn number_from(text: &str, from: usize) -> Option<Captures<'_>> {
     let found = NUMBER.captures_at(text, from)?;
     let goes_on = text[found.get_match().end()..].starts_with(|c: char| c.is_ascii_digit());
@@ -41,21 +42,22 @@ fn number_from(text: &str, from: usize) -> Option<Captures<'_>> {
 /// A number that was written out, perhaps with a unit.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quantity {
-    /// Its value, before `scale`.
+    /// The number's value, before `scale` is applied.
     pub value: Value,
-    /// A hundredth after a per cent sign, a million after "million", and so on.
+    /// The factor that follows the number: 1/100 for a per cent sign, 10^6 for "million", and so on.
     pub scale: Option<Value>,
-    /// Its digits in plain form, if it is a decimal.
+    /// The number's digits in plain form, such as `1250.5`; `None` for a fraction or scientific notation.
     pub decimal: Option<String>,
-    /// Its value if the roles of dot and comma are swapped, where that is possible too.
+    /// The value with the roles of dot and comma swapped, if the number is ambiguous, as `1,250` is.
     pub swapped: Option<Value>,
-    /// Its unit, with any sign of a currency before it.
+    /// The number's unit, including any currency sign before the number.
     pub unit: Unit,
-    /// The number as it was written, without that unit.
+    /// The number as it was written, without its unit.
     pub written: String,
 }
 
-/// Plain digits with a decimal point, and the other reading of `1,250` or `1.250`.
+/// Returns `digits` in plain form, with a decimal point and no thousands separators. For an ambiguous number
+/// such as `1,250` or `1.250`, also returns the value with dot and comma swapped.
 fn decimal(digits: &str) -> (String, Option<Value>) {
     let digits = digits.replace([' ', '\''], "");
     let (whole, fraction, ambiguous) = match digits.rfind([',', '.']) {
@@ -122,7 +124,8 @@ impl Quantity {
         };
         let letter = rest.trim_start().split('^').next().filter(|letter| letter.len() == 1);
         let rest = match letter.and_then(unit::measure) {
-            // A coefficient is rarely a decimal, so the m of 2.5m is metres. That of \frac{1}{2} m is a variable.
+            // A coefficient is rarely a decimal, so the m in `2.5m` is metres. The m in `\frac{1}{2} m` is a
+            // variable.
             Some(_) if written.contains([',', '.']) => format!(" {rest}"),
             Some(_) if written.contains('\\') && plain.is_none() && part(&["digits"]).is_none() => {
                 return None;
@@ -145,19 +148,19 @@ impl Quantity {
         })
     }
 
-    /// Its value with its scale.
+    /// The value multiplied by its scale.
     pub fn scaled(&self) -> Value {
         self.scale.iter().fold(self.value.clone(), |value, scale| value * scale.clone())
     }
 
-    /// Whether it is in per cent.
+    /// Whether the number is a percentage.
     pub fn is_percentage(&self) -> bool {
         self.scale == Some(Value::ratio(1, 100))
     }
 
     /// The number without its unit: a decimal in plain form, so that `$1,250.00` becomes `1250`.
     pub fn plain(&self) -> &str {
-        // The zeros of "007" may be meant.
+        // Leading zeros, as in "007", may be part of the answer.
         let is_padded =
             self.written.len() > 1 && self.written.starts_with('0') && !self.written.starts_with("0.");
         let is_plain = self.scale.is_none() && !is_padded && !may_be_list(&self.written);
@@ -173,7 +176,8 @@ pub fn find_all(text: &str) -> impl Iterator<Item = (usize, &str)> {
         let (before, number) = (&text[..found.start()], found.as_str());
         let attached = before.ends_with(|c: char| c.is_ascii_alphanumeric() || ").".contains(c));
         let after_operand = before.trim_end_matches(' ').ends_with(|c: char| c.is_ascii_digit() || c == ')');
-        // A dash after an operand subtracts, one set apart is a bullet, and a dot after a word ends it.
+        // A leading dash is not a minus sign if it follows an operand (a subtraction) or a space follows it
+        // (a bullet). A leading dot is not a decimal point if it ends a word.
         let not_its_own = match number.as_bytes() {
             [b'-', b' ', ..] => true,
             [b'-', ..] => attached || after_operand && !before.ends_with(' '),
@@ -187,12 +191,14 @@ pub fn find_all(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-/// A comma before three digits is part of a number, but "1,2" may also be a list.
+/// Whether a number with a comma could also be a list, as "1,2" could. A comma before three digits is always
+/// part of a number.
 pub fn may_be_list(number: &str) -> bool {
     number.rsplit_once(',').is_some_and(|(_, tail)| tail.len() < 3)
 }
 
-/// A lone decimal in plain form, without a unit that is typeset or a sign; anything else as it is.
+/// Puts an answer that is just a decimal in plain form, dropping a unit that is a sign or is typeset in
+/// LaTeX. Any other answer is returned unchanged.
 pub fn plain(answer: String) -> String {
     let tidied = tidy(&answer);
     let has_words = !answer.contains('\\') && tidied.contains(char::is_alphabetic);

@@ -1,4 +1,4 @@
-//! Numbers and arithmetic in words, rewritten in digits and signs.
+//! Rewrites numbers and arithmetic that are spelt in words as digits and operators.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -23,7 +23,7 @@ const PARTS: [&str; 9] = [
     "ninths?",
     "tenths?",
 ];
-/// A number, a variable's value in brackets, or a constant, as arithmetic in words takes them.
+/// An operand of arithmetic in words: a number, an expression in brackets, `pi`, or a common variable.
 const OPERAND: &str = r"-?[0-9]+(?:[.,][0-9]+)*|\([^()]*\)|pi\b|[knxyz]\b";
 
 static CARDINAL: Pattern = Pattern::new(|| {
@@ -32,7 +32,8 @@ static CARDINAL: Pattern = Pattern::new(|| {
         PARTS.join("|")
     ))
 });
-/// Before these, or after the next, "one" and other numbers stand for things that were named before.
+/// After one of these words, or for "one" before a match of `PRONOUN`, a number word refers to things that
+/// were named earlier ("the two", "one of") and is not a value.
 static DETERMINER: Pattern = Pattern::new(|| {
     pattern(r"(?i)\b(?:the|this|that|these|those|all|both|each|every|no|any|which|first|last|only|other) $")
 });
@@ -90,7 +91,8 @@ fn denominator(name: &str) -> usize {
     2 + PART.iter().position(|part| part.is_match(name)).unwrap_or(0)
 }
 
-/// A tidied text with its English cardinals and fractions in digits: "twenty-one" becomes 21, and "two thirds" 2/3.
+/// Rewrites a tidied text's English cardinals and fractions as digits: "twenty-one" becomes 21, and "two
+/// thirds" 2/3.
 pub fn in_digits(text: &str) -> Cow<'_, str> {
     CARDINAL.replace_all(text, |found: &Captures| {
         let whole = found.get_match();
@@ -108,7 +110,7 @@ pub fn in_digits(text: &str) -> Cow<'_, str> {
     })
 }
 
-/// A tidied text with its arithmetic in signs: "minus 5" becomes -5, and "5 squared" 5^2.
+/// Rewrites a tidied text's arithmetic words as operators: "minus 5" becomes -5, and "5 squared" 5^2.
 pub fn in_signs(text: &str) -> String {
     let text =
         FRACTION.replace_all(text, |found: &Captures| format!("{}/{}", &found[1], denominator(&found[2])));
@@ -123,12 +125,13 @@ pub fn in_signs(text: &str) -> String {
     text
 }
 
-/// A tidied text in digits and signs. One that is nothing but a number may also be German, Spanish or French.
+/// Rewrites a tidied text's English number words and arithmetic as digits and operators. A text that is just
+/// one number word may also be German, Spanish or French.
 pub fn spell_out(text: &str) -> String {
     let is_short = text.len() < 80 && text.chars().all(|c| c.is_alphabetic() || " -".contains(c));
     let foreign = [Language::german, Language::spanish, Language::french].into_iter().filter(|_| is_short);
     let mut digits = foreign.filter_map(|language| text2digits(&text.to_lowercase(), &language()).ok());
-    // "Once" and "elf" are English words too.
+    // 11 is excluded, because the Spanish "once" and the German "elf" are English words too.
     let digits = digits.find(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()) && digits != "11");
     digits.unwrap_or_else(|| in_signs(&in_digits(text)))
 }

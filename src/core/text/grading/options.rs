@@ -15,7 +15,7 @@ static OPENING: Pattern = Pattern::new(|| {
         r#"(?i)^(?:[\s,:*"'\[]|- |(?:{FILLER}|(?:the )?(?:options?|choices?|letters?|answers?))\b|选项?)*"#
     ))
 });
-/// After one of these words, A and I are letters, and no article or pronoun.
+/// Before one of these words, "A" and "I" are the letters of options, and not the article or the pronoun.
 static NO_NOUN: Pattern = Pattern::new(|| {
     pattern(
         r"^ (?:and|or|nor|because|since|as|is|isn['’]t|are|was|seems|fits|matches|would be|must be|should be|cannot|but|which|with|for|here|then|only|due|given|based|if)\b",
@@ -65,7 +65,8 @@ static VERDICT: Pattern = Pattern::new(|| {
 });
 static BOLD: Pattern = Pattern::new(|| pattern(r"\*\*([^*]+)\*\*"));
 static MARKED_RIGHT: Pattern = Pattern::new(|| pattern(r"(?i)(?:[-:(—] ?\**correct[*.)!]*|[✓✔✅])\s*$"));
-/// After "is" and an option's words, anything but these makes them part of a longer answer, as in "is carbon monoxide".
+/// What may follow "is" and an option's text. Any other word makes the option's text part of a longer answer,
+/// as with the option "carbon" in "is carbon monoxide".
 static END_OF_ANSWER: Pattern = Pattern::new(|| {
     pattern(
         r"^(?:$|(?:is|are|does|because|since|as|which|that|who|where|when|with|by|in|at|for|from|due|given|based|here|and (?:it|that|this|not|so))\b)",
@@ -75,11 +76,11 @@ static END_OF_ANSWER: Pattern = Pattern::new(|| {
 /// What a text says of the options.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Pick {
-    /// It picks these, in the alphabet's order: `B`, or `A, C`.
+    /// The text picks these options, in alphabetical order: `B`, or `A, C`.
     Chosen(String),
-    /// It wavers between these: `B or D`.
+    /// The text hedges between these options: `B or D`.
     Hedged(String),
-    /// It rules this one out.
+    /// The text rules these options out.
     Denied(String),
 }
 
@@ -96,7 +97,8 @@ fn is_option(letter: char, options: &[&str]) -> bool {
     usize::from(letter as u8 - b'A') < if options.is_empty() { 10 } else { options.len() }
 }
 
-/// The length of an option's own text at the start of `rest`, with the marks round it; 0 if it is not there.
+/// The length of the text of option `letter` at the start of `rest`, with the punctuation round it; 0 if
+/// `rest` does not start with that text.
 fn own_text(rest: &str, letter: char, options: &[&str]) -> usize {
     let option = options.get(usize::from(letter as u8 - b'A')).map(|option| tidy(option)).unwrap_or_default();
     let start = rest.len() - rest.trim_start_matches([' ', '.', ':', '-', '(', '*', '"']).len();
@@ -184,7 +186,7 @@ fn only_option(options: &[&str], fits: impl Fn(&str) -> bool) -> Option<Pick> {
     fitting.next().is_none().then(|| Pick::Chosen(choices::letter(first).to_string()))
 }
 
-/// Letters written together, as `AC` is.
+/// Reads a text of several options' letters with no separator, such as `AC`.
 fn run_of_letters(text: &str, options: &[&str]) -> Option<Pick> {
     let letters: Vec<char> = text.trim_matches(['(', ')', '[', ']']).chars().collect();
     let are_options = letters.iter().all(|&letter| letter.is_ascii_uppercase() && is_option(letter, options));
@@ -192,7 +194,7 @@ fn run_of_letters(text: &str, options: &[&str]) -> Option<Pick> {
     (is_run && letters.len() > 1).then(|| Pick::Chosen(joined(letters, ", ")))
 }
 
-/// The options that a text starts with, or the one that it spells out.
+/// The options whose letters a text starts with, or the one option whose text or value the whole text equals.
 pub fn leading(text: &str, options: &[&str]) -> Option<Pick> {
     let whole = tidy(text);
     let spelt = only_option(options, |option| whole.len() > 1 && whole.eq_ignore_ascii_case(&tidy(option)));
@@ -208,7 +210,7 @@ pub fn leading(text: &str, options: &[&str]) -> Option<Pick> {
     spelt.or_else(by_letter).or_else(|| run_of_letters(text, options)).or_else(by_value)
 }
 
-/// Whether a clause has an option's words, and not as the start of a longer answer.
+/// Whether a clause contains an option's text, other than as the start of a longer answer.
 fn has_words(clause: &str, option: &str) -> bool {
     let clause = format!(" {} ", words(clause));
     clause.split_once(&format!(" {} ", words(option))).is_some_and(|(before, after)| {
@@ -219,7 +221,8 @@ fn has_words(clause: &str, option: &str) -> bool {
     })
 }
 
-/// The options that a text picks anywhere, by letter or else in words. To name several apart is to pick none, unless one is its conclusion.
+/// The options that a text picks anywhere, by letter or else by their text. A text that names several options
+/// separately picks none, unless one of them follows a concluding word such as "so".
 pub fn mentioned(text: &str, options: &[&str]) -> Option<Pick> {
     let text = tidy(text);
     let cued: Vec<(usize, Pick)> = groups(&text, options)
@@ -258,7 +261,7 @@ pub fn mentioned(text: &str, options: &[&str]) -> Option<Pick> {
     }
 }
 
-/// The options in a response that marks no answer, by its first and its last lines.
+/// The options that a response picks if it marks no answer, judged mainly by its first and last lines.
 pub fn in_prose(text: &str, options: &[&str]) -> Option<Pick> {
     let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     let (first, last) = (lines.clone().next()?, lines.next_back()?);
@@ -272,7 +275,7 @@ pub fn in_prose(text: &str, options: &[&str]) -> Option<Pick> {
         _ => mentioned(line, options).filter(is_choice),
     };
     let opening = || leading(first, options).filter(|pick| !goes_through && is_choice(pick));
-    // What follows a first line that gives the choice alone or in bold is its explanation.
+    // If the first line gives the choice alone or in bold, the later lines are taken as its explanation.
     let announced = || {
         let bold = BOLD.captures(first).and_then(|bold| bold.get(1)).map(|bold| bold.as_str());
         let alone = tidy(bold.unwrap_or(first));
@@ -291,7 +294,8 @@ pub fn in_prose(text: &str, options: &[&str]) -> Option<Pick> {
     announced().or_else(|| of_line(last)).or_else(ticked).or_else(opening).or_else(before_last)
 }
 
-/// The options that a gold answer names by their letters, alone or with their own texts: `B`, `(B) Jupiter`, `AC`.
+/// The options that a gold answer names by their letters, alone or with their own texts: `B`, `(B) Jupiter`,
+/// `AC`.
 pub fn of_gold(gold: &str, options: &[&str]) -> Option<String> {
     let gold = tidy(gold);
     let text = gold.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(&gold);

@@ -1,4 +1,5 @@
-//! The values that a line of prose states, each with all that qualifies it: its list, range, bound, hedge or denial.
+//! Finds the values that a line of prose states, each with what qualifies it: a list, range, bound, hedge or
+//! denial.
 
 use std::ops::Range;
 
@@ -8,15 +9,16 @@ use super::unit::{self, Unit};
 use super::{Leniency, compare, numerals, terms};
 use crate::text::{Pattern, pattern};
 
-/// Words that leave a value as it is.
+/// Filler words, such as "about" or "therefore", which do not change the value that they stand beside.
 pub const FILLER: &str = r"(?:about|approximately|approx\.?|around|roughly|nearly|exactly|precisely|just|simply|only|still|also|even|indeed|actually|really|then|now|therefore|thus|hence|so|clearly|definitely|certainly|obviously|most likely|likely|probably|maybe|perhaps|possibly|equal to|either|both|going to be|of course|in fact)";
 /// A name before a value, as in `x_1 = `.
 const NAME: &str = r"(?:\\?[a-zA-Z](?:_\{?\w+\}?)? ?= ?)";
 
-/// Words before a value that deny it from the start of the sentence.
+/// Words that deny the value after them, as in "I don't think the answer is".
 pub const DISBELIEF: &str = r"(?:n['’]t|\bnot) (?:think|believe|true|the case)(?: that)? (?:the (?:\w+ )?answer|it|that)(?: is|['’]s)";
 
-/// What holds numbers that are no answers: GSM8K's notes for a calculator, tags, and remarks on rounding or confidence.
+/// Text whose numbers are not answers: GSM8K's calculator annotations, tags, and remarks on rounding or
+/// confidence.
 static NOTE: Pattern = Pattern::new(|| {
     pattern(concat!(
         r"<<[^<>\n]*>>|</?[a-zA-Z_]+>|[-=]+>",
@@ -24,13 +26,13 @@ static NOTE: Pattern = Pattern::new(|| {
         r"|(?i:\bconfidence(?: level| score)?[*:]+[* ]*[0-9./]+ ?%?|\b[0-9]+ ?% (?:sure|confident|certain)\b)",
     ))
 });
-/// What stands between a result and a circumstance of it, as in "6 hours to paint 3 rooms".
+/// The words between a result and a number that only gives its context, as in "6 hours to paint 3 rooms".
 static CIRCUMSTANCE: Pattern = Pattern::new(|| {
     pattern(
         r"^[^=.;:]* (?:in|for|after|over|on|with|among|by \w+ing|to \w+)(?: (?:the|all|his|her|their|those|these))* \p{Sc}?$",
     )
 });
-/// What joins two numbers into one answer that is neither.
+/// Words that join two numbers into one compound answer, as in "7 remainder 2".
 static RELATION: Pattern = Pattern::new(|| pattern(r"^ (?:remainder|R|by|(?:more|less|fewer) than) $"));
 static OPENING: Pattern = Pattern::new(|| pattern(&format!(r#"(?i)^(?:[\s,:*"'(]|{FILLER}\b|[^ =]+ ?=)*$"#)));
 static UNIT_TEXT: Pattern = Pattern::new(|| {
@@ -39,7 +41,7 @@ static UNIT_TEXT: Pattern = Pattern::new(|| {
 static UNIT_BEFORE: Pattern = Pattern::new(|| {
     pattern(r"(?:\b(AD|USD|EUR|GBP|INR|Rs)\.? ?|\b(increase|decrease|profit|loss)d?s? (?:of|by) )$")
 });
-/// A letter after a number, or a longer word.
+/// A word in the question that may name a unit: one letter after a number, or three or more letters.
 static MEASURE_IN_QUESTION: Pattern = Pattern::new(|| pattern(r"[0-9] ([a-zA-Z])\b|([a-zA-Z]{3,})"));
 static NAME_BEFORE: Pattern = Pattern::new(|| pattern(&format!(r"\b{NAME}$")));
 static ALTERNATIVE: Pattern = Pattern::new(|| {
@@ -86,13 +88,13 @@ static CORRECTION: Pattern =
 /// A value as a line states it.
 #[derive(Clone, Debug)]
 pub struct Statement {
-    /// Where it lies in the line.
+    /// The statement's byte range in the line.
     pub range: Range<usize>,
     /// The value with its unit and whatever qualifies it.
     pub text: String,
     /// The value that the line denies, if it does.
     pub denied: Option<String>,
-    /// Whether it only repeats a number of the question after a result.
+    /// Whether the statement only repeats a number from the question, as the context of an earlier result.
     is_circumstance: bool,
 }
 
@@ -104,22 +106,23 @@ pub struct Line {
     pub statements: Vec<Statement>,
 }
 
-/// Tidies a line of prose, and writes its arithmetic in signs. With `in_digits`, so are its numbers in words.
+/// Tidies a line of prose, and rewrites its arithmetic words as operators. With `in_digits`, number words are
+/// also rewritten as digits.
 pub fn prepare(line: &str, in_digits: bool) -> String {
     let line = tidy(&NOTE.replace_all(line, " "));
     if in_digits { numerals::spell_out(&line) } else { numerals::in_signs(&line) }
 }
 
-/// The words after a term, as far as they are a unit.
+/// The unit at the start of `rest`, the text after a term; empty if there is none.
 fn unit_after(rest: &str) -> &str {
     let mut text = UNIT_TEXT.find(rest).map_or("", |found| found.as_str()).trim_end();
-    // Before another number, "in" is no inch unless it is all of the unit.
+    // Before another number, "in" is a preposition, unless it is the whole unit and so means inches.
     text = text.strip_suffix(" in").filter(|unit| !unit.is_empty() && rest.ends_with(" in ")).unwrap_or(text);
     text = text.split(" (").next().unwrap_or(text).trim_end_matches(" (");
     while Unit::parse(text).is_none_or(|unit| unit.is_empty()) && !text.is_empty() {
         text = text.rsplit_once(' ').map_or("", |(shorter, _)| shorter);
     }
-    // The shortest text that says the same leaves out the rest of the sentence.
+    // Take the shortest prefix that parses to the same unit, which leaves out the rest of the sentence.
     let unit = Unit::parse(text);
     text.match_indices(' ')
         .map(|(at, _)| &text[..at])
@@ -127,7 +130,8 @@ fn unit_after(rest: &str) -> &str {
         .unwrap_or(text)
 }
 
-/// A term with its unit. One letter on a number is a unit in "12m long", or where the question uses that measure.
+/// The text of a term with its unit. A letter attached to a number is read as a unit if more words follow, as
+/// in "12m long", or if the question uses that unit.
 fn with_unit(line: &str, term: &Range<usize>, limit: usize, question: &str) -> String {
     let (mut text, unit) = (line[term.clone()].to_owned(), unit_after(&line[term.end..limit]));
     if let Some(at) = text.find(char::is_alphabetic)
@@ -146,7 +150,8 @@ fn with_unit(line: &str, term: &Range<usize>, limit: usize, question: &str) -> S
     format!("{text}{}{unit}", before.map_or(String::new(), |word| format!(" {}", word.as_str())))
 }
 
-/// What joins two terms into one statement, if they are one.
+/// The separator with which to join two neighbouring terms, if the text between them makes them one
+/// statement, such as a list, a range or a hedge.
 fn joint(
     line: &str,
     [first, second]: [&Range<usize>; 2],
@@ -164,7 +169,7 @@ fn joint(
     let has_conditions = gap.contains(" if ")
         && [" if ", " otherwise"].iter().any(|word| line[second.end..].starts_with(word));
     if ALTERNATIVE.is_match(gap) || has_conditions {
-        // One value in two forms or two units is no hedge.
+        // One value that is given in two forms or two units is not a hedge.
         return match () {
             () if are_other_measures || compare::equal(a, b, Leniency::default()) => None,
             () if compare::is_rounding_of(a, b) => Some(" \\approx ".into()),
@@ -177,7 +182,7 @@ fn joint(
             CHANGE.captures(&line[..first.start]).is_some_and(|found| found.name("range").is_none());
         return (!is_change && (gap == after_unit || !unit.differs(&other_unit))).then(|| " to ".into());
     }
-    // As in "2 hours and 30 minutes".
+    // Two different units in a row make one quantity, as in "2 hours and 30 minutes".
     if are_other_measures && matches!(after_unit, " " | " and ") && !a.contains('$') && !b.contains('$') {
         return Some(" and ".into());
     }
@@ -192,7 +197,8 @@ fn joint(
     (is_adjacent && !begins_clause).then(|| format!(", {name}"))
 }
 
-/// A statement with any bound or denial round it. A bound is the answer where the question asks for the least or the most.
+/// Builds the statement for a value, including any bound ("at least 5") or denial ("not 5") round it. A bound
+/// counts as the plain value if the question asks for that minimum or maximum.
 fn qualified(line: &str, range: Range<usize>, text: String, question: &str) -> Statement {
     let (before, after) = (&line[..range.start], &line[range.end..]);
     let is_bound = |found: &regex::Captures| {
@@ -220,7 +226,8 @@ fn qualified(line: &str, range: Range<usize>, text: String, question: &str) -> S
 }
 
 impl Line {
-    /// Reads a prepared line. `is_answer` says that all of it is an answer, so that its first terms belong together more readily.
+    /// Finds the statements in a line from [`prepare`]. `is_answer` says that the whole line is an answer, in
+    /// which case its first terms are joined into one statement more readily.
     pub fn new(text: String, question: &str, is_answer: bool) -> Self {
         let terms = terms::find(&text);
         let limits = terms.iter().skip(1).map(|term| term.start).chain([text.len()]);
@@ -263,7 +270,8 @@ impl Line {
         Self { text, statements }
     }
 
-    /// The last value before a byte that is neither denied nor a circumstance, else the last denial.
+    /// The last statement that starts before the byte offset `end` and is neither denied nor a circumstance.
+    /// If there is none, the last statement of any kind before `end`.
     pub fn last_before(&self, end: usize) -> Option<&Statement> {
         let mut all = self.statements.iter().filter(|statement| statement.range.start < end);
         all.clone()
@@ -271,7 +279,8 @@ impl Line {
             .or_else(|| all.next_back())
     }
 
-    /// The value with which the line begins; or the result of the sum that it begins, or what corrects its denial.
+    /// The value with which the line begins. If that value starts a calculation, the calculation's result is
+    /// returned instead; if the line denies the value, the value that corrects it.
     pub fn leading(&self) -> Option<&Statement> {
         let first =
             self.statements.first().filter(|first| OPENING.is_match(&self.text[..first.range.start]))?;
@@ -282,7 +291,7 @@ impl Line {
             };
             return self.statements.iter().skip(1).find(corrects).or(Some(first));
         }
-        // A bracket after an operator, or after a unit in a sum, opens no aside.
+        // A bracket does not end the clause if `=` follows its closing, since it is then part of the sum.
         let is_aside = |aside: &regex::Match| {
             aside.as_str() != " ("
                 || !rest[aside.end()..].split(')').nth(1).is_some_and(|after| after.contains('='))

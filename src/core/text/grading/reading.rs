@@ -1,4 +1,4 @@
-//! Reading an answer of the wanted kind from a box, from a sentence that announces it, or from unmarked prose.
+//! Reads an answer of the wanted kind from a box, from a sentence that announces it, or from unmarked prose.
 
 use super::notation::{formulas, tidy, words};
 use super::options::{self, Pick};
@@ -6,7 +6,7 @@ use super::prose::{self, Line, Statement};
 use super::{Leniency, compare, expression, numerals};
 use crate::text::{Pattern, pattern};
 
-/// Longer lines are read from their last sentences alone.
+/// Only this many bytes are read, from the end of a longer line.
 const LONGEST_LINE: usize = 4000;
 
 static BRACKETED: Pattern = Pattern::new(|| pattern(r"\[[^\[\]\n]*,[^\[\]\n]*\]"));
@@ -45,18 +45,18 @@ static RESULT_BEFORE: Pattern = Pattern::new(|| {
 /// What a piece of a response says.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Said {
-    /// This is the answer.
+    /// The text gives this value as the answer.
     Stated(String),
-    /// This stands somewhere in a sentence about the answer.
+    /// The text only mentions this value, somewhere in a sentence about the answer.
     Mentioned(String),
-    /// This is not the answer.
+    /// The text says that this value is not the answer.
     Denied(String),
-    /// There is no answer, whatever came before.
+    /// The response has no answer, whatever its earlier text said.
     Nothing,
 }
 
 impl Said {
-    /// The answer, if it gives one.
+    /// The value, if it was stated or mentioned.
     pub fn answer(&self) -> Option<&str> {
         match self {
             Self::Stated(answer) | Self::Mentioned(answer) => Some(answer),
@@ -64,12 +64,12 @@ impl Said {
         }
     }
 
-    /// With a mention taken for a statement.
+    /// Upgrades a mention to a statement.
     pub fn plainly(self) -> Self {
         if let Self::Mentioned(answer) = self { Self::Stated(answer) } else { self }
     }
 
-    /// With a statement taken for a mention.
+    /// Downgrades a statement to a mention.
     pub fn in_passing(self) -> Self {
         if let Self::Stated(answer) = self { Self::Mentioned(answer) } else { self }
     }
@@ -90,7 +90,7 @@ impl From<&Statement> for Said {
     }
 }
 
-/// The truth that a lower-case word names.
+/// The truth value that a lower-case word names.
 pub fn boolean(word: &str) -> Option<bool> {
     match word {
         "true" | "yes" => Some(true),
@@ -99,7 +99,8 @@ pub fn boolean(word: &str) -> Option<bool> {
     }
 }
 
-/// The last truth value in a tidied text. To name both at once is to give none.
+/// The last truth value in a tidied text. A hedge such as "yes or no" is returned as written, and so matches
+/// neither truth value.
 fn last_truth(text: &str) -> Option<Said> {
     let found = TRUTH.captures_iter(text).last()?;
     let word = found.get(2).or(found.get(3))?;
@@ -109,7 +110,8 @@ fn last_truth(text: &str) -> Option<Said> {
     Some(Said::Stated((boolean(&word.as_str().to_lowercase())? != found.get(1).is_some()).to_string()))
 }
 
-/// Where a line's last bold text with a digit ends, unless it is a label or a sum goes on after it.
+/// The byte offset at which a line's last bold text with a digit ends. `None` if that text is a label, or a
+/// calculation continues after it.
 fn end_of_bold_result(line: &str) -> Option<usize> {
     let parts: Vec<&str> = line.split("**").collect();
     let at = (1..parts.len() - 1).step_by(2).rfind(|&at| parts[at].contains(|c: char| c.is_ascii_digit()))?;
@@ -118,14 +120,14 @@ fn end_of_bold_result(line: &str) -> Option<usize> {
     is_result.then(|| parts[..=at].iter().map(|part| part.len() + 2).sum())
 }
 
-/// The one text in bold, unless it is a label or is denied.
+/// The bold text that ends `text`, if it is the only bold text and is neither a label nor denied.
 fn only_bold(text: &str) -> Option<&str> {
     let [before, bold, after] = text.split("**").collect::<Vec<_>>()[..] else { return None };
     let is_alone = after.trim_matches(['.', '!', ' ']).is_empty() && !before.ends_with("or ");
     (is_alone && !bold.ends_with(':') && !DENIAL.is_match(before)).then_some(bold)
 }
 
-/// The last formula between delimiters, with those listed right before it.
+/// The last formula between LaTeX delimiters, together with any formulas that form a list with it.
 fn last_formulas(text: &str) -> Option<Said> {
     let all = formulas(text);
     let listed =
@@ -150,13 +152,14 @@ impl Reader<'_> {
         Line::new(prose::prepare(&text[start..], in_digits), self.question, is_answer)
     }
 
-    /// Whether a sentence has a value anywhere.
+    /// Whether `value` occurs anywhere in `sentence`.
     pub fn mentions(&self, sentence: &str, value: &str) -> bool {
         let line = self.line(sentence, true, false);
         line.statements.iter().any(|statement| compare::equal(value, &statement.text, Leniency::default()))
     }
 
-    /// An answer that stands alone, as in a box. It is `None` if an option or a truth value is wanted, and it is none.
+    /// Reads an answer that stands alone, as in a box. `None` if the question calls for an option or a truth
+    /// value and the text is not one.
     pub fn alone(&self, answer: &str) -> Option<Said> {
         match self.kind {
             Kind::Choice(all) => options::leading(answer, all).map(Said::from),
@@ -168,7 +171,7 @@ impl Reader<'_> {
         }
     }
 
-    /// The one value in a text such as "Total: 18 eggs", if all else in it is words.
+    /// The only value in a text such as "Total: 18 eggs", if the rest of the text is words.
     fn among_words(&self, text: &str) -> Option<Said> {
         let line = self.line(text, false, true);
         let [only] = &line.statements[..] else { return None };
@@ -182,7 +185,7 @@ impl Reader<'_> {
             .then(|| only.into())
     }
 
-    /// The answer in a sentence whose job is to state it.
+    /// Reads the answer from a sentence that announces it, such as the text after "the answer is".
     pub fn sentence(&self, sentence: &str) -> Option<Said> {
         match self.kind {
             Kind::Choice(all) => {
@@ -205,7 +208,7 @@ impl Reader<'_> {
         }
     }
 
-    /// The value that a sentence starts with, else its last.
+    /// The value that a sentence starts with, or else the sentence's last value, as a mere mention.
     fn stated_value(&self, sentence: &str) -> Option<Said> {
         let line = self.line(sentence, true, true);
         let mentioned =
@@ -213,7 +216,8 @@ impl Reader<'_> {
         line.leading().map(Said::from).or_else(|| mentioned().map(Said::in_passing))
     }
 
-    /// All of a sentence, up to any reason that it gives. Words after a formula between delimiters are left out.
+    /// Takes a whole sentence as the answer, up to any reason that it gives ("because …"). If the sentence
+    /// starts with a delimited formula, plain words after the formula are dropped, except for a unit.
     fn whole(&self, sentence: &str) -> Option<Said> {
         let sentence = &sentence[OPENING.find(sentence).map_or(0, |opening| opening.end())..];
         let first = formulas(sentence).into_iter().next().filter(|formula| formula.outer.start == 0);
@@ -227,7 +231,7 @@ impl Reader<'_> {
                 format!("{}{}", sentence[formula.inner].trim(), if is_measure { rest } else { "" })
             }
             _ => {
-                // As in "1/3, or about 0.33".
+                // Keep an exact value together with its rounded form, as in "1/3, or about 0.33".
                 let line = self.line(clause, false, true);
                 let rounded = line
                     .leading()
@@ -241,7 +245,7 @@ impl Reader<'_> {
         }
     }
 
-    /// A line's value in bold, else its last.
+    /// A line's value in bold, or else the line's last value.
     fn last_in_line(&self, text: &str, in_digits: bool) -> Option<Said> {
         let line = self.line(text, in_digits, false);
         let bold = end_of_bold_result(text).filter(|_| text.len() <= LONGEST_LINE);
@@ -249,7 +253,8 @@ impl Reader<'_> {
         line.last_before(end).map(Said::from)
     }
 
-    /// The last value in a text. A number in words counts where there are no digits, or where it is a last line's result.
+    /// The last value in a text. A number in words counts only if it is the result in the last sentence, or
+    /// if the text has no number in digits.
     fn last_value(&self, text: &str) -> Option<Said> {
         let lines = || text.lines().rev().filter(|line| !line.trim().is_empty());
         let in_words = || {
@@ -264,7 +269,7 @@ impl Reader<'_> {
         in_words().or_else(|| by_line(false)).or_else(|| by_line(true))
     }
 
-    /// The answer in a response that marks none: the last thing of the right kind.
+    /// The answer in a response that marks none: as a rule, the last value of the kind that is wanted.
     pub fn prose(&self, text: &str) -> Option<Said> {
         let text = Some(text.trim()).filter(|text| !text.is_empty())?;
         let bare = || {
@@ -309,12 +314,12 @@ impl Reader<'_> {
 /// The kind of answer that a question calls for, which decides where to look for it.
 #[derive(Debug, PartialEq)]
 pub enum Kind<'a> {
-    /// A letter; with the options' texts when the question lists them.
+    /// An option's letter. Holds the options' texts, if the question lists them.
     Choice(Vec<&'a str>),
     Boolean,
     Number,
     /// A formula, a list or words.
     Other,
-    /// There is no gold answer to go by.
+    /// There is no gold answer from which to tell the kind.
     Unknown,
 }

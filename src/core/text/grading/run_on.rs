@@ -1,4 +1,4 @@
-//! Where a response has answered its question and goes on to invent another, as base models do.
+//! Finds where a response has answered its question and goes on to invent another, as base models do.
 
 use std::collections::HashSet;
 
@@ -13,7 +13,8 @@ static NEW_QUESTION: Pattern = Pattern::new(|| {
     ))
 });
 
-/// Whether a paragraph says the question over again.
+/// Whether a paragraph repeats the question: at least 3/4 of its words and all its numbers are the
+/// question's.
 fn restates(paragraph: &str, question: &str) -> bool {
     let [paragraph, question] = [paragraph, question].map(words);
     let asked: HashSet<&str> = question.split(' ').collect();
@@ -21,10 +22,10 @@ fn restates(paragraph: &str, question: &str) -> bool {
     known.len() >= 3 * new.len() && !new.iter().any(|word| word.contains(|c: char| c.is_ascii_digit()))
 }
 
-/// The byte at which a new question begins, if one does after an answer.
+/// The byte offset at which a response begins a new question after giving an answer, if it does.
 ///
-/// `has_answer` says whether a text gives an answer, and with `true` whether it also marks it as one. A response may
-/// restate its question or put smaller ones to itself, and after that only a marked answer ends it.
+/// `has_answer(text, must_be_marked)` says whether a text gives an answer. A response may restate its
+/// question or ask itself sub-questions; in those cases only an explicitly marked answer ends it.
 pub fn find(response: &str, question: &str, has_answer: impl Fn(&str, bool) -> bool) -> Option<usize> {
     let mut asks_itself = false;
     for heading in NEW_QUESTION.captures_iter(response).take(16) {

@@ -1,4 +1,4 @@
-//! How a response writes its answer, which the grader keeps only in plain form.
+//! Recovers how a response wrote its answer, since the grader keeps the answer only in plain form.
 
 use super::reading::{self, Kind};
 use super::{Leniency, compare, number};
@@ -8,23 +8,24 @@ use crate::text::{Pattern, pattern};
 static LEAD: Pattern = Pattern::new(|| pattern(r"(?:\\boxed\{|\\text(?:bf)?\{|\\[(\[$]|[*(\p{Sc}])*$"));
 static TRUTH: Pattern = Pattern::new(|| pattern(r"(?i)\b(yes|no|true|false)\b"));
 
-/// One way to write an answer, up to its own last character.
+/// One way to write an answer. Closing braces and other text after the answer are not included.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spelling {
-    /// What comes right before it, such as `$` or `\boxed{`.
+    /// The text right before the answer, such as `$` or `\boxed{`.
     pub lead: String,
     /// The answer itself.
     pub core: String,
 }
 
 impl Spelling {
-    /// A text with nothing before it.
+    /// A spelling with no `lead`.
     pub fn bare(core: &str) -> Self {
         Self { lead: String::new(), core: core.trim().to_owned() }
     }
 }
 
-/// A response's answer in plain form, and then as the response last writes it, if that is otherwise.
+/// The spellings of a response's answer: first the plain form, and then the form in which the response last
+/// writes the answer, if that differs.
 pub fn spellings(response: &str, question: &str, answer: &str, leniency: Leniency) -> Vec<Spelling> {
     let kind = Kind::of(question, Some(answer));
     let stands_alone = |&(at, found): &(usize, &str)| {
@@ -49,7 +50,7 @@ pub fn spellings(response: &str, question: &str, answer: &str, leniency: Lenienc
     let lead = LEAD
         .find(&response[response.floor_char_boundary(at.saturating_sub(32))..at])
         .map_or("", |lead| lead.as_str());
-    // The grader's `true` stands for a yes too.
+    // The grader stores "yes" as `true`, so the plain form of a truth value is the response's own word.
     let plain =
         if kind == Kind::Boolean { Spelling::bare(&core.to_lowercase()) } else { Spelling::bare(answer) };
     let mut all = vec![plain, Spelling { lead: lead.to_owned(), core: core.to_owned() }];

@@ -19,7 +19,8 @@ static CELL_END: Pattern = Pattern::new(|| pattern("&"));
 static EQUALS: Pattern = Pattern::new(|| pattern(r"=|\\in\b"));
 static APPROXIMATELY: Pattern = Pattern::new(|| pattern(r"\\approx|\\simeq"));
 static INEQUALITY: Pattern = Pattern::new(|| pattern(r"(\\le|\\ge|\\ne)(?:[^a-zA-Z]|$)|([<>])"));
-/// Whole numbers or decimals with dashes, "to" or two slashes between them: a range or a date, and no sum.
+/// Whole numbers or decimals with dashes, "to" or two slashes between them. These are a range or a date, and
+/// not a subtraction or a division.
 static SERIES: Pattern = Pattern::new(|| {
     let item = r"\p{Sc}?[0-9](?:[0-9.,]*[0-9])?";
     pattern(&format!(
@@ -28,7 +29,7 @@ static SERIES: Pattern = Pattern::new(|| {
 });
 static SERIES_ITEM: Pattern = Pattern::new(|| pattern(r"[0-9.,]+"));
 
-/// Deeper answers are compared as text.
+/// The parts of an answer that are nested deeper than this are not taken apart.
 const MAX_DEPTH: usize = 8;
 
 /// A tidied answer, taken apart.
@@ -44,13 +45,13 @@ pub enum Shape {
     Row(char, Vec<Shape>, char),
     /// The numbers of a range or a date, in order.
     Series(Vec<Shape>),
-    /// The first and the last side of an equation, and the last one's shape.
+    /// An equation: the texts of its first and last sides, and the shape of the last side.
     Equation(String, String, Box<Shape>),
     /// Values that are assigned to different names.
     Named(Vec<(String, Shape)>),
-    /// One value, exactly and then rounded.
+    /// Several forms of one value: the exact form first, and then rounded ones.
     Forms(Vec<Shape>),
-    /// Left minus right, and how that compares with zero: `<`, `≤` or `≠`.
+    /// An inequality: the formula of one side minus the other, and its relation to zero (`<`, `≤` or `≠`).
     Inequality(String, char),
 }
 
@@ -72,7 +73,7 @@ fn split_outside<'a>(text: &'a str, separator: &Pattern) -> Vec<&'a str> {
     parts
 }
 
-/// The inside of a text that one pair of brackets encloses.
+/// If one pair of brackets encloses the whole text: the opening bracket, the inside and the closing bracket.
 pub fn enclosed(text: &str) -> Option<(char, &str, char)> {
     let (open, inside, close) =
         match text.strip_prefix("\\langle").and_then(|text| text.strip_suffix("\\rangle")) {
@@ -91,7 +92,8 @@ pub fn enclosed(text: &str) -> Option<(char, &str, char)> {
     stays_open.then_some((open, inside.trim(), close))
 }
 
-/// Whether the left side of an equation only names its value, as `x`, `f(2)` and `\frac{AD}{DB}` do, and `2x + y` does not.
+/// Whether the left side of an equation only names a value. `x`, `f(2)` and `\frac{AD}{DB}` are names, and
+/// `2x + y` is not.
 pub fn is_name(side: &str) -> bool {
     let mut depth = 0;
     let is_sum = side.chars().any(|c| {
@@ -147,7 +149,7 @@ fn nested(text: &str, depth: usize) -> Shape {
     inequality(text, depth).or_else(|| equation(text, depth)).unwrap_or_else(|| Shape::Term(text.to_owned()))
 }
 
-/// Whether a text is a name and one number, whose commas separate thousands and no list, as in `x = 1,250`.
+/// Whether a text is a name and one number whose commas are thousands separators, as in `x = 1,250`.
 fn is_named_number(text: &str) -> bool {
     text.split_once('=').is_some_and(|(name, number)| {
         !LIST_SEPARATOR.is_match(name) && Quantity::parse(number.trim()).is_some() && !may_be_list(number)
@@ -161,7 +163,7 @@ fn series(text: &str) -> Option<Shape> {
         .then(|| Shape::Series(items.iter().map(|&item| Shape::Term(item.to_owned())).collect()))
 }
 
-/// Inequalities joined by "and". A lower and an upper bound become their interval.
+/// Parses inequalities joined by "and". A lower and an upper bound on one variable become an interval.
 fn conjunction(text: &str, depth: usize) -> Option<Shape> {
     let parts = split_outside(text, &CONJUNCTION);
     let is_condition = |part: &&str| INEQUALITY.is_match(part) || text.contains("\\cap");
@@ -193,7 +195,8 @@ fn bag(items: &[&str], depth: usize) -> Shape {
     grouped_by_name(shapes)
 }
 
-/// A list as assignments, if it gives values to several names: once, or once for each solution. Else as a bag.
+/// Groups a list of assignments to several names, such as `x = 1, y = 2`, into one `Named` shape for each
+/// solution. Any other list becomes a `Bag`.
 fn grouped_by_name(items: Vec<Shape>) -> Shape {
     let mut solutions: Vec<Vec<(String, Shape)>> = Vec::new();
     for item in &items {
@@ -214,7 +217,8 @@ fn grouped_by_name(items: Vec<Shape>) -> Shape {
     }
 }
 
-/// A chain such as `x = 1 + 1/3 = 4/3 \approx 1.33`: its first side, its last exact side, and any rounded ones.
+/// Parses a chain such as `x = 1 + 1/3 = 4/3 \approx 1.33`, and keeps its first side, its last exact side,
+/// and any rounded sides.
 fn equation(text: &str, depth: usize) -> Option<Shape> {
     let forms = split_outside(text, &APPROXIMATELY);
     let (exact, rounded) = forms.split_first()?;
@@ -238,7 +242,7 @@ fn equation(text: &str, depth: usize) -> Option<Shape> {
     })
 }
 
-/// An inequality; one that bounds a lone variable becomes its interval.
+/// Parses an inequality. An inequality that bounds a lone variable becomes an interval.
 fn inequality(text: &str, depth: usize) -> Option<Shape> {
     let signs: Vec<regex::Match> =
         INEQUALITY.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2))).collect();

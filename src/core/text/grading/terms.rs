@@ -1,4 +1,5 @@
-//! The formulas that stand in a line of prose without delimiters. A number is never cut out of one.
+//! Finds the formulas that stand in a line of prose without LaTeX delimiters, so that a number inside a
+//! formula is never read on its own.
 
 use std::ops::Range;
 
@@ -17,12 +18,12 @@ static CHEMICAL: Pattern = Pattern::new(|| pattern(r"^(?:[A-Z][a-z]?[2-9]?){2,}$
 static OPERATOR: Pattern =
     Pattern::new(|| pattern(r"^(?:[-+*/^<>:]|\\(?:times|cdot|div|pm|le|ge|ne|approx|cup|cap)|mod|choose)$"));
 
-/// What a word of a line is to a formula.
+/// The role that a word of a line can have in a formula.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// It has a digit, or is a constant or a command.
+    /// A word that has a digit, or is a constant or a LaTeX command.
     Value,
-    /// One letter, or a few that make no word.
+    /// One letter, or a few letters that are not an English word.
     Variable,
     Function,
     Operator,
@@ -61,7 +62,8 @@ fn role(word: &str, follows_number: bool) -> Role {
     }
 }
 
-/// Two letters are a word more often than a product, unless neither is a vowel or they are `ab` or the like.
+/// Whether `letters` is a variable or a product of variables. Two letters with a vowel are taken for a word,
+/// except for common products such as `ab`.
 fn is_variable(letters: &str) -> bool {
     let is_short_word = letters.len() == 2
         && letters.contains(['a', 'e', 'i', 'o', 'u'])
@@ -75,7 +77,8 @@ fn is_variable(letters: &str) -> bool {
         && (letters.len() == 1 || unit::Unit::parse(&format!(" {letters}")).is_none())
 }
 
-/// A line's words, without the punctuation of its sentences. A number or a date with spaces in it is one word.
+/// The byte ranges of a line's words, without sentence punctuation. A number or a date with spaces in it is
+/// one word.
 fn words(line: &str) -> Vec<Range<usize>> {
     let mut is_whole = vec![false; line.len()];
     let numbers = number::find_all(line).map(|(at, number)| at..at + number.len());
@@ -101,7 +104,7 @@ fn words(line: &str) -> Vec<Range<usize>> {
     }
     for word in words.iter_mut().filter(|word| word.len() > 1) {
         let (text, emphasis) = (&line[word.clone()], ['*', '_', '\'']);
-        // A last exclamation mark is a factorial only after a bracket, or beside another.
+        // A final exclamation mark is a factorial only after brackets, or if the word has another factorial.
         let ended = Some(text.trim_end_matches('!'))
             .filter(|rest| !(rest.contains('!') || rest.starts_with('(') && rest.ends_with(')')))
             .unwrap_or(text);
@@ -116,7 +119,7 @@ fn depth(text: &str) -> i32 {
     text.chars().map(|c| i32::from("([".contains(c)) - i32::from(")]".contains(c))).sum()
 }
 
-/// Whether the word at `at` goes on with the formula that began at `start`, and reaches to the word before.
+/// Whether the word at index `at` continues the formula that consists of the words `start..at`.
 fn goes_on(line: &str, words: &[(Range<usize>, Role)], start: usize, at: usize) -> bool {
     let ((before, role_before), (own, role)) = (&words[at - 1], &words[at]);
     let (gap, rest) = (&line[before.end..own.start], &line[own.end..]);
@@ -141,7 +144,8 @@ fn goes_on(line: &str, words: &[(Range<usize>, Role)], start: usize, at: usize) 
                 || line[before.clone()].ends_with(char::is_alphabetic)
                     && line[before.clone()].starts_with('\\')
         }
-        // As in "3 x 4" and "it is 2 k", but not in "5 m" or the Spanish "5 y compra".
+        // A letter continues the formula in "3 x 4" and "it is 2 k", but not in "5 m" or the Spanish "5 y
+        // compra".
         (Role::Value, Role::Variable) => {
             unit::Unit::parse(&format!(" {word}")).is_none()
                 && word.starts_with(char::is_lowercase)
@@ -152,7 +156,7 @@ fn goes_on(line: &str, words: &[(Range<usize>, Role)], start: usize, at: usize) 
     }
 }
 
-/// A formula without the brackets of the sentence round it.
+/// Trims from a formula the brackets that belong to the surrounding sentence.
 fn without_stray_brackets(line: &str, mut formula: Range<usize>) -> Range<usize> {
     loop {
         let text = &line[formula.clone()];
@@ -171,7 +175,8 @@ fn without_stray_brackets(line: &str, mut formula: Range<usize>) -> Range<usize>
     }
 }
 
-/// Where the numbers of a tidied line are, each with the whole formula, tuple or date that it is part of.
+/// The byte ranges of the numbers in a tidied line, each extended to the whole formula, tuple or date that
+/// the number is part of.
 pub fn find(line: &str) -> Vec<Range<usize>> {
     let role_at = |word: Range<usize>| {
         let follows_number = line[..word.start].trim_end().ends_with(|c: char| c.is_ascii_digit());
@@ -184,7 +189,7 @@ pub fn find(line: &str) -> Vec<Range<usize>> {
             continue;
         }
         let mut run = &words[std::mem::replace(&mut start, end)..end];
-        // A sign that bounds the value stays. A bullet or a dash beside the formula is no part of it.
+        // A leading comparison or ± is kept. Any other operator at either end is a bullet or a dash.
         while let [(word, Role::Operator), rest @ ..] = run
             && !["<", ">", "\\le", "\\ge", "\\ne", "\\pm"].contains(&&line[word.clone()])
         {

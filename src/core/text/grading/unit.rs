@@ -1,4 +1,5 @@
-//! The unit after a value: known measures in one spelling, and other nouns such as "eggs" or "decrease".
+//! Parses the unit after a value: known units of measure under one canonical name, and other nouns such as
+//! "eggs" or "decrease".
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::LazyLock;
@@ -7,7 +8,8 @@ use super::expression;
 use super::notation::is_currency;
 use crate::text::{Pattern, pattern};
 
-/// Each measure's name and then its other spellings. Those of one or two letters are matched by their case too.
+/// Each unit of measure's canonical name, followed by its other spellings. Spellings of one or two letters
+/// are case-sensitive.
 const MEASURES: &str = "
     metre meter m; centimetre centimeter cm; millimetre millimeter mm; kilometre kilometer km; nanometre nanometer nm;
     decimetre decimeter dm; micrometre micrometer micron μm µm; inch in; foot feet ft; yard yd; mile mi;
@@ -22,13 +24,13 @@ const MEASURES: &str = "
     millimole mmol; millimolar mM; microgram μg µg mcg; microsecond μs µs;
     calorie cal; kilocalorie kcal; decibel dB; bit; byte; kilobit Kb kb; megabit Mb; gigabit Gb; kilobyte KB kB; megabyte MB; gigabyte GB; terabyte TB;
     celsius centigrade C; fahrenheit F; kelvin K; mph; kph kmh kmph; rpm; am AM; pm PM; BC bce; AD CE";
-/// These say nothing of what is counted.
+/// Words that may follow a value but say nothing about its unit.
 const FILLERS: &str = "total altogether overall left remaining now only away long wide tall high deep old apart \
     more respectively approximately exactly each unit the st nd rd th";
-/// These end a unit: what follows them is the rest of a sentence.
+/// Words that end a unit: the text after them is the rest of the sentence.
 const ENDINGS: &str = "of for in to at on by as is it so if and after before since because from with that which when \
     than are was were will would has have had he she they we";
-/// These change the value, so they are no unit.
+/// Words that change the meaning of the value before them, so a text with one of them is not a unit.
 const QUALIFIERS: &str = "or not plus minus factorial hundred least most above below january february march april june \
     july august september october november december";
 /// Short nouns and abbreviations that look like products of variables.
@@ -62,7 +64,7 @@ fn singular(word: &str) -> String {
     }
 }
 
-/// The name of the measure that a word or a sign spells.
+/// The canonical name of the unit of measure that a word or a sign spells.
 pub fn measure(word: &str) -> Option<&'static str> {
     let lower = word.to_lowercase();
     let others = [Some(lower.as_str()), lower.strip_suffix('s'), lower.strip_suffix("es")];
@@ -101,7 +103,8 @@ fn tokens<'a>(mut text: &'a str, is_typeset: bool, all: &mut Vec<Token<'a>>) -> 
 }
 
 impl Unit {
-    /// Reads the tidied text that follows a value. It is no unit if it has variables, or changes the value.
+    /// Parses the tidied text that follows a value. `None` if the text has variables, or words that change
+    /// the value.
     pub fn parse(text: &str) -> Option<Self> {
         let (text, mut all) = (DOTTED.replace_all(text, "$1$2$3"), Vec::new());
         tokens(&text, false, &mut all)?;
@@ -146,7 +149,8 @@ impl Unit {
         (!all.is_empty() || text.trim().is_empty()).then_some(unit)
     }
 
-    /// Adds a word, and gives the name of its measure, or an empty name for a noun.
+    /// Adds a word to the unit. Returns the name of the word's measure, an empty name for a noun, or `None`
+    /// if the word cannot be part of a unit.
     fn add(&mut self, word: &str, is_typeset: bool, exponent: i32) -> Option<&'static str> {
         let lower = word.to_lowercase();
         let mut add = |name: &'static str, exponent: i32| self.measures.insert(name, exponent);
@@ -181,24 +185,25 @@ impl Unit {
         }
     }
 
-    /// Whether it names nothing.
+    /// Whether the unit has neither a measure nor a noun.
     pub fn is_empty(&self) -> bool {
         self.measures.is_empty() && self.nouns.is_empty()
     }
 
-    /// Whether it has a known measure, and not only nouns.
+    /// Whether the unit has a known measure with a positive exponent, and not only nouns.
     pub fn has_measure(&self) -> bool {
         self.measures.values().any(|&exponent| exponent > 0)
     }
 
-    /// Whether two values cannot be equal for their units. A unit on one side alone is ignored.
+    /// Whether two units conflict, so that their values cannot be equal. An absent unit conflicts with none.
     pub fn differs(&self, other: &Self) -> bool {
         if [self, other].iter().any(|unit| !unit.has_measure() && unit.nouns.is_empty()) {
             return false;
         }
         let above =
             |unit: &Self| Vec::from_iter(unit.measures.clone().into_iter().filter(|measure| measure.1 > 0));
-        // "18 dollars a day" answers a question about one day's dollars, but a speed is no length.
+        // A rate may be dropped on one side, since "18 dollars a day" answers a question about one day's
+        // dollars. Lengths are the exception, since a speed is not a distance.
         let may_drop_rate =
             above(self).iter().all(|(name, _)| !name.ends_with("metre") && !["mile", "foot"].contains(name));
         let one_lacks_rate = [self, other].iter().any(|unit| above(unit).len() == unit.measures.len());

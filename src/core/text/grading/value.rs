@@ -7,11 +7,12 @@ use num_complex::Complex64;
 use num_rational::BigRational;
 use num_traits::{One, Signed, ToPrimitive, Zero};
 
-/// A numerator and its denominator may have this many bits together. Formulas with larger values are compared as text.
+/// The most bits that a numerator and its denominator may have together. Formulas with larger values are
+/// compared as text.
 const MOST_BITS: u64 = 1 << 15;
-/// The largest number whose factorial fits those bits.
+/// The largest number whose factorial fits in `MOST_BITS`.
 const LARGEST_FACTORIAL: u32 = 3000;
-/// Room for the rounding of floating-point arithmetic, as a share of the inexact parts.
+/// The relative tolerance for floating-point rounding, as a fraction of the values' inexact parts.
 const ROUNDING: f64 = 1e-12;
 
 /// The sum of an exact rational number and an inexact rest, such as a root or a multiple of π.
@@ -122,7 +123,7 @@ impl Value {
             .map_or_else(|| Self::inexact(self.approximate().norm()), |exact| Self::of_exact(exact.abs()))
     }
 
-    /// Whether `other` differs from this value by at most the share `tolerance` of it.
+    /// Whether `other` equals this value within the relative `tolerance`, or within floating-point rounding.
     pub fn is_close(&self, other: &Self, tolerance: f64) -> bool {
         let difference = self.clone() - other.clone();
         if difference.rational().is_some_and(Zero::is_zero) {
@@ -134,7 +135,7 @@ impl Value {
             || (tolerance > 0.0 && share().is_some_and(|share| share <= tolerance * (1.0 + ROUNDING)))
     }
 
-    /// A spelling that equal values share: all digits of a whole number, else eleven significant ones.
+    /// A spelling that equal values share: all the digits of an integer, or else eleven significant digits.
     pub fn key(&self) -> String {
         let rounded = |part: f64| format!("{part:.10e}").parse().unwrap_or(part) + 0.0;
         let near = self.approximate();
