@@ -16,10 +16,10 @@ use tokio::io::AsyncWriteExt;
 use url::Url;
 
 const SCHEME: &str = "s3://";
-/// Large files travel in parts, so that no request meets the client's time limit.
+/// Large files are transferred in parts of this size, so that no request reaches the client's timeout.
 const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 4;
-/// S3 takes 10,000 parts at most.
+/// S3 allows at most 10,000 parts in one upload.
 const MOST_PARTS: usize = 9000;
 
 /// Whether a path is on S3.
@@ -42,7 +42,7 @@ fn failure(error: object_store::Error) -> Error {
     }
 }
 
-/// The client of a bucket, set up by the `AWS_` variables.
+/// The S3 client for a bucket, configured from the `AWS_` environment variables.
 pub fn client(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
     static CLIENTS: Mutex<BTreeMap<String, Arc<dyn ObjectStore>>> = Mutex::new(BTreeMap::new());
     let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
@@ -51,7 +51,7 @@ pub fn client(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
     }
     let retry = RetryConfig { max_retries: 7, retry_timeout: Duration::from_secs(90), ..Default::default() };
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-    // The client would panic on any of these.
+    // The settings are validated here, because the S3 client panics on a malformed one.
     let is_plain =
         |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     if !is_plain(bucket) {
@@ -85,7 +85,8 @@ pub fn client(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
     Ok(client)
 }
 
-/// Runs requests on threads of their own, since the caller may be inside another runtime.
+/// Runs `work` on a separate Tokio runtime and blocks until it is done. The caller may already be inside
+/// another runtime, where `block_on` would panic.
 fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     static THREADS: LazyLock<Result<tokio::runtime::Runtime>> = LazyLock::new(tokio::runtime::Runtime::new);
     let (sender, receiver) = std::sync::mpsc::channel();
@@ -93,7 +94,7 @@ fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'stati
     receiver.recv().map_err(|_| Error::other("the request to S3 was abandoned"))?
 }
 
-/// What is known of an object without reading it.
+/// An object's metadata, from a HEAD request.
 pub struct Head {
     pub bytes: u64,
     pub modified: SystemTime,
@@ -108,7 +109,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// The object that a path names, unless that is local.
+    /// The object that an `s3://` path names; `None` for a local path.
     pub fn at(path: &Path) -> Result<Option<Self>> {
         let text = path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/");
         let Some(rest) = text.strip_prefix(SCHEME) else { return Ok(None) };
@@ -117,7 +118,7 @@ impl Object {
         Ok(Some(Self { bucket: bucket.to_owned(), client: client(bucket)?, key }))
     }
 
-    /// Its address, with the key escaped.
+    /// The object's URL, with the key percent-encoded.
     pub fn url(&self) -> Result<Url> {
         let mut url = Url::parse(&format!("{SCHEME}{}/", self.bucket)).map_err(Error::other)?;
         url.path_segments_mut().map_err(|()| ErrorKind::InvalidInput)?.clear().extend(self.key.parts());
@@ -137,7 +138,7 @@ impl Object {
         wait(async { read.await.map_err(failure) })
     }
 
-    /// Passes an object of any size to `sink`, and gives that back.
+    /// Writes an object of any size to `sink`, and returns `sink`.
     pub fn download<W: Write + Send + 'static>(self, mut sink: W) -> Result<W> {
         let size = self.head()?.bytes;
         wait(async move {
@@ -173,7 +174,7 @@ impl Object {
         })
     }
 
-    /// The names of the objects and of the folders right below it.
+    /// The names of the objects and folders directly below this key.
     pub fn children(self) -> Result<Vec<PathBuf>> {
         let found =
             wait(async move { self.client.list_with_delimiter(Some(&self.key)).await.map_err(failure) })?;

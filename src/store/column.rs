@@ -1,7 +1,7 @@
-//! The packed column of a file of `hidden` or `logits`, read by the numbers of its rows.
+//! Reads the packed vectors of a `hidden` or `logits` file by row number, without a Parquet decoder.
 //!
-//! That column is the last, and is neither compressed nor nullable. So each of its pages is a header and then the values
-//! as they are, and Parquet's offset index says where that is.
+//! The packed column is the file's last, and is neither compressed nor nullable. So each of its pages is a
+//! header followed by the raw values, and Parquet's offset index gives each page's position.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -15,18 +15,18 @@ use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 
 use crate::files;
 
-/// A page's header has a few numbers, and no statistics.
+/// The plausible sizes of a page header, which holds a few numbers and no statistics.
 const HEADER_BYTES: Range<i64> = 1..64;
 const FOREIGN: &str = "its vectors do not lie as cotlake writes them; check the store with `cotlake check`";
 
 #[derive(Debug)]
 struct Page {
     rows: Range<i64>,
-    /// Where its first value lies in the file.
+    /// The byte offset in the file of the page's first value.
     start: i64,
 }
 
-/// The column in one file on this machine.
+/// The packed column of one local file.
 #[derive(Debug)]
 pub struct PackedColumn {
     path: PathBuf,
@@ -35,7 +35,7 @@ pub struct PackedColumn {
 }
 
 impl PackedColumn {
-    /// Reads nothing yet.
+    /// Creates the reader. The file is not opened until the first call of [`Self::read`].
     pub fn new(path: PathBuf, row_bytes: usize) -> Self {
         Self { path, row_bytes, pages: OnceLock::new() }
     }
@@ -45,7 +45,8 @@ impl PackedColumn {
         let metadata = reader.parse_and_finish(file)?;
         let (mut pages, mut before) = (Vec::new(), 0);
         let groups = metadata.row_groups().iter().zip(metadata.offset_index().context(FOREIGN)?);
-        // No checksum may have covered the footer, so each number in it that places a row must agree with another.
+        // The file's checksum may not have been verified, so a damaged footer must be caught here: every
+        // number that locates a row is checked against another number.
         for (number, (group, indexes)) in groups.enumerate() {
             ensure!(group.ordinal() == i16::try_from(number).ok(), FOREIGN);
             let (column, index) = group.columns().last().zip(indexes.last()).context(FOREIGN)?;

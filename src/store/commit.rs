@@ -1,4 +1,4 @@
-//! Commits: the small files that make table files part of the store.
+//! Commits: the small JSON files that make Parquet files part of the store.
 
 use std::path::Path;
 
@@ -12,15 +12,15 @@ pub(super) const FOLDER: &str = "commits";
 /// A committed file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredFile {
-    /// The table, which is also its folder.
+    /// The file's table, whose name is also the name of the file's folder.
     pub table: Table,
-    /// Its name in that folder.
+    /// The file's name within the table's folder.
     pub name: String,
-    /// Its size.
+    /// The file's size.
     pub bytes: u64,
-    /// Its number of rows.
+    /// The number of rows in the file.
     pub rows: usize,
-    /// The 128-bit XXH3 hash of its bytes.
+    /// The 128-bit XXH3 hash of the file's bytes.
     pub checksum: String,
 }
 
@@ -38,26 +38,26 @@ pub struct Commit<C> {
 
 /// A kind of commit.
 pub trait Content: Serialize + DeserializeOwned + Send {
-    /// Its folder below `commits/`.
+    /// The subfolder of `commits/` that holds the commits of this kind.
     const KIND: &str;
 }
 
-/// The traces of a range of a data set's questions, in the order of their hashes.
+/// A shard: the traces of a range of a data set's questions. Questions are ranked by their hashes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shard {
     /// The data set.
     pub dataset: String,
     /// The rank of the first question.
     pub start: usize,
-    /// The rank after the last question's.
+    /// One more than the rank of the last question.
     pub end: usize,
-    /// The version of the grader that its rows are from; 0 for the first release's.
+    /// The version of the grader that graded the shard's rows; 0 for the first release's grader.
     #[serde(default)]
     pub grader: u32,
-    /// How many of the store's gradings its rows have had.
+    /// How many of the store's gradings (runs of `cotlake grade`) have been applied to the shard's rows.
     #[serde(default)]
     pub gradings: usize,
-    /// What the input gave for the traces that those have corrected.
+    /// The input's original gold answers and labels, for the traces in which a grading has corrected them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub uncorrected: Vec<Uncorrected>,
 }
@@ -66,12 +66,12 @@ impl Content for Shard {
     const KIND: &str = "shards";
 }
 
-/// What one run of `measure` has found for the traces of one shard.
+/// The content of a commit that holds the rows of one run of `measure` for one shard.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Measured {
     /// The table that the run fills.
     pub measure: Table,
-    /// The run.
+    /// The run's name.
     pub run: String,
     /// The name of the shard's commit.
     pub shard: String,
@@ -84,13 +84,13 @@ impl Content for Measured {
 /// One run of `train ebrm` on one task with one seed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EbrmRun {
-    /// The run.
+    /// The run's name.
     pub run: String,
-    /// The flags that decide its rows, by name.
+    /// The flags that affect the run's rows, by name.
     pub settings: serde_json::Value,
-    /// The file of its weights, from the store's folder.
+    /// The path of the run's weights file, relative to the store's folder.
     pub weights_file: String,
-    /// That file's fingerprint.
+    /// The fingerprint of the weights file.
     pub weights: String,
 }
 
@@ -98,10 +98,10 @@ impl Content for EbrmRun {
     const KIND: &str = "planned";
 }
 
-/// What `features` has computed.
+/// The content of a commit that holds a table which `features` computed from other tables.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Derived {
-    /// A fingerprint of how it was computed, and from which files.
+    /// A fingerprint of how the table was computed, and from which files.
     pub fingerprint: String,
 }
 
@@ -109,7 +109,8 @@ impl Content for Derived {
     const KIND: &str = "derived";
 }
 
-/// Whether no name leads out of its folder. Stores are passed around, and these names are used to delete files.
+/// Whether the commit's name and its files' names are plain file names that cannot lead out of their folders.
+/// A store may come from someone else, and these names are used to delete files.
 pub(super) fn has_plain_names(commit: &str, files: &[StoredFile]) -> bool {
     let is_plain = |name: &str| Path::new(name).file_name().is_some_and(|last| last == name);
     is_plain(commit) && files.iter().all(|file| is_plain(&file.name))
@@ -122,15 +123,15 @@ impl<C> Commit<C> {
     }
 }
 
-/// What a trace's input gave, before a correction replaced it.
+/// A trace's gold answer and label as the input gave them, before `cotlake grade` corrected them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Uncorrected {
     /// The trace.
     pub trace_id: i64,
-    /// Its gold answer in the input.
+    /// The trace's gold answer in the input.
     pub gold: Option<String>,
-    /// The answers that were accepted in its place.
+    /// The spellings that were accepted in place of that gold answer.
     pub accepted: Vec<String>,
-    /// Its label in the input.
+    /// The trace's correctness label in the input.
     pub label: Option<bool>,
 }

@@ -1,4 +1,5 @@
-//! What holds for one data set of a store. It is written once, and changed only by a migration.
+//! The record of one data set in a store: its size, fingerprints and settings. The record is written once,
+//! and changed only by a migration.
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -24,13 +25,15 @@ pub struct Dataset {
     pub labels: String,
     /// The flags that decide what is stored, by name.
     pub settings: Value,
-    /// Whether some rows had no id, and got their numbers instead. The first release did not record it.
+    /// Whether some input rows had no id, and got their row numbers as ids. `None` in a record from the first
+    /// release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lacks_ids: Option<bool>,
 }
 
 impl Dataset {
-    /// Whether the first release began it. That read some inputs otherwise, so its fingerprints may differ for the same file.
+    /// Whether the first release of cotlake wrote this record. That release parsed some inputs differently,
+    /// so its fingerprints may differ from this release's for the same file.
     pub fn is_of_first_release(&self) -> bool {
         self.lacks_ids.is_none()
     }
@@ -49,12 +52,14 @@ impl Store {
         Ok(self.datasets()?.into_iter().find(|dataset| dataset.name == name))
     }
 
-    /// Named by the bits in its trace ids, so that two data sets can never share those.
+    /// The path of a data set's record. The file is named by the data set's bits in trace ids, so that two
+    /// data sets whose ids would collide are detected.
     fn dataset_path(&self, name: &str) -> std::path::PathBuf {
         self.root.join(FOLDER).join(format!("{:05x}.json", identity::dataset_bits(name)))
     }
 
-    /// Replaces the record of a data set that the first release began by one with today's fingerprints of its input.
+    /// Overwrites a record from the first release with `dataset`, which has this release's fingerprints of
+    /// the input.
     pub fn migrate_dataset(&self, dataset: &Dataset) -> Result<()> {
         files::write_atomically(
             &self.dataset_path(&dataset.name),
@@ -62,7 +67,8 @@ impl Store {
         )
     }
 
-    /// Records a data set. One that is there already must have the same input and settings.
+    /// Records a data set, and returns the stored record. If the data set is already recorded, its input and
+    /// settings must be the same.
     pub fn add_dataset(&self, asked: &Dataset) -> Result<Dataset> {
         let path = self.dataset_path(&asked.name);
         if !files::exists(&path)? {

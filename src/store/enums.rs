@@ -1,4 +1,4 @@
-//! The words that a column can hold, where both stages or a flag name them.
+//! The enumerated values of columns that both the capture and the scoring code use, or that a flag names.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,7 @@ pub enum Reward {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Check {
-    /// Nothing is changed.
+    /// The baseline, in which nothing is changed.
     #[value(skip)]
     Intact,
     /// Forces an answer after every prefix
@@ -26,7 +26,7 @@ pub enum Check {
     Patchscopes,
     /// Removes the commitment direction at the commitment point, and moves as far in a random one
     Ablation,
-    /// That control.
+    /// The control for `Ablation`: a move of the same length in a random direction.
     #[value(skip)]
     Random,
     /// Puts another problem's text after the commitment point, and forces an answer

@@ -1,4 +1,4 @@
-//! A store's files, on a disk or on S3. Each appears whole or not at all, and survives a power cut.
+//! File operations on a store, on a disk or on S3. Each file is written atomically, and survives a power cut.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -19,19 +19,19 @@ use crate::bucket::{Object, is_remote};
 
 const SEAL: &str = "checksum";
 
-/// The context of a failed write.
+/// The error context for a failed write.
 pub fn cannot_write(path: &Path) -> String {
     let remedy =
         if is_remote(path) { "" } else { " (free some space or fix the permissions, then run again)" };
     format!("cannot write {}{remedy}", path.display())
 }
 
-/// The context of a failed read.
+/// The error context for a failed read.
 pub fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-/// `None` in place of the error that a file is not there.
+/// Turns a "not found" error into `None`.
 pub fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -62,7 +62,7 @@ pub fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
-/// Says whether it wrote the file.
+/// Writes a file atomically, and returns whether it did. Without `replace`, an existing file is kept.
 fn write(path: &Path, bytes: &[u8], replace: bool) -> Result<bool> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     create_folder(folder)?;
@@ -70,7 +70,8 @@ fn write(path: &Path, bytes: &[u8], replace: bool) -> Result<bool> {
         if let Some(object) = Object::at(path)? {
             return object.write(bytes.to_vec(), if replace { PutMode::Overwrite } else { PutMode::Create });
         }
-        // Made with the usual permissions, so that colleagues can read the store.
+        // A temporary file is private by default. This one gets the usual permissions, so that colleagues can
+        // read the store.
         let mut sibling = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
         sibling.as_file_mut().write_all(bytes)?;
         sibling.as_file().sync_all()?;
@@ -89,12 +90,12 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     write(path, bytes, true).map(drop)
 }
 
-/// Writes a small file, unless another job has done so first. Says whether it did.
+/// Writes a small file, unless another job has done so first. Returns whether this call wrote the file.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<bool> {
     write(path, bytes, false)
 }
 
-/// The same for an object, which is sealed.
+/// Writes `value` as JSON with a checksum (see [`sealed`]), unless the file already exists.
 pub fn create_json(path: &Path, value: &impl Serialize) -> Result<()> {
     create(path, &serde_json::to_vec_pretty(&sealed(value)?)?).map(drop)
 }
@@ -105,7 +106,7 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     if_found(read()).with_context(|| cannot_read(path))
 }
 
-/// What the bytes of a JSON file hold. A seal is checked.
+/// Parses the bytes of a JSON file, and verifies the checksum that [`sealed`] added, if there is one.
 pub fn parse<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     let parse = || {
         let mut value: Value = serde_json::from_slice(bytes)?;
@@ -116,7 +117,7 @@ pub fn parse<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     parse().map_err(|error| anyhow!("{} is damaged ({error}); restore it from a copy", path.display()))
 }
 
-/// What a JSON file holds, if it is there.
+/// Reads and parses a JSON file; `None` if the file does not exist.
 pub fn find_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     read(path)?.map(|bytes| parse(path, &bytes)).transpose()
 }
@@ -125,12 +126,13 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     find_json(path)?.with_context(|| format!("{} is missing", path.display()))
 }
 
-/// What the JSON files in a folder hold, in the order of their names. Another job may remove one meanwhile.
+/// Parses the JSON files in a folder, in the order of their names. A file that another job removes meanwhile
+/// is skipped.
 pub fn read_all<T: DeserializeOwned>(folder: &Path) -> Result<Vec<T>> {
     list(folder, "json")?.iter().filter_map(|path| find_json(path).transpose()).collect()
 }
 
-/// An object with a checksum of its entries, which [`parse`] verifies.
+/// Serialises `object` as JSON, and adds a checksum of its entries, which [`parse`] verifies.
 pub fn sealed(object: &impl Serialize) -> Result<Value> {
     let mut value = serde_json::to_value(object)?;
     value[SEAL] = hash::fingerprint(value.to_string()).into();
@@ -159,23 +161,23 @@ pub fn checksum(path: &Path) -> Result<Option<String>> {
     if_found(checksum()).with_context(|| cannot_read(path))
 }
 
-/// A file on this machine with the bytes of one that may be on S3.
+/// A local file with the contents of a store's file, which may be on S3.
 pub enum Local {
-    /// The file itself.
+    /// The file itself, which was already local.
     Own(PathBuf),
-    /// A copy, which lasts as long as this.
+    /// A temporary download, which is deleted when this value is dropped.
     Copy(NamedTempFile),
 }
 
 impl Local {
-    /// Fetches the file if need be.
+    /// Downloads the file if it is on S3.
     pub fn of(path: &Path) -> Result<Self> {
         let Some(object) = Object::at(path)? else { return Ok(Self::Own(path.to_owned())) };
         let copy = NamedTempFile::new_in(cache::folder("fetched")?)?;
         object.download(copy).map(Self::Copy).with_context(|| cannot_read(path))
     }
 
-    /// Where it is.
+    /// The path of the local file.
     pub fn path(&self) -> &Path {
         match self {
             Self::Own(path) => path,
@@ -184,7 +186,8 @@ impl Local {
     }
 }
 
-/// A file's or a folder's address. In one, `*` and `[` are not taken for a glob.
+/// The URL of a file or a folder. In a URL, unlike in a path, DataFusion does not take `*` and `[` for a
+/// glob.
 pub fn url(path: &Path) -> Result<Url> {
     if let Some(object) = Object::at(path)? {
         return Ok(object.url()?);
@@ -204,20 +207,20 @@ pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
             .collect(),
     };
     let mut names = names().with_context(|| cannot_read(folder))?;
-    // Desktops leave hidden files, and copies made on macOS have a hidden twin beside each file.
+    // Hidden files are skipped: file managers leave them, and macOS adds a `._` file beside each copied file.
     names.retain(|name| !name.as_os_str().as_encoded_bytes().starts_with(b"."));
     names.sort();
     Ok(names.into_iter().map(|name| folder.join(name)).collect())
 }
 
-/// Those with an extension.
+/// The files in a folder that have this extension, in order.
 pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let mut paths = entries(folder)?;
     paths.retain(|path| path.extension().is_some_and(|found| found == extension));
     Ok(paths)
 }
 
-/// Whether a folder can be taken for what is trained. That must be on this machine.
+/// Whether a folder is empty or missing, so that a trained model can be written to it. A URL is an error.
 pub fn is_vacant(folder: &Path) -> Result<bool> {
     require_local(folder).context("name a folder with --out")?;
     Ok(entries(folder).is_ok_and(|entries| entries.is_empty()))
@@ -229,7 +232,7 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
     let Some(target) = Object::at(to)? else {
         return std::fs::rename(from, to).with_context(|| cannot_write(to));
     };
-    // S3 itself copies no object of more than 5 GB.
+    // The file is downloaded and uploaded again, since S3's copy request is limited to 5 GB.
     target.upload(File::open(Local::of(from)?.path())?).with_context(|| cannot_write(to))?;
     remove(from)
 }

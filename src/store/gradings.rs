@@ -1,4 +1,5 @@
-//! Every grading that a store was given, in order. To add one is what makes it count: the shards follow from the list.
+//! The ordered log of a store's gradings (runs of `cotlake grade`). A grading takes effect when it is added
+//! to the log; the shards are then rewritten to match the log.
 
 use std::path::PathBuf;
 
@@ -9,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::{Commit, Replaced, Shard, Store, files, identity};
 
 const FOLDER: &str = "gradings";
-/// Stands for a data set's name in the file of a grading of all.
+/// Replaces the data set's part of the file name when a grading applies to all data sets.
 const ALL: &str = "all";
 
 fn scope(dataset: Option<&str>) -> String {
@@ -27,17 +28,17 @@ impl Gradings {
             .filter(move |path| endings.iter().any(|ending| path.to_string_lossy().ends_with(ending)))
     }
 
-    /// The number of those that apply to a data set.
+    /// The number of gradings that apply to a data set.
     pub fn count(&self, dataset: &str) -> usize {
         self.of(dataset).count()
     }
 
-    /// Whether a shard's rows lack one of them.
+    /// Whether some grading has not yet been applied to a shard's rows.
     pub fn is_due(&self, shard: &Commit<Shard>) -> bool {
         shard.content.gradings < self.count(&shard.content.dataset)
     }
 
-    /// Those that apply to a data set, from the first.
+    /// Reads the gradings that apply to a data set, oldest first.
     pub fn read<T: DeserializeOwned>(&self, dataset: &str) -> Result<Vec<T>> {
         self.of(dataset).map(|path| files::read_json(path)).collect()
     }
@@ -49,7 +50,8 @@ impl Store {
         files::list(&self.root.join(FOLDER), "json").map(Gradings)
     }
 
-    /// Adds a grading of one data set or of all, after those of any other job.
+    /// Appends a grading of one data set, or of all if `dataset` is `None`. If another job has just taken the
+    /// file's name, the next number is tried.
     pub fn add_grading(&self, dataset: Option<&str>, grading: &impl Serialize) -> Result<()> {
         let bytes = serde_json::to_vec(&files::sealed(grading)?)?;
         for number in self.gradings()?.0.len() + 1.. {
@@ -63,7 +65,8 @@ impl Store {
         Ok(())
     }
 
-    /// Refuses shards of which some lack a grading, as they do while another job applies it.
+    /// Fails if a grading has not been applied to one of `shards`, as happens while another job is applying
+    /// it.
     pub(super) fn require_graded(&self, shards: &[Commit<Shard>]) -> Result<()> {
         let gradings = self.gradings()?;
         if let Some(shard) = shards.iter().find(|shard| gradings.is_due(shard)) {

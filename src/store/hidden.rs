@@ -1,4 +1,4 @@
-//! Reading one layer of `hidden` in the order of its tokens, which SQL could do only by sorting the whole table.
+//! Reads one layer of the `hidden` table in token order, which SQL could do only by sorting the whole table.
 
 use std::fs::File;
 
@@ -12,9 +12,9 @@ use parquet::file::statistics::Statistics;
 
 use crate::{Local, Store, StoredFile, files};
 
-/// So that a batch stays in the processor's cache.
+/// The size of a record batch, small enough to stay in the CPU cache.
 const BATCH_BYTES: usize = 128 << 10;
-/// The columns of `hidden`.
+/// The indices of the columns of `hidden`.
 const TRACE_ID: usize = 0;
 const LAYER: usize = 1;
 const STEP: usize = 3;
@@ -40,8 +40,8 @@ impl Store {
 }
 
 impl HiddenFile<'_> {
-    /// Hands `visit` the trace, the step and the state of each token of a step, at one layer.
-    /// The order is the same at every layer, and a step's tokens come together.
+    /// Calls `visit` with the trace id, the step and the hidden state at `layer` of each token that is in a
+    /// step. The order is the same at every layer, and a step's tokens are consecutive.
     pub fn each_state(&self, layer: usize, mut visit: impl FnMut(i64, usize, &[f32])) -> Result<()> {
         let (model, path) = (self.store.model(), self.store.path_of(self.file));
         let groups = self.metadata.metadata().row_groups();
@@ -51,7 +51,8 @@ impl HiddenFile<'_> {
         };
         let bytes = model.width * model.dtype.size();
         let mut read = || -> Result<()> {
-            // A map saves a copy, and one for each layer keeps only that layer's pages resident.
+            // A memory map saves a copy, and mapping the file anew for each layer keeps only that layer's
+            // pages resident.
             // SAFETY: a committed file is never changed.
             let map = unsafe { Mmap::map(&File::open(self.local.path())?)? };
             let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(

@@ -18,28 +18,28 @@ pub fn trace_id(dataset: &str, row: u64, response: u32) -> i64 {
     ((dataset_bits(dataset) * MAX_ROWS + row) * u64::from(MAX_RESPONSES) + u64::from(response)) as i64
 }
 
-/// The input's row that a trace came from.
+/// The index of the input row that a trace came from.
 pub fn row_of(trace_id: i64) -> u64 {
     trace_id as u64 / u64::from(MAX_RESPONSES) % MAX_ROWS
 }
 
-/// The id of a question that came with none. White space and the encoding of accents make no
-/// difference to it.
+/// The id for a question that has none in the input: a hash of its text, after white space and the Unicode
+/// encoding of accents are normalised.
 pub fn question_id(question: &str) -> String {
     let question: String = question.nfc().collect();
     format!("{:016x}", hash::of_text(&question.split_whitespace().collect::<Vec<_>>().join(" ")))
 }
 
-/// The hashes of a question's id and of its text, by which it gets its fold.
+/// The hashes of a question's id and of its text, which decide the question's cross-validation fold.
 pub fn names(id: &str, question: &str) -> [u64; 2] {
     [hash::of_text(id), hash::of_text(&question_id(question))]
 }
 
-/// A name that is safe as part of a file's name on any system, and that no other name shares.
+/// Turns `name` into a stem that is safe in a file name on any system. A hash keeps different names distinct.
 pub fn file_stem(name: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
     let readable: String = name.chars().take(32).map(safe).collect();
-    // Readers of Parquet folders pass over names that start with an underscore.
+    // Underscores are trimmed, because readers of Parquet folders skip names that start with one.
     format!("{}-{}", readable.trim_matches('_'), &hash::fingerprint(name)[..8])
 }
 

@@ -1,4 +1,5 @@
-//! The store, on a disk or on S3: its manifest, tables and commits. It is all that the two stages share.
+//! The store, on a disk or on S3: its manifest, tables and commits. The store is the only link between the
+//! stage that runs the model and the stage that scores the traces.
 
 mod bucket;
 mod column;

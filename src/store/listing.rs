@@ -12,7 +12,7 @@ use crate::commit::{
 use crate::{Store, files};
 
 impl Store {
-    /// Where a committed file lies.
+    /// The path of a committed file.
     pub fn path_of(&self, file: &StoredFile) -> PathBuf {
         self.root.join(file.table.name()).join(&file.name)
     }
@@ -25,7 +25,7 @@ impl Store {
         self.root.join(FOLDER).join(kind).join(format!("{name}.json"))
     }
 
-    /// Each commit of a kind, or how it is damaged, with its file.
+    /// The path of each commit of kind `C`, with the parsed commit or the error that says how it is damaged.
     pub(super) fn each_commit<C: Content>(&self) -> Result<Vec<(PathBuf, Result<Commit<C>>)>> {
         let parse = |path: &Path, bytes: Vec<u8>| {
             let commit: Commit<C> = files::parse(path, &bytes)?;
@@ -34,7 +34,7 @@ impl Store {
             Ok(commit)
         };
         let paths = files::list(&self.root.join(FOLDER).join(C::KIND), "json")?;
-        // Another job may have removed one since it was listed.
+        // Another job may have removed a commit since the folder was listed.
         let read = |path: PathBuf| Ok(files::read(&path)?.map(|bytes| (path.clone(), parse(&path, bytes))));
         paths.into_par_iter().map(read).filter_map(Result::transpose).collect()
     }
@@ -45,7 +45,8 @@ impl Store {
         self.each_commit()?.into_iter().map(|(_, commit)| commit.map_err(advise)).collect()
     }
 
-    /// The shards that its view takes, by data set and then by rank. All must have had the store's gradings.
+    /// The shards in the store's view, sorted by data set and then by rank. Fails if a grading has not yet
+    /// been applied to some shard.
     pub fn shards(&self) -> Result<Vec<Commit<Shard>>> {
         let mut shards = self.all_shards()?;
         self.require_graded(&shards)?;
@@ -53,14 +54,14 @@ impl Store {
         Ok(shards)
     }
 
-    /// Every shard, as it is committed.
+    /// Every committed shard, regardless of the store's view and of unapplied gradings.
     pub fn all_shards(&self) -> Result<Vec<Commit<Shard>>> {
         let mut shards = self.commits::<Shard>()?;
         shards.sort_by_cached_key(|shard| (shard.content.dataset.clone(), shard.content.start));
         Ok(shards)
     }
 
-    /// What the runs of `measure` have added.
+    /// The commits of the runs of `measure` that are in the store's view.
     pub fn measured(&self) -> Result<Vec<Commit<Measured>>> {
         let mut measured = self.commits::<Measured>()?;
         if self.view.questions.is_some() || self.view.runs.is_some() {
@@ -75,14 +76,14 @@ impl Store {
         Ok(measured)
     }
 
-    /// What `train ebrm` has added.
+    /// The commits of the runs of `train ebrm` that are in the store's view.
     pub fn planned(&self) -> Result<Vec<Commit<EbrmRun>>> {
         let mut planned = self.commits::<EbrmRun>()?;
         planned.retain(|commit| self.view.planned.as_ref().is_none_or(|names| names.contains(&commit.name)));
         Ok(planned)
     }
 
-    /// What `features` has stored.
+    /// The commits of the tables that `features` has computed.
     pub fn derived(&self) -> Result<Vec<Commit<Derived>>> {
         self.commits()
     }
@@ -100,17 +101,17 @@ impl Store {
         Ok(self.derived()?.into_iter().flat_map(|commit| commit.files).collect())
     }
 
-    /// The files that `dump`, `measure` and `train` have committed, as far as its view takes them.
+    /// The files in the store's view that `dump`, `measure` and `train` have committed.
     pub fn captured_files(&self) -> Result<Vec<StoredFile>> {
         self.files_with(self.shards()?)
     }
 
-    /// Those and the derived ones.
+    /// The [captured files](Self::captured_files), and the files that `features` has derived from them.
     pub fn files(&self) -> Result<Vec<StoredFile>> {
         Ok([self.captured_files()?, self.derived_files()?].concat())
     }
 
-    /// Every committed file, whatever its view and its gradings.
+    /// Every committed file, regardless of the store's view and of unapplied gradings.
     pub fn all_files(&self) -> Result<Vec<StoredFile>> {
         Ok([self.whole().files_with(self.all_shards()?)?, self.derived_files()?].concat())
     }

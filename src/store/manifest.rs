@@ -1,11 +1,11 @@
-//! What holds for a whole store. It is written once and never changed.
+//! The manifest: a store's format version and model. The manifest is written once and never changed.
 
 use serde::{Deserialize, Serialize};
 
 /// The version of the layout and of `schemas/`.
 pub const FORMAT_VERSION: u32 = 1;
 
-/// The contents of `manifest.json`. For EBRM's runs it has `"model": null` beside the version.
+/// The contents of `manifest.json`. A store of EBRM's runs has only the version and `"model": null`.
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     /// See [`FORMAT_VERSION`].
@@ -36,19 +36,19 @@ pub struct ModelInfo {
     pub revision: String,
     /// A fingerprint of the tokenizer and chat template.
     pub tokenizer: String,
-    /// The number of hidden layers: one more than the blocks.
+    /// The number of layers of hidden states: one for the embedding, and one for each transformer block.
     pub layers: usize,
-    /// The length of a state.
+    /// The length of a hidden state (the model's `hidden_size`).
     pub width: usize,
-    /// The length of a row of logits.
+    /// The length of a row of logits (the vocabulary size).
     pub vocabulary: usize,
     /// The precision in which the model ran.
     pub precision: String,
-    /// The type of packed values.
+    /// The type in which the packed values of `hidden` and `logits` are stored.
     pub dtype: Dtype,
     /// Whether the last layer was read after the final norm.
     pub final_norm: bool,
-    /// The layers that an import had, if it lacked some.
+    /// The layers that an import supplied; `None` if the store has all layers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub captured_layers: Option<Vec<usize>>,
 }
@@ -57,7 +57,7 @@ impl ModelInfo {
     /// The `precision` of states that were captured elsewhere.
     pub const IMPORTED: &str = "imported";
 
-    /// Whether its states were.
+    /// Whether the hidden states were captured by another tool and imported.
     pub fn is_imported(&self) -> bool {
         self.precision == Self::IMPORTED
     }

@@ -17,7 +17,8 @@ impl Dtype {
         }
     }
 
-    /// Appends finite values to `bytes`. They stay finite.
+    /// Appends finite values to `bytes`. Values beyond the range of bf16 are clamped, so that they stay
+    /// finite.
     pub fn pack(self, values: &[f32], bytes: &mut Vec<u8>) {
         match self {
             Self::F32 => bytes.extend_from_slice(bytemuck::cast_slice(values)),
@@ -29,7 +30,7 @@ impl Dtype {
         }
     }
 
-    /// The values in `bytes`, with no copy where they can be read as they lie.
+    /// Decodes the values in `bytes`. Aligned `f32` values are borrowed, not copied.
     pub fn unpack(self, bytes: &[u8]) -> Cow<'_, [f32]> {
         match self {
             Self::F32 => match bytemuck::try_cast_slice(bytes) {

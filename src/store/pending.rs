@@ -1,8 +1,8 @@
-//! Committing on a disk with no lock, since cluster file systems often have none between nodes.
+//! Commits on a disk without file locks, which often do not work between the nodes of a cluster file system.
 //!
-//! A new file waits in `.pending` until its commit is written, and only then moves to its table's folder. So a file in
-//! that folder which its commit does not name has been replaced, and any job may remove it. Any job also finishes
-//! what a stopped one left between those steps.
+//! A new file stays in `.pending` until its commit is written, and only then moves to its table's folder. So
+//! a file in a table's folder that its commit does not name has been replaced, and any job may remove it. If
+//! a job is stopped between those steps, any other job finishes them.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use crate::publish::{bytes_of, new_version, versions};
 use crate::{Commit, StagedFile, Store, StoredFile, files};
 
 const FOLDER: &str = ".pending";
-/// The start of the name of a commit that is being removed.
+/// The prefix of a commit's file name in `.pending` while the commit is being removed.
 const REMOVED: &str = "removed";
 
 /// A commit of any kind.
@@ -25,7 +25,8 @@ struct AnyCommit {
 }
 
 impl AnyCommit {
-    /// `None` if it is not there or cannot be trusted to name the files to delete.
+    /// Reads a commit; `None` if it is missing or damaged, and so cannot be trusted to name the files to
+    /// delete.
     fn read(path: &Path) -> Option<Self> {
         let commit: Self = files::find_json(path).ok()??;
         commit::has_plain_names(&commit.name, &commit.files).then_some(commit)
@@ -38,14 +39,16 @@ impl Store {
         self.root.join(FOLDER).join(format!("{kind}.{}.{}.{checksum}", file.name, file.table.name()))
     }
 
-    /// Removes the files that a commit once named. The folders are listed first, so no newer file can be among those.
+    /// Removes the files of commit `name` that the commit no longer names, in the tables of `named`. The
+    /// folders are listed before the commit is read, so a file of a newer commit is never removed.
     pub(super) fn remove_replaced(&self, kind: &str, name: &str, named: &[StoredFile]) -> Result<()> {
         let listed =
             named.iter().map(|file| Ok((file.table, versions(&self.root.join(file.table.name()), name)?)));
         let listed = listed.collect::<Result<Vec<_>>>()?;
         let Some(now) = AnyCommit::read(&self.commit_path_of(kind, name)) else { return Ok(()) };
         for (table, paths) in listed {
-            // A node may read a commit from its cache after it was replaced. Its file is then gone.
+            // A node's cache may return a commit that has since been replaced. That commit's file is then
+            // gone, and in that case nothing is removed.
             let current = now.files.iter().find(|file| file.table == table);
             let current =
                 current.filter(|file| self.pending_path(kind, file).exists() || self.path_of(file).exists());
@@ -56,7 +59,8 @@ impl Store {
         Ok(())
     }
 
-    /// Moves a written commit's files into their folders. The replaced ones go first, so that other tools see no row twice.
+    /// Moves a written commit's files from `.pending` into their tables' folders. The files that they replace
+    /// are removed first, so that other Parquet tools never see a row twice.
     fn move_into_place(&self, kind: &str, name: &str, named: &[StoredFile]) -> Result<()> {
         let waiting =
             Vec::from_iter(named.iter().filter(|file| self.pending_path(kind, file).exists()).cloned());
@@ -64,7 +68,7 @@ impl Store {
         for file in &waiting {
             let (folder, target) = (self.root.join(file.table.name()), self.path_of(file));
             files::create_folder(&folder)?;
-            // Another job may have moved it meanwhile.
+            // Another job may have moved the file meanwhile.
             files::if_found(std::fs::rename(self.pending_path(kind, file), &target))
                 .with_context(|| files::cannot_write(&target))?;
             files::sync_folder(&folder);
@@ -73,7 +77,8 @@ impl Store {
         self.remove_replaced(kind, name, &waiting)
     }
 
-    /// Finishes every commit and removal that was begun, by a job that was stopped or is still at it.
+    /// Finishes every commit and removal that another job has begun, whether that job was stopped or is
+    /// running.
     pub(super) fn finish_pending(&self) -> Result<()> {
         for path in files::entries(&self.root.join(FOLDER))? {
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -94,13 +99,15 @@ impl Store {
         Ok(())
     }
 
-    /// Removes the files of commits that were never written. No job may be writing.
+    /// Removes the pending files of commits that were never written. No other job may be writing to the
+    /// store.
     pub(super) fn clear_pending(&self) -> Result<()> {
         self.finish_pending()?;
         files::entries(&self.root.join(FOLDER))?.iter().try_for_each(|path| files::remove(path))
     }
 
-    /// Writes a commit with the staged files, unless `is_kept` holds for the one that is there. Gives the one that stands.
+    /// Writes `commit` with the staged files, unless a commit of that name exists and `is_kept` accepts it.
+    /// Returns the commit that is in the store afterwards.
     pub(super) fn publish_on_disk<C: Content>(
         &self,
         mut commit: Commit<C>,

@@ -1,4 +1,4 @@
-//! How many of the questions that were asked for a store holds.
+//! Compares the number of questions that a store holds with the number that was requested.
 
 use std::path::PathBuf;
 
@@ -9,29 +9,30 @@ use crate::{Store, files, identity};
 
 const FOLDER: &str = "requests";
 
-/// What the last dump or import of a data set asked for.
+/// The number of questions that the last dump or import of a data set asked for.
 #[derive(Serialize, Deserialize)]
 struct Request {
     questions: usize,
 }
 
-/// One data set's questions.
+/// How many of one data set's questions the store holds, and how many it should hold.
 pub struct Held {
     /// The data set's name.
     pub dataset: String,
-    /// How many the store holds.
+    /// The number of questions that the store holds.
     pub held: usize,
-    /// How many it should hold: those that were last asked for, and all before the last that it has.
+    /// The number of questions that the store should hold: the number last requested, or the end of the last
+    /// shard if that is greater.
     pub wanted: usize,
 }
 
 impl Held {
-    /// How many it lacks.
+    /// The number of questions that the store lacks.
     pub fn missing(&self) -> usize {
         self.wanted.saturating_sub(self.held)
     }
 
-    /// What to say if it lacks any.
+    /// The warning about missing questions; `None` if no question is missing.
     pub fn shortfall(&self, store: &str) -> Option<String> {
         let (missing, Self { dataset, wanted, .. }) = (self.missing(), self);
         (missing > 0).then(|| format!(
@@ -49,7 +50,8 @@ impl Store {
         Ok(files::find_json::<Request>(&self.request_path(dataset))?.map(|request| request.questions))
     }
 
-    /// Records how many of a data set's first questions a job asks for, so that a stop is not taken for a `--limit`.
+    /// Records how many of a data set's first questions a job asks for, so that an interrupted dump can be
+    /// told from one that was run with `--limit`.
     pub fn request(&self, dataset: &str, questions: usize) -> Result<()> {
         if self.requested(dataset).is_ok_and(|stored| stored == Some(questions)) {
             return Ok(());
@@ -60,7 +62,7 @@ impl Store {
         )
     }
 
-    /// Each data set's questions.
+    /// The counts of held and wanted questions for each data set.
     pub fn held_questions(&self) -> Result<Vec<Held>> {
         let shards = self.all_shards()?;
         let held = |dataset: crate::dataset::Dataset| {

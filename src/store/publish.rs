@@ -1,4 +1,4 @@
-//! Adding, replacing and removing commits, beside other jobs that do the same.
+//! Adding, replacing and removing commits, safely while other jobs do so too.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -12,38 +12,40 @@ use crate::bucket::{Object, is_remote};
 use crate::commit::Content;
 use crate::{Commit, Derived, StagedFile, Store, StoredFile, files};
 
-/// How often a job on S3 starts a commit again because another got there first.
+/// How many times a job tries to write a commit on S3 when other jobs keep changing that commit first.
 const ATTEMPTS: usize = 8;
 
 pub(super) fn bytes_of<C: Content>(commit: &Commit<C>) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec_pretty(&files::sealed(commit)?)?)
 }
 
-/// A commit's files in a table's folder, whether it names them or not.
+/// Every version of a commit's file in a table's folder, including those that the commit does not name.
 pub(super) fn versions(folder: &Path, commit: &str) -> Result<Vec<PathBuf>> {
     let (prefix, mut paths) = (format!("{commit}."), files::list(folder, "parquet")?);
     paths.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
     Ok(paths)
 }
 
-/// A part of a file's name that is never used again.
+/// A random suffix that gives each version of a file a unique name.
 pub(super) fn new_version() -> String {
     hash::fingerprint(rand::random::<u64>().to_le_bytes())[..12].to_owned()
 }
 
 impl Store {
-    /// Adds a commit, unless another job has added one of that name first. Gives what the store's holds.
+    /// Adds a commit, unless another job has added one of that name first. Returns the content of the commit
+    /// that is in the store afterwards.
     pub fn add<C: Content>(&self, name: String, content: C, staged: Vec<StagedFile>) -> Result<C> {
         Ok(self.publish(Commit { name, content, files: Vec::new() }, staged, false, |_| true)?.content)
     }
 
-    /// Writes a commit anew, with the staged files in place of its own in the same tables.
+    /// Rewrites a commit. Each staged file replaces the commit's file in the same table.
     pub fn replace<C: Content>(&self, mut commit: Commit<C>, staged: Vec<StagedFile>) -> Result<Commit<C>> {
         commit.files.retain(|file| staged.iter().all(|new| new.file.table != file.table));
         let content = serde_json::to_value(&commit.content)?;
         let files = commit.files.iter().chain(staged.iter().map(|staged| &staged.file));
         let (checksums, kept) = (Vec::from_iter(files.map(|file| file.checksum.clone())), commit.files.len());
-        // Another job may be reading the very same bytes, which it has just written.
+        // An identical, undamaged commit is kept, since the job that has just written it may be reading its
+        // files.
         self.publish(commit, staged, true, |stored| {
             serde_json::to_value(&stored.content).is_ok_and(|own| own == content)
                 && stored.files.iter().map(|file| &file.checksum).eq(&checksums)
@@ -51,7 +53,8 @@ impl Store {
         })
     }
 
-    /// Commits a derived file, unless another job has just committed one with the same fingerprint. Gives the store's.
+    /// Commits a derived file, unless another job has just committed one with the same fingerprint. Returns
+    /// the files of the commit that is in the store afterwards.
     pub fn derive(&self, name: String, fingerprint: String, staged: StagedFile) -> Result<Vec<StoredFile>> {
         let commit =
             Commit { name, content: Derived { fingerprint: fingerprint.clone() }, files: Vec::new() };
@@ -65,7 +68,8 @@ impl Store {
         files.iter().all(|file| matches!(self.fault(file, true), Ok(None)))
     }
 
-    /// Writes a commit, unless `is_kept` holds for the one that is there. With `again` it may replace one, so its files get new names.
+    /// Writes a commit, unless one of that name exists and `is_kept` accepts it. `again` says that the commit
+    /// may replace an earlier one, so its files get versioned names.
     fn publish<C: Content>(
         &self,
         commit: Commit<C>,
@@ -80,9 +84,9 @@ impl Store {
         }
     }
 
-    /// On S3 each upload has a name that is never used again, and the commit is written only if it is
-    /// unchanged since before the upload. So the winner may remove all other versions that it saw before
-    /// it won: any job that uploaded one of them has lost.
+    /// On S3 each upload gets a unique name, and the commit is written only if the stored commit is unchanged
+    /// since before the upload. The job whose write succeeds may remove all other versions that it listed
+    /// before that write, since the conditional write of any job that uploaded one of them fails.
     fn publish_on_s3<C: Content>(
         &self,
         mut commit: Commit<C>,
@@ -122,7 +126,8 @@ impl Store {
                 (bytes_of(&commit)?, before.map_or(PutMode::Create, |head| PutMode::Update(head.version)));
             match object(&own)?.write(bytes, mode) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                    // A request that was repeated after a lost reply is refused because of its own first try.
+                    // If a reply was lost, the retried request fails although the first try succeeded. So
+                    // only the uploads that the stored commit does not name are removed.
                     let named = files::find_json::<Commit<C>>(&own)?.map_or(Vec::new(), |now| now.files);
                     ours.retain(|path| named.iter().all(|file| self.path_of(file) != *path));
                     ours.iter().try_for_each(|path| files::remove(path))?;
@@ -137,8 +142,9 @@ impl Store {
         bail!("other jobs keep changing {}; run the command again when they have ended", own.display())
     }
 
-    /// Removes what a job left behind that was stopped in the middle of replacing a commit. Other tools would read it.
-    /// On S3 that cannot be told from a job at work, and is left to a repair.
+    /// Removes the old files of a commit whose replacement was interrupted, which other Parquet tools would
+    /// read. On S3 such files cannot be told from a running job's uploads, so they are left to
+    /// `cotlake check --repair`.
     pub fn remove_superseded<C: Content>(&self, commit: &Commit<C>) -> Result<()> {
         if is_remote(&self.root) {
             Ok(())
@@ -147,7 +153,7 @@ impl Store {
         }
     }
 
-    /// Removes a commit and its files. Whatever a stop leaves of them, a second call removes.
+    /// Removes a commit and its files. If the call is interrupted, a second call finishes the removal.
     pub fn remove<C: Content>(&self, commit: &Commit<C>) -> Result<()> {
         if !is_remote(&self.root) {
             return self.remove_on_disk(commit);

@@ -1,4 +1,4 @@
-//! Setting aside what is damaged, so that a rerun makes it again.
+//! Moves damaged commits and their files to `dropped/`, so that a rerun computes them again.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,23 +14,23 @@ const FOLDER: &str = "dropped";
 
 /// The names of the commits that a repair has dropped.
 pub struct Dropped {
-    /// Those of `dump` and `import`.
+    /// The dropped commits of `dump` and `import`.
     pub shards: BTreeSet<String>,
-    /// Those of `measure`.
+    /// The dropped commits of `measure`.
     pub measured: BTreeSet<String>,
-    /// Those of `train ebrm`.
+    /// The dropped commits of `train ebrm`.
     pub planned: BTreeSet<String>,
-    /// Those of `features`.
+    /// The dropped commits of `features`.
     pub derived: BTreeSet<String>,
     /// The files in the tables' folders that no commit named.
     pub strays: Vec<PathBuf>,
-    /// Where their files are now, if there were any.
+    /// The folder to which the dropped files were moved, if there were any.
     pub folder: PathBuf,
 }
 
 impl Store {
-    /// The commits of a kind that are damaged, have a damaged file, or are `doomed`.
-    /// A file that cannot be read may be sound, so that is an error.
+    /// The names of the commits of kind `C` that are damaged, have a damaged file, or for which `doomed` is
+    /// true. An I/O error is returned and not counted as damage, since the unreadable file may be intact.
     fn unsound<C: Content>(&self, doomed: impl Fn(&Commit<C>) -> Result<bool>) -> Result<BTreeSet<String>> {
         let mut names = BTreeSet::new();
         for (path, commit) in self.each_commit::<C>()? {
@@ -50,7 +50,8 @@ impl Store {
         files::rename(path, &aside.join(path.strip_prefix(&self.root)?))
     }
 
-    /// Moves commits and their files to the same places below `aside`. The files go first, so that a repair that is stopped finds the commit again.
+    /// Moves commits and their files to the same relative paths below `aside`. The files are moved first, so
+    /// that the next repair still finds the commit if this one is interrupted.
     fn set_aside<C: Content>(&self, names: &BTreeSet<String>, aside: &Path) -> Result<()> {
         for name in names {
             let each = self.tables().map(|table| versions(&self.root.join(table.name()), name));
@@ -63,8 +64,8 @@ impl Store {
         Ok(())
     }
 
-    /// Drops every damaged commit. What was measured on a shard goes with it, since a response that is
-    /// generated again may differ by rounding.
+    /// Drops every damaged commit. A shard's `measure` commits are dropped with the shard, since a response
+    /// that is generated again may differ through rounding.
     pub fn repair(&self) -> Result<Dropped> {
         self.clear_pending()?;
         let shards = self.unsound::<Shard>(|_| Ok(false))?;

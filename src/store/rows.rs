@@ -16,9 +16,10 @@ use crate::{Commit, Shard, Store, Table, files, identity};
 
 /// The entry of `fields` with the answers that are accepted in place of `gold`, as a JSON list.
 const ACCEPTED_ANSWERS: &str = "gold_aliases";
-/// Why a trace with no text is skipped. It is wrong.
+/// The `skipped` reason of a trace whose response is empty. Such a trace is graded as wrong.
 pub const EMPTY_RESPONSE: &str = "empty response";
-/// Why a trace is skipped for which the input has no response. It is neither right nor wrong.
+/// The `skipped` reason of a trace for which the input has no response. Such a trace is neither right nor
+/// wrong.
 pub const MISSING_RESPONSE: &str = "missing response";
 
 /// A row of `traces`.
@@ -49,12 +50,13 @@ pub struct TraceRow {
 }
 
 impl TraceRow {
-    /// Every spelling of its gold answer, where `gold` alone does not say all; else none.
+    /// Every accepted spelling of the trace's gold answer. Empty unless the answer has aliases, or a unit
+    /// that `gold` has lost.
     pub fn accepted_answers(&self) -> Vec<String> {
         self.fields.get(ACCEPTED_ANSWERS).and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default()
     }
 
-    /// Replaces those.
+    /// Replaces the accepted spellings of the trace's gold answer.
     pub fn set_accepted_answers(&mut self, accepted: &[String]) {
         self.fields.remove(ACCEPTED_ANSWERS);
         self.fields.extend(
@@ -63,18 +65,20 @@ impl TraceRow {
         );
     }
 
-    /// Whether it has no response because none was given or generated, and not because its model wrote nothing.
+    /// Whether the response is empty because none was given or generated, and not because the model wrote
+    /// nothing.
     pub fn is_unanswered(&self) -> bool {
         self.response.is_empty() && self.skipped.as_ref().is_some_and(|reason| reason != EMPTY_RESPONSE)
     }
 
-    /// The trace's own stream of random numbers, so that its batch has no say in its text.
+    /// The trace's own sampling seed, derived from `seed`, so that the sampled text does not depend on which
+    /// traces share a batch.
     pub fn seed(&self, seed: u64) -> u64 {
         let parts = [seed, identity::row_of(self.trace_id), self.sample.into()];
         parts.into_iter().fold(hash::of_text(&self.question_id), hash::mix)
     }
 
-    /// Its question's two names, by which that has its fold.
+    /// The hashes of the question's id and of its text, which decide the trace's cross-validation fold.
     pub fn question_keys(&self) -> [u64; 2] {
         identity::names(&self.question_id, &self.question)
     }
@@ -133,7 +137,7 @@ pub struct SpectrumRow {
     pub eigenvalues: Vec<f64>,
 }
 
-/// A batch's rows, with each column in the field of its name.
+/// Deserialises a record batch into rows. Each column goes to the field of the same name.
 pub fn from_batch<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
     Ok(serde_arrow::from_record_batch(batch)?)
 }
@@ -154,7 +158,7 @@ impl Store {
         Ok(keys.into_iter().map(|key| key.trace_id).collect())
     }
 
-    /// A commit's rows in a table, from only these columns if they are named.
+    /// Reads a commit's rows in a table. If `columns` is given, only those columns are read.
     pub fn read_columns<T: DeserializeOwned, C>(
         &self,
         commit: &Commit<C>,

@@ -22,7 +22,7 @@ macro_rules! tables {
             /// Every table.
             pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
 
-            /// Its name, and the text of its schema.
+            /// The table's name, and the JSON text of its schema.
             fn declared(self) -> (&'static str, &'static str) {
                 match self {
                     $(Self::$variant => ($name, include_str!(concat!("schemas/v1/", $name, ".json"))),)*
@@ -69,7 +69,7 @@ tables! {
 /// The contents of a file in `schemas/`.
 #[derive(Deserialize)]
 pub struct Declaration {
-    /// What a row is.
+    /// The description of what one row of the table is.
     pub about: String,
     pub columns: Vec<Column>,
 }
@@ -81,7 +81,7 @@ pub struct Column {
     #[serde(rename = "type")]
     kind: Kind,
     nullable: bool,
-    /// What it holds.
+    /// The description of what the column holds.
     pub about: String,
 }
 
@@ -107,17 +107,17 @@ enum Kind {
 }
 
 impl Table {
-    /// Its name in SQL, and its folder's.
+    /// The table's name in SQL, which is also the name of its folder.
     pub fn name(self) -> &'static str {
         self.declared().0
     }
 
-    /// Whether it belongs to a store of EBRM's runs, and so to no model's.
+    /// Whether the table belongs in a store of EBRM's runs, and not in a store of a model's traces.
     pub fn is_of_ebrm(self) -> bool {
         self.name().starts_with("ebrm_")
     }
 
-    /// Whether `features` may make it from the other tables.
+    /// Whether `features` can compute the table from other tables.
     pub fn is_derived(self) -> bool {
         matches!(
             self,
@@ -132,7 +132,8 @@ impl Table {
         )
     }
 
-    /// Whether every dump leads to it, whatever it keeps and with no `measure`.
+    /// Whether every dump provides the table or the data to derive it, with any `--keep` and without
+    /// `measure`.
     pub fn is_basic(self) -> bool {
         matches!(
             self,
@@ -146,12 +147,12 @@ impl Table {
         )
     }
 
-    /// What `schemas/` says of it.
+    /// The table's description and columns, parsed from its file in `schemas/`.
     pub fn declaration(self) -> Declaration {
         serde_json::from_str(self.declared().1).expect("the embedded schemas are valid")
     }
 
-    /// Its columns in the files of a store of `model`.
+    /// The table's Arrow schema in a store of `model`, which decides the sizes of the packed columns.
     pub fn schema(self, model: &ModelInfo) -> SchemaRef {
         let packed = |length: usize| DataType::FixedSizeBinary((length * model.dtype.size()) as i32);
         let field = |column: Column| {

@@ -4,12 +4,12 @@ use anyhow::{Result, bail};
 use cotlake_core::wording::shorten;
 use serde_json::Value;
 
-/// Several objects of settings as one.
+/// Merges several JSON objects of settings into one.
 pub fn merged(parts: &[Value]) -> Value {
     Value::Object(parts.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect())
 }
 
-/// Names the first entry in which two objects of settings differ.
+/// Fails if two JSON objects of settings differ. The error names the first differing entry, after `prefix`.
 pub fn require_same(stored: &Value, asked: &Value, prefix: &str) -> Result<()> {
     let show =
         |value: &Value| if value.is_null() { "not set".into() } else { shorten(&value.to_string(), 60) };

@@ -1,4 +1,5 @@
-//! A job's private folder for files that are not committed yet: inside the store, or for one on S3 in the cache.
+//! A job's private folder for files that are not committed yet. The folder is inside the store, or in the
+//! local cache if the store is on S3.
 
 use anyhow::{Context, Result};
 use cotlake_core::{cache, scratch};
@@ -7,7 +8,7 @@ use crate::{Store, files, is_remote};
 
 const FOLDER: &str = ".staging";
 
-/// Removed when dropped, or by a later job if this one is killed.
+/// A staging folder. It is removed when this value is dropped, or by a later job if its own job is killed.
 pub type Staging = tempfile::TempDir;
 
 impl Store {

@@ -13,10 +13,12 @@ use crate::settings::require_same;
 use crate::{Exclusion, ModelInfo, Table, View, commit, files, is_remote, write_atomically};
 
 const MANIFEST: &str = "manifest.json";
-/// Apart from the manifest, since it changes when the folder moves.
+/// The file that records the model's local path. The path is not in the manifest, since the manifest never
+/// changes and the model's folder may move.
 const MODEL_FOLDER: &str = "model_folder.json";
 
-/// One model's view of any number of data sets, or EBRM's runs, which have no model.
+/// A store. It holds either one model's traces and hidden states for any number of data sets, or EBRM's runs,
+/// which have no model.
 #[derive(Clone, Debug)]
 pub struct Store {
     pub(crate) root: PathBuf,
@@ -44,7 +46,8 @@ impl Store {
         exists.then(|| Self::open(root, events)).transpose()
     }
 
-    /// Refuses to let a user's result replace or join the files of any store. It may lie beside the manifest.
+    /// Fails if writing a user's output to `path` would overwrite or add to any store's own files. A file in
+    /// a store's top folder is allowed if it has an extension other than `.json`.
     pub fn refuse_inside(path: &Path) -> Result<()> {
         files::require_local(path)?;
         // Links are followed as far as the path exists.
@@ -100,7 +103,7 @@ impl Store {
                 Self::hint(root).unwrap_or_default(),
             )
         })?;
-        // A later format may seal its manifest otherwise, so the version is read first.
+        // A later format may compute the manifest's checksum differently, so the version is checked first.
         let unchecked: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let version = &unchecked["format_version"];
         ensure!(
@@ -125,12 +128,14 @@ impl Store {
             exclusions: Arc::default(),
             events: events.clone(),
         };
-        // In a store that may only be read, a file that this leaves out is named when it is needed.
+        // This fails in a read-only store, which is not an error: a file that stays pending is reported as
+        // missing when it is needed.
         let _ = store.finish_pending();
         Ok(store)
     }
 
-    /// A pipeline's `out` is easily taken for the store below it.
+    /// Suggests a store directly below `root`, since users easily mistake a pipeline's `out` folder for the
+    /// store.
     fn hint(root: &Path) -> Option<String> {
         let mut below = std::fs::read_dir(root).ok()?.flatten().map(|entry| entry.path());
         below.find(|path| Self::is_folder(path)).map(|path| format!(", such as {}", path.display()))
@@ -167,7 +172,7 @@ impl Store {
         Ok(store)
     }
 
-    /// All of the store, whatever its view.
+    /// The same store with no view, so that readers see all of it.
     pub fn whole(&self) -> Self {
         Self { view: Arc::default(), exclusions: Arc::default(), ..self.clone() }
     }
@@ -182,27 +187,27 @@ impl Store {
         &self.root
     }
 
-    /// Whether it holds a model's traces, and not EBRM's runs.
+    /// Whether the store holds a model's traces, and not EBRM's runs.
     pub fn has_model(&self) -> bool {
         self.has_model
     }
 
-    /// The tables that a store of its kind can have.
+    /// The tables that this kind of store can have.
     pub fn tables(&self) -> impl Iterator<Item = Table> {
         Table::ALL.into_iter().filter(|table| table.is_of_ebrm() != self.has_model)
     }
 
-    /// The model whose states the store holds; blank if it has none.
+    /// The model whose hidden states the store holds; a default value in a store of EBRM's runs.
     pub fn model(&self) -> &ModelInfo {
         &self.model
     }
 
-    /// Where the model lay when it was last dumped from, unless it is on the hub.
+    /// The model's local folder at the time of the last dump; `None` for a model from the hub.
     pub fn model_folder(&self) -> Result<Option<String>> {
         files::find_json(&self.root.join(MODEL_FOLDER))
     }
 
-    /// Notes the absolute path of the model, for `measure` to find it.
+    /// Records the absolute path of the model's folder, so that `measure` can find the model.
     pub fn set_model_folder(&self, folder: &Path) -> Result<()> {
         let folder = folder.to_string_lossy().into_owned();
         if self.model_folder().ok().flatten().as_ref() == Some(&folder) {

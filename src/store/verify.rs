@@ -10,7 +10,7 @@ use crate::{EbrmRun, Local, Shard, Store, StoredFile, Table, files};
 
 const REMEDY: &str = "restore it from a copy, or set its commit aside with `cotlake check --repair` and run again what made it";
 
-/// A file that a reader had listed is no longer part of the store.
+/// The error for a file that another job replaced after a reader had listed it.
 #[derive(Debug)]
 pub struct Replaced(pub PathBuf);
 
@@ -23,12 +23,13 @@ impl std::fmt::Display for Replaced {
 impl std::error::Error for Replaced {}
 
 impl Store {
-    /// What is wrong with a file's size and, if `wholly`, with its bytes.
+    /// Describes how a file differs from its commit; `None` if it does not. The checksum is compared only
+    /// with `wholly`, and otherwise just the size.
     pub(super) fn fault(&self, file: &StoredFile, wholly: bool) -> Result<Option<String>> {
         let path = self.path_of(file);
         let mut found = files::stat(&path)?;
         if found.is_none() {
-            // The job that committed it may not have moved it into place yet.
+            // The job that committed the file may not have moved it out of `.pending` yet.
             let _ = self.finish_pending();
             found = files::stat(&path)?;
         }
@@ -50,17 +51,18 @@ impl Store {
         bail!("{} {fault}; {REMEDY}", self.path_of(file).display())
     }
 
-    /// The quick check that a file is there and has its size.
+    /// Checks quickly that a file exists and has the size that its commit records.
     pub fn verify_size(&self, file: &StoredFile) -> Result<()> {
         self.require_sound(file, false)
     }
 
-    /// Checks every byte of a file.
+    /// Checks a file's size and checksum, which reads the whole file.
     pub fn verify(&self, file: &StoredFile) -> Result<()> {
         self.require_sound(file, true)
     }
 
-    /// A file on this machine whose every byte has been checked. One on S3 is downloaded once.
+    /// Returns a local file whose checksum has been verified. A file on S3 is downloaded once, both to verify
+    /// and to read it.
     pub(super) fn fetch(&self, file: &StoredFile) -> Result<Local> {
         let path = self.path_of(file);
         let fetch = || {
@@ -77,7 +79,8 @@ impl Store {
         })
     }
 
-    /// Whether a file is of `hidden` or `logits`, of which a query may read only a small part, and was not modified after its commit.
+    /// Whether a file belongs to `hidden` or `logits` and was not modified after its commit. A query skips
+    /// the checksum of such a file, since the query may read only a small part of it.
     pub fn is_large_and_untouched(&self, file: &StoredFile) -> bool {
         let modified = |path: PathBuf| Some(files::stat(&path).ok()??.1);
         let commit = || self.commit_path::<Shard>(file.name.split('.').next().unwrap_or_default());
@@ -85,12 +88,12 @@ impl Store {
             && modified(self.path_of(file)) <= modified(commit())
     }
 
-    /// Whether the weights that a run of EBRM has saved are as it left them.
+    /// Whether the weights file of an EBRM run exists and matches its recorded fingerprint.
     pub(super) fn has_weights(&self, run: &EbrmRun) -> Result<bool> {
         Ok(files::checksum(&self.root.join(&run.weights_file))?.as_ref() == Some(&run.weights))
     }
 
-    /// Checks those weights.
+    /// Fails if the weights file of an EBRM run is missing or damaged.
     pub fn verify_weights(&self, run: &EbrmRun) -> Result<()> {
         ensure!(
             self.has_weights(run)?,

@@ -1,4 +1,5 @@
-//! A part of a store: what a pipeline asks for now, of all that earlier runs of it have added.
+//! A view: the part of a store that a pipeline file asks for. The store may hold more, from earlier runs of
+//! the pipeline with other settings.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,62 +7,64 @@ use serde::Serialize;
 
 use crate::{Measured, Shard, Table};
 
-/// For each data set, the number of its first questions that are taken.
+/// For each data set, how many of its first questions a view includes.
 pub type Limits = BTreeMap<String, usize>;
 
-/// What was asked of one run of `measure`, a probe or a critic.
+/// The part of one run (of `measure`, a probe or a critic) that a pipeline asks for.
 #[derive(Clone, Debug)]
 pub struct Coverage {
     /// The table that the run fills.
     pub measure: Table,
     /// The run's name.
     pub run: String,
-    /// Its data sets; none stands for all.
+    /// The data sets that are asked for; empty for all.
     pub datasets: Vec<String>,
-    /// The number of each one's first questions.
+    /// How many of each data set's first questions are asked for; `None` for all.
     pub limit: Option<usize>,
     /// The number of rollouts from each prefix.
     pub rollouts: Option<u32>,
 }
 
-/// Rows that a view leaves out of the files that it takes.
+/// Rows that a view excludes, although the view includes their files.
 #[derive(Clone, Debug, Serialize)]
 pub struct Exclusion {
-    /// The run whose rows these are; `None` for those of every table.
+    /// The table and name of the run whose rows are excluded; `None` if the traces are excluded from every
+    /// table.
     pub run: Option<(Table, String)>,
     /// The traces whose rows are left out.
     pub traces: BTreeSet<i64>,
-    /// The first rollout that is left out.
+    /// If set, the rollouts with this index or a higher one are excluded, for every trace.
     pub rollouts: Option<u32>,
 }
 
-/// What is taken of a store. `None` takes all of a kind.
+/// The part of a store that readers see. A field that is `None` includes everything of its kind.
 #[derive(Clone, Debug, Default)]
 pub struct View {
-    /// The data sets and their questions.
+    /// The included data sets, each with its number of included questions.
     pub questions: Option<Limits>,
-    /// The runs.
+    /// The included runs, and the part of each that is included.
     pub runs: Option<Vec<Coverage>>,
-    /// The names of the methods that were added to the store.
+    /// The names of the included scoring methods, among those that users have added to the store.
     pub methods: Option<BTreeSet<String>>,
-    /// The names of the commits of EBRM's runs.
+    /// The names of the included commits of EBRM's runs.
     pub planned: Option<BTreeSet<String>>,
 }
 
 impl Coverage {
-    /// All that a run has.
+    /// A coverage of the whole run.
     pub fn whole(measure: Table, run: String) -> Self {
         Self { measure, run, datasets: Vec::new(), limit: None, rollouts: None }
     }
 }
 
 impl View {
-    /// The number of a data set's first questions that it takes.
+    /// How many of a data set's first questions the view includes.
     pub(super) fn limit(&self, dataset: &str) -> usize {
         self.questions.as_ref().map_or(usize::MAX, |limits| limits.get(dataset).copied().unwrap_or(0))
     }
 
-    /// What was asked of a run, by each section that names it.
+    /// The coverages of a run, one for each section of the pipeline that names the run. `None` if the view
+    /// does not restrict runs.
     pub(crate) fn asked<'a>(
         &'a self,
         measure: Table,

@@ -11,7 +11,8 @@ use crate::view::{Coverage, Exclusion, View};
 use crate::{Shard, Store, Table};
 
 impl Store {
-    /// The traces beyond a limit in the shards that reach across it.
+    /// The ids of the traces whose questions rank at or beyond their data set's `limit`. Only shards that
+    /// straddle the limit are read, since a view leaves out later shards whole.
     fn beyond(&self, limit: impl Fn(&str) -> usize) -> Result<BTreeSet<i64>> {
         let mut beyond = BTreeSet::new();
         for shard in self.all_shards()? {
@@ -29,7 +30,7 @@ impl Store {
         Ok(beyond)
     }
 
-    /// The same store, of which readers get only what the view takes. Nothing in it is changed.
+    /// The same store, in which readers see only what `view` includes. No file is changed.
     pub fn through(&self, view: View) -> Result<Self> {
         let mut exclusions =
             vec![Exclusion { run: None, traces: self.beyond(|name| view.limit(name))?, rollouts: None }];
@@ -43,17 +44,17 @@ impl Store {
         Ok(Self { view: Arc::new(view), exclusions: exclusions.into(), ..self.clone() })
     }
 
-    /// What readers take of it.
+    /// The view through which readers see the store.
     pub fn view(&self) -> &View {
         &self.view
     }
 
-    /// The rows that its view leaves out of the files that it takes.
+    /// The rows that the store's view excludes from the files that it includes.
     pub fn exclusions(&self) -> &[Exclusion] {
         &self.exclusions
     }
 
-    /// Whether its view takes a trace of one of its shards.
+    /// Whether the store's view includes a trace, given that the view includes the trace's shard.
     pub fn takes_trace(&self, trace_id: i64) -> bool {
         self.exclusions
             .iter()

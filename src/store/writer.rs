@@ -18,10 +18,12 @@ use tempfile::TempPath;
 
 use crate::{Staging, Store, StoredFile, Table, files};
 
-/// So many batches are packed into one. A batch of a few rows takes many times the memory of its values.
+/// This many small batches are concatenated into one, since a batch of a few rows takes many times the memory
+/// of its values.
 const LOOSE_BATCHES: usize = 64;
 
-/// What a lane must hold to become a row group. Parquet allows a file 32,768 of those, so they grow with a very large one.
+/// The bytes that a lane must buffer before it is written as a row group. Parquet allows a file only 32,768
+/// row groups, so the size grows with the bytes already `written`.
 fn row_group_bytes(written: usize) -> usize {
     (written / 6000).max(3 << 20)
 }
@@ -35,12 +37,13 @@ pub struct StagedFile {
 #[derive(Default)]
 struct Lane {
     batches: Vec<RecordBatch>,
-    /// How many of those are packed already.
+    /// How many of the first `batches` are already concatenations of small batches.
     packed: usize,
     bytes: usize,
 }
 
-/// Writes rows in lanes. No row group mixes lanes, so a query on one lane skips the others.
+/// Writes one table's Parquet file. Rows are buffered in lanes, such as one for each layer of `hidden`. No
+/// row group mixes lanes, so a query on one lane skips the other lanes' row groups.
 pub struct TableWriter {
     table: Table,
     schema: SchemaRef,
@@ -50,8 +53,9 @@ pub struct TableWriter {
     rows: usize,
 }
 
-/// Vectors go as they are: compression saves little on them and costs much. So do the few numbers beside a packed
-/// one, since setting up a codec for each row group would take longer than reading them.
+/// The Parquet writer's settings for `schema`. Vectors are not compressed, since that saves little and is
+/// slow. In a table with a packed column no column is compressed, since setting up a codec for each row group
+/// would take longer than reading the few other values.
 pub fn properties(schema: &SchemaRef) -> WriterProperties {
     let is_packed =
         schema.fields().iter().any(|field| matches!(field.data_type(), DataType::FixedSizeBinary(_)));

@@ -1,4 +1,4 @@
-//! Runs whose rows are computed elsewhere, all at once.
+//! Stores runs whose rows were computed elsewhere and arrive all at once.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,8 @@ use anyhow::Result;
 use super::writer::{Row, RunWriter};
 use crate::{Measured, Run, Store};
 
-/// Whether the store has all of a run at this revision. One with other settings is refused.
+/// Whether the store has the run's rows for every shard, at the run's revision. Fails if the stored run of
+/// that name has other settings.
 pub fn is_recorded(store: &Store, run: &Run) -> Result<bool> {
     let is_own = |stored: &Run| stored.measure == run.measure && stored.name == run.name;
     let Some(stored) = store.runs()?.into_iter().find(is_own) else { return Ok(false) };
@@ -15,7 +16,7 @@ pub fn is_recorded(store: &Store, run: &Run) -> Result<bool> {
     Ok(stored.revision == run.revision && store.commits_of(run)?.len() == store.shards()?.len())
 }
 
-/// Makes these the rows of a run, by their traces.
+/// Replaces all rows of a run with `rows`, which are keyed by trace id.
 pub fn record<R: Row>(store: &Store, run: &Run, mut rows: HashMap<i64, Vec<R>>) -> Result<()> {
     store.remove_run(run)?;
     store.add_run(run)?;

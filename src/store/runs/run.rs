@@ -1,4 +1,4 @@
-//! What holds for one run of `measure`. It is written once and never changed.
+//! The record of one run of `measure`: its model and settings. The record is written once and never changed.
 
 use std::path::PathBuf;
 
@@ -10,23 +10,24 @@ use crate::settings::require_same;
 use crate::{Commit, Measured, Store, Table, files, identity};
 
 const FOLDER: &str = "runs";
-/// The name of a run of the store's own model, and the `run` of a score that reads no run.
+/// The default name of a run that uses the store's own model. It is also the `run` column of a score that
+/// depends on no run.
 pub const DEFAULT_RUN: &str = "default";
-/// The run of the values of prefixes that came with the input.
+/// The name of the run that holds the prefix values which the input supplied.
 pub const GIVEN_RUN: &str = "given";
 
 /// The contents of a file in `runs/`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
-    /// The table that it fills.
+    /// The table that the run fills.
     pub measure: Table,
-    /// Its name.
+    /// The run's name.
     pub name: String,
-    /// The name of the model that it ran.
+    /// The name of the model that the run used.
     pub model: String,
     /// That model's hub commit, or a fingerprint of its folder's files.
     pub revision: String,
-    /// The flags that decide its rows, by name.
+    /// The flags that affect the run's rows, by name.
     pub settings: Value,
 }
 
@@ -42,7 +43,7 @@ impl Store {
         Ok(runs)
     }
 
-    /// Refuses a run that differs from the store's of that name.
+    /// Fails if the store has a run of the same name with another model revision or other settings.
     pub fn check_run(&self, asked: &Run) -> Result<()> {
         let Some(stored) = files::find_json::<Run>(&self.run_path(asked.measure, &asked.name))? else {
             return Ok(());
@@ -60,7 +61,7 @@ impl Store {
         })
     }
 
-    /// Records a run. One that is there already must have the same settings.
+    /// Records a run. If the run is already recorded, its model revision and settings must be the same.
     pub fn add_run(&self, run: &Run) -> Result<()> {
         let path = self.run_path(run.measure, &run.name);
         if !files::exists(&path)? {
@@ -76,7 +77,7 @@ impl Store {
         Ok(commits)
     }
 
-    /// Removes the run of this one's name, and its rows.
+    /// Removes the stored run that has the table and name of `run`, with all its rows.
     pub fn remove_run(&self, run: &Run) -> Result<()> {
         self.whole().commits_of(run)?.iter().try_for_each(|commit| self.remove(commit))?;
         files::remove(&self.run_path(run.measure, &run.name))

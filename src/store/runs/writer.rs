@@ -1,4 +1,4 @@
-//! One run's rows for one shard, committed again and again as they grow.
+//! Writes one run's rows for one shard. The commit is rewritten each time that the rows are saved.
 
 use std::collections::BTreeMap;
 
@@ -27,12 +27,12 @@ struct Skip {
     reason: String,
 }
 
-/// What a run holds of a trace.
+/// A run's result for one trace.
 #[derive(Clone, PartialEq)]
 pub enum Entry<R> {
-    /// Its rows.
+    /// The trace's rows.
     Rows(Vec<R>),
-    /// Why it has none.
+    /// The reason why the trace was skipped.
     Skipped(String),
 }
 
@@ -40,19 +40,19 @@ pub enum Entry<R> {
 pub struct RunWriter<R> {
     commit: Commit<Measured>,
     entries: BTreeMap<i64, Entry<R>>,
-    /// Whether the store lacks some of the entries.
+    /// Whether some entries have changed since they were last read or saved.
     pub changed: bool,
 }
 
 impl<R: Row> RunWriter<R> {
-    /// An empty ledger.
+    /// A writer with no rows yet.
     pub fn new(content: Measured) -> Self {
         let name =
             format!("{}-{}-{}", content.shard, content.measure.name(), identity::file_stem(&content.run));
         Self { commit: Commit { name, content, files: Vec::new() }, entries: BTreeMap::new(), changed: false }
     }
 
-    /// The ledger that a commit holds.
+    /// A writer that starts with the rows and skipped traces of an existing commit.
     pub fn read(store: &Store, commit: &Commit<Measured>) -> Result<Self> {
         let mut writer = Self { commit: commit.clone(), entries: BTreeMap::new(), changed: false };
         for skip in store.read_rows::<Keyed<Skip>, _>(commit, Table::Skips)? {
@@ -72,7 +72,7 @@ impl<R: Row> RunWriter<R> {
         }
     }
 
-    /// Replaces what is held of a trace.
+    /// Replaces a trace's entry.
     pub fn set(&mut self, trace_id: i64, entry: Entry<R>) {
         if self.entries.get(&trace_id) != Some(&entry) {
             self.entries.insert(trace_id, entry);
