@@ -1,4 +1,4 @@
-//! Queries on a Ballista cluster, and its two kinds of process.
+//! Runs queries on a Ballista cluster: the client, and the scheduler and executor processes.
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -23,15 +23,16 @@ use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 
 const HEARTBEAT_SECONDS: u64 = 2;
-/// After so long a silence an executor's work is given to the others.
+/// An executor that sends no heartbeat for this long has its work given to the other executors.
 const TIMEOUT_SECONDS: u64 = 20;
-/// A plan names every file that it reads.
+/// The gRPC message limit. It is large because a plan lists every file that it reads.
 const MESSAGE_BYTES: u32 = 256 << 20;
-/// The client's own cores say nothing of the cluster's.
+/// The minimum number of partitions. DataFusion's default is the client's core count, which says nothing
+/// about the cluster.
 const LEAST_PARTITIONS: usize = 16;
 
-/// The operators that give the local rows on a cluster. Ballista 55 silently changes some others: it drops a window's
-/// FILTER and its direction, and repeats a nested loop's unmatched rows in every task.
+/// The operators that give the same rows on a cluster as locally. Ballista 55 silently changes some others:
+/// it drops a window's FILTER and its direction, and repeats a nested loop's unmatched rows in every task.
 const TRUSTED: [&str; 16] = [
     "AggregateExec",
     "CoalescePartitionsExec",
@@ -51,7 +52,8 @@ const TRUSTED: [&str; 16] = [
     "UnionExec",
 ];
 
-/// An operator of the plan that is not among those, or a source with a LIMIT, which a table in memory would lose.
+/// Names a part of the plan that is unsafe on the cluster: an operator outside [`TRUSTED`], or a source with
+/// a LIMIT, since an in-memory table would lose that LIMIT there.
 fn untrusted(plan: &Arc<dyn ExecutionPlan>) -> Option<&str> {
     let children = plan.children();
     if children.is_empty() && plan.fetch().is_some() {
@@ -82,12 +84,14 @@ impl Cluster for Client {
         config
             .upgrade_for_ballista()
             .with_target_partitions(partitions)
-            // Without it, a subquery of several rows would multiply the rows around it, and not be an error.
+            // Without this option, a scalar subquery with several rows would multiply the outer rows, not
+            // fail.
             .set_bool("datafusion.optimizer.enable_physical_uncorrelated_scalar_subquery", true)
             .with_ballista_grpc_client_max_message_size(MESSAGE_BYTES as usize)
     }
 
-    /// The query is planned here: a scheduler that could not see a file would take it for one with no rows.
+    /// The client plans the query, because a scheduler that could not see a file would treat the file as
+    /// empty.
     async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
         let task = frame.task_ctx();
         let (config, session) = (task.session_config().clone(), task.session_id());
@@ -112,7 +116,7 @@ impl Cluster for Client {
     }
 }
 
-/// What a plan is read with: DataFusion's functions and ours.
+/// The session state that scheduler and executors decode plans with: DataFusion's functions and cotlake's.
 fn state(config: SessionConfig) -> datafusion::common::Result<SessionState> {
     let state = SessionStateBuilder::new_from_existing(default_session_builder(config)?);
     let context =
@@ -122,7 +126,7 @@ fn state(config: SessionConfig) -> datafusion::common::Result<SessionState> {
     Ok(context.state())
 }
 
-/// Makes sure that an address is free, and fills in a port of 0.
+/// Checks that an address is free to listen on, and replaces port 0 with a free port.
 fn free(address: SocketAddr) -> Result<SocketAddr> {
     let listener = TcpListener::bind(address)
         .with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
@@ -135,7 +139,7 @@ pub fn schedule(listen: SocketAddr, events: &Events) -> Result<()> {
     let config = SchedulerConfig {
         bind_host: listen.ip().to_string(),
         bind_port: listen.port(),
-        // Executors ask for work, so they need no name for the scheduler but the one that they were given.
+        // Executors poll for work, so the scheduler needs no public host name beyond the address they dial.
         scheduling_policy: TaskSchedulingPolicy::PullStaged,
         executor_timeout_seconds: TIMEOUT_SECONDS,
         expire_dead_executor_interval_seconds: HEARTBEAT_SECONDS,

@@ -16,15 +16,16 @@ use crate::methods::{Method, MethodSelection, added, catalogue};
 
 /// Each trace's score, where it has one. Higher means more likely right.
 pub type Scores = HashMap<i64, f64>;
-/// The same for each trace and step.
+/// Each step's score, keyed by trace id and step index.
 pub type StepScores = HashMap<(i64, i32), f64>;
 
 /// A store whose derived tables are current.
 pub struct Features<'a> {
     cache: DerivedCache<'a>,
-    /// The methods whose scores it holds.
+    /// The methods whose scores the store holds.
     pub methods: Vec<Method>,
-    /// The groups of shards, each with the files that a user's method may read: all but the scores of users' methods.
+    /// The groups of shards. Each lists the files that an added method may read: everything but the scores of
+    /// added methods.
     groups: Vec<Group>,
     /// Each method's files in `scores` or `step_scores`.
     scores: HashMap<String, Vec<StoredFile>>,
@@ -48,7 +49,7 @@ impl<'a> Features<'a> {
                     batches.push(batch);
                     Ok(())
                 })?;
-                // In one order, however the query was divided.
+                // Sorting by trace id makes the file identical however the query was partitioned.
                 let rows = concat_batches(&batches[0].schema(), &batches)?;
                 let order = sort_to_indices(rows.column(0), None, None)?;
                 writer.write_columns(0, take_arrays(rows.columns(), &order, None)?)
@@ -57,9 +58,10 @@ impl<'a> Features<'a> {
         Ok(features)
     }
 
-    /// Brings every derived table up to date, after changing the store's methods as chosen.
+    /// Adds and removes the methods that `selection` names, and brings every derived table up to date.
     pub fn all(engine: &'a Engine, store: &'a Store, selection: &MethodSelection) -> Result<Self> {
-        // The derived files are listed before the methods, so that none of a method that is just being added is taken for a stray.
+        // The derived files are listed before the methods are loaded. In the other order, the scores of a
+        // method that another job is just adding would look like strays and be deleted.
         let mut features = Self::terms(engine, store)?;
         let before = added::load(store)?;
         let after = selection.applied_to(&before, engine.events())?;
@@ -84,7 +86,8 @@ impl<'a> Features<'a> {
         features.remove_strays(&added)?;
         features.add_core(&core)?;
         features.add_trained()?;
-        // A method is saved once it is known to work, or it would fail every later command; and before its scores are.
+        // A new method is run before it is saved, because a saved method that fails would break every later
+        // command. It is saved before its scores are, or another job would delete those scores as strays.
         let mut tried = HashMap::new();
         for method in added.iter().filter(|method| before.get(&method.name) != after.get(&method.name)) {
             features.in_scope(method, |group| {
@@ -125,7 +128,8 @@ impl<'a> Features<'a> {
         )
     }
 
-    /// The rows that `commitment` would have by a classifier with other thresholds.
+    /// The rows that `commitment` would have under `classifier`, whose thresholds may differ. Nothing is
+    /// stored.
     pub fn classified(&self, classifier: &Method) -> Result<Vec<Classified>> {
         let mut steps = Vec::new();
         for group in self.groups.iter().filter(|group| commitment::is_due(group)) {
@@ -134,7 +138,8 @@ impl<'a> Features<'a> {
         Ok(steps)
     }
 
-    /// Gives each group that is due its file in a table, made by `recipe` from `inputs`.
+    /// Brings `table` up to date for each group that `is_due` selects. `recipe` and the files of `inputs`
+    /// make up the fingerprint, and `write` is called only where the stored file is missing or stale.
     fn derive(
         &mut self,
         table: Table,
@@ -155,7 +160,7 @@ impl<'a> Features<'a> {
         Ok(())
     }
 
-    /// Removes the scores and states that no group and method account for.
+    /// Removes the files of `scores`, `step_scores` and `states` whose group or method no longer exists.
     fn remove_strays(&mut self, added: &[Method]) -> Result<()> {
         let Self { cache, groups, methods, .. } = self;
         let names = |method: &Method| -> Vec<String> {
@@ -175,7 +180,8 @@ impl<'a> Features<'a> {
         cache.keep_only(Table::States, with_states.map(|group| group.commit(Table::States)))
     }
 
-    /// Gives each group some more files, which come with the names of their methods.
+    /// Records new score files under their groups and methods. `made` has a list of (method, file) for each
+    /// group.
     fn take_in(&mut self, made: Vec<Vec<(String, StoredFile)>>) {
         for (group, made) in self.groups.iter_mut().zip(made) {
             for (method, file) in made {
@@ -222,7 +228,7 @@ impl<'a> Features<'a> {
         }
     }
 
-    /// A method's files for a group. Its scores may be `known` already.
+    /// A method's files for a group, rewritten if stale. `known` holds the scores if they were just computed.
     fn current(&self, group: &Group, method: &Method, known: Option<Vec<Score>>) -> Result<Vec<StoredFile>> {
         let fingerprint = group.fingerprint((&method.sql, &method.parameters), &method.tables)?;
         self.cache.current(method.commit(group), method.table(), fingerprint, |writer| {
@@ -233,7 +239,7 @@ impl<'a> Features<'a> {
         })
     }
 
-    /// A method's values for a group, turned so that higher is better.
+    /// Runs a method's SQL on a group. The values are negated where needed so that higher is better.
     fn evaluate(&self, group: &Group, method: &Method) -> Result<Vec<Score>> {
         let mut scores = Vec::new();
         let outcome = self.cache.run_by_shards(group, &method.sql, &method.parameters, |batch| {
@@ -244,7 +250,8 @@ impl<'a> Features<'a> {
             .with_context(|| format!("the method '{}'", method.name))
     }
 
-    /// Visits a method's values. With other parameters than its file's, they are computed and not stored.
+    /// Calls `visit` on each of a method's values. They are read from the stored files, unless `parameters`
+    /// changes the method: then they are computed and not stored.
     fn each_value(
         &self,
         method: &Method,
@@ -292,13 +299,14 @@ impl<'a> Features<'a> {
         Ok(runs)
     }
 
-    /// For queries over the store's tables.
+    /// A catalog of the store's tables, without the scores of added methods.
     pub fn catalog(&self) -> Catalog<'a> {
         self.cache.catalog(&Group::whole(&self.groups))
     }
 }
 
-/// A built-in method has no file where a table that it reads has none, or lacks layers.
+/// Whether a built-in method gets a file for a group. It gets none if the group lacks an optional table that
+/// the method reads, or if the method reads `pooled` and only some layers were captured.
 fn applies(group: &Group, method: &Method) -> bool {
     if method.is_trained {
         trace_scores::applies(group, method)

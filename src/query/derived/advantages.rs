@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::{DerivedCache, Group};
 
-/// The tables that it is made from.
+/// The tables that `advantages` is computed from.
 pub const INPUTS: [Table; 3] = [Table::Traces, Table::Steps, Table::Rollouts];
 pub const TALLIES: &str = include_str!("../methods/sql/tallies.sql");
 
@@ -19,7 +19,7 @@ struct Prefix {
     run: String,
     reward: String,
     prefix: usize,
-    /// Whether a step follows it.
+    /// Whether a step follows the prefix, which is false for the whole trace.
     has_step: bool,
     share: f64,
     trials: u32,
@@ -31,7 +31,7 @@ impl Prefix {
         ((self.share * f64::from(self.trials)).round() as u32, self.trials)
     }
 
-    /// The even rollouts and the odd ones.
+    /// The tallies of the even-numbered rollouts and of the odd-numbered ones, for split-half estimates.
     fn halves(&self) -> Option<[Tally; 2]> {
         let even = self.even_hits.filter(|_| self.trials > 1)?;
         Some([(even, self.trials.div_ceil(2)), (self.tally().0 - even, self.trials / 2)])
@@ -54,7 +54,8 @@ struct AdvantageRow<'a> {
     half_consequential: Option<bool>,
 }
 
-/// The rows of the steps after some prefixes that follow one another.
+/// Given consecutive prefixes of one trace, run and reward, makes a row for the step that follows each
+/// prefix.
 fn rows(prefixes: &[Prefix]) -> impl Iterator<Item = AdvantageRow<'_>> {
     let consequential = advantage::consequential(&prefixes.iter().map(Prefix::tally).collect::<Vec<_>>());
     let odd: Option<Vec<Tally>> = prefixes.iter().map(|prefix| Some(prefix.halves()?[1])).collect();

@@ -1,4 +1,4 @@
-//! A store's derived files: each is kept for as long as what it came from stays the same.
+//! The cache of a store's derived files. A file is reused while the fingerprint of its inputs is unchanged.
 
 use std::cell::{Cell, OnceCell};
 use std::collections::{HashMap, HashSet};
@@ -13,11 +13,13 @@ use serde::Serialize;
 
 use crate::engine::{Catalog, Engine, Parameters};
 
-/// Raised whenever a SQL function's or a Rust feature's result changes, so that all are computed again.
+/// Raise this whenever the result of a SQL function or of Rust feature code changes. It is part of every
+/// fingerprint, so all derived files are then recomputed.
 const FUNCTIONS_VERSION: u32 = 5;
-/// Shards are scored in groups whose reasoning means stay under this, since joins do not spill.
+/// Shards are scored in groups whose mean hidden states stay under this size, because joins cannot spill.
 const GROUP_BYTES: usize = 128 << 20;
-/// How many times the means that one query reads must fit a memory limit: aggregates copy and widen them.
+/// Under a memory limit, one query reads at most the limit divided by this in mean hidden states, because
+/// aggregates copy the states and widen them to f64.
 const WORKING_COPIES: usize = 32;
 const GROUP_TRACES: usize = 1 << 15;
 
@@ -26,9 +28,9 @@ pub struct Group {
     pub name: String,
     pub dataset: String,
     pub files: Vec<StoredFile>,
-    /// Whether its states are of all layers.
+    /// Whether the store captured the hidden states of every layer.
     pub has_all_layers: bool,
-    /// Each of its shards, with what was measured on it.
+    /// The group's shards. Each also lists the files that `measure` wrote for it.
     shards: Vec<Commit<Shard>>,
     /// A fingerprint of the rows that the store's view leaves out.
     excluded: String,
@@ -48,7 +50,7 @@ impl Group {
         }
     }
 
-    /// Its files in a table.
+    /// The group's files in one table.
     pub fn files_of(&self, table: Table) -> impl Iterator<Item = &StoredFile> {
         self.files.iter().filter(move |file| file.table == table)
     }
@@ -57,12 +59,13 @@ impl Group {
         self.files_of(table).next().is_some()
     }
 
-    /// The name of its commit for a table that has one file for each group.
+    /// The name of the group's commit in a table that has one file per group.
     pub fn commit(&self, table: Table) -> String {
         format!("{}-{}", self.name, table.name())
     }
 
-    /// A fingerprint of a recipe, and of its files in the tables that the recipe reads.
+    /// A fingerprint of `recipe` and of the checksums of the group's files in `tables`, which the recipe
+    /// reads.
     pub fn fingerprint(&self, recipe: impl Serialize, tables: &[Table]) -> Result<String> {
         let inputs = self.files.iter().filter(|file| tables.contains(&file.table));
         let inputs: Vec<&str> = inputs.map(|file| file.checksum.as_str()).collect();
@@ -93,13 +96,13 @@ impl<'a> DerivedCache<'a> {
         Ok(Self { engine, store, computed: Cell::new(0), stored, staging: OnceCell::new() })
     }
 
-    /// The number of traces whose mean states take so many bytes.
+    /// The number of traces whose mean hidden states, at all layers, fit in `bytes`.
     fn traces_within(&self, bytes: usize) -> usize {
         let model = self.store.model();
         (bytes / (model.layers * model.width * size_of::<f32>())).min(GROUP_TRACES)
     }
 
-    /// The store's captured files, by data set and then in the order of their questions.
+    /// Divides the store's shards into groups, ordered by data set and then by question.
     pub fn groups(&self) -> Result<Vec<Group>> {
         let model = self.store.model();
         let (most, excluded) = (
@@ -135,13 +138,14 @@ impl<'a> DerivedCache<'a> {
         Ok(groups)
     }
 
-    /// The job's folder in the store, made on first use.
+    /// The job's staging folder in the store. It is created on first use, so that a read-only store works.
     pub fn staging(&self) -> Result<&Staging> {
         filled(&self.staging, || self.store.staging())
             .context("the store lacks some scores; if you may only read it, copy it, or have its owner run `cotlake features`")
     }
 
-    /// Removes a table's derived commits but for these. It goes before any is written, so that no row is ever there twice.
+    /// Removes a table's derived commits other than `names`. Call this before writing any new commit, so that
+    /// the table never holds a row twice.
     pub fn keep_only(&mut self, table: Table, names: impl Iterator<Item = String>) -> Result<()> {
         let names: HashSet<String> = names.collect();
         let other = |name: &String, commit: &mut Commit<Derived>| {
@@ -150,7 +154,8 @@ impl<'a> DerivedCache<'a> {
         self.stored.extract_if(other).try_for_each(|(_, commit)| self.store.remove(&commit))
     }
 
-    /// A commit's files, written anew unless those in the store have this fingerprint.
+    /// The files of the commit `name`. They are rewritten with `write` unless the stored ones have this
+    /// fingerprint.
     pub fn current(
         &self,
         name: String,
@@ -163,7 +168,7 @@ impl<'a> DerivedCache<'a> {
                 && commit.files.iter().all(|file| self.store.verify_size(file).is_ok())
         };
         if let Some(commit) = self.stored.get(&name).filter(holds) {
-            // A store that may only be read is as good without.
+            // This clean-up is optional, so the error that it gives on a read-only store is ignored.
             let _ = self.store.remove_superseded(commit);
             return Ok(commit.files.clone());
         }
@@ -173,18 +178,19 @@ impl<'a> DerivedCache<'a> {
         self.store.derive(name, fingerprint, writer.finish()?)
     }
 
-    /// For queries over some files.
+    /// A catalog for queries over these files.
     pub fn catalog_of(&self, files: Vec<StoredFile>) -> Catalog<'a> {
         Catalog { engine: self.engine, store: self.store, files }
     }
 
-    /// For queries over a group.
+    /// A catalog for queries over a group's files.
     pub fn catalog(&self, group: &Group) -> Catalog<'a> {
         self.catalog_of(group.files.clone())
     }
 
-    /// Runs a query in which a trace's rows need only its own question's. Under a memory limit it takes a few of the
-    /// group's shards at a time, so that the groups, and with them the derived files, are the same at any limit.
+    /// Runs a query in which a trace's result depends only on rows of the same question. Under a memory limit
+    /// the query runs on a few shards at a time, so that the groups and their derived files are the same at
+    /// any limit.
     pub fn run_by_shards(
         &self,
         group: &Group,
@@ -207,7 +213,8 @@ impl<'a> DerivedCache<'a> {
             for shard in shards {
                 own.extend(self.store.trace_ids(shard)?);
             }
-            // A derived file has the rows of the group's other shards too.
+            // A derived file also has rows of the group's other shards, so results for their traces are
+            // dropped.
             self.catalog_of(files).run(sql, parameters, |batch| {
                 let Some(ids) = batch.column_by_name("trace_id") else { return each(batch) };
                 let ids = cast(ids, &DataType::Int64)?;

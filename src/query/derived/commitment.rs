@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::cache::{DerivedCache, Group};
 use crate::methods::Method;
 
-/// The file that classifies steps, with its thresholds as parameters.
+/// The SQL that classifies steps for the table `commitment`. Its thresholds are parameters.
 pub fn classifier() -> Result<Method> {
     Method::parse("commitment", include_str!("../methods/sql/commitment.sql"))
 }
@@ -72,7 +72,7 @@ pub(crate) fn write_statements(cache: &DerivedCache, group: &Group, writer: &mut
     Ok(())
 }
 
-/// A group's steps, in order.
+/// Classifies a group's steps, in the order of trace, run and step.
 pub(crate) fn classify(cache: &DerivedCache, group: &Group, classifier: &Method) -> Result<Vec<Classified>> {
     cache.catalog(group).rows_with(&classifier.sql, &classifier.parameters)
 }

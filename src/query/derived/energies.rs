@@ -8,12 +8,12 @@ use rayon::prelude::*;
 
 use super::cache::Group;
 
-/// Whether the dump has left the table to be made, which it does if `hidden` has every layer.
+/// Whether `energies` must be derived. The dump leaves that to this stage when `hidden` has every layer.
 pub fn is_due(group: &Group) -> bool {
     group.has_all_layers && group.has(Table::Hidden) && !group.has(Table::Energies)
 }
 
-/// The trace, number and Gram matrix of each step that has enough tokens, at one layer.
+/// The trace id, step index and Gram matrix, at one layer, of each step that has enough tokens.
 fn grams(hidden: &HiddenFile, layer: usize, width: usize) -> Result<Vec<(i64, usize, Gram)>> {
     let (mut grams, mut current) = (Vec::new(), (0, 0));
     let mut finish_step = |(trace_id, step), states: &mut Points| {
@@ -37,7 +37,8 @@ fn of_file(model: &ModelInfo, hidden: &HiddenFile) -> Result<Vec<EnergyRow>> {
     // Only as many layers are in memory as there are threads.
     for layers in Vec::from_iter(1..model.layers).chunks(rayon::current_num_threads()) {
         for (layer, upper) in layers.par_iter().map(grams).collect::<Result<Vec<_>>>()? {
-            // Some layers' energies would sum to a number that is not SARE.
+            // A layer is missing steps. A sum over only some layers would not be SARE, so no rows are
+            // written.
             if layer > 1 && lower.len() != upper.len() {
                 return Ok(Vec::new());
             }
@@ -52,7 +53,7 @@ fn of_file(model: &ModelInfo, hidden: &HiddenFile) -> Result<Vec<EnergyRow>> {
 
 pub fn write(store: &Store, group: &Group, writer: &mut TableWriter) -> Result<()> {
     let files: Vec<&StoredFile> = group.files_of(Table::Hidden).collect();
-    // Checksums run side by side, but each file from S3 takes its size on this machine's disk.
+    // Files are opened in parallel to verify checksums, but singly from S3, since each is copied to disk.
     let at_once = if cotlake_store::is_remote(store.root()) { 1 } else { rayon::current_num_threads() };
     for files in files.chunks(at_once) {
         for hidden in files.par_iter().map(|file| store.hidden(file)).collect::<Result<Vec<_>>>()? {

@@ -1,4 +1,4 @@
-//! Queries over some of one store's committed files, as they are.
+//! Runs SELECT statements over a chosen set of one store's committed files, without updating derived tables.
 
 use anyhow::Result;
 use cotlake_store::{Store, StoredFile, rows};
@@ -10,19 +10,19 @@ use super::runtime::Engine;
 use super::session::{Parameters, Session};
 use super::statement::Query;
 
-/// A store's tables, as far as they are in some files.
+/// A store's tables, restricted to the rows that are in `files`.
 #[derive(Clone)]
 pub struct Catalog<'a> {
-    /// What runs the queries.
+    /// The engine that runs the queries.
     pub engine: &'a Engine,
-    /// The store.
+    /// The store that holds the files.
     pub store: &'a Store,
     /// The files that queries read.
     pub files: Vec<StoredFile>,
 }
 
 impl<'a> Catalog<'a> {
-    /// All of a store's files. Its derived tables may be out of date, unless `Features` has just been made.
+    /// Opens all of a store's files. The derived tables may be stale unless `Features` has just updated them.
     pub fn open(engine: &'a Engine, store: &'a Store) -> Result<Self> {
         Ok(Self { engine, store, files: store.files()? })
     }
@@ -44,14 +44,14 @@ impl<'a> Catalog<'a> {
         session.run(query, parameters, each)
     }
 
-    /// A SELECT's rows, with each column in the field of its name.
+    /// Runs a SELECT and deserialises each row into a `T`, matching columns to fields by name.
     pub fn rows_with<T: DeserializeOwned>(&self, sql: &str, parameters: &Parameters) -> Result<Vec<T>> {
         let mut all = Vec::new();
         self.run(sql, parameters, |batch| rows::from_batch(&batch).map(|rows| all.extend(rows)))?;
         Ok(all)
     }
 
-    /// The same for one with no parameters.
+    /// Like [`Self::rows_with`], for a SELECT that has no parameters.
     pub fn rows<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
         self.rows_with(sql, &Parameters::new())
     }

@@ -1,4 +1,4 @@
-//! What the engine needs of a cluster. `cotlake-cluster` implements it.
+//! The interface through which the engine sends queries to a cluster. `cotlake-cluster` implements it.
 
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;

@@ -1,4 +1,5 @@
-//! What a statement may write: nothing into a store, and no text into a CSV file that a spreadsheet would run.
+//! Limits on what SQL may write: nothing goes into a store, and no text goes into a CSV file unescaped if a
+//! spreadsheet would run it as a formula.
 
 use std::sync::Arc;
 
@@ -52,7 +53,7 @@ fn is_text(data_type: &DataType) -> bool {
     }
 }
 
-/// The plan with the texts and the columns' names guarded wherever it copies rows to CSV.
+/// Rewrites every COPY to CSV so that text values and column names are escaped against spreadsheet formulas.
 pub fn with_guarded_csv(plan: LogicalPlan) -> Result<LogicalPlan> {
     let guard = |node: LogicalPlan| match node {
         LogicalPlan::Copy(copy) if copy.file_type.get_ext() == "csv" => {

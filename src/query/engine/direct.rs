@@ -1,5 +1,6 @@
-//! `hidden` and `logits` on this machine. DataFusion scans the small columns and numbers the rows, and the vectors
-//! are then read straight into a batch. Its own reader would copy each of them twice.
+//! A fast scan of local `hidden` and `logits` files. DataFusion reads the small columns and the row numbers,
+//! and `read_packed` then reads the vectors straight into a batch. DataFusion's own Parquet reader would copy
+//! each vector twice.
 
 use std::fs::File;
 use std::ops::Range;
@@ -37,14 +38,16 @@ use futures::future::BoxFuture;
 use object_store::ObjectStoreExt;
 use object_store::local::LocalFileSystem;
 
-/// The columns that stand in for the packed one.
+/// `FILE` and `ROW` name the two columns that locate a row's vector. They replace the packed column in a
+/// scan.
 const FILE: &str = "file";
 const ROW: &str = "row";
-/// A file's number is in bytes. With numbers alone the planner would work out a row's size itself, without the
-/// vector, and might hold all of `logits` in memory as the smaller side of a join.
+/// The file index is typed as bytes on purpose. If all columns were numeric, the planner would estimate the
+/// row size itself, without the vector, and might hold all of `logits` in memory as the smaller side of a
+/// join.
 const FILE_TYPE: DataType = DataType::FixedSizeBinary(4);
 
-/// A table whose last column has made way for each row's file and its number in that.
+/// A table whose last column, the packed vector, is replaced by each row's file index and row number.
 #[derive(Debug)]
 pub struct Numbered {
     schema: TableSchema,
@@ -77,7 +80,7 @@ impl TableProvider for Numbered {
         TableType::Base
     }
 
-    /// Filters reach the scan later, in the physical plan.
+    /// The filters are ignored here because DataFusion pushes them into the scan later, in the physical plan.
     async fn scan(
         &self,
         state: &dyn Session,
@@ -106,7 +109,8 @@ impl TableProvider for Numbered {
     }
 }
 
-/// Reads on the scan's own thread. To hand each row group's few bytes to another costs more than reading them.
+/// Reads a file on the scan's own thread: passing each row group's few bytes between threads would cost more
+/// than the read.
 struct Reader {
     file: File,
     path: PathBuf,
@@ -153,7 +157,7 @@ impl ParquetFileReaderFactory for Opener {
     }
 }
 
-/// The packed column of a [`Numbered`] table of these files.
+/// An expression over a [`Numbered`] table of these files that reads each row's packed vector.
 pub fn packed(files: &[ListingTableUrl], row_bytes: i32) -> anyhow::Result<Expr> {
     let (size, disk, mut columns) = (row_bytes as usize, LocalFileSystem::new(), Vec::new());
     for url in files {

@@ -41,7 +41,7 @@ impl Session<'_> {
         Ok(tables)
     }
 
-    /// How each function is called and what it gives, by its name.
+    /// Each function's example call and description, keyed by the function's name.
     pub fn functions(&self) -> BTreeMap<String, [String; 2]> {
         let state = self.context.state();
         let scalars =

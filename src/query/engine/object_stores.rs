@@ -14,7 +14,7 @@ use url::Url;
 struct Places;
 
 impl ObjectStoreRegistry for Places {
-    /// SQL has no way to register another.
+    /// Does nothing: SQL has no statement that registers an object store.
     fn register_store(&self, _: &Url, _: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
         None
     }
@@ -28,7 +28,7 @@ impl ObjectStoreRegistry for Places {
     }
 }
 
-/// The start of an environment that reaches them.
+/// A builder of a DataFusion runtime environment that can read local files and S3.
 pub fn environment() -> RuntimeEnvBuilder {
     RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Places))
 }

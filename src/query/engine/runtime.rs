@@ -26,14 +26,15 @@ pub struct Resources {
     pub scheduler: Option<Address>,
 }
 
-/// The builder of a runtime with large stacks: the planning crates are built without optimisation, so their frames are large.
+/// A builder of a Tokio runtime with large stacks. DataFusion's planning crates are compiled without
+/// optimisation, so their stack frames are large.
 pub fn threads() -> Builder {
     let mut threads = Builder::new_multi_thread();
     threads.thread_stack_size(16 << 20).enable_all();
     threads
 }
 
-/// Reads a size, such as 500M.
+/// Parses a size such as 500M into bytes.
 pub fn size(text: &str) -> Result<usize, &'static str> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = match unit.to_uppercase().trim_end_matches(['B', 'I']) {
@@ -54,9 +55,9 @@ pub struct Engine {
     pub(super) threads: Runtime,
     pub(super) cluster: Option<Box<dyn Cluster>>,
     pub(super) environment: Arc<RuntimeEnv>,
-    /// What queries may take, if there is a limit.
+    /// The most bytes that queries may use, if there is a limit.
     pub memory_limit: Option<usize>,
-    /// The files that have been read against their checksums, with those.
+    /// The path and checksum of each file that has been verified already.
     verified: Mutex<HashSet<(PathBuf, String)>>,
 }
 
@@ -78,12 +79,12 @@ impl Engine {
         })
     }
 
-    /// Where its work is reported.
+    /// The sink for the engine's warnings and progress, which also signals cancellation.
     pub fn events(&self) -> &Events {
         &self.events
     }
 
-    /// Checks every byte of those of the files that it has not checked before.
+    /// Verifies the checksum of each file, unless this engine has verified that file before.
     pub fn verify<'a>(&self, store: &Store, files: impl Iterator<Item = &'a StoredFile>) -> Result<()> {
         let key = |file: &StoredFile| (store.path_of(file), file.checksum.clone());
         let mut verified = self.verified.lock().unwrap_or_else(PoisonError::into_inner);

@@ -23,8 +23,8 @@ use super::runtime::Engine;
 use super::statement::{Query, plain};
 use super::{copy, functions};
 
-/// The size that a batch of the widest rows should have. Smaller ones pay more for each batch, and larger
-/// ones leave the processor's cache: pooling is fastest here.
+/// The target size of a batch of the widest rows, at which pooling is fastest. Smaller batches add overhead
+/// per batch, and larger ones do not fit the CPU cache.
 const BATCH_BYTES: usize = 2 << 20;
 const MOST_BATCH_ROWS: usize = 8192;
 /// The least memory for each partition. Smaller shares of the pool leave no room to spill.
@@ -46,11 +46,12 @@ pub struct Session<'a> {
     pub(super) context: SessionContext,
     /// The length of the longest list of floats in any table.
     pub(super) list_length: usize,
-    /// The tables that were not made by a statement.
+    /// The tables that cotlake registered, as opposed to those that a user's statement created.
     pub(super) given: HashMap<TableReference, Arc<dyn TableProvider>>,
-    /// Those of earlier additions too, which a view may still read.
+    /// Every store table that was ever registered. Replaced tables stay here because a view may still read
+    /// them.
     pub(super) listed: Vec<Listed>,
-    /// The files that are tables but have no checksum.
+    /// The external files that are registered as tables. Unlike a store's files, they have no checksum.
     pub(super) attached: Vec<(Arc<dyn TableProvider>, PathBuf)>,
 }
 
@@ -101,7 +102,8 @@ impl<'a> Session<'a> {
             .collect())
     }
 
-    /// The rows in a batch. DataFusion's default would make one of logits 5 GB.
+    /// Chooses the rows per batch from the plan's widest column. At DataFusion's default, a batch of logits
+    /// would take 5 GB.
     fn batch_rows(&self, plan: &LogicalPlan) -> Result<usize> {
         let mut widest = 1;
         plan.apply_with_subqueries(|node| {
@@ -168,7 +170,8 @@ impl<'a> Session<'a> {
                 }
             };
             let planned = planned.await;
-            // The planner takes a file that has just gone for one with no rows, so this must come after it.
+            // The planner treats a file that has just been deleted as empty, so sizes are checked after
+            // planning.
             for Listed { store, files, .. } in read {
                 files.par_iter().try_for_each(|file| store.verify_size(file))?;
             }
@@ -189,7 +192,7 @@ impl<'a> Session<'a> {
         let first = async { future::select(pin!(work), pin!(cancelled)).await.factor_first().0 };
         let outcome = panics::caught(|| self.engine.threads.block_on(first));
         outcome.with_context(|| {
-            // Only an attached file is read without a checksum.
+            // Only attached files are read without a checksum, so they are the likely cause of a panic.
             let read =
                 self.attached.iter().filter(|(table, _)| tables.iter().any(|own| Arc::ptr_eq(table, own)));
             let suspects = read.map(|(_, path)| format!("; is {} damaged?", path.display()));

@@ -49,7 +49,8 @@ impl Query {
         all.pop().filter(|only| all.is_empty() && is_select(only)).context("it must hold exactly one SELECT")
     }
 
-    /// The store tables that it names, each with the name that its store is attached under.
+    /// The store tables that the statement names, each with the name that its store is attached under, if
+    /// any.
     pub fn tables(&self) -> Result<Vec<(Option<String>, Table)>> {
         let known = |name: TableReference| {
             let table = Table::ALL.into_iter().find(|table| table.name() == name.table())?;

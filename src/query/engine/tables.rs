@@ -1,4 +1,4 @@
-//! Giving a session its tables.
+//! Registers stores and external files as the tables of a session.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ fn listed(url: Url) -> Result<ListingTableUrl> {
     ListingTableUrl::try_new(url, None).map_err(plain)
 }
 
-/// A committed file, below the URL of its store.
+/// The URL of a committed file, given the URL of its store.
 fn below(root: &Url, file: &StoredFile) -> Result<ListingTableUrl> {
     let mut url = root.clone();
     url.path_segments_mut()
@@ -37,7 +37,7 @@ fn below(root: &Url, file: &StoredFile) -> Result<ListingTableUrl> {
     listed(url)
 }
 
-/// The condition on a table's rows that an exclusion stands for, if it has any in that table.
+/// The predicate that matches the rows of `table` that an exclusion hides; `None` if it hides none there.
 fn excluded(Exclusion { run, traces, rollouts }: &Exclusion, table: Table) -> Option<Expr> {
     let of_traces = (!traces.is_empty())
         .then(|| ident("trace_id").in_list(traces.iter().copied().map(lit).collect(), false));
@@ -52,7 +52,7 @@ fn excluded(Exclusion { run, traces, rollouts }: &Exclusion, table: Table) -> Op
 }
 
 impl Session<'_> {
-    /// Adds a table, or renews one. One that the user has made in its place stays.
+    /// Registers or replaces a table, unless the user has created a table of that name.
     fn set_table(&mut self, name: TableReference, table: Arc<dyn TableProvider>) -> Result<()> {
         let present = self.engine.threads.block_on(self.context.table_provider(name.clone())).ok();
         if present.is_none_or(|present| self.given.get(&name).is_some_and(|ours| Arc::ptr_eq(ours, &present)))
@@ -110,8 +110,8 @@ impl Session<'_> {
         Ok(rows.select(columns)?.into_view())
     }
 
-    /// Makes these files of a store its tables, in place of any from before. With `name`, the
-    /// tables are `name.traces` and so on.
+    /// Registers a store's tables over these files, replacing any earlier registration. If `name` is given,
+    /// the tables are called `name.traces` and so on.
     pub fn add_store(&mut self, name: Option<&str>, store: &Store, files: &[StoredFile]) -> Result<()> {
         self.list_length = self.list_length.max(store.model().width);
         if let (Some(name), Some(catalog)) = (name, self.context.catalog("datafusion"))

@@ -1,4 +1,4 @@
-//! One view of every kind of list of numbers, sliced or not.
+//! Uniform access to Arrow columns of numeric lists (`List`, `LargeList`, `FixedSizeList`), sliced or not.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,11 +13,11 @@ use datafusion::common::{Result, exec_err, plan_err};
 /// A column of vectors. A vector with a NULL in it counts as NULL.
 pub struct Vectors {
     lists: ArrayRef,
-    /// Float32 or Float64.
+    /// The elements of all lists, cast to Float32 or Float64.
     values: ArrayRef,
 }
 
-/// One vector, in the type that its column has.
+/// One vector, in the precision of its column.
 #[derive(Clone, Copy)]
 pub enum Vector<'a> {
     Single(&'a [f32]),
@@ -47,7 +47,7 @@ pub fn list_array(vectors: impl IntoIterator<Item = Option<Vec<f64>>>) -> ArrayR
     let vectors = Vec::from_iter(vectors);
     let lengths = Vec::from_iter(vectors.iter().map(|vector| vector.as_ref().map_or(0, Vec::len)));
     let nulls = Some(NullBuffer::from_iter(vectors.iter().map(Option::is_some)));
-    // The memory pool counts spare capacity too.
+    // The capacity is exact because the memory pool counts spare capacity too.
     let mut values = Vec::with_capacity(lengths.iter().sum());
     vectors.into_iter().flatten().for_each(|vector| values.extend(vector));
     let item = Arc::new(Field::new_list_field(DataType::Float64, true));
@@ -95,7 +95,8 @@ impl Vectors {
         }
     }
 
-    /// The vectors' length and all their values, if they lie end to end in single precision and none is NULL or empty.
+    /// The length of one vector and all values as one slice. `None` unless the column is a fixed-size list of
+    /// f32 with no NULL or empty vector.
     pub fn dense(&self) -> Option<(usize, &[f32])> {
         let length = self.lists.as_fixed_size_list_opt()?.value_length() as usize;
         let is_whole = length > 0 && self.lists.null_count() + self.values.null_count() == 0;

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 
-/// The entry of a file's metadata that names the training which wrote it.
+/// The metadata key that holds the revision of the training run that wrote the file.
 const REVISION: &str = "revision";
 
 /// Tensors by name, each with its shape.
@@ -14,7 +14,7 @@ const REVISION: &str = "revision";
 pub struct Artifact(BTreeMap<String, (Vec<usize>, Vec<f32>)>);
 
 impl Artifact {
-    /// With one more tensor, in single precision.
+    /// Adds a tensor, which is stored as f32.
     pub fn with(mut self, name: &str, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Self {
         self.0.insert(
             name.to_owned(),
@@ -23,7 +23,7 @@ impl Artifact {
         self
     }
 
-    /// A tensor's values, row after row.
+    /// A tensor's values, in row-major order.
     pub fn get(&self, name: &str) -> Result<&[f32]> {
         Ok(&self
             .0
@@ -32,7 +32,7 @@ impl Artifact {
             .1)
     }
 
-    /// Writes the file, which appears whole or not at all.
+    /// Writes the safetensors file atomically.
     pub fn write(&self, path: &Path, revision: &str) -> Result<()> {
         let mut views = Vec::new();
         for (name, (shape, values)) in &self.0 {
@@ -42,7 +42,7 @@ impl Artifact {
         cotlake_store::write_atomically(path, &safetensors::serialize(views, Some(metadata))?)
     }
 
-    /// Reads a file, which the training with this revision must have written.
+    /// Reads a file, and fails unless the training run with this revision wrote it.
     pub fn read(path: &Path, revision: &str) -> Result<Self> {
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let damaged = || format!("{} is damaged; train again", path.display());

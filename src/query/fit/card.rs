@@ -1,4 +1,5 @@
-//! The folder in which fitted scorers are saved: `fitted.json`, and `PART-FOLD.safetensors` for each part and fold.
+//! The folder in which fitted scorers are saved: `fitted.json`, and `PART-FOLD.safetensors` for each part
+//! and fold.
 
 use std::path::{Path, PathBuf};
 
@@ -14,20 +15,22 @@ use super::matrix::Span;
 
 const FILE: &str = "fitted.json";
 
-/// What a folder holds.
+/// The contents of `fitted.json`, which describes the scorers in a folder.
 #[derive(Serialize, Deserialize)]
 pub struct Card {
-    /// Its run in the store that it learnt from.
+    /// The training run, as recorded in the store that the scorers were fitted on.
     pub run: Run,
-    /// The states that it reads, and what they were in that store. `None` for a critic of the text.
+    /// The span of hidden states that the scorers read, and the model settings that produced those states.
+    /// `None` for a critic that reads text.
     pub reads: Option<(Span, Value)>,
-    /// The names of its scorers, or for a critic of the text those of its checkpoints' folders.
+    /// The scorers' names. A critic that reads text has the names of its checkpoint folders here.
     pub parts: Vec<String>,
-    /// The folds of the questions that it was fitted on.
+    /// The fold of each question in the training data.
     pub folds: Folds,
 }
 
-/// What must be the same in two stores for their states to mean the same. The keys are part of the saved format.
+/// The model settings in which two stores must agree for their hidden states to be interchangeable. The keys
+/// are part of the saved format.
 fn states_of(store: &Store) -> Value {
     let model = store.model();
     json!({"the model's revision": model.revision, "precision": model.precision, "final_norm": model.final_norm, "the imported layers": model.captured_layers})
@@ -38,7 +41,7 @@ fn artifact_file(folder: &Path, part: &str, fold: usize) -> PathBuf {
 }
 
 impl Card {
-    /// The card of scorers that read a store's states.
+    /// Describes scorers that were fitted on the hidden states of `store`.
     pub fn new(store: &Store, run: Run, span: Span, parts: &[&str], folds: Folds) -> Self {
         Self {
             run,
@@ -48,7 +51,7 @@ impl Card {
         }
     }
 
-    /// The folder for a run within its own store.
+    /// The folder inside the store where a run's scorers are saved by default.
     pub fn default_folder(store: &Store, run: &Run) -> PathBuf {
         store.root().join("trained").join(format!(
             "{}-{}",
@@ -57,7 +60,7 @@ impl Card {
         ))
     }
 
-    /// Reads a folder's card.
+    /// Reads a folder's `fitted.json`.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
         let bytes = std::fs::read(&path).with_context(|| {
@@ -66,9 +69,10 @@ impl Card {
         serde_json::from_slice(&bytes).with_context(|| format!("{} is damaged; train again", path.display()))
     }
 
-    /// Writes the card, and for each of its parts what was fitted without each fold.
+    /// Writes `fitted.json` and the artifacts. `fitted[part][fold]` was fitted with that fold held out.
     pub fn write(&self, folder: &Path, fitted: &[Vec<Artifact>]) -> Result<()> {
-        // The card goes first, so that the folder is known for ours. Each file names the card that it belongs to.
+        // `fitted.json` is written first, so that a half-written folder is still recognised as cotlake's.
+        // Each artifact records the run's revision, so that one left by an earlier run is detected.
         write_atomically(&folder.join(FILE), &serde_json::to_vec(self)?)?;
         for (part, fitted) in self.parts.iter().zip(fitted) {
             (0..).zip(fitted).try_for_each(|(fold, own)| {
@@ -78,7 +82,8 @@ impl Card {
         Ok(())
     }
 
-    /// What [`Self::write`] was given, for use on a store of the same model.
+    /// Reads the artifacts that [`Self::write`] saved. Fails if the hidden states of `store` come from
+    /// another model, or from other settings, than those that were fitted on.
     pub fn fitted(&self, folder: &Path, store: &Store) -> Result<Vec<Vec<Artifact>>> {
         require_same(self.reads.as_ref().map_or(&Value::Null, |reads| &reads.1), &states_of(store), "")
             .with_context(|| {

@@ -1,4 +1,4 @@
-//! What a label can be told from without the states: an item's place, its length, and its text.
+//! Controls for probes: they predict a label from an item's position, length or text, without hidden states.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -10,13 +10,14 @@ use super::artifact::Artifact;
 use super::items::Item;
 use super::scorer::Scorer;
 
-/// The words that TF-IDF knows: those in the most texts.
+/// The size of TF-IDF's vocabulary, which keeps the words that occur in the most texts.
 const VOCABULARY: usize = 1000;
-/// TF-IDF's rows are in memory, so it learns from at most so many texts.
+/// TF-IDF's rows are held in memory, so it is fitted on at most this many texts.
 const MOST_TEXTS: usize = 50_000;
 static WORD: Pattern = Pattern::new(|| pattern(r"\p{L}+|\p{N}+|\S"));
 
-/// Each item's features for the controls `position`, `length` and `surface`, which has those two's as well.
+/// Each item's features for the controls `position`, `length` and `surface`, in that order. `surface` has the
+/// features of the other two, and counts of digits, capitals and symbols.
 pub fn surface(items: &[Item]) -> [Vec<Vec<f32>>; 3] {
     let lasts: HashMap<i64, usize> = items.iter().map(Item::key).collect();
     let mut all = <[Vec<Vec<f32>>; 3]>::default();
@@ -51,15 +52,15 @@ pub fn surface(items: &[Item]) -> [Vec<Vec<f32>>; 3] {
 
 /// A regression on the TF-IDF vectors of texts.
 pub struct TfIdf {
-    /// Each text's words, as their places in the alphabetical list of all texts' words.
+    /// Each text's words, as indices into the sorted list of the words of all texts.
     texts: Vec<Vec<usize>>,
 }
 
-/// Words, each with its column and its inverse document frequency.
+/// Maps a word's index to its column and its inverse document frequency.
 type Vocabulary = HashMap<usize, (usize, f32)>;
 
 impl TfIdf {
-    /// For these examples.
+    /// Splits the text of each example into lower-case words.
     pub fn new<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> Self {
         let words = |text: &'a str| WORD.find_iter(text).map(|word| word.as_str().to_lowercase());
         let all = Vec::from_iter(BTreeSet::from_iter(texts.clone().flat_map(words)));
@@ -86,7 +87,7 @@ impl TfIdf {
         Artifact::default().with("vocabulary", &[counts.len(), 2], counts.iter().flat_map(entry))
     }
 
-    /// The vectors of some examples, each of length 1.
+    /// The TF-IDF vectors of some examples, scaled to unit norm.
     fn rows(&self, fitted: &Artifact, examples: &[usize]) -> Result<impl Iterator<Item = Vec<f32>>> {
         let entries = fitted.get("vocabulary")?.chunks(2).enumerate();
         let vocabulary =

@@ -15,18 +15,18 @@ use crate::engine::Catalog;
 /// A step, a trace or a prefix.
 #[derive(Deserialize)]
 pub struct Item {
-    /// Its trace.
+    /// The id of the item's trace.
     pub trace_id: i64,
     /// The step, or the number of steps in the prefix; 0 for a trace.
     pub number: usize,
-    /// Its text. For a prefix, that is what it adds to the one before.
+    /// The item's text. A prefix has only the text that it adds to the previous prefix.
     pub text: String,
     /// The number of tokens in that text.
     pub tokens: usize,
     /// Its label, from 0 to 1.
     #[serde(skip)]
     pub label: Option<f64>,
-    /// What decides the fold of its question.
+    /// The hashes of the question's id and text, which decide the item's fold.
     #[serde(skip)]
     pub names: QuestionKeys,
 }
@@ -40,12 +40,12 @@ struct Trace {
 }
 
 impl Item {
-    /// Its trace and its number.
+    /// The trace id and `number`, which together identify the item.
     pub fn key(&self) -> (i64, usize) {
         (self.trace_id, self.number)
     }
 
-    /// All items of some data sets, or of all, in order.
+    /// Loads the items of `datasets`, sorted by key. An empty `datasets` means all data sets.
     pub fn load(catalog: &Catalog, span: Span, datasets: &[String], labels: &Labels) -> Result<Vec<Self>> {
         let traces: Vec<Trace> = catalog
             .rows("SELECT trace_id, dataset, question_id, question FROM traces WHERE skipped IS NULL")?;
@@ -75,7 +75,7 @@ impl Item {
 
 /// Items with their states and folds.
 pub struct Sample<'a> {
-    /// What the items are.
+    /// Whether the items are traces, steps or prefixes.
     pub span: Span,
     /// The items.
     pub items: &'a [Item],
@@ -85,7 +85,7 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    /// Reads the items' states at all layers that the store has.
+    /// Reads the items' hidden states at every layer that the store has.
     pub fn new(catalog: &Catalog, span: Span, items: &'a [Item], folds: &Folds) -> Result<Self> {
         let states = Matrix::gather(
             catalog,
@@ -103,7 +103,7 @@ impl<'a> Sample<'a> {
         Ok(Self { span, items, examples: Examples { folds, labels }, states })
     }
 
-    /// Each item's states, with the layers side by side.
+    /// One row per item: its hidden states at all layers, concatenated.
     pub fn rows(&self) -> Vec<&[f32]> {
         (0..self.items.len()).map(|at| self.states.row(at)).collect()
     }

@@ -1,4 +1,4 @@
-//! What probes and critics learn, as the store has it now.
+//! The labels that probes and critics are trained on, read from the store's current tables.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,7 +11,7 @@ use super::matrix::Span;
 use crate::engine::Catalog;
 use crate::methods::IMPORTANCE_LABELS;
 
-/// Numbers from 0 to 1, by a trace and the number of a [`Span`] in it.
+/// Labels from 0 to 1, keyed by trace id and the number of a [`Span`] within the trace.
 pub type Labels = HashMap<(i64, usize), f64>;
 
 /// The columns of `traces` that a step's label may use.
@@ -70,7 +70,7 @@ impl LabelSource {
         Ok(format!("run = '{}' AND reward = '{reward}'", run.replace('\'', "''")))
     }
 
-    /// The prefixes' values.
+    /// Each prefix's value: the share of the rollouts from that prefix that earned the reward.
     pub fn values(&self, catalog: &Catalog) -> Result<Labels> {
         let condition = self.condition(catalog, "advantages")?;
         let mut values = HashMap::new();
@@ -88,7 +88,7 @@ impl LabelSource {
     pub fn labels(&self, catalog: &Catalog, span: Span, sql: &str) -> Result<Labels> {
         let first_word = sql.split_whitespace().next().unwrap_or_default().to_lowercase();
         let keys = if span == Span::Trace { "trace_id" } else { "trace_id, step" };
-        // Line breaks end a comment that the user's text may end in.
+        // The line break after the user's SQL ends a trailing `--` comment, which would hide the parenthesis.
         let query = if matches!(first_word.as_str(), "select" | "with") {
             format!("SELECT {keys}, label FROM ({}\n) AS labels", sql.trim_end().trim_end_matches(';'))
         } else if span == Span::Trace {
@@ -121,7 +121,7 @@ impl LabelSource {
         Ok(labels.into_iter().filter_map(|(key, label)| Some((key, label?))).collect())
     }
 
-    /// The labels that a probe with these settings would have now.
+    /// The labels that a probe with these saved settings would get from the store's current tables.
     pub fn of_probe(catalog: &Catalog, settings: &Value) -> Result<Labels> {
         let (span, label) =
             (Span::deserialize(&settings["level"])?, String::deserialize(&settings["label"])?);

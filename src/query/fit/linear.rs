@@ -8,7 +8,7 @@ use super::artifact::Artifact;
 use super::scorer::Scorer;
 
 impl Artifact {
-    /// With a regression's tensors `weight` and `bias`, after a prefix.
+    /// Adds a regression's tensors, named `{prefix}weight` and `{prefix}bias`.
     pub(super) fn with_linear(self, prefix: &str, weights: &[f64], bias: f64) -> Self {
         self.with(&format!("{prefix}weight"), &[weights.len(), 1], weights.iter().copied()).with(
             &format!("{prefix}bias"),
@@ -17,7 +17,7 @@ impl Artifact {
         )
     }
 
-    /// The log-odds of some rows by such a regression.
+    /// The log-odds of each row under the regression that was added with this prefix.
     pub(super) fn logits(
         &self,
         prefix: &str,
@@ -42,9 +42,9 @@ impl Artifact {
 pub struct LinearScorer<'a> {
     /// Each example's row.
     pub rows: Vec<&'a [f32]>,
-    /// The L2 penalty, which is scikit-learn's 1/C. By default it is the heavy one that states need.
+    /// The L2 penalty, which is scikit-learn's 1/C. `None` selects the strong default for hidden states.
     pub penalty: Option<f64>,
-    /// Whether the labels are 0 and 1, and both classes weigh the same.
+    /// Whether to weight both classes equally. The labels must then be 0 or 1.
     pub is_balanced: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Pooled states as rows to fit on. They lie in a mapped file, so they may be more than memory.
+//! Pooled hidden states as a matrix to fit on. The matrix is a memory-mapped file, so it may exceed RAM.
 
 use std::collections::HashMap;
 
@@ -11,35 +11,35 @@ use memmap2::MmapMut;
 
 use crate::engine::{Catalog, Parameters};
 
-/// What a row's states are taken over. Each has a trace and a number.
+/// The part of a trace whose hidden states make one row. A row is keyed by its trace id and a number.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Span {
     /// The mean over a trace's reasoning; its number is 0.
     Trace,
-    /// The mean over a step.
+    /// The mean over a step; its number is the step's index.
     Step,
-    /// The last token of the prompt and so many steps.
+    /// The last token of a prefix: the prompt and the first steps. Its number is the count of those steps.
     Prefix,
 }
 
-/// Rows of states, each with its layers side by side.
+/// A matrix with one row per span, which holds that span's hidden states at all chosen layers, concatenated.
 pub struct Matrix {
     values: MmapMut,
     width: usize,
-    /// Whether `pooled` has each row. One that it lacks is zeros.
+    /// Whether the table `pooled` has each row. A missing row is all zeros.
     pub present: Vec<bool>,
-    /// The folder of the mapped file.
+    /// Keeps the temporary folder of the mapped file alive.
     _staging: Staging,
 }
 
 impl Matrix {
-    /// Zeros.
+    /// Creates a matrix of zeros.
     fn new(staging: Staging, rows: usize, width: usize) -> Result<Self> {
         let (folder, bytes) = (staging.path(), (rows * width).max(1) * size_of::<f32>());
         let map = || {
             let file = tempfile::tempfile_in(folder)?;
-            // A full disk must show now: on a write to the map it would be a signal.
+            // Allocating first makes a full disk an error here, and not a SIGBUS on a later write to the map.
             file.allocate(bytes as u64)?;
             // SAFETY: the file has no name, so nothing else can change it.
             unsafe { MmapMut::map_mut(&file) }

@@ -1,5 +1,5 @@
-//! Scores that are fitted to labels. Every kind is a [`Scorer`], which [`Examples`] fits once without each fold of
-//! the questions, and a [`Card`] saves.
+//! Scores that are fitted to labels. Each kind implements [`Scorer`]; [`Examples`] fits a scorer once per
+//! held-out fold of questions; and [`Card`] saves the results.
 
 mod artifact;
 mod card;

@@ -1,4 +1,4 @@
-//! The one trait for what is fitted, and the one loop over folds.
+//! The trait that every fitted score implements, and the cross-validation loop that they share.
 
 use anyhow::Result;
 use cotlake_core::stats::folds::FOLDS;
@@ -6,12 +6,14 @@ use rayon::prelude::*;
 
 use super::artifact::Artifact;
 
-/// A way to learn a score from labels. It holds the inputs of some examples, which are named by their indices.
+/// A way to learn a score from labels. A scorer holds the examples' inputs, and its methods take their
+/// indices.
 pub trait Scorer: Sync {
     /// Fits on some examples, whose labels are from 0 to 1.
     fn fit(&self, examples: &[usize], labels: &[f64]) -> Result<Artifact>;
 
-    /// The log-odds of some examples, by what [`Self::fit`] gave for these or for any others.
+    /// The log-odds of some examples under an artifact from [`Self::fit`], which may have seen other
+    /// examples.
     fn score(&self, fitted: &Artifact, examples: &[usize]) -> Result<Vec<f64>>;
 }
 
@@ -31,13 +33,13 @@ impl Examples {
         outside.filter_map(|at| Some((at, self.labels[at]?))).unzip()
     }
 
-    /// The fewest examples with a wanted label that any fold's scorer would be fitted on.
+    /// The smallest count, over the folds' training sets, of examples whose label satisfies `is_wanted`.
     pub fn fewest(&self, is_wanted: impl Fn(f64) -> bool) -> usize {
         let count = |fold| self.training(fold).1.into_iter().filter(|&label| is_wanted(label)).count();
         (0..FOLDS).map(count).min().unwrap_or(0)
     }
 
-    /// Fits a scorer once without each fold.
+    /// Fits a scorer once per fold, with that fold held out.
     pub fn fit(&self, scorer: &dyn Scorer) -> Result<Vec<Artifact>> {
         let without = |fold| {
             let (examples, labels) = self.training(fold);
@@ -46,7 +48,7 @@ impl Examples {
         (0..FOLDS).into_par_iter().map(without).collect()
     }
 
-    /// Each example's log-odds, by what was fitted without its fold.
+    /// Each example's log-odds under the artifact that was fitted with the example's fold held out.
     pub fn score(&self, scorer: &dyn Scorer, fitted: &[Artifact]) -> Result<Vec<Option<f64>>> {
         let of_fold = |(fold, fitted)| {
             let inside = Vec::from_iter((0..self.folds.len()).filter(|&at| self.folds[at] == Some(fold)));
@@ -64,7 +66,7 @@ impl Examples {
 mod tests {
     use super::*;
 
-    /// Remembers the examples that it was fitted on, and scores 1 for those.
+    /// A scorer that memorises its training examples: it scores 1 for them and 0 for any other.
     struct Memory;
 
     impl Scorer for Memory {

@@ -1,4 +1,4 @@
-//! All that the trained scores know of a trace, but for its pooled states.
+//! The features of a trace that the trained scores read, apart from its pooled hidden states.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,8 @@ use serde::Deserialize;
 
 use crate::engine::Catalog;
 
-/// The scores that need no gold answer. A user's own methods might, and are left out.
+/// The methods whose scores are features; none reads the gold answer. Users' methods are left out because
+/// they might read it.
 const SCORES: [&str; 12] = [
     "kinetics",
     "coe_r",
@@ -43,10 +44,10 @@ pub struct TraceFeatures {
     form: [f64; 5],
     prompt_tokens: f64,
     reasoning_tokens: f64,
-    /// By the names of their methods.
+    /// The trace's scores, keyed by method name.
     #[serde(skip)]
     scores: HashMap<String, f64>,
-    /// Each step's, where it is defined.
+    /// The SARE energy of each step that has one, in step order.
     #[serde(skip)]
     energies: Vec<f64>,
     #[serde(skip)]
@@ -60,8 +61,8 @@ struct Valued {
     value: f64,
 }
 
-/// Whether the answer is a whole number, is negative, and is a number of the question; its length;
-/// and the share of the question's numbers that the response uses.
+/// Five features of the answer: whether it is a whole number, is negative, and occurs in the question; the
+/// log of its length; and the share of the question's numbers that the response uses.
 fn form(question: &str, response: &str, answer: &str) -> [f64; 5] {
     let (given, used) = (grading::numbers(question), grading::numbers(response));
     let value = answer.parse::<f64>().ok();
@@ -76,7 +77,7 @@ fn form(question: &str, response: &str, answer: &str) -> [f64; 5] {
 }
 
 impl TraceFeatures {
-    /// A group's traces that have reasoning, in the order in which `--limit` takes their questions.
+    /// Loads the traces that have reasoning tokens, in the order in which `--limit` takes their questions.
     pub fn load(catalog: &Catalog) -> Result<Vec<Self>> {
         let mut traces: Vec<Self> = catalog.rows(
             "SELECT trace_id, question_id, question, correct, truncated, response, answer,
@@ -107,13 +108,13 @@ impl TraceFeatures {
         identity::names(&self.question_id, &self.question)
     }
 
-    /// SARE's features, if its steps have these states.
+    /// SARE's features of the trace. `states` holds the cluster of each step.
     pub fn sare(&self, states: &[usize]) -> Vec<f64> {
         [&dynamics::of_energies(&self.energies)[..], &dynamics::of_states(states), &[self.reasoning_tokens]]
             .concat()
     }
 
-    /// Every feature that needs no label.
+    /// SARE's features and all the others: the scores, the sizes and the form of the answer.
     pub fn all(&self, states: &[usize]) -> Vec<f64> {
         let scores = SCORES.map(|name| self.scores.get(name).copied().unwrap_or(f64::NAN));
         let sizes =

@@ -10,17 +10,17 @@ use super::matrix::Matrix;
 use super::scorer::Scorer;
 use super::trace_features::TraceFeatures;
 
-/// k-means takes at most so many steps.
+/// k-means is fitted on at most this many reasoning steps.
 const MOST_STEPS: usize = 10_000;
-/// SARE's number of states.
+/// The number of clusters of steps, which SARE calls states.
 const STATES: usize = 7;
 
-/// What a step's state is clustered from.
+/// What steps are clustered by, to give each step its SARE state.
 #[derive(Clone, Copy)]
 pub enum StateSource {
-    /// The eigenvalues of its Gram matrix.
+    /// The eigenvalues of the step's Gram matrix.
     Spectrum,
-    /// Nothing but its index, as a control.
+    /// Only the step's index, as a control.
     Position,
 }
 
@@ -32,7 +32,7 @@ impl StateSource {
         }
     }
 
-    /// The clusters of some traces' steps; none if they have no steps' states.
+    /// Clusters the steps of some traces with k-means; `None` if the traces have no spectra.
     pub fn cluster<'a>(self, traces: impl Iterator<Item = &'a TraceFeatures>) -> Option<Clusters> {
         let points = Vec::from_iter(
             traces.flat_map(|trace| &trace.spectra).take(MOST_STEPS).map(|step| self.point(step)),
@@ -46,15 +46,18 @@ impl StateSource {
     }
 }
 
-/// A regression on a trace's features, and perhaps the sum of that and another on its mean states.
+/// A logistic regression on a trace's features. If `mean_states` is given, the score adds the log-odds of a
+/// second regression on the trace's mean hidden states.
 pub struct TraceScorer<'a> {
     pub traces: &'a [TraceFeatures],
     pub source: StateSource,
-    /// With these, it also reads all other features, and not only SARE's.
+    /// Each trace's mean hidden states. If given, the first regression reads all features, and not only
+    /// SARE's.
     pub mean_states: Option<&'a Matrix>,
 }
 
-/// Features of which some are undefined. Those count as their mean, and are flagged in a column of their own.
+/// Replaces each undefined (NaN) feature by its mean, and follows every feature with a flag for "was
+/// undefined".
 fn completed(features: &[f64], means: &[f32]) -> Vec<f32> {
     features
         .iter()
@@ -91,8 +94,9 @@ impl Scorer for TraceScorer<'_> {
                 .map(|states| ("states.", examples.iter().map(|&at| states.row(at)).collect(), None)),
         );
         for (prefix, rows, penalty) in regressions {
-            // The intercept is left out. It follows the other folds' share of right answers, which is high just
-            // where this fold's is low, so it would pull the AUROC over all folds down.
+            // The intercept is left out. It tracks the training folds' share of right answers, which is high
+            // exactly when the held-out fold's share is low, so it would lower the AUROC pooled over all
+            // folds.
             let Linear { weights, bias, intercept } = Linear::standardised(&rows, &plain(labels), penalty);
             fitted = fitted.with_linear(prefix, &weights, bias - intercept);
         }

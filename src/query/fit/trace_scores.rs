@@ -1,4 +1,4 @@
-//! Keeping the fitted scores of traces current, and with them the table `states`.
+//! Keeps the fitted scores of traces up to date, and the table `states` of SARE's clusters with them.
 
 use std::cell::OnceCell;
 
@@ -20,13 +20,13 @@ use crate::methods::Method;
 use crate::methods::catalogue::TRAINED;
 use crate::methods::values::{self, Score};
 
-/// Each method's name, what its steps' states come from, and whether it reads more than SARE's features.
+/// Each method's name, what it clusters steps by, and whether it reads more than SARE's features.
 const METHODS: [(&str, StateSource, bool); 3] = [
     (TRAINED[0], StateSource::Spectrum, true),
     (TRAINED[1], StateSource::Spectrum, false),
     (TRAINED[2], StateSource::Position, false),
 ];
-/// All that they read. Of `traces`, the gold answer is no part.
+/// The tables that the fitted scores depend on. They read the label in `traces`, but never the gold answer.
 const INPUTS: [Table; 7] = [
     Table::Traces,
     Table::Steps,
@@ -36,18 +36,19 @@ const INPUTS: [Table; 7] = [
     Table::Spectra,
     Table::Scores,
 ];
-/// Fitting takes a fair sample of at most so many traces.
+/// The scorers are fitted on at most this many traces. Questions are in hash order, so the sample is
+/// unbiased.
 const MOST_TRACES: usize = 4000;
-/// Every fold's scorer needs so many right traces to learn from, and as many wrong ones.
+/// Every fold's training set needs at least this many right traces, and as many wrong ones.
 const FEWEST_OF_A_CLASS: usize = 8;
-/// `combined` reads the mean state at every third layer, from the last.
+/// `combined` reads the mean hidden state at every third layer, counting back from the last.
 const LAYER_STRIDE: usize = 3;
 
 pub fn methods() -> [Method; METHODS.len()] {
     METHODS.map(|(name, ..)| Method::trained(name))
 }
 
-/// Whether a group gets a file of a method. SARE's need the steps' states.
+/// Whether a group gets a file for a method. All but `combined` need the table `spectra`.
 pub fn applies(group: &Group, method: &Method) -> bool {
     method.name == METHODS[0].0 || group.has(Table::Spectra)
 }
@@ -86,9 +87,10 @@ fn each_scorer<T>(
 /// What was fitted on one data set.
 struct Fitted {
     folds: Folds,
-    /// For each method and fold. Empty if the labels are too few.
+    /// The artifacts by method and then by fold. Empty if there are too few right or wrong traces.
     artifacts: Vec<Vec<Artifact>>,
-    /// On all folds, for the table `states`: nothing is scored by these, and their numbers must mean the same throughout.
+    /// The clusters for the table `states`. They are fitted on all folds so that a state's number means the
+    /// same for every trace. No score uses them, so nothing leaks between folds.
     clusters: Option<Clusters>,
 }
 
@@ -147,7 +149,8 @@ impl Fitted {
     }
 }
 
-/// Brings the files of one data set's groups up to date. Each group's come with the name of their method or table.
+/// Brings the files of one data set's groups up to date. Returns each group's files, paired with the name of
+/// their method, or with "states" for that table.
 pub fn update(cache: &DerivedCache, groups: &[Group]) -> Result<Vec<Vec<(String, StoredFile)>>> {
     let fingerprint = Group::whole(groups).fingerprint(METHODS.map(|(name, ..)| name), &INPUTS)?;
     let (fitted, mut all) = (OnceCell::new(), Vec::new());

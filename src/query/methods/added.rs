@@ -1,4 +1,5 @@
-//! The methods that were added to a store. Each has a file of its own, so that jobs which add some at once lose none.
+//! The methods that were added to a store. Each is saved in its own file, so that concurrent jobs cannot
+//! overwrite each other's additions.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,10 +9,11 @@ use cotlake_store::{self, Store, identity};
 use serde::{Deserialize, Serialize};
 
 const FOLDER: &str = "methods";
-/// The first release kept all in this one file, with no checksum. They move to the folder with the first change.
+/// Stores of the first release keep all added methods in this one file, with no checksum. The next change to
+/// the methods moves them into `FOLDER`.
 const FIRST_RELEASE_FILE: &str = "methods.json";
 
-/// By name: a user's method with its SQL, a built-in one with none.
+/// Maps a method's name to its SQL for a user's method, and to `None` for a built-in ablation.
 pub type Added = BTreeMap<String, Option<String>>;
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +33,7 @@ fn of_first_release(store: &Store) -> Result<Added> {
         .with_context(|| format!("{} is damaged; delete it, and add its methods again", path.display()))
 }
 
-/// Those that the store's view takes.
+/// Loads the methods that were added to a store, except those that the store's view leaves out.
 pub fn load(store: &Store) -> Result<Added> {
     let mut added = of_first_release(store)?;
     let entries = cotlake_store::read_all::<Entry>(&store.root().join(FOLDER));
@@ -42,7 +44,7 @@ pub fn load(store: &Store) -> Result<Added> {
     Ok(added)
 }
 
-/// Makes in the store the changes from `before` to `after`.
+/// Writes and removes method files so that the store's added methods change from `before` to `after`.
 pub fn save(store: &Store, before: &Added, after: &Added) -> Result<()> {
     if before == after {
         return Ok(());

@@ -16,17 +16,17 @@ pub const TRAINED: [&str; 3] = ["combined", "sare_classifier", "sare_by_position
 pub const REFERENCE: &str = "kinetics";
 /// The methods that exist only where questions have several responses: by one generator, and by several.
 pub const VOTING: [&str; 2] = ["self_consistency", "generator_agreement"];
-/// The step methods that need no `measure`. Tables compare all others with the first.
+/// The step methods that need no `measure` run. Tables compare every step method with the first of these.
 pub const STEP_CONTROLS: [&str; 4] = ["step_length", "step_position", "step_entropy", "step_outcome"];
-/// The γ that the built-in files declare.
+/// The default weight γ of the entropy in kinetics, as the built-in SQL files declare it.
 pub const DEFAULT_GAMMA: f64 = 0.8;
 /// The query of the labels that `table --of importance` ranks by, and that probes learn.
 pub const IMPORTANCE_LABELS: &str = include_str!("sql/importance.sql");
 
-/// A name, a file, and the parameters in which the method differs from the file's own.
+/// A method's name, its SQL, and the parameter values that override the SQL's defaults.
 type BuiltIn = (&'static str, &'static str, &'static [(&'static str, f64)]);
 
-/// In every store that has their tables.
+/// The methods that every store gets, provided that it has the tables that they read.
 const CORE: [BuiltIn; 27] = [
     (REFERENCE, include_str!("sql/scores/kinetics.sql"), &[]),
     ("coe_r", include_str!("sql/scores/coe_r.sql"), &[]),
@@ -60,7 +60,7 @@ const CORE: [BuiltIn; 27] = [
 const LAYER_RANGE: &str = include_str!("sql/ablations/layer_range.sql");
 const SHIFTED_SPAN: &str = include_str!("sql/ablations/shifted_span.sql");
 
-/// Added one by one, or all together as `ablations`.
+/// The variants of kinetics. A user adds them by name, or all at once with the name `ablations`.
 const ABLATIONS: [BuiltIn; 11] = [
     ("momentum", include_str!("sql/ablations/momentum.sql"), &[]),
     ("curvature", include_str!("sql/ablations/curvature.sql"), &[]),
@@ -78,7 +78,8 @@ const ABLATIONS: [BuiltIn; 11] = [
 fn built_in(&(name, sql, parameters): &BuiltIn) -> Result<Method> {
     let method = Method::parse(name, sql)?
         .with(&parameters.iter().map(|&(name, value)| (name.to_owned(), value)).collect());
-    // Other built-in methods name such a column only for a rollout's reward or a gold answer.
+    // This overrides the parser's guess: other built-in methods mention a label column only to get a
+    // rollout's reward or a gold answer.
     Ok(Method { reads_labels: name == STEP_CONTROLS[3], ..method })
 }
 
@@ -116,7 +117,8 @@ fn ablations(name: &str) -> Vec<&'static str> {
 }
 
 impl MethodSelection {
-    /// The names of the methods that it adds. It reads and parses their files, so that a fault shows before any long work.
+    /// The names of the methods to add. Their files are read and parsed, so that errors show before any long
+    /// work.
     pub fn names(&self) -> Result<BTreeSet<String>> {
         Ok(self.additions()?.into_iter().map(|(name, _)| name).collect())
     }
@@ -166,7 +168,7 @@ impl MethodSelection {
     }
 }
 
-/// The ablations among some added methods in their own order, and then the user's methods.
+/// Parses the added methods: first the ablations, in the order of [`ABLATIONS`], and then the user's methods.
 pub(crate) fn parse_added(added: &Added) -> Result<Vec<Method>> {
     let chosen = ABLATIONS.iter().filter(|ablation| added.get(ablation.0) == Some(&None)).map(built_in);
     let own = added.iter().filter_map(|(name, sql)| Some(Method::parse(name, sql.as_ref()?)));

@@ -1,4 +1,4 @@
-//! A method's file: one SELECT below comments that declare how to use it.
+//! A method's SQL file: one SELECT, with `-- key: value` comments that declare how to use it.
 
 use anyhow::{Context, Result, bail};
 use cotlake_store::{Table, identity};
@@ -9,9 +9,9 @@ use crate::engine::{Parameters, Query};
 /// The columns and fields that hold labels, and the stored scores that are made from them.
 const LABELS: [&str; 7] =
     ["correct", "given_label", "faulty", "label", "step_outcome", "exact_match", "math_verify"];
-/// What also gives away a step's label.
+/// Further names that reveal a step's label.
 const STEP_LABELS: &[&str] = &["consequential", "half_consequential", "important", "fate"];
-/// What also gives away a trace's: its gold answer, and the step scores that read it.
+/// Further names that reveal a trace's label: the gold answer, and the step scores that read the gold answer.
 const TRACE_LABELS: &[&str] =
     &["gold", "gold_aliases", "info_gain", "info_contrast", "math_shepherd", "advantage_correct"];
 /// The tables whose rows depend on the gold answer.
@@ -20,21 +20,21 @@ const TABLES_BY_GOLD: [Table; 2] = [Table::Answers, Table::Necessity];
 /// What a step's stored value says of its importance.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Importance {
-    /// The higher, the more.
+    /// A higher value means a more important step.
     #[default]
     Higher,
-    /// The lower, the more.
+    /// A lower value means a more important step.
     Lower,
-    /// The further from zero, the more.
+    /// A value further from zero means a more important step.
     Magnitude,
-    /// The higher, the more; and it says nothing of whether the step is sound.
+    /// A higher value means a more important step, but says nothing about whether the step is sound.
     Only,
-    /// Nothing.
+    /// The value says nothing about importance.
     None,
 }
 
 impl Importance {
-    /// A value as one that is higher for a more important step.
+    /// Converts a stored value into one that is higher for a more important step.
     pub fn of(self, value: f64) -> f64 {
         match self {
             Self::Lower => -value,
@@ -57,7 +57,8 @@ pub struct Method {
     pub lower_is_better: Option<bool>,
     /// Whether its values are probabilities of being right.
     pub is_probability: bool,
-    /// Whether a trace's value needs only its own question's rows, so that shards can go in groups.
+    /// Whether a trace's value depends only on rows of the same question, so that groups of shards can be
+    /// scored separately.
     pub per_trace: bool,
     /// Whether it scores steps, and not whole traces.
     pub per_step: bool,
@@ -65,7 +66,7 @@ pub struct Method {
     pub importance: Importance,
     /// Whether it is fitted to labels, and so has no file.
     pub is_trained: bool,
-    /// Whether its SQL reads the labels that it is scored against, or what is made from them.
+    /// Whether its SQL reads the labels that it is evaluated against, or anything derived from those labels.
     pub reads_labels: bool,
 
     pub(crate) tables: Vec<Table>,
@@ -107,7 +108,7 @@ impl Method {
         Ok(method)
     }
 
-    /// A score of traces that is fitted.
+    /// A method that scores traces with a fitted model, and has no SQL.
     pub(crate) fn trained(name: &str) -> Self {
         Self { name: name.to_owned(), per_trace: true, is_trained: true, ..Self::default() }
     }
@@ -143,12 +144,13 @@ impl Method {
         if self.per_step { Table::StepScores } else { Table::Scores }
     }
 
-    /// The name of its commit for a group.
+    /// The name of the commit that holds the method's scores for a group.
     pub(crate) fn commit(&self, group: &Group) -> String {
         format!("{}-{}", group.name, identity::file_stem(&self.name))
     }
 
-    /// The method with new values for those of its parameters that `values` has.
+    /// A copy of the method with its parameters overridden by `values`. Names that it does not declare are
+    /// ignored.
     pub fn with(&self, values: &Parameters) -> Self {
         let mut method = self.clone();
         for (name, value) in &mut method.parameters {

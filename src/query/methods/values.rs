@@ -1,4 +1,4 @@
-//! A method's rows: checked as its query returns them, and laid out as its table holds them.
+//! Validates the rows that a method's query returns, and converts them to the columns of its table.
 
 use std::sync::Arc;
 
@@ -31,7 +31,8 @@ fn whole_numbers(batch: &RecordBatch, name: &str, data_type: &DataType) -> Resul
     Ok(column)
 }
 
-/// A batch's scores. Beside the keys, a lone column is the value by any name.
+/// Reads the scores in a batch. If there is only one column besides the keys, it is the value, whatever its
+/// name.
 pub fn read(batch: &RecordBatch, per_step: bool) -> Result<Vec<Score>> {
     let keys: &[&str] = if per_step { &["trace_id", "step", "run"] } else { &["trace_id"] };
     let ids = whole_numbers(batch, "trace_id", &DataType::Int64)?;
@@ -77,7 +78,7 @@ impl Score {
     }
 }
 
-/// Checks a method's scores, sorts them, and turns them so that higher is better.
+/// Validates a method's scores, sorts them, and negates them where needed so that higher is better.
 pub fn settle(method: &Method, mut scores: Vec<Score>) -> Result<Vec<Score>> {
     let sign = if method.lower_is_better == Some(true) { -1.0 } else { 1.0 };
     for Score { value, .. } in &mut scores {

@@ -16,7 +16,8 @@ pub struct Declaration {
 }
 
 impl Declaration {
-    /// `call` is as in `dot(a, b)`, and `about` says what that gives.
+    /// `call` is an example call such as `dot(a, b)`, which also gives the name. `about` describes the
+    /// result.
     pub fn new(call: &'static str, about: &str) -> Self {
         Self {
             name: call.split('(').next().unwrap_or(call),
@@ -25,13 +26,14 @@ impl Declaration {
         }
     }
 
-    /// DataFusion leaves DISTINCT to an aggregate function, and one that ignored it would be silently wrong.
+    /// Fails on DISTINCT. DataFusion leaves DISTINCT to each aggregate function, so ignoring it would
+    /// silently give a wrong result.
     pub fn refuse_distinct(&self, arguments: &AccumulatorArgs) -> Result<()> {
         if arguments.is_distinct { plan_err!("{} does not take DISTINCT", self.name) } else { Ok(()) }
     }
 }
 
-/// The three methods of a function's trait that its field `declaration` answers.
+/// Implements `name`, `signature` and `documentation` of a UDF trait from the type's field `declaration`.
 macro_rules! declared {
     () => {
         fn name(&self) -> &str {

@@ -1,4 +1,4 @@
-//! `auroc(score, positive)`, `aupr`, `fpr95` and `prr`. Rows with a NULL or a NaN are passed over.
+//! `auroc(score, positive)`, `aupr`, `fpr95` and `prr`. Rows with a NULL or a NaN are ignored.
 //!
 //! ```sql
 //! SELECT method, auroc(value, correct) FROM scores JOIN traces USING (trace_id) GROUP BY method
@@ -40,7 +40,7 @@ const METRICS: [(&str, Metric, &str); 4] = [
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct MetricFunction {
-    /// Its place in [`METRICS`].
+    /// The function's index in [`METRICS`].
     index: usize,
     declaration: Declaration,
 }

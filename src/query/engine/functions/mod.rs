@@ -1,4 +1,4 @@
-//! The SQL functions that methods and users share. What is undefined is NULL.
+//! cotlake's SQL functions, for methods and users' queries alike. An undefined result is NULL.
 
 mod declaration;
 mod geometry;

@@ -1,6 +1,6 @@
-//! `path_momentum(layer, v)` and its kin: measures of the path through a group's vectors, taken in
-//! the order of `layer`. That is an argument because an ORDER BY would sort the whole input.
-//! `gram(position, v)` is their centred Gram matrix, row after row.
+//! `path_momentum(layer, v)` and the other `path_*` aggregates measure the path through a group's vectors, in
+//! the order of `layer`. The order is an argument because an ORDER BY would sort the whole input.
+//! `gram(position, v)` is the vectors' centred Gram matrix, in row-major order.
 //!
 //! ```sql
 //! SELECT trace_id, path_curvature(layer, mean) FROM pooled
@@ -27,7 +27,7 @@ enum Measure {
     Gram,
 }
 
-/// A Gram matrix of so many points takes 128 MB.
+/// The limit on a group's vectors in `gram`. A Gram matrix of this many points takes 128 MB.
 const MOST_GRAM_POINTS: usize = 4096;
 
 const MEASURES: [(&str, Measure, &str); 6] = [
@@ -53,7 +53,7 @@ const MEASURES: [(&str, Measure, &str); 6] = [
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct PathFunction {
-    /// Its place in [`MEASURES`].
+    /// The function's index in [`MEASURES`].
     index: usize,
     declaration: Declaration,
 }
@@ -94,7 +94,7 @@ impl AggregateUDFImpl for PathFunction {
 struct Points {
     index: usize,
     points: BTreeMap<i64, Vec<f64>>,
-    /// A point was NULL. The path round the gap would be another path, so the result is NULL.
+    /// Whether a point was NULL. Skipping that point would measure a different path, so the result is NULL.
     broken: bool,
 }
 
@@ -132,7 +132,8 @@ impl Accumulator for Points {
         Ok(())
     }
 
-    /// One list: whether the path is broken, the points' width, and each layer before its point.
+    /// The state is one flat list: the `broken` flag, the length of a point, and then each layer and its
+    /// point.
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
         let mut flat = vec![f64::from(u8::from(self.broken)), self.width() as f64];
         for (&layer, point) in &self.points {

@@ -17,7 +17,7 @@ struct Unpack {
     signature: Signature,
 }
 
-/// The function for values of this type.
+/// The function that unpacks bytes stored as `dtype`.
 pub fn unpack(dtype: Dtype) -> ScalarUDF {
     Unpack { dtype, signature: Signature::any(1, Volatility::Immutable) }.into()
 }
@@ -48,7 +48,7 @@ impl ScalarUDFImpl for Unpack {
         let packed = packed.as_fixed_size_binary();
         let length = packed.value_length() as usize / self.dtype.size();
         let bytes = packed.values().slice_with_length(0, packed.len() * length * self.dtype.size());
-        // Aligned float32 bytes are the floats already, and are not copied.
+        // Aligned float32 bytes can be reinterpreted as floats without a copy.
         let values = if self.dtype == Dtype::F32 && bytes.as_ptr().cast::<f32>().is_aligned() {
             ScalarBuffer::from(bytes)
         } else {

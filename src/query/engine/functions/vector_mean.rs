@@ -64,16 +64,17 @@ impl AggregateUDFImpl for VectorMean {
     }
 }
 
-/// Each group's running sum and weight. DataFusion's adapter would copy every vector instead.
+/// Each group's running sum and total weight. This is a `GroupsAccumulator` of its own because DataFusion's
+/// generic adapter would copy every vector.
 #[derive(Clone, Debug, Default)]
 struct Sums {
     groups: Vec<Option<(Vec<f64>, f64)>>,
-    /// The number of values in all sums.
+    /// The total length of all sums, from which `size` reports the memory in use.
     values: usize,
 }
 
 impl Sums {
-    /// A group's sum and weight, which vectors of this length are about to join.
+    /// A group's sum and weight, which start at zero. Fails if the sum does not have `length` values.
     fn entry(&mut self, group: usize, length: usize) -> Result<&mut (Vec<f64>, f64)> {
         let entry = self.groups[group].get_or_insert_with(|| {
             self.values += length;
@@ -82,7 +83,7 @@ impl Sums {
         require_same_length(entry.0.len(), length).map(|()| entry)
     }
 
-    /// Adds rows of vectors and weights. With `summed`, the vectors are weighted already.
+    /// Adds rows of vectors and weights. `summed` means that the vectors are partial sums, already weighted.
     fn add(
         &mut self,
         columns: &[ArrayRef],
@@ -95,7 +96,7 @@ impl Sums {
         let vectors = Vectors::new(&columns[0])?;
         let weights = columns.get(1).map(|weights| weights.as_primitive::<Float64Type>());
         if let (Some((length, mut rest)), None, None) = (vectors.dense(), weights, filter) {
-            // A trace's tokens lie together.
+            // A trace's tokens are adjacent rows, so each run of rows in one group is added in a single call.
             for run in groups.chunk_by(|a, b| a == b) {
                 let ((sum, total), own) = (self.entry(run[0], length)?, &rest[..run.len() * length]);
                 vector::accumulate_all(sum, own);
@@ -160,7 +161,7 @@ impl GroupsAccumulator for Sums {
     }
 }
 
-/// The same sums, for a query with no GROUP BY and for windows.
+/// Wraps [`Sums`] with a single group, for window functions and for queries with no GROUP BY.
 #[derive(Debug)]
 struct OneGroup(Sums);
 
