@@ -17,7 +17,7 @@ pub fn table(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> R
         cohorts.extend(store.cohorts(&Catalog::open(engine, &store.store)?, options, &[])?);
     }
     for cohort in &cohorts {
-        // A trace that the model did not read has no scores, but it is right or wrong.
+        // A skipped trace has no scores, but it still counts towards the accuracy if it has a label.
         let outcome = |member: &Member| Some((member.question_index, f64::from(member.correct?)));
         let outcomes = [Vec::from_iter(cohort.members.iter().filter_map(outcome))];
         let accuracy = options.bootstrap.shares(&cohort.questions, &outcomes)[0];

@@ -1,4 +1,4 @@
-//! The sets of traces that a table has rows for: one for each model, data set and group.
+//! Cohorts: the sets of traces that are evaluated together, one for each model, data set and `--by` group.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,10 +21,10 @@ use crate::table::{Column, Row};
 /// The columns of `traces` that a table can be grouped by, beside the input's own fields.
 const GROUPING_COLUMNS: [&str; 6] = ["generator", "sample", "correct", "truncated", "question_id", "gold"];
 
-/// The columns of a cohort's [`Cohort::row`] that head a table of its own.
+/// The columns of [`Cohort::row`] that are printed as the title when a cohort gets a table of its own.
 pub const TITLE: &[&str] = &["title", "census"];
 
-/// One trace.
+/// One trace of a cohort.
 #[derive(Deserialize)]
 pub struct Member {
     pub trace_id: i64,
@@ -34,21 +34,21 @@ pub struct Member {
     pub question_index: u32,
     #[serde(skip)]
     pub generator_index: u32,
-    /// Its question's fold, where the column `question` was asked for.
+    /// The fold of the trace's question. It is set only if the column `question` was loaded.
     #[serde(skip)]
     pub fold: usize,
     pub correct: Option<bool>,
     pub truncated: bool,
-    /// Why the model did not read it.
+    /// The reason why the model was not run on the trace, if it was skipped.
     pub skipped: Option<String>,
     generator: Option<String>,
-    /// Further columns, where they were asked for.
+    /// The extra columns of `traces` that the caller asked for.
     #[serde(flatten)]
     more: BTreeMap<String, Value>,
 }
 
 impl Member {
-    /// The trace with this score, if it has a label.
+    /// The trace as a case to rank, with this score; `None` if the trace has no label.
     pub fn case(&self, score: f64, options: &EvalOptions) -> Option<Case> {
         let positive = self.correct? == options.right_is_positive();
         Some(Case {
@@ -59,7 +59,7 @@ impl Member {
         })
     }
 
-    /// The text in one of the further columns.
+    /// The text in one of the extra columns.
     pub fn text(&self, column: &str) -> Option<&str> {
         self.more.get(column)?.as_str()
     }
@@ -75,7 +75,7 @@ pub struct Cohort {
     pub own_traces: bool,
     pub members: Vec<Member>,
     pub questions: Questions,
-    /// The number of different generators that wrote them.
+    /// The number of different generators that wrote the cohort's responses.
     pub generators: usize,
     /// The number of the data set's questions that were asked for, and that the store lacks.
     pub missing_questions: usize,
@@ -118,7 +118,7 @@ pub fn named(stores: &[Store]) -> Result<Vec<NamedStore>> {
     Ok(stores.iter().map(|store| NamedStore { name: named(store), store: store.clone() }).collect())
 }
 
-/// The value of the field `by` that a trace is grouped under, from its column `grouping`.
+/// A trace's value of the field `by`. `grouping` is that value itself, or the map of all the input's fields.
 fn group_of(grouping: &Value, by: &str) -> String {
     let field = |(name, value): (&String, _)| name.eq_ignore_ascii_case(by).then_some(value);
     match grouping.as_object().map_or(Some(grouping), |fields| fields.iter().find_map(field)) {
@@ -129,10 +129,11 @@ fn group_of(grouping: &Value, by: &str) -> String {
 }
 
 impl NamedStore {
-    /// The traces of the data sets that were asked for, in order and with their folds.
+    /// Loads the traces of the selected data sets, sorted by trace id, and assigns their folds.
     fn members(&self, catalog: &Catalog, options: &EvalOptions, columns: &[&str]) -> Result<Vec<Member>> {
         let more = String::from_iter(columns.iter().map(|column| format!(", {column}")));
-        // Version 0.1.0 stored a question as wrong whose prompt left the model no room to answer.
+        // Version 0.1.0 marked a trace as wrong if its prompt left no room in the context for a response. The
+        // CASE gives such a trace the input's own label, if any.
         let mut members: Vec<Member> = catalog.rows(&format!(
             "SELECT trace_id, dataset, question_id, truncated, skipped, generator{more},
                 CASE WHEN skipped <> '{EMPTY_RESPONSE}' AND response_tokens = 0 THEN given_label ELSE correct END AS correct
@@ -155,7 +156,7 @@ impl NamedStore {
         Ok(members)
     }
 
-    /// The store's cohorts. `columns` are further columns of `traces` for each member to have.
+    /// The store's cohorts. `columns` names extra columns of `traces` to load for each member.
     pub(crate) fn cohorts(
         &self,
         catalog: &Catalog,
@@ -172,7 +173,7 @@ impl NamedStore {
             let grouping = member.more.remove("grouping").unwrap_or_default();
             fields.extend(grouping.as_object().into_iter().flat_map(|fields| fields.keys().cloned()));
             let group = by.map(|by| group_of(&grouping, by));
-            // Whole numbers sort by their size.
+            // Groups whose values are integers sort numerically, and not as text.
             let rank = group.as_ref().and_then(|group| group.parse::<i64>().ok());
             groups.entry((member.dataset.clone(), rank, group)).or_default().push(member);
         }
@@ -218,7 +219,7 @@ pub fn key_columns() -> [Column; 2] {
 }
 
 impl Cohort {
-    /// The columns that each of its rows has.
+    /// The columns that every table row about this cohort starts from.
     pub fn row(&self) -> Row {
         let [truncated, skipped, unlabelled] = self.counts();
         row! {
@@ -229,27 +230,28 @@ impl Cohort {
         }
     }
 
-    /// Its data set and group.
+    /// The cohort's data set, followed by its group if it has one.
     pub fn place(&self) -> String {
         self.group.as_ref().map_or(self.dataset.clone(), |group| format!("{} / {group}", self.dataset))
     }
 
-    /// Its model, marked if that read another's traces.
+    /// The model's name, marked with † if the model did not write all the responses itself.
     pub fn marked_model(&self) -> String {
         format!("{}{}", self.model, if self.own_traces { "" } else { " †" })
     }
 
-    /// Its marked model and its place, to head a table.
+    /// "MODEL on DATA SET" for a table's title, with the mark of [`Self::marked_model`].
     pub fn title(&self) -> String {
         format!("{} on {}", self.marked_model(), self.place())
     }
 
-    /// Its model and its place, for a note.
+    /// "MODEL on DATA SET" without the mark, for a note.
     pub fn name(&self) -> String {
         format!("{} on {}", self.model, self.place())
     }
 
-    /// The number of members that are truncated, skipped, and read but unlabelled.
+    /// The numbers of members that are truncated, that are skipped, and that are not skipped but have no
+    /// label.
     fn counts(&self) -> [usize; 3] {
         let count = |is: fn(&Member) -> bool| self.members.iter().filter(|member| is(member)).count();
         [
@@ -259,7 +261,7 @@ impl Cohort {
         ]
     }
 
-    /// Its size in words.
+    /// A line that counts the cohort's traces: all of them, and the right, truncated and skipped ones.
     pub fn census(&self) -> String {
         let [truncated, skipped, unlabelled] = self.counts();
         let right = self.members.iter().filter(|member| member.correct == Some(true)).count();
@@ -282,12 +284,12 @@ impl Cohort {
         )
     }
 
-    /// A ranking's cases by their generators; none if one generator wrote all of the cohort.
+    /// Splits a ranking's cases by generator. The result is empty if one generator wrote the whole cohort.
     pub fn by_generator(&self, ranking: &Ranking) -> Strata {
         if self.generators > 1 { Strata::by_generator(ranking.cases()) } else { Strata::default() }
     }
 
-    /// Each question's fold, by its index.
+    /// Each question's fold, indexed by `question_index`.
     pub fn folds(&self) -> Vec<usize> {
         let mut folds = vec![0; self.members.len()];
         self.members.iter().for_each(|member| folds[member.question_index as usize] = member.fold);

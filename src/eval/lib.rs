@@ -1,4 +1,5 @@
-//! Stage 2's tables: metrics with their intervals, computed once as Arrow batches. `cotlake-report` renders them.
+//! Stage 2's tables: metrics with their intervals, computed once as Arrow batches. `cotlake-report` renders
+//! them.
 
 mod accuracy;
 mod cohort;

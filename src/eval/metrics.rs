@@ -13,7 +13,7 @@ use crate::table::{Column, Layout, TableBuilder, mark_best};
 const COLUMNS: &str = "method n positives auroc± aupr fpr95 aupr_low aupr_high fpr95_low fpr95_high prr± ece± auroc_finished± \
     auroc_diff± chance_aupr truncated skipped unlabelled own_traces positive trained reads_labels auroc_within±";
 
-/// What a table says of a method that [`label`] marks as reading the labels.
+/// The note that explains the mark §, which [`label`] gives to a method that reads the labels.
 pub const READS_LABELS_NOTE: &str =
     "§ Its SQL reads the labels that it is scored against, so it is no fair score.";
 
@@ -24,14 +24,14 @@ pub fn label(method: &Method) -> String {
     format!("{}{}", method.name, mark.map_or("", |(_, mark)| mark))
 }
 
-/// The methods that have something to say about a cohort.
+/// The methods that get a row for a cohort: the reference method, and those that score the cohort's traces.
 pub fn applicable<'a>(
     cohort: &Cohort,
     methods: &'a [(Method, Scores)],
 ) -> impl Iterator<Item = &'a (Method, Scores)> {
     let applies = |(method, scores): &&(Method, Scores)| {
         let scored = cohort.members.iter().filter(|member| scores.contains_key(&member.trace_id)).count();
-        // A few questions that happen to come twice are not several samples.
+        // A voting method must score half of the traces: a few duplicate questions are not repeated sampling.
         method.name == REFERENCE
             || if VOTING.contains(&method.name.as_str()) {
                 2 * scored >= cohort.members.len()
@@ -42,7 +42,8 @@ pub fn applicable<'a>(
     methods.iter().filter(applies).collect::<Vec<_>>().into_iter()
 }
 
-/// An empty table. A `wide` one has models and methods down and data sets across, as in a paper; else each cohort has a table of its own.
+/// An empty table of metrics. If `wide`, models and methods run down and data sets across, as in a paper;
+/// otherwise each cohort gets a table of its own.
 pub fn table(options: &EvalOptions, wide: bool) -> TableBuilder {
     let [method, auroc] = [Column::plain("label", "method"), Column::estimate("auroc", "AUROC")];
     if !wide {
@@ -78,16 +79,18 @@ pub fn table(options: &EvalOptions, wide: bool) -> TableBuilder {
     options.table(COLUMNS, [main.pivot(&["model", "label"], "place", "-"), counts])
 }
 
-/// One method's rankings of a cohort, which the bootstrap weights.
+/// One method's rankings of a cohort's traces. They are sorted once, and each bootstrap resample reweights
+/// them.
 struct Rankings<'a> {
     method: &'a Method,
     all: Ranking,
     by_generator: Strata,
-    /// Without the truncated traces, if there are any.
+    /// The ranking without the truncated traces; `None` if no trace is truncated.
     finished: Option<Ranking>,
-    /// By the probability of being right, if the method gives one.
+    /// The ranking by the probability of being right, if the method's scores are probabilities.
     calibration: Option<Ranking>,
-    /// The method and the reference on their common traces, where those are not all of both.
+    /// The rankings by this method and by the reference method on the traces that both score. `None` if both
+    /// score exactly the same traces.
     common: Option<[Ranking; 2]>,
 }
 
@@ -131,7 +134,7 @@ impl<'a> Rankings<'a> {
         }
     }
 
-    /// The metrics of one resample, in which the reference has the AUROC `reference`.
+    /// The metrics of one bootstrap resample. `reference` is the reference method's AUROC in that resample.
     fn statistics(&self, weights: &[u32], reference: Option<f64>, options: &EvalOptions) -> [Option<f64>; 8] {
         let weight = |question: u32| weights[question as usize];
         let auroc_of = |ranking: &Ranking| ranking.curve(weight).auroc();
@@ -152,7 +155,8 @@ impl<'a> Rankings<'a> {
     }
 }
 
-/// Adds a cohort's rows, and gives the reason if it has no metrics. Each method is compared with `reference`.
+/// Adds a cohort's rows, comparing each method with the scores `reference`. Returns a note that says why, if
+/// the cohort's metrics are undefined.
 pub fn add(
     table: &mut TableBuilder,
     cohort: &Cohort,

@@ -43,7 +43,7 @@ pub struct EvalOptions {
 }
 
 impl EvalOptions {
-    /// An empty table whose rows begin with a cohort's keys, go on with `columns`, and end with `missing_questions`.
+    /// An empty table whose columns are the cohort's keys, then `columns`, and last `missing_questions`.
     pub(crate) fn table(&self, columns: &str, layouts: impl IntoIterator<Item = Layout>) -> TableBuilder {
         let group = if self.by.is_some() { "group" } else { "" };
         TableBuilder::new(&format!("model dataset {group} {columns} missing_questions"), layouts)
@@ -64,7 +64,7 @@ impl EvalOptions {
         if self.right_is_positive() { "right" } else { "wrong" }
     }
 
-    /// The note that says what the metrics mean, as in "the answer is right".
+    /// The note that states the positive class, as in "the answer is right", and the convention for AUPR.
     pub(crate) fn note(&self, subject: &str, positive: &str) -> String {
         let convention = match self.convention {
             Convention::Standard => "AUPR is average precision",
@@ -93,7 +93,7 @@ fn finite(text: &str) -> Result<f64, &'static str> {
 }
 
 impl MethodFilter {
-    /// The values that were given for parameters.
+    /// The parameter values from `--param` and `--gamma`.
     pub fn parameters(&self) -> Parameters {
         self.param.iter().cloned().chain(self.gamma.map(|gamma| ("gamma".to_owned(), gamma))).collect()
     }

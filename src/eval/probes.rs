@@ -1,4 +1,5 @@
-//! Each probe beside its controls, its curve over the layers, and its agreement between stores.
+//! The table of probes: each probe beside its controls, its results by layer, and its agreement between
+//! stores.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -20,7 +21,8 @@ use crate::options::EvalOptions;
 use crate::row;
 use crate::table::{Column, Layout, Table, TableBuilder};
 
-/// The readers in the table's order. The first two are the probes.
+/// The values of the column `reader`, in the table's order: the two probes, their controls, and `layer` for
+/// the probes of single layers.
 const READERS: [&str; 8] = ["linear", "mlp", "position", "length", "surface", "tfidf", "shuffled", "layer"];
 const STATISTICS: [&str; 6] =
     ["auroc", "accuracy", "balanced_accuracy", "agreement", "chance_agreement", "auroc_within"];
@@ -43,16 +45,19 @@ struct Text {
     text: String,
 }
 
-/// A run, a reader, and a trace and step with the hash of their text: two stores may give one id to different traces.
+/// Identifies a prediction across stores: run, reader, trace id, step, and the hash of the text. The hash is
+/// needed because two stores may give one trace id to different responses.
 type Key = (String, String, i64, Option<i32>, Option<u64>);
 
-/// One reader on one cohort, ready to be weighted.
+/// The predictions of one probe or control on one cohort, in the form that the bootstrap reweights.
 #[derive(Default)]
 struct Line {
     cases: Vec<Case>,
-    /// For the negatives and the positives: 1 where the reader is right.
+    /// One list for the negatives and one for the positives, of (question index, 1 if the prediction is
+    /// right).
     verdicts: [Vec<(u32, f64)>; 2],
-    /// Where the first store has the same item: 1 if this reader says yes, if that store's does, and if they agree.
+    /// Three lists over the items that the first store has too: whether this store's probe predicts true,
+    /// whether the first store's does, and whether the two agree.
     pairs: [Vec<(u32, f64)>; 3],
 }
 
@@ -73,7 +78,7 @@ impl Line {
         }
     }
 
-    /// In the order of [`STATISTICS`].
+    /// The estimates and their intervals, in the order of [`STATISTICS`].
     fn estimates(&self, cohort: &Cohort, bootstrap: Bootstrap) -> Vec<Estimate> {
         let ranking = Ranking::new(self.cases.clone());
         let strata = cohort.by_generator(&ranking);
@@ -105,7 +110,7 @@ impl Line {
     }
 }
 
-/// A probe's lines, by the rank of their reader and their layer.
+/// One run's lines, keyed by their index in [`READERS`] and their layer.
 type Lines = BTreeMap<(usize, Option<usize>), Line>;
 
 fn add(table: &mut TableBuilder, cohort: &Cohort, run: &str, lines: &Lines, bootstrap: Bootstrap) {
@@ -121,7 +126,7 @@ fn add(table: &mut TableBuilder, cohort: &Cohort, run: &str, lines: &Lines, boot
     }
 }
 
-/// A probe, and its store, in which the labels are no longer those that it was scored on.
+/// The error for a probe whose labels have changed since it was scored. Holds the probe's name and its store.
 #[derive(Debug)]
 pub struct Relabelled(String, PathBuf);
 
@@ -150,7 +155,7 @@ fn require_current(store: &Store, features: &Features, rows: &[Prediction]) -> R
     Ok(())
 }
 
-/// The table of all the stores' probes, or of `only` one.
+/// The table of all probes in the stores, or just of the probe that `only` names.
 pub fn table(
     engine: &Engine,
     stores: &[NamedStore],

@@ -32,7 +32,7 @@ pub fn table(options: &EvalOptions) -> TableBuilder {
 /// One way to pick among a question's responses.
 struct Picker<'a> {
     name: &'a str,
-    /// The method whose scores it goes by, if any.
+    /// The method whose scores decide the pick; `None` for majority, random and oracle.
     method: Option<&'a (Method, Scores)>,
     /// Each question's index, and the chance that the pick is right.
     outcomes: Vec<(u32, f64)>,
@@ -40,7 +40,7 @@ struct Picker<'a> {
 
 /// Adds a cohort's rows, if it has questions with several labelled responses.
 pub fn add(table: &mut TableBuilder, cohort: &Cohort, methods: &[(Method, Scores)], options: &EvalOptions) {
-    // By the text too: translations share an id, but are not responses to one question.
+    // The key includes the text because translations share a question id, but are different questions.
     let mut questions: BTreeMap<(u32, Option<&str>), Vec<&Member>> = BTreeMap::new();
     for member in cohort.members.iter().filter(|member| member.correct.is_some()) {
         questions.entry((member.question_index, member.text("question"))).or_default().push(member);

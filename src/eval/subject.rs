@@ -74,7 +74,7 @@ pub struct TableSettings {
 }
 
 impl Subject {
-    /// The tables of steps that it stands for. Programs get the first.
+    /// The tables of steps that this subject prints. CSV and JSON output has only the first.
     fn of_steps(self) -> &'static [Part] {
         match self {
             Subject::Steps => &[Part::Detection, Part::Gain],
@@ -86,7 +86,7 @@ impl Subject {
         }
     }
 
-    /// The tables of commitment that it stands for. Programs get the first.
+    /// The tables of commitment that this subject prints. CSV and JSON output has only the first.
     fn of_commitment(self) -> &'static [commitment::Part] {
         match self {
             Subject::Commitment => {
@@ -139,7 +139,7 @@ impl TableSettings {
     }
 }
 
-/// Makes a table of the stores, computing whatever features they lack. `added` are methods to add to them first.
+/// Makes a table of the stores, after adding the methods in `added` and computing any missing features.
 pub fn evaluate(
     engine: &Engine,
     stores: &[NamedStore],

@@ -28,7 +28,7 @@ pub struct SweepSettings {
 }
 
 impl SweepSettings {
-    /// With the default grid.
+    /// Settings that sweep the default grid of γ.
     pub fn with(options: EvalOptions) -> Result<Self> {
         Ok(Self { gamma: DEFAULT_GRID.parse().map_err(anyhow::Error::msg)?, options })
     }
@@ -38,7 +38,7 @@ impl SweepSettings {
 pub struct Sweep {
     /// The metrics at each γ.
     pub curve: Table,
-    /// The best γ, and what tuning it is worth on held-out questions.
+    /// The best γ, and the AUROC on held-out questions with and without tuning γ.
     pub best: Table,
 }
 
@@ -151,7 +151,7 @@ pub fn sweep(engine: &Engine, stores: &[NamedStore], settings: &SweepSettings) -
         .chain(cohort::reader_note(&cohorts));
     let notes = Vec::from_iter(notes.chain(cohort::shortfalls(stores)?));
     [&mut curve, &mut best].into_iter().for_each(|table| table.notes.extend(notes.clone()));
-    // The curve has a thousand rows, so it gets these columns only where they say something.
+    // The curve has about a thousand rows per cohort, so these two columns are dropped unless they apply.
     curve.columns.retain(|column| match column.as_str() {
         "auroc_within" => cohorts.iter().any(|cohort| cohort.generators > 1),
         "missing_questions" => cohorts.iter().any(|cohort| cohort.missing_questions > 0),

@@ -37,7 +37,8 @@ pub fn table(
     let mut table =
         if is_selection { selection::table(options) } else { metrics::table(options, kind == Kind::Wide) };
     let (mut cohorts, mut known, mut undefined) = (Vec::new(), Vec::new(), Vec::new());
-    // The methods that some store has no scores from, and whether some store has a trained method's.
+    // `unscored` holds the methods that gave no scores in some store. `trained` records that a trained method
+    // gave scores, and `untrained` that one named in `--only` gave none.
     let (mut unscored, mut untrained, mut trained) = (BTreeSet::new(), false, false);
     for store in stores {
         let features = Features::all(engine, &store.store, added)?;
@@ -71,7 +72,7 @@ pub fn table(
                 undefined.extend(metrics::add(&mut table, cohort, &methods, &reference, options));
             }
         }
-        // A line of the wide layout spans all data sets, so it has the mark that any of them has.
+        // A line of the wide layout spans all data sets, so its model gets the mark † if any of them has it.
         let marked = own.iter().map(|cohort| cohort.marked_model()).max();
         table.rows[start..].iter_mut().for_each(|row| row.set("wide_model", marked.as_ref()));
         cohorts.extend(own);

@@ -1,4 +1,4 @@
-//! From Arrow's columns to cells.
+//! Converts Arrow columns to JSON values, the cells that every output format is written from.
 
 use anyhow::Result;
 use arrow::array::{Array, AsArray, RecordBatch};
@@ -7,7 +7,8 @@ use arrow::datatypes::{DataType, Float32Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use serde_json::{Map, Value};
 
-/// A float by its shortest spelling, so that a float32 gains no false digits.
+/// Parses a number from its shortest decimal text, so that an f32 gains no false digits as an f64. NaN and
+/// infinity stay text.
 fn number(text: &str) -> Value {
     text.parse().map_or_else(|_| text.into(), Value::Number)
 }
@@ -73,7 +74,7 @@ pub fn rows_of(batch: &RecordBatch) -> Result<Vec<Vec<Value>>> {
     Ok(rows)
 }
 
-/// A number with so many significant digits.
+/// Rounds a number to `digits` significant digits.
 pub fn significant(number: f64, digits: usize) -> f64 {
     format!("{number:.*e}", digits - 1).parse().unwrap_or(number)
 }

@@ -1,4 +1,4 @@
-//! Keeping users' text as text in Markdown and LaTeX.
+//! Escapes users' text so that Markdown and LaTeX do not read it as markup.
 
 use cotlake_core::wording::inert;
 
@@ -8,7 +8,7 @@ pub fn markdown(text: &str) -> String {
     for (at, &c) in characters.iter().enumerate() {
         let word_at =
             |at: Option<usize>| at.and_then(|at| characters.get(at)).is_some_and(|c| c.is_alphanumeric());
-        // Inside a word an underscore is plain, and brackets make a link only before a target.
+        // An underscore inside a word is not markup, and `]` makes a link only if a link target follows.
         let special = match c {
             '_' => !(word_at(at.checked_sub(1)) && word_at(Some(at + 1))),
             ']' => matches!(characters.get(at + 1), Some('(' | '[' | ':')),
@@ -25,7 +25,8 @@ pub fn latex(text: &str) -> String {
     for (at, c) in inert(text).chars().enumerate() {
         match c {
             '&' | '%' | '$' | '#' | '_' | '{' | '}' => escaped.extend(['\\', c]),
-            // After a row's \\ these would be read as its options.
+            // After the \\ that ends a table row, LaTeX would read a leading [ or * as an option of that
+            // command.
             '[' | '*' if at == 0 => escaped.extend(['{', c, '}']),
             '\\' => escaped.push_str("\\textbackslash{}"),
             '~' => escaped.push_str("\\textasciitilde{}"),

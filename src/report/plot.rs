@@ -1,8 +1,8 @@
-//! A curve in a few lines of a terminal.
+//! Plots a curve in a few lines of a terminal.
 
 const COLUMNS: usize = 60;
 const ROWS: usize = 6;
-/// From no eighth of a cell to all eight.
+/// Block characters that fill from zero to eight eighths of a cell.
 const BLOCKS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// The lines of a plot of points that are evenly spaced in x; none for fewer than two.

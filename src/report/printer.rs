@@ -12,10 +12,11 @@ use crate::format::Format;
 use crate::sheet::{Cell, Sheet, sheets};
 use crate::text::{write_line, write_sheet};
 
-/// The items of a list that the terminal shows.
+/// The terminal shows at most this many items of a list.
 const SHOWN_ITEMS: usize = 8;
 
-/// Writes a table. A format for programs has its data alone, and any other its layouts, companions and notes.
+/// Writes a table. CSV and JSON get only the exported rows and columns; the other formats get the layouts,
+/// the companion tables and the notes.
 pub fn write(table: &Table, format: Format, out: &mut dyn Write) -> Result<()> {
     if format.is_data() {
         let data = table.data()?;
@@ -59,14 +60,14 @@ impl<'a> Printer<'a> {
         match format {
             Format::Csv => out.write_all(&csv_line(columns.clone())?)?,
             Format::SavedCsv | Format::Spreadsheet => {
-                // Without the byte-order mark, Excel does not read it as UTF-8.
+                // Without a byte-order mark, Excel does not read a CSV file as UTF-8.
                 out.write_all(if format == Format::Spreadsheet { "\u{feff}" } else { "" }.as_bytes())?;
                 out.write_all(&csv_line(columns.iter().map(|name| guarded(name)))?)?
             }
             _ => {}
         }
         let mut sheet = Sheet { headings: columns.clone(), ..Sheet::default() };
-        // An object would lose all but one of the columns that share a name.
+        // A JSON object cannot repeat a key, so duplicate column names get the suffixes :2, :3 and so on.
         for (at, name) in sheet.headings.iter_mut().enumerate().filter(|_| format == Format::Json) {
             match columns[..at].iter().filter(|other| *other == name).count() {
                 0 => {}

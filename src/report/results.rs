@@ -14,10 +14,10 @@ use crate::cells::rows_of;
 use crate::format::Format;
 use crate::printer::Printer;
 
-/// A row group is closed once it holds this much.
+/// A Parquet row group is closed once it holds this many bytes.
 const ROW_GROUP_BYTES: usize = 16 << 20;
 
-/// Prints batches, of which the first gives the columns. A statement that has none prints nothing.
+/// Prints a query's batches; the first gives the columns. A statement that returns no columns prints nothing.
 pub struct BatchPrinter<'a> {
     format: Format,
     unused: Option<&'a mut dyn Write>,
@@ -55,7 +55,7 @@ impl<'a> BatchPrinter<'a> {
     }
 }
 
-/// A file for a query's rows. It appears whole or not at all.
+/// A file that a query's rows are saved to. It is written atomically.
 pub struct ResultFile {
     path: PathBuf,
     folder: PathBuf,
@@ -63,11 +63,12 @@ pub struct ResultFile {
     format: Option<Format>,
 }
 
-/// Takes one batch.
+/// A callback that receives each batch.
 type Each<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
 impl ResultFile {
-    /// The name's ending decides the format. `asked` may only agree, or choose a spreadsheet's CSV.
+    /// The file's extension decides the format. `asked`, from `--format`, must be the default or agree with
+    /// the extension; for a .csv file it may also be `Spreadsheet`.
     pub fn new(path: &Path, asked: Format) -> Result<Self> {
         let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
             "parquet" => None,
@@ -89,7 +90,8 @@ impl ResultFile {
         Ok(Self { path: path.to_owned(), folder, format })
     }
 
-    /// Saves the batches that `run` hands over, of which the first gives the columns. Gives a note of what was saved.
+    /// Saves the batches that `run` produces; the first gives the columns. Returns a message that says what
+    /// was saved.
     pub fn write(&self, run: impl FnOnce(Each) -> Result<()>) -> Result<String> {
         let cannot = || format!("cannot write {}", self.path.display());
         std::fs::create_dir_all(&self.folder).with_context(cannot)?;

@@ -1,4 +1,5 @@
-//! A table's batch, arranged by its layouts into cells that any format for people can write.
+//! Applies a table's layouts to its batch, giving sheets of cells that text, Markdown, LaTeX and HTML all
+//! share.
 
 use anyhow::Result;
 use cotlake_core::stats::bootstrap::Estimate;
@@ -15,7 +16,8 @@ type Row = Map<String, Value>;
 #[derive(Clone, Default, Serialize)]
 pub struct Cell {
     pub text: String,
-    /// What follows the text and may be set lighter, such as an interval. It begins with its own space or comma.
+    /// A suffix that may be shown in a lighter style, such as an interval. It includes its leading space or
+    /// comma.
     pub detail: String,
     pub is_best: bool,
     /// Whether it is a bare number, so that its column is aligned to the right.
@@ -28,12 +30,12 @@ impl From<&Value> for Cell {
     }
 }
 
-/// One table as people see it, or one plot.
+/// One displayed table, or one plot.
 #[derive(Clone, Default, Serialize)]
 pub struct Sheet {
-    /// Lines above it.
+    /// The lines of the title.
     pub title: Vec<String>,
-    /// What it is about, such as a model and a data set, if it has a title.
+    /// The model and data set that a titled sheet is about. The HTML report uses this to place figures.
     pub subject: Option<String>,
     pub headings: Vec<String>,
     pub rows: Vec<Vec<Cell>>,
@@ -79,7 +81,7 @@ fn heading(column: &Column, row: &Row) -> String {
     })
 }
 
-/// Rows in groups that agree in some columns, in the order in which those first occur.
+/// Groups the rows that have equal values in `columns`. The groups are in order of first appearance.
 fn grouped<'a>(rows: &[&'a Row], columns: &[&str]) -> Vec<Vec<&'a Row>> {
     let mut groups: Vec<Vec<&Row>> = Vec::new();
     for &row in rows {
@@ -105,7 +107,7 @@ fn arrange(layout: &Layout, rows: &[&Row]) -> Sheet {
     }
     let mut across = layout.pivot.map_or(Vec::new(), |pivot| grouped(rows, &[pivot.across]));
     across.retain(|group| layout.pivot.is_some_and(|pivot| !value(group[0], pivot.across).is_null()));
-    // Each column that is shown: its index in a line, and the rows that it takes its cells from.
+    // Each displayed column: its index in a line of the layout, and the rows that its cells come from.
     let mut shown: Vec<(usize, &[&Row])> = Vec::new();
     let columns = Vec::from_iter(layout.lines[0].iter().enumerate());
     for run in columns.chunk_by(|a, b| a.1.is_repeated == b.1.is_repeated) {
@@ -148,7 +150,8 @@ fn arrange(layout: &Layout, rows: &[&Row]) -> Sheet {
     sheet
 }
 
-/// The sheets of a table and then of its companions. Those of several layouts are in the order of their first rows.
+/// The sheets of a table, followed by those of its companions. A table's sheets are sorted by their first
+/// rows, so the sheets of several layouts interleave.
 pub fn sheets(table: &Table) -> Result<Vec<Sheet>> {
     let names = Vec::from_iter(table.batch.schema_ref().fields().iter().map(|field| field.name().clone()));
     let rows = Vec::from_iter(

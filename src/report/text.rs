@@ -10,7 +10,7 @@ use crate::escape;
 use crate::format::Format;
 use crate::sheet::{Cell, Sheet};
 
-/// A cell wider than this does not widen its column.
+/// A column is padded to at most this width. A wider cell overflows its column.
 const WIDEST_COLUMN: usize = 100;
 
 /// Writes a title or a note.

@@ -8,23 +8,24 @@ use super::gather::{Block, Study, Trace};
 use crate::table::{Column, Layout, Row, TableBuilder};
 use crate::{cohort, row};
 
-/// What a check's pairs of numbers are.
+/// What the two numbers in each of a check's pairs mean.
 #[derive(Clone, Copy, PartialEq)]
 enum Pairing {
-    /// Two readers' verdicts. The value is their agreement, and the control that of readers with nothing in common.
+    /// Two yes-or-no verdicts on one step. The check's value is their agreement, and its control is the
+    /// agreement expected by chance.
     Verdicts,
-    /// An amount, and the control's.
+    /// A measured amount, and the same amount under the control.
     Amounts,
-    /// An outcome, and the control's.
+    /// A 0-or-1 outcome, and the same outcome under the control.
     Outcomes,
 }
 
 struct LensCheck {
     name: &'static str,
-    /// Its value and its control, in words.
+    /// Describes the check's value and its control, separated by a semicolon.
     meaning: &'static str,
     pairing: Pairing,
-    /// A trace's pairs at a threshold.
+    /// Extracts a trace's pairs of numbers, given the commitment threshold.
     pairs: fn(&Trace, f64) -> Vec<[f64; 2]>,
 }
 
@@ -102,7 +103,7 @@ fn falls(trace: &Trace) -> Option<[f64; 2]> {
 }
 
 impl LensCheck {
-    /// `base` with this check's columns, unless the block has no pairs for it.
+    /// Adds this check's columns to a copy of `base`; `None` if the block has no pairs for the check.
     fn row(&self, study: &Study, block: &Block, base: &Row) -> Option<Row> {
         let of_trace = |trace: &Trace| {
             Vec::from_iter(

@@ -1,4 +1,4 @@
-//! All that a store knows of its traces' commitment, by cohort and run.
+//! Loads a store's lens results and interventions for the tables of commitment, by cohort and run.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -17,11 +17,12 @@ use crate::options::EvalOptions;
 use crate::row;
 use crate::table::Row;
 
-/// The classifier's parameter `layer` for the last layer, and for each step's best even one.
+/// Special values of the classifier's parameter `layer`. `LAST` reads the last layer, and `BEST` reads, for
+/// each step, the even layer with the highest probability.
 pub const LAST: f64 = -1.0;
 pub const BEST: f64 = -2.0;
 
-/// The settings in which two runs must agree to be about the same thing.
+/// The settings in which two runs must agree to be comparable: they decide how the answer is prompted for.
 const CUE_SETTINGS: [&str; 4] = ["target", "at", "layout", "cue"];
 
 /// A row of `interventions`.
@@ -38,7 +39,7 @@ pub struct Intervention {
     pub is_target: Option<bool>,
 }
 
-/// One run's view of a trace that has an answer.
+/// A trace that has an answer, with the results of one lens run on it.
 pub struct Trace {
     pub question: u32,
     pub correct: Option<bool>,
@@ -47,7 +48,8 @@ pub struct Trace {
     pub steps: Vec<Classified>,
     /// Each step's number of tokens.
     pub tokens: Vec<usize>,
-    /// Each step's highest probability below the last layer, by the logit lens and by a tuned one.
+    /// Each step's highest answer probability below the last layer: under the logit lens, and under a tuned
+    /// lens.
     pub inner: Vec<[f64; 2]>,
     interventions: Vec<Intervention>,
 }
@@ -61,31 +63,33 @@ impl Trace {
         self.interventions(kind).find(|row| row.prefix == prefix)
     }
 
-    /// The answer that was forced after each prefix. None if only some have one, since those are no fair sample.
+    /// The answer that was forced after each prefix. `None` if some prefix lacks one, since the remaining
+    /// prefixes would be a biased sample.
     pub fn truncations(&self) -> Option<Vec<&Intervention>> {
         Some(Vec::from_iter(self.interventions(Check::Truncation))).filter(|all| all.len() > self.steps.len())
     }
 
-    /// The number of steps up to the first at which it is committed.
+    /// The number of steps up to and including the first whose lens probability exceeds `threshold`.
     pub fn commitment(&self, threshold: f64) -> Option<usize> {
         self.steps.iter().position(|step| step.probability > threshold).map(|step| step + 1)
     }
 }
 
-/// One run on one cohort.
+/// The results of one lens run on one cohort.
 pub struct Block {
-    /// The index of its store.
+    /// The index of the cohort's store among the table's stores.
     pub store: usize,
     pub cohort: Rc<Cohort>,
     pub run: Run,
-    /// The run of `interventions` that asks as it does.
+    /// The run of `interventions` that has the same model revision and cue settings as the lens run.
     pub interventions: Option<Run>,
     pub traces: Vec<Trace>,
-    /// The cohort's traces that have no answer, and the others that the run lacks.
+    /// The numbers of traces left out: those with no answer, and those with an answer that the run did not
+    /// measure.
     pub left_out: [usize; 2],
 }
 
-/// What all tables of commitment are made of.
+/// The data that all tables of commitment are computed from.
 pub struct Study<'a> {
     pub blocks: Vec<Block>,
     /// The questions of all stores, so that any two blocks can be resampled together.
@@ -99,7 +103,7 @@ fn asks_alike(a: &Run, b: &Run) -> bool {
 }
 
 impl Block {
-    /// The columns that each of its rows has.
+    /// The columns that every table row about this block starts from.
     pub fn row(&self) -> Row {
         row! { self.cohort.row(); run: &self.run.name, title: self.title(), census: self.census() }
     }
@@ -115,7 +119,7 @@ impl Block {
         format!("{traces} with {steps}; left out: {unanswered} with no answer, {unmeasured} not measured")
     }
 
-    /// Whether its figures mean what another's do.
+    /// Whether two blocks are comparable: their runs have the same name and the same cue settings.
     pub fn is_like(&self, other: &Self) -> bool {
         self.run.name == other.run.name && asks_alike(&self.run, &other.run)
     }
@@ -134,7 +138,7 @@ struct Listed<T> {
     list: Vec<T>,
 }
 
-/// A run of `lens` that gets rows, with those that check it.
+/// A run of `lens` that the tables show, with the results of the runs that check it.
 struct Studied {
     run: Run,
     interventions: Option<Run>,
@@ -142,7 +146,7 @@ struct Studied {
     inner: HashMap<i64, Vec<[f64; 2]>>,
 }
 
-/// A store's rows, by run and trace.
+/// One store's lens results and interventions, keyed by run and trace id.
 pub struct Findings {
     runs: Vec<Studied>,
     steps: HashMap<(String, i64), Vec<Classified>>,
@@ -155,7 +159,8 @@ fn layers(run: &Run) -> Vec<f64> {
     run.settings["layers"].as_array().into_iter().flatten().filter_map(Value::as_f64).collect()
 }
 
-/// Both lenses over the layers that both have, but for the last, where they are the same.
+/// Computes [`Trace::inner`] over the layers that both runs have. The last layer is left out because the two
+/// lenses are identical there.
 fn inner(features: &Features, plain: &Run, tuned: &Run) -> Result<HashMap<i64, Vec<[f64; 2]>>> {
     let [plain_name, tuned_name] = [plain, tuned].map(|run| run.name.replace('\'', "''"));
     let last = layers(plain).pop().unwrap_or(0.0);
@@ -171,7 +176,8 @@ fn inner(features: &Features, plain: &Run, tuned: &Run) -> Result<HashMap<i64, V
     Ok(rows.into_iter().map(|row| (row.trace_id, row.list)).collect())
 }
 
-/// The first of the runs that are about the same as `run`; that of its name, if there is one.
+/// Picks from `others` a run with the same model revision and cue settings as `run`. The run with the same
+/// name is preferred, and then the one with the shortest name.
 fn partner<'a>(store: &Store, run: &Run, others: impl Iterator<Item = &'a Run>) -> Option<&'a Run> {
     let mut others: Vec<&Run> =
         others.filter(|other| other.revision == run.revision && asks_alike(run, other)).collect();
@@ -257,7 +263,7 @@ impl Findings {
         })
     }
 
-    /// A cohort's blocks, one for each run. Its members must have the column `answer`.
+    /// A cohort's blocks, one for each lens run. The cohort must have been loaded with the column `answer`.
     pub fn blocks(&mut self, store: usize, cohort: Cohort, questions: &mut Questions) -> Vec<Block> {
         let (cohort, mut blocks) = (Rc::new(cohort), Vec::new());
         for Studied { run, interventions, inner } in &mut self.runs {

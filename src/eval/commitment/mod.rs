@@ -37,7 +37,7 @@ pub struct CommitmentSettings {
 }
 
 impl CommitmentSettings {
-    /// As parameters of the classifier.
+    /// The flags that were given, as values for the parameters of the commitment classifier.
     pub fn parameters(&self) -> impl Iterator<Item = (String, f64)> {
         [("threshold", self.threshold), ("layer", self.layer)]
             .into_iter()
@@ -53,7 +53,8 @@ pub enum Part {
     Savings,
 }
 
-/// These tables of the stores. Programs get the first.
+/// Makes the table of `parts[0]`, with the other parts as its companions, which CSV and JSON output leaves
+/// out.
 pub fn table(
     engine: &Engine,
     stores: &[NamedStore],

@@ -1,4 +1,4 @@
-//! What stopping at the commitment point would save and cost, over the threshold.
+//! The tokens saved and the accuracy lost by stopping at the commitment point, at each threshold.
 
 use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::paired::mcnemar;
@@ -7,16 +7,17 @@ use super::gather::{Block, Study, Trace};
 use crate::table::{Column, Layout, Row, TableBuilder};
 use crate::{cohort, row};
 
-/// The thresholds are 1/20, 2/20 and so on. People see every second one.
+/// The thresholds are 1/20, 2/20 and so on. Displayed tables show every second one; CSV and JSON have all.
 const POINTS: u32 = 20;
 
-/// The number of steps after which a trace stops, unless it runs to its end.
+/// The number of steps after which early stopping would cut a trace; `None` if the trace would run to its
+/// end.
 fn stop(trace: &Trace, threshold: f64) -> Option<usize> {
     trace.commitment(threshold).filter(|&prefix| prefix < trace.steps.len())
 }
 
-/// Whether a trace ends right with the rule and without. Only one with an answer forced at every prefix
-/// counts, so that all thresholds are judged on the same traces.
+/// Whether a trace's answer is right with early stopping, and without. `None` unless an answer was forced at
+/// every prefix, so that all thresholds are judged on the same traces.
 fn outcomes(trace: &Trace, threshold: f64) -> Option<[bool; 2]> {
     let forced = trace.truncations()?;
     // A trace with a label and no gold answer has no forced answer that can be graded.

@@ -1,4 +1,5 @@
-//! How well belief and text agree, and how that goes with the use of reasoning.
+//! How well the lens and the text agree on when the answer is reached, and how that alignment correlates with
+//! CoT utility, the accuracy that reasoning adds.
 
 use std::collections::HashSet;
 
@@ -11,7 +12,8 @@ use super::gather::{Block, Study, Trace};
 use crate::table::{Column, Layout, Style, TableBuilder};
 use crate::{cohort, row};
 
-/// A column's name, its name for people, and the values of a trace that it is the mean of.
+/// A statistic's column name, its displayed name, and a function that gives a trace's values. The statistic
+/// is the mean of those values over all traces.
 type Statistic = (&'static str, &'static str, fn(&Trace) -> Vec<f64>);
 
 const STATISTICS: [Statistic; 15] = [
@@ -37,7 +39,7 @@ const STATISTICS: [Statistic; 15] = [
 ];
 const ALIGNMENT: usize = 0;
 const UTILITY: usize = STATISTICS.len() - 1;
-/// With fewer rows, a correlation over them is ±1 whatever they hold.
+/// A correlation over fewer rows than this is always ±1 or undefined, so it is not reported.
 const FEWEST_ROWS: usize = 3;
 
 fn ones(truths: impl IntoIterator<Item = bool>) -> Vec<f64> {
@@ -80,7 +82,7 @@ fn share(trace: &Trace, kind: usize) -> Vec<f64> {
     ones(trace.steps.iter().filter(|step| is_mismatch(step)).filter_map(|step| kinds(step)[kind]))
 }
 
-/// Each statistic's values, with their questions.
+/// For each statistic, its values paired with the indices of their questions.
 type Lists = [Vec<(u32, f64)>; STATISTICS.len()];
 
 fn lists<'a>(traces: impl Iterator<Item = &'a Trace> + Clone) -> Lists {
@@ -100,7 +102,7 @@ fn over_traces(study: &Study, block: &Block) -> Estimate {
     })[0]
 }
 
-/// The same over the means of several blocks, and the number that have both.
+/// Correlates mean alignment with mean utility across blocks. Also returns how many blocks have a utility.
 fn over_rows(study: &Study, rows: &[&Lists]) -> (usize, Estimate) {
     let rows: Vec<_> = rows.iter().filter(|lists| !lists[UTILITY].is_empty()).collect();
     let correlation = |weights: &[u32]| {
@@ -113,7 +115,8 @@ fn over_rows(study: &Study, rows: &[&Lists]) -> (usize, Estimate) {
     (rows.len(), study.options.bootstrap.estimate(&study.questions, correlation)[0])
 }
 
-/// The number of questions that a block shares with the first store's, and each statistic's difference on those.
+/// Compares a block with its counterpart in the first store. Returns the number of questions that both have,
+/// and each statistic's difference on those questions.
 fn differences(study: &Study, block: &Block) -> Option<(usize, Vec<Estimate>)> {
     let place = |block: &Block| (block.cohort.dataset.clone(), block.cohort.group.clone());
     let is_twin = |first: &&Block| {
@@ -134,7 +137,7 @@ fn differences(study: &Study, block: &Block) -> Option<(usize, Vec<Estimate>)> {
     Some((shared.len(), estimates))
 }
 
-/// People see each row as a table of its own, with a line for each statistic.
+/// Each row is displayed as a table of its own, with a line for each statistic.
 fn layout() -> Layout {
     let line = |name: &str, label: &str, delta: Column| {
         vec![

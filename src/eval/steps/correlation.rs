@@ -7,7 +7,7 @@ use crate::options::EvalOptions;
 use crate::row;
 use crate::table::{Column, Layout, Style, TableBuilder};
 
-/// An empty table. People see a triangle, whose columns are headed by the numbers of its lines.
+/// An empty table. It is displayed as a lower triangle, whose column headings are the numbers of its lines.
 pub fn table(options: &EvalOptions) -> TableBuilder {
     let value = Column::new(
         "spearman",
@@ -26,7 +26,8 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps) {
     let title = format!("{}: Spearman's correlation of the steps' importance", view.cohort.title());
     for (at, scorer) in view.scorers.iter().enumerate() {
         let base = row! { scorer.row(&view.row); title: &title, number: at + 1 };
-        // The first method is in no pair of its own, but its line says what the number 1 stands for.
+        // The first method has no earlier one to pair with, but needs a line to show what column 1 stands
+        // for.
         table.rows.extend((at == 0).then(|| row! { base; display_only: true }));
         for (other_at, other) in view.scorers[..at].iter().enumerate() {
             let both = view

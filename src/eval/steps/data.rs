@@ -38,12 +38,12 @@ impl StepSettings {
         self.top.unwrap_or(5.0)
     }
 
-    /// Whether steps are chosen or sorted in a way of their own.
+    /// Whether `--step` or `--category` was given.
     pub fn is_set(&self) -> bool {
         self.step.is_some() || self.category.is_some()
     }
 
-    /// Those of a store's steps that it takes, by trace.
+    /// Loads the steps that these settings select, grouped by trace id.
     pub(super) fn load(&self, store: &Store, features: &Features) -> Result<HashMap<i64, Vec<Step>>> {
         let StepSettings { step: only, category, .. } = self;
         let field = category.as_ref().filter(|field| *field != "category");
@@ -96,11 +96,11 @@ pub struct Step {
     pub faulty: Option<bool>,
     pub category: Option<String>,
     pub operation: String,
-    /// Whether its trace ends right.
+    /// Whether the final answer of the step's trace is right.
     pub correct: Option<bool>,
-    /// The number of its trace's steps.
+    /// The number of steps in the step's trace.
     pub of: usize,
-    /// Its cluster by SARE, and that of the last step before it that has one.
+    /// The step's SARE cluster. `state_before` is the cluster of the nearest earlier step that has one.
     pub state: Option<i32>,
     #[serde(skip)]
     pub state_before: Option<i32>,
@@ -109,7 +109,7 @@ pub struct Step {
     pub generator: u32,
     #[serde(default)]
     pub fields: BTreeMap<String, String>,
-    /// Its model-labelled category, by run.
+    /// The category that a model gave the step, keyed by the run of `categories`.
     #[serde(skip)]
     pub labelled: BTreeMap<String, String>,
 }
@@ -125,7 +125,7 @@ struct Labelled {
 /// A trace's steps in order, with the index of its question.
 pub type Chain<'a> = (u32, &'a [Step]);
 
-/// One method on one run.
+/// The step scores of one method in one run.
 pub struct StepMethod {
     pub method: String,
     pub run: String,
@@ -143,12 +143,13 @@ impl StepMethod {
         self.of(step).map(|value| self.importance.of(value))
     }
 
-    /// The columns that each of its rows has, after those of `base`.
+    /// A copy of `base` with the columns that identify this method and run.
     pub fn row(&self, base: &Row) -> Row {
         crate::row! { base; method: &self.method, run: &self.run, reads_labels: self.reads_labels, scorer: self.label() }
     }
 
-    /// Its name for people.
+    /// The displayed name: the method, the run unless it is the default, and § if the method reads the
+    /// labels.
     pub fn label(&self) -> String {
         let run = if self.run == DEFAULT_RUN { String::new() } else { format!(" ({})", self.run) };
         format!("{}{run}{}", self.method, if self.reads_labels { " §" } else { "" })

@@ -62,7 +62,8 @@ pub fn table(options: &EvalOptions) -> TableBuilder {
     table
 }
 
-/// For the calls without and with a fault: each one's question, and 1 if it is right when held out.
+/// Two lists, for the sound and for the faulty steps or traces. Each entry is a question's index, and 1 if
+/// the prediction is right at the threshold tuned on the other folds.
 type Verdicts = [Vec<(u32, f64)>; 2];
 
 fn verdicts(calls: &[Call], folds: &[usize], goal: Goal) -> Verdicts {
@@ -73,15 +74,15 @@ fn verdicts(calls: &[Call], folds: &[usize], goal: Goal) -> Verdicts {
     verdicts
 }
 
-/// One scorer, ready to be weighted.
+/// One step method's rankings and predictions, in the form that the bootstrap reweights.
 struct Line {
     ranking: Ranking,
     by_generator: Strata,
-    /// The scorer and the length control, on the steps that both score.
+    /// The rankings by this method and by the control `step_length`, on the steps that both score.
     paired: [Ranking; 2],
     steps: Verdicts,
     chains: Verdicts,
-    /// Tuned on all questions: the one to use on new data.
+    /// The threshold tuned on all questions, with no fold held out, for use on new data.
     threshold: Option<f64>,
     traces: usize,
 }
@@ -133,7 +134,7 @@ impl Line {
         }
     }
 
-    /// In the order of [`STATISTICS`].
+    /// The metrics of one bootstrap resample, in the order of [`STATISTICS`].
     fn statistics(&self, weights: &[u32], options: &EvalOptions) -> [Option<f64>; STATISTICS.len()] {
         let curve = |ranking: &Ranking| ranking.curve(|question| weights[question as usize]);
         let (all, [own, length]) =
@@ -155,7 +156,8 @@ impl Line {
         ]
     }
 
-    /// Its estimates, with no share's interval a single point.
+    /// Replaces bootstrap intervals that have collapsed to a point, as at a share of 0 or 1, by Wilson
+    /// intervals.
     fn widened(&self, own: &[Estimate; STATISTICS.len()]) -> [Estimate; STATISTICS.len()] {
         let [negatives, positives] = self.ranking.questions_by_class();
         let [no_error, first_error] = self.chains.each_ref().map(questions_among);
@@ -176,7 +178,8 @@ impl Line {
     }
 }
 
-/// Adds a cohort's rows. With `only`, its chains hold just the step of that index.
+/// Adds a cohort's rows. `only` is the index from `--step`: each trace then has just that step, so the
+/// metrics of a trace's first error are left out.
 pub fn add(table: &mut TableBuilder, view: &CohortSteps, options: &EvalOptions, only: Option<u16>) {
     let [sound, faulty] =
         [false, true].map(|label| view.steps().filter(|(_, step)| step.faulty == Some(label)).count());

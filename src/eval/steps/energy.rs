@@ -8,12 +8,12 @@ use crate::options::EvalOptions;
 use crate::table::{Column, Layout, Style, TableBuilder};
 use crate::{cohort, row};
 
-/// The method.
+/// The name of the step method that gives SARE's energy.
 pub const SARE: &str = "sare";
-/// The parts into which a trace's steps are divided by their position.
+/// The number of equal bins into which a trace's steps are divided by position.
 const PARTS: usize = 5;
 
-/// An empty table of mean scores, in which people also see the transitions as a matrix.
+/// An empty table of mean scores, with a second layout that displays the state transitions as a matrix.
 pub fn table(options: &EvalOptions) -> TableBuilder {
     let share =
         Column::new("mean", "to {to}", Style::Decimal { places: 2, is_signed: false, has_interval: false });
@@ -58,7 +58,8 @@ fn position_explained(states: &BTreeMap<i32, Vec<&Step>>) -> Option<f64> {
     (total > 0.0).then(|| 1.0 - states.values().map(|steps| squares(steps)).sum::<f64>() / total)
 }
 
-/// Adds a cohort's rows. The Markov matrix is the grouping `transition`, whose mean is the probability.
+/// Adds a cohort's rows. The Markov matrix is stored as rows with the grouping `transition`, whose column
+/// `mean` holds the transition probability.
 pub fn add(table: &mut TableBuilder, view: &CohortSteps) {
     if view.scorers.is_empty() {
         table.note(format!("No energies for {}: dump it with --keep steps or tokens.", view.cohort.title()));

@@ -7,13 +7,15 @@ use crate::options::EvalOptions;
 use crate::table::{Column, Layout, TableBuilder};
 use crate::{cohort, row};
 
-/// Step indices from here on go in ranges that double.
+/// Steps below this index get a row each. Later steps are binned in ranges that double: 20-39, 40-79 and so
+/// on.
 const SINGLE_INDICES: i32 = 20;
 
-/// A grouping's rank and name, and the rank and name of a class within it.
+/// A class of steps: the sort key and name of a grouping, such as "label", and the sort key and name of a
+/// class in that grouping, such as "faulty".
 pub type Class = (u8, String, i64, String);
 
-/// An empty table. People see the methods side by side.
+/// An empty table, which is displayed with the methods side by side.
 pub fn table(options: &EvalOptions) -> TableBuilder {
     let shown = [
         Column::plain("grouping", "by"),
@@ -38,7 +40,7 @@ pub fn classes(step: &Step) -> Vec<Class> {
     [vec![(0, "step".into(), first.into(), index)], kinds(step)].concat()
 }
 
-/// Its classes by label and category.
+/// A step's classes by label, category and arithmetic operation.
 pub fn kinds(step: &Step) -> Vec<Class> {
     let (rank, label) = match step.faulty {
         Some(false) => (0, "sound"),
@@ -74,7 +76,7 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, classes: fn(&Step) -> V
     for (question, step) in view.steps() {
         classes(step).into_iter().for_each(|class| groups.entry(class).or_default().push((question, step)));
     }
-    // A class that says nothing of any step is no grouping.
+    // Drops the class "unlabelled", or the operation "none", if it holds every step and so tells nothing.
     let all = view.steps().count();
     groups.retain(|(_, grouping, _, class), steps| {
         steps.len() < all

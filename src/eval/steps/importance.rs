@@ -14,7 +14,7 @@ use crate::options::EvalOptions;
 use crate::table::{Column, Layout, TableBuilder};
 use crate::{cohort, row};
 
-/// The responses that are ranked apart, each with whether they end right.
+/// The subsets of responses that are ranked separately, each with the value of `correct` that selects it.
 const RESPONSES: [(&str, Option<bool>); 3] = [("all", None), ("right", Some(true)), ("wrong", Some(false))];
 const STATISTICS: [&str; 4] = ["aupr", "precision_at_k", "auroc", "auroc_within"];
 /// The methods that the label `consequential` is made from.
@@ -48,7 +48,7 @@ fn positive_name(options: &EvalOptions) -> &'static str {
     if options.right_is_positive() { "important" } else { "unimportant" }
 }
 
-/// An empty table. People see the kinds of responses side by side.
+/// An empty table, which is displayed with all, right and wrong responses side by side.
 pub fn table(options: &EvalOptions, top: f64) -> TableBuilder {
     let shown = [
         Column::plain("scorer", "method"),
@@ -72,7 +72,7 @@ pub fn table(options: &EvalOptions, top: f64) -> TableBuilder {
 /// A step's score, and whether it counts as important.
 type ScoreAndLabel<'a> = &'a dyn Fn(&Step, &Label) -> Option<(f64, bool)>;
 
-/// One row for people: a method, its run, and its ranking of each kind of responses.
+/// One displayed line: a method, its run, and its ranking of the steps in each subset of [`RESPONSES`].
 struct Line<'a> {
     method: &'a str,
     run: &'a str,
@@ -109,7 +109,8 @@ fn lines<'a>(
         reads_labels: false,
         rankings,
     };
-    // Two runs of one seed have the same rollouts, so only values from elsewhere are sure to be independent.
+    // An advantage must not be scored against labels made from the same rollouts. Two runs with one seed
+    // share their rollouts, so they are surely independent only if exactly one of them came with the input.
     let is_circular = |scorer: &StepMethod| {
         kind == "consequential"
             && (scorer.run == GIVEN_RUN) == (run == GIVEN_RUN)
@@ -154,7 +155,7 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, labels: &Labels, option
             };
             rankings.iter().flat_map(statistics).collect()
         });
-        // People need no second column of the same steps.
+        // The right or the wrong responses are displayed only if they have some of the steps, but not all.
         let is_shown = |at: usize| at == 0 || (1..whole[0].len()).contains(&whole[at].len());
         let [kind, run, reward] = source;
         let reward = Some(reward).filter(|reward| !reward.is_empty());

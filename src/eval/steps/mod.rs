@@ -31,7 +31,7 @@ pub enum Part {
 }
 
 impl Part {
-    /// Whether it has a place for a method.
+    /// Whether this table has rows for a method.
     fn takes(self, method: &Method) -> bool {
         let is_control = STEP_CONTROLS.contains(&method.name.as_str());
         match self {
@@ -45,7 +45,7 @@ impl Part {
 
 /// What is asked of the tables of steps.
 pub struct Request<'a> {
-    /// The tables. The first is the one that programs get.
+    /// The tables to make. CSV and JSON output has only the first.
     pub parts: &'a [Part],
     pub settings: &'a StepSettings,
     pub methods: &'a MethodFilter,
@@ -53,7 +53,7 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    /// Adds a store's rows to each part's table, and gives its cohorts.
+    /// Adds a store's rows to each part's table, and returns the store's cohorts.
     fn add(
         &self,
         tables: &mut [TableBuilder],

@@ -1,4 +1,4 @@
-//! What a reader of a step table must know of the runs behind it.
+//! The notes below a table of steps that describe the runs of `measure` behind its scores.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -10,7 +10,8 @@ use serde::Deserialize;
 
 use crate::cohort::Cohort;
 
-/// Each trace that a run has dealt with, and why it gives no scores if it does not. The lens and its checks score no steps.
+/// One row for each run and each trace that the run processed, with the reason if the trace has no scores
+/// from it. Runs of `lens` and `interventions` are left out because they score no steps.
 const COVERAGE: &str = "
     SELECT trace_id, measure, run, reason, 0 AS parts, 0 AS failed FROM skips
     WHERE measure NOT IN ('lens', 'interventions')
@@ -48,12 +49,14 @@ struct Covered {
     measure: Table,
     run: String,
     reason: Option<String>,
-    /// Its rollouts and the truncated ones, or its judgements and the unreadable ones.
+    /// `parts` counts the trace's rollouts or judgements, and `failed` the truncated or unreadable ones among
+    /// them.
     parts: usize,
     failed: usize,
 }
 
-/// A line for each run: its model, what failed in it, and the cohorts' traces that it has no scores for.
+/// One note per run: its model, its failures, and how many of the cohorts' traces it has no scores for, and
+/// why.
 pub fn notes(name: &str, store: &Store, features: &Features, cohorts: &[Cohort]) -> Result<Vec<String>> {
     let shown: HashSet<i64> =
         cohorts.iter().flat_map(|cohort| &cohort.members).map(|member| member.trace_id).collect();

@@ -1,13 +1,14 @@
-//! How a table's rows are arranged for people. A layout only names columns of the batch, so every format shows the same numbers.
+//! How a table's rows are arranged for display. A layout only names columns of the batch, so every format
+//! shows the same numbers.
 
 /// How a cell is written.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Style {
     /// A text or a number, as it is.
     Plain,
-    /// The column's name itself, in every row.
+    /// The string in [`Column::name`] itself, as a fixed label in every row.
     Constant,
-    /// A number with so many decimal places.
+    /// A number with a fixed count of decimal places.
     Decimal {
         /// The number of decimal places.
         places: usize,
@@ -16,22 +17,23 @@ pub enum Style {
         /// Whether the columns `NAME_low` and `NAME_high` follow in brackets.
         has_interval: bool,
     },
-    /// A fraction with four significant digits, and anything else as it is.
+    /// A float is rounded to four significant digits, and any other value is written as it is.
     Significant,
 }
 
-/// One column that people see. A cell is bold where the batch's column `NAME_best` is true.
+/// One displayed column. A cell is bold where the batch's column `NAME_best` is true.
 #[derive(Clone, Debug)]
 pub struct Column {
-    /// The batch's column.
+    /// The name of the batch's column that holds the values.
     pub name: String,
     /// Its heading, in which `{NAME}` stands for the value of another column.
     pub heading: String,
     /// How its cells are written.
     pub style: Style,
-    /// It is shown only if this other column has a value, other than 0 or false, in one of the rows.
+    /// If set, the column is shown only when some row has a value other than NULL, 0 or false in the named
+    /// column.
     pub condition: Option<&'static str>,
-    /// Another column, whose text follows the value.
+    /// If set, names a column whose text is appended to each cell.
     pub remark: Option<&'static str>,
     /// Whether it is repeated for each value of the [`Pivot`]'s column.
     pub is_repeated: bool,
@@ -70,17 +72,17 @@ impl Column {
         Self::new(name, heading, Style::Decimal { places: 3, is_signed: true, has_interval: true })
     }
 
-    /// With a [`Self::condition`].
+    /// Sets the column's [`Self::condition`].
     pub fn when(self, condition: &'static str) -> Self {
         Self { condition: Some(condition), ..self }
     }
 
-    /// With a [`Self::remark`].
+    /// Sets the column's [`Self::remark`].
     pub fn with_remark(self, remark: &'static str) -> Self {
         Self { remark: Some(remark), ..self }
     }
 
-    /// Repeated for each value of the pivot's column.
+    /// Makes the column repeat for each value of [`Pivot::across`].
     pub fn repeated(self) -> Self {
         Self { is_repeated: true, ..self }
     }
@@ -91,7 +93,7 @@ impl Column {
 pub struct Pivot {
     /// Rows that agree in these columns share a line.
     pub line: &'static [&'static str],
-    /// The column whose values go across.
+    /// Each value of this column gets its own copy of the repeated columns.
     pub across: &'static str,
     /// What a cell shows if there is no row for it.
     pub missing: &'static str,
@@ -100,30 +102,31 @@ pub struct Pivot {
 /// One arrangement of a table's rows.
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
-    /// The columns whose texts stand above the rows. Wherever they change, a new table begins.
+    /// The columns whose texts are printed as the title. A new table begins wherever one of them changes.
     pub title: &'static [&'static str],
     /// Only rows in which this column is true are shown.
     pub filter: Option<&'static str>,
-    /// The lines that each row becomes, which is usually one. The first gives the headings.
+    /// The columns of each line that a row is printed as. Most layouts have one line; the first gives the
+    /// headings.
     pub lines: Vec<Vec<Column>>,
     /// How rows are put side by side, if they are.
     pub pivot: Option<Pivot>,
-    /// In place of lines, a terminal plots the second of these columns over the first.
+    /// If set, names the columns x and y of a plot, which the terminal shows in place of lines.
     pub plot: Option<[&'static str; 2]>,
 }
 
 impl Layout {
-    /// A line for each row, below these titles.
+    /// A layout with one line per row, under a title made from the columns `title`.
     pub fn new(title: &'static [&'static str], columns: impl IntoIterator<Item = Column>) -> Self {
         Self { title, lines: vec![columns.into_iter().collect()], ..Self::default() }
     }
 
-    /// With a [`Self::filter`].
+    /// Sets the layout's [`Self::filter`].
     pub fn only(self, filter: &'static str) -> Self {
         Self { filter: Some(filter), ..self }
     }
 
-    /// With a [`Pivot`].
+    /// Sets the layout's [`Pivot`].
     pub fn pivot(self, line: &'static [&'static str], across: &'static str, missing: &'static str) -> Self {
         Self { pivot: Some(Pivot { line, across, missing }), ..self }
     }

@@ -10,21 +10,21 @@ use arrow::compute::{filter_record_batch, is_null};
 use super::layout::{Column, Layout, Style};
 use super::row::{Row, Value};
 
-/// A row that has a value in this column only completes a layout, and programs do not get it.
+/// A row that has a value in this column exists only for display, and is left out of CSV and JSON output.
 pub const DISPLAY_ONLY: &str = "display_only";
 
 /// A computed table.
 #[derive(Clone, Debug)]
 pub struct Table {
-    /// The rows. After the columns that programs get come those that only layouts use, such as titles.
+    /// The rows. The exported columns come first, followed by those that only layouts use, such as titles.
     pub batch: RecordBatch,
-    /// The number of columns that programs get.
+    /// The number of leading columns that go into CSV and JSON output.
     exported: usize,
-    /// How people see the rows.
+    /// How the rows are arranged for display.
     pub layouts: Vec<Layout>,
-    /// What a reader must know.
+    /// The notes that are printed below the table.
     pub notes: Vec<String>,
-    /// Further tables, which only people get.
+    /// Further tables that are displayed after this one, and left out of CSV and JSON output.
     pub companions: Vec<Table>,
 }
 
@@ -42,7 +42,7 @@ impl Table {
         }
     }
 
-    /// The rows and columns that programs get.
+    /// The rows and columns that go into CSV and JSON output.
     pub fn data(&self) -> Result<RecordBatch> {
         let data = self.batch.project(&Vec::from_iter(0..self.exported))?;
         let Some(flags) = self.batch.column_by_name(DISPLAY_ONLY) else { return Ok(data) };
@@ -52,7 +52,7 @@ impl Table {
 
 /// A table whose rows are still being added.
 pub struct TableBuilder {
-    /// The columns that programs get, in order.
+    /// The columns that go into CSV and JSON output, in order.
     pub columns: Vec<String>,
     /// The rows, which may have further columns for the layouts.
     pub rows: Vec<Row>,
@@ -63,7 +63,8 @@ pub struct TableBuilder {
 }
 
 impl TableBuilder {
-    /// `columns` are names with spaces between them. `NAME±` stands for `NAME NAME_low NAME_high`.
+    /// `columns` lists the exported columns, separated by spaces. `NAME±` stands for
+    /// `NAME NAME_low NAME_high`.
     pub fn new(columns: &str, layouts: impl IntoIterator<Item = Layout>) -> Self {
         let expand = |name: &str| match name.strip_suffix('±') {
             Some(name) => ["", "_low", "_high"].map(|end| format!("{name}{end}")).to_vec(),
@@ -78,7 +79,7 @@ impl TableBuilder {
         self.notes.push(note.into());
     }
 
-    /// A column has the type of its first cell.
+    /// Builds one column's Arrow array, whose type is that of the column's first cell.
     fn array(&self, name: &str) -> ArrayRef {
         let cells = || self.rows.iter().map(|row| row.0.get(name));
         macro_rules! collect {
@@ -98,7 +99,7 @@ impl TableBuilder {
         }
     }
 
-    /// The table.
+    /// Converts the rows into an Arrow batch, and returns the finished table.
     pub fn finish(self) -> Result<Table> {
         let further: BTreeSet<&String> = self.rows.iter().flat_map(|row| row.0.keys()).collect();
         let names =

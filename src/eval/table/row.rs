@@ -61,7 +61,7 @@ macro_rules! row {
 }
 
 impl Row {
-    /// Sets a column, or the three columns of an estimate. NaN is no value.
+    /// Sets a column, or the three columns of an estimate. NaN and infinity become NULL.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
         match value.into() {
             Value::Estimate(Estimate { value, interval }) => {
@@ -74,15 +74,15 @@ impl Row {
         }
     }
 
-    /// With these columns set to these values, in order.
+    /// Sets each column in `names` to the corresponding item of `values`.
     pub fn with<V: Into<Value>>(mut self, names: &[&str], values: impl IntoIterator<Item = V>) -> Self {
         names.iter().zip(values).for_each(|(name, value)| self.set(name, value));
         self
     }
 }
 
-/// Sets the column `NAME_best`, among the rows in which `competes` is true. `sign` is −1 where lower is better.
-/// Values that are equal to three decimal places are marked alike, since they print alike.
+/// Sets `NAME_best` to true in the rows with the best `name`, among those whose `competes` is true. `sign` is
+/// −1 where lower is better. Values that agree to three decimal places tie, since they print alike.
 pub fn mark_best(rows: &mut [Row], name: &str, sign: f64) {
     let shown = |row: &Row| match (row.0.get("competes"), row.0.get(name)) {
         (Some(Value::Bool(Some(true))), Some(&Value::Number(Some(value)))) => {

@@ -1,18 +1,18 @@
-//! Drawing series as SVG, in the colours of a printed page. The report's style sheet swaps them in the dark.
+//! Draws series as SVG, in colours for a white page. The report's style sheet replaces them in dark mode.
 
 use std::ops::Range;
 
 use anyhow::Result;
 use plotters::prelude::*;
 
-/// plotters rounds to whole units, so it draws in units of a third of a pixel.
+/// plotters rounds coordinates to integers, so charts are drawn with three units to a pixel.
 const UNIT: i32 = 3;
 const WIDTH: i32 = 440;
 const PLOT_HEIGHT: i32 = 280;
 const LEGEND_ROW: i32 = 18;
 const INK: RGBColor = RGBColor(0x22, 0x22, 0x22);
 const GRID: RGBColor = RGBColor(0xE4, 0xE4, 0xE4);
-/// Okabe and Ito's colours, which readers with any common colour blindness tell apart, with dashes for print in grey.
+/// Okabe and Ito's colour-blind-safe palette, each colour with a dash pattern for printing in grey.
 const STYLES: [(RGBColor, &str); 6] = [
     (RGBColor(0x00, 0x72, 0xB2), "none"),
     (RGBColor(0xD5, 0x5E, 0x00), "21 9"),
@@ -21,19 +21,19 @@ const STYLES: [(RGBColor, &str); 6] = [
     (RGBColor(0xE6, 0x9F, 0x00), "24 6 6 6"),
     (RGBColor(0x56, 0xB4, 0xE9), "12 6"),
 ];
-/// These series have the first styles wherever they occur.
+/// Series with these names always get the first styles, so that they look the same in every figure.
 const OUTCOMES: [&str; 3] = ["right", "wrong", "unlabelled"];
 
 /// How a figure joins its points.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
-    /// A line through them.
+    /// A line through the points.
     Line,
     /// A line in the unit square from its origin, beside the diagonal.
     Roc,
-    /// In the unit square, each y held over the stretch before its x.
+    /// A step function in the unit square: each y is held from the previous x to its own x.
     Stairs,
-    /// A bar for each.
+    /// A bar for each point.
     Bars,
 }
 
@@ -55,7 +55,7 @@ pub struct Chart<'a> {
     pub shape: Shape,
 }
 
-/// A range that holds the values with a share of it to spare, and is never empty.
+/// An axis range that covers the values, with a margin of `spare` times their span. It is never empty.
 fn extent(values: impl Iterator<Item = f64>, spare: f64) -> Range<f64> {
     let (low, high) =
         values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
@@ -65,7 +65,7 @@ fn extent(values: impl Iterator<Item = f64>, spare: f64) -> Range<f64> {
     low - margin..high + margin
 }
 
-/// With as many digits as ticks in this range need.
+/// Formats a tick label with as many digits as are needed to tell the ticks in `range` apart.
 fn tick(value: f64, range: &Range<f64>) -> String {
     let places = (2.0 - (range.end - range.start).log10().floor()) as i32;
     let rounded: f64 = format!("{value:.*}", places.clamp(0, 300) as usize).parse().unwrap_or(value);
@@ -76,7 +76,7 @@ fn tick(value: f64, range: &Range<f64>) -> String {
     }
 }
 
-/// A name that fits the legend. Names that begin alike differ at their ends, so the middle goes.
+/// Shortens a name to fit the legend. The middle is cut, because names that begin alike differ at their ends.
 fn abridged(name: &str) -> String {
     match &Vec::from_iter(name.chars())[..] {
         long if long.len() > 52 => long[..25].iter().chain(&['…']).chain(&long[long.len() - 26..]).collect(),
@@ -173,13 +173,14 @@ impl Chart<'_> {
         Ok(root.present()?)
     }
 
-    /// It must have a point.
+    /// Draws the chart as SVG. The chart must have at least one point.
     pub fn svg(&self) -> Result<String> {
         let columns = if self.series.iter().all(|series| series.name.chars().count() <= 25) { 2 } else { 1 };
         let height = PLOT_HEIGHT + 8 + LEGEND_ROW * self.series.len().div_ceil(columns) as i32;
         let (mut svg, size) = (String::new(), ((WIDTH * UNIT) as u32, (height * UNIT) as u32));
         self.draw(&SVGBackend::with_string(&mut svg, size).into_drawing_area(), columns as i32)?;
-        // plotters can set neither a size apart from its units nor a dash. Quotes in text are escaped, so these are attributes.
+        // plotters can set neither a display size nor a dash pattern, so the SVG is patched as text. Quotes
+        // in labels are escaped, so these patterns match only attributes.
         let sized = |(width, height): (i32, i32)| format!(r#"<svg width="{width}" height="{height}""#);
         svg = svg.replacen(&sized((WIDTH * UNIT, height * UNIT)), &sized((WIDTH, height)), 1);
         for (RGBColor(red, green, blue), dash) in STYLES {

@@ -12,15 +12,16 @@ use serde_json::{Map, Value};
 
 use super::chart::{Chart, Point, Series, Shape};
 
-/// A number for each trace that scatters the rows of an input, whatever they are sorted by.
+/// A SQL expression that hashes a trace id. Ordering by it samples evenly, however the input was sorted.
 pub const DRAW: &str = "trace_id % 1000003 * 618033 % 1000003";
 
-/// How to draw a query's rows. They have the columns `panel` and `series`, may have `part` for
-/// several figures in a panel, and may have a standard error in a column named as y with `_error`.
+/// How to draw a query's rows. The rows need the columns `panel` and `series`. An optional column `part`
+/// splits a panel into several figures, and an optional `Y_error` holds the standard error of the y column
+/// `Y`.
 pub struct Recipe {
     title: &'static str,
     sql: &'static str,
-    /// Columns, with their axes' labels.
+    /// `x` and `y` are each the name of a column and the label of its axis.
     x: (&'static str, &'static str),
     y: (&'static str, &'static str),
     shape: Shape,
@@ -95,7 +96,8 @@ pub struct Figure {
     caption: String,
     svg: String,
     sql: String,
-    /// Whether it is one of many that the page folds away.
+    /// Whether the page collapses the figure by default, as it does for all score distributions but
+    /// kinetics'.
     is_minor: bool,
 }
 
@@ -110,7 +112,7 @@ fn number(row: &Row, column: &str) -> Option<f64> {
 }
 
 impl Recipe {
-    /// Its query for the rows that pass a filter, in the order in which they are drawn.
+    /// The recipe's query, sorted in drawing order. `filter` is a WHERE clause, or empty.
     fn query(&self, filter: &str) -> String {
         let body =
             self.sql.replace("@DRAW", DRAW).replace("@IMPORTANCE_LABELS", IMPORTANCE_LABELS.trim_end());

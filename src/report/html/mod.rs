@@ -1,4 +1,4 @@
-//! `cotlake report`: one HTML file that needs nothing else.
+//! `cotlake report`: one self-contained HTML file.
 
 mod chart;
 mod figures;

@@ -1,4 +1,4 @@
-//! The sections of the report of models' stores.
+//! The report's sections for stores of language models.
 
 use anyhow::Result;
 use cotlake_eval::probes::Relabelled;
@@ -17,7 +17,8 @@ use super::viewer::{Viewed, Viewer};
 /// A section's id, title and first sentence.
 type Heading = [&'static str; 3];
 
-/// The sections that only some models' stores have: the rows that tell, the table, and the figures.
+/// The sections that only some stores have. Each entry holds the heading, a query that returns a row if the
+/// store has data for the section, the subject of its table, and its figures.
 const OPTIONAL: [(Heading, &str, Subject, &[Recipe]); 6] = [
     (
         ["selection", "Selection", "The accuracy of picking one of a question's responses by each score."],
@@ -108,7 +109,7 @@ fn sections(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> Re
     for (heading, rows, subject, recipes) in OPTIONAL {
         let stores = having(engine, stores, rows)?;
         match (!stores.is_empty()).then(|| section(heading, &stores, subject, recipes)).transpose() {
-            // That is no reason to withhold the rest.
+            // A probe with stale labels drops only its own section, and does not fail the whole report.
             Err(error) if error.is::<Relabelled>() => {
                 engine.events().warn(format!("the report has no section on probes: {error:#}"))
             }
@@ -119,7 +120,8 @@ fn sections(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> Re
 }
 
 impl Page {
-    /// The report of some models' stores, for which whatever features they lack are computed. `added` are methods to add to them first.
+    /// Builds the report of models' stores, after adding the methods in `added` and computing any missing
+    /// features.
     pub fn of_models(
         engine: &Engine,
         stores: &[Store],

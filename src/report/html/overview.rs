@@ -1,4 +1,4 @@
-//! What heads the page: each store's model, its counts of traces, and its settings.
+//! The overview at the top of the page: each store's model, its counts of traces, and its settings.
 
 use anyhow::Result;
 use cotlake_core::wording::{count, inert};
@@ -27,7 +27,7 @@ pub struct Overview {
     name: String,
     facts: Facts,
     counts: Sheet,
-    /// Those of each data set and each run.
+    /// The settings of each data set and each run, under its name.
     settings: Vec<(String, Facts)>,
 }
 
@@ -39,7 +39,8 @@ fn facts(object: &Value) -> Facts {
 }
 
 impl Overview {
-    /// With the rows of the query `counts`, and the settings of whatever the store has, by name.
+    /// Builds an overview from the SQL query `counts`, whose rows become a table, and from named sets of
+    /// settings.
     pub fn new(
         name: &str,
         catalog: &Catalog,

@@ -25,7 +25,7 @@ pub struct PageSettings {
 /// A report.
 #[derive(Default)]
 pub struct Page {
-    /// What heads the page, for each store.
+    /// Each store's overview, for the top of the page.
     pub stores: Vec<Overview>,
     /// The sections, in order.
     pub sections: Vec<Section>,
@@ -43,7 +43,7 @@ impl Page {
             "style": include_str!("assets/style.css"),
             "scripts": [include_str!("assets/page.js"), include_str!("assets/trace.js"), include_str!("assets/list.js")],
         });
-        // The name's ending turns escaping on.
+        // The template's name ends in .html, which turns on minijinja's auto-escaping.
         let mut environment = Environment::new();
         environment.add_filter("inert", |text: &str| inert(text));
         Ok(environment.render_named_str("page.html", include_str!("assets/page.html"), Serde(&context))?)

@@ -44,7 +44,8 @@ impl Section {
         Ok(())
     }
 
-    /// Draws a store's figures. Each goes below the first table whose subject is `prefix` and its panel, or else at the end.
+    /// Draws a store's figures. Each goes below the first table whose subject is `prefix` followed by the
+    /// figure's panel, or at the end of the section if there is no such table.
     pub fn illustrate(&mut self, catalog: &Catalog, recipes: &[Recipe], prefix: &str) -> Result<()> {
         for (panel, figures) in figures::draw(catalog, recipes)? {
             let subject = Some(format!("{prefix}{panel}"));

@@ -12,13 +12,15 @@ use serde_json::{Map, Value};
 use super::figures::DRAW;
 use crate::cells::significant;
 
-/// Unless a number is asked for, all stores' traces together are no more, and take no more bytes.
+/// The default limits on the viewer's traces and on their bytes, over all stores. `--traces` overrides both.
 const MOST_TRACES: usize = 2000;
 const MOST_BYTES: usize = 5_000_000;
-/// Fewer bytes than any token takes, so that no trace is left unread that might have fitted.
+/// A lower bound on the bytes that a token takes in the page. It is used to avoid loading traces that cannot
+/// fit.
 const TOKEN_BYTES: usize = 6;
 
-/// The wrong traces, most confident first, take turns with a draw from all.
+/// Orders the traces for the viewer by interleaving two lists: the wrong traces, most confident first, and an
+/// even sample of all traces.
 const CANDIDATES: &str = "WITH ranks AS (
     SELECT trace_id, method, percent_rank() OVER (PARTITION BY dataset, method ORDER BY value) AS rank
     FROM scores JOIN traces USING (trace_id) WHERE method IN ('kinetics', 'logprob') AND value IS NOT NULL
@@ -32,8 +34,8 @@ const CANDIDATES: &str = "WITH ranks AS (
 SELECT trace_id, tokens, coalesce(wrong <= drawn, false) AS is_wrong, count(*) OVER () AS total
 FROM orders ORDER BY least(wrong, drawn), is_wrong DESC";
 
-/// What the viewer draws beside the steps. Each query gives `trace_id`, `name`, `index` and `value`.
-/// An index is a step, but for a curve it is the number of steps read.
+/// The series that the viewer draws beside the steps. Each query gives `trace_id`, `name`, `index` and
+/// `value`. `index` is a step's index, except in `curves`, where it is the number of steps in the prefix.
 const SERIES: [(&str, &str); 3] = [
     ("step_scores", "SELECT trace_id, method || @RUN AS name, step AS index, @VALUE FROM step_scores"),
     (
@@ -57,7 +59,8 @@ const SERIES: [(&str, &str); 3] = [
     ),
 ];
 
-/// The same, with `layer`. The join leaves out what was measured for another answer.
+/// The viewer's heat maps: the columns of [`SERIES`], and `layer`. The join drops lens rows that were
+/// measured for an answer that has changed since.
 const MAPS: &str =
     "SELECT trace_id, 'SARE energy' AS name, step AS index, energy AS value, layer FROM energies
     UNION ALL SELECT trace_id, 'lens probability' || @RUN, step, probability, layer
@@ -104,29 +107,29 @@ struct Token {
     entropy: Option<f64>,
 }
 
-/// Neighbouring tokens of one step, or of none.
+/// Consecutive tokens that belong to the same step, or to no step.
 #[derive(Serialize)]
 struct Passage {
     step: Option<usize>,
     tokens: Vec<String>,
-    /// In hundredths of a nat.
+    /// Each token's entropy, in hundredths of a nat.
     entropy: Vec<Option<i32>>,
 }
 
 /// Values by index, with null in the gaps.
 type Values = Vec<Option<f64>>;
 
-/// What the script reads of a trace.
+/// A trace as the viewer's JavaScript reads it.
 #[derive(Default, Serialize)]
 struct Trace {
     #[serde(flatten)]
     row: Map<String, Value>,
-    /// Each method's value, and the share of the data set's traces that it is less confident of.
+    /// Each method's value, and the share of the data set's traces that the method ranks below this trace.
     scores: BTreeMap<String, [Option<f64>; 2]>,
     passages: Vec<Passage>,
     #[serde(flatten)]
     series: BTreeMap<&'static str, BTreeMap<String, Values>>,
-    /// By name and layer.
+    /// The heat maps, keyed by name and then by layer.
     maps: BTreeMap<String, BTreeMap<usize, Values>>,
 }
 
@@ -135,7 +138,7 @@ fn set(values: &mut Values, index: usize, value: Option<f64>) {
     values[index] = value.map(|value| significant(value, 3)).or(values[index]);
 }
 
-/// Those of the store's traces that have these ids.
+/// Loads the viewer's data for the traces that have these ids.
 fn load(Viewed { catalog, negated, .. }: &Viewed, ids: &[i64]) -> Result<HashMap<i64, Trace>> {
     let list = Vec::from_iter(ids.iter().map(i64::to_string)).join(", ");
     let negated = String::from_iter(negated.iter().map(|name| format!(", '{}'", name.replace('\'', "''"))));
@@ -179,7 +182,7 @@ fn load(Viewed { catalog, negated, .. }: &Viewed, ids: &[i64]) -> Result<HashMap
     for trace in traces.values_mut() {
         let tokens: String =
             trace.passages.iter().flat_map(|passage| &passage.tokens).map(String::as_str).collect();
-        // The script has the response from its tokens, where they spell it.
+        // To save space, the response is dropped if the JavaScript can rebuild it by joining the tokens.
         if trace.row.get("response").is_some_and(|response| *response == tokens) {
             trace.row.remove("response");
         }
@@ -190,14 +193,14 @@ fn load(Viewed { catalog, negated, .. }: &Viewed, ids: &[i64]) -> Result<HashMap
 /// What the page needs for its viewer.
 #[derive(Default, Serialize)]
 pub struct Viewer {
-    /// One JSON object a line, with no `<` that could end a script.
+    /// One JSON object per line. `<` is escaped so that no text can close the enclosing script element.
     traces: String,
     /// How each store's traces were chosen.
     notes: Vec<String>,
 }
 
 impl Viewer {
-    /// With `asked` traces of each store, or else as many as keep the page small.
+    /// Chooses `asked` traces from each store, or by default as many as keep the page small.
     pub fn of(stores: &[Viewed], asked: Option<usize>) -> Result<Self> {
         let mut viewer = Self::default();
         let most = asked.unwrap_or(MOST_TRACES.div_ceil(stores.len().max(1)));
@@ -218,7 +221,8 @@ impl Viewer {
                 let mut trace = traces.remove(&candidate.trace_id).unwrap_or_default();
                 trace.row.insert("model".into(), (*name).into());
                 let line = serde_json::to_string(&trace)?.replace('<', "\\u003c") + "\n";
-                // To skip it and go on would favour short traces.
+                // Stop at the first trace that does not fit: skipping it and going on would favour short
+                // traces.
                 if counts != [0; 2] && viewer.traces.len() - start + line.len() > budget {
                     break;
                 }
