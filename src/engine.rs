@@ -1,8 +1,8 @@
 //! Starting the SQL engine that computes scores, in this process or on a Ballista cluster.
 
 use anyhow::Result;
-use cotlake_core::events::Events;
-use cotlake_query::engine::{Engine, Resources};
+use cotlake_core::Events;
+use cotlake_query::{Engine, Resources};
 
 #[cfg(feature = "ballista")]
 pub use cotlake_cluster::{connect, schedule, work};
@@ -23,7 +23,7 @@ mod without_clusters {
     use std::net::SocketAddr;
 
     use anyhow::{Result, bail};
-    use cotlake_core::events::Events;
+    use cotlake_core::Events;
     use cotlake_query::engine::{Address, Cluster};
 
     fn refuse<T>() -> Result<T> {

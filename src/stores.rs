@@ -4,12 +4,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_ebrm::Diagnostic;
-use cotlake_eval::table::Table;
-use cotlake_eval::{Subject, TableSettings};
-use cotlake_query::engine::Engine;
-use cotlake_query::methods::MethodSelection;
+use cotlake_eval::{Subject, Table, TableSettings};
+use cotlake_query::{Engine, MethodSelection};
 use cotlake_report::html::{Page, PageSettings};
 use cotlake_store::Store;
 

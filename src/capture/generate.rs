@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use cotlake_core::hash;
-use cotlake_core::text::align::Tokenised;
+use cotlake_core::text::Tokenised;
 use cotlake_model::{KvCache, Network, Sampling, Tokenizer, Transcript};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::job::progress::Progress;
+use crate::job::Progress;
 
 /// Moving one slot's KV cache costs about as much as this many decode steps on an idle slot.
 const MOVE_COST: usize = 3;

@@ -10,14 +10,8 @@ mod job;
 pub mod measure;
 mod openai;
 
-pub use corpus::chains::{Chain, chains, questions};
-pub use corpus::options::InputOptions;
-pub use corpus::preview::{Preview, Previewed};
-pub use dump::dumper::Dumper;
-pub use dump::layers::Layers;
-pub use dump::settings::Settings;
-pub use dump::trace::too_long;
+pub use corpus::{Chain, InputOptions, Preview, Previewed, chains, questions};
+pub use dump::{Dumper, Layers, Settings, too_long};
 pub use grade::{Regrading, finish_grading, regrade, regrade_for_pipeline, when_graded};
 pub use import::Import;
-pub use job::options::Job;
-pub use job::workers::{cores, run_workers};
+pub use job::{Job, cores, run_workers};

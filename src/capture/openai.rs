@@ -4,15 +4,15 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use cotlake_core::shorten;
 use cotlake_core::text::{Pattern, pattern};
-use cotlake_core::wording::shorten;
 use reqwest::StatusCode;
 use reqwest::blocking::Client;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use serde_json::{Value, json};
 use url::{Host, Url};
 
-use crate::dump::settings::named_value;
+use crate::dump::named_value;
 use crate::input::was_cut_off;
 
 const DEFAULT_KEY: &str = "OPENAI_API_KEY";

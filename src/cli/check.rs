@@ -5,8 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use cotlake_core::events::Events;
-use cotlake_core::wording::count;
+use cotlake_core::{Events, count};
 use cotlake_store::{Replaced, Store};
 use indicatif::DecimalBytes;
 use rayon::prelude::*;

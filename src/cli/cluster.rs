@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 
 use cotlake_capture::cores;
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_core::flags::from_one;
-use cotlake_query::engine::{self, Address};
+use cotlake_query::{Address, engine};
 
 use crate::engine as cluster;
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cotlake_capture::{Dumper, Settings};
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 
 #[derive(clap::Args)]
 pub struct Arguments {

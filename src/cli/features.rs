@@ -3,11 +3,8 @@
 use std::path::PathBuf;
 
 use cotlake_capture::when_graded;
-use cotlake_core::events::Events;
-use cotlake_core::wording::count;
-use cotlake_query::Features;
-use cotlake_query::engine::Resources;
-use cotlake_query::methods::MethodSelection;
+use cotlake_core::{Events, count};
+use cotlake_query::{Features, MethodSelection, Resources};
 use cotlake_store::Store;
 
 #[derive(clap::Args)]

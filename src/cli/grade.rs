@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cotlake_capture::{self, Regrading};
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_store::Store;
 
 #[derive(clap::Args)]

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use cotlake_capture::measure;
-use cotlake_core::events::Events;
-use cotlake_query::engine::Resources;
+use cotlake_core::Events;
+use cotlake_query::Resources;
 use cotlake_store::Table;
 use cotlake_train::ApplyOptions;
 

@@ -25,7 +25,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use cotlake_capture::Import;
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 
 use terminal::{Terminal, print_error};
 

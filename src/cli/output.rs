@@ -3,8 +3,8 @@
 use std::io::{BufWriter, Write, stdout};
 
 use anyhow::Result;
-use cotlake_core::events::Events;
-use cotlake_eval::table::Table;
+use cotlake_core::Events;
+use cotlake_eval::Table;
 use cotlake_report::Format;
 
 /// The flag of every command that prints rows.

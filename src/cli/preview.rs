@@ -1,8 +1,7 @@
 //! `cotlake preview`
 
 use cotlake_capture::{self, InputOptions, Previewed};
-use cotlake_core::events::Events;
-use cotlake_core::wording::shorten;
+use cotlake_core::{Events, shorten};
 use cotlake_report::{Format, Printer};
 use serde_json::{Value, json};
 

@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use cotlake_core::events::Events;
-use cotlake_query::engine::Resources;
-use cotlake_query::methods::MethodSelection;
+use cotlake_core::Events;
+use cotlake_query::{MethodSelection, Resources};
 use cotlake_report::html::PageSettings;
 
 use crate::stores::with_stores;

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 
 use super::output::Output;
 use crate::pipeline::{self, Overrides};

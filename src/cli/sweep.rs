@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_eval::{SweepSettings, named, sweep};
-use cotlake_query::engine::Resources;
+use cotlake_query::Resources;
 
 use super::output::Output;
 use crate::stores::with_stores;

@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use cotlake_core::events::Events;
-use cotlake_query::engine::Resources;
-use cotlake_query::methods::MethodSelection;
+use cotlake_core::Events;
+use cotlake_query::{MethodSelection, Resources};
 
 use super::output::Output;
 use crate::stores::{TableRequest, with_stores};

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use cotlake_core::events::{Event, Observer};
-use cotlake_core::wording::{inert, one_line};
+use cotlake_core::{Event, Observer, escape_controls, one_line};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
@@ -20,7 +19,7 @@ const BAR_STEPS: u64 = 1000;
 
 /// Prints one line. A closed standard error is no reason to stop a run.
 fn print(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", inert(line));
+    let _ = writeln!(std::io::stderr(), "{}", escape_controls(line));
 }
 
 /// Prints an error and its causes as one line.
@@ -45,18 +44,24 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// Installs handlers for SIGINT (Ctrl-C) and SIGTERM, which job schedulers send.
+    /// The first call installs handlers for SIGINT (Ctrl-C) and SIGTERM, which job schedulers send. They
+    /// cannot be removed, so later calls share their flags.
     pub fn new() -> Self {
-        let terminal =
-            Self { shown: Mutex::default(), signal_is_fatal: Arc::new(true.into()), signal: Arc::default() };
+        static FLAGS: OnceLock<(Arc<AtomicBool>, Arc<AtomicUsize>)> = OnceLock::new();
+        let (signal_is_fatal, signal) = FLAGS.get_or_init(Self::install_handlers).clone();
+        Self { shown: Mutex::default(), signal_is_fatal, signal }
+    }
+
+    fn install_handlers() -> (Arc<AtomicBool>, Arc<AtomicUsize>) {
+        let (is_fatal, received) = (Arc::new(AtomicBool::new(true)), Arc::<AtomicUsize>::default());
         for signal in [SIGINT, SIGTERM] {
             // The handlers run in this order, so the first signal makes a second one fatal. If a handler
             // cannot be installed, the signal kills the process, which does not damage a store.
-            let _ = flag::register_conditional_default(signal, terminal.signal_is_fatal.clone())
-                .and_then(|_| flag::register(signal, terminal.signal_is_fatal.clone()))
-                .and_then(|_| flag::register_usize(signal, terminal.signal.clone(), signal as usize));
+            let _ = flag::register_conditional_default(signal, is_fatal.clone())
+                .and_then(|_| flag::register(signal, is_fatal.clone()))
+                .and_then(|_| flag::register_usize(signal, received.clone(), signal as usize));
         }
-        terminal
+        (is_fatal, received)
     }
 
     /// Makes signals fatal again. If one was received meanwhile and is not `ignored`, it ends the process.
@@ -83,7 +88,7 @@ fn show_progress((bar, logged): &mut (ProgressBar, Duration), label: &str, done:
         || left.as_ref().map_or(label.to_owned(), |&left| format!("{label}, {} left", HumanDuration(left)));
     if !bar.is_hidden() {
         bar.set_position((done * BAR_STEPS as f64) as u64);
-        bar.set_message(inert(&status()));
+        bar.set_message(escape_controls(&status()));
     } else if bar.elapsed() > *logged + LOG_EVERY {
         *logged = bar.elapsed();
         print(&status());

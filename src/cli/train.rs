@@ -1,11 +1,10 @@
 //! `cotlake train`
 
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_ebrm::Ebrm;
-use cotlake_eval::table::{Column, Layout, Row, Table, TableBuilder};
-use cotlake_eval::{EvalOptions, named, probes, row};
+use cotlake_eval::{Column, EvalOptions, Layout, Row, Table, TableBuilder, named, probes, row};
 use cotlake_model::{LensCard, Objective};
-use cotlake_query::engine::Resources;
+use cotlake_query::Resources;
 use cotlake_train::{self, Critic, Lens, Probe, Training};
 
 use super::output::Output;

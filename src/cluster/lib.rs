@@ -14,8 +14,9 @@ use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::start_server;
-use cotlake_core::events::Events;
-use cotlake_query::engine::{self, Address, Cluster, plain, threads};
+use cotlake_core::Events;
+use cotlake_query::engine::{self, plain, threads};
+use cotlake_query::{Address, Cluster};
 use cotlake_store::Dtype;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};

@@ -14,3 +14,7 @@ pub mod tasks;
 pub mod text;
 pub mod text_file;
 pub mod wording;
+
+pub use events::{Event, Events, Observer, POLL, Task};
+pub use text_file::{decoded, read_text};
+pub use wording::{count, escape_controls, one_line, shorten};

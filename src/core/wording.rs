@@ -2,7 +2,7 @@
 
 /// Escapes control characters and bidirectional overrides, so that a text prints as one line and cannot
 /// control the terminal.
-pub fn inert(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -6,8 +6,8 @@ use anyhow::Result;
 use arrow::array::{AsArray, RecordBatch, StringArray};
 use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::DataType;
-use cotlake_eval::table::{Style, Table};
-use cotlake_query::engine::Engine;
+use cotlake_eval::{Style, Table};
+use cotlake_query::Engine;
 use cotlake_store::Store;
 
 use crate::table::each_store;

@@ -5,11 +5,9 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use cotlake_core::events::Task;
-use cotlake_core::hash;
-use cotlake_core::wording::count;
+use cotlake_core::{Task, count, hash};
 use cotlake_model::Weights;
-use cotlake_store::{self, EbrmRun, Local, Store, Table, TableWriter, identity};
+use cotlake_store::{EbrmRun, Local, Store, Table, TableWriter, identity};
 use cotlake_train::tensors;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -138,7 +136,7 @@ impl Job<'_> {
         let row = json!({
             "metric": self.puzzle.metric(),
             "epoch": epoch,
-            "iterations": settings.tester().iterations,
+            "iterations": settings.test_planner().iterations,
             "weights": file,
             "settings": BTreeMap::from_iter(flags.filter(|(_, value)| !value.is_empty())),
         });

@@ -123,11 +123,11 @@ pub struct Energy<'a> {
 
 /// The inputs of the energy's three terms: rows of (h, z_t), of (z_t, z_t+1) and of z_t+1 − z_t; `None` for a
 /// term that is left out. They are separate tensors so that autodiff gives each term's own gradient.
-pub type Views = [Option<Tensor<2>>; 3];
+pub type TermInputs = [Option<Tensor<2>>; 3];
 
 impl Energy<'_> {
     /// Builds the three terms' inputs from `z`, which holds one trajectory for each encoding in `h`.
-    pub fn views(self, h: &[f32], z: &[f32]) -> Views {
+    pub fn views(self, h: &[f32], z: &[f32]) -> TermInputs {
         let trajectories = || z.chunks(z.len() / h.len() * WIDTH);
         let pairs = || trajectories().flat_map(|points| points.windows(2 * WIDTH).step_by(WIDTH));
         let steps = || {
@@ -152,7 +152,7 @@ impl Energy<'_> {
     }
 
     /// The three terms and the energy of each of `count` trajectories. A term that is left out is zero.
-    pub fn of(self, [steps, pairs, moves]: Views, count: usize) -> (Tensor<2>, Tensor<2>) {
+    pub fn of(self, [steps, pairs, moves]: TermInputs, count: usize) -> (Tensor<2>, Tensor<2>) {
         let each = [
             steps.map(|steps| apply(self.weights, "step", steps)),
             pairs.map(|pairs| apply(self.weights, "transition", pairs)),

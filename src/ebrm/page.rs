@@ -1,8 +1,8 @@
 //! EBRM's part of the HTML report.
 
 use anyhow::Result;
-use cotlake_core::stats::bootstrap::Bootstrap;
-use cotlake_query::engine::{Catalog, Engine};
+use cotlake_core::stats::Bootstrap;
+use cotlake_query::{Catalog, Engine};
 use cotlake_report::html::{Overview, Page, Recipe, Section, Shape, recipe};
 use cotlake_store::Store;
 
@@ -46,7 +46,7 @@ pub fn add_to_page(page: &mut Page, engine: &Engine, stores: &[Store], bootstrap
     for store in stores {
         let catalog = Catalog::open(engine, store)?;
         let name = (stores.len() > 1).then(|| format!("EBRM ({})", store.root().display()));
-        section.illustrate(
+        section.add_figures(
             &catalog,
             &FIGURES,
             &name.as_ref().map_or(String::new(), |name| format!("{name} on ")),

@@ -1,15 +1,12 @@
 //! `train ebrm`: every run that the flags ask for, on each task and seed.
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::events::Events;
-use cotlake_core::wording::count;
-use cotlake_store::Store;
-use cotlake_store::settings::require_same;
+use cotlake_core::{Events, count};
+use cotlake_store::{Store, require_same};
 use serde_json::json;
 
 use crate::flags::Ebrm;
 use crate::job::Job;
-
 use crate::settings::{Part, Settings, Size, spell};
 
 impl Ebrm {
@@ -63,7 +60,8 @@ impl Ebrm {
                 for value in values.as_array().into_iter().flatten() {
                     let variant = base.with(json!({key: value}))?;
                     let is_same = |(_, run): &(String, Settings)| {
-                        run.of_training() == variant.of_training() && run.tester() == variant.tester()
+                        run.of_training() == variant.of_training()
+                            && run.test_planner() == variant.test_planner()
                     };
                     if !runs.iter().any(is_same) {
                         runs.push((name(&variant), variant));

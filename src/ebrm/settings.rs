@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use cotlake_store::settings::merged;
+use cotlake_store::merged;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -196,7 +196,7 @@ impl Settings {
     }
 
     /// The planner's settings at test time: those of training, overridden by the `--test-*` flags.
-    pub fn tester(&self) -> Planner {
+    pub fn test_planner(&self) -> Planner {
         Planner {
             iterations: self.test_iterations.unwrap_or(self.planner.iterations),
             step_size: self.test_step_size.unwrap_or(self.planner.step_size),

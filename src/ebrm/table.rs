@@ -4,11 +4,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use cotlake_core::stats::bootstrap::{Bootstrap, Estimate, Questions};
-use cotlake_core::stats::replicates;
-use cotlake_eval::row;
-use cotlake_eval::table::{Column, Layout, Row, Table, TableBuilder};
-use cotlake_query::engine::{Catalog, Engine};
+use cotlake_core::stats::{Bootstrap, Estimate, Questions, replicates};
+use cotlake_eval::{Column, Layout, Row, Table, TableBuilder, row};
+use cotlake_query::{Catalog, Engine};
 use cotlake_store::Store;
 use serde::Deserialize;
 
@@ -58,9 +56,9 @@ fn estimates(rows: &[Scored], bootstrap: Bootstrap) -> Vec<Estimate> {
         }
         if is_share {
             *estimate = if ESTIMATES[at] == "gain" {
-                estimate.of_difference(rows.len())
+                estimate.widen_difference(rows.len())
             } else {
-                estimate.of_share(rows.len())
+                estimate.widen_share(rows.len())
             };
         }
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use burn::tensor::Tensor;
 use burn::tensor::activation::log_sigmoid;
-use cotlake_core::events::Task;
+use cotlake_core::Task;
 use cotlake_core::math::vector::first_non_finite;
 use cotlake_train::optimiser::Optimizer;
 use cotlake_train::tensors::{self, Tensors, matrix, values};

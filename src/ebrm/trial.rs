@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::job::Job;
 use crate::network::{self, Energy, WIDTH};
-use crate::planner::{Survey, norm};
+use crate::planner::{Gradients, norm};
 use crate::puzzles::Example;
 use crate::training::Trained;
 
@@ -73,10 +73,10 @@ pub fn plan<'a>(
     (first, examples): (usize, &'a [Example]),
 ) -> Result<Rows<'a>> {
     let Job { puzzle, settings, .. } = *job;
-    let (planner, count, mut rows) = (settings.tester(), examples.len(), Rows::default());
+    let (planner, count, mut rows) = (settings.test_planner(), examples.len(), Rows::default());
     let h = values(network::encode(&trained.codec, puzzle, &Vec::from_iter(examples)));
     let (mut points, mut is_finite) = (h.clone(), true);
-    let mut watch = |z: &[f32], survey: &Survey| {
+    let mut watch = |z: &[f32], survey: &Gradients| {
         let (iteration, last) = (rows.iterations.len() / count, planner.last_points(z));
         let is_snapshot = [0, planner.iterations].contains(&iteration)
             || settings.snapshots.is_some_and(|every| iteration.is_multiple_of(every));

@@ -1,12 +1,10 @@
 //! The share of right answers in each data set or group.
 
 use anyhow::Result;
-use cotlake_query::engine::{Catalog, Engine};
+use cotlake_query::{Catalog, Engine};
 
 use crate::cohort::{self, Member, NamedStore};
-use crate::options::EvalOptions;
-use crate::row;
-use crate::table::{Column, Layout, Table};
+use crate::{Column, EvalOptions, Layout, Table, row};
 
 pub fn table(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> Result<Table> {
     let shown = [Column::plain("census", "traces"), Column::estimate("accuracy", "accuracy")];
@@ -23,6 +21,6 @@ pub fn table(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> R
         let accuracy = options.bootstrap.shares(&cohort.questions, &outcomes)[0];
         table.rows.push(row! { cohort.row(); n: outcomes[0].len(), accuracy: accuracy });
     }
-    table.notes.extend(options.bootstrap.note().into_iter().chain(cohort::reader_note(&cohorts)));
+    table.notes.extend(options.bootstrap.note().into_iter().chain(cohort::foreign_traces_note(&cohorts)));
     table.finish()
 }

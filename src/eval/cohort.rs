@@ -3,20 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-use cotlake_core::stats::bootstrap::Questions;
-use cotlake_core::stats::folds::Folds;
-use cotlake_core::stats::ranking::{Case, Ranking, Strata};
+use cotlake_core::count;
+use cotlake_core::stats::{Case, Folds, Questions, Ranking, Strata};
 use cotlake_core::text::grading;
-use cotlake_core::wording::count;
-use cotlake_query::engine::Catalog;
-use cotlake_store::rows::{EMPTY_RESPONSE, MISSING_RESPONSE};
-use cotlake_store::{Store, identity};
+use cotlake_query::Catalog;
+use cotlake_store::{EMPTY_RESPONSE, MISSING_RESPONSE, Store, identity};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::options::EvalOptions;
-use crate::row;
-use crate::table::{Column, Row};
+use crate::{Column, EvalOptions, Row, row};
 
 /// The columns of `traces` that a table can be grouped by, beside the input's own fields.
 const GROUPING_COLUMNS: [&str; 6] = ["generator", "sample", "correct", "truncated", "question_id", "gold"];
@@ -298,7 +293,7 @@ impl Cohort {
 }
 
 /// The note for a table in which [`Cohort::marked_model`] marks a model.
-pub fn reader_note<'a>(cohorts: impl IntoIterator<Item = &'a Cohort>) -> Option<String> {
+pub fn foreign_traces_note<'a>(cohorts: impl IntoIterator<Item = &'a Cohort>) -> Option<String> {
     let note = "† The model read responses that it did not write; the papers score a model on its own.";
     cohorts.into_iter().any(|cohort| !cohort.own_traces).then(|| note.to_owned())
 }

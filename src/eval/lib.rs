@@ -18,3 +18,4 @@ pub use cohort::{NamedStore, named};
 pub use options::EvalOptions;
 pub use subject::{Subject, TableSettings, evaluate};
 pub use sweep::{SweepSettings, sweep};
+pub use table::{Column, Layout, Row, Style, Table, TableBuilder};

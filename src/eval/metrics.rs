@@ -1,14 +1,11 @@
 //! Every metric of every method on one cohort, with paired intervals.
 
-use cotlake_core::stats::bootstrap::Estimate;
-use cotlake_core::stats::ranking::{Case, Ranking, Strata};
-use cotlake_query::Scores;
-use cotlake_query::methods::{Method, REFERENCE, VOTING};
+use cotlake_core::stats::{Case, Estimate, Ranking, Strata};
+use cotlake_query::{Method, REFERENCE, Scores, VOTING};
 
 use crate::cohort::{self, Cohort, Member};
-use crate::options::EvalOptions;
-use crate::row;
-use crate::table::{Column, Layout, TableBuilder, mark_best};
+use crate::table::mark_best;
+use crate::{Column, EvalOptions, Layout, TableBuilder, row};
 
 const COLUMNS: &str = "method n positives auroc± aupr fpr95 aupr_low aupr_high fpr95_low fpr95_high prr± ece± auroc_finished± \
     auroc_diff± chance_aupr truncated skipped unlabelled own_traces positive trained reads_labels auroc_within±";
@@ -183,15 +180,16 @@ pub fn add(
     {
         let Rankings { method, all, .. } = ranked;
         let (n, fewest) = (all.len(), all.fewest_questions());
-        let finished = finished.of_metric(ranked.finished.as_ref().map_or(fewest, Ranking::fewest_questions));
+        let finished =
+            finished.widen_metric(ranked.finished.as_ref().map_or(fewest, Ranking::fewest_questions));
         let is_reference = method.name == REFERENCE;
         table.rows.push(row! {
             base;
             method: &method.name, label: label(method), trained: method.is_trained, reads_labels: method.reads_labels,
             n: n, positives: all.positives(), chance_aupr: all.prevalence(),
-            auroc: auroc.of_metric(fewest), auroc_within: within.of_metric(fewest), auroc_finished: finished, finished: finished,
-            aupr: aupr.of_metric(fewest), fpr95: fpr95.of_metric(all.questions_by_class()[0]), ece: ece,
-            prr: if prr.value > Some(0.5) { prr.of_metric(fewest) } else { prr },
+            auroc: auroc.widen_metric(fewest), auroc_within: within.widen_metric(fewest), auroc_finished: finished, finished: finished,
+            aupr: aupr.widen_metric(fewest), fpr95: fpr95.widen_metric(all.questions_by_class()[0]), ece: ece,
+            prr: if prr.value > Some(0.5) { prr.widen_metric(fewest) } else { prr },
             auroc_diff: difference, shown_diff: if is_reference { Estimate::default() } else { difference }, is_reference: is_reference,
             fewer: (n < most).then(|| format!(", n = {n}")), competes: n == most && !method.reads_labels,
         });

@@ -1,12 +1,10 @@
 //! The settings that all tables of metrics share.
 
 use anyhow::{Result, bail};
-use cotlake_core::stats::bootstrap::Bootstrap;
-use cotlake_core::stats::ranking::Convention;
-use cotlake_query::engine::Parameters;
-use cotlake_query::methods::{self, Method, STEP_CONTROLS};
+use cotlake_core::stats::{Bootstrap, Convention};
+use cotlake_query::{Method, Parameters, STEP_CONTROLS, methods};
 
-use crate::table::{Layout, TableBuilder};
+use crate::{Layout, TableBuilder};
 
 /// The control that every table shows.
 const CONTROL: &str = "length";

@@ -6,20 +6,16 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use cotlake_core::hash;
-use cotlake_core::stats::bootstrap::{Bootstrap, Estimate, questions_among, weighted_mean};
+use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::paired::chance_agreement;
-use cotlake_core::stats::ranking::{Case, Ranking};
-use cotlake_query::Features;
-use cotlake_query::engine::Engine;
+use cotlake_core::stats::{Bootstrap, Case, Estimate, Ranking};
 use cotlake_query::fit::LabelSource;
-use cotlake_query::methods::MethodSelection;
+use cotlake_query::{Engine, Features, MethodSelection};
 use cotlake_store::Store;
 use serde::Deserialize;
 
 use crate::cohort::{self, Cohort, Member, NamedStore};
-use crate::options::EvalOptions;
-use crate::row;
-use crate::table::{Column, Layout, Table, TableBuilder};
+use crate::{Column, EvalOptions, Layout, Table, TableBuilder, row};
 
 /// The values of the column `reader`, in the table's order: the two probes, their controls, and `layer` for
 /// the probes of single layers.
@@ -100,12 +96,12 @@ impl Line {
             questions_among(&self.pairs[0]),
         );
         vec![
-            all[0].of_metric(fewest),
-            all[1].of_share(labelled),
-            all[2].of_metric(fewest),
-            all[3].of_share(paired),
+            all[0].widen_metric(fewest),
+            all[1].widen_share(labelled),
+            all[2].widen_metric(fewest),
+            all[3].widen_share(paired),
             all[4],
-            all[5].of_metric(fewest),
+            all[5].widen_metric(fewest),
         ]
     }
 }
@@ -227,7 +223,7 @@ pub fn table(
         table.note("Agreement is with the first store's probe of the same name, on the same texts.");
     }
     table.notes.extend(
-        [options.bootstrap.note(), cohort::reader_note(&all), cohort::within_note(&all)]
+        [options.bootstrap.note(), cohort::foreign_traces_note(&all), cohort::within_note(&all)]
             .into_iter()
             .flatten(),
     );

@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 
 use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::selection::{best_of, majority};
-use cotlake_query::Scores;
-use cotlake_query::methods::{Method, VOTING};
+use cotlake_query::{Method, Scores, VOTING};
 
 use crate::cohort::{self, Cohort, Member};
 use crate::metrics::{applicable, label};
-use crate::options::EvalOptions;
-use crate::row;
-use crate::table::{Column, Layout, TableBuilder, mark_best};
+use crate::table::mark_best;
+use crate::{Column, EvalOptions, Layout, TableBuilder, row};
 
 /// The further columns of `traces` that selection needs.
 pub const COLUMNS: [&str; 2] = ["question", "answer_key"];
@@ -98,8 +96,8 @@ pub fn add(table: &mut TableBuilder, cohort: &Cohort, methods: &[(Method, Scores
             base;
             method: picker.name, scored: scored(picker), reads_labels: reads_labels, competes: !reads_labels && fewer.is_none(),
             label: picker.method.map_or(picker.name.to_owned(), |(method, _)| label(method)) + &fewer.unwrap_or_default(),
-            accuracy: accuracy.of_share(resampled),
-            diff: if picker.name == "majority" { difference } else { difference.of_difference(resampled) },
+            accuracy: accuracy.widen_share(resampled),
+            diff: if picker.name == "majority" { difference } else { difference.widen_difference(resampled) },
         });
     }
     mark_best(&mut table.rows[start..], "accuracy", 1.0);

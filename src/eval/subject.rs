@@ -1,15 +1,13 @@
 //! The settings of `cotlake table`, and the choice of the table that they ask for.
 
 use anyhow::{Result, bail, ensure};
-use cotlake_query::engine::Engine;
-use cotlake_query::methods::MethodSelection;
+use cotlake_query::{Engine, MethodSelection};
 
 use crate::cohort::{self, NamedStore};
 use crate::commitment::{self, CommitmentSettings};
-use crate::options::{EvalOptions, MethodFilter};
+use crate::options::MethodFilter;
 use crate::steps::{self, Part, StepSettings};
-use crate::table::Table;
-use crate::{accuracy, probes, traces};
+use crate::{EvalOptions, Table, accuracy, probes, traces};
 
 /// What a table is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]

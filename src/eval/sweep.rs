@@ -3,17 +3,13 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
-use cotlake_core::stats::folds::FOLDS;
+use cotlake_core::stats::FOLDS;
 use cotlake_core::stats::sweep::{self, Grid, Terms};
-use cotlake_query::Features;
-use cotlake_query::engine::Engine;
-use cotlake_query::methods::DEFAULT_GAMMA;
+use cotlake_query::{DEFAULT_GAMMA, Engine, Features};
 use serde::Deserialize;
 
 use crate::cohort::{self, Cohort, Member, NamedStore};
-use crate::options::EvalOptions;
-use crate::row;
-use crate::table::{Column, Layout, Table, TableBuilder};
+use crate::{Column, EvalOptions, Layout, Table, TableBuilder, row};
 
 const DEFAULT_GRID: &str = "0:100:0.1";
 
@@ -148,7 +144,7 @@ pub fn sweep(engine: &Engine, stores: &[NamedStore], settings: &SweepSettings) -
     );
     let notes = [method, options.note("answer", options.positive_name())]
         .into_iter()
-        .chain(cohort::reader_note(&cohorts));
+        .chain(cohort::foreign_traces_note(&cohorts));
     let notes = Vec::from_iter(notes.chain(cohort::shortfalls(stores)?));
     [&mut curve, &mut best].into_iter().for_each(|table| table.notes.extend(notes.clone()));
     // The curve has about a thousand rows per cohort, so these two columns are dropped unless they apply.

@@ -3,14 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use cotlake_query::engine::Engine;
-use cotlake_query::methods::{DEFAULT_GAMMA, Method, MethodSelection, REFERENCE, VOTING};
-use cotlake_query::{Features, Scores};
+use cotlake_query::{DEFAULT_GAMMA, Engine, Features, Method, MethodSelection, REFERENCE, Scores, VOTING};
 
 use crate::cohort::{self, NamedStore};
-use crate::options::{EvalOptions, MethodFilter};
-use crate::table::Table;
-use crate::{metrics, selection};
+use crate::options::MethodFilter;
+use crate::{EvalOptions, Table, metrics, selection};
 
 const TRAINED_NOTE: &str = "‡ Trained on the labels of the data set's other folds of questions.";
 const UNTRAINED_NOTE: &str =
@@ -100,7 +97,7 @@ pub fn table(
     let others: String = parameters.iter().map(|(name, value)| format!(", {name} = {value}")).collect();
     let intervals = options.bootstrap.note().map_or(String::new(), |note| format!(" {note}"));
     table.note(format!("γ = {gamma}{others}.{intervals}"));
-    table.notes.extend(cohort::reader_note(&cohorts));
+    table.notes.extend(cohort::foreign_traces_note(&cohorts));
     let reads_labels = known.iter().any(|method| method.reads_labels && filter.shows(method));
     let marks =
         [(trained, TRAINED_NOTE), (reads_labels, metrics::READS_LABELS_NOTE), (untrained, UNTRAINED_NOTE)];

@@ -51,7 +51,7 @@ enum Windows {
     /// Every layer does, unless `sliding_window` is null.
     Always,
     /// Each layer's use follows from `use_sliding_window`, and `layer_types` or `max_window_layers`.
-    ByBlock,
+    PerLayer,
 }
 
 /// One Llama-type architecture. The sizes are the defaults of `transformers` for keys that `config.json`
@@ -66,7 +66,7 @@ struct Description {
     windows: Windows,
     context: usize,
     kv_heads: Option<usize>,
-    head_width: Option<usize>,
+    head_dim: Option<usize>,
 }
 
 const LLAMA: Description = Description {
@@ -77,10 +77,10 @@ const LLAMA: Description = Description {
     windows: Windows::Never,
     context: 2048,
     kv_heads: None,
-    head_width: None,
+    head_dim: None,
 };
 const QWEN: Description =
-    Description { switches: &[], windows: Windows::ByBlock, context: 32_768, kv_heads: Some(32), ..LLAMA };
+    Description { switches: &[], windows: Windows::PerLayer, context: 32_768, kv_heads: Some(32), ..LLAMA };
 const DESCRIPTIONS: [Description; 4] = [
     LLAMA,
     Description {
@@ -96,7 +96,7 @@ const DESCRIPTIONS: [Description; 4] = [
         model_type: "qwen3",
         switches: &["attention_bias"],
         qk_norm: true,
-        head_width: Some(128),
+        head_dim: Some(128),
         ..QWEN
     },
 ];
@@ -119,7 +119,7 @@ pub struct Architecture {
     /// The number of key and value heads.
     pub kv_heads: usize,
     /// The width of one head.
-    pub head_width: usize,
+    pub head_dim: usize,
     /// The vocabulary size, which is the length of a row of logits.
     pub vocabulary: usize,
     /// The context length: the most tokens that a sequence may have.
@@ -144,7 +144,7 @@ impl Description {
             (Windows::Never, _) => Ok(None),
             (Windows::Always, Value::Null) => window(),
             (Windows::Always, _) => bail!("layer_types is not supported for {}", self.model_type),
-            (Windows::ByBlock, Value::Null) => {
+            (Windows::PerLayer, Value::Null) => {
                 let first = config["max_window_layers"].as_u64().unwrap_or(DEFAULT_FIRST_WINDOWED);
                 if switch(config, "use_sliding_window", false)? && block as u64 >= first {
                     window()
@@ -152,13 +152,13 @@ impl Description {
                     Ok(None)
                 }
             }
-            (Windows::ByBlock, kinds) if kinds[block] == "full_attention" => Ok(None),
-            (Windows::ByBlock, kinds)
+            (Windows::PerLayer, kinds) if kinds[block] == "full_attention" => Ok(None),
+            (Windows::PerLayer, kinds)
                 if kinds[block] == "sliding_attention" && config["use_sliding_window"] == true =>
             {
                 window()
             }
-            (Windows::ByBlock, kinds) => bail!(
+            (Windows::PerLayer, kinds) => bail!(
                 "layer_types has {} for block {block}; only full_attention is supported, and sliding_attention with use_sliding_window",
                 kinds[block]
             ),
@@ -192,16 +192,16 @@ impl Description {
             intermediate_size: size(config, "intermediate_size", None)?,
             heads,
             kv_heads: size(config, "num_key_value_heads", Some(kv_heads))?,
-            head_width: size(config, "head_dim", self.head_width.or(Some(width / heads)))?,
+            head_dim: size(config, "head_dim", self.head_dim.or(Some(width / heads)))?,
             vocabulary: size(config, "vocab_size", None)?,
             context: rope.context(context),
             epsilon: positive(config, "rms_norm_eps", Some(1e-6))? as f32,
             tied: switch(config, "tie_word_embeddings", false)?,
             windows: self.windows(config, blocks)?,
         };
-        let Architecture { kv_heads, head_width, .. } = architecture;
+        let Architecture { kv_heads, head_dim, .. } = architecture;
         ensure!(
-            heads.is_multiple_of(kv_heads) && head_width > 0 && head_width.is_multiple_of(2),
+            heads.is_multiple_of(kv_heads) && head_dim > 0 && head_dim.is_multiple_of(2),
             "num_attention_heads does not fit num_key_value_heads and hidden_size"
         );
         Ok(architecture)
@@ -230,7 +230,7 @@ fn gpt2(config: &Value) -> Result<Architecture> {
         intermediate_size: size(config, "n_inner", Some(4 * width))?,
         heads,
         kv_heads: heads,
-        head_width: width / heads,
+        head_dim: width / heads,
         vocabulary: size(config, "vocab_size", None)?,
         context: size(config, "n_positions", Some(1024))?,
         epsilon: config["layer_norm_epsilon"].as_f64().unwrap_or(1e-5) as f32,
@@ -259,8 +259,8 @@ impl Architecture {
     pub fn of_export(config: &Value) -> Result<Self> {
         let any = |names: &[&str], default: Option<usize>| size_by_any_name(config, names, default);
         let heads = any(&["num_attention_heads", "n_head", "num_key_value_heads"], None)?;
-        let head_width = any(&["head_dim", "head_size"], None).ok();
-        let width = any(HIDDEN_SIZE, head_width.map(|head| head * heads))?;
+        let head_dim = any(&["head_dim", "head_size"], None).ok();
+        let width = any(HIDDEN_SIZE, head_dim.map(|head| head * heads))?;
         Ok(Self {
             family: Family::Export,
             num_layers: any(NUM_LAYERS, None)?,
@@ -268,7 +268,7 @@ impl Architecture {
             intermediate_size: any(&["intermediate_size", "n_inner"], Some(4 * width))?,
             heads,
             kv_heads: any(&["num_key_value_heads"], Some(heads))?,
-            head_width: head_width.unwrap_or(width / heads),
+            head_dim: head_dim.unwrap_or(width / heads),
             vocabulary: any(&["vocab_size"], None)?,
             context: any(&["max_position_embeddings", "n_positions", "context_length"], None)?,
             epsilon: 0.0,
@@ -279,8 +279,8 @@ impl Architecture {
 
     /// The width of an attention head in the graph. ONNX Runtime's rotary embedding needs a multiple of 16,
     /// so other widths are padded with zeros, which change no dot product.
-    pub fn padded_head_width(&self) -> usize {
-        self.head_width.next_multiple_of(16)
+    pub fn padded_head_dim(&self) -> usize {
+        self.head_dim.next_multiple_of(16)
     }
 
     /// The number of values in one token's hidden states at all layers, the embedding's output included.
@@ -293,7 +293,7 @@ impl Architecture {
     pub fn weight_bytes(&self, precision: Precision) -> usize {
         let matrices = if matches!(self.family, Family::Gpt2(_)) { 2 } else { 3 };
         let block =
-            2 * (self.heads + self.kv_heads) * self.padded_head_width() + matrices * self.intermediate_size;
+            2 * (self.heads + self.kv_heads) * self.padded_head_dim() + matrices * self.intermediate_size;
         let bits =
             precision.bits().map_or(if precision == Precision::Bf16 { 16 } else { 32 }, |bits| bits + 1);
         (self.num_layers.saturating_mul(block) + self.vocabulary).saturating_mul(self.hidden_size * bits) / 8
@@ -301,6 +301,6 @@ impl Architecture {
 
     /// The bytes that one token takes in a float32 KV cache.
     pub fn cache_bytes(&self) -> usize {
-        2 * self.num_layers * self.kv_heads * self.padded_head_width() * size_of::<f32>()
+        2 * self.num_layers * self.kv_heads * self.padded_head_dim() * size_of::<f32>()
     }
 }

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::events::Events;
-use cotlake_core::hash;
+use cotlake_core::{Events, hash};
 use serde_json::Value;
 
 use crate::export::Export;

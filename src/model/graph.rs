@@ -164,7 +164,7 @@ impl<'a> Builder<'a> {
 
     /// Splits the fused projection into queries, keys and values, and applies QK norm to each head.
     fn normed_heads(&mut self, block: usize, qkv: &str) -> [String; 3] {
-        let (model, padded) = (self.model, self.model.padded_head_width());
+        let (model, padded) = (self.model, self.model.padded_head_dim());
         let named = |part: &str| format!("{block}.{part}");
         let ([sizes, apart, together], mut parts) =
             (["sizes", "apart", "together"].map(named), ["q", "k", "v"].map(named));
@@ -181,7 +181,7 @@ impl<'a> Builder<'a> {
             let normed = self.norm_with(
                 &heads,
                 &format!("{part}_norm"),
-                model.epsilon * model.head_width as f32 / padded as f32,
+                model.epsilon * model.head_dim as f32 / padded as f32,
             );
             *part = self.combine("Reshape", &normed, &together, format!("{part}.normed"));
         }
@@ -192,7 +192,7 @@ impl<'a> Builder<'a> {
         let model = self.model;
         let qkv = self.linear(input, &format!("{block}.qkv"));
         let (keys, values) = (cache_names(2 * block), cache_names(2 * block + 1));
-        let shape = format!("slots {} capacity {}", model.kv_heads, model.padded_head_width());
+        let shape = format!("slots {} capacity {}", model.kv_heads, model.padded_head_dim());
         for (past, present) in [&keys, &values] {
             self.graph.input(past, self.float, &shape);
             self.graph.output(present, self.float, &shape);
@@ -217,7 +217,7 @@ impl<'a> Builder<'a> {
                 "local_window_size",
                 model.windows.get(block).copied().flatten().map_or(-1, |window| window as i64),
             )
-            .float("scale", (model.head_width as f32).sqrt().recip());
+            .float("scale", (model.head_dim as f32).sqrt().recip());
         self.linear(&heads, &format!("{block}.o_proj"))
     }
 

@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use crate::precision::{Device, Precision};
 use crate::{Checkpoint, Variant};
 
-/// The flags that choose those.
+/// The flags that choose the device and the precision.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Running the model")]
 pub struct Hardware {

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use hf_hub::HFError;
 
 use crate::download::{HubFile, is_offline, is_refusal};

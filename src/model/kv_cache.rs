@@ -16,7 +16,7 @@ const WORD: TensorElementType = TensorElementType::Float32;
 pub(super) struct Layout {
     pub tensors: usize,
     pub heads: usize,
-    pub head_width: usize,
+    pub head_dim: usize,
     pub context: usize,
     /// On a GPU the values are bf16, else float32.
     pub device: Device,
@@ -32,7 +32,7 @@ impl Layout {
 
     /// The number of four-byte words that one head takes at one position.
     fn words(&self) -> usize {
-        if self.device == Device::Cuda { self.head_width / 2 } else { self.head_width }
+        if self.device == Device::Cuda { self.head_dim / 2 } else { self.head_dim }
     }
 }
 
@@ -176,10 +176,10 @@ impl KvCache {
 
     /// Calls `run` with views of the cache's tensors, in the type and shape that the body graph takes. `run`
     /// must keep no handle to them.
-    pub(super) fn lend<T>(&mut self, run: impl FnOnce(&mut [DynTensor]) -> Result<T>) -> Result<T> {
-        let Layout { heads, head_width, device, .. } = self.layout;
+    pub(super) fn with_views<T>(&mut self, run: impl FnOnce(&mut [DynTensor]) -> Result<T>) -> Result<T> {
+        let Layout { heads, head_dim, device, .. } = self.layout;
         let element = if device == Device::Cuda { TensorElementType::Bfloat16 } else { WORD };
-        let shape = [self.slots(), heads, self.capacity, head_width].map(|size| size as i64);
+        let shape = [self.slots(), heads, self.capacity, head_dim].map(|size| size as i64);
         // SAFETY: the views are dropped when this call ends, and the cache is borrowed until then.
         let views = self.tensors.iter().map(|tensor| unsafe { view(tensor, 0, element, &shape) });
         run(&mut views.collect::<Result<Vec<_>>>()?)
@@ -187,9 +187,9 @@ impl KvCache {
 
     /// Each head's buffer, at full capacity, in one tensor of a slot. The cache must be on the CPU.
     pub(super) fn heads(&mut self, tensor: usize, slot: usize) -> Result<impl Iterator<Item = &mut [f32]>> {
-        let Layout { heads, head_width, .. } = self.layout;
+        let Layout { heads, head_dim, .. } = self.layout;
         let values = self.tensors[tensor].try_extract_tensor_mut()?.1;
-        Ok(values.chunks_mut(self.capacity * head_width).skip(slot * heads).take(heads))
+        Ok(values.chunks_mut(self.capacity * head_dim).skip(slot * heads).take(heads))
     }
 }
 

@@ -105,7 +105,7 @@ impl Network {
             let layout = Layout {
                 tensors: 2 * blocks,
                 heads: *kv_heads,
-                head_width: architecture.padded_head_width(),
+                head_dim: architecture.padded_head_dim(),
                 context: *context,
                 device,
             };
@@ -119,7 +119,7 @@ impl Network {
             checkpoint.name
         );
         let load = || -> Result<Self> {
-            let (graphs, interface) = export.tapped(&architecture, variant)?;
+            let (graphs, interface) = export.split(&architecture, variant)?;
             let [body, head] = graphs.map(|bytes| {
                 let folder = export.data_folder.to_string_lossy();
                 let builder = builder()?
@@ -203,7 +203,7 @@ impl Network {
             }
         }
         binding.bind_output_to_device(graph::STATES, &MemoryInfo::default())?;
-        let tensor = cache.lend(move |tensors| {
+        let tensor = cache.with_views(move |tensors| {
             for (index, tensor) in tensors.iter_mut().enumerate() {
                 let (past, present) = graph::cache_names(index);
                 binding.bind_input(past, &*tensor)?;

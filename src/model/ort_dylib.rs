@@ -7,8 +7,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use cotlake_core::cache;
-use cotlake_core::events::Events;
+use cotlake_core::{Events, cache};
 use ort::environment::Environment;
 use sha2::{Digest, Sha256};
 
@@ -73,7 +72,7 @@ fn require_gpu() -> Result<()> {
         OS != "linux" || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|path| Path::new(path).exists());
     ensure!(
         has_driver && !hidden,
-        "--device cuda needs a GPU, and finds no NVIDIA card; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --device cpu"
+        "--device cuda needs a GPU, and finds no NVIDIA GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --device cpu"
     );
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use serde_json::Value;
 
 use crate::hub::Snapshot;
@@ -15,14 +15,14 @@ pub const GENAI_CONFIG: &str = "genai_config.json";
 /// The paths at which exporters put the ONNX file, in the order in which they are tried.
 const GRAPHS: [&str; 4] = ["model.onnx", "onnx/model.onnx", "decoder_model.onnx", "onnx/decoder_model.onnx"];
 
-enum Home {
+enum Location {
     Folder(PathBuf),
     Hub(Box<Snapshot>),
 }
 
 /// The files of one model.
 pub struct Repository {
-    home: Home,
+    home: Location,
     /// The hub name or the folder's name, followed by the ONNX file's path if the user named one.
     pub name: String,
     /// The path of the ONNX file within the repository, if the model is an export.
@@ -43,7 +43,7 @@ impl Repository {
     fn in_folder(folder: &Path, events: Events) -> Result<Self> {
         let folder = folder.canonicalize()?;
         let mut own =
-            Self { name: last_name(&folder), home: Home::Folder(folder.clone()), graph: None, events };
+            Self { name: last_name(&folder), home: Location::Folder(folder.clone()), graph: None, events };
         if WEIGHTS.iter().all(|name| !folder.join(name).exists()) {
             let named = own.json(GENAI_CONFIG)?["model"]["decoder"]["filename"].as_str().map(str::to_owned);
             let mut all: Vec<String> =
@@ -73,7 +73,7 @@ impl Repository {
         let graph = beside.strip_prefix(folder)?.join(last_name(path)).to_string_lossy().into_owned();
         Ok(Self {
             name: format!("{}/{graph}", last_name(folder)),
-            home: Home::Folder(folder.to_owned()),
+            home: Location::Folder(folder.to_owned()),
             graph: Some(graph),
             events,
         })
@@ -109,7 +109,7 @@ impl Repository {
         let commit = revision.or(pinned.and_then(|pinned| pinned.split(':').next()));
         let snapshot = Snapshot::find(&repository.join("/"), commit, events)?;
         Ok(Self {
-            home: Home::Hub(Box::new(snapshot)),
+            home: Location::Hub(Box::new(snapshot)),
             name: name.to_owned(),
             graph: (!graph.is_empty()).then(|| graph.join("/")),
             events: events.clone(),
@@ -118,21 +118,21 @@ impl Repository {
 
     /// The hub commit, followed by `:FILE.onnx` for an export. A local model has none.
     pub fn commit(&self) -> Option<String> {
-        let Home::Hub(snapshot) = &self.home else { return None };
+        let Location::Hub(snapshot) = &self.home else { return None };
         Some(self.graph.iter().fold(snapshot.commit.clone(), |commit, graph| format!("{commit}:{graph}")))
     }
 
     /// The path of a local model's folder or ONNX file. A hub model has none.
     pub fn place(&self) -> Option<PathBuf> {
-        let Home::Folder(folder) = &self.home else { return None };
+        let Location::Folder(folder) = &self.home else { return None };
         Some(self.graph.as_ref().map_or(folder.clone(), |graph| folder.join(graph)))
     }
 
     /// The path of one of the model's files, fetched if need be; `None` if there is no such file.
     pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
         match &self.home {
-            Home::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
-            Home::Hub(snapshot) => snapshot.file(name),
+            Location::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
+            Location::Hub(snapshot) => snapshot.file(name),
         }
     }
 

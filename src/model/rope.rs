@@ -94,8 +94,8 @@ impl Rope {
 
     /// The angle per position by which a pair of a head's dimensions rotates. It is rounded to float32 at the
     /// points where `transformers` rounds it.
-    pub fn frequency(&self, pair: usize, head_width: usize) -> f32 {
-        let plain = (self.base as f32).powf((2 * pair) as f32 / head_width as f32).recip();
+    pub fn frequency(&self, pair: usize, head_dim: usize) -> f32 {
+        let plain = (self.base as f32).powf((2 * pair) as f32 / head_dim as f32).recip();
         let slowed = match self.blend {
             Blend::Linear => 1.0,
             Blend::Llama3 { original, low, high } => {
@@ -103,13 +103,13 @@ impl Rope {
             }
             Blend::Yarn { original, fast, slow, truncate } => {
                 let index =
-                    |turns: f64| head_width as f64 * (original / (turns * TAU)).ln() / (2.0 * self.base.ln());
+                    |turns: f64| head_dim as f64 * (original / (turns * TAU)).ln() / (2.0 * self.base.ln());
                 let (first, last) = if truncate {
                     (index(fast).floor(), index(slow).ceil())
                 } else {
                     (index(fast), index(slow))
                 };
-                let (first, last) = (first.max(0.0), last.min(head_width as f64 - 1.0));
+                let (first, last) = (first.max(0.0), last.min(head_dim as f64 - 1.0));
                 (pair as f64 - first) / if first == last { 0.001 } else { last - first }
             }
         };

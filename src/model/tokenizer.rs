@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cotlake_core::hash;
-use cotlake_core::text::align::Tokenised;
-use cotlake_core::text::template::{self, ChatTemplate, Message};
+use cotlake_core::text::{ChatTemplate, Message, Tokenised, template};
 use serde_json::{Map, Value};
 
 use crate::repository::GENAI_CONFIG;
@@ -95,8 +94,8 @@ impl Tokenizer {
     }
 
     /// Whether the chat template uses a variable of this name.
-    pub fn heeds(&self, variable: &str) -> bool {
-        self.template.as_ref().is_some_and(|template| template.heeds(variable))
+    pub fn uses_variable(&self, variable: &str) -> bool {
+        self.template.as_ref().is_some_and(|template| template.uses_variable(variable))
     }
 
     /// Renders the prompt for the turn that follows `messages`. `arguments` are extra template variables.
@@ -178,7 +177,7 @@ impl Tokenizer {
 
     /// Tokenises a prompt and the texts that follow it, each separately. Returns all token ids, and the token
     /// index at which each piece ends.
-    pub fn encode_apart(&self, pieces: &[String]) -> Result<(Vec<u32>, Vec<usize>)> {
+    pub fn encode_pieces(&self, pieces: &[String]) -> Result<(Vec<u32>, Vec<usize>)> {
         let (mut tokens, mut ends) = (Vec::new(), Vec::new());
         for piece in pieces {
             tokens.extend(
@@ -243,13 +242,13 @@ impl Transcript {
     /// Adds a token.
     pub fn push(&mut self, tokenizer: &Tokenizer, token: u32) -> Result<()> {
         self.tokens.ids.push(token);
-        self.settle(tokenizer, false)
+        self.decode_pending(tokenizer, false)
     }
 
     /// Decodes the tokens that have no text yet, unless they end in an incomplete character and `last` is
     /// false. `tokenizers::step_decode_stream` is not used: it fails if a new byte token changes the text
     /// before it.
-    fn settle(&mut self, tokenizer: &Tokenizer, last: bool) -> Result<()> {
+    fn decode_pending(&mut self, tokenizer: &Tokenizer, last: bool) -> Result<()> {
         let Tokenised { text, ids, ranges } = &mut self.tokens;
         let decode = if self.continues && self.context == 0 {
             Tokenizer::decode_continuation
@@ -274,7 +273,7 @@ impl Transcript {
     /// Returns the text and its tokens. If `end` is given, the text is cut at that byte, and only the tokens
     /// that begin before it are kept.
     pub fn finish(mut self, tokenizer: &Tokenizer, end: Option<usize>) -> Result<Tokenised> {
-        self.settle(tokenizer, true)?;
+        self.decode_pending(tokenizer, true)?;
         let mut tokens = self.tokens;
         if let Some(end) = end {
             tokens.text.truncate(end);

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cotlake_core::math::gram::matrix;
-use cotlake_core::stats::folds::{Folds, QuestionKeys};
+use cotlake_core::stats::{Folds, QuestionKeys};
 use ndarray::ArrayView1;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

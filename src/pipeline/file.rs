@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cotlake_capture::measure::Kind;
 use cotlake_capture::{Regrading, Settings};
-use cotlake_core::events::Events;
-use cotlake_core::text_file::read_text;
+use cotlake_core::{Events, read_text};
 use cotlake_ebrm::Ebrm;
 use cotlake_eval::SweepSettings;
 use cotlake_model::Objective;
-use cotlake_query::engine::Resources;
-use cotlake_query::methods::MethodSelection;
+use cotlake_query::{MethodSelection, Resources};
 use cotlake_report::html::PageSettings;
 use cotlake_train::Training;
 use toml::de::DeTable;
@@ -20,7 +18,7 @@ use super::ebrm;
 use super::overrides::Overrides;
 use super::paths::{self, beside};
 use super::section::{Entry, Section, Source};
-use super::stages::{Probing, Stages};
+use super::stages::{Stages, StoreTraining};
 use crate::stores::TableRequest;
 
 /// The section `[features]`.
@@ -42,7 +40,7 @@ pub struct Pipeline {
     pub datasets: Vec<Settings>,
     pub gradings: Vec<Regrading>,
     pub measures: Vec<Kind>,
-    pub probings: Vec<Probing>,
+    pub probings: Vec<StoreTraining>,
     pub features: FeatureSettings,
     pub tables: Vec<TableRequest>,
     pub sweep: Option<SweepSettings>,
@@ -210,7 +208,7 @@ impl Pipeline {
         let names = chosen.iter().map(Settings::name).collect();
         let mut stages =
             Stages { folder, out: &out, overrides, chosen: names, left_out, trained: Vec::new() };
-        let (probings, trainings): (Vec<_>, Vec<_>) = trainings.into_iter().partition(Probing::is);
+        let (probings, trainings): (Vec<_>, Vec<_>) = trainings.into_iter().partition(StoreTraining::is);
         let trainings =
             trainings.into_iter().map(|section| stages.training(section)).collect::<Result<_>>()?;
         let gradings = stages.each(gradings, Stages::grading)?;

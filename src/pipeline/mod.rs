@@ -12,19 +12,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use cotlake_capture::{self, Dumper, measure};
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_core::text::{Pattern, pattern};
-use cotlake_eval::table::Table;
+use cotlake_eval::Table;
 use cotlake_model::Repository;
-use cotlake_query::Features;
-use cotlake_query::engine::Engine;
-use cotlake_query::methods::MethodSelection;
+use cotlake_query::{Engine, Features, MethodSelection};
 use cotlake_report::Format;
-use cotlake_store::{self, Store, View};
+use cotlake_store::{Store, View};
 
 use file::Pipeline;
 pub use overrides::Overrides;
-use stages::Probing;
+use stages::StoreTraining;
 
 /// Matches the names of the files in which a pipeline saves its tables.
 static TABLE_FILE: Pattern =
@@ -79,7 +77,7 @@ fn fill_store(pipeline: &Pipeline, model: &str, root: &Path, engine: &Engine) ->
     let store = Store::open(root, events)?.through(view.clone())?;
     cotlake_capture::regrade_for_pipeline(&store, &pipeline.gradings)?;
     let (lenses, readers): (Vec<_>, Vec<_>) =
-        pipeline.probings.iter().partition(|probing| matches!(probing, Probing::Lens(_)));
+        pipeline.probings.iter().partition(|probing| matches!(probing, StoreTraining::Lens(_)));
     lenses.into_iter().try_for_each(|lens| lens.train(&store, engine))?;
     let mut runs =
         pipeline.measures.iter().map(|kind| measure::measure(&store, kind)).collect::<Result<Vec<_>>>()?;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cotlake_capture::Regrading;
 use cotlake_capture::measure::Kind;
 use cotlake_model::Objective;
-use cotlake_query::engine::Engine;
+use cotlake_query::Engine;
 use cotlake_store::{Coverage, Store, Table};
 use cotlake_train::{Critic, Lens, Probe, Training};
 
@@ -20,13 +20,13 @@ const TRAINED: &str = "trained";
 /// A `[[train]]` section that learns from each model's store. A lens is trained before the `[[measure]]`
 /// sections run, and probes and critics after them.
 #[derive(Clone)]
-pub enum Probing {
+pub enum StoreTraining {
     Probe(Probe),
     Critic(Box<Critic>),
     Lens(Lens),
 }
 
-impl Probing {
+impl StoreTraining {
     /// Whether a `[[train]]` section is for a probe, a critic or a lens.
     pub fn is(section: &Section) -> bool {
         ["probe", "critic", "lens"].iter().any(|kind| section.is_of_kind(kind))
@@ -118,7 +118,7 @@ impl Stages<'_> {
         Ok((objective, section.parse()?))
     }
 
-    pub fn probing(&self, mut section: Section) -> Result<Probing> {
+    pub fn probing(&self, mut section: Section) -> Result<StoreTraining> {
         if let Some(entry) = ["store", "input", "out"].iter().find_map(|key| section.take(key)) {
             bail!(
                 "{}: it learns from each model's store, and is saved there; remove '{}'",
@@ -132,7 +132,7 @@ impl Stages<'_> {
         }
         let kind = word(&mut section, "kind").unwrap_or_default();
         if kind == "probe" {
-            return section.parse().map(Probing::Probe);
+            return section.parse().map(StoreTraining::Probe);
         }
         ["model", "base"].iter().for_each(|key| section.map(key, |model| self.model(model)));
         let on_text = section.entries.iter().all(|entry| !matches!(&*entry.key, "states" | "activations"));
@@ -140,7 +140,11 @@ impl Stages<'_> {
             .updates
             .filter(|_| on_text)
             .inspect(|updates| section.set("updates", vec![updates.to_string()]));
-        if kind == "lens" { section.parse().map(Probing::Lens) } else { section.parse().map(Probing::Critic) }
+        if kind == "lens" {
+            section.parse().map(StoreTraining::Lens)
+        } else {
+            section.parse().map(StoreTraining::Critic)
+        }
     }
 
     /// Parses each section with `read`, skipping those whose data sets `--dataset` has all left out.

@@ -90,7 +90,7 @@ impl<'a> Features<'a> {
         // command. It is saved before its scores are, or another job would delete those scores as strays.
         let mut tried = HashMap::new();
         for method in added.iter().filter(|method| before.get(&method.name) != after.get(&method.name)) {
-            features.in_scope(method, |group| {
+            features.for_each_group(method, |group| {
                 features
                     .evaluate(group, method)
                     .map(|scores| drop(tried.insert(method.commit(group), scores)))
@@ -99,7 +99,7 @@ impl<'a> Features<'a> {
         added::save(store, &before, &after)?;
         for method in &added {
             let mut files = Vec::new();
-            features.in_scope(method, |group| {
+            features.for_each_group(method, |group| {
                 features
                     .current(group, method, tried.remove(&method.commit(group)))
                     .map(|made| files.extend(made))
@@ -182,7 +182,7 @@ impl<'a> Features<'a> {
 
     /// Records new score files under their groups and methods. `made` has a list of (method, file) for each
     /// group.
-    fn take_in(&mut self, made: Vec<Vec<(String, StoredFile)>>) {
+    fn record_files(&mut self, made: Vec<Vec<(String, StoredFile)>>) {
         for (group, made) in self.groups.iter_mut().zip(made) {
             for (method, file) in made {
                 self.scores.entry(method).or_default().push(file.clone());
@@ -202,7 +202,7 @@ impl<'a> Features<'a> {
             Ok(made)
         };
         let made = self.groups.iter().map(of_group).collect::<Result<_>>()?;
-        self.take_in(made);
+        self.record_files(made);
         Ok(())
     }
 
@@ -211,7 +211,7 @@ impl<'a> Features<'a> {
         for groups in self.groups.chunk_by(|a, b| a.dataset == b.dataset) {
             made.extend(trace_scores::update(&self.cache, groups)?);
         }
-        self.take_in(made);
+        self.record_files(made);
         Ok(())
     }
 
@@ -220,7 +220,7 @@ impl<'a> Features<'a> {
         self.cache.computed.get()
     }
 
-    fn in_scope(&self, method: &Method, mut visit: impl FnMut(&Group) -> Result<()>) -> Result<()> {
+    fn for_each_group(&self, method: &Method, mut visit: impl FnMut(&Group) -> Result<()>) -> Result<()> {
         if method.per_trace {
             self.groups.iter().try_for_each(visit)
         } else {
@@ -246,7 +246,7 @@ impl<'a> Features<'a> {
             values::read(&batch, method.per_step).map(|more| scores.extend(more))
         });
         outcome
-            .and_then(|()| values::settle(method, scores))
+            .and_then(|()| values::validate(method, scores))
             .with_context(|| format!("the method '{}'", method.name))
     }
 
@@ -266,7 +266,7 @@ impl<'a> Features<'a> {
         };
         let changed = method.with(parameters);
         if changed.parameters != method.parameters {
-            return self.in_scope(method, |group| self.evaluate(group, &changed).map(&mut add));
+            return self.for_each_group(method, |group| self.evaluate(group, &changed).map(&mut add));
         }
         let files = self.scores.get(&method.name).map_or(&[][..], Vec::as_slice);
         let query = if method.per_step {

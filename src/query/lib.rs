@@ -7,4 +7,8 @@ pub mod fit;
 pub mod methods;
 
 pub use derived::commitment::{Classified, classifier};
+pub use engine::{Address, Catalog, Cluster, Engine, Parameters, Query, Resources, Session};
 pub use features::{Features, Scores, StepScores};
+pub use methods::{
+    DEFAULT_GAMMA, IMPORTANCE_LABELS, Importance, Method, MethodSelection, REFERENCE, STEP_CONTROLS, VOTING,
+};

@@ -1,9 +1,9 @@
 //! Escapes users' text so that Markdown and LaTeX do not read it as markup.
 
-use cotlake_core::wording::inert;
+use cotlake_core::escape_controls;
 
 pub fn markdown(text: &str) -> String {
-    let characters: Vec<char> = inert(text).chars().collect();
+    let characters: Vec<char> = escape_controls(text).chars().collect();
     let mut escaped = String::new();
     for (at, &c) in characters.iter().enumerate() {
         let word_at =
@@ -22,7 +22,7 @@ pub fn markdown(text: &str) -> String {
 
 pub fn latex(text: &str) -> String {
     let mut escaped = String::new();
-    for (at, c) in inert(text).chars().enumerate() {
+    for (at, c) in escape_controls(text).chars().enumerate() {
         match c {
             '&' | '%' | '$' | '#' | '_' | '{' | '}' => escaped.extend(['\\', c]),
             // After the \\ that ends a table row, LaTeX would read a leading [ or * as an option of that

@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use anyhow::Result;
-use cotlake_core::text::spreadsheet::guarded;
-use cotlake_eval::table::Table;
+use cotlake_core::text::spreadsheet::escape_formulas;
+use cotlake_eval::Table;
 use serde_json::Value;
 
 use crate::cells::{plain, rows_of};
@@ -62,7 +62,7 @@ impl<'a> Printer<'a> {
             Format::SavedCsv | Format::Spreadsheet => {
                 // Without a byte-order mark, Excel does not read a CSV file as UTF-8.
                 out.write_all(if format == Format::Spreadsheet { "\u{feff}" } else { "" }.as_bytes())?;
-                out.write_all(&csv_line(columns.iter().map(|name| guarded(name)))?)?
+                out.write_all(&csv_line(columns.iter().map(|name| escape_formulas(name)))?)?
             }
             _ => {}
         }
@@ -82,7 +82,7 @@ impl<'a> Printer<'a> {
         match self.format {
             Format::Csv => self.out.write_all(&csv_line(row.iter().map(plain))?)?,
             Format::SavedCsv | Format::Spreadsheet => {
-                self.out.write_all(&csv_line(row.iter().map(|cell| guarded(&plain(cell))))?)?
+                self.out.write_all(&csv_line(row.iter().map(|cell| escape_formulas(&plain(cell))))?)?
             }
             Format::Json => writeln!(
                 self.out,

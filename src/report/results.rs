@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow::array::RecordBatch;
-use cotlake_core::wording::count;
-use cotlake_store::{self, Store};
+use cotlake_core::count;
+use cotlake_store::Store;
 use parquet::arrow::ArrowWriter;
 
 use crate::cells::rows_of;

@@ -2,8 +2,8 @@
 //! share.
 
 use anyhow::Result;
-use cotlake_core::stats::bootstrap::Estimate;
-use cotlake_eval::table::{Column, Layout, Style, Table};
+use cotlake_core::stats::Estimate;
+use cotlake_eval::{Column, Layout, Style, Table};
 use serde::Serialize;
 use serde_json::{Map, Value};
 

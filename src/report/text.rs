@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use cotlake_core::wording::inert;
+use cotlake_core::escape_controls;
 use unicode_width::UnicodeWidthStr;
 
 use crate::escape;
@@ -18,7 +18,7 @@ pub fn write_line(line: &str, format: Format, out: &mut dyn Write) -> Result<()>
     match format {
         Format::Markdown => writeln!(out, "{}\n", escape::markdown(line))?,
         Format::Latex => writeln!(out, "\\par\\noindent {}\\par", escape::latex(line))?,
-        _ => writeln!(out, "{}", inert(line))?,
+        _ => writeln!(out, "{}", escape_controls(line))?,
     }
     Ok(())
 }
@@ -28,7 +28,7 @@ pub fn write_sheet(sheet: &Sheet, format: Format, out: &mut dyn Write) -> Result
     let escape = match format {
         Format::Markdown => escape::markdown,
         Format::Latex => escape::latex,
-        _ => inert,
+        _ => escape_controls,
     };
     let written = |cell: &Cell| match (escape(&format!("{}{}", cell.text, cell.detail)), format) {
         (text, Format::Markdown) if cell.is_best => format!("**{text}**"),

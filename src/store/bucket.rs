@@ -169,7 +169,10 @@ impl Object {
                 if (&mut file).take(PART_BYTES as u64).read_to_end(&mut bytes)? == 0 {
                     return writer.shutdown().await;
                 }
-                writer.put(bytes.into()).await.map_err(failure)?;
+                if let Err(error) = writer.put(bytes.into()).await {
+                    // S3 keeps, and charges for, the parts of an upload that is neither finished nor aborted.
+                    return writer.abort().await.and(Err(error)).map_err(failure);
+                }
             }
         })
     }

@@ -221,7 +221,7 @@ pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
 }
 
 /// Whether a folder is empty or missing, so that a trained model can be written to it. A URL is an error.
-pub fn is_vacant(folder: &Path) -> Result<bool> {
+pub fn is_empty_dir(folder: &Path) -> Result<bool> {
     require_local(folder).context("name a folder with --out")?;
     Ok(entries(folder).is_ok_and(|entries| entries.is_empty()))
 }

@@ -31,14 +31,18 @@ mod writer;
 pub use bucket::{client as s3_client, is_remote};
 pub use column::PackedColumn;
 pub use commit::{Commit, Derived, EbrmRun, Measured, Shard, StoredFile, Uncorrected};
+pub use dataset::Dataset;
 pub use enums::{Check, Reward};
 pub use files::{
-    Local, checksum, create_json, entries, is_vacant, read, read_all, remove, sealed, url, write_atomically,
+    Local, checksum, create_json, entries, is_empty_dir, read, read_all, remove, sealed, url,
+    write_atomically,
 };
 pub use hidden::HiddenFile;
 pub use manifest::{Dtype, ModelInfo};
+pub use rows::{EMPTY_RESPONSE, EnergyRow, MISSING_RESPONSE, SpectrumRow, StepRow, TokenRow, TraceRow};
 pub use runs::run::{DEFAULT_RUN, GIVEN_RUN, Run};
 pub use schema::Table;
+pub use settings::{merged, require_same};
 pub use staging::Staging;
 pub use store::Store;
 pub use verify::Replaced;

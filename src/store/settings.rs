@@ -1,7 +1,7 @@
 //! Comparing the settings that a job asks for with those that a store has recorded.
 
 use anyhow::{Result, bail};
-use cotlake_core::wording::shorten;
+use cotlake_core::shorten;
 use serde_json::Value;
 
 /// Merges several JSON objects of settings into one.

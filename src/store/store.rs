@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -24,8 +24,8 @@ impl std::error::Error for Replaced {}
 
 impl Store {
     /// Describes how a file differs from its commit; `None` if it does not. The checksum is compared only
-    /// with `wholly`, and otherwise just the size.
-    pub(super) fn fault(&self, file: &StoredFile, wholly: bool) -> Result<Option<String>> {
+    /// with `checksums`, and otherwise just the size.
+    pub(super) fn fault(&self, file: &StoredFile, checksums: bool) -> Result<Option<String>> {
         let path = self.path_of(file);
         let mut found = files::stat(&path)?;
         if found.is_none() {
@@ -38,13 +38,13 @@ impl Store {
             Some((bytes, _)) if bytes != file.bytes => {
                 Some(format!("is damaged: it has {bytes} bytes, not {}", file.bytes))
             }
-            Some(_) => (wholly && files::checksum(&path)?.as_ref() != Some(&file.checksum))
+            Some(_) => (checksums && files::checksum(&path)?.as_ref() != Some(&file.checksum))
                 .then(|| "is damaged: its checksum differs".into()),
         })
     }
 
-    fn require_sound(&self, file: &StoredFile, wholly: bool) -> Result<()> {
-        let Some(fault) = self.fault(file, wholly)? else { return Ok(()) };
+    fn require_sound(&self, file: &StoredFile, checksums: bool) -> Result<()> {
+        let Some(fault) = self.fault(file, checksums)? else { return Ok(()) };
         if self.all_files().is_ok_and(|files| !files.contains(file)) {
             bail!(Replaced(self.path_of(file)));
         }

@@ -55,7 +55,7 @@ impl Store {
     }
 
     /// Whether the store's view includes a trace, given that the view includes the trace's shard.
-    pub fn takes_trace(&self, trace_id: i64) -> bool {
+    pub fn includes_trace(&self, trace_id: i64) -> bool {
         self.exclusions
             .iter()
             .all(|exclusion| exclusion.run.is_some() || !exclusion.traces.contains(&trace_id))

@@ -35,7 +35,7 @@ pub struct StagedFile {
 }
 
 #[derive(Default)]
-struct Lane {
+struct RowGroupBuffer {
     batches: Vec<RecordBatch>,
     /// How many of the first `batches` are already concatenations of small batches.
     packed: usize,
@@ -49,7 +49,7 @@ pub struct TableWriter {
     schema: SchemaRef,
     writer: ArrowWriter<File>,
     path: TempPath,
-    lanes: BTreeMap<usize, Lane>,
+    lanes: BTreeMap<usize, RowGroupBuffer>,
     rows: usize,
 }
 
@@ -118,7 +118,7 @@ impl TableWriter {
         Ok(())
     }
 
-    fn flush(&mut self, lane: Lane) -> Result<()> {
+    fn flush(&mut self, lane: RowGroupBuffer) -> Result<()> {
         let written = lane.batches.iter().try_for_each(|batch| self.writer.write(batch));
         written.and_then(|()| self.writer.flush()).with_context(|| files::cannot_write(&self.path))
     }

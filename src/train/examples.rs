@@ -12,7 +12,7 @@ use cotlake_model::Tokenizer;
 /// The most tokens in a packed sequence. Attention's memory grows with the square of the length.
 const LONGEST_SEQUENCE: usize = 2048;
 /// The value that the attention mask adds to a score to mask it out.
-const HIDDEN: f32 = -1e30;
+const MASKED: f32 = -1e30;
 
 /// A chain in the layout of [`chain`], and what is to be predicted after each of its prefixes.
 #[derive(serde::Serialize)]
@@ -47,16 +47,16 @@ pub struct Example {
 impl Example {
     /// Tokenises a training example. The inner error is the reason to skip it, such as its length.
     pub fn new(
-        example_text: &TrainingExample,
+        example: &TrainingExample,
         tokenizer: &Tokenizer,
         context: usize,
     ) -> Result<Result<Self, String>> {
-        let (trunk, ends) = tokenizer.encode_apart(&example_text.pieces)?;
-        let (cue, reply) = (tokenizer.encode(chain::CUE)?.ids, tokenizer.encode(&example_text.reply)?.ids);
+        let (trunk, ends) = tokenizer.encode_pieces(&example.pieces)?;
+        let (cue, reply) = (tokenizer.encode(chain::CUE)?.ids, tokenizer.encode(&example.reply)?.ids);
         let other = tokenizer.encode(&chain::reply(chain::VERDICTS[1]))?.ids;
         let mut branches = Vec::new();
         for (prefix, end) in ends.into_iter().enumerate() {
-            let Some(value) = example_text.values.get(prefix).copied().unwrap_or(Some(1.0)) else { continue };
+            let Some(value) = example.values.get(prefix).copied().unwrap_or(Some(1.0)) else { continue };
             for (reply, share) in
                 [(&reply, value), (&other, 1.0 - value)].into_iter().filter(|pair| pair.1 > 0.0)
             {
@@ -138,7 +138,7 @@ impl Packed {
         let (at, row) = (self.tokens.len() % self.length, self.mask.len());
         self.tokens.push(token.into());
         self.positions.push(position as i64);
-        self.mask.resize(row + self.length, HIDDEN);
+        self.mask.resize(row + self.length, MASKED);
         self.mask[row..row + first].fill(0.0);
         self.mask[row + at - recent..=row + at].fill(0.0);
     }

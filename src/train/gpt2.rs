@@ -71,7 +71,7 @@ impl Gpt2 {
 
     /// The cross-entropy of the target tokens, summed with the weights `packed.shares`.
     pub fn loss(&self, weights: &Tensors, packed: &Packed) -> Tensor<1> {
-        let Architecture { num_layers: blocks, hidden_size: width, heads, head_width, epsilon, .. } =
+        let Architecture { num_layers: blocks, hidden_size: width, heads, head_dim, epsilon, .. } =
             self.shape;
         let (rows, length) = (packed.tokens.len() / packed.length, packed.length);
         let get = |part: &str, kind: &str| weights[&format!("transformer.{part}.{kind}")].clone();
@@ -90,9 +90,9 @@ impl Gpt2 {
             let [queries, keys, values] = [0, 1, 2].map(|third| {
                 let [weight, bias] =
                     ["weight", "bias"].map(|kind| get(part, kind).narrow(1, third * width, width));
-                (x.clone().matmul(weight) + bias).reshape([rows, length, heads, head_width]).swap_dims(1, 2)
+                (x.clone().matmul(weight) + bias).reshape([rows, length, heads, head_dim]).swap_dims(1, 2)
             });
-            let scores = (queries / (head_width as f64).sqrt()).matmul(keys.swap_dims(2, 3)) + mask.clone();
+            let scores = (queries / (head_dim as f64).sqrt()).matmul(keys.swap_dims(2, 3)) + mask.clone();
             softmax(scores, 3).matmul(values).swap_dims(1, 2).reshape([rows * length, width])
         };
 

@@ -30,7 +30,7 @@ const END: &str = "<|endoftext|>";
 /// that a group's tokens keep their place values.
 const PIECES: &str = r" ?\p{N}{1,3}(?=(?:\p{N}{3}){0,8}(?!\p{N}))| ?\p{N}| ?\p{L}+| ?[^\s\p{L}\p{N}]+|\s+";
 /// The most training examples that a new tokenizer is trained on.
-const TOKENIZER_LESSONS: usize = 20_000;
+const TOKENIZER_EXAMPLES: usize = 20_000;
 
 fn write_json(path: &Path, value: &Value) -> Result<()> {
     write_atomically(path, &serde_json::to_vec_pretty(value)?)
@@ -57,7 +57,7 @@ pub fn copy(base: &Checkpoint, out: &Path) -> Result<()> {
 }
 
 /// Trains a BPE tokenizer. It is byte-level, so that it can encode any later text.
-fn tokenizer(example_texts: &[TrainingExample], size: usize) -> tokenizers::Result<Tokenizer> {
+fn tokenizer(examples: &[TrainingExample], size: usize) -> tokenizers::Result<Tokenizer> {
     let bytes =
         json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
     let split =
@@ -75,10 +75,9 @@ fn tokenizer(example_texts: &[TrainingExample], size: usize) -> tokenizers::Resu
         .vocab_size(size)
         .initial_alphabet(ByteLevel::alphabet().into_iter().collect())
         .special_tokens(vec![AddedToken::from(END, true)]);
-    let texts = example_texts.iter().take(TOKENIZER_LESSONS);
-    let texts = texts.flat_map(|example_text| {
-        example_text.pieces.iter().map(String::as_str).chain([chain::CUE, &example_text.reply])
-    });
+    let texts = examples.iter().take(TOKENIZER_EXAMPLES);
+    let texts = texts
+        .flat_map(|example| example.pieces.iter().map(String::as_str).chain([chain::CUE, &example.reply]));
     tokenizer.train(&mut TrainerWrapper::from(trainer.build()), texts)?;
     Ok(tokenizer)
 }
@@ -103,10 +102,10 @@ pub fn config(shape: &Shape, vocabulary: usize) -> Value {
     })
 }
 
-/// Writes a randomly initialised GPT-2 into `out`, with a tokenizer trained on `example_texts`.
-pub fn create(shape: &Shape, example_texts: &[TrainingExample], seed: u64, out: &Path) -> Result<()> {
+/// Writes a randomly initialised GPT-2 into `out`, with a tokenizer trained on `examples`.
+pub fn create(shape: &Shape, examples: &[TrainingExample], seed: u64, out: &Path) -> Result<()> {
     let failed = |error| anyhow!("cannot train a tokenizer: {error}");
-    let tokenizer = tokenizer(example_texts, shape.vocabulary).map_err(failed)?;
+    let tokenizer = tokenizer(examples, shape.vocabulary).map_err(failed)?;
     TOKENIZER_FILES.iter().for_each(|name| drop(std::fs::remove_file(out.join(name))));
     write_atomically(&out.join(TOKENIZER_FILES[0]), tokenizer.to_string(false).map_err(failed)?.as_bytes())?;
     write_json(

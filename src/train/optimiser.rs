@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use crate::tensors::Tensors;
 
 /// The global norm to which gradients are clipped.
-const LONGEST_GRADIENT: f64 = 1.0;
+const MAX_GRAD_NORM: f64 = 1.0;
 
 /// Weights, with Adam's running means of their gradients and squared gradients.
 pub struct Optimizer {
@@ -41,11 +41,8 @@ impl Optimizer {
         if !length.is_finite() {
             return false;
         }
-        let (scale, beta, decay) = if self.is_plain {
-            (1.0, 0.999, 0.0)
-        } else {
-            ((LONGEST_GRADIENT / length).min(1.0), 0.98, 0.01)
-        };
+        let (scale, beta, decay) =
+            if self.is_plain { (1.0, 0.999, 0.0) } else { ((MAX_GRAD_NORM / length).min(1.0), 0.98, 0.01) };
         let adam = AdamWConfig::new().with_beta_2(beta).with_epsilon(1e-8).with_weight_decay(decay).build();
         // The tensors are moved out of their maps so that each has one owner, and `burn` updates it in place.
         let take = |(name, weight)| {

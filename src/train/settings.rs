@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use cotlake_capture::InputOptions;
 use cotlake_core::flags::{from_one, positive, within};
-use cotlake_store::settings::merged;
+use cotlake_store::merged;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -5,13 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cotlake_capture::{self, Chain};
-use cotlake_core::events::Events;
 use cotlake_core::hash::Fingerprinter;
 use cotlake_core::text::chain;
-use cotlake_core::wording::count;
+use cotlake_core::{Events, count};
 use cotlake_model::{Architecture, Card, Checkpoint, Objective, Tokenizer};
-use cotlake_store::settings::{merged, require_same};
-use cotlake_store::{identity, write_atomically};
+use cotlake_store::{identity, merged, require_same, write_atomically};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
@@ -32,7 +30,7 @@ fn report(left_out: LeftOut, events: &Events) {
     }
 }
 
-fn example_text(
+fn example(
     chain: &Chain,
     objective: Objective,
     excluded: &HashSet<String>,
@@ -54,11 +52,7 @@ fn example_text(
 }
 
 /// Reads the input's chains as training examples, grouped by question.
-fn example_texts(
-    objective: Objective,
-    settings: &Training,
-    events: &Events,
-) -> Result<Vec<Vec<TrainingExample>>> {
+fn examples(objective: Objective, settings: &Training, events: &Events) -> Result<Vec<Vec<TrainingExample>>> {
     let mut excluded = HashSet::new();
     for source in &settings.exclude {
         excluded.extend(
@@ -71,21 +65,19 @@ fn example_texts(
     let mut questions: Vec<Vec<TrainingExample>> = Vec::new();
     for chains in chains.chunk_by(|a, b| a.order == b.order).take(settings.recipe.limit.unwrap_or(usize::MAX))
     {
-        let example_texts = chains.iter().filter_map(|chain| {
-            example_text(chain, objective, &excluded)
+        let examples = chains.iter().filter_map(|chain| {
+            example(chain, objective, &excluded)
                 .inspect_err(|&reason| *left_out.entry(reason.into()).or_default() += 1)
                 .ok()
         });
-        questions.extend(
-            Some(example_texts.collect::<Vec<_>>()).filter(|example_texts| !example_texts.is_empty()),
-        );
+        questions.extend(Some(examples.collect::<Vec<_>>()).filter(|examples| !examples.is_empty()));
     }
     report(left_out, events);
     Ok(questions)
 }
 
 /// Splits the examples into a training set and a validation set. No question is in both.
-pub fn divide(
+pub fn split_validation(
     objective: Objective,
     recipe: &Recipe,
     mut questions: Vec<Vec<TrainingExample>>,
@@ -101,29 +93,21 @@ pub fn divide(
     let validation: Vec<TrainingExample> =
         questions.split_off(questions.len() - apart).into_iter().flatten().collect();
     // One question's text may occur under two ids, so validation questions are also excluded by their text.
-    let apart: HashSet<&str> = validation.iter().map(|example_text| example_text.question.as_str()).collect();
-    let training: Vec<TrainingExample> = questions
-        .into_iter()
-        .flatten()
-        .filter(|example_text| !apart.contains(&*example_text.question))
-        .collect();
+    let apart: HashSet<&str> = validation.iter().map(|example| example.question.as_str()).collect();
+    let training: Vec<TrainingExample> =
+        questions.into_iter().flatten().filter(|example| !apart.contains(&*example.question)).collect();
     ensure!(
-        objective != Objective::Outcome
-            || training.iter().any(|example_text| example_text.reply != training[0].reply),
+        objective != Objective::Outcome || training.iter().any(|example| example.reply != training[0].reply),
         "the chains are all right or all wrong, and an outcome model needs both; train on a model's own responses"
     );
     Ok([training, validation])
 }
 
 /// Everything that affects the trained weights, keyed by flag name. A resumed training must match it.
-fn recorded(
-    recipe: &Recipe,
-    base: Option<&Checkpoint>,
-    example_texts: [&[TrainingExample]; 2],
-) -> Result<Value> {
+fn recorded(recipe: &Recipe, base: Option<&Checkpoint>, examples: [&[TrainingExample]; 2]) -> Result<Value> {
     let mut input = Fingerprinter::default();
-    for example_text in example_texts.into_iter().flatten() {
-        input.add(example_text)?;
+    for example in examples.into_iter().flatten() {
+        input.add(example)?;
     }
     // A hub model is recorded by name, because a new commit on the hub is no reason to refuse to resume.
     let model = base.map(|base| if base.files.place().is_some() { &base.revision } else { &base.name });
@@ -131,15 +115,15 @@ fn recorded(
     Ok(merged(&[recipe.recorded(), input]))
 }
 
-fn examples(
-    example_texts: &[TrainingExample],
+fn tokenised(
+    examples: &[TrainingExample],
     tokenizer: &Tokenizer,
     context: usize,
     left_out: &mut LeftOut,
 ) -> Result<Vec<Example>> {
-    let all = example_texts
+    let all = examples
         .par_iter()
-        .map(|example_text| Example::new(example_text, tokenizer, context))
+        .map(|example| Example::new(example, tokenizer, context))
         .collect::<Result<Vec<_>>>()?;
     Ok(all
         .into_iter()
@@ -152,7 +136,7 @@ fn begun(out: &Path) -> Result<Option<Card>> {
     let path = out.join(Card::FILE);
     if !path.exists() {
         ensure!(
-            cotlake_store::is_vacant(out)?,
+            cotlake_store::is_empty_dir(out)?,
             "{} holds other files than a training's; name another --out",
             out.display()
         );
@@ -185,7 +169,7 @@ pub struct TrainJob<'a> {
 /// Trains a supervisor or an outcome model on an input.
 pub fn train(objective: Objective, settings: &Training, events: &Events) -> Result<()> {
     let state = TrainJob { objective, recipe: &settings.recipe, out: &settings.out, events };
-    train_on(&state, || example_texts(objective, settings, events), &settings.input.join(", "))
+    train_on(&state, || examples(objective, settings, events), &settings.input.join(", "))
 }
 
 /// Trains a model on the examples that `questions` gives, resuming or skipping a training that `state.out`
@@ -198,7 +182,7 @@ pub fn train_on(
     let TrainJob { objective, recipe, out, events } = *state;
     let (begun, shape) = (begun(out)?, &recipe.shape);
     let base = base(recipe, events)?;
-    let [training, validation] = divide(objective, recipe, questions()?, source)?;
+    let [training, validation] = split_validation(objective, recipe, questions()?, source)?;
     let asked = recorded(recipe, base.as_ref(), [&training, &validation])?;
     let save = |card: &Card| write_atomically(&out.join(Card::FILE), &serde_json::to_vec_pretty(card)?);
     let mut card = if let Some(card) = begun {
@@ -218,7 +202,7 @@ pub fn train_on(
         card
     } else {
         let inherited = base.as_ref().map(Card::of).transpose()?.flatten().map(|card| card.questions);
-        let own = training.iter().chain(&validation).map(|example_text| example_text.question.clone());
+        let own = training.iter().chain(&validation).map(|example| example.question.clone());
         let questions = own.chain(inherited.into_iter().flatten()).collect();
         // The model card is saved first, so that weights never exist without the list of their training
         // questions.
@@ -239,7 +223,7 @@ pub fn train_on(
     let (model, tokenizer) = (Gpt2::new(&checkpoint.architecture)?, Tokenizer::load(&checkpoint)?);
     let mut left_out = LeftOut::new();
     let [training, validation] = [training, validation]
-        .map(|example_texts| examples(&example_texts, &tokenizer, model.shape.context, &mut left_out));
+        .map(|examples| tokenised(&examples, &tokenizer, model.shape.context, &mut left_out));
     let (training, validation) = (training?, validation?);
     report(left_out, events);
     ensure!(

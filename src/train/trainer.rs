@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use cotlake_capture::{cores, run_workers};
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_model::{Precision, Weights};
 use cotlake_store::write_atomically;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -25,7 +25,7 @@ pub const STATE: &str = "training.state";
 const CURVE: &str = "loss.csv";
 const HISTORY_KEY: &str = "history";
 /// About the most tokens in a micro-batch, which is one forward pass of one worker.
-const PART_TOKENS: usize = 1024;
+const MICRO_BATCH_TOKENS: usize = 1024;
 /// The memory budget for all workers' gradients, with their copies in the backward pass.
 const GRADIENT_BYTES: usize = 4 << 30;
 
@@ -127,7 +127,7 @@ impl<'a> Trainer<'a> {
             let own: Vec<&Example> = examples.iter().copied().skip(index).step_by(count).collect();
             let mut left = &own[..];
             while let Some(longest) = left.first() {
-                let parts = (left.len() * longest.length()).div_ceil(PART_TOKENS);
+                let parts = (left.len() * longest.length()).div_ceil(MICRO_BATCH_TOKENS);
                 let (part, rest) = left.split_at(left.len().div_ceil(parts));
                 worker.add(model, weights, part, weight, learns);
                 left = rest;

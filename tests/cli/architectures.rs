@@ -133,15 +133,21 @@ fn round_to_4_bits(lab: &Lab, file: &str) {
     let bytes = std::fs::read(lab.path(file)).unwrap();
     let rounded = Vec::from_iter(SafeTensors::deserialize(&bytes).unwrap().iter().map(|(name, tensor)| {
         assert_eq!(tensor.dtype(), Dtype::F16);
-        let widened = tensor.data().as_chunks().0.iter().map(|&value| half::f16::from_le_bytes(value).to_f32());
-let mut values = Vec::from_iter(widened);
+        let widened =
+            tensor.data().as_chunks().0.iter().map(|&value| half::f16::from_le_bytes(value).to_f32());
+        let mut values = Vec::from_iter(widened);
         if name.ends_with("proj.weight") {
             for block in values.chunks_mut(tensor.shape()[1]).flat_map(|row| row.chunks_mut(32)) {
-                let step = block.iter().fold(0f32, |top, &x| if x.abs() >= top.abs() { x } else { top }) / -8.0;
+                let step =
+                    block.iter().fold(0f32, |top, &x| if x.abs() >= top.abs() { x } else { top }) / -8.0;
                 block.iter_mut().for_each(|x| *x = (*x / step).round().min(7.0) * step);
             }
         }
-        (name.to_owned(), tensor.shape().to_vec(), Vec::from_iter(values.iter().flat_map(|x| x.to_le_bytes())))
+        (
+            name.to_owned(),
+            tensor.shape().to_vec(),
+            Vec::from_iter(values.iter().flat_map(|x| x.to_le_bytes())),
+        )
     }));
     let views = rounded
         .iter()
@@ -157,7 +163,9 @@ fn int4_gives_the_states_of_the_rounded_weights() {
         sampled(&lab, store)[0].clone()
     };
     let (exact, int4) = (states("f32", "exact"), states("int4", "int4"));
-    for part in 1..=2 { round_to_4_bits(&lab, &format!("m/model-0000{part}-of-00002.safetensors")); }
+    for part in 1..=2 {
+        round_to_4_bits(&lab, &format!("m/model-0000{part}-of-00002.safetensors"));
+    }
     // What is left is the rounding of the activations to 8 bits.
     let apart = [states("f32", "rounded"), exact].map(|other| relative_error(&int4, &other));
     assert!(apart[0] < 0.03 && apart[0] < 0.15 * apart[1], "{apart:?}");
@@ -178,10 +186,7 @@ fn fewer_bits_are_recorded_and_cost_about_their_rounding() {
             sampled(&lab, precision)[1].clone()
         });
         let errors = [int8, int4].map(|rounded| relative_error(&rounded, &exact));
-assert!(
-            errors[0] > 1e-4 && errors[0] < 0.05 && errors[1] > 3.0 * errors[0],
-            "{folder}: {errors:?}"
-        );
+        assert!(errors[0] > 1e-4 && errors[0] < 0.05 && errors[1] > 3.0 * errors[0], "{folder}: {errors:?}");
         // The store's precision holds for all that follows.
         lab.refuses("dump --model m --input TRACES --store int4 --precision f32", &["precision", "int4"]);
         lab.ok("dump --model m --input TRACES --store int4 --limit 1");
@@ -191,13 +196,13 @@ assert!(
 }
 
 #[test]
-fn a_missing_card_is_an_error_and_never_the_cpu() {
+fn a_missing_gpu_is_an_error_and_never_the_cpu() {
     let lab = lab("architectures/qwen3");
     let dump = "dump --model m --input in.jsonl --store s";
     let refuses = |line: &str| {
         assert_refusal(
             lab.command(line).env("CUDA_VISIBLE_DEVICES", "").output().unwrap(),
-            &["no NVIDIA card"],
+            &["no NVIDIA GPU"],
         )
     };
     refuses(&format!("{dump} --device cuda"));

@@ -216,8 +216,12 @@ fn the_contrast_is_the_size_of_the_difference_of_two_gains() {
         values("info_gain", "default-own"),
     );
     // The two targets differ just where the trace's own answer is wrong.
-    let right = lab.sql("s", "SELECT correct FROM steps JOIN traces USING (trace_id) ORDER BY trace_id, step");
-    assert_eq!(json!(Vec::from_iter(contrast.iter().map(|value| value.abs() < 1e-4))), column(&right, "correct"));
+    let right =
+        lab.sql("s", "SELECT correct FROM steps JOIN traces USING (trace_id) ORDER BY trace_id, step");
+    assert_eq!(
+        json!(Vec::from_iter(contrast.iter().map(|value| value.abs() < 1e-4))),
+        column(&right, "correct")
+    );
     assert!(
         contrast
             .iter()

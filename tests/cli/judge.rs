@@ -115,7 +115,8 @@ fn replies_are_read_counted_and_never_asked_for_twice() {
 #[test]
 fn an_interrupt_keeps_the_finished_traces_of_an_unfinished_shard() {
     for signal in ["-INT", "-TERM"] {
-        let rows = Vec::from_iter((0..8).map(|n| json!({"question": format!("{n}?"), "response": "It is 1."})));
+        let rows =
+            Vec::from_iter((0..8).map(|n| json!({"question": format!("{n}?"), "response": "It is 1."})));
         let lab = Lab::with_store(&rows, "");
         // The fourth request gets no reply, so exactly three traces are finished when the signal comes.
         let (stalled, has_stalled) = std::sync::mpsc::channel();
@@ -133,7 +134,10 @@ fn an_interrupt_keeps_the_finished_traces_of_an_unfinished_shard() {
         std::process::Command::new("sh").args(["-c", &kill]).status().unwrap();
         let output = job.wait_with_output().unwrap();
         assert!(String::from_utf8(output.stderr).unwrap().contains("finished traces saved"));
-        assert_eq!((output.status.code(), lab.value("s", "SELECT count(*) FROM judgements")), (None, json!(3)));
+        assert_eq!(
+            (output.status.code(), lab.value("s", "SELECT count(*) FROM judgements")),
+            (None, json!(3))
+        );
         lab.ok(&line);
         assert_eq!((mock.count(), lab.value("s", "SELECT count(*) FROM judgements")), (9, json!(8)));
     }

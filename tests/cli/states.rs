@@ -211,7 +211,8 @@ fn the_files_have_the_columns_that_the_schemas_declare() {
     lab.ok("train ebrm --store e --task logic --updates 1 --iterations 1");
     let released = crate::compatibility::unpacked("format-1.zip");
     let open = |lab: &Lab, folder: String| {
-        ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(&lab.files(&folder)[0]).unwrap()).unwrap()
+        ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(&lab.files(&folder)[0]).unwrap())
+            .unwrap()
     };
     for schema in schemas {
         let table = schema.file_stem().unwrap().to_str().unwrap();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_core::text::{Pattern, grading, pattern};
 
 use super::load::Responses;

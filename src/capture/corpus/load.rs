@@ -6,13 +6,10 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::events::Events;
 use cotlake_core::hash::{self, Fingerprinter};
-use cotlake_core::tasks;
-use cotlake_core::wording::count;
-use cotlake_store::dataset::Dataset;
+use cotlake_core::{Events, count, tasks};
 use cotlake_store::identity::{self, MAX_RESPONSES, MAX_ROWS};
-use cotlake_store::{Store, is_remote};
+use cotlake_store::{Dataset, Store, is_remote};
 
 use super::rows::{Corpus, Entry};
 use super::survey::Survey;

@@ -8,3 +8,11 @@ pub mod replay;
 pub mod rows;
 pub mod segmentation;
 pub mod survey;
+
+pub use chains::{Chain, chains, questions};
+pub use load::Responses;
+pub use options::InputOptions;
+pub use preview::{Preview, Previewed};
+pub use rows::{Corpus, Entry};
+pub use segmentation::{Ends, Segmentation};
+pub use survey::Disagreements;

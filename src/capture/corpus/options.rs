@@ -3,8 +3,7 @@
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use cotlake_core::text::grading::Leniency;
-use cotlake_core::text::spans::{Tags, Think};
-use cotlake_core::text::steps::Split;
+use cotlake_core::text::{Split, Tags, Think};
 use serde::{Deserialize, Serialize};
 
 use crate::input::{ChoiceGold, Fields};

@@ -1,9 +1,8 @@
 //! Previewing how an input is parsed, split into steps and graded, without loading a model.
 
 use anyhow::Result;
-use cotlake_core::events::Events;
-use cotlake_core::wording::count;
-use cotlake_store::rows::TraceRow;
+use cotlake_core::{Events, count};
+use cotlake_store::TraceRow;
 
 use super::load::Responses;
 use super::rows::Corpus;

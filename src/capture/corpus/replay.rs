@@ -3,11 +3,8 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use cotlake_core::text::align::{Segment, Tokenised};
-use cotlake_core::text::spans::Tags;
-use cotlake_store::dataset::Dataset;
-use cotlake_store::rows::{StepRow, TraceRow};
-use cotlake_store::{Commit, Shard, Store, Table, identity};
+use cotlake_core::text::{Segment, Tags, Tokenised};
+use cotlake_store::{Commit, Dataset, Shard, StepRow, Store, Table, TraceRow, identity};
 use serde::Deserialize;
 
 use crate::InputOptions;

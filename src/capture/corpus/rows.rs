@@ -6,9 +6,8 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
-use cotlake_core::events::Events;
-use cotlake_store::Store;
-use cotlake_store::dataset::Dataset;
+use cotlake_core::Events;
+use cotlake_store::{Dataset, Store};
 
 use super::survey::Habits;
 use crate::InputOptions;

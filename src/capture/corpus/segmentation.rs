@@ -3,13 +3,11 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow};
+use cotlake_core::shorten;
 use cotlake_core::text::arithmetic::Results;
 use cotlake_core::text::grading::{self, Attempt, Leniency};
-use cotlake_core::text::spans::{Tags, Think};
-use cotlake_core::text::steps;
-use cotlake_core::wording::shorten;
-use cotlake_store::identity;
-use cotlake_store::rows::{MISSING_RESPONSE, StepRow, TraceRow};
+use cotlake_core::text::{Tags, Think, steps};
+use cotlake_store::{MISSING_RESPONSE, StepRow, TraceRow, identity};
 
 use super::rows::{Corpus, Entry};
 use crate::InputOptions;

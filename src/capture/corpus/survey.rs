@@ -4,10 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Result, bail};
-use cotlake_core::events::Events;
+use cotlake_core::text::Think;
 use cotlake_core::text::grading::{self, Attempt};
-use cotlake_core::text::spans::Think;
-use cotlake_core::wording::count;
+use cotlake_core::{Events, count};
 
 use crate::InputOptions;
 use crate::input::{Doubt, Record, Response};
@@ -19,16 +18,16 @@ const GENERATE: &str = "--generate-missing";
 
 /// How the responses of one generator use thinking tags. Responses with no generator are grouped by file.
 #[derive(Clone, Copy, Default)]
-pub struct Habit {
+pub struct TagUsage {
     /// Whether the prompt opened the reasoning, so that a response with no tags was cut off inside it.
     pub opened: bool,
     /// Whether the responses use thinking tags at all.
     pub tagged: bool,
 }
 
-/// The [`Habit`] of each generator or file.
+/// The [`TagUsage`] of each generator or file.
 #[derive(Default)]
-pub struct Habits(HashMap<String, Habit>);
+pub struct Habits(HashMap<String, TagUsage>);
 
 fn author(record: &Record, response: &Response) -> String {
     let file = || format!("file {}", record.fields.get("file").map_or("", String::as_str));
@@ -37,12 +36,12 @@ fn author(record: &Record, response: &Response) -> String {
 
 impl Habits {
     /// The habit of the generator, or else the file, that this response came from.
-    pub fn of(&self, record: &Record, response: &Response) -> Habit {
+    pub fn of(&self, record: &Record, response: &Response) -> TagUsage {
         self.0.get(&author(record, response)).copied().unwrap_or_default()
     }
 }
 
-/// The counts behind a [`Habit`].
+/// The counts behind a [`TagUsage`].
 #[derive(Default)]
 struct Responses {
     given: usize,
@@ -183,7 +182,7 @@ impl Survey {
         let habit = |own: Responses| {
             let opened =
                 if think == Think::Auto { 2 * own.closing > own.given } else { think == Think::Opened };
-            Habit { opened, tagged: opened || own.tagged }
+            TagUsage { opened, tagged: opened || own.tagged }
         };
         Habits(self.authors.into_iter().map(|(author, own)| (author, habit(own))).collect())
     }

@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_model::{Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
-use cotlake_store::settings::merged;
-use cotlake_store::{ModelInfo, Store};
+use cotlake_store::{ModelInfo, Store, merged};
 use serde_json::{Value, json};
 
 use super::estimate::Estimate;
@@ -17,10 +16,9 @@ use super::settings::{Settings, StorageOptions};
 use super::trace::TraceBuilder;
 use super::worker::Work;
 use super::{migration, sink};
-use crate::corpus::rows::Corpus;
+use crate::corpus::Corpus;
 use crate::finish_grading;
-use crate::job::progress::Progress;
-use crate::job::workers::{self, LeadLimiter, WorkerPlan, Workload};
+use crate::job::{LeadLimiter, Progress, WorkerPlan, Workload, workers};
 
 /// Dumps data sets into one model's store. The model is loaded once, and only if there is work.
 pub struct Dumper {
@@ -124,7 +122,7 @@ impl Dumper {
             settings.hardware.precision(checkpoint, stored_model.map(|stored| stored.precision.as_str()))?;
         let model = model_info(checkpoint, tokenizer, &settings.storage, precision, stored_model);
         if let Some((name, _)) =
-            settings.prompting.template_arg.iter().find(|(name, _)| !tokenizer.heeds(name))
+            settings.prompting.template_arg.iter().find(|(name, _)| !tokenizer.uses_variable(name))
         {
             corpus.events.warn(format!(
                 "no chat template of {} reads {name}, so that --template-arg changes nothing",

@@ -3,15 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use cotlake_core::wording::count;
+use cotlake_core::count;
 use cotlake_store::{ModelInfo, is_remote};
 use indicatif::DecimalBytes;
 
 use super::plan::Retention;
 use super::settings::{Keep, StorageOptions};
 use super::trace::TraceBuilder;
-use crate::corpus::rows::Corpus;
-use crate::corpus::segmentation;
+use crate::corpus::{Corpus, segmentation};
 
 /// The number of traces that are tokenised for the estimate. Questions are in hash order, so the first ones
 /// are a random sample.

@@ -6,8 +6,8 @@ use std::ops::Range;
 use anyhow::Result;
 use cotlake_core::math::gram::{FEWEST_TOKENS, Gram};
 use cotlake_core::math::spectrum::Spectrum;
-use cotlake_core::text::align::Place;
-use cotlake_store::rows::{EnergyRow, SpectrumRow};
+use cotlake_core::text::Place;
+use cotlake_store::{EnergyRow, SpectrumRow};
 
 use super::spool::Spool;
 

@@ -5,15 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::Result;
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_core::text::grading;
-use cotlake_store::dataset::Dataset;
-use cotlake_store::rows::TraceRow;
-use cotlake_store::{Store, Table, identity};
+use cotlake_store::{Dataset, Store, Table, TraceRow, identity};
 
-use crate::corpus::load::Responses;
-use crate::corpus::rows::Corpus;
-use crate::corpus::segmentation;
+use crate::corpus::{Corpus, Responses, segmentation};
 use crate::{InputOptions, grade, input};
 
 /// Reads the input of a dump or an import. If the first release began the data set, the checks that would

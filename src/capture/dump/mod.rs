@@ -14,3 +14,13 @@ pub mod sink;
 pub mod spool;
 pub mod trace;
 pub mod worker;
+
+pub use dumper::Dumper;
+pub use layers::Layers;
+pub use plan::{Batch, Retention};
+pub use prompts::Prompts;
+pub use reduce::Reducer;
+pub use settings::{Decoding, Keep, Settings, named_value};
+pub use sink::Finished;
+pub use spool::{Pool, Spool};
+pub use trace::{Activations, Trace, too_long};

@@ -5,16 +5,15 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use cotlake_core::text::grading;
-use cotlake_store::dataset::Dataset;
-use cotlake_store::{Commit, Shard, Store};
+use cotlake_store::{Commit, Dataset, Shard, Store};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::migration;
 use super::settings::{Keep, StorageOptions};
-use crate::corpus::rows::Corpus;
+use crate::corpus::Corpus;
 use crate::grade;
-use crate::job::options::Job;
+use crate::job::Job;
 
 /// What is stored of each trace.
 #[derive(Clone, Debug, Serialize)]

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::plan::Retention;
 use super::spool::{Pool, Spool};
 use super::trace::{Activations, Trace};
-use crate::job::progress::Progress;
+use crate::job::Progress;
 
 /// The memory that one trace's states may take during prefill before they spill to disk.
 pub const SPOOL_BYTES: usize = 64 << 20;

@@ -3,19 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::events::Events;
-use cotlake_core::text::align::Tokenised;
-use cotlake_core::text::spans::Tags;
-use cotlake_core::text::template::Message;
+use cotlake_core::Events;
+use cotlake_core::text::{Message, Tags, Tokenised};
 use cotlake_model::Tokenizer;
-use cotlake_store::dataset::Dataset;
+use cotlake_store::Dataset;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::settings::Prompting;
-use crate::corpus::options::InputOptions;
-use crate::corpus::rows::Corpus;
-use crate::corpus::segmentation;
+use crate::corpus::{Corpus, InputOptions, segmentation};
 use crate::input::{self, ChoiceSurvey, Record, Response};
 
 /// The prompt settings, with the few-shot examples loaded from their file.

@@ -12,9 +12,8 @@ use arrow::array::{
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field};
 use cotlake_core::math::logits::Summary;
-use cotlake_core::text::align::{Place, Segment, Tokenised};
-use cotlake_store::rows::TokenRow;
-use cotlake_store::{StagedFile, Staging, Store, Table, TableWriter};
+use cotlake_core::text::{Place, Segment, Tokenised};
+use cotlake_store::{StagedFile, Staging, Store, Table, TableWriter, TokenRow};
 use serde::Serialize;
 
 use super::geometry::Steps;
@@ -22,9 +21,7 @@ use super::plan::Retention;
 use super::settings::Keep;
 use super::spool::{Pool, Spool};
 use super::trace::{Activations, Trace};
-use crate::corpus::options::InputOptions;
-use crate::corpus::segmentation::{self, Segmentation};
-use crate::corpus::survey::Disagreements;
+use crate::corpus::{Disagreements, InputOptions, Segmentation, segmentation};
 
 /// The store and settings that all shards of a dump are written with.
 pub struct Reducer<'a> {

@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::layers::Layers;
-use crate::corpus::options::InputOptions;
+use crate::corpus::InputOptions;
 use crate::generate::GenerationConfig;
-use crate::input::{self};
-use crate::job::options::Job;
+use crate::input;
+use crate::job::Job;
 
 /// What goes before a response.
 #[derive(Clone, Debug, clap::Args)]

@@ -10,7 +10,7 @@ use cotlake_store::identity;
 use super::plan::Batch;
 use super::reduce::{Reducer, ShardWriter};
 use super::trace::{Activations, Trace};
-use crate::corpus::survey::Disagreements;
+use crate::corpus::Disagreements;
 
 /// The number of finished traces that may wait for the writer thread before the workers block.
 const QUEUE: usize = 2;

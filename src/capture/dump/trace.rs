@@ -3,14 +3,13 @@
 use anyhow::{Context, Result, bail};
 use cotlake_core::math::logits::Summary;
 use cotlake_core::math::vector;
-use cotlake_core::text::align::Tokenised;
+use cotlake_core::text::Tokenised;
 use cotlake_model::{Checkpoint, Tokenizer};
-use cotlake_store::rows::{EMPTY_RESPONSE, TraceRow};
+use cotlake_store::{EMPTY_RESPONSE, TraceRow};
 
 use super::prompts::Prompts;
 use super::spool::{Pool, Spool};
-use crate::corpus::rows::{Corpus, Entry};
-use crate::corpus::segmentation::{self, Ends};
+use crate::corpus::{Corpus, Ends, Entry, segmentation};
 use crate::input::Step;
 
 /// A trace's texts and tokens.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use cotlake_core::math::logits;
 use cotlake_model::Network;
-use cotlake_store::rows::EMPTY_RESPONSE;
+use cotlake_store::EMPTY_RESPONSE;
 
 use super::plan::Batch;
 use super::prefill::{self, Prefill};
@@ -14,8 +14,7 @@ use super::settings::Settings;
 use super::sink::{Finished, Sink};
 use super::trace::{Activations, Trace, TraceBuilder};
 use crate::generate::{Completion, DecodeContext, GenerationHook, Generator, Request};
-use crate::job::progress::Progress;
-use crate::job::workers::{LeadLimiter, WorkerPlan};
+use crate::job::{LeadLimiter, Progress, WorkerPlan};
 
 /// The memory that the states of one worker's batch may take before they spill to disk.
 const SPOOL_BYTES: usize = 256 << 20;

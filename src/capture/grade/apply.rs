@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use cotlake_core::text::grading;
-use cotlake_store::dataset::Dataset;
-use cotlake_store::rows::TraceRow;
-use cotlake_store::{Commit, Measured, Replaced, Shard, Staging, Store, Table, TableWriter, Uncorrected};
+use cotlake_store::{
+    Commit, Dataset, Measured, Replaced, Shard, Staging, Store, Table, TableWriter, TraceRow, Uncorrected,
+};
 
 use super::matching::Index;
 use super::record::Grading;

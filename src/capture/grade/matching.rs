@@ -4,9 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, bail, ensure};
 use cotlake_core::text::grading;
-use cotlake_store::dataset::Dataset;
-use cotlake_store::identity;
-use cotlake_store::rows::TraceRow;
+use cotlake_store::{Dataset, TraceRow, identity};
 use serde::{Deserialize, Serialize};
 
 use crate::corpus::segmentation;
@@ -147,7 +145,7 @@ impl Index {
 }
 
 /// A dry run of a new file against all traces, so that a file that matches ambiguously changes nothing.
-pub struct Trial {
+pub struct DryRun {
     index: Index,
     /// For each row, the id of the question or trace that it matched first. A second, different match is an
     /// error.
@@ -155,7 +153,7 @@ pub struct Trial {
     choices: ChoiceSurvey,
 }
 
-impl Trial {
+impl DryRun {
     pub fn new(file: Corrections) -> Result<Self> {
         Ok(Self {
             targets: vec![None; file.rows.len()],

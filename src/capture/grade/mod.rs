@@ -9,20 +9,16 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::events::Events;
-use cotlake_core::hash;
 use cotlake_core::text::grading;
-use cotlake_core::wording::count;
-use cotlake_store::dataset::Dataset;
-use cotlake_store::rows::TraceRow;
-use cotlake_store::{Store, Table};
+use cotlake_core::{Events, count, hash};
+use cotlake_store::{Dataset, Store, Table, TraceRow};
 use serde::Deserialize;
 
 use crate::InputOptions;
 use crate::corpus::segmentation;
 use crate::input::{self, ChoiceGold, Fields};
 pub use apply::{finish_grading, when_graded};
-use matching::{Corrections, Trial};
+use matching::{Corrections, DryRun};
 use record::Grading;
 
 /// What to grade by.
@@ -58,7 +54,7 @@ fn each_trace(
         for shard in shards.iter().filter(|shard| shard.content.dataset == dataset.name) {
             let traces = store.read_rows::<TraceRow, _>(shard, Table::Traces)?.into_iter();
             traces
-                .filter(|trace| store.takes_trace(trace.trace_id))
+                .filter(|trace| store.includes_trace(trace.trace_id))
                 .try_for_each(|trace| visit(trace, dataset))?;
         }
     }
@@ -98,7 +94,7 @@ fn add(
 ) -> Result<()> {
     let mut before = HashMap::new();
     let trials = when_graded(std::slice::from_ref(store), || {
-        let mut trials = files.iter().cloned().map(Trial::new).collect::<Result<Vec<_>>>()?;
+        let mut trials = files.iter().cloned().map(DryRun::new).collect::<Result<Vec<_>>>()?;
         each_trace(store, dataset, |trace, dataset| {
             before.insert(trace.trace_id, trace.correct);
             trials.iter_mut().try_for_each(|trial| trial.add(&trace, dataset))
@@ -108,7 +104,7 @@ fn add(
     let place = store.root().display();
     ensure!(!before.is_empty(), "{place} has no traces to grade; check --dataset, or run `cotlake dump`");
     let (files, matched): (Vec<_>, Vec<_>) =
-        trials.into_iter().map(Trial::finish).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        trials.into_iter().map(DryRun::finish).collect::<Result<Vec<_>>>()?.into_iter().unzip();
     let all_questions: usize = store.datasets()?.iter().map(|dataset| dataset.questions).sum();
     let is_limited = pipeline.is_some()
         && store.held_questions()?.iter().map(|held| held.held).sum::<usize>() < all_questions;

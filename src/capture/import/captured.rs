@@ -3,14 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use cotlake_core::events::Events;
+use cotlake_core::Events;
 use cotlake_core::math::logits::{self, Summary};
 use cotlake_model::{Unembedding, Weights};
 use cotlake_store::ModelInfo;
 
 use crate::dump::prefill::SPOOL_BYTES;
-use crate::dump::spool::{Pool, Spool};
-use crate::dump::trace::{Activations, Trace};
+use crate::dump::{Activations, Pool, Spool, Trace};
 
 const TOKENS: &str = "token_ids";
 const STATES: &str = "hidden_states";

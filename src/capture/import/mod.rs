@@ -7,20 +7,14 @@ mod source;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::events::Events;
-use cotlake_store::Store;
-use cotlake_store::settings::merged;
+use cotlake_core::Events;
+use cotlake_store::{Store, merged};
 use serde_json::json;
 
-use crate::corpus::rows::{Corpus, Entry};
-use crate::corpus::segmentation;
-use crate::dump::plan::{self, Batch, Retention};
-use crate::dump::reduce::Reducer;
-use crate::dump::settings::Keep;
-use crate::dump::sink::{self, Finished};
+use crate::corpus::{Corpus, Entry, segmentation};
+use crate::dump::{Batch, Finished, Keep, Reducer, Retention, plan, sink};
 use crate::input::{self, Record};
-use crate::job::options::Job;
-use crate::job::progress::Progress;
+use crate::job::{Job, Progress};
 use captured::Captured;
 pub use settings::Import;
 use source::Source;

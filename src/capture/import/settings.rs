@@ -6,9 +6,9 @@ use cotlake_core::flags::from_one;
 use cotlake_store::Dtype;
 
 use crate::Layers;
-use crate::corpus::options::InputOptions;
-use crate::dump::settings::Keep;
-use crate::job::options::Part;
+use crate::corpus::InputOptions;
+use crate::dump::Keep;
+use crate::job::Part;
 
 /// The settings of `import`.
 #[derive(Clone, Debug, clap::Args)]

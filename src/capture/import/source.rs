@@ -1,21 +1,17 @@
 //! The model whose states are imported, and the splitting of a file's token ids into prompt and response.
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::events::Events;
-use cotlake_core::hash;
-use cotlake_core::text::spans::Think;
-use cotlake_core::wording::shorten;
+use cotlake_core::text::Think;
+use cotlake_core::{Events, hash, shorten};
 use cotlake_model::config::{HIDDEN_SIZE, NUM_LAYERS, size_by_any_name};
 use cotlake_model::{Checkpoint, Repository, Tokenizer, Unembedding};
-use cotlake_store::rows::EMPTY_RESPONSE;
-use cotlake_store::{Dtype, ModelInfo};
+use cotlake_store::{Dtype, EMPTY_RESPONSE, ModelInfo};
 use unicode_normalization::UnicodeNormalization;
 
 use super::captured::Captured;
 use super::settings::Import;
-use crate::corpus::rows::{Corpus, Entry};
-use crate::corpus::segmentation::{self, Ends};
-use crate::dump::trace::Trace;
+use crate::corpus::{Corpus, Ends, Entry, segmentation};
+use crate::dump::Trace;
 use crate::input::Record;
 
 /// The row's field, or the key in a file's header, that gives the number of tokens before the response.

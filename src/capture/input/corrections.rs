@@ -56,7 +56,9 @@ pub fn corrections(mut row: Row, labels: bool) -> Result<Vec<Correction>> {
             })
             .transpose()
     };
-    let (trace_id, sample) = (number("trace_id")?, number("sample")?.map(|sample| sample as u32));
+    let trace_id = number("trace_id")?;
+    let sample =
+        number("sample")?.map(u32::try_from).transpose().context("sample is negative or too large")?;
     let mut record = Record { question: question(&mut row)?.unwrap_or_default(), ..Record::default() };
     let has_gold = row.has(Role::Gold) || row.has(Role::Aliases);
     let gold = if labels { None } else { gold::take(&mut row, &mut record)? };

@@ -1,7 +1,6 @@
 //! Heuristics that detect when a row's fields may have been given the wrong roles.
 
-use cotlake_core::text::spans::Tags;
-use cotlake_core::text::{Pattern, pattern};
+use cotlake_core::text::{Pattern, Tags, pattern};
 use serde_json::Value;
 
 use super::record::Doubt;

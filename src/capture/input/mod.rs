@@ -23,8 +23,7 @@ mod sources;
 mod to_record;
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::events::Events;
-use cotlake_core::tasks;
+use cotlake_core::{Events, tasks};
 
 pub use choices::ChoiceSurvey;
 pub use corrections::Correction;

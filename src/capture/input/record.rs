@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cotlake_core::text::align::Tokenised;
-use cotlake_core::text::template::Message;
+use cotlake_core::text::{Message, Tokenised};
 use serde::{Deserialize, Serialize};
 
 /// A question and the responses that came with it.

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use cotlake_core::events::Events;
-use cotlake_core::{cache, hash};
+use cotlake_core::{Events, cache, hash};
 
 /// The longest wait for the next bytes.
 const TIMEOUT: Duration = Duration::from_secs(60);

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use cotlake_core::shorten;
 use cotlake_core::text::grading;
-use cotlake_core::wording::shorten;
 use serde_json::{Map, Value};
 
 use super::Mapping;

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::events::Events;
-use cotlake_core::tasks;
+use cotlake_core::{Events, tasks};
 
 use super::file::{EXTENSIONS, InputFile, split_ending};
 use super::layouts::{anchors, batch};

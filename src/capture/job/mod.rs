@@ -3,3 +3,7 @@
 pub mod options;
 pub mod progress;
 pub mod workers;
+
+pub use options::{Job, Part};
+pub use progress::Progress;
+pub use workers::{LeadLimiter, WorkerPlan, Workload, cores, run_workers};

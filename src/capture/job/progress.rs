@@ -5,8 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::Result;
-use cotlake_core::events::{Events, Task};
-use cotlake_core::wording::count;
+use cotlake_core::{Events, Task, count};
 
 /// Counts the tokens and traces of one data set.
 pub struct Progress {

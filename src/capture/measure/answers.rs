@@ -10,7 +10,7 @@ use super::driver::drive;
 use super::loglikelihood::{LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, PrefixPrompter};
 use super::scoring_model::ScoringModel;
 use super::settings::{Answers, Target};
-use super::stored::{Source, Stored};
+use super::stored::{Source, StoredTrace};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct AnswerRow {
@@ -29,22 +29,22 @@ struct AnswerTask<'a> {
 impl LoglikelihoodTask for AnswerTask<'_> {
     type Row = AnswerRow;
 
-    fn skip_reason(&self, trace: &Stored) -> Option<String> {
+    fn skip_reason(&self, trace: &StoredTrace) -> Option<String> {
         self.target.skip_reason(&trace.row)
     }
 
     /// A row is stale if `grade` has changed the answer since the row was measured.
-    fn is_current(&self, trace: &Stored, row: &AnswerRow) -> bool {
+    fn is_current(&self, trace: &StoredTrace, row: &AnswerRow) -> bool {
         row.answer == self.target.of(&trace.row)
     }
 
-    fn ask(&self, trace: &Stored, source: &Source) -> Result<LoglikelihoodRequest> {
+    fn ask(&self, trace: &StoredTrace, source: &Source) -> Result<LoglikelihoodRequest> {
         self.prompter.ask(trace, source, &[self.target.of(&trace.row)])
     }
 
     fn row(
         &self,
-        trace: &Stored,
+        trace: &StoredTrace,
         asked: &LoglikelihoodRequest,
         prefix: usize,
         logprobs: &[f64],

@@ -12,7 +12,7 @@ use super::driver::drive;
 use super::loglikelihood::{LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, shares};
 use super::scoring_model::ScoringModel;
 use super::settings::Categories;
-use super::stored::{Source, Stored};
+use super::stored::{Source, StoredTrace};
 
 const CUE: &str = "The step's category is";
 /// Is scored after each category's name, so that `add` takes none of the probability of `add and check`.
@@ -33,7 +33,7 @@ struct CategoryTask<'a> {
 impl LoglikelihoodTask for CategoryTask<'_> {
     type Row = CategoryRow;
 
-    fn ask(&self, trace: &Stored, source: &Source) -> Result<LoglikelihoodRequest> {
+    fn ask(&self, trace: &StoredTrace, source: &Source) -> Result<LoglikelihoodRequest> {
         let (tokenizer, question, names) =
             (&self.supervisor.tokenizer, &trace.row.question, self.names.join(", "));
         let context = |step: &str| {
@@ -52,7 +52,7 @@ impl LoglikelihoodTask for CategoryTask<'_> {
         })
     }
 
-    fn row(&self, _: &Stored, _: &LoglikelihoodRequest, step: usize, logprobs: &[f64]) -> CategoryRow {
+    fn row(&self, _: &StoredTrace, _: &LoglikelihoodRequest, step: usize, logprobs: &[f64]) -> CategoryRow {
         let best = self.names.iter().zip(shares(logprobs)).max_by(|a, b| a.1.total_cmp(&b.1));
         let (category, probability) =
             best.map(|(name, share)| ((*name).to_owned(), share)).unwrap_or_default();

@@ -7,15 +7,13 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use cotlake_core::events::{Event, POLL};
-use cotlake_core::wording::count;
-use cotlake_store::runs::writer::{Entry, Row, RunWriter};
+use cotlake_core::{Event, POLL, count};
+use cotlake_store::runs::{Entry, Row, RunWriter};
 use cotlake_store::{Commit, Coverage, Measured, Run, Shard, Staging, Store};
 
 use super::settings::Scope;
-use super::stored::{Source, Stored};
-use crate::job::progress::Progress;
-use crate::job::workers::{self, Workload};
+use super::stored::{Source, StoredTrace};
+use crate::job::{Progress, Workload, workers};
 
 /// Finished traces are committed at least this often, however long their shard takes.
 const COMMIT_EVERY: Duration = Duration::from_secs(30);
@@ -41,7 +39,7 @@ pub trait Pass: Sync {
     type Worker: Send;
 
     /// Decides what to do for a trace. `rows` are the rows that the run already holds for it.
-    fn plan(&self, trace: &Stored, source: &Source, rows: &[Self::Row]) -> Result<Plan<Self::Task>>;
+    fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[Self::Row]) -> Result<Plan<Self::Task>>;
 
     /// Creates the workers, loading the model if one is needed. It is not called if there is no work.
     fn workers(&self, workload: &Workload) -> Result<Vec<Self::Worker>>;
@@ -54,7 +52,7 @@ pub trait Pass: Sync {
 pub struct TaskQueue<'a, T, R> {
     pub source: &'a Source,
     pub progress: &'a Progress,
-    tasks: &'a [(Stored, T)],
+    tasks: &'a [(StoredTrace, T)],
     next: &'a AtomicUsize,
     failed: &'a AtomicBool,
     commit: &'a (dyn Fn(i64, Vec<R>) -> Result<()> + Sync),
@@ -62,7 +60,7 @@ pub struct TaskQueue<'a, T, R> {
 
 impl<'a, T, R> TaskQueue<'a, T, R> {
     /// The next task that no worker has taken; `None` if none is left or a worker has failed.
-    pub fn take(&self) -> Option<&'a (Stored, T)> {
+    pub fn take(&self) -> Option<&'a (StoredTrace, T)> {
         self.tasks.get(self.next.fetch_add(1, Ordering::Relaxed)).filter(|_| !self.has_failed())
     }
 
@@ -72,13 +70,13 @@ impl<'a, T, R> TaskQueue<'a, T, R> {
     }
 
     /// Submits all of a task's rows, and counts its trace as done.
-    pub fn submit(&self, trace: &Stored, rows: Vec<R>) -> Result<()> {
+    pub fn submit(&self, trace: &StoredTrace, rows: Vec<R>) -> Result<()> {
         self.progress.add_trace(None);
         self.submit_part(trace, rows)
     }
 
     /// Submits some of a task's rows. Only a pass that can resume a half-done task may use this.
-    pub fn submit_part(&self, trace: &Stored, rows: Vec<R>) -> Result<()> {
+    pub fn submit_part(&self, trace: &StoredTrace, rows: Vec<R>) -> Result<()> {
         (self.commit)(trace.row.trace_id, rows)
     }
 }
@@ -96,7 +94,7 @@ struct Survey {
 struct ShardPlan<P: Pass> {
     source: Source,
     writer: RunWriter<P::Row>,
-    tasks: Vec<(Stored, P::Task)>,
+    tasks: Vec<(StoredTrace, P::Task)>,
 }
 
 struct Driver<'a, P> {
@@ -128,7 +126,8 @@ impl<P: Pass> Driver<'_, P> {
             }),
         };
         let mut tasks = Vec::new();
-        for trace in Stored::load(self.store, shard, &source.reading)?.into_iter().filter(|t| t.rank < wanted)
+        for trace in
+            StoredTrace::load(self.store, shard, &source.reading)?.into_iter().filter(|t| t.rank < wanted)
         {
             let id = trace.row.trace_id;
             let plan = match &trace.row.skipped {

@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 use cotlake_model::{KvCache, Network, Sampling, Tokenizer};
-use cotlake_store::rows::TraceRow;
+use cotlake_store::TraceRow;
 use serde::{Deserialize, Serialize};
 
 use super::rollouts::TextOnly;
-use super::stored::Stored;
+use super::stored::StoredTrace;
 use crate::InputOptions;
 use crate::corpus::segmentation;
 use crate::generate::{Completion, DecodeContext, GenerationConfig, Generator, Request};
-use crate::job::progress::Progress;
+use crate::job::Progress;
 
 /// A forced answer may be this many tokens longer than the expected one: enough for a box or a short sum.
 pub const SPARE_TOKENS: usize = 12;
@@ -34,6 +34,7 @@ impl Forced {
             response: format!("The answer is{text}"),
             question: trace.question.clone(),
             gold: trace.gold.clone(),
+            fields: trace.fields.clone(),
             tolerance: trace.tolerance,
             ..TraceRow::default()
         };
@@ -60,7 +61,7 @@ pub fn generation(tokens: usize, temperature: f64) -> GenerationConfig {
 /// Generates several forced answers for one trace in one batch.
 pub struct Forcing<'a> {
     generator: Generator<'a, Numbered<'a>>,
-    trace: &'a Stored,
+    trace: &'a StoredTrace,
     progress: &'a Progress,
     texts: Vec<String>,
 }
@@ -70,7 +71,7 @@ impl<'a> Forcing<'a> {
         network: &Network,
         (tokenizer, generation): (&'a Tokenizer, &'a GenerationConfig),
         slots: usize,
-        (trace, progress): (&'a Stored, &'a Progress),
+        (trace, progress): (&'a StoredTrace, &'a Progress),
     ) -> Result<Self> {
         Ok(Self {
             generator: Generator::new(network, tokenizer, generation, slots)?,
@@ -80,7 +81,7 @@ impl<'a> Forcing<'a> {
         })
     }
 
-    fn with_shop(
+    fn with_context(
         &mut self,
         network: &mut Network,
         work: impl FnOnce(&mut Generator<'a, Numbered<'a>>, &mut DecodeContext<Numbered<'a>>) -> Result<()>,
@@ -104,12 +105,25 @@ impl<'a> Forcing<'a> {
         let request =
             Request { hook: TextOnly(self.trace, self.texts.len()), predictor: predictor.to_vec(), seed };
         self.texts.push(String::new());
-        self.with_shop(network, |generator, decoding| generator.start(decoding, request, context))
+        self.with_context(network, |generator, decoding| generator.start(decoding, request, context))
     }
 
     /// Generates all answers to their ends, and returns them graded, in the order in which they were started.
     pub fn finish(mut self, network: &mut Network, reading: &InputOptions) -> Result<Vec<Forced>> {
-        self.with_shop(network, Generator::drain)?;
+        self.with_context(network, Generator::drain)?;
         Ok(self.texts.into_iter().map(|text| Forced::graded(text, &self.trace.row, reading)).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forced_answer_may_be_an_alias_of_the_gold_answer() {
+        let mut trace = TraceRow { gold: Some("New York".into()), ..TraceRow::default() };
+        trace.set_accepted_answers(&["NYC".into()]);
+        let correct = |text: &str| Forced::graded(text.into(), &trace, &InputOptions::default()).correct;
+        assert_eq!([" NYC.", " Boston."].map(correct), [Some(true), Some(false)]);
     }
 }

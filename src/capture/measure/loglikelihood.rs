@@ -4,15 +4,15 @@
 use anyhow::{Context, Result, ensure};
 use cotlake_core::text::chain;
 use cotlake_model::{Network, Objective, Sequence};
-use cotlake_store::runs::writer::Row;
+use cotlake_store::runs::Row;
 use serde_json::{Value, json};
 
 use super::driver::{Pass, Plan, TaskQueue};
 use super::scoring_model::{Prefixes, ScoringModel};
 use super::settings::{CueOptions, Layout};
-use super::stored::{NO_STEPS, Source, Stored};
-use crate::dump::trace::too_long;
-use crate::job::workers::Workload;
+use super::stored::{NO_STEPS, Source, StoredTrace};
+use crate::dump::too_long;
+use crate::job::Workload;
 
 /// The contexts for one trace, and the replies that are scored after each context.
 pub struct LoglikelihoodRequest {
@@ -30,24 +30,30 @@ pub trait LoglikelihoodTask: Sync {
     type Row: Row;
 
     /// Whether this task handles the trace. Several models may fill one run, each with its own traces.
-    fn concerns(&self, _trace: &Stored) -> bool {
+    fn concerns(&self, _trace: &StoredTrace) -> bool {
         true
     }
 
     /// Why a trace is left out, if it is.
-    fn skip_reason(&self, _trace: &Stored) -> Option<String> {
+    fn skip_reason(&self, _trace: &StoredTrace) -> Option<String> {
         None
     }
 
     /// Whether a stored row is still valid. It may not be if `grade` has changed the trace's answer.
-    fn is_current(&self, _trace: &Stored, _row: &Self::Row) -> bool {
+    fn is_current(&self, _trace: &StoredTrace, _row: &Self::Row) -> bool {
         true
     }
 
-    fn ask(&self, trace: &Stored, source: &Source) -> Result<LoglikelihoodRequest>;
+    fn ask(&self, trace: &StoredTrace, source: &Source) -> Result<LoglikelihoodRequest>;
 
     /// The row for context `index`, from the log-probability of each reply.
-    fn row(&self, trace: &Stored, asked: &LoglikelihoodRequest, index: usize, logprobs: &[f64]) -> Self::Row;
+    fn row(
+        &self,
+        trace: &StoredTrace,
+        asked: &LoglikelihoodRequest,
+        index: usize,
+        logprobs: &[f64],
+    ) -> Self::Row;
 }
 
 /// Runs a [`LoglikelihoodTask`] as a [`Pass`], with the given model.
@@ -58,7 +64,12 @@ impl<I: LoglikelihoodTask> Pass for LoglikelihoodPass<'_, I> {
     type Task = LoglikelihoodRequest;
     type Worker = Network;
 
-    fn plan(&self, trace: &Stored, source: &Source, rows: &[I::Row]) -> Result<Plan<LoglikelihoodRequest>> {
+    fn plan(
+        &self,
+        trace: &StoredTrace,
+        source: &Source,
+        rows: &[I::Row],
+    ) -> Result<Plan<LoglikelihoodRequest>> {
         let Self(supervisor, task) = self;
         if !task.concerns(trace) {
             return Ok(Plan::Current);
@@ -165,7 +176,7 @@ impl<'a> PrefixPrompter<'a> {
 
     /// A trace's prefixes, and the token ids of the cue that follows each. The default cue first closes the
     /// thinking tag, if the trace uses one.
-    pub fn prefixes_and_cue(&self, trace: &Stored, source: &Source) -> Result<(Prefixes, Vec<u32>)> {
+    pub fn prefixes_and_cue(&self, trace: &StoredTrace, source: &Source) -> Result<(Prefixes, Vec<u32>)> {
         let prefixes = self.supervisor.prefixes(trace, source, self.layout)?;
         let (tags, text) = (&source.reading.tags, &trace.row.response);
         let opened =
@@ -181,7 +192,12 @@ impl<'a> PrefixPrompter<'a> {
         Ok((prefixes, self.supervisor.tokenizer.encode_continuation(&cue)?.ids))
     }
 
-    pub fn ask(&self, trace: &Stored, source: &Source, replies: &[&str]) -> Result<LoglikelihoodRequest> {
+    pub fn ask(
+        &self,
+        trace: &StoredTrace,
+        source: &Source,
+        replies: &[&str],
+    ) -> Result<LoglikelihoodRequest> {
         let (prefixes, cue) = self.prefixes_and_cue(trace, source)?;
         let encode =
             |text: &str| self.supervisor.tokenizer.encode_continuation(text).map(|tokens| tokens.ids);

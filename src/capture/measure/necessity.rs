@@ -4,8 +4,7 @@ use anyhow::{Context, Result};
 use cotlake_core::hash;
 use cotlake_core::text::{chain, grading};
 use cotlake_model::{Network, Objective, Sequence};
-use cotlake_store::settings::merged;
-use cotlake_store::{Coverage, Store, Table};
+use cotlake_store::{Coverage, Store, Table, merged};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -15,9 +14,9 @@ use super::loglikelihood::PrefixPrompter;
 use super::pruning::{StepStatus, prune};
 use super::scoring_model::{Prefixes, ScoringModel};
 use super::settings::{Necessity, Order};
-use super::stored::{NO_STEPS, Source, Stored};
-use crate::dump::trace::too_long;
-use crate::job::workers::Workload;
+use super::stored::{NO_STEPS, Source, StoredTrace};
+use crate::dump::too_long;
+use crate::job::Workload;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct NecessityRow {
@@ -48,16 +47,16 @@ impl Task {
 }
 
 /// Tests subsets of one trace's steps on the model.
-struct Trial<'a> {
+struct DryRun<'a> {
     pass: &'a NecessityPass<'a>,
     queue: &'a TaskQueue<'a, Task, NecessityRow>,
     network: &'a mut Network,
     sequence: &'a mut Sequence,
-    trace: &'a Stored,
+    trace: &'a StoredTrace,
     task: &'a Task,
 }
 
-impl Trial<'_> {
+impl DryRun<'_> {
     /// The gold answer's perplexity after these steps.
     fn perplexity(&mut self, steps: &[usize]) -> Result<f64> {
         let logprobs =
@@ -129,7 +128,7 @@ impl Pass for NecessityPass<'_> {
     type Task = Task;
     type Worker = Network;
 
-    fn plan(&self, trace: &Stored, source: &Source, rows: &[NecessityRow]) -> Result<Plan<Task>> {
+    fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[NecessityRow]) -> Result<Plan<Task>> {
         let gold = match trace.row.gold.clone().filter(|gold| !gold.trim().is_empty()) {
             None => return Ok(Plan::Skip("no gold answer (add one with `grade --gold FILE`)".into())),
             Some(_) if trace.row.correct != Some(true) => {
@@ -160,7 +159,7 @@ impl Pass for NecessityPass<'_> {
     fn work(&self, network: &mut Network, queue: &TaskQueue<Task, NecessityRow>) -> Result<()> {
         let sequence = &mut Sequence::new(network, self.settings.scope.job.chunk)?;
         while let Some((trace, task)) = queue.take() {
-            let statuses = Trial { pass: self, queue, network, sequence, trace, task }.statuses();
+            let statuses = DryRun { pass: self, queue, network, sequence, trace, task }.statuses();
             let row = |(step, status): (usize, StepStatus)| NecessityRow {
                 step,
                 important: status.is_important(),

@@ -3,8 +3,7 @@
 use anyhow::Result;
 use cotlake_core::text::chain::VERDICTS;
 use cotlake_model::Objective;
-use cotlake_store::rows::TraceRow;
-use cotlake_store::{Coverage, Run, Store, Table};
+use cotlake_store::{Coverage, Run, Store, Table, TraceRow};
 use serde::{Deserialize, Serialize};
 
 use super::driver::drive;
@@ -13,7 +12,7 @@ use super::loglikelihood::{
 };
 use super::scoring_model::ScoringModel;
 use super::settings::{CueOptions, Outcomes, Scope};
-use super::stored::{Source, Stored};
+use super::stored::{Source, StoredTrace};
 
 /// A row of `outcomes` or `critics`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -32,15 +31,15 @@ struct OutcomeTask<'a>(PrefixPrompter<'a>, Choice<'a>);
 impl LoglikelihoodTask for OutcomeTask<'_> {
     type Row = OutcomeRow;
 
-    fn concerns(&self, trace: &Stored) -> bool {
+    fn concerns(&self, trace: &StoredTrace) -> bool {
         self.1(&trace.row)
     }
 
-    fn ask(&self, trace: &Stored, source: &Source) -> Result<LoglikelihoodRequest> {
+    fn ask(&self, trace: &StoredTrace, source: &Source) -> Result<LoglikelihoodRequest> {
         self.0.ask(trace, source, &VERDICTS)
     }
 
-    fn row(&self, _: &Stored, _: &LoglikelihoodRequest, prefix: usize, logprobs: &[f64]) -> OutcomeRow {
+    fn row(&self, _: &StoredTrace, _: &LoglikelihoodRequest, prefix: usize, logprobs: &[f64]) -> OutcomeRow {
         OutcomeRow { prefix, probability: shares(logprobs)[0] }
     }
 }

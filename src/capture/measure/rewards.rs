@@ -4,12 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use cotlake_core::hash;
-use cotlake_store::rows::TraceRow;
-use cotlake_store::runs::writer::{Entry, RunWriter};
-use cotlake_store::{Commit, Measured, Shard, Staging, Store, Table};
+use cotlake_store::runs::{Entry, RunWriter};
+use cotlake_store::{Commit, Measured, Shard, Staging, Store, Table, TraceRow};
 use serde::{Deserialize, Serialize};
 
-use super::stored::Stored;
+use super::stored::StoredTrace;
 use crate::InputOptions;
 use crate::corpus::segmentation;
 
@@ -33,7 +32,7 @@ pub struct RolloutRow {
 impl RolloutRow {
     /// Empty rows for the rollouts that a trace still needs, to have `samples` from each prefix. `held` are
     /// the rows that it has.
-    pub fn missing(trace: &Stored, held: &[Self], samples: u32) -> Vec<Self> {
+    pub fn missing(trace: &StoredTrace, held: &[Self], samples: u32) -> Vec<Self> {
         let first = held.iter().map(|row| row.rollout + 1).max().unwrap_or(0);
         let of_prefix =
             |prefix| (first..samples).map(move |rollout| Self { prefix, rollout, ..Self::default() });
@@ -41,17 +40,17 @@ impl RolloutRow {
     }
 
     /// This rollout's own random seed, so that a run done in parts samples the same text as one whole run.
-    pub fn seed(&self, trace: &Stored, seed: u64) -> u64 {
+    pub fn seed(&self, trace: &StoredTrace, seed: u64) -> u64 {
         [self.prefix as u64, self.rollout.into()].into_iter().fold(trace.row.seed(seed), hash::mix)
     }
 
     /// The whole response: the trace's prefix followed by this rollout's continuation.
-    pub fn response(&self, trace: &Stored) -> String {
+    pub fn response(&self, trace: &StoredTrace) -> String {
         format!("{}{}", &trace.row.response[..trace.bounds[self.prefix]], self.text)
     }
 
     /// Grades the whole response as a trace would be.
-    pub fn grade(&mut self, trace: &Stored, reading: &InputOptions) {
+    pub fn grade(&mut self, trace: &StoredTrace, reading: &InputOptions) {
         let response = self.response(trace);
         let mut row = TraceRow {
             given_answer: response.lines().next_back().filter(|_| self.tokens.is_none()).map(str::to_owned),
@@ -81,7 +80,7 @@ pub fn regrade_rollouts<'a>(
     let rows: HashMap<i64, &TraceRow> = rows.iter().map(|row| (row.trace_id, row)).collect();
     for commit in commits.filter(|commit| commit.content.measure == Table::Rollouts) {
         let mut writer = RunWriter::<RolloutRow>::read(store, commit)?;
-        for mut trace in Stored::load(store, shard, reading)? {
+        for mut trace in StoredTrace::load(store, shard, reading)? {
             let id = trace.row.trace_id;
             let mut rollouts = writer.rows(id).to_vec();
             if let Some(&row) = rows.get(&id).filter(|_| !rollouts.is_empty()) {

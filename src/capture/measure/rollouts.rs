@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use cotlake_core::count;
 use cotlake_core::math::vector;
-use cotlake_core::wording::count;
 use cotlake_model::{Network, Sequence};
 use cotlake_store::{Coverage, Store, Table};
 use serde_json::json;
@@ -14,10 +14,10 @@ use super::driver::{Pass, Plan, TaskQueue, drive};
 use super::rewards::RolloutRow;
 use super::scoring_model::{Prefixes, ScoringModel};
 use super::settings::{Layout, Rollouts};
-use super::stored::{Source, Stored};
-use crate::dump::trace::too_long;
+use super::stored::{Source, StoredTrace};
+use crate::dump::too_long;
 use crate::generate::{Completion, DecodeContext, GenerationConfig, GenerationHook, Generator, Request};
-use crate::job::workers::Workload;
+use crate::job::Workload;
 
 struct Task {
     prefixes: Prefixes,
@@ -26,7 +26,7 @@ struct Task {
 
 /// A generation hook for a continuation of a trace whose states are not stored. It only checks that the
 /// logits are finite, and carries a tag `T` by which the caller identifies the finished continuation.
-pub struct TextOnly<'a, T>(pub &'a Stored, pub T);
+pub struct TextOnly<'a, T>(pub &'a StoredTrace, pub T);
 
 impl<T: Send> GenerationHook for TextOnly<'_, T> {
     fn on_token(&mut self, logits: &[f32], _: u32, position: usize, _: bool) -> Result<()> {
@@ -53,7 +53,7 @@ impl Pass for RolloutPass<'_> {
     /// A copy of the model, and the number of rollouts that it generates at a time.
     type Worker = (Network, usize);
 
-    fn plan(&self, trace: &Stored, source: &Source, rows: &[RolloutRow]) -> Result<Plan<Task>> {
+    fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[RolloutRow]) -> Result<Plan<Task>> {
         let missing = RolloutRow::missing(trace, rows, self.settings.samples);
         if missing.is_empty() {
             return Ok(Plan::Current);

@@ -3,17 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::events::Events;
-use cotlake_core::text::chain;
-use cotlake_core::text::template::Message;
+use cotlake_core::Events;
+use cotlake_core::text::{Message, chain};
 use cotlake_model::{Card, Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
 use cotlake_store::{DEFAULT_RUN, Run, Store, Table, identity};
 use serde_json::{Map, Value};
 
 use super::settings::{Layout, Scope};
-use super::stored::{Source, Stored};
+use super::stored::{Source, StoredTrace};
 use crate::input::Record;
-use crate::job::workers::{WorkerPlan, Workload};
+use crate::job::{WorkerPlan, Workload};
 
 /// All prefixes of a trace, as lengths into one list of token ids. Prefix k is the prompt and the first k
 /// steps.
@@ -121,7 +120,7 @@ impl<'a> ScoringModel<'a> {
     }
 
     /// A reason to skip the trace if the model was trained on its question, which would leak the answer.
-    pub fn skip_reason(&self, trace: &Stored) -> Option<String> {
+    pub fn skip_reason(&self, trace: &StoredTrace) -> Option<String> {
         let seen = self.card.as_ref()?.questions.contains(&identity::question_id(&trace.row.question));
         seen.then(|| "the supervisor was trained on its question".to_owned())
     }
@@ -149,10 +148,10 @@ impl<'a> ScoringModel<'a> {
 
     /// Tokenises a trace's prefixes in a layout. The stored token ids are reused if this model has the same
     /// tokenizer.
-    pub fn prefixes(&self, trace: &Stored, source: &Source, layout: Layout) -> Result<Prefixes> {
+    pub fn prefixes(&self, trace: &StoredTrace, source: &Source, layout: Layout) -> Result<Prefixes> {
         if layout == Layout::Chain {
             let (tokens, ends) =
-                self.tokenizer.encode_apart(&chain::pieces(&trace.row.question, trace.steps()))?;
+                self.tokenizer.encode_pieces(&chain::pieces(&trace.row.question, trace.steps()))?;
             return Ok(Prefixes { tokens, trimmed: ends.clone(), ends, opened: false });
         }
         let (tags, text) = (&source.reading.tags, &trace.row.response);

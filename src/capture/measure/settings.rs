@@ -3,12 +3,11 @@
 use clap::builder::NonEmptyStringValueParser;
 use cotlake_core::flags::{from_one, share};
 use cotlake_model::Hardware;
-use cotlake_store::Reward;
-use cotlake_store::rows::TraceRow;
+use cotlake_store::{Reward, TraceRow};
 use serde::{Deserialize, Serialize};
 
-use crate::dump::settings::Decoding;
-use crate::job::options::Job;
+use crate::dump::Decoding;
+use crate::job::Job;
 use crate::openai::ServerOptions;
 
 /// Which model runs on which traces.

@@ -8,8 +8,8 @@ use serde_json::json;
 use super::driver::{Pass, Plan, TaskQueue, drive};
 use super::rewards::RolloutRow;
 use super::settings::Rollouts;
-use super::stored::{Source, Stored};
-use crate::job::workers::{self, Workload};
+use super::stored::{Source, StoredTrace};
+use crate::job::{Workload, workers};
 
 struct Simulator<'a>(&'a Rollouts);
 
@@ -19,7 +19,7 @@ impl Pass for Simulator<'_> {
     type Task = Vec<RolloutRow>;
     type Worker = ();
 
-    fn plan(&self, trace: &Stored, _: &Source, rows: &[RolloutRow]) -> Result<Plan<Self::Task>> {
+    fn plan(&self, trace: &StoredTrace, _: &Source, rows: &[RolloutRow]) -> Result<Plan<Self::Task>> {
         let mut missing = RolloutRow::missing(trace, rows, self.0.samples);
         let states: Vec<&str> = [trace.row.question.as_str()].into_iter().chain(trace.steps()).collect();
         let generator = trace.row.generator.as_deref().unwrap_or_default();

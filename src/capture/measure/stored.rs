@@ -4,13 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
 use cotlake_core::hash;
-use cotlake_core::text::align::Tokenised;
-use cotlake_store::rows::{StepRow, TraceRow};
-use cotlake_store::{Commit, Shard, Store, Table};
+use cotlake_core::text::Tokenised;
+use cotlake_store::{Commit, Shard, StepRow, Store, Table, TraceRow};
 
 use crate::InputOptions;
 use crate::corpus::replay;
-use crate::dump::prompts::Prompts;
+use crate::dump::Prompts;
 
 /// Why a trace with no reasoning is skipped.
 pub const NO_STEPS: &str = "it has no steps";
@@ -39,7 +38,7 @@ impl Source {
 }
 
 /// A trace with its tokens and steps.
-pub struct Stored {
+pub struct StoredTrace {
     pub row: TraceRow,
     /// The position of the trace's question in the order in which `--limit` takes questions.
     pub rank: usize,
@@ -50,7 +49,7 @@ pub struct Stored {
     pub bounds: Vec<usize>,
 }
 
-impl Stored {
+impl StoredTrace {
     /// The text of each step.
     pub fn steps(&self) -> impl Iterator<Item = &str> {
         self.bounds.windows(2).map(|pair| &self.row.response[pair[0]..pair[1]])
@@ -89,7 +88,7 @@ impl Stored {
         }
         let mut tokens = replay::tokens(store, shard)?;
         let mut traces = Vec::new();
-        for row in rows.into_iter().filter(|row| store.takes_trace(row.trace_id)) {
+        for row in rows.into_iter().filter(|row| store.includes_trace(row.trace_id)) {
             let (mut prompt, mut response) = tokens.remove(&row.trace_id).unwrap_or_default();
             (prompt.text, response.text) = (row.prompt.clone(), row.response.clone());
             let steps = steps.remove(&row.trace_id).unwrap_or_default();

@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
-use cotlake_query::engine::{Session, function_names};
+use cotlake_query::Session;
+use cotlake_query::engine::function_names;
 use cotlake_report::{Format, Printer};
 use cotlake_store::Table;
 

@@ -8,10 +8,8 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use cotlake_core::events::Events;
-use cotlake_core::text_file::read_text;
-use cotlake_query::engine::Resources;
-use cotlake_query::methods;
+use cotlake_core::{Events, read_text};
+use cotlake_query::{Resources, methods};
 use cotlake_report::ResultFile;
 use cotlake_store::{Store, Table, is_remote};
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use cotlake_core::cache;
-use cotlake_core::wording::inert;
-use cotlake_query::engine::{Query, Session};
+use cotlake_core::{cache, escape_controls};
+use cotlake_query::{Query, Session};
 use rustyline::completion::{Completer, extract_word};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::Highlighter;
@@ -47,7 +46,7 @@ impl Words {
             if ["from", "join", ".columns"].contains(&last.as_str()) { &self.tables } else { &self.all };
         let found = words.iter().filter(|word| word.to_lowercase().starts_with(&begun.to_lowercase()));
         // An attached file's column names may hold terminal control characters; such names are left out.
-        found.filter(|word| inert(word) == **word).cloned().collect()
+        found.filter(|word| escape_controls(word) == **word).cloned().collect()
     }
 }
 

@@ -4,9 +4,7 @@ use std::io::{BufWriter, Write};
 
 use anyhow::{Result, ensure};
 use cotlake_capture::when_graded;
-use cotlake_query::Features;
-use cotlake_query::engine::{Engine, Parameters, Query, Session};
-use cotlake_query::methods::{Method, MethodSelection};
+use cotlake_query::{Engine, Features, Method, MethodSelection, Parameters, Query, Session};
 use cotlake_report::{BatchPrinter, Format, ResultFile};
 use cotlake_store::{Store, StoredFile};
 

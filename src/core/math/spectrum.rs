@@ -11,9 +11,9 @@ use super::gram::matrix;
 use crate::hash;
 
 /// The iterations between two checks of convergence. Lanczos' method stops when no eigenvalue has changed by
-/// more than the fraction [`SETTLED`] since the last check.
+/// more than the fraction [`TOLERANCE`] since the last check.
 const CHECK_EVERY: usize = 16;
-const SETTLED: f64 = 1e-5;
+const TOLERANCE: f64 = 1e-5;
 /// The rounding error of single precision, relative to the largest eigenvalue. Less counts as zero.
 const ROUNDING: f64 = 1e-7;
 
@@ -86,7 +86,7 @@ fn largest(gram: &Array2<f32>, wanted: usize) -> Vec<f64> {
         basis.extend(std::mem::replace(&mut vector, image));
         if done == size || done >= 2 * wanted && done.is_multiple_of(CHECK_EVERY) {
             let earlier = std::mem::replace(&mut found, bisect(&rows, wanted));
-            if found.iter().zip(earlier).all(|(now, was)| now - was <= SETTLED * now + ROUNDING * scale) {
+            if found.iter().zip(earlier).all(|(now, was)| now - was <= TOLERANCE * now + ROUNDING * scale) {
                 break;
             }
         }

@@ -80,7 +80,7 @@ impl Estimate {
 
     /// Adjusts the estimate of a proportion. If all resamples agree, as when every answer is right, the
     /// interval becomes Wilson's interval with `questions` trials.
-    pub fn of_share(self, questions: usize) -> Self {
+    pub fn widen_share(self, questions: usize) -> Self {
         let Some(share) = self.collapsed() else { return self };
         let (below, above) = wilson(share.clamp(0.0, 1.0), questions as f64);
         Self {
@@ -89,19 +89,19 @@ impl Estimate {
         }
     }
 
-    /// Like [`Self::of_share`], for a ranking metric such as AUROC. Only values of 0 and 1 are widened, since
+    /// Like [`Self::widen_share`], for a ranking metric such as AUROC. Only values of 0 and 1 are widened, since
     /// the metric of a constant score really has no variance.
-    pub fn of_metric(self, questions: usize) -> Self {
+    pub fn widen_metric(self, questions: usize) -> Self {
         if self.value.is_some_and(|value| value <= 1e-12 || value >= 1.0 - 1e-12) {
-            self.of_share(questions)
+            self.widen_share(questions)
         } else {
             self
         }
     }
 
-    /// Like [`Self::of_share`], for a paired difference of proportions. A zero-width interval is widened to
+    /// Like [`Self::widen_share`], for a paired difference of proportions. A zero-width interval is widened to
     /// allow for unseen questions with another difference, up to Wilson's upper bound for 0 in `questions`.
-    pub fn of_difference(self, questions: usize) -> Self {
+    pub fn widen_difference(self, questions: usize) -> Self {
         let Some(difference) = self.collapsed() else { return self };
         let unseen = wilson(0.0, questions as f64).1;
         Self {
@@ -209,7 +209,7 @@ impl Bootstrap {
         self.means(questions, lists)
             .into_iter()
             .zip(lists)
-            .map(|(mean, list)| mean.of_share(questions_among(list)))
+            .map(|(mean, list)| mean.widen_share(questions_among(list)))
             .collect()
     }
 

@@ -39,7 +39,7 @@ impl Call {
 }
 
 /// The objective of threshold tuning, as a function of the accuracies on faulty and on error-free cases.
-pub type Goal = fn(f64, f64) -> f64;
+pub type Criterion = fn(f64, f64) -> f64;
 
 /// Balanced accuracy.
 pub fn balanced(faulty: f64, sound: f64) -> f64 {
@@ -53,7 +53,7 @@ pub fn harmonic(faulty: f64, sound: f64) -> f64 {
 
 /// The lowest threshold that maximises `goal`, midway between two scores. `None` unless there are both faulty
 /// and error-free cases.
-pub fn tune<'a>(calls: impl IntoIterator<Item = &'a Call>, goal: Goal) -> Option<f64> {
+pub fn tune<'a>(calls: impl IntoIterator<Item = &'a Call>, goal: Criterion) -> Option<f64> {
     let (mut totals, mut changes) = ([0.0; 2], Vec::new());
     for call in calls {
         let class = usize::from(call.faulty);
@@ -82,7 +82,7 @@ pub fn tune<'a>(calls: impl IntoIterator<Item = &'a Call>, goal: Goal) -> Option
 
 /// Whether each call is right at the threshold tuned on the other folds. `folds` gives each question's fold.
 /// `None` if no threshold can be tuned for some fold.
-pub fn held_out(calls: &[Call], folds: &[usize], goal: Goal) -> Option<Vec<bool>> {
+pub fn held_out(calls: &[Call], folds: &[usize], goal: Criterion) -> Option<Vec<bool>> {
     let fold_of = |call: &Call| folds[call.question as usize];
     let thresholds: [Option<f64>; FOLDS] =
         std::array::from_fn(|fold| tune(calls.iter().filter(|call| fold_of(call) != fold), goal));

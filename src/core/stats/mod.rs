@@ -14,3 +14,9 @@ pub mod ranking;
 pub mod replicates;
 pub mod selection;
 pub mod sweep;
+
+pub use bootstrap::{Bootstrap, Estimate, Questions};
+pub use clusters::Clusters;
+pub use folds::{FOLDS, Folds, QuestionKeys};
+pub use logistic::{Linear, Scaler};
+pub use ranking::{Case, Convention, Curve, Ranking, Strata};

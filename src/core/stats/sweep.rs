@@ -142,7 +142,7 @@ pub fn held_out(
         variants.iter().map(|strata| strata.auroc(|question| weights[question as usize])).collect()
     });
     let fewest = rank(terms, 0.0).fewest_questions();
-    let [within, auroc, untuned] = [0, 1, 2].map(|at| estimates[at].of_metric(fewest));
+    let [within, auroc, untuned] = [0, 1, 2].map(|at| estimates[at].widen_metric(fewest));
     let gamma = best(points, |point| point.metrics[0]).map(|(gamma, _)| gamma);
     HeldOut { gamma, chosen, auroc, untuned, within }
 }

@@ -11,6 +11,11 @@ pub mod statements;
 pub mod steps;
 pub mod template;
 
+pub use align::{Place, Segment, Tokenised};
+pub use spans::{Tags, Think};
+pub use steps::Split;
+pub use template::{ChatTemplate, Message};
+
 /// A regular expression that is compiled on first use.
 pub type Pattern = std::sync::LazyLock<regex::Regex>;
 

@@ -2,7 +2,7 @@
 
 /// Puts a `'` wherever a spreadsheet could see the start of a formula: at the start of `text`, and after a
 /// semicolon or a tab, at which some spreadsheets split a line. A number is left unchanged.
-pub fn guarded(text: &str) -> String {
+pub fn escape_formulas(text: &str) -> String {
     let is_formula = |part: &str| {
         part.trim_start_matches(|c: char| c.is_whitespace() || c == '"').starts_with(['=', '+', '-', '@'])
     };

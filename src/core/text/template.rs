@@ -72,7 +72,7 @@ impl ChatTemplate {
     }
 
     /// Whether the template's source mentions `variable`.
-    pub fn heeds(&self, variable: &str) -> bool {
+    pub fn uses_variable(&self, variable: &str) -> bool {
         let is_word = |c: char| c.is_alphanumeric() || c == '_';
         let mentions = |source: &str| source.split(|c| !is_word(c)).any(|word| word == variable);
         self.environment.get_template("chat").is_ok_and(|template| mentions(template.source()))

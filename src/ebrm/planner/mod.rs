@@ -17,7 +17,7 @@ pub const CHUNK: usize = 16;
 const START_NOISE: f32 = 0.01;
 
 /// The energies and gradients of a batch of trajectories at one iteration of the planner.
-pub struct Survey {
+pub struct Gradients {
     pub energies: Vec<f32>,
     /// The step, transition and smoothness terms of each trajectory's energy.
     pub terms: Vec<f32>,
@@ -29,7 +29,7 @@ pub struct Survey {
 }
 
 /// A callback that gets the trajectories, with their energies and gradients, at each iteration.
-pub type Watch<'a> = &'a mut dyn FnMut(&[f32], &Survey);
+pub type IterationHook<'a> = &'a mut dyn FnMut(&[f32], &Gradients);
 
 /// The Euclidean norm, accumulated in f64 so that no square overflows.
 pub fn norm(values: &[f32]) -> f32 {
@@ -67,7 +67,7 @@ impl Planner {
         z
     }
 
-    fn survey(&self, energy: Energy, h: &[f32], z: &[f32]) -> Survey {
+    fn survey(&self, energy: Energy, h: &[f32], z: &[f32]) -> Gradients {
         let views = energy.views(h, z).map(|view| view.map(|view| view.autodiff().require_grad()));
         let (terms, energies) = energy.of(views.clone(), h.len() / WIDTH);
         let mut all = energies.clone().sum().backward();
@@ -93,12 +93,18 @@ impl Planner {
         }
         let mut gradient = vec![0.0; z.len()];
         gradients.iter().for_each(|part| add(&mut gradient, part, 1.0));
-        Survey { energies: values(energies), terms: values(terms), gradients, gradient }
+        Gradients { energies: values(energies), terms: values(terms), gradients, gradient }
     }
 
     /// Plans one trajectory for each encoding in `h`, with noise from that example's seed. `watch` is called
     /// before every update and after the last.
-    pub fn plan(&self, energy: Energy, h: &[f32], seeds: &[u64], mut watch: Option<Watch>) -> Vec<f32> {
+    pub fn plan(
+        &self,
+        energy: Energy,
+        h: &[f32],
+        seeds: &[u64],
+        mut watch: Option<IterationHook>,
+    ) -> Vec<f32> {
         let mut randoms: Vec<_> = seeds.iter().copied().map(ChaCha8Rng::seed_from_u64).collect();
         let mut z: Vec<f32> =
             h.chunks(WIDTH).zip(&mut randoms).flat_map(|(h, random)| self.begin(h, random)).collect();

@@ -114,7 +114,7 @@ fn a_small_step_without_noise_never_raises_the_objective() {
         let start = [Start::First, Start::All, Start::Zeros][seed as usize % 3];
         let planner = Planner { start, step_size: 1e-3, iterations: 20, ..case.settings.planner };
         let mut seen: Vec<(Vec<f64>, f32)> = Vec::new();
-        let mut watch = |z: &[f32], survey: &Survey| {
+        let mut watch = |z: &[f32], survey: &Gradients| {
             seen.push((wide(&z[planner.span()..]), norm(&survey.gradient[planner.span()..])));
         };
         planner.plan(case.energy(), &case.h, &[0, 1], Some(&mut watch));

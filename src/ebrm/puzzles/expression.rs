@@ -1,8 +1,7 @@
 //! The arithmetic task: evaluating bracketed sums, differences and products.
 
-use rand::RngExt;
-
 use cotlake_core::tasks::Random;
+use rand::RngExt;
 
 use super::Example;
 

@@ -1,9 +1,8 @@
 //! Shortest paths in small weighted graphs.
 
+use cotlake_core::tasks::Random;
 use rand::RngExt;
 use rand::seq::{SliceRandom, index};
-
-use cotlake_core::tasks::Random;
 
 use super::Example;
 

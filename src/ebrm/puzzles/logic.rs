@@ -1,9 +1,8 @@
 //! The logic task: 3-SAT formulas with a planted solution.
 
+use cotlake_core::tasks::Random;
 use rand::RngExt;
 use rand::seq::index;
-
-use cotlake_core::tasks::Random;
 
 use super::Example;
 

@@ -4,9 +4,8 @@ use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::paired::{chance_agreement, mcnemar};
 use cotlake_store::Check;
 
-use super::gather::{Block, Study, Trace};
-use crate::table::{Column, Layout, Row, TableBuilder};
-use crate::{cohort, row};
+use super::gather::{Block, LensData, Trace};
+use crate::{Column, Layout, Row, TableBuilder, cohort, row};
 
 /// What the two numbers in each of a check's pairs mean.
 #[derive(Clone, Copy, PartialEq)]
@@ -104,7 +103,7 @@ fn falls(trace: &Trace) -> Option<[f64; 2]> {
 
 impl LensCheck {
     /// Adds this check's columns to a copy of `base`; `None` if the block has no pairs for the check.
-    fn row(&self, study: &Study, block: &Block, base: &Row) -> Option<Row> {
+    fn row(&self, study: &LensData, block: &Block, base: &Row) -> Option<Row> {
         let of_trace = |trace: &Trace| {
             Vec::from_iter(
                 (self.pairs)(trace, study.threshold).into_iter().map(|pair| (trace.question, pair)),
@@ -124,9 +123,9 @@ impl LensCheck {
         let questions = questions_among(&lists[0]);
         if self.pairing != Pairing::Amounts {
             estimates = vec![
-                estimates[0].of_share(questions),
-                estimates[1].of_share(questions),
-                estimates[2].of_difference(questions),
+                estimates[0].widen_share(questions),
+                estimates[1].widen_share(questions),
+                estimates[2].widen_difference(questions),
             ];
         }
         let [gained, lost] =
@@ -139,7 +138,7 @@ impl LensCheck {
     }
 }
 
-pub fn table(study: &Study) -> TableBuilder {
+pub fn table(study: &LensData) -> TableBuilder {
     let shown = [
         Column::plain("check", "check"),
         Column::plain("meaning", "value; control"),

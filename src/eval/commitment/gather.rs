@@ -4,18 +4,15 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use cotlake_core::stats::bootstrap::Questions;
-use cotlake_core::wording::count;
-use cotlake_query::methods::Method;
-use cotlake_query::{Classified, Features};
+use cotlake_core::count;
+use cotlake_core::stats::Questions;
+use cotlake_query::{Classified, Features, Method};
 use cotlake_store::{Check, Run, Store, Table};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cohort::Cohort;
-use crate::options::EvalOptions;
-use crate::row;
-use crate::table::Row;
+use crate::{EvalOptions, Row, row};
 
 /// Special values of the classifier's parameter `layer`. `LAST` reads the last layer, and `BEST` reads, for
 /// each step, the even layer with the highest probability.
@@ -90,7 +87,7 @@ pub struct Block {
 }
 
 /// The data that all tables of commitment are computed from.
-pub struct Study<'a> {
+pub struct LensData<'a> {
     pub blocks: Vec<Block>,
     /// The questions of all stores, so that any two blocks can be resampled together.
     pub questions: Questions,
@@ -98,7 +95,7 @@ pub struct Study<'a> {
     pub options: &'a EvalOptions,
 }
 
-fn asks_alike(a: &Run, b: &Run) -> bool {
+fn has_same_cue(a: &Run, b: &Run) -> bool {
     CUE_SETTINGS.iter().all(|key| a.settings[key] == b.settings[key])
 }
 
@@ -121,7 +118,7 @@ impl Block {
 
     /// Whether two blocks are comparable: their runs have the same name and the same cue settings.
     pub fn is_like(&self, other: &Self) -> bool {
-        self.run.name == other.run.name && asks_alike(&self.run, &other.run)
+        self.run.name == other.run.name && has_same_cue(&self.run, &other.run)
     }
 }
 
@@ -139,7 +136,7 @@ struct Listed<T> {
 }
 
 /// A run of `lens` that the tables show, with the results of the runs that check it.
-struct Studied {
+struct LensRun {
     run: Run,
     interventions: Option<Run>,
     /// [`Trace::inner`], by trace.
@@ -147,8 +144,8 @@ struct Studied {
 }
 
 /// One store's lens results and interventions, keyed by run and trace id.
-pub struct Findings {
-    runs: Vec<Studied>,
+pub struct LensResults {
+    runs: Vec<LensRun>,
     steps: HashMap<(String, i64), Vec<Classified>>,
     direct: HashMap<(String, i64), Option<bool>>,
     tokens: HashMap<i64, Vec<usize>>,
@@ -180,7 +177,7 @@ fn inner(features: &Features, plain: &Run, tuned: &Run) -> Result<HashMap<i64, V
 /// name is preferred, and then the one with the shortest name.
 fn partner<'a>(store: &Store, run: &Run, others: impl Iterator<Item = &'a Run>) -> Option<&'a Run> {
     let mut others: Vec<&Run> =
-        others.filter(|other| other.revision == run.revision && asks_alike(run, other)).collect();
+        others.filter(|other| other.revision == run.revision && has_same_cue(run, other)).collect();
     others.sort_by_key(|other| (other.name != run.name, other.name.len()));
     if let [first, _, ..] = others[..].as_ref()
         && first.name != run.name
@@ -192,7 +189,7 @@ fn partner<'a>(store: &Store, run: &Run, others: impl Iterator<Item = &'a Run>) 
     others.first().copied()
 }
 
-fn studied(store: &Store, features: &Features, layer: f64) -> Result<Vec<Studied>> {
+fn studied(store: &Store, features: &Features, layer: f64) -> Result<Vec<LensRun>> {
     let (all, place) = (store.runs()?, store.root().display());
     let of = |table: Table| all.iter().filter(move |run| run.measure == table);
     ensure!(
@@ -207,18 +204,18 @@ fn studied(store: &Store, features: &Features, layer: f64) -> Result<Vec<Studied
     for run in of(Table::Lens).filter(has_layer) {
         let mut plain = of(Table::Lens).filter(|other| !is_tuned(other) && other.revision == run.revision);
         // At the last layer a tuned lens would only repeat the plain one's row.
-        if is_tuned(&run) && layer == LAST && plain.any(|other| asks_alike(run, other)) {
+        if is_tuned(&run) && layer == LAST && plain.any(|other| has_same_cue(run, other)) {
             continue;
         }
         let tuned = partner(store, run, of(Table::Lens).filter(|other| is_tuned(other) && !is_tuned(&run)));
-        runs.push(Studied {
+        runs.push(LensRun {
             run: run.clone(),
             interventions: partner(store, run, of(Table::Interventions)).cloned(),
             inner: tuned.map(|tuned| inner(features, run, tuned)).transpose()?.unwrap_or_default(),
         });
     }
     for run in of(Table::Interventions)
-        .filter(|run| of(Table::Lens).all(|lens| lens.revision != run.revision || !asks_alike(lens, run)))
+        .filter(|run| of(Table::Lens).all(|lens| lens.revision != run.revision || !has_same_cue(lens, run)))
     {
         store.events().warn(format!(
             "the run '{}' of interventions is not shown; measure a lens with the same model, --target, --at, --layout and --cue",
@@ -232,7 +229,7 @@ fn studied(store: &Store, features: &Features, layer: f64) -> Result<Vec<Studied
     Ok(runs)
 }
 
-impl Findings {
+impl LensResults {
     pub fn load(store: &Store, features: &Features, classifier: &Method) -> Result<Self> {
         let runs = studied(store, features, classifier.parameters["layer"])?;
         let (mut steps, mut interventions) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
@@ -266,7 +263,7 @@ impl Findings {
     /// A cohort's blocks, one for each lens run. The cohort must have been loaded with the column `answer`.
     pub fn blocks(&mut self, store: usize, cohort: Cohort, questions: &mut Questions) -> Vec<Block> {
         let (cohort, mut blocks) = (Rc::new(cohort), Vec::new());
-        for Studied { run, interventions, inner } in &mut self.runs {
+        for LensRun { run, interventions, inner } in &mut self.runs {
             let (mut traces, mut left_out) = (Vec::new(), [0; 2]);
             for member in &cohort.members {
                 let (id, key) = (member.trace_id, (run.name.clone(), member.trace_id));

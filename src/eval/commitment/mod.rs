@@ -7,14 +7,12 @@ mod summary;
 
 use anyhow::{Result, bail};
 use cotlake_core::flags::share;
-use cotlake_core::stats::bootstrap::Questions;
-use cotlake_query::Features;
-use cotlake_query::engine::{Engine, Parameters};
+use cotlake_core::stats::Questions;
+use cotlake_query::{Engine, Features, Parameters};
 
 use crate::cohort::{self, NamedStore};
-use crate::options::EvalOptions;
-use crate::table::Table;
-use gather::{BEST, LAST, Study};
+use crate::{EvalOptions, Table};
+use gather::{BEST, LAST, LensData};
 
 fn layer(text: &str) -> Result<f64, &'static str> {
     match text {
@@ -73,10 +71,10 @@ pub fn table(
         bail!("{name} is {value}; it must be a probability from 0 to 1");
     }
     let (threshold, layer) = (classifier.parameters["threshold"], classifier.parameters["layer"]);
-    let mut study = Study { blocks: Vec::new(), questions: Questions::default(), threshold, options };
+    let mut study = LensData { blocks: Vec::new(), questions: Questions::default(), threshold, options };
     for (index, named @ NamedStore { store, .. }) in stores.iter().enumerate() {
         let features = Features::of_commitment(engine, store)?;
-        let mut findings = gather::Findings::load(store, &features, &classifier)?;
+        let mut findings = gather::LensResults::load(store, &features, &classifier)?;
         for cohort in named.cohorts(&features.catalog(), options, &["answer"])? {
             study.blocks.extend(findings.blocks(index, cohort, &mut study.questions));
         }
@@ -98,6 +96,6 @@ pub fn table(
         "The model is committed where the lens at {place} gives the answer more than {threshold}."
     ));
     table.notes.extend(options.bootstrap.note());
-    table.notes.extend(cohort::reader_note(study.blocks.iter().map(|block| &*block.cohort)));
+    table.notes.extend(cohort::foreign_traces_note(study.blocks.iter().map(|block| &*block.cohort)));
     Ok(table)
 }

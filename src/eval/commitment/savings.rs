@@ -3,9 +3,8 @@
 use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::paired::mcnemar;
 
-use super::gather::{Block, Study, Trace};
-use crate::table::{Column, Layout, Row, TableBuilder};
-use crate::{cohort, row};
+use super::gather::{Block, LensData, Trace};
+use crate::{Column, Layout, Row, TableBuilder, cohort, row};
 
 /// The thresholds are 1/20, 2/20 and so on. Displayed tables show every second one; CSV and JSON have all.
 const POINTS: u32 = 20;
@@ -26,7 +25,7 @@ fn outcomes(trace: &Trace, threshold: f64) -> Option<[bool; 2]> {
 }
 
 /// A block's row at one threshold.
-fn point(study: &Study, block: &Block, threshold: f64) -> Row {
+fn point(study: &LensData, block: &Block, threshold: f64) -> Row {
     let list = |of: &dyn Fn(&Trace) -> Option<f64>| -> Vec<(u32, f64)> {
         block.traces.iter().filter_map(|trace| Some((trace.question, of(trace)?))).collect()
     };
@@ -57,12 +56,12 @@ fn point(study: &Study, block: &Block, threshold: f64) -> Row {
         title: format!("{}: stopping at the commitment point", block.title()),
         census: format!("{} of {} traces have forced answers to grade", changes.len(), block.traces.len()),
         threshold: threshold, n: block.traces.len(), graded: changes.len(), p: (!changes.is_empty()).then(|| mcnemar(gained, lost)),
-        stopped: all[0].of_share(traces), tokens_saved: all[1], share_saved: all[2].of_share(traces),
-        accuracy: all[3].of_share(graded), accuracy_change: all[4].of_difference(graded),
+        stopped: all[0].widen_share(traces), tokens_saved: all[1], share_saved: all[2].widen_share(traces),
+        accuracy: all[3].widen_share(graded), accuracy_change: all[4].widen_difference(graded),
     }
 }
 
-pub fn table(study: &Study) -> TableBuilder {
+pub fn table(study: &LensData) -> TableBuilder {
     let shown = [
         Column::plain("threshold", "threshold"),
         Column::estimate("stopped", "traces stopped"),

@@ -3,14 +3,14 @@
 
 use std::collections::HashSet;
 
-use cotlake_core::stats::bootstrap::{Estimate, questions_among, weighted_mean};
+use cotlake_core::count;
+use cotlake_core::stats::Estimate;
+use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::correlation::pearson;
-use cotlake_core::wording::count;
 use cotlake_query::Classified;
 
-use super::gather::{Block, Study, Trace};
-use crate::table::{Column, Layout, Style, TableBuilder};
-use crate::{cohort, row};
+use super::gather::{Block, LensData, Trace};
+use crate::{Column, Layout, Style, TableBuilder, cohort, row};
 
 /// A statistic's column name, its displayed name, and a function that gives a trace's values. The statistic
 /// is the mean of those values over all traces.
@@ -92,7 +92,7 @@ fn lists<'a>(traces: impl Iterator<Item = &'a Trace> + Clone) -> Lists {
 }
 
 /// The correlation of alignment with utility over a block's traces.
-fn over_traces(study: &Study, block: &Block) -> Estimate {
+fn over_traces(study: &LensData, block: &Block) -> Estimate {
     let point = |trace: &Trace| Some(([alignment(trace), utility(trace)?], trace.question as usize));
     let points: Vec<_> = block.traces.iter().filter_map(point).collect();
     study.options.bootstrap.estimate(&study.questions, |weights| {
@@ -103,7 +103,7 @@ fn over_traces(study: &Study, block: &Block) -> Estimate {
 }
 
 /// Correlates mean alignment with mean utility across blocks. Also returns how many blocks have a utility.
-fn over_rows(study: &Study, rows: &[&Lists]) -> (usize, Estimate) {
+fn over_rows(study: &LensData, rows: &[&Lists]) -> (usize, Estimate) {
     let rows: Vec<_> = rows.iter().filter(|lists| !lists[UTILITY].is_empty()).collect();
     let correlation = |weights: &[u32]| {
         let mean = |lists: &Lists, at: usize| weighted_mean(&lists[at], weights);
@@ -117,7 +117,7 @@ fn over_rows(study: &Study, rows: &[&Lists]) -> (usize, Estimate) {
 
 /// Compares a block with its counterpart in the first store. Returns the number of questions that both have,
 /// and each statistic's difference on those questions.
-fn differences(study: &Study, block: &Block) -> Option<(usize, Vec<Estimate>)> {
+fn differences(study: &LensData, block: &Block) -> Option<(usize, Vec<Estimate>)> {
     let place = |block: &Block| (block.cohort.dataset.clone(), block.cohort.group.clone());
     let is_twin = |first: &&Block| {
         first.store == 0 && block.store > 0 && first.is_like(block) && place(first) == place(block)
@@ -162,7 +162,7 @@ fn layout() -> Layout {
     Layout { title: cohort::TITLE, lines, ..Layout::default() }
 }
 
-pub fn table(study: &Study) -> TableBuilder {
+pub fn table(study: &LensData) -> TableBuilder {
     let names = STATISTICS.map(|statistic| statistic.0);
     let mut columns = format!(
         "run target n steps no_answer unmeasured {}± trace_correlation± row_correlation±",
@@ -178,8 +178,8 @@ pub fn table(study: &Study) -> TableBuilder {
         for ((estimate, list), name) in estimates.iter_mut().zip(lists).zip(names) {
             *estimate = match name {
                 "timing_gap" => *estimate,
-                "utility" => estimate.of_difference(questions_among(list)),
-                _ => estimate.of_share(questions_among(list)),
+                "utility" => estimate.widen_difference(questions_among(list)),
+                _ => estimate.widen_share(questions_among(list)),
             };
         }
         let alike = study.blocks.iter().zip(&all).filter(|(other, _)| other.is_like(block));

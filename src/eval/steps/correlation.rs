@@ -3,9 +3,7 @@
 use cotlake_core::stats::correlation::spearman;
 
 use super::data::CohortSteps;
-use crate::options::EvalOptions;
-use crate::row;
-use crate::table::{Column, Layout, Style, TableBuilder};
+use crate::{Column, EvalOptions, Layout, Style, TableBuilder, row};
 
 /// An empty table. It is displayed as a lower triangle, whose column headings are the numbers of its lines.
 pub fn table(options: &EvalOptions) -> TableBuilder {

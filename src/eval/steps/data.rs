@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
-use cotlake_core::stats::bootstrap::Bootstrap;
-use cotlake_query::methods::Importance;
-use cotlake_query::{Features, StepScores};
+use cotlake_core::stats::Bootstrap;
+use cotlake_query::{Features, Importance, StepScores};
 use cotlake_store::{DEFAULT_RUN, Store};
 use serde::Deserialize;
 
+use crate::Row;
 use crate::cohort::Cohort;
-use crate::table::Row;
 
 /// Which steps a table has, and how it sorts them.
 #[derive(Clone, Debug, Default, clap::Args)]

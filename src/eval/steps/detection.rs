@@ -1,15 +1,14 @@
 //! How well each step score finds the faulty steps.
 
-use cotlake_core::stats::bootstrap::{Estimate, questions_among, weighted_mean};
-use cotlake_core::stats::detection::{self, Call, Goal};
-use cotlake_core::stats::folds::FOLDS;
-use cotlake_core::stats::ranking::{Case, Ranking, Strata};
-use cotlake_query::methods::STEP_CONTROLS;
+use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
+use cotlake_core::stats::detection::{self, Call, Criterion};
+use cotlake_core::stats::{Case, Estimate, FOLDS, Ranking, Strata};
+use cotlake_query::STEP_CONTROLS;
 
 use super::data::{CohortSteps, Step, StepMethod};
-use crate::options::{EvalOptions, Positive};
-use crate::table::{Column, Layout, TableBuilder, mark_best};
-use crate::{cohort, row};
+use crate::options::Positive;
+use crate::table::mark_best;
+use crate::{Column, EvalOptions, Layout, TableBuilder, cohort, row};
 
 const STATISTICS: [&str; 11] = [
     "auroc",
@@ -66,7 +65,7 @@ pub fn table(options: &EvalOptions) -> TableBuilder {
 /// the prediction is right at the threshold tuned on the other folds.
 type Verdicts = [Vec<(u32, f64)>; 2];
 
-fn verdicts(calls: &[Call], folds: &[usize], goal: Goal) -> Verdicts {
+fn verdicts(calls: &[Call], folds: &[usize], goal: Criterion) -> Verdicts {
     let mut verdicts = Verdicts::default();
     for (call, right) in calls.iter().zip(detection::held_out(calls, folds, goal).unwrap_or_default()) {
         verdicts[usize::from(call.faulty)].push((call.question, u8::from(right).into()));
@@ -163,17 +162,17 @@ impl Line {
         let [no_error, first_error] = self.chains.each_ref().map(questions_among);
         let fewest = negatives.min(positives);
         [
-            own[0].of_metric(fewest),
-            own[1].of_metric(fewest),
-            own[2].of_metric(negatives),
-            own[3].of_share(questions_among(self.steps.iter().flatten())),
-            own[4].of_share(positives),
-            own[5].of_share(negatives),
-            own[6].of_share(first_error),
-            own[7].of_share(no_error),
-            own[8].of_share(first_error.min(no_error)),
+            own[0].widen_metric(fewest),
+            own[1].widen_metric(fewest),
+            own[2].widen_metric(negatives),
+            own[3].widen_share(questions_among(self.steps.iter().flatten())),
+            own[4].widen_share(positives),
+            own[5].widen_share(negatives),
+            own[6].widen_share(first_error),
+            own[7].widen_share(no_error),
+            own[8].widen_share(first_error.min(no_error)),
             own[9],
-            own[10].of_metric(fewest),
+            own[10].widen_metric(fewest),
         ]
     }
 }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use super::data::{CohortSteps, Step};
 use super::gain::{self, Class};
-use crate::options::EvalOptions;
-use crate::table::{Column, Layout, Style, TableBuilder};
-use crate::{cohort, row};
+use crate::{Column, EvalOptions, Layout, Style, TableBuilder, cohort, row};
 
 /// The name of the step method that gives SARE's energy.
 pub const SARE: &str = "sare";

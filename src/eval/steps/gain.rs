@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::data::{CohortSteps, Step};
-use crate::options::EvalOptions;
-use crate::table::{Column, Layout, TableBuilder};
-use crate::{cohort, row};
+use crate::{Column, EvalOptions, Layout, TableBuilder, cohort, row};
 
 /// Steps below this index get a row each. Later steps are binned in ranges that double: 20-39, 40-79 and so
 /// on.

@@ -3,16 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use cotlake_core::stats::ranking::{Case, Ranking, Strata};
-use cotlake_query::Features;
-use cotlake_query::methods::IMPORTANCE_LABELS;
+use cotlake_core::stats::{Case, Ranking, Strata};
+use cotlake_query::{Features, IMPORTANCE_LABELS};
 use cotlake_store::GIVEN_RUN;
 use serde::Deserialize;
 
 use super::data::{CohortSteps, Step, StepMethod};
-use crate::options::EvalOptions;
-use crate::table::{Column, Layout, TableBuilder};
-use crate::{cohort, row};
+use crate::{Column, EvalOptions, Layout, TableBuilder, cohort, row};
 
 /// The subsets of responses that are ranked separately, each with the value of `correct` that selects it.
 const RESPONSES: [(&str, Option<bool>); 3] = [("all", None), ("right", Some(true)), ("wrong", Some(false))];
@@ -183,7 +180,7 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, labels: &Labels, option
                 reads_labels: line.reads_labels, n: ranking.len(), positives: ranking.positives(), prevalence: ranking.prevalence(),
             };
             table.rows.push(
-                row.with(&STATISTICS, own.map(|estimate| estimate.of_metric(ranking.fewest_questions()))),
+                row.with(&STATISTICS, own.map(|estimate| estimate.widen_metric(ranking.fewest_questions()))),
             );
         }
     }

@@ -9,14 +9,12 @@ mod importance;
 mod runs;
 
 use anyhow::Result;
-use cotlake_query::Features;
-use cotlake_query::engine::Engine;
-use cotlake_query::methods::{Importance, Method, MethodSelection, STEP_CONTROLS};
+use cotlake_query::{Engine, Features, Importance, Method, MethodSelection, STEP_CONTROLS};
 
 use crate::cohort::{self, Cohort, NamedStore};
 use crate::metrics::READS_LABELS_NOTE;
-use crate::options::{EvalOptions, MethodFilter};
-use crate::table::{Table, TableBuilder};
+use crate::options::MethodFilter;
+use crate::{EvalOptions, Table, TableBuilder};
 pub use data::StepSettings;
 use data::{Chain, CohortSteps, StepMethod};
 
@@ -153,7 +151,7 @@ impl Request<'_> {
             cohort::within_note(&cohorts).filter(|_| matches!(parts[0], Part::Detection | Part::Importance)),
         );
         let mut table = tables.remove(0).finish()?;
-        table.notes.extend(notes.into_iter().chain(cohort::reader_note(&cohorts)));
+        table.notes.extend(notes.into_iter().chain(cohort::foreign_traces_note(&cohorts)));
         table.companions = tables.into_iter().map(TableBuilder::finish).collect::<Result<_>>()?;
         Ok(table)
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
-use cotlake_core::wording::count;
+use cotlake_core::count;
 use cotlake_query::Features;
 use cotlake_store::{Store, Table};
 use serde::Deserialize;

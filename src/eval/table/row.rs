@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cotlake_core::stats::bootstrap::Estimate;
+use cotlake_core::stats::Estimate;
 
 /// A cell, which has a type even if it has no value.
 #[derive(Clone, Debug)]

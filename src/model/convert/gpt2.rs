@@ -27,7 +27,7 @@ pub fn write(model: &Architecture, weights: &Weights, out: &mut WeightsFile) -> 
         out.add(&format!("{name}.bias"), &shape[..1], &bias)
     };
     add("final_norm", "ln_f", &[width], read("ln_f", "weight", &[width])?, width)?;
-    let padded = model.heads * model.padded_head_width();
+    let padded = model.heads * model.padded_head_dim();
     for block in 0..model.num_layers {
         for (name, part) in [("attention_norm", "ln_1"), ("mlp_norm", "ln_2")] {
             let source = format!("h.{block}.{part}");

@@ -51,10 +51,10 @@ fn integers(values: Vec<i64>, element: i32) -> Result<DynValue> {
 }
 
 impl Interface {
-    /// Reads the interface from the inputs and outputs of a body graph that `Export::tapped` made.
+    /// Reads the interface from the inputs and outputs of a body graph that `Export::split` made.
     pub fn new(body: &Graph, model: &Architecture, depends_on_batch: bool) -> Result<Self> {
         let layout =
-            Layout { tensors: 1, heads: 1, head_width: 1, context: model.context, device: Device::Cpu };
+            Layout { tensors: 1, heads: 1, head_dim: 1, context: model.context, device: Device::Cpu };
         let mut own = Self {
             integers: Vec::new(),
             pasts: Vec::new(),
@@ -70,7 +70,7 @@ impl Interface {
             }
             let output = name.replacen("past_key_values", "present", 1).replacen("past", "present", 1);
             // Some exports hold a block's keys and values in one tensor.
-            let (leading, head_width) = match sizes[..] {
+            let (leading, head_dim) = match sizes[..] {
                 _ if body.outputs.iter().all(|known| known.name != output) => {
                     bail!("its input {name} is not one that cotlake can fill")
                 }
@@ -82,20 +82,20 @@ impl Interface {
                 element == Element::Float as i32,
                 "its cache is not float32, and states overflow float16; export it in fp32, or int4 for the CPU"
             );
-            let shape = (leading.iter().product(), head_width.unwrap_or(model.head_width));
+            let shape = (leading.iter().product(), head_dim.unwrap_or(model.head_dim));
             ensure!(
-                own.pasts.is_empty() || shape == (own.layout.heads, own.layout.head_width),
+                own.pasts.is_empty() || shape == (own.layout.heads, own.layout.head_dim),
                 "its cache {name} differs in shape from the others"
             );
             own.pasts.push(Past { input: name, output, leading });
-            own.layout = Layout { tensors: own.pasts.len(), heads: shape.0, head_width: shape.1, ..layout };
+            own.layout = Layout { tensors: own.pasts.len(), heads: shape.0, head_dim: shape.1, ..layout };
         }
         Ok(own)
     }
 
     /// Copies KV cache tensor `index` of a slot into the shape that the export takes as input.
     fn past(&self, cache: &mut KvCache, index: usize, slot: usize) -> Result<DynValue> {
-        let (length, width) = (cache.length(slot), self.layout.head_width);
+        let (length, width) = (cache.length(slot), self.layout.head_dim);
         let mut past = Tensor::<f32>::new(
             &Allocator::default(),
             [&self.pasts[index].leading[..], &[length, width]].concat(),
@@ -155,7 +155,7 @@ impl Interface {
         states.extend_from_slice(
             &values(STATES, ids.len() * self.width)?[(ids.len() - tokens.len()) * self.width..],
         );
-        let (width, heads) = (self.layout.head_width, self.layout.heads);
+        let (width, heads) = (self.layout.head_dim, self.layout.heads);
         for (index, past) in self.pasts.iter().enumerate() {
             for (held, present) in cache
                 .heads(index, slot)?

@@ -115,7 +115,7 @@ impl Export {
 
     /// Splits the graph into a body, which outputs every layer's hidden states, and a head. Returns both as
     /// serialised models, with the body's interface.
-    pub fn tapped(&self, model: &Architecture, variant: Variant) -> Result<([Vec<u8>; 2], Interface)> {
+    pub fn split(&self, model: &Architecture, variant: Variant) -> Result<([Vec<u8>; 2], Interface)> {
         let mut graph = self.graph.clone();
         let Stream { mut layers, normed, logits } = Stream::expose(&mut graph, model.num_layers)?;
         if variant == Variant::Normed {

@@ -74,7 +74,7 @@ impl Group {
 }
 
 /// A cell's value, which is made on first use.
-pub fn filled<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+pub fn get_or_try<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
         Some(value) => Ok(value),
         None => make().map(|value| cell.get_or_init(|| value)),
@@ -140,7 +140,7 @@ impl<'a> DerivedCache<'a> {
 
     /// The job's staging folder in the store. It is created on first use, so that a read-only store works.
     pub fn staging(&self) -> Result<&Staging> {
-        filled(&self.staging, || self.store.staging())
+        get_or_try(&self.staging, || self.store.staging())
             .context("the store lacks some scores; if you may only read it, copy it, or have its owner run `cotlake features`")
     }
 

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use cotlake_core::math::gram::{FEWEST_TOKENS, Gram, Points};
-use cotlake_store::rows::EnergyRow;
-use cotlake_store::{self, HiddenFile, ModelInfo, Store, StoredFile, Table, TableWriter};
+use cotlake_store::{EnergyRow, HiddenFile, ModelInfo, Store, StoredFile, Table, TableWriter};
 use rayon::prelude::*;
 
 use super::cache::Group;

@@ -34,11 +34,11 @@ pub fn refuse_changes(plan: &LogicalPlan) -> Result<()> {
     plan.inputs().into_iter().try_for_each(refuse_changes)
 }
 
-fn guarded(text: Expr) -> Expr {
+fn escape_formulas(text: Expr) -> Expr {
     let each = |arguments: &[ColumnarValue]| {
         let texts = ColumnarValue::values_to_arrays(arguments)?;
         let texts: StringArray =
-            texts[0].as_string::<i32>().iter().map(|text| text.map(spreadsheet::guarded)).collect();
+            texts[0].as_string::<i32>().iter().map(|text| text.map(spreadsheet::escape_formulas)).collect();
         Ok(ColumnarValue::Array(Arc::new(texts)))
     };
     let function =
@@ -59,8 +59,8 @@ pub fn with_guarded_csv(plan: LogicalPlan) -> Result<LogicalPlan> {
         LogicalPlan::Copy(copy) if copy.file_type.get_ext() == "csv" => {
             let columns = copy.input.schema().iter().map(|(table, field)| {
                 let column = Expr::from((table, field));
-                if is_text(field.data_type()) { guarded(column) } else { column }
-                    .alias(spreadsheet::guarded(field.name()))
+                if is_text(field.data_type()) { escape_formulas(column) } else { column }
+                    .alias(spreadsheet::escape_formulas(field.name()))
             });
             let input =
                 LogicalPlanBuilder::from(copy.input.clone()).project(columns.collect::<Vec<_>>())?.build()?;

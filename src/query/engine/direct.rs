@@ -49,14 +49,14 @@ const FILE_TYPE: DataType = DataType::FixedSizeBinary(4);
 
 /// A table whose last column, the packed vector, is replaced by each row's file index and row number.
 #[derive(Debug)]
-pub struct Numbered {
+pub struct RowLocator {
     schema: TableSchema,
     files: Vec<ListingTableUrl>,
     rows: usize,
     bytes: u64,
 }
 
-impl Numbered {
+impl RowLocator {
     pub fn new(schema: &Schema, files: &[StoredFile], urls: Vec<ListingTableUrl>) -> Self {
         let small = Schema::new(&schema.fields()[..schema.fields().len() - 1]);
         let schema = TableSchema::builder(small.into())
@@ -71,7 +71,7 @@ impl Numbered {
 }
 
 #[async_trait]
-impl TableProvider for Numbered {
+impl TableProvider for RowLocator {
     fn schema(&self) -> SchemaRef {
         self.schema.table_schema().clone()
     }
@@ -94,8 +94,8 @@ impl TableProvider for Numbered {
             let number = ScalarValue::FixedSizeBinary(4, Some(number.to_le_bytes().into()));
             files.push(file.with_partition_values(vec![number]));
         }
-        let source =
-            ParquetSource::new(self.schema.clone()).with_parquet_file_reader_factory(Arc::new(Opener(disk)));
+        let source = ParquetSource::new(self.schema.clone())
+            .with_parquet_file_reader_factory(Arc::new(ReaderFactory(disk)));
         let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
             .with_file_groups(FileGroup::new(files).split_files(state.config().target_partitions()))
             .with_statistics(
@@ -140,9 +140,9 @@ impl AsyncFileReader for Reader {
 }
 
 #[derive(Debug)]
-struct Opener(LocalFileSystem);
+struct ReaderFactory(LocalFileSystem);
 
-impl ParquetFileReaderFactory for Opener {
+impl ParquetFileReaderFactory for ReaderFactory {
     fn create_reader(
         &self,
         _: usize,
@@ -157,7 +157,7 @@ impl ParquetFileReaderFactory for Opener {
     }
 }
 
-/// An expression over a [`Numbered`] table of these files that reads each row's packed vector.
+/// An expression over a [`RowLocator`] table of these files that reads each row's packed vector.
 pub fn packed(files: &[ListingTableUrl], row_bytes: i32) -> anyhow::Result<Expr> {
     let (size, disk, mut columns) = (row_bytes as usize, LocalFileSystem::new(), Vec::new());
     for url in files {

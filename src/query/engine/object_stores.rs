@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use cotlake_store;
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -11,9 +10,9 @@ use object_store::local::LocalFileSystem;
 use url::Url;
 
 #[derive(Debug)]
-struct Places;
+struct Registry;
 
-impl ObjectStoreRegistry for Places {
+impl ObjectStoreRegistry for Registry {
     /// Does nothing: SQL has no statement that registers an object store.
     fn register_store(&self, _: &Url, _: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
         None
@@ -30,5 +29,5 @@ impl ObjectStoreRegistry for Places {
 
 /// A builder of a DataFusion runtime environment that can read local files and S3.
 pub fn environment() -> RuntimeEnvBuilder {
-    RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Places))
+    RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Registry))
 }

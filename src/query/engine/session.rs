@@ -34,7 +34,7 @@ const PARTITION_BYTES: usize = 128 << 20;
 pub type Parameters = BTreeMap<String, f64>;
 
 /// The committed files behind a table.
-pub(super) struct Listed {
+pub(super) struct StoreTable {
     pub provider: Arc<dyn TableProvider>,
     pub store: Store,
     pub files: Vec<StoredFile>,
@@ -50,7 +50,7 @@ pub struct Session<'a> {
     pub(super) given: HashMap<TableReference, Arc<dyn TableProvider>>,
     /// Every store table that was ever registered. Replaced tables stay here because a view may still read
     /// them.
-    pub(super) listed: Vec<Listed>,
+    pub(super) listed: Vec<StoreTable>,
     /// The external files that are registered as tables. Unlike a store's files, they have no checksum.
     pub(super) attached: Vec<(Arc<dyn TableProvider>, PathBuf)>,
 }
@@ -93,7 +93,7 @@ impl<'a> Session<'a> {
     }
 
     /// The stores' tables that a plan reads, also through views.
-    fn read_by(&self, plan: &LogicalPlan) -> Result<Vec<&Listed>> {
+    fn read_by(&self, plan: &LogicalPlan) -> Result<Vec<&StoreTable>> {
         let scanned = scanned(plan)?;
         Ok(self
             .listed
@@ -152,7 +152,7 @@ impl<'a> Session<'a> {
                 .options_mut()
                 .set("datafusion.execution.batch_size", &rows)?;
             let mut read = self.read_by(&plan)?;
-            for Listed { store, files, .. } in &read {
+            for StoreTable { store, files, .. } in &read {
                 self.engine.verify(store, files.iter().filter(|file| !store.is_large_and_untouched(file)))?;
             }
             let planned = async {
@@ -172,7 +172,7 @@ impl<'a> Session<'a> {
             let planned = planned.await;
             // The planner treats a file that has just been deleted as empty, so sizes are checked after
             // planning.
-            for Listed { store, files, .. } in read {
+            for StoreTable { store, files, .. } in read {
                 files.par_iter().try_for_each(|file| store.verify_size(file))?;
             }
             let mut batches = planned?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use cotlake_core::panics;
-use cotlake_store::{self, Exclusion, Store, StoredFile, Table};
+use cotlake_store::{Exclusion, Store, StoredFile, Table};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::{MemorySchemaProvider, TableProvider};
 use datafusion::common::TableReference;
@@ -18,9 +18,9 @@ use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTable
 use datafusion::prelude::{Expr, ident, lit};
 use url::Url;
 
-use super::direct::{self, Numbered};
+use super::direct::{self, RowLocator};
 use super::functions;
-use super::session::{Listed, Session};
+use super::session::{Session, StoreTable};
 use super::statement::plain;
 
 fn listed(url: Url) -> Result<ListingTableUrl> {
@@ -83,7 +83,7 @@ impl Session<'_> {
             Arc::new(MemTable::try_new(schema.clone(), vec![Vec::new()])?)
         } else if let Some(row_bytes) = row_bytes.filter(|_| is_here) {
             columns[last] = direct::packed(&urls, row_bytes)?;
-            Arc::new(Numbered::new(&schema, &files, urls))
+            Arc::new(RowLocator::new(&schema, &files, urls))
         } else {
             let config = ListingTableConfig::new_with_multi_paths(urls)
                 .with_listing_options(ListingOptions::new(Arc::new(ParquetFormat::default())))
@@ -91,7 +91,7 @@ impl Session<'_> {
             Arc::new(ListingTable::try_new(config)?)
         };
         if !files.is_empty() {
-            self.listed.push(Listed { provider: provider.clone(), store: store.clone(), files });
+            self.listed.push(StoreTable { provider: provider.clone(), store: store.clone(), files });
         }
         let left_out =
             store.exclusions().iter().filter_map(|exclusion| excluded(exclusion, table)).reduce(Expr::or);

@@ -4,9 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cotlake_core::stats::folds::{FOLDS, Folds};
-use cotlake_store::settings::require_same;
-use cotlake_store::{Run, Store, identity, write_atomically};
+use cotlake_core::stats::{FOLDS, Folds};
+use cotlake_store::{Run, Store, identity, require_same, write_atomically};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

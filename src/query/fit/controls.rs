@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
-use cotlake_core::stats::logistic::{Linear, Scaler, balanced};
+use cotlake_core::stats::logistic::balanced;
+use cotlake_core::stats::{Linear, Scaler};
 use cotlake_core::text::{Pattern, pattern};
 
 use super::artifact::Artifact;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, bail, ensure};
-use cotlake_core::stats::folds::{Folds, QuestionKeys};
+use cotlake_core::stats::{Folds, QuestionKeys};
 use cotlake_store::identity;
 use serde::Deserialize;
 

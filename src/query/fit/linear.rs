@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use cotlake_core::math::vector::wide_dot;
-use cotlake_core::stats::logistic::{Linear, balanced, plain};
+use cotlake_core::stats::Linear;
+use cotlake_core::stats::logistic::{balanced, plain};
 
 use super::artifact::Artifact;
 use super::scorer::Scorer;

@@ -1,7 +1,7 @@
 //! The trait that every fitted score implements, and the cross-validation loop that they share.
 
 use anyhow::Result;
-use cotlake_core::stats::folds::FOLDS;
+use cotlake_core::stats::FOLDS;
 use rayon::prelude::*;
 
 use super::artifact::Artifact;

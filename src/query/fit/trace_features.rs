@@ -4,11 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use cotlake_core::hash;
-use cotlake_core::stats::dynamics;
-use cotlake_core::stats::folds::QuestionKeys;
+use cotlake_core::stats::{QuestionKeys, dynamics};
 use cotlake_core::text::grading;
-use cotlake_store::identity;
-use cotlake_store::rows::SpectrumRow;
+use cotlake_store::{SpectrumRow, identity};
 use serde::Deserialize;
 
 use crate::engine::Catalog;

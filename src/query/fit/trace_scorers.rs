@@ -1,9 +1,9 @@
 //! The scorers behind `combined` and SARE's classifiers.
 
 use anyhow::Result;
-use cotlake_core::stats::clusters::Clusters;
-use cotlake_core::stats::logistic::{Linear, plain};
-use cotlake_store::rows::SpectrumRow;
+use cotlake_core::stats::logistic::plain;
+use cotlake_core::stats::{Clusters, Linear};
+use cotlake_store::SpectrumRow;
 
 use super::artifact::Artifact;
 use super::matrix::Matrix;
@@ -58,7 +58,7 @@ pub struct TraceScorer<'a> {
 
 /// Replaces each undefined (NaN) feature by its mean, and follows every feature with a flag for "was
 /// undefined".
-fn completed(features: &[f64], means: &[f32]) -> Vec<f32> {
+fn imputed(features: &[f64], means: &[f32]) -> Vec<f32> {
     features
         .iter()
         .zip(means)
@@ -87,7 +87,7 @@ impl Scorer for TraceScorer<'_> {
             fitted = fitted.with("centres", &[centres.len(), centres[0].len()], centres.concat());
         }
         let means = fitted.get("means")?;
-        let rows = Vec::from_iter(features.iter().map(|row| completed(row, means)));
+        let rows = Vec::from_iter(features.iter().map(|row| imputed(row, means)));
         let mut regressions = vec![("", Vec::from_iter(rows.iter().map(Vec::as_slice)), Some(1.0))];
         regressions.extend(
             self.mean_states
@@ -111,7 +111,7 @@ impl Scorer for TraceScorer<'_> {
         });
         let means = fitted.get("means")?;
         let mut scores = fitted
-            .logits("", examples.iter().map(|&at| completed(&self.features(clusters.as_ref(), at), means)))?;
+            .logits("", examples.iter().map(|&at| imputed(&self.features(clusters.as_ref(), at), means)))?;
         if let Some(states) = self.mean_states {
             let more = fitted.logits("states.", examples.iter().map(|&at| states.row(at)))?;
             scores.iter_mut().zip(more).for_each(|(score, more)| *score += more);

@@ -3,8 +3,7 @@
 use std::cell::OnceCell;
 
 use anyhow::Result;
-use cotlake_core::stats::clusters::Clusters;
-use cotlake_core::stats::folds::Folds;
+use cotlake_core::stats::{Clusters, Folds};
 use cotlake_store::{Run, StoredFile, Table};
 use serde::Serialize;
 
@@ -14,7 +13,7 @@ use super::matrix::{Matrix, Span};
 use super::scorer::Examples;
 use super::trace_features::TraceFeatures;
 use super::trace_scorers::{StateSource, TraceScorer};
-use crate::derived::cache::{DerivedCache, Group, filled};
+use crate::derived::cache::{DerivedCache, Group, get_or_try};
 use crate::engine::Catalog;
 use crate::methods::Method;
 use crate::methods::catalogue::TRAINED;
@@ -156,13 +155,13 @@ pub fn update(cache: &DerivedCache, groups: &[Group]) -> Result<Vec<Vec<(String,
     let (fitted, mut all) = (OnceCell::new(), Vec::new());
     for group in groups {
         let (predicted, mut files) = (OnceCell::new(), Vec::new());
-        let fitted = || filled(&fitted, || Fitted::new(cache, groups, &fingerprint));
-        let predicted = || filled(&predicted, || fitted()?.predict(&cache.catalog(group)));
+        let fitted = || get_or_try(&fitted, || Fitted::new(cache, groups, &fingerprint));
+        let predicted = || get_or_try(&predicted, || fitted()?.predict(&cache.catalog(group)));
         for (index, method) in methods().iter().enumerate().filter(|(_, method)| applies(group, method)) {
             let written =
                 cache.current(method.commit(group), Table::Scores, fingerprint.clone(), |writer| {
                     let scores =
-                        values::settle(method, predicted()?.0.get(index).cloned().unwrap_or_default())?;
+                        values::validate(method, predicted()?.0.get(index).cloned().unwrap_or_default())?;
                     writer.write_columns(0, values::columns(method, &scores))
                 })?;
             files.extend(written.into_iter().map(|file| (method.name.clone(), file)));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use cotlake_store::{self, Store, identity};
+use cotlake_store::{Store, identity};
 use serde::{Deserialize, Serialize};
 
 const FOLDER: &str = "methods";

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use cotlake_core::events::Events;
-use cotlake_core::text_file::read_text;
+use cotlake_core::{Events, read_text};
 
 use super::Method;
 use super::added::Added;

@@ -79,7 +79,7 @@ impl Score {
 }
 
 /// Validates a method's scores, sorts them, and negates them where needed so that higher is better.
-pub fn settle(method: &Method, mut scores: Vec<Score>) -> Result<Vec<Score>> {
+pub fn validate(method: &Method, mut scores: Vec<Score>) -> Result<Vec<Score>> {
     let sign = if method.lower_is_better == Some(true) { -1.0 } else { 1.0 };
     for Score { value, .. } in &mut scores {
         if method.is_probability && value.is_some_and(|value| sign < 0.0 || !(0.0..=1.0).contains(&value)) {

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
-use cotlake_core::wording::inert;
-use cotlake_query::engine::Catalog;
-use cotlake_query::methods::IMPORTANCE_LABELS;
+use cotlake_core::escape_controls;
+use cotlake_query::{Catalog, IMPORTANCE_LABELS};
 use cotlake_store::DEFAULT_RUN;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -13,7 +12,7 @@ use serde_json::{Map, Value};
 use super::chart::{Chart, Point, Series, Shape};
 
 /// A SQL expression that hashes a trace id. Ordering by it samples evenly, however the input was sorted.
-pub const DRAW: &str = "trace_id % 1000003 * 618033 % 1000003";
+pub const SHUFFLE_KEY: &str = "trace_id % 1000003 * 618033 % 1000003";
 
 /// How to draw a query's rows. The rows need the columns `panel` and `series`. An optional column `part`
 /// splits a panel into several figures, and an optional `Y_error` holds the standard error of the y column
@@ -114,8 +113,10 @@ fn number(row: &Row, column: &str) -> Option<f64> {
 impl Recipe {
     /// The recipe's query, sorted in drawing order. `filter` is a WHERE clause, or empty.
     fn query(&self, filter: &str) -> String {
-        let body =
-            self.sql.replace("@DRAW", DRAW).replace("@IMPORTANCE_LABELS", IMPORTANCE_LABELS.trim_end());
+        let body = self
+            .sql
+            .replace("@DRAW", SHUFFLE_KEY)
+            .replace("@IMPORTANCE_LABELS", IMPORTANCE_LABELS.trim_end());
         let order =
             if self.sql == CURVES { "place, threshold DESC".into() } else { format!("series, {}", self.x.0) };
         format!("SELECT * FROM (\n{body}) AS points\n{filter}ORDER BY {order}")
@@ -130,12 +131,12 @@ impl Recipe {
             Some(Point { x: number(row, self.x.0)?, y: number(row, self.y.0)?, spread })
         };
         let series = rows.chunk_by(|a, b| a["series"] == b["series"]).map(|rows| Series {
-            name: inert(text(rows[0], "series").unwrap_or_default()),
+            name: escape_controls(text(rows[0], "series").unwrap_or_default()),
             points: rows.iter().filter_map(point).collect(),
         });
         let title = part
             .filter(|&part| part != DEFAULT_RUN)
-            .map_or(self.title.into(), |part| format!("{}: {}", self.title, inert(part)));
+            .map_or(self.title.into(), |part| format!("{}: {}", self.title, escape_controls(part)));
         let chart = Chart { series: series.collect(), axes: [self.x.1, self.y.1], shape: self.shape };
         let mut caption = Vec::from_iter(self.sql.lines().map_while(|line| line.strip_prefix("-- ")));
         caption.extend(

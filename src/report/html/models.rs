@@ -3,16 +3,14 @@
 use anyhow::Result;
 use cotlake_eval::probes::Relabelled;
 use cotlake_eval::{EvalOptions, NamedStore, Subject, SweepSettings, TableSettings};
-use cotlake_query::Features;
-use cotlake_query::engine::{Catalog, Engine};
-use cotlake_query::methods::MethodSelection;
+use cotlake_query::{Catalog, Engine, Features, MethodSelection};
 use cotlake_store::Store;
 
 use super::figures::{self, Recipe};
 use super::overview::Overview;
 use super::page::{Page, PageSettings};
 use super::section::Section;
-use super::viewer::{Viewed, Viewer};
+use super::viewer::{Viewer, ViewerStore};
 
 /// A section's id, title and first sentence.
 type Heading = [&'static str; 3];
@@ -40,7 +38,7 @@ const OPTIONAL: [(Heading, &str, Subject, &[Recipe]); 6] = [
     ),
     (
         ["importance", "Importance", "How well each step score finds the steps that mattered."],
-        cotlake_query::methods::IMPORTANCE_LABELS,
+        cotlake_query::IMPORTANCE_LABELS,
         Subject::Importance,
         &figures::OF_IMPORTANCE,
     ),
@@ -92,7 +90,7 @@ fn sections(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> Re
         for NamedStore { name, store } in stores {
             let has_layers = subject == Subject::Traces && store.model().captured_layers.is_none();
             for recipes in [recipes, if has_layers { &figures::OF_LAYERS } else { &[] }] {
-                section.illustrate(&Catalog::open(engine, store)?, recipes, &format!("{name} on "))?;
+                section.add_figures(&Catalog::open(engine, store)?, recipes, &format!("{name} on "))?;
             }
         }
         Ok(section)
@@ -137,7 +135,7 @@ impl Page {
                 .collect();
             let catalog = Catalog::open(engine, store)?;
             page.stores.push(Overview::of_model(name, &catalog)?);
-            viewed.push(Viewed { name, catalog, negated });
+            viewed.push(ViewerStore { name, catalog, negated });
         }
         if !stores.is_empty() {
             page.sections = sections(

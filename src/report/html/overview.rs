@@ -1,9 +1,9 @@
 //! The overview at the top of the page: each store's model, its counts of traces, and its settings.
 
 use anyhow::Result;
-use cotlake_core::wording::{count, inert};
-use cotlake_eval::table::{Style, Table};
-use cotlake_query::engine::Catalog;
+use cotlake_core::{count, escape_controls};
+use cotlake_eval::{Style, Table};
+use cotlake_query::Catalog;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ pub struct Overview {
 fn facts(object: &Value) -> Facts {
     let is_set = |value: &Value| !value.is_null() && *value != json!([]) && *value != json!({});
     let entries = object.as_object().into_iter().flatten().filter(|(_, value)| is_set(value));
-    entries.map(|(name, value)| (inert(name), inert(&plain(value)))).collect()
+    entries.map(|(name, value)| (escape_controls(name), escape_controls(&plain(value)))).collect()
 }
 
 impl Overview {
@@ -47,11 +47,12 @@ impl Overview {
         counts: &str,
         settings: impl Iterator<Item = (String, Value)>,
     ) -> Result<Self> {
-        let mut settings = Vec::from_iter(settings.map(|(name, settings)| (inert(&name), facts(&settings))));
+        let mut settings =
+            Vec::from_iter(settings.map(|(name, settings)| (escape_controls(&name), facts(&settings))));
         settings.sort();
         settings.dedup();
         let counts = sheets(&Table::of_batch(catalog.batch(counts)?, Style::Plain, Vec::new()))?.remove(0);
-        Ok(Self { name: inert(name), facts: Facts::new(), counts, settings })
+        Ok(Self { name: escape_controls(name), facts: Facts::new(), counts, settings })
     }
 
     pub(super) fn of_model(name: &str, catalog: &Catalog) -> Result<Self> {
@@ -68,14 +69,12 @@ impl Overview {
             let unfinished =
                 (questions.missing() > 0).then(|| format!("; unfinished, {} missing", questions.missing()));
             let held = format!("{} of the input's {}", questions.held, count(dataset.questions, "question"));
-            about.push((inert(&dataset.name), held + &unfinished.unwrap_or_default()));
+            about.push((escape_controls(&dataset.name), held + &unfinished.unwrap_or_default()));
             settings.push((format!("data set {}", dataset.name), dataset.settings));
         }
         for run in store.runs()? {
-            let own = cotlake_store::settings::merged(&[
-                json!({"model": run.model, "revision": run.revision}),
-                run.settings,
-            ]);
+            let own =
+                cotlake_store::merged(&[json!({"model": run.model, "revision": run.revision}), run.settings]);
             settings.push((format!("{}, run {}", run.measure.name(), run.name), own));
         }
         Ok(Self { facts: about, ..Self::new(name, catalog, COUNTS, settings.into_iter())? })

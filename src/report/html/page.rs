@@ -1,8 +1,8 @@
 //! The parts of the page, and filling its template with them.
 
 use anyhow::Result;
-use cotlake_core::stats::bootstrap::Bootstrap;
-use cotlake_core::wording::inert;
+use cotlake_core::escape_controls;
+use cotlake_core::stats::Bootstrap;
 use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::json;
@@ -45,7 +45,7 @@ impl Page {
         });
         // The template's name ends in .html, which turns on minijinja's auto-escaping.
         let mut environment = Environment::new();
-        environment.add_filter("inert", |text: &str| inert(text));
+        environment.add_filter("inert", |text: &str| escape_controls(text));
         Ok(environment.render_named_str("page.html", include_str!("assets/page.html"), Serde(&context))?)
     }
 }

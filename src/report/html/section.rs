@@ -1,8 +1,8 @@
 //! A section of the page: tables, each followed by the figures of the same model and data set.
 
 use anyhow::Result;
-use cotlake_eval::table::Table;
-use cotlake_query::engine::Catalog;
+use cotlake_eval::Table;
+use cotlake_query::Catalog;
 use serde::Serialize;
 
 use super::figures::{self, Figure, Recipe};
@@ -46,7 +46,7 @@ impl Section {
 
     /// Draws a store's figures. Each goes below the first table whose subject is `prefix` followed by the
     /// figure's panel, or at the end of the section if there is no such table.
-    pub fn illustrate(&mut self, catalog: &Catalog, recipes: &[Recipe], prefix: &str) -> Result<()> {
+    pub fn add_figures(&mut self, catalog: &Catalog, recipes: &[Recipe], prefix: &str) -> Result<()> {
         for (panel, figures) in figures::draw(catalog, recipes)? {
             let subject = Some(format!("{prefix}{panel}"));
             match self.blocks.iter_mut().find(|block| block.sheet.subject == subject) {

@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use cotlake_core::wording::{count, inert};
-use cotlake_query::engine::Catalog;
-use cotlake_query::methods::IMPORTANCE_LABELS;
+use cotlake_core::{count, escape_controls};
+use cotlake_query::{Catalog, IMPORTANCE_LABELS};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::figures::DRAW;
+use super::figures::SHUFFLE_KEY;
 use crate::cells::significant;
 
 /// The default limits on the viewer's traces and on their bytes, over all stores. `--traces` overrides both.
@@ -73,7 +72,7 @@ const TRACES: &str =
 const TOKENS: &str = "SELECT trace_id, position, step, text, entropy FROM tokens WHERE segment <> 'prompt'";
 
 /// A store whose traces the viewer shows.
-pub struct Viewed<'a> {
+pub struct ViewerStore<'a> {
     pub name: &'a str,
     pub catalog: Catalog<'a>,
     /// The methods whose stored values are negated, so that higher is better.
@@ -139,7 +138,7 @@ fn set(values: &mut Values, index: usize, value: Option<f64>) {
 }
 
 /// Loads the viewer's data for the traces that have these ids.
-fn load(Viewed { catalog, negated, .. }: &Viewed, ids: &[i64]) -> Result<HashMap<i64, Trace>> {
+fn load(ViewerStore { catalog, negated, .. }: &ViewerStore, ids: &[i64]) -> Result<HashMap<i64, Trace>> {
     let list = Vec::from_iter(ids.iter().map(i64::to_string)).join(", ");
     let negated = String::from_iter(negated.iter().map(|name| format!(", '{}'", name.replace('\'', "''"))));
     let unturned = format!("CASE WHEN method IN (''{negated}) THEN 0 - value ELSE value END AS value");
@@ -201,13 +200,13 @@ pub struct Viewer {
 
 impl Viewer {
     /// Chooses `asked` traces from each store, or by default as many as keep the page small.
-    pub fn of(stores: &[Viewed], asked: Option<usize>) -> Result<Self> {
+    pub fn of(stores: &[ViewerStore], asked: Option<usize>) -> Result<Self> {
         let mut viewer = Self::default();
         let most = asked.unwrap_or(MOST_TRACES.div_ceil(stores.len().max(1)));
         let budget = asked.map_or(MOST_BYTES / stores.len().max(1), |_| usize::MAX);
-        for opened @ Viewed { name, catalog, .. } in stores.iter().filter(|_| most > 0) {
+        for opened @ ViewerStore { name, catalog, .. } in stores.iter().filter(|_| most > 0) {
             let mut candidates: Vec<Candidate> =
-                catalog.rows(&format!("{} LIMIT {most}", CANDIDATES.replace("@DRAW", DRAW)))?;
+                catalog.rows(&format!("{} LIMIT {most}", CANDIDATES.replace("@DRAW", SHUFFLE_KEY)))?;
             let total = candidates.first().map_or(0, |first| first.total);
             let mut least = 0;
             candidates.retain(|candidate| {
@@ -230,7 +229,7 @@ impl Viewer {
                 counts[usize::from(candidate.is_wrong)] += 1;
             }
             let [drawn, wrong] = counts;
-            viewer.notes.push(inert(&if drawn + wrong == total {
+            viewer.notes.push(escape_controls(&if drawn + wrong == total {
                 format!("{name}: all {}.", count(total, "trace"))
             } else {
                 format!(

@@ -5,3 +5,4 @@ pub mod run;
 pub mod writer;
 
 pub use record::{is_recorded, record};
+pub use writer::{Entry, Row, RunWriter};

@@ -7,10 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use cotlake_capture::Layers;
 use cotlake_capture::measure::{self, Sampled, Scope, ScoringModel};
-use cotlake_core::stats::folds::Folds;
+use cotlake_core::stats::Folds;
 use cotlake_model::{Hardware, LensCard};
-use cotlake_store::settings::{merged, require_same};
-use cotlake_store::{Store, is_vacant};
+use cotlake_store::{Store, is_empty_dir, merged, require_same};
 use rayon::prelude::*;
 use serde_json::json;
 
@@ -78,7 +77,7 @@ impl Lens {
         let settings = merged(&[json!(self.config), json!({"layers": layers, "dataset": self.dataset})]);
         let exists = folder.join(LensCard::FILE).exists();
         ensure!(
-            exists || is_vacant(&folder)?,
+            exists || is_empty_dir(&folder)?,
             "{} holds other files than a lens's; name another --out",
             folder.display()
         );

@@ -6,7 +6,7 @@ use burn::tensor::Tensor;
 use cotlake_core::flags::from_one;
 use cotlake_core::math::logits::softmax;
 use cotlake_core::math::vector;
-use cotlake_core::stats::logistic::Scaler;
+use cotlake_core::stats::Scaler;
 use cotlake_model::{Checkpoint, Unembedding};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -101,7 +101,7 @@ pub struct TrainingData<'a> {
     head: &'a Head,
     tokens: &'a [&'a [f32]],
     /// The training targets: [`Head::expectations`] of the last layer of `tokens`.
-    aims: Vec<f32>,
+    targets: Vec<f32>,
     held_out: Vec<&'a [f32]>,
     /// The model's own next-token distributions on the held-out tokens.
     outputs: Vec<f32>,
@@ -109,11 +109,11 @@ pub struct TrainingData<'a> {
 
 impl<'a> TrainingData<'a> {
     pub fn new(head: &'a Head, tokens: &'a [&'a [f32]], held_out: Vec<&'a [f32]>) -> Self {
-        let aims = tokens
+        let targets = tokens
             .chunks(ROWS)
             .flat_map(|tokens| values(head.expectations(head.last_layer(tokens))))
             .collect();
-        Self { head, tokens, aims, outputs: head.distributions(head.last_layer(&held_out)), held_out }
+        Self { head, tokens, targets, outputs: head.distributions(head.last_layer(&held_out)), held_out }
     }
 
     fn divergence(&self, states: Tensor<2>) -> f64 {
@@ -143,8 +143,8 @@ impl<'a> TrainingData<'a> {
             batches::shuffled(rows.len(), config.batch_size, ChaCha8Rng::seed_from_u64(config.seed));
         for (done, batch) in (0..config.updates).zip(batches) {
             let states = matrix(batch.iter().flat_map(|&token| rows[token]).copied().collect(), &[width]);
-            let aims = matrix(
-                batch.iter().flat_map(|token| &self.aims[token * width..][..width]).copied().collect(),
+            let targets = matrix(
+                batch.iter().flat_map(|token| &self.targets[token * width..][..width]).copied().collect(),
                 &[width],
             );
             let (leaves, inputs) =
@@ -152,7 +152,7 @@ impl<'a> TrainingData<'a> {
             let mapped = states.autodiff()
                 + (inputs.autodiff().matmul(leaves["weight"].clone()) + leaves["bias"].clone()) * size;
             let slopes =
-                (head.expectations(matrix(values(mapped.clone()), &[width])) - aims) * head.gain.clone();
+                (head.expectations(matrix(values(mapped.clone()), &[width])) - targets) * head.gain.clone();
             let loss = (head.standardise(mapped) * slopes.autodiff()).sum() / batch.len() as f64;
             let rate = RATE * (1.0 - done as f64 / config.updates as f64);
             optimizer.update(tensors::gradients(loss, &leaves), rate, done).then_some(())?;

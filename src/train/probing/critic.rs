@@ -6,15 +6,12 @@ use anyhow::{Context, Result, ensure};
 use cotlake_capture::Job;
 use cotlake_capture::measure::Scope;
 use cotlake_core::hash;
-use cotlake_core::stats::folds::{FOLDS, Folds};
+use cotlake_core::stats::{FOLDS, Folds};
 use cotlake_core::text::chain;
 use cotlake_model::Objective;
-use cotlake_query::Features;
-use cotlake_query::engine::Engine;
 use cotlake_query::fit::{Card, Item, LabelSource, LinearScorer, Sample, Span};
-use cotlake_query::methods::MethodSelection;
-use cotlake_store::settings::merged;
-use cotlake_store::{Run, Store, Table, identity};
+use cotlake_query::{Engine, Features, MethodSelection};
+use cotlake_store::{Run, Store, Table, identity, merged};
 use serde_json::json;
 
 use super::apply;
@@ -43,13 +40,13 @@ pub struct Critic {
 
 /// The training examples for one fold's critic, grouped by question: the traces outside `fold` that have a
 /// value.
-fn example_texts(items: &[Item], folds: &Folds, fold: usize) -> Vec<Vec<TrainingExample>> {
+fn examples(items: &[Item], folds: &Folds, fold: usize) -> Vec<Vec<TrainingExample>> {
     let mut traces: Vec<&[Item]> = items.chunk_by(|a, b| a.trace_id == b.trace_id).collect();
     traces.retain(|prefixes| {
         folds.of(prefixes[0].names) != fold && prefixes.iter().any(|item| item.label.is_some())
     });
     traces.sort_by_key(|prefixes| prefixes[0].names[0]);
-    let example_text = |prefixes: &&[Item]| TrainingExample {
+    let example = |prefixes: &&[Item]| TrainingExample {
         question: identity::question_id(&prefixes[0].text),
         pieces: chain::pieces(&prefixes[0].text, prefixes[1..].iter().map(|item| item.text.as_str())),
         reply: chain::reply(chain::VERDICTS[0]),
@@ -57,7 +54,7 @@ fn example_texts(items: &[Item], folds: &Folds, fold: usize) -> Vec<Vec<Training
     };
     traces
         .chunk_by(|a, b| a[0].names[0] == b[0].names[0])
-        .map(|traces| traces.iter().map(example_text).collect())
+        .map(|traces| traces.iter().map(example).collect())
         .collect()
 }
 
@@ -149,10 +146,10 @@ impl Critic {
             // Everything that can fail is checked first, so that an error leaves the old checkpoints intact.
             supervisor::base(&self.recipe, store.events())?;
             for fold in 0..card.parts.len() {
-                supervisor::divide(
+                supervisor::split_validation(
                     Objective::Value,
                     &self.recipe,
-                    example_texts(items, &card.folds, fold),
+                    examples(items, &card.folds, fold),
                     &source(fold),
                 )?;
             }
@@ -169,7 +166,7 @@ impl Critic {
                 out: &folder.join(part),
                 events: store.events(),
             };
-            supervisor::train_on(&state, || Ok(example_texts(items, &card.folds, fold)), &source(fold))?;
+            supervisor::train_on(&state, || Ok(examples(items, &card.folds, fold)), &source(fold))?;
         }
         let job = Job { threads: self.recipe.threads, ..Job::default() };
         let scope = Scope { dataset: self.destination.dataset.clone(), job, ..Scope::default() };

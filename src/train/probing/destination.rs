@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use cotlake_core::hash;
 use cotlake_query::fit::{Card, Item};
-use cotlake_store::{Run, Store, Table, is_vacant};
+use cotlake_store::{Run, Store, Table, is_empty_dir};
 
 /// The flags that probes and critics share.
 #[derive(Clone, Debug, clap::Args)]
@@ -38,7 +38,7 @@ impl Destination {
                 let is_of_store = runs.iter().chain([run]).any(|own| own.revision == old.revision);
                 self.fresh || is_of_store && (old.measure, &old.settings) == (run.measure, &run.settings)
             }
-            Err(_) => is_vacant(&folder)?,
+            Err(_) => is_empty_dir(&folder)?,
         };
         ensure!(
             is_free,

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use burn::tensor::activation::{log_sigmoid, relu};
 use burn::tensor::{Distribution, Tensor, TensorData};
-use cotlake_core::stats::logistic::{Scaler, balanced};
+use cotlake_core::stats::Scaler;
+use cotlake_core::stats::logistic::balanced;
 use cotlake_query::fit::{Artifact, Scorer};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;

@@ -2,15 +2,12 @@
 
 use anyhow::{Result, ensure};
 use cotlake_core::flags::positive;
-use cotlake_core::stats::folds::{FOLDS, Folds};
-use cotlake_query::Features;
-use cotlake_query::engine::Engine;
+use cotlake_core::stats::{FOLDS, Folds};
 use cotlake_query::fit::{
     self, Card, Examples, Item, LabelSource, LinearScorer, Sample, Scorer, Span, TfIdf,
 };
-use cotlake_query::methods::MethodSelection;
-use cotlake_store::settings::merged;
-use cotlake_store::{DEFAULT_RUN, Run, Store, Table};
+use cotlake_query::{Engine, Features, MethodSelection};
+use cotlake_store::{DEFAULT_RUN, Run, Store, Table, merged};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;

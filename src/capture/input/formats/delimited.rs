@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
+use cotlake_core::shorten;
 use cotlake_core::text::{Pattern, pattern};
-use cotlake_core::wording::shorten;
 use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Map;
 

@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io::{BufReader, Cursor, Read, Seek};
 
 use anyhow::{Result, anyhow, bail};
-use cotlake_core::text_file::decoded;
+use cotlake_core::decoded;
 use flate2::read::MultiGzDecoder;
 
 use super::Fields;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use cotlake_core::text_file::read_text;
+use cotlake_core::read_text;
 use serde_json::{Map, Value};
 
 use crate::input::file::InputFile;

@@ -25,7 +25,7 @@ fn request_body(row: &Row) -> Option<&'static str> {
     ["body", "params"].into_iter().find(|key| row.get(key).is_some_and(Value::is_object))
 }
 
-pub fn is_half(row: &Row) -> bool {
+pub fn is_batch_row(row: &Row) -> bool {
     let is_result =
         ["response", "result", "error"].iter().any(|key| row.get(key).is_some_and(Value::is_object));
     let stands_alone = row.has(Role::Question) || row.has(Role::Messages);

@@ -1,7 +1,7 @@
 //! Conversations, and the replies of chat APIs.
 
 use anyhow::{Context, Result, bail};
-use cotlake_core::text::template::Message;
+use cotlake_core::text::Message;
 use serde_json::Value;
 
 use crate::input::Response;

@@ -20,7 +20,7 @@ const WRAPPERS: [&str; 5] = ["question", "doc", "row", "data", "item"];
 
 /// Whether the row has a known layout in which no top-level field holds the question.
 pub fn knows(row: &Row) -> bool {
-    batch::is_half(row)
+    batch::is_batch_row(row)
         || harness::is_sample(row)
         || harness::is_summary(row)
         || tools::knows(row)
@@ -40,7 +40,7 @@ pub struct Layouts {
 impl Layouts {
     /// Returns the flattened row, or `None` if the row is held back or is a harness's summary of scores.
     pub fn flatten(&mut self, mut row: Row, place: &Place) -> Result<Option<Row>> {
-        if batch::is_half(&row) {
+        if batch::is_batch_row(&row) {
             self.batches.hold(row, place)?;
             return Ok(None);
         }

@@ -4,21 +4,19 @@
 use anyhow::{Result, ensure};
 use cotlake_core::text::grading::{self, Spelling};
 use cotlake_model::{Network, Objective, Sequence};
-use cotlake_store::rows::TraceRow;
-use cotlake_store::settings::merged;
-use cotlake_store::{Run, Table};
+use cotlake_store::{Run, Table, TraceRow, merged};
 use serde_json::{Value, json};
 
 use super::answer_tokens::{AnswerTokens, Predictors};
 use super::settings::{LensTarget, Place};
 use crate::corpus::segmentation;
-use crate::dump::trace::too_long;
-use crate::job::workers::Workload;
+use crate::dump::too_long;
+use crate::job::Workload;
 use crate::measure::forcing::SPARE_TOKENS;
 use crate::measure::loglikelihood::PrefixPrompter;
 use crate::measure::scoring_model::{Prefixes, ScoringModel};
 use crate::measure::settings::Target;
-use crate::measure::stored::{NO_STEPS, Source, Stored};
+use crate::measure::stored::{NO_STEPS, Source, StoredTrace};
 
 /// The answer's probability after one prefix, by the model's final output.
 pub struct AnswerProbability {
@@ -146,12 +144,12 @@ impl<'a> AnswerQueryBuilder<'a> {
 
     /// Whether a row measured with this `answer` and `gold` is still valid, since `grade` may have changed
     /// either.
-    pub fn holds(&self, trace: &Stored, answer: &str, gold: &Option<String>) -> bool {
+    pub fn holds(&self, trace: &StoredTrace, answer: &str, gold: &Option<String>) -> bool {
         answer == self.lens_target.target.of(&trace.row) && *gold == trace.row.gold
     }
 
     /// Builds a trace's query. The inner `Err` is the reason why the trace is skipped.
-    pub fn query(&self, trace: &Stored, source: &Source) -> Result<Result<AnswerQuery, String>> {
+    pub fn query(&self, trace: &StoredTrace, source: &Source) -> Result<Result<AnswerQuery, String>> {
         let (Self { supervisor, lens_target, prompter }, row) = (self, &trace.row);
         let no_steps = || (trace.bounds.len() < 2).then(|| NO_STEPS.to_owned());
         if let Some(reason) =

@@ -2,13 +2,12 @@
 
 use anyhow::{Result, ensure};
 use cotlake_core::math::logits::Summary;
-use cotlake_core::text::align::Tokenised;
-use cotlake_core::text::chain;
 use cotlake_core::text::grading::Spelling;
+use cotlake_core::text::{Tokenised, chain};
 use cotlake_model::{Network, Patch, Sequence, Tokenizer};
 
 /// If a one-word answer's first token has at least this many letters, that token alone is scored.
-const TELLING_LETTERS: usize = 3;
+const MIN_LETTERS: usize = 3;
 
 /// The tokens of an answer that are scored.
 #[derive(Clone, PartialEq)]
@@ -28,7 +27,7 @@ impl AnswerTokens {
     fn of(answer: &Tokenised, lead: usize) -> Self {
         let is_word = answer.text.trim().chars().all(char::is_alphabetic);
         let letters = answer.pieces().next().unwrap_or_default().trim().chars().count();
-        let scored = if is_word && letters >= TELLING_LETTERS { 1 } else { answer.ids.len() };
+        let scored = if is_word && letters >= MIN_LETTERS { 1 } else { answer.ids.len() };
         let first_answer_token = answer.count_before(lead).min(scored.saturating_sub(1));
         Self { tokens: answer.ids[..scored].to_vec(), first_answer_token, whole: answer.ids.len() }
     }

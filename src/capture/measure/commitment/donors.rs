@@ -7,26 +7,25 @@ use anyhow::{Context, Result};
 use cotlake_core::hash;
 use cotlake_core::math::vector;
 use cotlake_model::{Network, Sequence};
-use cotlake_store::rows::TraceRow;
-use cotlake_store::{Commit, Shard, Store};
+use cotlake_store::{Commit, Shard, Store, TraceRow};
 
 use super::answer_query::{AnswerProbability, AnswerQuery, AnswerQueryBuilder};
 use crate::job::workers;
-use crate::measure::stored::Stored;
+use crate::measure::stored::StoredTrace;
 
 /// The number of questions in a data set's pool. Each gives its first trace that is not skipped.
 const SAMPLE: usize = 48;
 
 /// The sum of some hidden states, and their count.
 #[derive(Clone, Default)]
-struct Tally(Vec<f64>, usize);
+struct StateSum(Vec<f64>, usize);
 
-pub struct Other {
+pub struct Donor {
     pub row: TraceRow,
     pub query: AnswerQuery,
     /// The trace's summed states after its uncommitted steps, and after its committed ones. A step is
     /// committed if the answer's probability after it exceeds the threshold.
-    tallies: OnceLock<[Tally; 2]>,
+    tallies: OnceLock<[StateSum; 2]>,
 }
 
 /// The commitment direction: from the mean uncommitted state (`origin`) towards the mean committed state.
@@ -44,15 +43,15 @@ impl Direction {
 
 /// One trace from each of a data set's first questions, which are in hash order and so a random sample.
 #[derive(Default)]
-pub struct DonorPool(Vec<Other>);
+pub struct DonorPool(Vec<Donor>);
 
 impl DonorPool {
     pub fn load(store: &Store, shards: &[Commit<Shard>], builder: &AnswerQueryBuilder) -> Result<Self> {
-        let mut all = Vec::<Other>::new();
-        Stored::visit_until(store, shards, |trace, source| {
+        let mut all = Vec::<Donor>::new();
+        StoredTrace::visit_until(store, shards, |trace, source| {
             if all.last().is_none_or(|last| last.row.question_id != trace.row.question_id) {
                 let query = builder.query(&trace, source)?.ok();
-                all.extend(query.map(|query| Other { row: trace.row, query, tallies: OnceLock::new() }));
+                all.extend(query.map(|query| Donor { row: trace.row, query, tallies: OnceLock::new() }));
             }
             Ok(all.len() == SAMPLE)
         })?;
@@ -66,7 +65,7 @@ impl DonorPool {
     }
 
     /// The pool's traces whose question has neither the id nor the text of this trace's question.
-    fn unrelated<'a>(&'a self, trace: &TraceRow) -> impl Iterator<Item = &'a Other> + use<'a> {
+    fn unrelated<'a>(&'a self, trace: &TraceRow) -> impl Iterator<Item = &'a Donor> + use<'a> {
         let own = trace.question_keys();
         self.0.iter().filter(move |other| other.row.question_keys().iter().zip(own).all(|(a, b)| *a != b))
     }
@@ -77,12 +76,12 @@ impl DonorPool {
         let workers = networks.len();
         workers::run_workers(networks, |worker, network, _| {
             let mut sequence = Sequence::new(network, chunk)?;
-            for Other { row, query, tallies } in self.0.iter().skip(worker).step_by(workers) {
-                let mut sums = [(); 2].map(|()| Tally(vec![0.0; network.architecture().hidden_size], 0));
+            for Donor { row, query, tallies } in self.0.iter().skip(worker).step_by(workers) {
+                let mut sums = [(); 2].map(|()| StateSum(vec![0.0; network.architecture().hidden_size], 0));
                 for prefix in 1..=query.steps() {
                     let AnswerProbability { probability, predictors, likeliest } =
                         query.ask(network, &mut sequence, prefix).with_context(|| row.name())?;
-                    let Tally(sum, count) = &mut sums[usize::from(probability > threshold)];
+                    let StateSum(sum, count) = &mut sums[usize::from(probability > threshold)];
                     vector::accumulate(
                         sum,
                         predictors[likeliest].state(query.replies[likeliest].first_answer_token, layer),
@@ -100,7 +99,7 @@ impl DonorPool {
     /// have both committed and uncommitted steps.
     pub fn direction(&self, trace: &TraceRow) -> Option<Direction> {
         let [origin, committed] = [0, 1].map(|class| {
-            let tallies: Vec<&Tally> =
+            let tallies: Vec<&StateSum> =
                 self.unrelated(trace).filter_map(|other| Some(&other.tallies.get()?[class])).collect();
             let count = tallies.iter().map(|tally| tally.1).sum::<usize>() as f64;
             let mean = |at: usize| tallies.iter().map(|tally| tally.0[at]).sum::<f64>() / count;
@@ -115,9 +114,9 @@ impl DonorPool {
     }
 
     /// Picks, by the seed, a trace that has another question and another answer than `trace`.
-    pub fn donor(&self, trace: &TraceRow, seed: u64) -> Option<&Other> {
+    pub fn donor(&self, trace: &TraceRow, seed: u64) -> Option<&Donor> {
         let differs =
-            |other: &&Other| other.row.answer_key.is_some() && other.row.answer_key != trace.answer_key;
+            |other: &&Donor| other.row.answer_key.is_some() && other.row.answer_key != trace.answer_key;
         self.unrelated(trace)
             .filter(differs)
             .min_by_key(|other| hash::mix(trace.seed(seed), other.row.trace_id as u64))

@@ -15,12 +15,12 @@ use super::answer_query::{AnswerProbability, AnswerQuery, AnswerQueryBuilder};
 use super::donors::DonorPool;
 use super::patchscopes;
 use super::settings::{Interventions, Place};
-use crate::job::workers::Workload;
+use crate::job::Workload;
 use crate::measure::driver::{self, Pass, Plan, TaskQueue, drive};
 use crate::measure::forcing::{self, Forced, Forcing};
 use crate::measure::scoring_model::ScoringModel;
 use crate::measure::settings::Target;
-use crate::measure::stored::{Source, Stored};
+use crate::measure::stored::{Source, StoredTrace};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct InterventionRow {
@@ -39,7 +39,7 @@ struct InterventionRow {
 }
 
 /// A data set's donor pool, the pool's fingerprint, and whether any trace of the data set needs measuring.
-struct Basis(DonorPool, String, AtomicBool);
+struct Donors(DonorPool, String, AtomicBool);
 
 struct InterventionPass<'a> {
     builder: AnswerQueryBuilder<'a>,
@@ -47,7 +47,7 @@ struct InterventionPass<'a> {
     layer: usize,
     copy_prompt: Vec<u32>,
     /// The donor pool of each data set, by name.
-    bases: BTreeMap<String, Basis>,
+    bases: BTreeMap<String, Donors>,
 }
 
 /// All interventions on one trace.
@@ -55,9 +55,9 @@ struct Experiment<'a> {
     pass: &'a InterventionPass<'a>,
     network: &'a mut Network,
     sequence: &'a mut Sequence,
-    trace: &'a Stored,
+    trace: &'a StoredTrace,
     query: &'a AnswerQuery,
-    basis: &'a Basis,
+    basis: &'a Donors,
     forcing: Forcing<'a>,
     /// The rows that wait for their answers from `forcing`, in the order in which those answers were started.
     awaiting: Vec<InterventionRow>,
@@ -233,8 +233,13 @@ impl Pass for InterventionPass<'_> {
     /// A copy of the model, and the number of answers that it generates at a time.
     type Worker = (Network, usize);
 
-    fn plan(&self, trace: &Stored, source: &Source, rows: &[InterventionRow]) -> Result<Plan<AnswerQuery>> {
-        let Basis(_, basis, is_due) =
+    fn plan(
+        &self,
+        trace: &StoredTrace,
+        source: &Source,
+        rows: &[InterventionRow],
+    ) -> Result<Plan<AnswerQuery>> {
+        let Donors(_, basis, is_due) =
             self.bases.get(&trace.row.dataset).context("its data set is new; run again")?;
         if rows
             .first()
@@ -254,7 +259,7 @@ impl Pass for InterventionPass<'_> {
         let patches = checks.contains(&Check::Patchscopes) || checks.contains(&Check::Ablation);
         let variant = if patches { Variant::Patchable } else { Variant::Raw };
         let (worker_plan, mut networks) = self.builder.supervisor.load_as(variant, workload)?;
-        for (dataset, Basis(others, _, is_due)) in &self.bases {
+        for (dataset, Donors(others, _, is_due)) in &self.bases {
             if checks.contains(&Check::Ablation) && is_due.load(Ordering::Relaxed) {
                 self.builder
                     .supervisor
@@ -323,7 +328,7 @@ pub fn measure(store: &Store, settings: &Interventions) -> Result<Coverage> {
     {
         let others = if borrows { DonorPool::load(store, shards, &builder)? } else { DonorPool::default() };
         let fingerprint = others.fingerprint();
-        bases.insert(shards[0].content.dataset.clone(), Basis(others, fingerprint, false.into()));
+        bases.insert(shards[0].content.dataset.clone(), Donors(others, fingerprint, false.into()));
     }
     drive(store, &InterventionPass { builder, settings, layer, copy_prompt, bases }, &run, &settings.scope)
 }

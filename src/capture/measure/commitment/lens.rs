@@ -12,12 +12,12 @@ use serde_json::json;
 use super::answer_query::{AnswerQuery, AnswerQueryBuilder};
 use super::answer_tokens::{AnswerTokens, Readout};
 use super::settings::Lens;
-use crate::job::workers::Workload;
+use crate::job::Workload;
 use crate::measure::driver::{Pass, Plan, TaskQueue, drive};
 use crate::measure::forcing::{self, Forced, Forcing};
 use crate::measure::scoring_model::ScoringModel;
 use crate::measure::settings::Target;
-use crate::measure::stored::{Source, Stored};
+use crate::measure::stored::{Source, StoredTrace};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct LensRow {
@@ -46,7 +46,7 @@ struct LensTrace<'a> {
     pass: &'a LensPass<'a>,
     network: &'a mut Network,
     sequence: &'a mut Sequence,
-    trace: &'a Stored,
+    trace: &'a StoredTrace,
     query: &'a AnswerQuery,
 }
 
@@ -63,7 +63,7 @@ impl LensTrace<'_> {
 
     /// For each layer, whether its top tokens spell `right`, a spelling of the gold answer. `readouts` are
     /// the results of [`Self::read`] for each spelling of the target answer.
-    fn favours(
+    fn predicts(
         &mut self,
         prefix: usize,
         right: &AnswerTokens,
@@ -94,7 +94,7 @@ impl LensTrace<'_> {
         let AnswerQuery { replies, right, .. } = self.query;
         let readouts = replies.iter().map(|reply| self.read(prefix, reply)).collect::<Result<Vec<_>>>()?;
         let favoured =
-            right.iter().map(|right| self.favours(prefix, right, &readouts)).collect::<Result<Vec<_>>>()?;
+            right.iter().map(|right| self.predicts(prefix, right, &readouts)).collect::<Result<Vec<_>>>()?;
         let of_layer = |at: usize| {
             (
                 readouts.iter().map(|own| own[at].probability).sum(),
@@ -145,7 +145,7 @@ impl Pass for LensPass<'_> {
     type Task = AnswerQuery;
     type Worker = Network;
 
-    fn plan(&self, trace: &Stored, source: &Source, rows: &[LensRow]) -> Result<Plan<AnswerQuery>> {
+    fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[LensRow]) -> Result<Plan<AnswerQuery>> {
         if rows.first().is_some_and(|row| self.builder.holds(trace, &row.answer, &row.gold)) {
             return Ok(Plan::Current);
         }

@@ -1,16 +1,15 @@
 //! Sampling response tokens with their hidden states, as training data for a tuned lens.
 
 use anyhow::Result;
-use cotlake_core::stats::folds::QuestionKeys;
+use cotlake_core::stats::QuestionKeys;
 use cotlake_model::{Sequence, Variant};
 use cotlake_store::Store;
 
-use crate::job::progress::Progress;
-use crate::job::workers::{self, Workload};
+use crate::job::{Progress, Workload, workers};
 use crate::measure::driver;
 use crate::measure::scoring_model::ScoringModel;
 use crate::measure::settings::Layout;
-use crate::measure::stored::Stored;
+use crate::measure::stored::StoredTrace;
 
 /// The most tokens that are sampled from one trace. They are evenly spaced over its response.
 const TOKENS_OF_A_TRACE: usize = 96;
@@ -38,7 +37,7 @@ pub fn sample_states(
     let mut all = Vec::new();
     for shards in &datasets {
         let mut taken = 0;
-        Stored::visit_until(store, shards, |trace, source| {
+        StoredTrace::visit_until(store, shards, |trace, source| {
             let mut prefixes = supervisor.prefixes(&trace, source, Layout::Prompt)?;
             prefixes.tokens.truncate(model.context);
             if let response @ 1.. = prefixes.tokens.len().saturating_sub(prefixes.ends[0]) {

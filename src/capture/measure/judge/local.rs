@@ -11,7 +11,7 @@ use crate::measure::driver::drive;
 use crate::measure::loglikelihood::{LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, shares};
 use crate::measure::scoring_model::ScoringModel;
 use crate::measure::settings::Judge;
-use crate::measure::stored::{Source, Stored};
+use crate::measure::stored::{Source, StoredTrace};
 
 const CUE: &str = "Score:";
 const SCORES: [f64; 5] = [-1.0, -0.5, 0.0, 0.5, 1.0];
@@ -24,15 +24,15 @@ struct LocalJudge<'a> {
 impl LoglikelihoodTask for LocalJudge<'_> {
     type Row = JudgementRow;
 
-    fn skip_reason(&self, trace: &Stored) -> Option<String> {
+    fn skip_reason(&self, trace: &StoredTrace) -> Option<String> {
         skip_reason(trace, self.reward)
     }
 
-    fn is_current(&self, trace: &Stored, row: &JudgementRow) -> bool {
+    fn is_current(&self, trace: &StoredTrace, row: &JudgementRow) -> bool {
         row.answer == quoted(trace, self.reward)
     }
 
-    fn ask(&self, trace: &Stored, source: &Source) -> Result<LoglikelihoodRequest> {
+    fn ask(&self, trace: &StoredTrace, source: &Source) -> Result<LoglikelihoodRequest> {
         let tokens = |step| self.supervisor.request(request(trace, self.reward, step), CUE, source);
         let steps = trace.bounds.len() - 1;
         let shared_tokens = tokens(steps - 1)?;
@@ -50,7 +50,13 @@ impl LoglikelihoodTask for LocalJudge<'_> {
         })
     }
 
-    fn row(&self, trace: &Stored, _: &LoglikelihoodRequest, step: usize, logprobs: &[f64]) -> JudgementRow {
+    fn row(
+        &self,
+        trace: &StoredTrace,
+        _: &LoglikelihoodRequest,
+        step: usize,
+        logprobs: &[f64],
+    ) -> JudgementRow {
         JudgementRow {
             step,
             score: Some(vector::dot(&shares(logprobs), &SCORES)),

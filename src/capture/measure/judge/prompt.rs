@@ -3,7 +3,7 @@
 use cotlake_store::Reward;
 use serde::{Deserialize, Serialize};
 
-use crate::measure::stored::Stored;
+use crate::measure::stored::StoredTrace;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct JudgementRow {
@@ -15,19 +15,19 @@ pub struct JudgementRow {
 
 /// The trace's own answer, if the prompt quotes it (`--reward same`). Rows store it, since `grade` may change
 /// it.
-pub fn quoted(trace: &Stored, reward: Reward) -> Option<String> {
+pub fn quoted(trace: &StoredTrace, reward: Reward) -> Option<String> {
     trace.row.answer.clone().filter(|_| reward == Reward::Same)
 }
 
 /// Why a trace cannot be judged, if it cannot.
-pub fn skip_reason(trace: &Stored, reward: Reward) -> Option<String> {
+pub fn skip_reason(trace: &StoredTrace, reward: Reward) -> Option<String> {
     (reward == Reward::Same && trace.row.answer.is_none())
         .then(|| "no answer of its own (use --reward correct)".to_owned())
 }
 
 /// The prompt about one step. The parts that change from step to step come last, so that the KV cache of the
 /// shared beginning can be reused.
-pub fn request(trace: &Stored, reward: Reward, step: usize) -> String {
+pub fn request(trace: &StoredTrace, reward: Reward, step: usize) -> String {
     let ending =
         quoted(trace, reward).map_or("the right answer".to_owned(), |answer| format!("the answer {answer}"));
     let steps: String = (1..)

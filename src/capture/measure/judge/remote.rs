@@ -3,19 +3,17 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
-use cotlake_core::events::Events;
-use cotlake_core::text::spans::Tags;
-use cotlake_core::text::{Pattern, pattern};
-use cotlake_core::wording::count;
+use cotlake_core::text::{Pattern, Tags, pattern};
+use cotlake_core::{Events, count};
 use cotlake_store::{Coverage, Run, Store, Table};
 use serde_json::json;
 
 use super::prompt::{JudgementRow, quoted, request, skip_reason};
-use crate::job::workers::Workload;
+use crate::job::Workload;
 use crate::measure::driver::{Pass, Plan, TaskQueue, drive};
 use crate::measure::scoring_model::ON_SERVER;
 use crate::measure::settings::Judge;
-use crate::measure::stored::{NO_STEPS, Source, Stored};
+use crate::measure::stored::{NO_STEPS, Source, StoredTrace};
 use crate::openai::{Reply, Server};
 
 /// A pattern for a number with a decimal point or a decimal comma.
@@ -52,7 +50,7 @@ impl Pass for Client<'_> {
     type Task = usize;
     type Worker = ();
 
-    fn plan(&self, trace: &Stored, _: &Source, rows: &[JudgementRow]) -> Result<Plan<usize>> {
+    fn plan(&self, trace: &StoredTrace, _: &Source, rows: &[JudgementRow]) -> Result<Plan<usize>> {
         let (reward, steps) = (self.settings.reward, trace.steps().count());
         let workload = |sequences| Workload { sequences, ..Workload::default() };
         Ok(match (skip_reason(trace, reward), rows.first()) {

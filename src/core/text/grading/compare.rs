@@ -100,7 +100,7 @@ fn are_proportional(gold: &str, answer: &str, is_positive: bool) -> bool {
         (near.norm() > 1e-12 && (!is_positive || near.re > 0.0))
             && (1..POINTS).all(|point| ratio(point).is_some_and(|ratio| first.is_close(&ratio, 0.0)))
     });
-    is_same_multiple && !expression::is_constant(gold) || skeleton(gold) == skeleton(answer)
+    is_same_multiple && !expression::is_constant(gold) || text_key(gold) == text_key(answer)
 }
 
 fn shapes(gold: &Shape, answer: &Shape, leniency: Leniency) -> bool {
@@ -129,7 +129,7 @@ fn shapes(gold: &Shape, answer: &Shape, leniency: Leniency) -> bool {
             let has = |(name, value): &(String, Shape)| {
                 answer
                     .iter()
-                    .any(|(other, given)| skeleton(name) == skeleton(other) && shapes(value, given, leniency))
+                    .any(|(other, given)| text_key(name) == text_key(other) && shapes(value, given, leniency))
             };
             gold.len() == answer.len() && gold.iter().all(has)
         }
@@ -139,7 +139,7 @@ fn shapes(gold: &Shape, answer: &Shape, leniency: Leniency) -> bool {
         (Equation(left, right, value), Equation(other_left, other_right, other_value)) => {
             let differences =
                 [(left, right), (other_left, other_right)].map(|(left, right)| format!("({left})-({right})"));
-            skeleton(left) == skeleton(other_left) && shapes(value, other_value, leniency)
+            text_key(left) == text_key(other_left) && shapes(value, other_value, leniency)
                 || are_proportional(&differences[0], &differences[1], false)
         }
         (Equation(left, _, value), _) => {
@@ -232,7 +232,7 @@ fn terms(gold: &str, answer: &str, leniency: Leniency) -> bool {
     };
     let same_text = || match (shape(gold_formula), shape(formula)) {
         (Shape::Series(gold), Shape::Series(answer)) => in_order(&gold, &answer, leniency),
-        _ => skeleton(gold_formula) == skeleton(formula),
+        _ => text_key(gold_formula) == text_key(formula),
     };
     let has_series = [gold_formula, formula].iter().any(|formula| matches!(shape(formula), Shape::Series(_)));
     // The letters in `4nm` are read as a unit, unless the other answer uses them as variables.
@@ -245,7 +245,7 @@ fn terms(gold: &str, answer: &str, leniency: Leniency) -> bool {
     let points = || (0..POINTS).chain(has_magnitude.then_some(expression::FAR_POINT));
     !has_series && (points().all(same_at) || points().all(same_formula))
         || same_text() && !gold_unit.differs(&unit)
-        || skeleton(gold) == skeleton(answer)
+        || text_key(gold) == text_key(answer)
 }
 
 fn quantities(gold: &Quantity, answer: &Quantity, leniency: Leniency) -> bool {
@@ -268,16 +268,16 @@ fn quantities(gold: &Quantity, answer: &Quantity, leniency: Leniency) -> bool {
 }
 
 /// A formula for comparison as text: without currency and degree signs, and with spaces only between digits.
-fn skeleton(text: &str) -> String {
-    let mut skeleton = String::new();
+fn text_key(text: &str) -> String {
+    let mut text_key = String::new();
     for word in text.replace(|c| c == '°' || is_currency(c), "").split_whitespace() {
-        if skeleton.ends_with(|c: char| c.is_ascii_digit()) && word.starts_with(|c: char| c.is_ascii_digit())
+        if text_key.ends_with(|c: char| c.is_ascii_digit()) && word.starts_with(|c: char| c.is_ascii_digit())
         {
-            skeleton.push(' ');
+            text_key.push(' ');
         }
-        skeleton.push_str(word);
+        text_key.push_str(word);
     }
-    skeleton
+    text_key
 }
 
 /// A canonical spelling that equal answers share, for counting votes. The key omits the unit, since an answer
@@ -322,7 +322,7 @@ fn term_key(term: &str) -> String {
         None => match (shape(with_unit(term).0), reading(term, 0)) {
             (series @ Shape::Series(_), _) => shape_key(&series),
             (_, Some((value, _))) => value.key(),
-            (_, None) => skeleton(term),
+            (_, None) => text_key(term),
         },
     }
 }

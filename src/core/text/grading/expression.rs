@@ -217,12 +217,14 @@ impl<'a> Reader<'a> {
     fn proper_fraction(&mut self) -> Option<Value> {
         let mut ahead = Reader { ..*self };
         ahead.eat("\\frac").then_some(())?;
-        let start = ahead.rest;
+        // Only digits and braces are parsed here. Parsing any argument twice would double the work at each
+        // level of nesting.
+        let length = ahead.rest.find(|c: char| !c.is_ascii_digit() && !"{} ".contains(c));
+        let (digits, after) = ahead.rest.split_at(length.unwrap_or(ahead.rest.len()));
+        ahead.rest = digits;
         let fraction = ahead.argument()?.divide(&ahead.argument()?)?;
-        let written = &start[..start.len() - ahead.rest.len()];
-        let whole_numbers = written.chars().all(|c| c.is_ascii_digit() || "{} ".contains(c));
-        (whole_numbers && fraction.approximate().re < 1.0).then(|| {
-            self.rest = ahead.rest;
+        (fraction.approximate().re < 1.0).then(|| {
+            self.rest = &self.rest[self.rest.len() - after.len() - ahead.rest.len()..];
             fraction
         })
     }

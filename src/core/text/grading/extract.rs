@@ -3,7 +3,7 @@
 
 use super::marks::{self, Form, Mark};
 use super::notation::{ascii, tidy};
-use super::reading::{Kind, Reader, Said};
+use super::reading::{Extraction, Kind, Reader};
 use super::{Leniency, compare, number, run_on};
 use crate::text::{Pattern, pattern};
 
@@ -72,24 +72,24 @@ impl Search<'_> {
     }
 
     /// The answer that `mark` gives, if it is of the kind that the question calls for.
-    fn read(&self, text: &str, mark: &Mark, depth: usize) -> Option<Said> {
+    fn read(&self, text: &str, mark: &Mark, depth: usize) -> Option<Extraction> {
         match mark.form {
-            Form::OpenBox => Some(Said::Nothing),
+            Form::OpenBox => Some(Extraction::Nothing),
             Form::Boxed => self.reader.alone(&mark.text),
-            Form::DeniedBox => Some(Said::Denied(mark.text.clone())),
+            Form::DeniedBox => Some(Extraction::Denied(mark.text.clone())),
             Form::Tag => {
                 let inner = (depth < MAX_DEPTH).then(|| self.marked(&mark.text, depth + 1)).flatten();
                 inner
-                    .or_else(|| self.reader.sentence(&mark.text).map(Said::plainly))
+                    .or_else(|| self.reader.sentence(&mark.text).map(Extraction::as_stated))
                     .or_else(|| self.reader.alone(&mark.text))
             }
             Form::Phrase => self.reader.sentence(&mark.text),
             Form::Heading => match self.reader.sentence(&mark.text) {
                 // Working may follow the heading, as in "Answer: She has 16 eggs. So she makes $18."
-                Some(Said::Mentioned(_)) | None
+                Some(Extraction::Mentioned(_)) | None
                     if matches!(self.reader.kind, Kind::Number | Kind::Unknown) =>
                 {
-                    self.reader.prose(&text[mark.start_of_text..]).map(Said::in_passing)
+                    self.reader.prose(&text[mark.start_of_text..]).map(Extraction::as_mentioned)
                 }
                 said => said,
             },
@@ -98,7 +98,12 @@ impl Search<'_> {
 
     /// Whether the `later` mark replaces the `earlier` mark's answer, instead of restating it or remarking on
     /// it.
-    fn overrules(&self, text: &str, (later, said): (&Mark, &Said), (earlier, answer): (&Mark, &str)) -> bool {
+    fn overrules(
+        &self,
+        text: &str,
+        (later, said): (&Mark, &Extraction),
+        (earlier, answer): (&Mark, &str),
+    ) -> bool {
         let is_corrected =
             CORRECTION.is_match(&text[earlier.range.end.min(later.range.start)..later.start_of_text]);
         let is_same = |other: &str| compare::equal(answer, other, Leniency::default());
@@ -108,8 +113,8 @@ impl Search<'_> {
             {
                 false
             }
-            Said::Denied(denied) => is_same(denied),
-            Said::Stated(new) if earlier.form != Form::Phrase && earlier.form != Form::Heading => {
+            Extraction::Denied(denied) => is_same(denied),
+            Extraction::Stated(new) if earlier.form != Form::Phrase && earlier.form != Form::Heading => {
                 let [unit, new_unit] = [answer, new].map(|answer| compare::unit_of(&tidy(answer)));
                 let restates = is_same(new)
                     || compare::is_rounding_of(answer, new)
@@ -122,15 +127,15 @@ impl Search<'_> {
                     && (!is_corrected || !compare::is_prose(&tidy(answer)) && tidy(new).contains(' '));
                 !restates && !is_remark
             }
-            Said::Stated(new) => !compare::is_prose(&tidy(new)) || compare::is_prose(&tidy(answer)),
-            Said::Mentioned(_) => is_corrected && !self.reader.mentions(&later.text, answer),
-            Said::Nothing => true,
+            Extraction::Stated(new) => !compare::is_prose(&tidy(new)) || compare::is_prose(&tidy(answer)),
+            Extraction::Mentioned(_) => is_corrected && !self.reader.mentions(&later.text, answer),
+            Extraction::Nothing => true,
         }
     }
 
     /// What the text's last answer mark says. A mark that only restates an earlier mark yields to that one,
     /// and the text after the mark may retract or revise its answer.
-    fn marked(&self, text: &str, depth: usize) -> Option<Said> {
+    fn marked(&self, text: &str, depth: usize) -> Option<Extraction> {
         let marks = self.marks(text);
         let mut readable = marks.iter().rev().filter_map(|mark| Some((mark, self.read(text, mark, depth)?)));
         let (mut mark, mut said) = readable.next()?;
@@ -145,20 +150,22 @@ impl Search<'_> {
         }
         let rest = &text[mark.range.end..];
         let after = match said {
-            Said::Denied(_) => Some(rest),
+            Extraction::Denied(_) => Some(rest),
             _ => RETRACTION.find(rest).map(|retraction| &rest[retraction.end()..]),
         };
         Some(match after {
-            Some(after) => {
-                self.reader.prose(after).unwrap_or(if said.answer().is_some() { Said::Nothing } else { said })
-            }
+            Some(after) => self.reader.prose(after).unwrap_or(if said.answer().is_some() {
+                Extraction::Nothing
+            } else {
+                said
+            }),
             None => said.answer().and_then(|answer| self.revised(answer, rest)).unwrap_or(said),
         })
     }
 
     /// The new, unmarked answer in `rest`, the text after a marked `answer`, if `rest` expresses doubt and
     /// then reaches another conclusion.
-    fn revised(&self, answer: &str, rest: &str) -> Option<Said> {
+    fn revised(&self, answer: &str, rest: &str) -> Option<Extraction> {
         let doubt = &rest[SECOND_THOUGHT.find(rest)?.start()..];
         let last = doubt.trim_end().trim_end_matches(['.', '!']).rsplit('\n').next()?.rsplit(". ").next()?;
         let is_new =
@@ -191,16 +198,16 @@ impl Search<'_> {
         }));
         let unmarked = || stated.map_or_else(|| self.reader.prose(&text), |stated| self.reader.alone(stated));
         // As a last resort, a final box or tag is the answer even if its contents are of the wrong kind.
-        let misfit = || {
+        let fallback = || {
             self.marks(&text)
                 .pop()
                 .filter(|mark| matches!(mark.form, Form::Boxed | Form::Tag))
-                .map(|mark| Said::Stated(mark.text))
+                .map(|mark| Extraction::Stated(mark.text))
         };
-        match self.marked(&text, 0).or_else(unmarked).or_else(misfit)? {
-            Said::Stated(answer) | Said::Mentioned(answer) => Some(answer),
-            Said::Denied(answer) => Some(format!("not {answer}")),
-            Said::Nothing => None,
+        match self.marked(&text, 0).or_else(unmarked).or_else(fallback)? {
+            Extraction::Stated(answer) | Extraction::Mentioned(answer) => Some(answer),
+            Extraction::Denied(answer) => Some(format!("not {answer}")),
+            Extraction::Nothing => None,
         }
         .filter(|answer| !answer.trim().is_empty())
     }

@@ -44,7 +44,7 @@ static RESULT_BEFORE: Pattern = Pattern::new(|| {
 
 /// What a piece of a response says.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Said {
+pub enum Extraction {
     /// The text gives this value as the answer.
     Stated(String),
     /// The text only mentions this value, somewhere in a sentence about the answer.
@@ -55,7 +55,7 @@ pub enum Said {
     Nothing,
 }
 
-impl Said {
+impl Extraction {
     /// The value, if it was stated or mentioned.
     pub fn answer(&self) -> Option<&str> {
         match self {
@@ -65,17 +65,17 @@ impl Said {
     }
 
     /// Upgrades a mention to a statement.
-    pub fn plainly(self) -> Self {
+    pub fn as_stated(self) -> Self {
         if let Self::Mentioned(answer) = self { Self::Stated(answer) } else { self }
     }
 
     /// Downgrades a statement to a mention.
-    pub fn in_passing(self) -> Self {
+    pub fn as_mentioned(self) -> Self {
         if let Self::Stated(answer) = self { Self::Mentioned(answer) } else { self }
     }
 }
 
-impl From<Pick> for Said {
+impl From<Pick> for Extraction {
     fn from(pick: Pick) -> Self {
         match pick {
             Pick::Chosen(letters) | Pick::Hedged(letters) => Self::Stated(letters),
@@ -84,7 +84,7 @@ impl From<Pick> for Said {
     }
 }
 
-impl From<&Statement> for Said {
+impl From<&Statement> for Extraction {
     fn from(statement: &Statement) -> Self {
         statement.denied.clone().map_or_else(|| Self::Stated(statement.text.clone()), Self::Denied)
     }
@@ -101,13 +101,13 @@ pub fn boolean(word: &str) -> Option<bool> {
 
 /// The last truth value in a tidied text. A hedge such as "yes or no" is returned as written, and so matches
 /// neither truth value.
-fn last_truth(text: &str) -> Option<Said> {
+fn last_truth(text: &str) -> Option<Extraction> {
     let found = TRUTH.captures_iter(text).last()?;
     let word = found.get(2).or(found.get(3))?;
     if let Some(hedge) = EITHER_TRUTH.find_iter(text).find(|hedge| hedge.end() >= word.end()) {
-        return Some(Said::Stated(hedge.as_str().to_owned()));
+        return Some(Extraction::Stated(hedge.as_str().to_owned()));
     }
-    Some(Said::Stated((boolean(&word.as_str().to_lowercase())? != found.get(1).is_some()).to_string()))
+    Some(Extraction::Stated((boolean(&word.as_str().to_lowercase())? != found.get(1).is_some()).to_string()))
 }
 
 /// The byte offset at which a line's last bold text with a digit ends. `None` if that text is a label, or a
@@ -128,7 +128,7 @@ fn only_bold(text: &str) -> Option<&str> {
 }
 
 /// The last formula between LaTeX delimiters, together with any formulas that form a list with it.
-fn last_formulas(text: &str) -> Option<Said> {
+fn last_formulas(text: &str) -> Option<Extraction> {
     let all = formulas(text);
     let listed =
         all.chunk_by(|a, b| BETWEEN_FORMULAS.is_match(&text[a.outer.end..b.outer.start])).next_back()?;
@@ -136,7 +136,11 @@ fn last_formulas(text: &str) -> Option<Said> {
     let whole =
         if listed.len() == 1 { &text[first.inner.clone()] } else { &text[first.outer.start..last.outer.end] };
     let whole = whole.trim().to_owned();
-    Some(if DENIAL.is_match(&text[..first.outer.start]) { Said::Denied(whole) } else { Said::Stated(whole) })
+    Some(if DENIAL.is_match(&text[..first.outer.start]) {
+        Extraction::Denied(whole)
+    } else {
+        Extraction::Stated(whole)
+    })
 }
 
 /// Reads the answers to one question.
@@ -160,19 +164,19 @@ impl Reader<'_> {
 
     /// Reads an answer that stands alone, as in a box. `None` if the question calls for an option or a truth
     /// value and the text is not one.
-    pub fn alone(&self, answer: &str) -> Option<Said> {
+    pub fn alone(&self, answer: &str) -> Option<Extraction> {
         match self.kind {
-            Kind::Choice(all) => options::leading(answer, all).map(Said::from),
-            Kind::Boolean => boolean(&words(answer)).map(|truth| Said::Stated(truth.to_string())),
+            Kind::Choice(all) => options::leading(answer, all).map(Extraction::from),
+            Kind::Boolean => boolean(&words(answer)).map(|truth| Extraction::Stated(truth.to_string())),
             Kind::Number => {
-                Some(self.among_words(answer).unwrap_or_else(|| Said::Stated(answer.trim().to_owned())))
+                Some(self.among_words(answer).unwrap_or_else(|| Extraction::Stated(answer.trim().to_owned())))
             }
-            _ => Some(Said::Stated(answer.trim().to_owned())),
+            _ => Some(Extraction::Stated(answer.trim().to_owned())),
         }
     }
 
     /// The only value in a text such as "Total: 18 eggs", if the rest of the text is words.
-    fn among_words(&self, text: &str) -> Option<Said> {
+    fn among_words(&self, text: &str) -> Option<Extraction> {
         let line = self.line(text, false, true);
         let [only] = &line.statements[..] else { return None };
         let (before, after) = (&line.text[..only.range.start], &line.text[only.range.end..]);
@@ -186,14 +190,16 @@ impl Reader<'_> {
     }
 
     /// Reads the answer from a sentence that announces it, such as the text after "the answer is".
-    pub fn sentence(&self, sentence: &str) -> Option<Said> {
+    pub fn sentence(&self, sentence: &str) -> Option<Extraction> {
         match self.kind {
             Kind::Choice(all) => {
                 let (leading, mentioned) =
                     (options::leading(sentence, all), || options::mentioned(sentence, all));
                 match leading {
-                    Some(Pick::Denied(_)) => mentioned().or(leading).map(Said::from),
-                    _ => leading.map(Said::from).or_else(|| Some(Said::from(mentioned()?).in_passing())),
+                    Some(Pick::Denied(_)) => mentioned().or(leading).map(Extraction::from),
+                    _ => leading
+                        .map(Extraction::from)
+                        .or_else(|| Some(Extraction::from(mentioned()?).as_mentioned())),
                 }
             }
             Kind::Boolean => {
@@ -209,16 +215,17 @@ impl Reader<'_> {
     }
 
     /// The value that a sentence starts with, or else the sentence's last value, as a mere mention.
-    fn stated_value(&self, sentence: &str) -> Option<Said> {
+    fn stated_value(&self, sentence: &str) -> Option<Extraction> {
         let line = self.line(sentence, true, true);
-        let mentioned =
-            || self.last_in_line(sentence, false).or_else(|| line.last_before(usize::MAX).map(Said::from));
-        line.leading().map(Said::from).or_else(|| mentioned().map(Said::in_passing))
+        let mentioned = || {
+            self.last_in_line(sentence, false).or_else(|| line.last_before(usize::MAX).map(Extraction::from))
+        };
+        line.leading().map(Extraction::from).or_else(|| mentioned().map(Extraction::as_mentioned))
     }
 
     /// Takes a whole sentence as the answer, up to any reason that it gives ("because …"). If the sentence
     /// starts with a delimited formula, plain words after the formula are dropped, except for a unit.
-    fn whole(&self, sentence: &str) -> Option<Said> {
+    fn whole(&self, sentence: &str) -> Option<Extraction> {
         let sentence = &sentence[OPENING.find(sentence).map_or(0, |opening| opening.end())..];
         let first = formulas(sentence).into_iter().next().filter(|formula| formula.outer.start == 0);
         let from = first.as_ref().map_or(0, |formula| formula.outer.end);
@@ -240,22 +247,22 @@ impl Reader<'_> {
             }
         };
         match answer.strip_prefix("not ") {
-            Some(denied) if !compare::is_prose(denied) => Some(Said::Denied(denied.to_owned())),
-            _ => (!answer.is_empty()).then_some(Said::Stated(answer)),
+            Some(denied) if !compare::is_prose(denied) => Some(Extraction::Denied(denied.to_owned())),
+            _ => (!answer.is_empty()).then_some(Extraction::Stated(answer)),
         }
     }
 
     /// A line's value in bold, or else the line's last value.
-    fn last_in_line(&self, text: &str, in_digits: bool) -> Option<Said> {
+    fn last_in_line(&self, text: &str, in_digits: bool) -> Option<Extraction> {
         let line = self.line(text, in_digits, false);
         let bold = end_of_bold_result(text).filter(|_| text.len() <= LONGEST_LINE);
         let end = bold.map_or(usize::MAX, |end| prose::prepare(&text[..end], in_digits).len());
-        line.last_before(end).map(Said::from)
+        line.last_before(end).map(Extraction::from)
     }
 
     /// The last value in a text. A number in words counts only if it is the result in the last sentence, or
     /// if the text has no number in digits.
-    fn last_value(&self, text: &str) -> Option<Said> {
+    fn last_value(&self, text: &str) -> Option<Extraction> {
         let lines = || text.lines().rev().filter(|line| !line.trim().is_empty());
         let in_words = || {
             let sentence = lines().next()?.trim_end_matches(['.', ' ']).rsplit(". ").next()?;
@@ -270,18 +277,18 @@ impl Reader<'_> {
     }
 
     /// The answer in a response that marks none: as a rule, the last value of the kind that is wanted.
-    pub fn prose(&self, text: &str) -> Option<Said> {
+    pub fn prose(&self, text: &str) -> Option<Extraction> {
         let text = Some(text.trim()).filter(|text| !text.is_empty())?;
         let bare = || {
             Some(text)
                 .filter(|text| !text.contains('\n') && text.len() <= 200)
-                .map(|text| Said::Stated(text.to_owned()))
+                .map(|text| Extraction::Stated(text.to_owned()))
         };
         let long_words =
             text.split(' ').filter(|word| word.len() > 1 && word.chars().all(char::is_alphabetic));
         let is_prose = long_words.filter(|word| !["and", "or"].contains(word)).count() > 1;
         match self.kind {
-            Kind::Choice(all) => options::in_prose(text, all).map(Said::from),
+            Kind::Choice(all) => options::in_prose(text, all).map(Extraction::from),
             Kind::Boolean => {
                 let lines = Vec::from_iter(text.lines().map(tidy));
                 let is_settled = !lines.iter().any(|line| LATER_VERDICT.is_match(line))
@@ -301,9 +308,9 @@ impl Reader<'_> {
                 };
                 let delimited = last_formulas(text).filter(|_| has_delimiters);
                 delimited
-                    .or_else(|| Some(Said::Stated(list()?.as_str().to_owned())))
+                    .or_else(|| Some(Extraction::Stated(list()?.as_str().to_owned())))
                     .or_else(value)
-                    .or_else(|| Some(Said::Stated(only_bold(text)?.to_owned())))
+                    .or_else(|| Some(Extraction::Stated(only_bold(text)?.to_owned())))
                     .or_else(bare)
                     .or_else(|| self.last_value(text))
             }

@@ -193,6 +193,13 @@ fn formulas() {
 }
 
 #[test]
+fn fractions_nested_behind_whole_numbers_are_parsed_once() {
+    // Each level halves the value, since 1\frac{x}{2} is a product unless x is written in digits.
+    let nested = (0..22).fold("x".to_owned(), |inner, _| format!("1\\frac{{{inner}}}{{2}}"));
+    assert_boxes(true, &[("x/4194304", &nested), ("9/5 + x", r"1\frac{4}{5} + x"), ("3/2", r"1\frac12")]);
+}
+
+#[test]
 fn choices_booleans_and_words() {
     assert_grades(
         OPTIONS,

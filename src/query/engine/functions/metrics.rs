@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use cotlake_core::stats::ranking::{Case, Convention, Curve, Ranking};
+use cotlake_core::stats::{Case, Convention, Curve, Ranking};
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
