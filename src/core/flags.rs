@@ -9,10 +9,8 @@ pub fn from_one() -> RangedU64ValueParser<usize> {
 
 /// Parses a fraction above 0 and at most 1.
 pub fn share(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|share| *share > 0.0 && *share <= 1.0)
-        .ok_or("expected a number above 0 and at most 1")
+    let share = text.parse().ok().filter(|share: &f64| *share > 0.0 && *share <= 1.0);
+    share.ok_or("expected a number above 0 and at most 1")
 }
 
 /// Parses a count in a range.
@@ -22,8 +20,6 @@ pub fn within(range: std::ops::RangeInclusive<u64>) -> RangedU64ValueParser<usiz
 
 /// Parses a number above 0.
 pub fn positive(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite() && *number > 0.0)
-        .ok_or("expected a number above 0")
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
+    number.ok_or("expected a number above 0")
 }

@@ -47,9 +47,7 @@ pub fn folder(parent: &Path) -> io::Result<TempDir> {
         }
     }
     let folder = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
-    std::fs::write(
-        folder.path().join(OWNER),
-        format!("{}\n{}", machine().unwrap_or_default(), std::process::id()),
-    )?;
+    let owner = format!("{}\n{}", machine().unwrap_or_default(), std::process::id());
+    std::fs::write(folder.path().join(OWNER), owner)?;
     Ok(folder)
 }

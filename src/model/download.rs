@@ -22,8 +22,10 @@ const LARGE_BYTES: u64 = 10 << 20;
 
 /// A message from the download thread to the thread that waits for it.
 enum Report {
-    Started { bytes: u64 },
-    Reached { bytes: u64 },
+    /// The hub has announced a file of this many bytes.
+    Started(u64),
+    /// This many bytes have arrived so far.
+    Reached(u64),
     Ended(Result<PathBuf, HFError>),
 }
 
@@ -31,16 +33,13 @@ struct Reporter(Sender<Report>);
 
 impl ProgressHandler for Reporter {
     fn on_progress(&self, event: &ProgressEvent) {
+        let ProgressEvent::Download(event) = event else { return };
         let report = match event {
-            &ProgressEvent::Download(DownloadEvent::Start { total_bytes, .. }) => {
-                Report::Started { bytes: total_bytes }
+            DownloadEvent::Start { total_bytes, .. } => Report::Started(*total_bytes),
+            DownloadEvent::Progress { files } => {
+                Report::Reached(files.iter().map(|file| file.bytes_completed).sum())
             }
-            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
-                Report::Reached { bytes: files.iter().map(|file| file.bytes_completed).sum() }
-            }
-            &ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, .. }) => {
-                Report::Reached { bytes: bytes_completed }
-            }
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => Report::Reached(*bytes_completed),
             _ => return,
         };
         let _ = self.0.send(report);
@@ -123,13 +122,13 @@ impl HubFile {
             let seconds =
                 std::env::var(variable).ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(default);
             match reports.recv_timeout(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)) {
-                Ok(Report::Started { bytes }) => {
+                Ok(Report::Started(bytes)) => {
                     if bytes >= LARGE_BYTES {
                         self.events.note(format!("Fetching {}, {}", self.name, DecimalBytes(bytes)));
                     }
                     *size = Some(bytes);
                 }
-                Ok(Report::Reached { bytes }) => {
+                Ok(Report::Reached(bytes)) => {
                     let total = size.unwrap_or(0).max(1);
                     let label = format!("{}: {}/{}", self.name, DecimalBytes(bytes), DecimalBytes(total));
                     task.advance(&label, bytes as f64 / total as f64)
@@ -180,15 +179,15 @@ impl HubFile {
     /// Downloads the file. Waits out a rate limit, and retries other failures unless the hub refused the
     /// file.
     pub fn fetch(&self) -> Result<PathBuf, HFError> {
+        let Self { name, events, .. } = self;
         let (mut failures, mut waited) = (0, Duration::ZERO);
         loop {
             let mut size = None;
             let wait = match self.attempt(&mut size) {
                 Err(HFError::RateLimited { retry_after, .. }) if waited < LONGEST_WAIT => {
                     let wait = retry_after.unwrap_or(waited).clamp(FIRST_WAIT, LONGEST_WAIT);
-                    self.events.warn(format!(
-                        "the hub limits its requests; asking for {} again in {} s",
-                        self.name,
+                    events.warn(format!(
+                        "the hub limits its requests; asking for {name} again in {} s",
                         wait.as_secs()
                     ));
                     waited += wait;
@@ -197,10 +196,9 @@ impl HubFile {
                 Err(error)
                     if failures + 1 < ATTEMPTS
                         && (size.is_some() || !is_refusal(&error))
-                        && self.events.check_cancelled().is_ok() =>
+                        && events.check_cancelled().is_ok() =>
                 {
-                    self.events
-                        .warn(format!("fetching {} broke off, and is begun again: {error}", self.name));
+                    events.warn(format!("fetching {name} broke off, and is begun again: {error}"));
                     failures += 1;
                     FIRST_WAIT * failures
                 }

@@ -10,14 +10,14 @@ use crate::download::{HubFile, is_offline, is_refusal};
 
 /// One commit of a model's repository.
 pub struct Snapshot {
-    model: String,
+    /// The request for `config.json`, on which the requests for the other files are based.
+    request: HubFile,
     /// Whether only the cache is read, because offline mode is on or the hub has failed.
     is_offline: bool,
     /// The commit's hash.
     pub commit: String,
     /// The folder of its cached files.
     pub folder: PathBuf,
-    events: Events,
 }
 
 /// The path of a model's `config.json`, and whether it is a cached copy that the hub has not confirmed.
@@ -64,13 +64,14 @@ impl Snapshot {
         })?;
         let folder = config.parent().context("the hub's cache has no folder for the model")?.to_owned();
         let commit = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { model: file.model, is_offline, commit, folder, events: file.events })
+        Ok(Self { request: file, is_offline, commit, folder })
     }
 
     /// A file of this commit, fetched if need be; `None` if the repository has no such file.
     pub fn file(&self, name: &str) -> Result<Option<PathBuf>> {
+        let HubFile { model, events, .. } = &self.request;
         let is_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(is_inside, "{} names the file {name}, which is not one of its own", self.model);
+        ensure!(is_inside, "{model} names the file {name}, which is not one of its own");
         let path = self.folder.join(name);
         if path.exists() {
             return Ok(Some(path));
@@ -83,12 +84,7 @@ impl Snapshot {
         if absent.join(name).exists() {
             return Ok(None);
         }
-        let file = HubFile {
-            model: self.model.clone(),
-            revision: self.commit.clone(),
-            name: name.to_owned(),
-            events: self.events.clone(),
-        };
+        let file = HubFile { revision: self.commit.clone(), name: name.to_owned(), ..self.request.clone() };
         match if self.is_offline { file.cached() } else { file.fetch() } {
             Ok(path) => Ok(Some(path)),
             Err(HFError::EntryNotFound { .. }) => {
@@ -97,18 +93,15 @@ impl Snapshot {
             }
             // Another client may have filled the cache without ever asking for this file.
             Err(HFError::LocalEntryNotFound { .. }) if self.is_offline => {
-                if name.starts_with("tokenizer")
-                    || name.starts_with("chat_template")
-                    || name.starts_with("generation")
-                {
-                    self.events.warn(format!(
+                if ["tokenizer", "chat_template", "generation"].iter().any(|start| name.starts_with(*start)) {
+                    events.warn(format!(
                         "offline, {name} is not in the hub's cache, so the model is taken to have none"
                     ));
                 }
                 Ok(None)
             }
             Err(error) => Err(error).with_context(|| {
-                format!("cannot fetch {name} of {}; check the connection and run again", self.model)
+                format!("cannot fetch {name} of {model}; check the connection and run again")
             }),
         }
     }

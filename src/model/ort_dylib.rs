@@ -129,13 +129,7 @@ fn locate(device: Device, events: &Events) -> Result<PathBuf> {
 
 fn pip_download(package: &str, wheel: &Wheel, into: &Path) -> Result<()> {
     let output = Command::new(PIP)
-        .args([
-            "download",
-            "--no-deps",
-            "--only-binary=:all:",
-            "--implementation=cp",
-            "--python-version=3.12",
-        ])
+        .args("download --no-deps --only-binary=:all: --implementation=cp --python-version=3.12".split(' '))
         .args(["--platform", wheel.platform, &format!("{package}=={VERSION}"), "--dest", "."])
         .current_dir(into)
         .output()

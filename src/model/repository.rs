@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use cotlake_core::Events;
 use serde_json::Value;
 
@@ -52,12 +52,9 @@ impl Repository {
             all.sort();
             let usual =
                 named.into_iter().chain(GRAPHS.map(str::to_owned)).find(|name| folder.join(name).is_file());
-            ensure!(
-                usual.is_some() || all.len() < 2,
-                "{} holds {}; name one of them",
-                folder.display(),
-                all.join(", ")
-            );
+            if usual.is_none() && all.len() > 1 {
+                bail!("{} holds {}; name one of them", folder.display(), all.join(", "));
+            }
             own.graph = usual.or(all.pop());
         }
         Ok(own)
@@ -71,12 +68,8 @@ impl Repository {
         let has_tokenizer = |folder: &&Path| folder.join("tokenizer.json").exists();
         let folder = beside.ancestors().take(2).find(has_tokenizer).unwrap_or(&beside);
         let graph = beside.strip_prefix(folder)?.join(last_name(path)).to_string_lossy().into_owned();
-        Ok(Self {
-            name: format!("{}/{graph}", last_name(folder)),
-            home: Location::Folder(folder.to_owned()),
-            graph: Some(graph),
-            events,
-        })
+        let name = format!("{}/{graph}", last_name(folder));
+        Ok(Self { name, home: Location::Folder(folder.to_owned()), graph: Some(graph), events })
     }
 
     /// Finds a folder, an ONNX file, or else `OWNER/NAME[/FILE.onnx][@REVISION]` on the hub. The revision
@@ -95,11 +88,8 @@ impl Repository {
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
         let parts: Vec<&str> = name.split('/').collect();
-        let is_name = parts
-            .iter()
-            .copied()
-            .chain(revision.into_iter().flat_map(|revision| revision.split('/')))
-            .all(is_part);
+        let is_name =
+            name.split('/').all(is_part) && revision.is_none_or(|revision| revision.split('/').all(is_part));
         if path.exists() || !is_name || (parts.len() > 2) != is_graph(name) {
             bail!(
                 "the model '{model}' is not a folder; name one that holds config.json, an ONNX file, or a hub model as OWNER/NAME"
@@ -107,13 +97,9 @@ impl Repository {
         }
         let (repository, graph) = parts.split_at(parts.len().min(2));
         let commit = revision.or(pinned.and_then(|pinned| pinned.split(':').next()));
-        let snapshot = Snapshot::find(&repository.join("/"), commit, events)?;
-        Ok(Self {
-            home: Location::Hub(Box::new(snapshot)),
-            name: name.to_owned(),
-            graph: (!graph.is_empty()).then(|| graph.join("/")),
-            events: events.clone(),
-        })
+        let home = Location::Hub(Box::new(Snapshot::find(&repository.join("/"), commit, events)?));
+        let graph = (!graph.is_empty()).then(|| graph.join("/"));
+        Ok(Self { home, name: name.to_owned(), graph, events: events.clone() })
     }
 
     /// The hub commit, followed by `:FILE.onnx` for an export. A local model has none.

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cotlake_core::math::gram::matrix;
 use cotlake_core::stats::{Folds, QuestionKeys};
 use ndarray::ArrayView1;
@@ -49,11 +49,9 @@ impl LensCard {
     /// Reads the metadata of the lens in `folder`, and opens its weights.
     pub fn open(folder: &Path) -> Result<(Self, Weights)> {
         let path = folder.join(Self::FILE);
-        ensure!(
-            path.is_file(),
-            "{} holds no tuned lens; make one with `cotlake train lens`",
-            folder.display()
-        );
+        if !path.is_file() {
+            bail!("{} holds no tuned lens; make one with `cotlake train lens`", folder.display());
+        }
         let damaged = || format!("{} is damaged; train it again with --fresh", path.display());
         let weights = Weights::open(std::slice::from_ref(&path)).ok().with_context(damaged)?;
         let card =
@@ -94,9 +92,7 @@ impl TunedLens {
     pub fn translate(&self, question: QuestionKeys, layer: usize, states: Vec<f32>) -> Vec<f32> {
         let Some(at) = self.card.layers.iter().position(|&own| own == layer) else { return states };
         let [weight, bias] = &self.maps[at][LensCard::half(&self.card.folds, question)];
-        (matrix(&states, bias.len()).dot(&matrix(weight, bias.len())) + ArrayView1::from(bias))
-            .iter()
-            .copied()
-            .collect()
+        let mapped = matrix(&states, bias.len()).dot(&matrix(weight, bias.len())) + ArrayView1::from(bias);
+        mapped.iter().copied().collect()
     }
 }

@@ -57,22 +57,16 @@ pub fn client(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
     if !is_plain(bucket) {
         return Err(Error::other(format!("'{bucket}' is no bucket's name; write s3://BUCKET/FOLDER")));
     }
-    for key in [
-        Setting::AccessKeyId,
-        Setting::SecretAccessKey,
-        Setting::Token,
-        Setting::Region,
-        Setting::Endpoint,
-        Setting::S3Endpoint,
-    ] {
+    use Setting::{AccessKeyId, Endpoint, Region, S3Endpoint, SecretAccessKey, Token};
+    for key in [AccessKeyId, SecretAccessKey, Token, Region, Endpoint, S3Endpoint] {
         let Some(value) = builder.get_config_value(&key) else { continue };
         let name = key.as_ref().to_uppercase();
-        if !value.bytes().all(|byte| byte.is_ascii_graphic()) || key == Setting::Region && !is_plain(&value) {
+        if !value.bytes().all(|byte| byte.is_ascii_graphic()) || key == Region && !is_plain(&value) {
             return Err(Error::other(format!(
                 "{name} has a space, a line end or another stray character; set it again"
             )));
         }
-        if matches!(key, Setting::Endpoint | Setting::S3Endpoint) {
+        if matches!(key, Endpoint | S3Endpoint) {
             if Url::parse(&value).is_err() || !matches!(value.split_once("://"), Some(("http" | "https", _)))
             {
                 return Err(Error::other(format!("{name} is '{value}'; write it as https://HOST:PORT")));

@@ -63,10 +63,8 @@ impl PackedColumn {
                 let header = i64::from(page.compressed_page_size) - values;
                 ensure!(page.offset == offset && HEADER_BYTES.contains(&header), FOREIGN);
                 offset += i64::from(page.compressed_page_size);
-                pages.push(Page {
-                    rows: before + page.first_row_index..before + end,
-                    start: page.offset + header,
-                });
+                let rows = before + page.first_row_index..before + end;
+                pages.push(Page { rows, start: page.offset + header });
             }
             ensure!(offset == column.data_page_offset() + column.compressed_size(), FOREIGN);
             before += group.num_rows();
@@ -154,9 +152,8 @@ mod tests {
             assert_eq!(out, Vec::from_iter(rows.into_iter().flat_map(bytes_of)));
         }
         assert!(column.pages.get().unwrap().len() > 20);
-        assert!(
-            column.read(&[ROWS], &mut Vec::new()).is_err() && column.read(&[-1], &mut Vec::new()).is_err()
-        );
+        assert!(column.read(&[ROWS], &mut Vec::new()).is_err());
+        assert!(column.read(&[-1], &mut Vec::new()).is_err());
     }
 
     #[test]

@@ -52,25 +52,22 @@ impl Store {
         Ok(self.datasets()?.into_iter().find(|dataset| dataset.name == name))
     }
 
-    /// The path of a data set's record. The file is named by the data set's bits in trace ids, so that two
-    /// data sets whose ids would collide are detected.
-    fn dataset_path(&self, name: &str) -> std::path::PathBuf {
-        self.root.join(FOLDER).join(format!("{:05x}.json", identity::dataset_bits(name)))
+    /// The path of a data set's file in one of the store's folders. The file is named by the data set's bits
+    /// in trace ids, so that two data sets whose ids would collide are detected.
+    pub(super) fn dataset_path(&self, folder: &str, name: &str) -> std::path::PathBuf {
+        self.root.join(folder).join(format!("{:05x}.json", identity::dataset_bits(name)))
     }
 
     /// Overwrites a record from the first release with `dataset`, which has this release's fingerprints of
     /// the input.
     pub fn migrate_dataset(&self, dataset: &Dataset) -> Result<()> {
-        files::write_atomically(
-            &self.dataset_path(&dataset.name),
-            &serde_json::to_vec_pretty(&files::sealed(dataset)?)?,
-        )
+        files::write_atomically(&self.dataset_path(FOLDER, &dataset.name), &files::sealed_bytes(dataset)?)
     }
 
     /// Records a data set, and returns the stored record. If the data set is already recorded, its input and
     /// settings must be the same.
     pub fn add_dataset(&self, asked: &Dataset) -> Result<Dataset> {
-        let path = self.dataset_path(&asked.name);
+        let path = self.dataset_path(FOLDER, &asked.name);
         if !files::exists(&path)? {
             files::create_json(&path, asked)?;
         }

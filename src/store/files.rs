@@ -97,7 +97,12 @@ pub fn create(path: &Path, bytes: &[u8]) -> Result<bool> {
 
 /// Writes `value` as JSON with a checksum (see [`sealed`]), unless the file already exists.
 pub fn create_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    create(path, &serde_json::to_vec_pretty(&sealed(value)?)?).map(drop)
+    create(path, &sealed_bytes(value)?).map(drop)
+}
+
+/// The indented JSON text of `value`, with a checksum (see [`sealed`]).
+pub fn sealed_bytes(value: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec_pretty(&sealed(value)?)?)
 }
 
 /// The bytes of a small file, if it is there.

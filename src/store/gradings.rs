@@ -23,9 +23,8 @@ pub struct Gradings(Vec<PathBuf>);
 impl Gradings {
     fn of(&self, dataset: &str) -> impl Iterator<Item = &PathBuf> {
         let endings = [None, Some(dataset)].map(|dataset| format!("-{}.json", scope(dataset)));
-        self.0
-            .iter()
-            .filter(move |path| endings.iter().any(|ending| path.to_string_lossy().ends_with(ending)))
+        let applies = move |path: &str| endings.iter().any(|ending| path.ends_with(ending));
+        self.0.iter().filter(move |path| applies(&path.to_string_lossy()))
     }
 
     /// The number of gradings that apply to a data set.
@@ -55,10 +54,8 @@ impl Store {
     pub fn add_grading(&self, dataset: Option<&str>, grading: &impl Serialize) -> Result<()> {
         let bytes = serde_json::to_vec(&files::sealed(grading)?)?;
         for number in self.gradings()?.0.len() + 1.. {
-            if files::create(
-                &self.root.join(FOLDER).join(format!("{number:06}-{}.json", scope(dataset))),
-                &bytes,
-            )? {
+            let path = self.root.join(FOLDER).join(format!("{number:06}-{}.json", scope(dataset)));
+            if files::create(&path, &bytes)? {
                 break;
             }
         }

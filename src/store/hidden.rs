@@ -54,19 +54,14 @@ impl HiddenFile<'_> {
             // A memory map saves a copy, and mapping the file anew for each layer keeps only that layer's
             // pages resident.
             // SAFETY: a committed file is never changed.
-            let map = unsafe { Mmap::map(&File::open(self.local.path())?)? };
-            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
-                Bytes::from_owner(map),
-                self.metadata.clone(),
-            )
-            .with_row_groups((0..groups.len()).filter(holds).collect())
-            .with_batch_size((BATCH_BYTES / bytes).max(1));
+            let map = Bytes::from_owner(unsafe { Mmap::map(&File::open(self.local.path())?)? });
+            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(map, self.metadata.clone())
+                .with_row_groups((0..groups.len()).filter(holds).collect())
+                .with_batch_size((BATCH_BYTES / bytes).max(1));
             for batch in reader.build()? {
                 let batch = batch?;
-                let (ids, steps) = (
-                    batch.column(TRACE_ID).as_primitive::<Int64Type>(),
-                    batch.column(STEP).as_primitive::<Int32Type>(),
-                );
+                let ids = batch.column(TRACE_ID).as_primitive::<Int64Type>();
+                let steps = batch.column(STEP).as_primitive::<Int32Type>();
                 let packed = batch.column(STATE).as_fixed_size_binary();
                 for (row, step) in steps.iter().enumerate() {
                     if let Some(step) = step {

@@ -25,7 +25,6 @@ mod staging;
 mod store;
 mod verify;
 mod view;
-mod viewing;
 mod writer;
 
 pub use bucket::{client as s3_client, is_remote};

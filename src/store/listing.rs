@@ -6,15 +6,25 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use rayon::prelude::*;
 
-use crate::commit::{
-    Commit, Content, Derived, EbrmRun, FOLDER, Measured, Shard, StoredFile, has_plain_names,
-};
-use crate::{Store, files};
+use crate::commit::{Content, FOLDER, has_plain_names};
+use crate::{Commit, Derived, EbrmRun, Measured, Shard, Store, StoredFile, Table, files};
+
+fn files_of<C>(commits: Vec<Commit<C>>) -> Vec<StoredFile> {
+    commits.into_iter().flat_map(|commit| commit.files).collect()
+}
 
 impl Store {
     /// The path of a committed file.
     pub fn path_of(&self, file: &StoredFile) -> PathBuf {
         self.root.join(file.table.name()).join(&file.name)
+    }
+
+    /// Every version of a commit's file in a table's folder, including those that the commit does not name.
+    pub(super) fn versions(&self, table: Table, commit: &str) -> Result<Vec<PathBuf>> {
+        let prefix = format!("{commit}.");
+        let mut paths = files::list(&self.root.join(table.name()), "parquet")?;
+        paths.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
+        Ok(paths)
     }
 
     pub(super) fn commit_path<C: Content>(&self, name: &str) -> PathBuf {
@@ -67,10 +77,8 @@ impl Store {
         if self.view.questions.is_some() || self.view.runs.is_some() {
             let shards: HashMap<String, Shard> =
                 self.all_shards()?.into_iter().map(|shard| (shard.name, shard.content)).collect();
-            measured.retain(|commit| {
-                shards
-                    .get(&commit.content.shard)
-                    .is_some_and(|shard| self.view.has_measured(&commit.content, shard))
+            measured.retain(|Commit { content, .. }| {
+                shards.get(&content.shard).is_some_and(|shard| self.view.has_measured(content, shard))
             });
         }
         Ok(measured)
@@ -89,16 +97,7 @@ impl Store {
     }
 
     fn files_with(&self, shards: Vec<Commit<Shard>>) -> Result<Vec<StoredFile>> {
-        let dumped = shards.into_iter().flat_map(|commit| commit.files);
-        let measured = self.measured()?.into_iter().flat_map(|commit| commit.files);
-        Ok(dumped
-            .chain(measured)
-            .chain(self.planned()?.into_iter().flat_map(|commit| commit.files))
-            .collect())
-    }
-
-    fn derived_files(&self) -> Result<Vec<StoredFile>> {
-        Ok(self.derived()?.into_iter().flat_map(|commit| commit.files).collect())
+        Ok([files_of(shards), files_of(self.measured()?), files_of(self.planned()?)].concat())
     }
 
     /// The files in the store's view that `dump`, `measure` and `train` have committed.
@@ -108,11 +107,11 @@ impl Store {
 
     /// The [captured files](Self::captured_files), and the files that `features` has derived from them.
     pub fn files(&self) -> Result<Vec<StoredFile>> {
-        Ok([self.captured_files()?, self.derived_files()?].concat())
+        Ok([self.captured_files()?, files_of(self.derived()?)].concat())
     }
 
     /// Every committed file, regardless of the store's view and of unapplied gradings.
     pub fn all_files(&self) -> Result<Vec<StoredFile>> {
-        Ok([self.whole().files_with(self.all_shards()?)?, self.derived_files()?].concat())
+        Ok([self.whole().files_with(self.all_shards()?)?, files_of(self.derived()?)].concat())
     }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::commit::{self, Content};
-use crate::publish::{bytes_of, new_version, versions};
+use crate::publish::new_version;
 use crate::{Commit, StagedFile, Store, StoredFile, files};
 
 const FOLDER: &str = ".pending";
@@ -24,13 +24,11 @@ struct AnyCommit {
     files: Vec<StoredFile>,
 }
 
-impl AnyCommit {
-    /// Reads a commit; `None` if it is missing or damaged, and so cannot be trusted to name the files to
-    /// delete.
-    fn read(path: &Path) -> Option<Self> {
-        let commit: Self = files::find_json(path).ok()??;
-        commit::has_plain_names(&commit.name, &commit.files).then_some(commit)
-    }
+/// The files that the commit at `path` names; `None` if the commit is missing or damaged, and so cannot be
+/// trusted to name the files to delete.
+fn named_files(path: &Path) -> Option<Vec<StoredFile>> {
+    let commit: AnyCommit = files::find_json(path).ok()??;
+    commit::has_plain_names(&commit.name, &commit.files).then_some(commit.files)
 }
 
 impl Store {
@@ -42,14 +40,13 @@ impl Store {
     /// Removes the files of commit `name` that the commit no longer names, in the tables of `named`. The
     /// folders are listed before the commit is read, so a file of a newer commit is never removed.
     pub(super) fn remove_replaced(&self, kind: &str, name: &str, named: &[StoredFile]) -> Result<()> {
-        let listed =
-            named.iter().map(|file| Ok((file.table, versions(&self.root.join(file.table.name()), name)?)));
+        let listed = named.iter().map(|file| Ok((file.table, self.versions(file.table, name)?)));
         let listed = listed.collect::<Result<Vec<_>>>()?;
-        let Some(now) = AnyCommit::read(&self.commit_path_of(kind, name)) else { return Ok(()) };
+        let Some(now) = named_files(&self.commit_path_of(kind, name)) else { return Ok(()) };
         for (table, paths) in listed {
             // A node's cache may return a commit that has since been replaced. That commit's file is then
             // gone, and in that case nothing is removed.
-            let current = now.files.iter().find(|file| file.table == table);
+            let current = now.iter().find(|file| file.table == table);
             let current =
                 current.filter(|file| self.pending_path(kind, file).exists() || self.path_of(file).exists());
             let replaced =
@@ -84,13 +81,12 @@ impl Store {
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             match name.split('.').collect::<Vec<_>>()[..] {
                 [REMOVED, _] => {
-                    let named = AnyCommit::read(&path).map_or(Vec::new(), |commit| commit.files);
+                    let named = named_files(&path).unwrap_or_default();
                     named.iter().try_for_each(|file| files::remove(&self.path_of(file)))?;
                     files::remove(&path)?;
                 }
                 [kind, commit, ..] => {
-                    let named = AnyCommit::read(&self.commit_path_of(kind, commit))
-                        .map_or(Vec::new(), |commit| commit.files);
+                    let named = named_files(&self.commit_path_of(kind, commit)).unwrap_or_default();
                     self.move_into_place(kind, commit, &named)?;
                 }
                 _ => {}
@@ -122,13 +118,12 @@ impl Store {
             let version = if is_versioned { format!(".{}", new_version()) } else { String::new() };
             file.name = format!("{}{version}.parquet", commit.name);
             let pending = self.pending_path(C::KIND, &file);
-            path.persist(&pending)
-                .map_err(|failure| failure.error)
-                .with_context(|| files::cannot_write(&pending))?;
+            let moved = path.persist(&pending).map_err(|failure| failure.error);
+            moved.with_context(|| files::cannot_write(&pending))?;
             commit.files.push(file);
         }
         files::sync_folder(&folder);
-        let bytes = bytes_of(&commit)?;
+        let bytes = files::sealed_bytes(&commit)?;
         if !files::create(&own, &bytes)? {
             let stored = files::find_json::<Commit<C>>(&own);
             let stored = if is_versioned { stored.unwrap_or(None) } else { stored? };

@@ -1,11 +1,9 @@
 //! Compares the number of questions that a store holds with the number that was requested.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::{Store, files, identity};
+use crate::{Store, files};
 
 const FOLDER: &str = "requests";
 
@@ -42,12 +40,9 @@ impl Held {
 }
 
 impl Store {
-    fn request_path(&self, dataset: &str) -> PathBuf {
-        self.root.join(FOLDER).join(format!("{:05x}.json", identity::dataset_bits(dataset)))
-    }
-
     fn requested(&self, dataset: &str) -> Result<Option<usize>> {
-        Ok(files::find_json::<Request>(&self.request_path(dataset))?.map(|request| request.questions))
+        let request = files::find_json::<Request>(&self.dataset_path(FOLDER, dataset))?;
+        Ok(request.map(|request| request.questions))
     }
 
     /// Records how many of a data set's first questions a job asks for, so that an interrupted dump can be
@@ -56,10 +51,8 @@ impl Store {
         if self.requested(dataset).is_ok_and(|stored| stored == Some(questions)) {
             return Ok(());
         }
-        files::write_atomically(
-            &self.request_path(dataset),
-            &serde_json::to_vec(&files::sealed(&Request { questions })?)?,
-        )
+        let bytes = serde_json::to_vec(&files::sealed(&Request { questions })?)?;
+        files::write_atomically(&self.dataset_path(FOLDER, dataset), &bytes)
     }
 
     /// The counts of held and wanted questions for each data set.
@@ -78,10 +71,9 @@ impl Store {
     /// Warns of questions that the store lacks.
     pub fn warn_of_gaps(&self) -> Result<()> {
         let place = self.root.display().to_string();
-        self.held_questions()?
-            .iter()
-            .filter_map(|held| held.shortfall(&place))
-            .for_each(|line| self.events().warn(line));
+        for line in self.held_questions()?.iter().filter_map(|held| held.shortfall(&place)) {
+            self.events().warn(line);
+        }
         Ok(())
     }
 }

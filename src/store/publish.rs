@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use cotlake_core::hash;
@@ -14,17 +14,6 @@ use crate::{Commit, Derived, StagedFile, Store, StoredFile, files};
 
 /// How many times a job tries to write a commit on S3 when other jobs keep changing that commit first.
 const ATTEMPTS: usize = 8;
-
-pub(super) fn bytes_of<C: Content>(commit: &Commit<C>) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec_pretty(&files::sealed(commit)?)?)
-}
-
-/// Every version of a commit's file in a table's folder, including those that the commit does not name.
-pub(super) fn versions(folder: &Path, commit: &str) -> Result<Vec<PathBuf>> {
-    let (prefix, mut paths) = (format!("{commit}."), files::list(folder, "parquet")?);
-    paths.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix)));
-    Ok(paths)
-}
 
 /// A random suffix that gives each version of a file a unique name.
 pub(super) fn new_version() -> String {
@@ -70,30 +59,20 @@ impl Store {
 
     /// Writes a commit, unless one of that name exists and `is_kept` accepts it. `again` says that the commit
     /// may replace an earlier one, so its files get versioned names.
+    ///
+    /// On S3 each upload gets a unique name, and the commit is written only if the stored commit is unchanged
+    /// since before the upload. The job whose write succeeds may remove all other versions that it listed
+    /// before that write, since the conditional write of any job that uploaded one of them fails.
     fn publish<C: Content>(
         &self,
-        commit: Commit<C>,
+        mut commit: Commit<C>,
         staged: Vec<StagedFile>,
         again: bool,
         is_kept: impl Fn(&Commit<C>) -> bool,
     ) -> Result<Commit<C>> {
-        if is_remote(&self.root) {
-            self.publish_on_s3(commit, &staged, again, is_kept)
-        } else {
-            self.publish_on_disk(commit, staged, again, is_kept)
+        if !is_remote(&self.root) {
+            return self.publish_on_disk(commit, staged, again, is_kept);
         }
-    }
-
-    /// On S3 each upload gets a unique name, and the commit is written only if the stored commit is unchanged
-    /// since before the upload. The job whose write succeeds may remove all other versions that it listed
-    /// before that write, since the conditional write of any job that uploaded one of them fails.
-    fn publish_on_s3<C: Content>(
-        &self,
-        mut commit: Commit<C>,
-        staged: &[StagedFile],
-        again: bool,
-        is_kept: impl Fn(&Commit<C>) -> bool,
-    ) -> Result<Commit<C>> {
         let (own, kept) = (self.commit_path::<C>(&commit.name), commit.files.len());
         let object = |path: &Path| Object::at(path)?.context("not on S3");
         for _ in 0..ATTEMPTS {
@@ -109,22 +88,18 @@ impl Store {
                 return Ok(stored);
             }
             let (mut ours, mut others) = (Vec::new(), Vec::new());
-            for StagedFile { path, file } in staged {
+            for StagedFile { path, file } in &staged {
                 let mut file = file.clone();
                 file.name = format!("{}.{}.parquet", commit.name, new_version());
                 let target = self.path_of(&file);
                 object(&target)?.upload(File::open(path)?).with_context(|| files::cannot_write(&target))?;
-                others.extend(
-                    versions(&self.root.join(file.table.name()), &commit.name)?
-                        .into_iter()
-                        .filter(|path| *path != target),
-                );
+                let versions = self.versions(file.table, &commit.name)?;
+                others.extend(versions.into_iter().filter(|path| *path != target));
                 ours.push(target);
                 commit.files.push(file);
             }
-            let (bytes, mode) =
-                (bytes_of(&commit)?, before.map_or(PutMode::Create, |head| PutMode::Update(head.version)));
-            match object(&own)?.write(bytes, mode) {
+            let mode = before.map_or(PutMode::Create, |head| PutMode::Update(head.version));
+            match object(&own)?.write(files::sealed_bytes(&commit)?, mode) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     // If a reply was lost, the retried request fails although the first try succeeded. So
                     // only the uploads that the stored commit does not name are removed.
@@ -147,10 +122,9 @@ impl Store {
     /// `cotlake check --repair`.
     pub fn remove_superseded<C: Content>(&self, commit: &Commit<C>) -> Result<()> {
         if is_remote(&self.root) {
-            Ok(())
-        } else {
-            self.remove_replaced(C::KIND, &commit.name, &commit.files)
+            return Ok(());
         }
+        self.remove_replaced(C::KIND, &commit.name, &commit.files)
     }
 
     /// Removes a commit and its files. If the call is interrupted, a second call finishes the removal.
@@ -159,9 +133,7 @@ impl Store {
             return self.remove_on_disk(commit);
         }
         for file in &commit.files {
-            versions(&self.root.join(file.table.name()), &commit.name)?
-                .iter()
-                .try_for_each(|path| files::remove(path))?;
+            self.versions(file.table, &commit.name)?.iter().try_for_each(|path| files::remove(path))?;
         }
         files::remove(&self.commit_path::<C>(&commit.name))
     }

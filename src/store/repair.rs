@@ -7,7 +7,6 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use crate::commit::Content;
-use crate::publish::versions;
 use crate::{Commit, Derived, EbrmRun, Measured, Shard, Store, files};
 
 const FOLDER: &str = "dropped";
@@ -54,10 +53,9 @@ impl Store {
     /// that the next repair still finds the commit if this one is interrupted.
     fn set_aside<C: Content>(&self, names: &BTreeSet<String>, aside: &Path) -> Result<()> {
         for name in names {
-            let each = self.tables().map(|table| versions(&self.root.join(table.name()), name));
-            for path in
-                each.collect::<Result<Vec<_>>>()?.concat().into_iter().chain([self.commit_path::<C>(name)])
-            {
+            let versions =
+                self.tables().map(|table| self.versions(table, name)).collect::<Result<Vec<_>>>()?;
+            for path in versions.into_iter().flatten().chain([self.commit_path::<C>(name)]) {
                 self.move_below(&path, aside)?;
             }
         }
@@ -74,16 +72,14 @@ impl Store {
                 || !files::exists(&self.commit_path::<Shard>(&commit.content.shard))?)
         };
         let earlier = files::entries(&self.root.join(FOLDER))?;
+        let mut folders = (1..).map(|n: u32| self.root.join(FOLDER).join(n.to_string()));
         let mut dropped = Dropped {
             measured: self.unsound(is_orphan)?,
             planned: self.unsound::<EbrmRun>(|commit| Ok(!self.has_weights(&commit.content)?))?,
             derived: self.unsound::<Derived>(|_| Ok(false))?,
             shards,
             strays: Vec::new(),
-            folder: (1..)
-                .map(|n: u32| self.root.join(FOLDER).join(n.to_string()))
-                .find(|path| !earlier.contains(path))
-                .unwrap_or_default(),
+            folder: folders.find(|path| !earlier.contains(path)).unwrap_or_default(),
         };
         self.set_aside::<Derived>(&dropped.derived, &dropped.folder)?;
         self.set_aside::<EbrmRun>(&dropped.planned, &dropped.folder)?;

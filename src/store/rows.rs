@@ -59,10 +59,9 @@ impl TraceRow {
     /// Replaces the accepted spellings of the trace's gold answer.
     pub fn set_accepted_answers(&mut self, accepted: &[String]) {
         self.fields.remove(ACCEPTED_ANSWERS);
-        self.fields.extend(
-            (!accepted.is_empty())
-                .then(|| (ACCEPTED_ANSWERS.to_owned(), serde_json::Value::from(accepted).to_string())),
-        );
+        if !accepted.is_empty() {
+            self.fields.insert(ACCEPTED_ANSWERS.to_owned(), serde_json::Value::from(accepted).to_string());
+        }
     }
 
     /// Whether the response is empty because none was given or generated, and not because the model wrote

@@ -119,32 +119,15 @@ impl Table {
 
     /// Whether `features` can compute the table from other tables.
     pub fn is_derived(self) -> bool {
-        matches!(
-            self,
-            Self::Kinetics
-                | Self::Scores
-                | Self::StepScores
-                | Self::Energies
-                | Self::States
-                | Self::Advantages
-                | Self::Statements
-                | Self::Commitment
-        )
+        use Table::{Advantages, Commitment, Energies, Kinetics, Scores, Statements, States, StepScores};
+        [Kinetics, Scores, StepScores, Energies, States, Advantages, Statements, Commitment].contains(&self)
     }
 
     /// Whether every dump provides the table or the data to derive it, with any `--keep` and without
     /// `measure`.
     pub fn is_basic(self) -> bool {
-        matches!(
-            self,
-            Self::Traces
-                | Self::Steps
-                | Self::Tokens
-                | Self::Pooled
-                | Self::Kinetics
-                | Self::Scores
-                | Self::StepScores
-        )
+        use Table::{Kinetics, Pooled, Scores, StepScores, Steps, Tokens, Traces};
+        [Traces, Steps, Tokens, Pooled, Kinetics, Scores, StepScores].contains(&self)
     }
 
     /// The table's description and columns, parsed from its file in `schemas/`.

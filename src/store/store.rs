@@ -106,17 +106,13 @@ impl Store {
         // A later format may compute the manifest's checksum differently, so the version is checked first.
         let unchecked: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let version = &unchecked["format_version"];
+        let shown = path.display();
         ensure!(
             !version.is_u64() || *version == FORMAT_VERSION,
-            "{} has format version {version}, and this cotlake reads {FORMAT_VERSION}; upgrade cotlake",
-            path.display(),
+            "{shown} has format version {version}, and this cotlake reads {FORMAT_VERSION}; upgrade cotlake"
         );
         let manifest: Value = files::parse(&path, &bytes)?;
-        ensure!(
-            version.is_u64(),
-            "{} is damaged (it has no format version); restore it from a copy",
-            path.display()
-        );
+        ensure!(version.is_u64(), "{shown} is damaged (it has no format version); restore it from a copy");
         let has_model = manifest.get("model") != Some(&Value::Null);
         let model =
             if has_model { files::parse::<Manifest>(&path, &bytes)?.model } else { ModelInfo::default() };

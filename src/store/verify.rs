@@ -67,10 +67,8 @@ impl Store {
         let path = self.path_of(file);
         let fetch = || {
             let local = Local::of(&path)?;
-            ensure!(
-                hash::of_file(local.path())? == file.checksum,
-                "it changed on its way; run the command again"
-            );
+            let checksum = hash::of_file(local.path())?;
+            ensure!(checksum == file.checksum, "it changed on its way; run the command again");
             Ok(local)
         };
         fetch().or_else(|error| {
@@ -95,11 +93,8 @@ impl Store {
 
     /// Fails if the weights file of an EBRM run is missing or damaged.
     pub fn verify_weights(&self, run: &EbrmRun) -> Result<()> {
-        ensure!(
-            self.has_weights(run)?,
-            "{} is damaged or missing; {REMEDY}",
-            self.root.join(&run.weights_file).display()
-        );
+        let path = self.root.join(&run.weights_file);
+        ensure!(self.has_weights(run)?, "{} is damaged or missing; {REMEDY}", path.display());
         Ok(())
     }
 

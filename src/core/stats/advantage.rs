@@ -58,9 +58,8 @@ pub fn consequential(prefixes: &[Tally]) -> Vec<Option<bool>> {
     let series = Series::new(prefixes.iter().copied());
     let ends = [&[0], &series.boundaries()[..], &[prefixes.len()]].concat();
     let can_be_judged = |step: usize| step > 0 && step + 2 < prefixes.len();
-    let mut steps = Vec::from_iter(
-        (0..prefixes.len().saturating_sub(1)).map(|step| can_be_judged(step).then_some(false)),
-    );
+    let count = prefixes.len().saturating_sub(1);
+    let mut steps = Vec::from_iter((0..count).map(|step| can_be_judged(step).then_some(false)));
     for around in ends.windows(3) {
         let (from, at, to) = (around[0], around[1], around[2]);
         let cost = |at| series.cost(from, at) + series.cost(at, to);

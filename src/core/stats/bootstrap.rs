@@ -83,20 +83,15 @@ impl Estimate {
     pub fn widen_share(self, questions: usize) -> Self {
         let Some(share) = self.collapsed() else { return self };
         let (below, above) = wilson(share.clamp(0.0, 1.0), questions as f64);
-        Self {
-            interval: Some(((share - below).clamp(0.0, share), (share + above).min(1.0).max(share))),
-            ..self
-        }
+        let interval = ((share - below).clamp(0.0, share), (share + above).min(1.0).max(share));
+        Self { interval: Some(interval), ..self }
     }
 
     /// Like [`Self::widen_share`], for a ranking metric such as AUROC. Only values of 0 and 1 are widened, since
     /// the metric of a constant score really has no variance.
     pub fn widen_metric(self, questions: usize) -> Self {
-        if self.value.is_some_and(|value| value <= 1e-12 || value >= 1.0 - 1e-12) {
-            self.widen_share(questions)
-        } else {
-            self
-        }
+        let is_extreme = self.value.is_some_and(|value| value <= 1e-12 || value >= 1.0 - 1e-12);
+        if is_extreme { self.widen_share(questions) } else { self }
     }
 
     /// Like [`Self::widen_share`], for a paired difference of proportions. A zero-width interval is widened to
@@ -104,13 +99,8 @@ impl Estimate {
     pub fn widen_difference(self, questions: usize) -> Self {
         let Some(difference) = self.collapsed() else { return self };
         let unseen = wilson(0.0, questions as f64).1;
-        Self {
-            interval: Some((
-                difference - unseen * (1.0 + difference),
-                difference + unseen * (1.0 - difference),
-            )),
-            ..self
-        }
+        let interval = (difference - unseen * (1.0 + difference), difference + unseen * (1.0 - difference));
+        Self { interval: Some(interval), ..self }
     }
 }
 
@@ -206,11 +196,8 @@ impl Bootstrap {
 
     /// Like [`Self::means`], for values from 0 to 1, whose means are proportions.
     pub fn shares(&self, questions: &Questions, lists: &[Vec<(u32, f64)>]) -> Vec<Estimate> {
-        self.means(questions, lists)
-            .into_iter()
-            .zip(lists)
-            .map(|(mean, list)| mean.widen_share(questions_among(list)))
-            .collect()
+        let means = self.means(questions, lists).into_iter().zip(lists);
+        means.map(|(mean, list)| mean.widen_share(questions_among(list))).collect()
     }
 
     /// Estimates every value that `statistics` returns. `statistics` is called with the questions' weights,

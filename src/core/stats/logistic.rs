@@ -32,10 +32,8 @@ pub fn plain(targets: &[f64]) -> Vec<Target> {
 /// training folds' class balance, which errs in the opposite direction to the held-out fold's.
 pub fn balanced(targets: &[f64]) -> Vec<Target> {
     let (all, ones) = (targets.len() as f64, targets.iter().sum::<f64>());
-    targets
-        .iter()
-        .map(|&target| (target, all / 2.0 / if target == 1.0 { ones } else { all - ones }))
-        .collect()
+    let class_size = |target: f64| if target == 1.0 { ones } else { all - ones };
+    targets.iter().map(|&target| (target, all / 2.0 / class_size(target))).collect()
 }
 
 /// Standardises columns to mean 0 and variance 1.

@@ -135,9 +135,8 @@ impl Strata {
     pub fn by_generator(cases: &[Case]) -> Self {
         let mut cases = cases.to_vec();
         cases.sort_by_key(|case| case.generator);
-        Self(
-            cases.chunk_by(|a, b| a.generator == b.generator).map(|own| Ranking::new(own.to_vec())).collect(),
-        )
+        let groups = cases.chunk_by(|a, b| a.generator == b.generator);
+        Self(groups.map(|own| Ranking::new(own.to_vec())).collect())
     }
 
     /// The stratified AUROC: the fraction of positive-negative pairs that are ordered correctly, counting
@@ -190,11 +189,8 @@ fn sum<F: Fn((u32, u32), (u32, u32)) -> f64>(points: &[(u32, u32)], term: F) -> 
 /// Twice the Mann–Whitney U: a pair counts 2 if the positive outranks the negative, and 1 if they tie.
 #[multiversion(targets("x86_64+avx2"))]
 fn wins(points: &[(u32, u32)]) -> u64 {
-    points
-        .iter()
-        .zip(&points[1..])
-        .map(|(from, to)| u64::from(to.1 - from.1) * u64::from(from.0 + to.0))
-        .sum()
+    let segments = points.iter().zip(&points[1..]);
+    segments.map(|(from, to)| u64::from(to.1 - from.1) * u64::from(from.0 + to.0)).sum()
 }
 
 impl Curve {
@@ -367,17 +363,12 @@ mod tests {
             }
             assert_close(weighted.auroc(), wins / pairs);
             // Each case stands for the share of positives among those tied with it.
-            let mut shares: Vec<(f64, f64)> = copies
-                .iter()
-                .map(|score| {
-                    let tied =
-                        Vec::from_iter(copies.iter().zip(&copy_labels).filter(|(other, _)| *other == score));
-                    (
-                        *score,
-                        tied.iter().map(|(_, label)| f64::from(**label)).sum::<f64>() / tied.len() as f64,
-                    )
-                })
-                .collect();
+            let share = |score: &f64| {
+                let tied =
+                    Vec::from_iter(copies.iter().zip(&copy_labels).filter(|(other, _)| *other == score));
+                tied.iter().map(|(_, label)| f64::from(**label)).sum::<f64>() / tied.len() as f64
+            };
+            let mut shares: Vec<(f64, f64)> = copies.iter().map(|score| (*score, share(score))).collect();
             shares.sort_by(|a, b| b.0.total_cmp(&a.0));
             let kept =
                 (1..=shares.len()).map(|k| shares[..k].iter().map(|case| case.1).sum::<f64>() / k as f64);

@@ -133,10 +133,8 @@ pub fn held_out(
         (0..FOLDS).filter_map(fold).collect()
     };
     let tuned = rankings(None);
-    let by_generator = tuned
-        .iter()
-        .filter(|_| has_several_generators(terms))
-        .flat_map(|fold| Strata::by_generator(fold.cases()).0);
+    let mixed_folds = tuned.iter().filter(|_| has_several_generators(terms));
+    let by_generator = mixed_folds.flat_map(|fold| Strata::by_generator(fold.cases()).0);
     let variants = [Strata(by_generator.collect()), Strata(tuned), Strata(rankings(Some(fixed_gamma)))];
     let estimates = bootstrap.estimate(questions, |weights| {
         variants.iter().map(|strata| strata.auroc(|question| weights[question as usize])).collect()
@@ -168,22 +166,17 @@ mod tests {
         let mut questions = Questions::default();
         let indices: Vec<u32> = (0..200).map(|id| questions.index(&id.to_string())).collect();
         // In fold 0 alone, entropy marks the negatives; elsewhere it weakly marks the positives.
-        let terms: Vec<Terms> = indices
-            .iter()
-            .map(|&question| {
-                let positive = question % 2 == 0;
-                let entropy = match (question as usize % FOLDS, positive) {
-                    (0, false) => 9.0,
-                    (1, true) if question % 8 == 0 => 1.0,
-                    _ => 0.0,
-                };
-                Terms {
-                    base: Case { score: 0.0, positive, question, generator: 0 },
-                    entropy,
-                    fold: question as usize % FOLDS,
-                }
-            })
-            .collect();
+        let terms_of = |question: u32| {
+            let positive = question.is_multiple_of(2);
+            let fold = question as usize % FOLDS;
+            let entropy = match (fold, positive) {
+                (0, false) => 9.0,
+                (1, true) if question.is_multiple_of(8) => 1.0,
+                _ => 0.0,
+            };
+            Terms { base: Case { score: 0.0, positive, question, generator: 0 }, entropy, fold }
+        };
+        let terms: Vec<Terms> = indices.into_iter().map(terms_of).collect();
         let points = curve(&terms, &Grid(vec![-1.0, 1.0]), Convention::Standard);
         let result = held_out(&terms, &questions, &points, 0.0, Bootstrap { resamples: 0, seed: 0 });
         assert_eq!(result.gamma, Some(1.0));

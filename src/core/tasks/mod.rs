@@ -3,7 +3,6 @@
 mod arithmetic;
 mod bits;
 mod controlled;
-mod random;
 pub mod toy;
 mod word_problems;
 
@@ -14,7 +13,9 @@ use rand::SeedableRng;
 use serde_json::Value;
 
 use crate::hash;
-pub use random::Random;
+
+/// The random number generator of all built-in tasks. Its output is the same in every release.
+pub type Random = rand::rngs::ChaCha8Rng;
 
 /// The prefix that marks an input as a built-in task.
 pub const PREFIX: &str = "builtin:";

@@ -4,19 +4,17 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Pattern, pattern};
+use super::Pattern;
 
 /// An operator between two numbers. A unit of up to three words may follow the first number, as in
 /// `3 pies + 4`.
-static SIGN: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"[\d)}%](?:\s*\\text\{[^}]*\}|(?:\s+[\p{L}/]+){1,3}\s)?\s*",
-        r"(\+|[-−–]|[*×·]|\bx\b|x\d|\\times|\\cdot|[/÷]|\\div)\s*(?:[(\\$€£.\d]|\b)",
-    ))
-});
-static OPERAND: Pattern = Pattern::new(|| pattern(r"^\s*(?:\\left|\\?[($€£]|\s)*(?:\.?\d|\\[dt]?frac)"));
-static FRACTION: Pattern = Pattern::new(|| pattern(r"\\[dt]?frac\{[^{}]*\d[^{}]*\}\{[^{}]*\}[\s\\)$]*="));
-static MARKER: Pattern = Pattern::new(|| pattern(r"^\s*(?:(?i:step)?\s*\d+[.):]\s|[-*•]\s)?"));
+static SIGN: Pattern = pattern!(concat!(
+    r"[\d)}%](?:\s*\\text\{[^}]*\}|(?:\s+[\p{L}/]+){1,3}\s)?\s*",
+    r"(\+|[-−–]|[*×·]|\bx\b|x\d|\\times|\\cdot|[/÷]|\\div)\s*(?:[(\\$€£.\d]|\b)",
+));
+static OPERAND: Pattern = pattern!(r"^\s*(?:\\left|\\?[($€£]|\s)*(?:\.?\d|\\[dt]?frac)");
+static FRACTION: Pattern = pattern!(r"\\[dt]?frac\{[^{}]*\d[^{}]*\}\{[^{}]*\}[\s\\)$]*=");
+static MARKER: Pattern = pattern!(r"^\s*(?:(?i:step)?\s*\d+[.):]\s|[-*•]\s)?");
 
 /// Classifies a step's arithmetic as `add`, `subtract`, `multiply` or `divide`; as `mixed` if it has several
 /// of these; and as `none` if it has no equation with one.

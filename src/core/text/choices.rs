@@ -1,10 +1,10 @@
 //! The lettered options of a multiple-choice question.
 
-use super::{Pattern, pattern};
+use super::Pattern;
 
-static OPTION: Pattern = Pattern::new(|| pattern(r"(?m)^[ \t]*\(?([A-Z])[.):][ \t]*(.*)$"));
+static OPTION: Pattern = pattern!(r"(?m)^[ \t]*\(?([A-Z])[.):][ \t]*(.*)$");
 
-static INLINE_OPTION: Pattern = Pattern::new(|| pattern(r"(?:^|\s)\(?([a-zA-Z])(?: ?\)|[.:]\B)"));
+static INLINE_OPTION: Pattern = pattern!(r"(?:^|\s)\(?([a-zA-Z])(?: ?\)|[.:]\B)");
 
 /// The most options that a question may have: one for each letter from A to Z.
 pub const MOST: usize = 26;

@@ -1,5 +1,13 @@
 //! Prompts, spans, steps and grading: all that is decided from text alone.
 
+/// Makes a [`Pattern`] from the source of a regular expression. The modules below can use this macro without
+/// an import, since it is defined before them.
+macro_rules! pattern {
+    ($source:expr) => {
+        $crate::text::Pattern::new(|| $crate::text::pattern($source))
+    };
+}
+
 pub mod align;
 pub mod arithmetic;
 pub mod chain;

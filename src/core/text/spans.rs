@@ -38,12 +38,12 @@ struct Marks {
 }
 
 impl Marks {
+    fn new(open: &str, close: &str, closing: &str) -> Self {
+        Self { open: pattern(open), close: pattern(close), closing: closing.to_owned() }
+    }
+
     fn literal(open: &str, close: &str) -> Self {
-        Self {
-            open: pattern(&regex::escape(open)),
-            close: pattern(&regex::escape(close)),
-            closing: close.to_owned(),
-        }
+        Self::new(&regex::escape(open), &regex::escape(close), close)
     }
 
     /// Finds the next `mark` at or after the byte offset `from`. A tag between backticks is skipped, since
@@ -63,33 +63,26 @@ impl Marks {
 static KNOWN: LazyLock<Vec<Marks>> = LazyLock::new(|| {
     let others = [
         // Gemma.
-        (r"<\|channel>thought\n?", r"<channel\|>", "<channel|>"),
+        Marks::new(r"<\|channel>thought\n?", r"<channel\|>", "<channel|>"),
         // gpt-oss's harmony channels.
-        (
+        Marks::new(
             r"(?:<\|start\|>assistant)?<\|channel\|>analysis<\|message\|>",
             r"(?:<\|end\|>\s*)?(?:<\|start\|>assistant)?<\|channel\|>final(?: ?<\|constrain\|>\w+)?<\|message\|>",
             HARMONY_FINAL,
         ),
         // The harmony channels again, as they appear when decoded without special tokens.
-        (r"\A\s*(analysis)[\p{Lu}0-9]", "assistantfinal", "assistantfinal"),
+        Marks::new(r"\A\s*(analysis)[\p{Lu}0-9]", "assistantfinal", "assistantfinal"),
     ];
-    let other = |(open, close, closing): (&str, &str, &str)| Marks {
-        open: pattern(open),
-        close: pattern(close),
-        closing: closing.into(),
-    };
-    PAIRS.iter().map(|(open, close)| Marks::literal(open, close)).chain(others.map(other)).collect()
+    PAIRS.iter().map(|(open, close)| Marks::literal(open, close)).chain(others).collect()
 });
 
 /// Tokens that end a turn or begin another speaker's. Harmony's `<|end|>` also separates the messages within
 /// one turn; the group `goes_on` matches that case.
-static TURN_END: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"(?<goes_on><\|end\|>\s*(?:<\|start\|>assistant|<\|channel\|>))",
-        r"|<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|end|return|eos|eot|user|END_OF_TURN_TOKEN)\|>|<\|im_start\|>user",
-        r"|<｜(?:end▁of▁sentence|User)｜>|</s>|<eos>|<end_of_turn>|<turn\|>|<start_of_turn>user|<seed:eos>|\[INST\]|\[\|endofturn\|\]",
-    ))
-});
+static TURN_END: Pattern = pattern!(concat!(
+    r"(?<goes_on><\|end\|>\s*(?:<\|start\|>assistant|<\|channel\|>))",
+    r"|<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|end|return|eos|eot|user|END_OF_TURN_TOKEN)\|>|<\|im_start\|>user",
+    r"|<｜(?:end▁of▁sentence|User)｜>|</s>|<eos>|<end_of_turn>|<turn\|>|<start_of_turn>user|<seed:eos>|\[INST\]|\[\|endofturn\|\]",
+));
 
 /// The texts that open and close a reasoning span. At their defaults, the marks of all known models count.
 #[derive(Clone, Debug, PartialEq, clap::Args, Serialize, Deserialize)]
@@ -159,10 +152,8 @@ impl Tags {
     /// no tag.
     fn with_marks<T>(&self, text: &str, read: impl FnOnce(&Marks) -> T) -> Option<T> {
         let first_mark = |marks: &Marks| {
-            [&marks.open, &marks.close]
-                .into_iter()
-                .filter_map(|mark| Some(Marks::find(mark, text, 0)?.start))
-                .min()
+            let found = [&marks.open, &marks.close].map(|mark| Marks::find(mark, text, 0));
+            found.into_iter().flatten().map(|tag| tag.start).min()
         };
         let families = self.families();
         let found = families.iter().filter_map(|marks| Some((first_mark(marks)?, marks)));
@@ -245,11 +236,8 @@ mod tests {
 
     fn parts(response: &str, opened: bool) -> (&str, Vec<&str>, bool) {
         let spans = Tags::default().spans(response, opened);
-        (
-            &response[spans.reasoning],
-            spans.conclusions.into_iter().map(|part| &response[part]).collect(),
-            spans.unclosed,
-        )
+        let conclusions = spans.conclusions.into_iter().map(|part| &response[part]).collect();
+        (&response[spans.reasoning], conclusions, spans.unclosed)
     }
 
     #[test]
@@ -271,11 +259,8 @@ mod tests {
     #[test]
     fn the_marks_of_other_models_need_no_flag() {
         let harmony = ("<|channel|>analysis<|message|>", HARMONY_FINAL);
-        for (open, close) in PAIRS.into_iter().chain([
-            harmony,
-            ("<|channel>thought\n", "<channel|>"),
-            ("analysis", "assistantfinal"),
-        ]) {
+        let others = [harmony, ("<|channel>thought\n", "<channel|>"), ("analysis", "assistantfinal")];
+        for (open, close) in PAIRS.into_iter().chain(others) {
             assert_eq!(parts(&format!("{open}A{close}b"), false), ("A", vec!["b"], false), "{open}");
             assert_eq!(parts(&format!("A{close}b"), false), ("A", vec!["b"], false), "{open}");
             assert_eq!(parts(&format!("{open}A"), false), ("A", vec![], true), "{open}");

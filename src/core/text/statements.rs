@@ -2,14 +2,12 @@
 
 use serde::Serialize;
 
+use super::Pattern;
 use super::grading::{self, Leniency};
-use super::{Pattern, pattern};
 
-static CORRECTION: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)\b(wait|actually|oops|sorry|instead|mistaken?|error|wrong|incorrect|correction|recheck|reconsider)\b",
-    )
-});
+static CORRECTION: Pattern = pattern!(
+    r"(?i)\b(wait|actually|oops|sorry|instead|mistaken?|error|wrong|incorrect|correction|recheck|reconsider)\b"
+);
 
 /// What one step says.
 #[derive(Debug, PartialEq, Serialize)]

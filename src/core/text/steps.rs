@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pattern, pattern};
+use super::Pattern;
 
 /// The unit of a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
@@ -19,25 +19,20 @@ pub enum Split {
     Sentence,
 }
 
-static PARAGRAPH: Pattern = Pattern::new(|| pattern(r"\n\s*\n"));
-static LINE: Pattern = Pattern::new(|| pattern(r"\n(?:\s*\n)?"));
-static SENTENCE: Pattern = Pattern::new(|| {
-    pattern(r#"[.!?…।؟]+["'”’)\]*]*(?:\s*\n|\s+)|[。！？]+[」』”）]*(?:\s*\n|\s*)|\n(?:\s*\n)?"#)
-});
+static PARAGRAPH: Pattern = pattern!(r"\n\s*\n");
+static LINE: Pattern = pattern!(r"\n(?:\s*\n)?");
+static SENTENCE: Pattern =
+    pattern!(r#"[.!?…।؟]+["'”’)\]*]*(?:\s*\n|\s+)|[。！？]+[」』”）]*(?:\s*\n|\s*)|\n(?:\s*\n)?"#);
 /// Display and inline formulas. Single dollar signs count only with no space just inside them, which tells a
 /// formula from two prices.
-static FORMULA: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"(?s)\\\\|\\\$|\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)",
-        r"|\\begin\{[a-zA-Z*]+\}.+?\\end\{[a-zA-Z*]+\}",
-        r"|\$[^\s$](?:[^$\n]*[^\s$])?\$(?:\D|$)",
-    ))
-});
-static LIST_MARKER: Pattern = Pattern::new(|| {
-    pattern(r"^[\s#*]*(?:(?i:step)\s*\d+[.:)]|\(?(?:\d{1,3}|[a-zA-Z]|[ivx]+)[.)]|[-•])[\s*]*$")
-});
-static ABBREVIATION: Pattern =
-    Pattern::new(|| pattern(r"\b(?:Mrs?|Ms|Dr|Prof|St|vs|Eq|Fig|approx|e\.g|i\.e)\.\s*$"));
+static FORMULA: Pattern = pattern!(concat!(
+    r"(?s)\\\\|\\\$|\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)",
+    r"|\\begin\{[a-zA-Z*]+\}.+?\\end\{[a-zA-Z*]+\}",
+    r"|\$[^\s$](?:[^$\n]*[^\s$])?\$(?:\D|$)",
+));
+static LIST_MARKER: Pattern =
+    pattern!(r"^[\s#*]*(?:(?i:step)\s*\d+[.:)]|\(?(?:\d{1,3}|[a-zA-Z]|[ivx]+)[.)]|[-•])[\s*]*$");
+static ABBREVIATION: Pattern = pattern!(r"\b(?:Mrs?|Ms|Dr|Prof|St|vs|Eq|Fig|approx|e\.g|i\.e)\.\s*$");
 
 /// The longest formula, in bytes, that is kept within one step. Without a limit, an unclosed delimiter could
 /// merge the rest of a trace into one step.

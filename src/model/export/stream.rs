@@ -37,20 +37,15 @@ pub struct Stream {
 /// Splits each fused add-and-norm operator in two, so that every residual sum is a named tensor.
 fn unfuse(graph: &mut Graph) {
     for node in std::mem::take(&mut graph.nodes) {
-        let fused = FUSED
-            .iter()
-            .find(|fused| fused.0 == node.operator && node.inputs.len() > 2 && !node.outputs.is_empty());
+        let is_complete = node.inputs.len() > 2 && !node.outputs.is_empty();
+        let fused = FUSED.iter().find(|fused| fused.0 == node.operator && is_complete);
         let Some(&(_, norm, weights)) = fused else {
             graph.nodes.push(node);
             continue;
         };
         let inputs: Vec<&str> = node.inputs.iter().map(String::as_str).collect();
-        let sum = node
-            .outputs
-            .get(3)
-            .filter(|name| !name.is_empty())
-            .cloned()
-            .unwrap_or(format!("{}.sum", node.outputs[0]));
+        let named_sum = node.outputs.get(3).filter(|name| !name.is_empty());
+        let sum = named_sum.cloned().unwrap_or(format!("{}.sum", node.outputs[0]));
         let mut terms = [inputs[0], inputs[1]].map(str::to_owned);
         if let Some(bias) = inputs.get(2 + weights).filter(|bias| !bias.is_empty()) {
             // Exporters differ in which input is the residual stream, so the bias is added to their sum.
@@ -100,10 +95,8 @@ impl<'a> Tracer<'a> {
                     source < index && self.wiring.sources(branch, source).contains(&source)
                 })
         };
-        [(a, b), (b, a)]
-            .into_iter()
-            .find(|(stream, branch)| feeds(stream, branch))
-            .map(|(stream, _)| stream.as_str())
+        let (stream, _) = [(a, b), (b, a)].into_iter().find(|(stream, branch)| feeds(stream, branch))?;
+        Some(stream.as_str())
     }
 
     /// Walks back from `last`, the final residual sum. Returns the stream before the first addition and after
@@ -117,12 +110,8 @@ impl<'a> Tracer<'a> {
 
     /// Lists tensors that might belong to the residual stream, for an error message.
     fn candidates(&self) -> String {
-        let nodes = self
-            .wiring
-            .nodes
-            .iter()
-            .zip(&self.live)
-            .filter(|&(node, &live)| live && ["Add", "If", "Gather"].contains(&node.operator.as_str()));
+        let live = self.wiring.nodes.iter().zip(&self.live).filter(|&(_, &live)| live);
+        let nodes = live.filter(|(node, _)| ["Add", "If", "Gather"].contains(&node.operator.as_str()));
         let names: Vec<&str> =
             nodes.filter_map(|(node, _)| node.outputs.first().map(String::as_str)).collect();
         let more = if names.len() > CANDIDATES { ", …" } else { "" };
@@ -154,19 +143,14 @@ impl Stream {
             (node.operator.contains("MatMul") || node.operator == "Gemm")
                 && node.inputs.first().is_some_and(|input| tracer.is_live(input))
         };
-        let product = feeding
-            .iter()
-            .rfind(is_product)
-            .map(|&index| wiring.before(&wiring.nodes[index].inputs[0], &ROUNDING));
-        let sum = feeding
-            .iter()
-            .rfind(|&&index| tracer.carried(index).is_some())
-            .and_then(|&index| wiring.nodes[index].outputs.first());
+        let head = feeding.iter().rfind(is_product);
+        let product = head.map(|&index| wiring.before(&wiring.nodes[index].inputs[0], &ROUNDING));
+        let last_addition = feeding.iter().rfind(|&&index| tracer.carried(index).is_some());
+        let sum = last_addition.and_then(|&index| wiring.nodes[index].outputs.first());
         // If the last sum had a fused bias, the stream continues from the `Add` of that bias.
         let sum = sum.map(|sum| {
-            wiring
-                .producer(sum.trim_end_matches(UNBIASED))
-                .map_or(sum, |index| &wiring.nodes[index].outputs[0])
+            let biased = wiring.producer(sum.trim_end_matches(UNBIASED));
+            biased.map_or(sum, |index| &wiring.nodes[index].outputs[0])
         });
         let chain = sum.map_or(Vec::new(), |sum| tracer.chain(sum));
         // A block has two residual additions, or one if its attention and its MLP run in parallel.
@@ -226,10 +210,8 @@ mod tests {
             outcomes[usize::from(found.is_ok())] += 1;
             if let Ok(Stream { layers, .. }) = found {
                 let wiring = Wiring::new(&graph);
-                assert!(
-                    layers.len() == 3 && layers.iter().all(|tap| wiring.producer(tap).is_some()),
-                    "{layers:?}"
-                );
+                assert_eq!(layers.len(), 3, "{layers:?}");
+                assert!(layers.iter().all(|tap| wiring.producer(tap).is_some()), "{layers:?}");
                 assert!(layers[0] != layers[1] && layers[1] != layers[2], "{layers:?}");
             }
         }

@@ -22,11 +22,8 @@ pub fn record<R: Row>(store: &Store, run: &Run, mut rows: HashMap<i64, Vec<R>>) 
     store.add_run(run)?;
     let staging = store.staging()?;
     for shard in store.shards()? {
-        let mut writer = RunWriter::new(Measured {
-            measure: run.measure,
-            run: run.name.clone(),
-            shard: shard.name.clone(),
-        });
+        let content = Measured { measure: run.measure, run: run.name.clone(), shard: shard.name.clone() };
+        let mut writer = RunWriter::new(content);
         for trace_id in store.trace_ids(&shard)? {
             writer.add(trace_id, rows.remove(&trace_id).unwrap_or_default());
         }

@@ -3,47 +3,36 @@
 use std::ops::Range;
 
 use super::compare;
-use super::notation::tidy;
+use super::notation::{text_before, tidy};
 use super::number::Quantity;
-use crate::text::{Pattern, pattern};
+use crate::text::Pattern;
 
 /// Only this many boxes are read, from the end of the response. A model that loops may write thousands.
 const MOST_BOXES: usize = 64;
 
 /// A box command followed by a brace, or by one argument that needs no braces. "Put it in \boxed as asked"
 /// does not match.
-static BOX: Pattern =
-    Pattern::new(|| pattern(r"\\(?:boxed|fbox)(?:\s*(\{)| ?(-?[0-9][^\s$]*)| ([^\s$]+)\$)"));
-static PLACEHOLDER: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)^(?:[.…?_ ]|\\[lc]?dots|\\square|\\phantom\{[^{}]*\})*$|^[<\[]?(?:(?:your|my|the) )?(?:final )?(?:answer|result)(?: here)?[>\]]?$",
-    )
-});
-static NAME: Pattern = Pattern::new(|| {
-    pattern(r"(?:^|[\s$(\[&,])((?:\\[a-z]+|[a-zA-Z])(?:_\{?\w+\}?)?)[\s$&]*=(?:[\s$&]|\\[(\[])*$")
-});
+static BOX: Pattern = pattern!(r"\\(?:boxed|fbox)(?:\s*(\{)| ?(-?[0-9][^\s$]*)| ([^\s$]+)\$)");
+static PLACEHOLDER: Pattern = pattern!(
+    r"(?i)^(?:[.…?_ ]|\\[lc]?dots|\\square|\\phantom\{[^{}]*\})*$|^[<\[]?(?:(?:your|my|the) )?(?:final )?(?:answer|result)(?: here)?[>\]]?$"
+);
+static NAME: Pattern =
+    pattern!(r"(?:^|[\s$(\[&,])((?:\\[a-z]+|[a-zA-Z])(?:_\{?\w+\}?)?)[\s$&]*=(?:[\s$&]|\\[(\[])*$");
 /// The text between two boxes of one list, after delimiters, spacing and a variable's name are removed:
 /// punctuation, bullets and at most one conjunction.
-static CONNECTIVE: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)^[\s,;&$*-]*(?:\\\\)?[\s,;&$*-]*(?:(?:and|or|otherwise|and/or|as well as|\\cup)(?: also)?)?[\s,;&$*-]*$",
-    )
-});
-static LOOSE_CONNECTIVE: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:(or)|and)\b|,"));
-static INFERENCE: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)[0-9]|[.!?:]\s|\b(?:so|thus|therefore|then|hence|giv\w+|which|final\w*|answer|rather|actually|wait|no|not|but|equivalently|simplif\w+)\b",
-    )
-});
-static ROUNDING: Pattern = Pattern::new(|| {
-    pattern(r"(?i)^[\s,($]*(?:or |which is )?(?:\\approx|approximately|about|roughly)[\s$]*$")
-});
-static DENIAL: Pattern = Pattern::new(|| pattern(r"(?i)(?:\bnot|n['’]t|\bcannot be)(?:[\s$*]|\\[(\[])*$"));
-static SUFFIX: Pattern = Pattern::new(|| {
-    pattern(
-        r"^(?:[ $*]|\\[)\],; ])*(\\?%|\\text\{[^{}]*\}(?:\^\{?[0-9]\}?)?|\^\{?\\circ\}?|°[CF]?|\p{L}+(?:/\p{L}+)?(?:\^[0-9])?)",
-    )
-});
+static CONNECTIVE: Pattern = pattern!(
+    r"(?i)^[\s,;&$*-]*(?:\\\\)?[\s,;&$*-]*(?:(?:and|or|otherwise|and/or|as well as|\\cup)(?: also)?)?[\s,;&$*-]*$"
+);
+static LOOSE_CONNECTIVE: Pattern = pattern!(r"(?i)\b(?:(or)|and)\b|,");
+static INFERENCE: Pattern = pattern!(
+    r"(?i)[0-9]|[.!?:]\s|\b(?:so|thus|therefore|then|hence|giv\w+|which|final\w*|answer|rather|actually|wait|no|not|but|equivalently|simplif\w+)\b"
+);
+static ROUNDING: Pattern =
+    pattern!(r"(?i)^[\s,($]*(?:or |which is )?(?:\\approx|approximately|about|roughly)[\s$]*$");
+static DENIAL: Pattern = pattern!(r"(?i)(?:\bnot|n['’]t|\bcannot be)(?:[\s$*]|\\[(\[])*$");
+static SUFFIX: Pattern = pattern!(
+    r"^(?:[ $*]|\\[)\],; ])*(\\?%|\\text\{[^{}]*\}(?:\^\{?[0-9]\}?)?|\^\{?\\circ\}?|°[CF]?|\p{L}+(?:/\p{L}+)?(?:\^[0-9])?)"
+);
 
 /// One box, or several that are one answer.
 pub struct Boxed {
@@ -101,26 +90,18 @@ fn joint(gap: &str, wants_list: bool) -> Option<&'static str> {
     };
     let is_alternative = tidied.split(|c: char| !c.is_alphabetic()).any(|word| word == "or");
     if ROUNDING.is_match(&tidied) {
-        Some(" \\approx ")
-    } else {
-        let ends_sentence = gap.contains('.');
-        (!ends_sentence && CONNECTIVE.is_match(&tidied) || is_loose()).then_some(if is_alternative {
-            " or "
-        } else {
-            ", "
-        })
+        return Some(" \\approx ");
     }
+    let ends_sentence = gap.contains('.');
+    let are_joined = !ends_sentence && CONNECTIVE.is_match(&tidied) || is_loose();
+    are_joined.then_some(if is_alternative { " or " } else { ", " })
 }
 
 /// Appends to a boxed number the scale word or unit of measure that follows the box, as in
 /// `\boxed{5} million`.
 fn with_suffix(inside: &str, after: &str) -> String {
-    let Some(suffix) = SUFFIX
-        .captures(after)
-        .filter(|_| Quantity::parse(&tidy(inside)).is_some_and(|number| number.unit.is_empty()))
-    else {
-        return inside.to_owned();
-    };
+    let is_bare_number = || Quantity::parse(&tidy(inside)).is_some_and(|number| number.unit.is_empty());
+    let Some(suffix) = SUFFIX.captures(after).filter(|_| is_bare_number()) else { return inside.to_owned() };
     let whole = format!("{inside} {}", &suffix[1]);
     let is_part =
         |number: Quantity| number.unit.has_measure() && &suffix[1] != "in" || number.scale.is_some();
@@ -139,11 +120,8 @@ pub fn find(text: &str, wants_list: bool) -> Vec<Boxed> {
         let (mut contents, mut keys) = (String::new(), Vec::new());
         for (at, (own, inside)) in group.iter().enumerate() {
             let Some(inside) = inside else { continue };
-            let before = &text[text.floor_char_boundary(own.start.saturating_sub(32))..own.start];
-            let name = NAME
-                .captures(before)
-                .filter(|_| group.len() > 1)
-                .map_or(String::new(), |name| format!("{} = ", &name[1]));
+            let name = NAME.captures(text_before(text, own.start, 32)).filter(|_| group.len() > 1);
+            let name = name.map_or(String::new(), |name| format!("{} = ", &name[1]));
             // A box that repeats an earlier value in another form adds no item to the list.
             let key = (name.clone(), compare::key(inside));
             if !keys.contains(&key)
@@ -157,8 +135,7 @@ pub fn find(text: &str, wants_list: bool) -> Vec<Boxed> {
                 keys.push(key);
             }
         }
-        let is_denied =
-            DENIAL.is_match(&text[text.floor_char_boundary(range.start.saturating_sub(32))..range.start]);
+        let is_denied = DENIAL.is_match(text_before(text, range.start, 32));
         answers.push(Boxed { range, contents: group[0].1.map(|_| contents), is_denied });
     }
     answers

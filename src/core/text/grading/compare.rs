@@ -6,7 +6,7 @@ use super::structure::{Shape, is_name, shape};
 use super::unit::{self, Unit};
 use super::value::Value;
 use super::{Leniency, calendar, expression, numerals};
-use crate::text::{Pattern, pattern};
+use crate::text::Pattern;
 
 /// Longer answers are compared as text.
 const LONGEST: usize = 2000;
@@ -14,10 +14,10 @@ const LONGEST: usize = 2000;
 const SIGNIFICANT: usize = 6;
 const POINTS: u64 = 3;
 
-static BASE: Pattern = Pattern::new(|| pattern(r"^([0-9A-F]+)_\{? ?([0-9]+) ?\}?$"));
-static PROSE: Pattern = Pattern::new(|| pattern(r"^\[?[\p{L}\p{M}\s,.'’\x22-]{4,}\]?$|^\p{L}{3}$"));
+static BASE: Pattern = pattern!(r"^([0-9A-F]+)_\{? ?([0-9]+) ?\}?$");
+static PROSE: Pattern = pattern!(r"^\[?[\p{L}\p{M}\s,.'’\x22-]{4,}\]?$|^\p{L}{3}$");
 /// Where a formula may end and its unit begin.
-static FORMULA_END: Pattern = Pattern::new(|| pattern(r"(?:[0-9})!]|pi)( |°|[ap]m$)"));
+static FORMULA_END: Pattern = pattern!(r"(?:[0-9})!]|pi)( |°|[ap]m$)");
 
 /// Whether a tidied text consists of words and is not a formula.
 pub fn is_prose(text: &str) -> bool {
@@ -40,10 +40,8 @@ pub fn equal(gold: &str, answer: &str, leniency: Leniency) -> bool {
     if let Some((gold, answer)) = calendar::normal_form(&gold).zip(calendar::normal_form(&answer)) {
         return gold == answer;
     }
-    let (gold, answer) = (
-        gold_in_digits(&gold),
-        if is_prose(&gold_in_digits(&gold)) { answer } else { numerals::spell_out(&answer) },
-    );
+    let gold = gold_in_digits(&gold);
+    let answer = if is_prose(&gold) { answer } else { numerals::spell_out(&answer) };
     match (Quantity::parse(&gold), Quantity::parse(&answer)) {
         (Some(gold_number), Some(number)) => {
             quantities(&gold_number, &number, leniency)
@@ -126,12 +124,10 @@ fn shapes(gold: &Shape, answer: &Shape, leniency: Leniency) -> bool {
             matches!((open, close), ('(', ')') | ('[', ']')) && in_order(gold, answer, leniency)
         }
         (Named(gold), Named(answer)) => {
-            let has = |(name, value): &(String, Shape)| {
-                answer
-                    .iter()
-                    .any(|(other, given)| text_key(name) == text_key(other) && shapes(value, given, leniency))
+            let same = |(name, value): &(String, Shape), (other, given): &(String, Shape)| {
+                text_key(name) == text_key(other) && shapes(value, given, leniency)
             };
-            gold.len() == answer.len() && gold.iter().all(has)
+            gold.len() == answer.len() && gold.iter().all(|own| answer.iter().any(|other| same(own, other)))
         }
         (Named(gold), Row(_, answer, _) | Bag(answer)) => in_order(&as_tuple(gold), answer, leniency),
         (Row(_, gold, _), Named(answer)) => in_order(gold, &as_tuple(answer), leniency),
@@ -181,13 +177,11 @@ fn with_unit(term: &str) -> (&str, Unit) {
 
 /// A term's value, with its variables set to test point number `point`, and the term's unit.
 fn reading(term: &str, point: u64) -> Option<(Value, Unit)> {
-    match Quantity::parse(term) {
-        Some(number) => Some((number.scaled(), number.unit)),
-        None => {
-            let (formula, unit) = with_unit(term);
-            Some((expression::value(formula, point)?, unit))
-        }
+    if let Some(number) = Quantity::parse(term) {
+        return Some((number.scaled(), number.unit));
     }
+    let (formula, unit) = with_unit(term);
+    Some((expression::value(formula, point)?, unit))
 }
 
 /// The unit of a tidied answer that is a number or a formula.
@@ -255,11 +249,9 @@ fn quantities(gold: &Quantity, answer: &Quantity, leniency: Leniency) -> bool {
     if gold.unit.differs(&answer.unit) || share_or_measure(gold, answer) || share_or_measure(answer, gold) {
         return false;
     }
+    let swapped = answer.swapped.as_ref().filter(|_| leniency.decimal_comma);
     let as_written = same(&gold.value, &answer.value)
-        || answer
-            .swapped
-            .as_ref()
-            .is_some_and(|swapped| leniency.decimal_comma && same(&gold.value, swapped))
+        || swapped.is_some_and(|swapped| same(&gold.value, swapped))
         || gold.decimal.is_none() && rounds(Some(answer), &gold.value, SIGNIFICANT)
         || answer.decimal.is_none() && rounds(Some(gold), &answer.value, SIGNIFICANT);
     // Gold answers often leave out the per cent sign or the "million" that the question asks for.

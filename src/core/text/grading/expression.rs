@@ -3,29 +3,25 @@
 //! Two formulas count as equal when their values agree at several fixed test points, which replaces computer
 //! algebra. At each point, a variable takes a pseudo-random value that depends on its name.
 
+use super::notation::{is_currency, is_listed};
 use super::value::Value;
 use crate::hash;
-use crate::text::{Pattern, pattern};
+use crate::text::Pattern;
 
 /// Formulas that are nested deeper than this are not evaluated, and are compared as text.
 const MAX_DEPTH: usize = 48;
-const FUNCTIONS: [&str; 14] = [
-    "arcsin", "arccos", "arctan", "sinh", "cosh", "sin", "cos", "tan", "cot", "sec", "csc", "ln", "log",
-    "exp",
-];
-const LETTERS: [&str; 12] =
-    ["alpha", "beta", "gamma", "delta", "epsilon", "theta", "lambda", "mu", "rho", "sigma", "phi", "omega"];
+const FUNCTIONS: &str = "arcsin arccos arctan sinh cosh sin cos tan cot sec csc ln log exp";
+const LETTERS: &str = "alpha beta gamma delta epsilon theta lambda mu rho sigma phi omega";
 /// Stands for infinity, so that signs and comparisons work as for any number.
 const INFINITY: f64 = 1e150;
 /// The test point at which variables are in the thousands, which distinguishes |x − 10| from 10 − x.
 pub const FAR_POINT: u64 = 3;
 
-static ANGLE: Pattern =
-    Pattern::new(|| pattern(r"((?:sin|cos|tan|cot|sec|csc)(?:\^[0-9])?) ?(\(?)([0-9.]+) ?°"));
+static ANGLE: Pattern = pattern!(r"((?:sin|cos|tan|cot|sec|csc)(?:\^[0-9])?) ?(\(?)([0-9.]+) ?°");
 
 /// Whether a run of letters is the name of a function or a constant.
 pub fn is_name(letters: &str) -> bool {
-    FUNCTIONS.contains(&letters) || ["pi", "sqrt", "infty", "inf", "infinity"].contains(&letters)
+    is_listed(FUNCTIONS, letters) || ["pi", "sqrt", "infty", "inf", "infinity"].contains(&letters)
 }
 
 /// Whether a run of letters is a word, and not a product of variables such as `mn`, `xyz` or `abc`.
@@ -38,7 +34,7 @@ pub fn is_word(letters: &str) -> bool {
     let is_run_of_alphabet = codes.windows(2).all(|pair| pair[0] as u32 + 1 == pair[1] as u32);
     let has_vowel = codes.iter().any(|&c| "aeiou".contains(c)) || codes.len() > 3 && codes.contains(&'y');
     let is_product = is_run_of_alphabet || among("abcd") || among("abcxyz");
-    codes.len() > 2 && has_vowel && !is_product && !is_name(letters) && !LETTERS.contains(&letters)
+    codes.len() > 2 && has_vowel && !is_product && !is_name(letters) && !is_listed(LETTERS, letters)
 }
 
 /// Converts the angles in degrees inside a formula's trigonometric functions to radians.
@@ -50,7 +46,7 @@ pub fn in_radians(formula: &str) -> std::borrow::Cow<'_, str> {
 pub fn value(formula: &str, point: u64) -> Option<Value> {
     // As a product of variables, "0 or more" would be 0.
     let has_word = formula.split(' ').any(|part| part.chars().all(char::is_alphabetic) && is_word(part));
-    let formula = formula.replace(|c| c == '°' || super::notation::is_currency(c), "");
+    let formula = formula.replace(|c| c == '°' || is_currency(c), "");
     let mut reader = Reader { rest: &formula, point, depth: 0 };
     let value = reader.sum().filter(|_| !has_word)?;
     reader.rest.trim().is_empty().then_some(value)
@@ -141,13 +137,9 @@ impl<'a> Reader<'a> {
     /// A command's argument: a group, or one digit as in `\frac12`.
     fn argument(&mut self) -> Option<Value> {
         self.rest = self.rest.trim_start();
-        match self.rest.chars().next()?.to_digit(10) {
-            Some(digit) => {
-                self.rest = &self.rest[1..];
-                Some(Value::whole(digit))
-            }
-            None => self.atom(),
-        }
+        let Some(digit) = self.rest.chars().next()?.to_digit(10) else { return self.atom() };
+        self.rest = &self.rest[1..];
+        Some(Value::whole(digit))
     }
 
     fn atom(&mut self) -> Option<Value> {
@@ -185,7 +177,7 @@ impl<'a> Reader<'a> {
         if self.eat_name("infty") || self.eat("infinity") || self.eat("inf") {
             return Some(Value::inexact(INFINITY));
         }
-        match FUNCTIONS.iter().find(|name| self.eat_name(name)) {
+        match FUNCTIONS.split(' ').find(|name| self.eat_name(name)) {
             Some(name) => self.function(name),
             None => self.variable(),
         }
@@ -258,8 +250,8 @@ impl<'a> Reader<'a> {
     }
 
     fn variable(&mut self) -> Option<Value> {
-        let mut name = match LETTERS.iter().find(|name| self.eat_name(name)) {
-            Some(name) => (*name).to_owned(),
+        let mut name = match LETTERS.split(' ').find(|name| self.eat_name(name)) {
+            Some(name) => name.to_owned(),
             None => {
                 let letter = self.rest.chars().next().filter(char::is_ascii_alphabetic)?;
                 self.rest = &self.rest[1..];
@@ -277,11 +269,9 @@ impl<'a> Reader<'a> {
             _ => {
                 // From 0.5 to 2.5, in steps of 2^−23.
                 let steps = (1 << 22) + (hash::mix(hash::of_text(&name), self.point) >> 40) as i64;
+                let denominator = if self.point == FAR_POINT { 1 << 11 } else { 1 << 23 };
                 // Variables are negative at one test point, which distinguishes x from |x|.
-                Value::ratio(
-                    if self.point == 2 { -steps } else { steps },
-                    if self.point == FAR_POINT { 1 << 11 } else { 1 << 23 },
-                )
+                Value::ratio(if self.point == 2 { -steps } else { steps }, denominator)
             }
         })
     }

@@ -5,46 +5,36 @@ use super::marks::{self, Form, Mark};
 use super::notation::{ascii, tidy};
 use super::reading::{Extraction, Kind, Reader};
 use super::{Leniency, compare, number, run_on};
-use crate::text::{Pattern, pattern};
+use crate::text::Pattern;
 
 /// How deep the search for a marked answer recurses, since a tag may hold a box or a phrase.
 const MAX_DEPTH: usize = 2;
 
 /// Special tokens, and text that is struck out.
-static SPECIAL_TOKEN: Pattern = Pattern::new(|| pattern(r"<[|｜][^<>]{1,40}[|｜]>|~~[^~\n]+~~"));
-static RETRACTION: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"(?i)(?:^|[.!?\n—(]\s*)(?:(?:but|oh|hmm|sorry|wait|no|actually|however)\b[ ,.!-]*)*",
-        r"(?:wait[ ,.!-]+no\b[,.!]|no[ ,.!-]+wait\b|oops\b|scratch that|correction:|my (?:mistake|bad)\b|I(?: have|['’]ve)? (?:made an? (?:\w+ )?(?:mistake|error)|miscalculated|misread|miscounted|was wrong))",
-        r"|(?:^[\s.$*\])\\]*(?:\p{L}+\.\s+)?|\b(?:but|oh|hmm|sorry|wait|no|actually)\b[ ,.!-]+)(?:that|this)(?:['’]s| is| was) (?:wrong|incorrect|not right|not correct|a mistake|an error)\b",
-    ))
-});
+static SPECIAL_TOKEN: Pattern = pattern!(r"<[|｜][^<>]{1,40}[|｜]>|~~[^~\n]+~~");
+static RETRACTION: Pattern = pattern!(concat!(
+    r"(?i)(?:^|[.!?\n—(]\s*)(?:(?:but|oh|hmm|sorry|wait|no|actually|however)\b[ ,.!-]*)*",
+    r"(?:wait[ ,.!-]+no\b[,.!]|no[ ,.!-]+wait\b|oops\b|scratch that|correction:|my (?:mistake|bad)\b|I(?: have|['’]ve)? (?:made an? (?:\w+ )?(?:mistake|error)|miscalculated|misread|miscounted|was wrong))",
+    r"|(?:^[\s.$*\])\\]*(?:\p{L}+\.\s+)?|\b(?:but|oh|hmm|sorry|wait|no|actually)\b[ ,.!-]+)(?:that|this)(?:['’]s| is| was) (?:wrong|incorrect|not right|not correct|a mistake|an error)\b",
+));
 /// Words of doubt after an answer. They retract the answer only if a [`NEW_CONCLUSION`] follows.
-static SECOND_THOUGHT: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"(?i)\b(?:wait|hmm+|sorry|I mean|on second thought|on reflection|re-?(?:check|comput|calculat|count)\w*|double-check)\b|\bedit:",
-        r"|\b(?:however|but|actually)\b[^\n]*\b(?:the correct \w+ is|should be|change (?:that|it|my \w+) to)\b",
-    ))
-});
+static SECOND_THOUGHT: Pattern = pattern!(concat!(
+    r"(?i)\b(?:wait|hmm+|sorry|I mean|on second thought|on reflection|re-?(?:check|comput|calculat|count)\w*|double-check)\b|\bedit:",
+    r"|\b(?:however|but|actually)\b[^\n]*\b(?:the correct \w+ is|should be|change (?:that|it|my \w+) to)\b",
+));
 /// A last sentence that gives a result.
-static NEW_CONCLUSION: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"(?i)^\W*(?:so|thus|therefore|hence|that (?:makes|gives|leaves))\b|\b(?:sorry|I mean|wait),? \$?-?[0-9]",
-        r"|\b(?:the correct \w+ is|should be|change (?:that|it|my \w+) to|is the better)\b",
-    ))
-});
+static NEW_CONCLUSION: Pattern = pattern!(concat!(
+    r"(?i)^\W*(?:so|thus|therefore|hence|that (?:makes|gives|leaves))\b|\b(?:sorry|I mean|wait),? \$?-?[0-9]",
+    r"|\b(?:the correct \w+ is|should be|change (?:that|it|my \w+) to|is the better)\b",
+));
 /// Words that show that a text only verifies an answer or considers a hypothetical case.
-static CHECK: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)\b(?:match\w*|checks out|confirm\w*|consistent|indeed|as (?:expected|required|given)|(?:is|['’]s) (?:correct|right)|if|would|unless)\b|✓",
-    )
-});
-static CONDITION: Pattern = Pattern::new(|| pattern(r"(?i)\bif\b[^.!?\n]*$"));
-static CORRECTION: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)\b(?:wrong|incorrect|mistake|error|actually|wait|correction|instead|oops|sorry|however|but|on second thought|reconsider\w*|final answer|correct answer)\b",
-    )
-});
+static CHECK: Pattern = pattern!(
+    r"(?i)\b(?:match\w*|checks out|confirm\w*|consistent|indeed|as (?:expected|required|given)|(?:is|['’]s) (?:correct|right)|if|would|unless)\b|✓"
+);
+static CONDITION: Pattern = pattern!(r"(?i)\bif\b[^.!?\n]*$");
+static CORRECTION: Pattern = pattern!(
+    r"(?i)\b(?:wrong|incorrect|mistake|error|actually|wait|correction|instead|oops|sorry|however|but|on second thought|reconsider\w*|final answer|correct answer)\b"
+);
 
 /// The answer within a gold field, which may hold a whole worked solution.
 pub fn within_gold(field: &str) -> String {
@@ -60,36 +50,30 @@ pub fn within_gold(field: &str) -> String {
     }
 }
 
-/// Searches the responses to one question for their answers.
-pub(super) struct Search<'a> {
-    pub reader: Reader<'a>,
-}
-
-impl Search<'_> {
+impl Reader<'_> {
     fn marks(&self, text: &str) -> Vec<Mark> {
-        let kind = self.reader.kind;
-        marks::find(text, matches!(kind, Kind::Choice(_)), *kind == Kind::Other)
+        marks::find(text, matches!(self.kind, Kind::Choice(_)), *self.kind == Kind::Other)
     }
 
     /// The answer that `mark` gives, if it is of the kind that the question calls for.
     fn read(&self, text: &str, mark: &Mark, depth: usize) -> Option<Extraction> {
         match mark.form {
             Form::OpenBox => Some(Extraction::Nothing),
-            Form::Boxed => self.reader.alone(&mark.text),
+            Form::Boxed => self.alone(&mark.text),
             Form::DeniedBox => Some(Extraction::Denied(mark.text.clone())),
             Form::Tag => {
                 let inner = (depth < MAX_DEPTH).then(|| self.marked(&mark.text, depth + 1)).flatten();
                 inner
-                    .or_else(|| self.reader.sentence(&mark.text).map(Extraction::as_stated))
-                    .or_else(|| self.reader.alone(&mark.text))
+                    .or_else(|| self.sentence(&mark.text).map(Extraction::as_stated))
+                    .or_else(|| self.alone(&mark.text))
             }
-            Form::Phrase => self.reader.sentence(&mark.text),
-            Form::Heading => match self.reader.sentence(&mark.text) {
+            Form::Phrase => self.sentence(&mark.text),
+            Form::Heading => match self.sentence(&mark.text) {
                 // Working may follow the heading, as in "Answer: She has 16 eggs. So she makes $18."
                 Some(Extraction::Mentioned(_)) | None
-                    if matches!(self.reader.kind, Kind::Number | Kind::Unknown) =>
+                    if matches!(self.kind, Kind::Number | Kind::Unknown) =>
                 {
-                    self.reader.prose(&text[mark.start_of_text..]).map(Extraction::as_mentioned)
+                    self.prose(&text[mark.start_of_text..]).map(Extraction::as_mentioned)
                 }
                 said => said,
             },
@@ -104,31 +88,24 @@ impl Search<'_> {
         (later, said): (&Mark, &Extraction),
         (earlier, answer): (&Mark, &str),
     ) -> bool {
-        let is_corrected =
-            CORRECTION.is_match(&text[earlier.range.end.min(later.range.start)..later.start_of_text]);
+        let earlier_end = earlier.range.end.min(later.range.start);
+        let is_corrected = CORRECTION.is_match(&text[earlier_end..later.start_of_text]);
         let is_same = |other: &str| compare::equal(answer, other, Leniency::default());
         match said {
-            _ if !is_corrected
-                && CONDITION.is_match(&text[earlier.range.end.min(later.range.start)..later.range.start]) =>
-            {
-                false
-            }
+            _ if !is_corrected && CONDITION.is_match(&text[earlier_end..later.range.start]) => false,
             Extraction::Denied(denied) => is_same(denied),
             Extraction::Stated(new) if earlier.form != Form::Phrase && earlier.form != Form::Heading => {
                 let [unit, new_unit] = [answer, new].map(|answer| compare::unit_of(&tidy(answer)));
-                let restates = is_same(new)
-                    || compare::is_rounding_of(answer, new)
-                    || !is_corrected
-                        && unit.has_measure()
-                        && new_unit.has_measure()
-                        && unit.differs(&new_unit);
-                let is_remark = *self.reader.kind != Kind::Boolean
+                let converts = unit.has_measure() && new_unit.has_measure() && unit.differs(&new_unit);
+                let restates =
+                    is_same(new) || compare::is_rounding_of(answer, new) || !is_corrected && converts;
+                let is_remark = *self.kind != Kind::Boolean
                     && compare::is_prose(&tidy(new))
                     && (!is_corrected || !compare::is_prose(&tidy(answer)) && tidy(new).contains(' '));
                 !restates && !is_remark
             }
             Extraction::Stated(new) => !compare::is_prose(&tidy(new)) || compare::is_prose(&tidy(answer)),
-            Extraction::Mentioned(_) => is_corrected && !self.reader.mentions(&later.text, answer),
+            Extraction::Mentioned(_) => is_corrected && !self.mentions(&later.text, answer),
             Extraction::Nothing => true,
         }
     }
@@ -154,11 +131,8 @@ impl Search<'_> {
             _ => RETRACTION.find(rest).map(|retraction| &rest[retraction.end()..]),
         };
         Some(match after {
-            Some(after) => self.reader.prose(after).unwrap_or(if said.answer().is_some() {
-                Extraction::Nothing
-            } else {
-                said
-            }),
+            Some(after) if said.answer().is_some() => self.prose(after).unwrap_or(Extraction::Nothing),
+            Some(after) => self.prose(after).unwrap_or(said),
             None => said.answer().and_then(|answer| self.revised(answer, rest)).unwrap_or(said),
         })
     }
@@ -168,24 +142,17 @@ impl Search<'_> {
     fn revised(&self, answer: &str, rest: &str) -> Option<Extraction> {
         let doubt = &rest[SECOND_THOUGHT.find(rest)?.start()..];
         let last = doubt.trim_end().trim_end_matches(['.', '!']).rsplit('\n').next()?.rsplit(". ").next()?;
-        let is_new =
-            NEW_CONCLUSION.is_match(last) && !CHECK.is_match(doubt) && !self.reader.mentions(last, answer);
-        self.reader
-            .prose(last)
-            .filter(|said| is_new && said.answer().is_some() && *self.reader.kind != Kind::Other)
+        let is_new = NEW_CONCLUSION.is_match(last) && !CHECK.is_match(doubt) && !self.mentions(last, answer);
+        self.prose(last).filter(|said| is_new && said.answer().is_some() && *self.kind != Kind::Other)
     }
 
     /// The byte offset at which a response that has already answered begins a new question, if it does.
     pub fn run_on(&self, response: &str) -> Option<usize> {
-        run_on::find(response, self.reader.question, |before, must_be_marked| {
+        run_on::find(response, self.question, |before, must_be_marked| {
             let before = ascii(before);
-            let is_marked = self
-                .marks(&before)
-                .iter()
-                .any(|mark| mark.form != Form::Heading && self.read(&before, mark, 0).is_some());
-            is_marked
-                || !must_be_marked
-                    && (self.marked(&before, 0).is_some() || self.reader.prose(&before).is_some())
+            let answers = |mark: &Mark| mark.form != Form::Heading && self.read(&before, mark, 0).is_some();
+            self.marks(&before).iter().any(answers)
+                || !must_be_marked && (self.marked(&before, 0).is_some() || self.prose(&before).is_some())
         })
     }
 
@@ -196,14 +163,10 @@ impl Search<'_> {
         let text = ascii(&SPECIAL_TOKEN.replace_all(response, |token: &regex::Captures| {
             if token[0].ends_with("_of_box|>") { token[0].to_owned() } else { String::new() }
         }));
-        let unmarked = || stated.map_or_else(|| self.reader.prose(&text), |stated| self.reader.alone(stated));
+        let unmarked = || stated.map_or_else(|| self.prose(&text), |stated| self.alone(stated));
         // As a last resort, a final box or tag is the answer even if its contents are of the wrong kind.
-        let fallback = || {
-            self.marks(&text)
-                .pop()
-                .filter(|mark| matches!(mark.form, Form::Boxed | Form::Tag))
-                .map(|mark| Extraction::Stated(mark.text))
-        };
+        let is_enclosed = |mark: &Mark| matches!(mark.form, Form::Boxed | Form::Tag);
+        let fallback = || Some(Extraction::Stated(self.marks(&text).pop().filter(is_enclosed)?.text));
         match self.marked(&text, 0).or_else(unmarked).or_else(fallback)? {
             Extraction::Stated(answer) | Extraction::Mentioned(answer) => Some(answer),
             Extraction::Denied(answer) => Some(format!("not {answer}")),

@@ -4,67 +4,53 @@
 use std::ops::Range;
 
 use super::boxes;
-use super::notation::formulas;
-use crate::text::{Pattern, pattern};
+use super::notation::{formulas, text_before};
+use crate::text::Pattern;
 
 /// Only this many phrases, and this many tags, are read from the end of the response. A model that loops may
 /// write thousands.
 const MOST_PHRASES: usize = 16;
 
-static TAGGED: Pattern = Pattern::new(|| {
-    pattern(r"(?s)<(?:final_)?answer>(.*?)</(?:final_)?answer>|<\|begin_of_box\|>(.*?)<\|end_of_box\|>")
-});
-static KEYED: Pattern = Pattern::new(|| {
-    pattern(
-        r#"(?i)"(?:final[_ ]?)?answer"\s*:\s*("(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^\s,}\[]+)(?:(?:"(?:[^"\\]|\\.)*"|[^{}"])*\})?"#,
-    )
-});
+static TAGGED: Pattern =
+    pattern!(r"(?s)<(?:final_)?answer>(.*?)</(?:final_)?answer>|<\|begin_of_box\|>(.*?)<\|end_of_box\|>");
+static KEYED: Pattern = pattern!(
+    r#"(?i)"(?:final[_ ]?)?answer"\s*:\s*("(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^\s,}\[]+)(?:(?:"(?:[^"\\]|\\.)*"|[^{}"])*\})?"#
+);
 /// GSM8K's `####` mark. It is also a Markdown heading, so it counts only before a lone number or on the last
 /// line.
-static HASHES: Pattern =
-    Pattern::new(|| pattern(r"####[ \t]*(?:([-$]*[0-9][-0-9,./ ]*)[ \t!%]*\r?\n|([^\s#][^\n]*)\s*$)"));
-static LAST_LINE: Pattern = Pattern::new(|| pattern(r"(?:^|\n)A:[ \t]*([^\n]+)\s*$"));
-static PHRASE: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"(?i)(?:\b(?:answers?|(?:correct|best|right) (?:options?|choices?))",
-        r"(?: (?:to|for) (?:the|this|your) \w+)?(?: here)? (?:is|are|would be|should be|must be|will be|has to be|seems to be|appears to be|remains)\b",
-        r"|\bactually,? it(?:['’]s| is| should be)\b",
-        r"|(?:antwort|respuesta|réponse|ответ|jibu|উত্তর|సమాధానం|คำตอบ|答案|答え)",
-        r"(?: (?:ist|lautet|es|est|ni)\b|คือ|是|为|は|[ *]*:))[ :*]*",
-        r"|(?<heading>\b(?:answers?|ans|(?:correct|best) (?:options?|choices?))[ *]*[:=][ *]*|(?m:^[#* ]+(?:final )?answer[* \r]*$))",
-    ))
-});
+static HASHES: Pattern = pattern!(r"####[ \t]*(?:([-$]*[0-9][-0-9,./ ]*)[ \t!%]*\r?\n|([^\s#][^\n]*)\s*$)");
+static LAST_LINE: Pattern = pattern!(r"(?:^|\n)A:[ \t]*([^\n]+)\s*$");
+static PHRASE: Pattern = pattern!(concat!(
+    r"(?i)(?:\b(?:answers?|(?:correct|best|right) (?:options?|choices?))",
+    r"(?: (?:to|for) (?:the|this|your) \w+)?(?: here)? (?:is|are|would be|should be|must be|will be|has to be|seems to be|appears to be|remains)\b",
+    r"|\bactually,? it(?:['’]s| is| should be)\b",
+    r"|(?:antwort|respuesta|réponse|ответ|jibu|উত্তর|సమాధానం|คำตอบ|答案|答え)",
+    r"(?: (?:ist|lautet|es|est|ni)\b|คือ|是|为|は|[ *]*:))[ :*]*",
+    r"|(?<heading>\b(?:answers?|ans|(?:correct|best) (?:options?|choices?))[ *]*[:=][ *]*|(?m:^[#* ]+(?:final )?answer[* \r]*$))",
+));
 /// Phrases such as "I choose", which announce an option only if the option's letter follows at once.
-static PICK: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"(?i:\b(?:answer|ans\.?|go(?:ing)? with|(?:I|we)(?:['’](?:ll|d)| will| would)? (?:choose|pick|select|say)|my (?:choice|pick) is",
-        r"|I (?:think|believe) it(?:['’]s| is))[ *-]+)((?i:option |choice )?[*(\[]*[A-Z](?-u:\b))",
-    ))
-});
+static PICK: Pattern = pattern!(concat!(
+    r"(?i:\b(?:answer|ans\.?|go(?:ing)? with|(?:I|we)(?:['’](?:ll|d)| will| would)? (?:choose|pick|select|say)|my (?:choice|pick) is",
+    r"|I (?:think|believe) it(?:['’]s| is))[ *-]+)((?i:option |choice )?[*(\[]*[A-Z](?-u:\b))",
+));
 /// Words that make a following "answer:" announce no answer, as in "To check this answer:".
-static ABOUT_AN_ANSWER: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)\b(?:this|that|your|(?:check|verif|find|get|confirm|calculat|determin|explain|reach|format|at)\w* (?:the|our|my|an)(?: final| correct)?) $",
-    )
-});
-static SUPPOSITION: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:if|had|otherwise|suppose)\b"));
+static ABOUT_AN_ANSWER: Pattern = pattern!(
+    r"(?i)\b(?:this|that|your|(?:check|verif|find|get|confirm|calculat|determin|explain|reach|format|at)\w* (?:the|our|my|an)(?: final| correct)?) $"
+);
+static SUPPOSITION: Pattern = pattern!(r"(?i)\b(?:if|had|otherwise|suppose)\b");
 /// Words that show that the following answer is hypothetical, disbelieved, or someone else's.
-static DOUBT: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"(?i)(?:(?:\b(?:if|whether|suppose|assume|thought|(?:people|students|some|many|might|may) (?:think|say|believe))",
-        r"|(?:n['’]t|\bnot) (?:think|believe|true|the case))(?: that)? (?:the|this|our|my) (?:final |correct )?",
-        r"|\b(?:wrong|incorrect|tempting|naive) )$",
-    ))
-});
-static SENTENCE_END: Pattern = Pattern::new(|| {
-    pattern(r"(?:\.\.\.|…|[,—]) *(?i:no,? wait|wait,|sorry,|I mean,? )|[.!?]\s+(?:[\p{Lu}--O]|O[^r]|Or\B)|。")
-});
+static DOUBT: Pattern = pattern!(concat!(
+    r"(?i)(?:(?:\b(?:if|whether|suppose|assume|thought|(?:people|students|some|many|might|may) (?:think|say|believe))",
+    r"|(?:n['’]t|\bnot) (?:think|believe|true|the case))(?: that)? (?:the|this|our|my) (?:final |correct )?",
+    r"|\b(?:wrong|incorrect|tempting|naive) )$",
+));
+static SENTENCE_END: Pattern = pattern!(
+    r"(?:\.\.\.|…|[,—]) *(?i:no,? wait|wait,|sorry,|I mean,? )|[.!?]\s+(?:[\p{Lu}--O]|O[^r]|Or\B)|。"
+);
 /// Text after "Answer A" that makes the option the subject of a remark, as in "Answer A is too small".
-static REMARK: Pattern =
-    Pattern::new(|| pattern(r"^[)*]*(?::| (?:is|was|has|would|does|refers|describes)\b)"));
-static NUMBERED_LIST: Pattern = Pattern::new(|| pattern(r"^\s*\n\s*1[.)] "));
-static LISTED_OPTIONS: Pattern =
-    Pattern::new(|| pattern(r"^\s*\n(?:[-* \t]*\(?[A-Z][.)][^\n]*(?:\n|$)){2,}"));
+static REMARK: Pattern = pattern!(r"^[)*]*(?::| (?:is|was|has|would|does|refers|describes)\b)");
+static NUMBERED_LIST: Pattern = pattern!(r"^\s*\n\s*1[.)] ");
+static LISTED_OPTIONS: Pattern = pattern!(r"^\s*\n(?:[-* \t]*\(?[A-Z][.)][^\n]*(?:\n|$)){2,}");
 
 /// How an answer is marked.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -104,12 +90,9 @@ fn tags(text: &str) -> Vec<Mark> {
             .filter(|text: &String| !text.contains(['\x08', '\x0c', '\t', '\r']));
         let inside = unescaped.unwrap_or_else(|| inside.replace('"', ""));
         let is_placeholder = inside.trim_matches(['.', '…', ' ', '\n']).is_empty();
-        (!is_placeholder).then(|| Mark {
-            range: found.get_match().range(),
-            start_of_text: found.get_match().start(),
-            text: inside.trim().to_owned(),
-            form: Form::Tag,
-        })
+        let range = found.get_match().range();
+        let text = inside.trim().to_owned();
+        (!is_placeholder).then_some(Mark { start_of_text: range.start, range, text, form: Form::Tag })
     };
     let all = [&TAGGED, &KEYED, &HASHES, &LAST_LINE].into_iter().flat_map(|tag| tag.captures_iter(text));
     all.filter_map(mark).collect()
@@ -125,10 +108,8 @@ fn sentence(text: &str, start: usize) -> Option<(Range<usize>, String)> {
     }
     let rest = Some(&text[start..]).filter(|rest| !NUMBERED_LIST.is_match(rest))?.trim_start();
     let near = &rest[..rest.floor_char_boundary(4000)];
-    let formula_end = formulas(near)
-        .first()
-        .filter(|formula| formula.outer.start == 0)
-        .map_or(0, |formula| formula.outer.end);
+    let opening = formulas(near).into_iter().next().filter(|formula| formula.outer.start == 0);
+    let formula_end = opening.map_or(0, |formula| formula.outer.end);
     let line = &rest[..rest.find('\n').unwrap_or(rest.len()).max(formula_end)];
     let sentence = SENTENCE_END.find_at(line, formula_end).map_or(line, |end| &line[..end.start()]);
     let start = text.len() - rest.len();
@@ -139,7 +120,7 @@ fn phrases(text: &str, wants_option: bool) -> Vec<Mark> {
     let mut found: Vec<(Range<usize>, Form)> = Vec::new();
     for phrase in PHRASE.captures_iter(text) {
         let whole = phrase.get_match();
-        let before = &text[text.floor_char_boundary(whole.start().saturating_sub(200))..whole.start()];
+        let before = text_before(text, whole.start(), 200);
         let own_sentence = before.rsplit(['.', '\n', '?', '!']).next().unwrap_or_default();
         let is_heading = phrase.name("heading").is_some();
         let is_supposed = whole.as_str().contains("would") && SUPPOSITION.is_match(own_sentence);
@@ -158,30 +139,21 @@ fn phrases(text: &str, wants_option: bool) -> Vec<Mark> {
     );
     found.sort_by_key(|(range, _)| range.start);
     let mark = |(phrase, form): (Range<usize>, Form)| {
-        sentence(text, phrase.end).map(|(range, text)| Mark {
-            range: phrase.start..range.end,
-            start_of_text: range.start,
-            text,
-            form,
-        })
+        let (range, text) = sentence(text, phrase.end)?;
+        Some(Mark { range: phrase.start..range.end, start_of_text: range.start, text, form })
     };
     found.drain(found.len().saturating_sub(MOST_PHRASES)..).filter_map(mark).collect()
 }
 
 /// A text's answer marks, in order. Where marks overlap, a tag wins over a box, and a box over a phrase.
 pub fn find(text: &str, wants_option: bool, wants_list: bool) -> Vec<Mark> {
-    let boxed = |found: boxes::Boxed| {
-        let form = match found.contents {
+    let boxed = |boxes::Boxed { range, contents, is_denied }| {
+        let form = match contents {
             None => Form::OpenBox,
-            Some(_) if found.is_denied => Form::DeniedBox,
+            Some(_) if is_denied => Form::DeniedBox,
             Some(_) => Form::Boxed,
         };
-        Mark {
-            start_of_text: found.range.start,
-            range: found.range,
-            text: found.contents.unwrap_or_default(),
-            form,
-        }
+        Mark { start_of_text: range.start, range, text: contents.unwrap_or_default(), form }
     };
     let overlaps = |a: &Mark, b: &Mark| a.range.start < b.range.end && b.range.start < a.range.end;
     let mut marks = tags(text);

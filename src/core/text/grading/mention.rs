@@ -4,21 +4,19 @@ use std::collections::BTreeSet;
 
 use super::reading::Kind;
 use super::{Attempt, Leniency, compare, grade, notation, number};
-use crate::text::{Pattern, pattern};
+use crate::text::Pattern;
 
 /// The number of a step or of a list item, which must not be read as a result.
-static MARKER: Pattern = Pattern::new(|| pattern(r"(?im)^[\s*#]*[0-9]+[.)]\s|\bstep\s+[0-9]+"));
+static MARKER: Pattern = pattern!(r"(?im)^[\s*#]*[0-9]+[.)]\s|\bstep\s+[0-9]+");
 /// Words that claim an answer. Without these or a conclusion, an option's letter or a "yes" is not counted.
-static CLAIM: Pattern = Pattern::new(|| {
-    pattern(r"(?i)\b(is|be) (the )?(correct|right|best)\b|\b(correct|right|best) (option|choice)\b")
-});
-static DISMISSAL: Pattern =
-    Pattern::new(|| pattern(r"(?i)\b(eliminat|exclud|discard|reject|rul(e[ds]?|ing) out)"));
-static LATEX_VARIANT: Pattern = Pattern::new(|| pattern(r"\\[dt](frac)|\\(?:left|right)\b|\\[,;!]"));
+static CLAIM: Pattern =
+    pattern!(r"(?i)\b(is|be) (the )?(correct|right|best)\b|\b(correct|right|best) (option|choice)\b");
+static DISMISSAL: Pattern = pattern!(r"(?i)\b(eliminat|exclud|discard|reject|rul(e[ds]?|ing) out)");
+static LATEX_VARIANT: Pattern = pattern!(r"\\[dt](frac)|\\(?:left|right)\b|\\[,;!]");
 const SMALL_NUMBERS: [&str; 11] =
     ["two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"];
 static CONCLUSION: Pattern =
-    Pattern::new(|| pattern(r"(?i)^\W*so\b|[,.;] so\b|\b(therefore|thus|hence|means|answer)\b|\\boxed"));
+    pattern!(r"(?i)^\W*so\b|[,.;] so\b|\b(therefore|thus|hence|means|answer)\b|\\boxed");
 
 /// Whether a text draws a conclusion, by its English words.
 pub fn concludes(text: &str) -> bool {
@@ -91,13 +89,8 @@ mod tests {
     #[test]
     fn what_the_question_names_is_the_answer_only_as_a_result() {
         let capitals = "Which is Swiss?\nA. Paris\nB. Rome\nC. Oslo\nD. Bern";
-        for (question, answer, quoting, stating) in [
-            (
-                "Share 25 pens among 5.",
-                "5",
-                &["There are 5 people."][..],
-                &["25 / 5 = 5", "So each gets 5."][..],
-            ),
+        let cases: [(&str, &str, &[&str], &[&str]); 5] = [
+            ("Share 25 pens among 5.", "5", &["There are 5 people."], &["25 / 5 = 5", "So each gets 5."]),
             (
                 "Ann has three cats and 9 dogs.",
                 "3",
@@ -117,7 +110,8 @@ mod tests {
                 &["Option D: Bern is a city.", "So we can eliminate option D."],
                 &["So it is Bern, (D).", "D is correct."],
             ),
-        ] {
+        ];
+        for (question, answer, quoting, stating) in cases {
             for (texts, expected) in [(quoting, false), (stating, true)] {
                 for text in texts {
                     assert_eq!(states(text, question, answer, Leniency::default()), expected, "{text}");

@@ -24,7 +24,6 @@ mod unit;
 mod value;
 
 use super::choices;
-use extract::Search;
 pub use extract::gold_answer;
 pub use leniency::Leniency;
 pub use mention::{concludes, ends_in, numbers, states};
@@ -38,9 +37,8 @@ pub const VERSION: u32 = 1;
 
 /// A question's options, on lines of their own or within its text.
 fn options_of(question: &str) -> Vec<&str> {
-    Some(choices::listed(question))
-        .filter(|options| !options.is_empty())
-        .unwrap_or_else(|| choices::inline(question))
+    let listed = choices::listed(question);
+    if listed.is_empty() { choices::inline(question) } else { listed }
 }
 
 /// Whether a gold answer names options of the question by their letters, as `B`, `(B) Jupiter` and `AC` do.
@@ -157,11 +155,11 @@ fn stored_form(answer: String, golds: &[&str], leniency: Leniency) -> String {
 }
 
 fn answer_of_kind(attempt: &Attempt, kind: &Kind) -> Option<String> {
-    let search = Search { reader: Reader { question: attempt.question, kind } };
-    if attempt.is_cut_off && search.run_on(attempt.conclusions.last()?).is_none() {
+    let reader = Reader { question: attempt.question, kind };
+    if attempt.is_cut_off && reader.run_on(attempt.conclusions.last()?).is_none() {
         return None;
     }
-    attempt.conclusions.iter().rev().find_map(|conclusion| search.answer(conclusion, attempt.stated))
+    attempt.conclusions.iter().rev().find_map(|conclusion| reader.answer(conclusion, attempt.stated))
 }
 
 /// Grades one response.

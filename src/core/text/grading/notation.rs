@@ -8,25 +8,22 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::text::{Pattern, pattern};
 
-static DIGIT: Pattern = Pattern::new(|| pattern(r"^\p{Nd}$"));
+static DIGIT: Pattern = pattern!(r"^\p{Nd}$");
 /// Numbers with the Chinese or Japanese sign for ten thousand, as in 5万7500, which is 57,500.
-static MYRIADS: Pattern = Pattern::new(|| pattern(r"([0-9])[万萬]([0-9]{1,4})"));
-static NEGATIVE: Pattern = Pattern::new(|| pattern(r"\bnegative ([0-9])"));
-static STYLE: Pattern = Pattern::new(|| {
-    pattern(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it|sf)|mbox|operatorname|boldsymbol)\s*\{([^{}]*)\}")
-});
+static MYRIADS: Pattern = pattern!(r"([0-9])[万萬]([0-9]{1,4})");
+static NEGATIVE: Pattern = pattern!(r"\bnegative ([0-9])");
+static STYLE: Pattern = pattern!(
+    r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it|sf)|mbox|operatorname|boldsymbol)\s*\{([^{}]*)\}"
+);
 /// A short unit whose letters could be taken for variables without their `\text`, as in `5 \text{ kN}`.
-static SHORT_UNIT: Pattern =
-    Pattern::new(|| pattern(r"^(?:[A-Zmgshlt]|[a-zA-Z]{2,3})(?:[./ ][\p{L}./ ]*)?$"));
+static SHORT_UNIT: Pattern = pattern!(r"^(?:[A-Zmgshlt]|[a-zA-Z]{2,3})(?:[./ ][\p{L}./ ]*)?$");
 static SHORT_WORD: Pattern =
-    Pattern::new(|| pattern(r"^(?:or|and|to|pi|mod|if|is|for|not|but|ln|log|sin|cos|tan|exp|d[txyz])\b"));
-static ENDS_IN_VALUE: Pattern = Pattern::new(|| pattern(r"(?:[0-9][})]*|\\pi\}*) *$"));
-static FORMULA: Pattern = Pattern::new(|| {
-    pattern(r"(?s)\\\\|\\\$|\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|\$((?:\\[^\n]|[^$\n\\]){1,500})\$")
-});
-static SPACING: Pattern = Pattern::new(|| {
-    pattern(r"\\\\|\\(?:left|right|displaystyle|q?quad|[bB]igg?[lr]?)\b\.?|\\[,;: ()\[\]]|~")
-});
+    pattern!(r"^(?:or|and|to|pi|mod|if|is|for|not|but|ln|log|sin|cos|tan|exp|d[txyz])\b");
+static ENDS_IN_VALUE: Pattern = pattern!(r"(?:[0-9][})]*|\\pi\}*) *$");
+static FORMULA: Pattern =
+    pattern!(r"(?s)\\\\|\\\$|\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|\$((?:\\[^\n]|[^$\n\\]){1,500})\$");
+static SPACING: Pattern =
+    pattern!(r"\\\\|\\(?:left|right|displaystyle|q?quad|[bB]igg?[lr]?)\b\.?|\\[,;: ()\[\]]|~");
 /// Pairs of a pattern for a symbol's alternative spellings and the canonical spelling that replaces them.
 static SYNONYMS: LazyLock<[(Regex, &str); 13]> = LazyLock::new(|| {
     [
@@ -47,7 +44,27 @@ static SYNONYMS: LazyLock<[(Regex, &str); 13]> = LazyLock::new(|| {
     ]
     .map(|(spellings, symbol)| (pattern(spellings), symbol))
 });
-static CURRENCY: Pattern = Pattern::new(|| pattern(r"\p{Sc}"));
+static CURRENCY: Pattern = pattern!(r"\p{Sc}");
+
+/// Whether `word` is one of the words of `list`, which white space separates.
+pub fn is_listed(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|listed| listed == word)
+}
+
+/// The `most` bytes of text before the byte offset `at`, extended so that no character is cut.
+pub fn text_before(text: &str, at: usize, most: usize) -> &str {
+    &text[text.floor_char_boundary(at.saturating_sub(most))..at]
+}
+
+/// Applies the rules in order. Each rule is a pattern and the replacement for all of its matches.
+pub fn rewrite(mut text: String, rules: &[(Regex, &str)]) -> String {
+    for (rule, replacement) in rules {
+        if let std::borrow::Cow::Owned(changed) = rule.replace_all(&text, *replacement) {
+            text = changed;
+        }
+    }
+    text
+}
 
 /// Whether a character is the sign of a currency.
 pub fn is_currency(c: char) -> bool {
@@ -160,12 +177,7 @@ pub fn ascii(text: &str) -> String {
 /// Tidies an answer: removes formula delimiters, style commands, extra spacing and a final full stop, and
 /// gives each symbol one spelling.
 pub fn tidy(answer: &str) -> String {
-    let mut text = without_delimiters(&ascii(answer));
-    for (spellings, symbol) in SYNONYMS.iter() {
-        if let std::borrow::Cow::Owned(changed) = spellings.replace_all(&text, *symbol) {
-            text = changed;
-        }
-    }
+    let text = rewrite(without_delimiters(&ascii(answer)), SYNONYMS.as_slice());
     let text =
         SPACING.replace_all(&text, |found: &regex::Captures| if &found[0] == "\\\\" { "\\\\" } else { " " });
     let text = without_styles(&without_styles(&text));

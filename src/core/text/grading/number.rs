@@ -202,12 +202,8 @@ pub fn may_be_list(number: &str) -> bool {
 pub fn plain(answer: String) -> String {
     let tidied = tidy(&answer);
     let has_words = !answer.contains('\\') && tidied.contains(char::is_alphabetic);
-    match Quantity::parse(&tidied) {
-        Some(number)
-            if number.decimal.as_deref() == Some(number.plain()) && number.scale.is_none() && !has_words =>
-        {
-            number.plain().to_owned()
-        }
+    match Quantity::parse(&tidied).filter(|number| number.scale.is_none() && !has_words) {
+        Some(number) if number.decimal.as_deref() == Some(number.plain()) => number.plain().to_owned(),
         _ => answer,
     }
 }

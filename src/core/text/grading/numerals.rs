@@ -6,46 +6,33 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use text2num::{Language, replace_numbers_in_text, text2digits};
 
+use super::notation::rewrite;
 use crate::text::{Pattern, pattern};
 
 const SMALL: &str = "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|thirteen|fourteen|fifteen|\
     sixteen|seventeen|eighteen|nineteen|twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety";
 const LARGE: &str = "hundred|thousand|million|billion";
-/// The names of the denominators from 2 on.
-const PARTS: [&str; 9] = [
-    "hal(?:f|ves)",
-    "thirds?",
-    "(?:fourths?|quarters?)",
-    "fifths?",
-    "sixths?",
-    "sevenths?",
-    "eighths?",
-    "ninths?",
-    "tenths?",
-];
+/// A pattern for the name of each denominator from 2 on, separated by spaces.
+const PARTS: &str =
+    "hal(?:f|ves) thirds? (?:fourths?|quarters?) fifths? sixths? sevenths? eighths? ninths? tenths?";
 /// An operand of arithmetic in words: a number, an expression in brackets, `pi`, or a common variable.
 const OPERAND: &str = r"-?[0-9]+(?:[.,][0-9]+)*|\([^()]*\)|pi\b|[knxyz]\b";
 
-static CARDINAL: Pattern = Pattern::new(|| {
-    pattern(&format!(
-        r"(?i)\b(?:a (?:{LARGE})|{SMALL})(?:(?:[ -]| and | point )(?:{SMALL}|{LARGE}))*\b(?:[ -](?<part>{})\b)?",
-        PARTS.join("|")
-    ))
-});
+static CARDINAL: Pattern = pattern!(&format!(
+    r"(?i)\b(?:a (?:{LARGE})|{SMALL})(?:(?:[ -]| and | point )(?:{SMALL}|{LARGE}))*\b(?:[ -](?<part>{})\b)?",
+    PARTS.replace(' ', "|")
+));
 /// After one of these words, or for "one" before a match of `PRONOUN`, a number word refers to things that
 /// were named earlier ("the two", "one of") and is not a value.
-static DETERMINER: Pattern = Pattern::new(|| {
-    pattern(r"(?i)\b(?:the|this|that|these|those|all|both|each|every|no|any|which|first|last|only|other) $")
-});
-static PRONOUN: Pattern = Pattern::new(|| {
-    pattern(r"^ (?:of|another|can|could|may|might|must|should|would|gets|has|is|that|who|more|by)\b")
-});
+static DETERMINER: Pattern =
+    pattern!(r"(?i)\b(?:the|this|that|these|those|all|both|each|every|no|any|which|first|last|only|other) $");
+static PRONOUN: Pattern =
+    pattern!(r"^ (?:of|another|can|could|may|might|must|should|would|gets|has|is|that|who|more|by)\b");
 static PART: LazyLock<Vec<Regex>> =
-    LazyLock::new(|| PARTS.iter().map(|name| pattern(&format!("(?i)^{name}$"))).collect());
-static FRACTION: Pattern = Pattern::new(|| {
-    pattern(r"\b([0-9]+) (halves|thirds?|fourths|fifths|sixths|sevenths|eighths|ninths|tenths)\b")
-});
-static HUNDREDS: Pattern = Pattern::new(|| pattern(r"(?i)\b([0-9]+) hundred\b(?: (?:and )?([0-9]{1,2})\b)?"));
+    LazyLock::new(|| PARTS.split(' ').map(|name| pattern(&format!("(?i)^{name}$"))).collect());
+static FRACTION: Pattern =
+    pattern!(r"\b([0-9]+) (halves|thirds?|fourths|fifths|sixths|sevenths|eighths|ninths|tenths)\b");
+static HUNDREDS: Pattern = pattern!(r"(?i)\b([0-9]+) hundred\b(?: (?:and )?([0-9]{1,2})\b)?");
 static ARITHMETIC: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     let rules = [
         (r"\b([0-9]+) and (?:a half|1/2)\b", "$1 1/2"),
@@ -116,13 +103,7 @@ pub fn in_signs(text: &str) -> String {
         FRACTION.replace_all(text, |found: &Captures| format!("{}/{}", &found[1], denominator(&found[2])));
     let hundreds =
         |found: &Captures| format!("{}{:0>2}", &found[1], found.get(2).map_or("", |rest| rest.as_str()));
-    let mut text = HUNDREDS.replace_all(&text, hundreds).into_owned();
-    for (rule, rewritten) in ARITHMETIC.iter() {
-        if let Cow::Owned(changed) = rule.replace_all(&text, *rewritten) {
-            text = changed;
-        }
-    }
-    text
+    rewrite(HUNDREDS.replace_all(&text, hundreds).into_owned(), ARITHMETIC.as_slice())
 }
 
 /// Rewrites a tidied text's English number words and arithmetic as digits and operators. A text that is just

@@ -6,72 +6,50 @@ use super::notation::{tidy, words};
 use super::number::Quantity;
 use super::prose::{self, DISBELIEF, FILLER, Line};
 use super::{Leniency, compare};
-use crate::text::{Pattern, choices, pattern};
+use crate::text::{Pattern, choices};
 
-static LETTER: Pattern =
-    Pattern::new(|| pattern(r"[(\[] ?([a-zA-Z]) ?[)\]]|(?-u:\b)([A-Z])(?-u:\b)\)?|^([a-z])(?:[.):]|$)"));
-static OPENING: Pattern = Pattern::new(|| {
-    pattern(&format!(
-        r#"(?i)^(?:[\s,:*"'\[]|- |(?:{FILLER}|(?:the )?(?:options?|choices?|letters?|answers?))\b|选项?)*"#
-    ))
-});
+static LETTER: Pattern = pattern!(r"[(\[] ?([a-zA-Z]) ?[)\]]|(?-u:\b)([A-Z])(?-u:\b)\)?|^([a-z])(?:[.):]|$)");
+static OPENING: Pattern = pattern!(&format!(
+    r#"(?i)^(?:[\s,:*"'\[]|- |(?:{FILLER}|(?:the )?(?:options?|choices?|letters?|answers?))\b|选项?)*"#
+));
 /// Before one of these words, "A" and "I" are the letters of options, and not the article or the pronoun.
-static NO_NOUN: Pattern = Pattern::new(|| {
-    pattern(
-        r"^ (?:and|or|nor|because|since|as|is|isn['’]t|are|was|seems|fits|matches|would be|must be|should be|cannot|but|which|with|for|here|then|only|due|given|based|if)\b",
-    )
-});
-static CUE_BEFORE: Pattern = Pattern::new(|| {
-    pattern(&format!(
-        r"(?i)(?:(?:\b(?:options?|choices?|is|it['’]s|be|choose|pick|select|leaves|(?:that|it|answer) to|but|so|thus|therefore|hence)|:)(?:[ ,*]|{FILLER})+|选)$"
-    ))
-});
-static CUE_AFTER: Pattern = Pattern::new(|| {
-    pattern(
-        r"^ (?:is|are|must be|seems(?: to be)?) (?:the |both )?(?:only |most )?(?:correct|right|best|better|answer|true|likely)",
-    )
-});
-static DENIAL_BEFORE: Pattern = Pattern::new(|| {
-    pattern(&format!(
-        r"(?i)(?:{DISBELIEF}|\bnot|n['’]t|\bcannot|\bnever|\bneither|\bnor|\bunlike|\bexcept|\b(?:rather|other) than|\binstead of|\b(?:eliminat|exclud|reject|discard)\w*|\brul\w+ out)(?: (?:be|options?|choices?))* $",
-    ))
-});
-static DENIAL_AFTER: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)^[^.,;]{0,40}?\b(?:(?:is|are|was|be) (?:also |clearly |both )?(?:not (?:right|correct|true|it|the|possible)|wrong|incorrect|ruled out|eliminated)|isn['’]t (?:right|correct|it|the)|cannot be|does(?: not|n['’]t) (?:fit|work|match))\b",
-    )
-});
-static REASON: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:because|since|as|which|that|while|but|and)\b"));
-static DENIAL: Pattern = Pattern::new(|| {
-    pattern(r"(?i)^not\b|\b(?:is|are|be) (?:not|wrong|incorrect)\b|\bisn['’]t\b|\bcannot be\b")
-});
-static CONJUNCTION: Pattern = Pattern::new(|| {
-    pattern(r"(?i)^[\s,;:.()*&+、和-]*(?:(?:and|as well as)(?: also)?)?[\s(*]*(?:option|choice)?[\s(*]*$")
-});
-static ALTERNATIVE: Pattern = Pattern::new(|| {
-    pattern(&format!(
-        r"(?i)(?:\b(?:or|otherwise|maybe|perhaps|possibly|(?:could|might|may)(?: also| well)? be)\b|/|或)(?:[ ,*]|{FILLER}|option|choice)*$"
-    ))
-});
-static OWN_CLAUSE: Pattern =
-    Pattern::new(|| pattern(r"^ (?:is|was|has|would|does|can|refers|describes|being)\b"));
-static LISTED: Pattern = Pattern::new(|| pattern(r"^[-*\s]*(?:Option )?\(?[A-Z][.):]"));
-static CONCLUSION: Pattern = Pattern::new(|| pattern(r"(?i)\b(?:so|therefore|thus|hence|leaves|leaving)\b"));
+static NO_NOUN: Pattern = pattern!(
+    r"^ (?:and|or|nor|because|since|as|is|isn['’]t|are|was|seems|fits|matches|would be|must be|should be|cannot|but|which|with|for|here|then|only|due|given|based|if)\b"
+);
+static CUE_BEFORE: Pattern = pattern!(&format!(
+    r"(?i)(?:(?:\b(?:options?|choices?|is|it['’]s|be|choose|pick|select|leaves|(?:that|it|answer) to|but|so|thus|therefore|hence)|:)(?:[ ,*]|{FILLER})+|选)$"
+));
+static CUE_AFTER: Pattern = pattern!(
+    r"^ (?:is|are|must be|seems(?: to be)?) (?:the |both )?(?:only |most )?(?:correct|right|best|better|answer|true|likely)"
+);
+static DENIAL_BEFORE: Pattern = pattern!(&format!(
+    r"(?i)(?:{DISBELIEF}|\bnot|n['’]t|\bcannot|\bnever|\bneither|\bnor|\bunlike|\bexcept|\b(?:rather|other) than|\binstead of|\b(?:eliminat|exclud|reject|discard)\w*|\brul\w+ out)(?: (?:be|options?|choices?))* $",
+));
+static DENIAL_AFTER: Pattern = pattern!(
+    r"(?i)^[^.,;]{0,40}?\b(?:(?:is|are|was|be) (?:also |clearly |both )?(?:not (?:right|correct|true|it|the|possible)|wrong|incorrect|ruled out|eliminated)|isn['’]t (?:right|correct|it|the)|cannot be|does(?: not|n['’]t) (?:fit|work|match))\b"
+);
+static REASON: Pattern = pattern!(r"(?i)\b(?:because|since|as|which|that|while|but|and)\b");
+static DENIAL: Pattern =
+    pattern!(r"(?i)^not\b|\b(?:is|are|be) (?:not|wrong|incorrect)\b|\bisn['’]t\b|\bcannot be\b");
+static CONJUNCTION: Pattern =
+    pattern!(r"(?i)^[\s,;:.()*&+、和-]*(?:(?:and|as well as)(?: also)?)?[\s(*]*(?:option|choice)?[\s(*]*$");
+static ALTERNATIVE: Pattern = pattern!(&format!(
+    r"(?i)(?:\b(?:or|otherwise|maybe|perhaps|possibly|(?:could|might|may)(?: also| well)? be)\b|/|或)(?:[ ,*]|{FILLER}|option|choice)*$"
+));
+static OWN_CLAUSE: Pattern = pattern!(r"^ (?:is|was|has|would|does|can|refers|describes|being)\b");
+static LISTED: Pattern = pattern!(r"^[-*\s]*(?:Option )?\(?[A-Z][.):]");
+static CONCLUSION: Pattern = pattern!(r"(?i)\b(?:so|therefore|thus|hence|leaves|leaving)\b");
 
-static VERDICT: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)\b(?:correct|best|better|actually|instead|final|therefore|thus|hence|leaves)\b|\bSo\b,? (?:it|the|I)\b",
-    )
-});
-static BOLD: Pattern = Pattern::new(|| pattern(r"\*\*([^*]+)\*\*"));
-static MARKED_RIGHT: Pattern = Pattern::new(|| pattern(r"(?i)(?:[-:(—] ?\**correct[*.)!]*|[✓✔✅])\s*$"));
+static VERDICT: Pattern = pattern!(
+    r"(?i)\b(?:correct|best|better|actually|instead|final|therefore|thus|hence|leaves)\b|\bSo\b,? (?:it|the|I)\b"
+);
+static BOLD: Pattern = pattern!(r"\*\*([^*]+)\*\*");
+static MARKED_RIGHT: Pattern = pattern!(r"(?i)(?:[-:(—] ?\**correct[*.)!]*|[✓✔✅])\s*$");
 /// What may follow "is" and an option's text. Any other word makes the option's text part of a longer answer,
 /// as with the option "carbon" in "is carbon monoxide".
-static END_OF_ANSWER: Pattern = Pattern::new(|| {
-    pattern(
-        r"^(?:$|(?:is|are|does|because|since|as|which|that|who|where|when|with|by|in|at|for|from|due|given|based|here|and (?:it|that|this|not|so))\b)",
-    )
-});
+static END_OF_ANSWER: Pattern = pattern!(
+    r"^(?:$|(?:is|are|does|because|since|as|which|that|who|where|when|with|by|in|at|for|from|due|given|based|here|and (?:it|that|this|not|so))\b)"
+);
 
 /// What a text says of the options.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,6 +60,10 @@ pub enum Pick {
     Hedged(String),
     /// The text rules these options out.
     Denied(String),
+}
+
+fn is_choice(pick: &Pick) -> bool {
+    !matches!(pick, Pick::Denied(_))
 }
 
 /// Letters that a text names together.
@@ -114,11 +96,8 @@ fn groups(text: &str, options: &[&str]) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     for found in LETTER.captures_iter(text) {
         let whole = found.get_match();
-        let Some(letter) =
-            found.iter().skip(1).flatten().find_map(|letter| letter.as_str().to_uppercase().chars().next())
-        else {
-            continue;
-        };
+        let written = found.iter().skip(1).flatten().find_map(|letter| letter.as_str().chars().next());
+        let Some(letter) = written.map(|letter| letter.to_ascii_uppercase()) else { continue };
         let (before, after) = (&text[..whole.start()], &text[whole.end()..]);
         let end_before = groups.last().map_or(0, |group| group.range.end);
         if !is_option(letter, options) || whole.start() < end_before {
@@ -225,23 +204,16 @@ fn has_words(clause: &str, option: &str) -> bool {
 /// separately picks none, unless one of them follows a concluding word such as "so".
 pub fn mentioned(text: &str, options: &[&str]) -> Option<Pick> {
     let text = tidy(text);
-    let cued: Vec<(usize, Pick)> = groups(&text, options)
-        .iter()
-        .filter(|group| group.is_cued)
-        .map(|group| (group.range.start, group.pick(&text)))
-        .collect();
+    let cued = groups(&text, options).into_iter().filter(|group| group.is_cued);
+    let cued: Vec<(usize, Pick)> = cued.map(|group| (group.range.start, group.pick(&text))).collect();
     let only_from = |start: usize| {
-        let mut picks = cued
-            .iter()
-            .filter(|(at, pick)| *at >= start && !matches!(pick, Pick::Denied(_)))
-            .map(|(_, pick)| pick);
+        let mut picks =
+            cued.iter().filter(|(at, pick)| *at >= start && is_choice(pick)).map(|(_, pick)| pick);
         picks.next().filter(|first| picks.all(|pick| pick == *first)).cloned()
     };
     if let Some((_, last)) = cued.last() {
         let concluded = || only_from(CONCLUSION.find_iter(&text).last()?.start());
-        return only_from(0)
-            .or_else(concluded)
-            .or_else(|| Some(last.clone()).filter(|last| matches!(last, Pick::Denied(_))));
+        return only_from(0).or_else(concluded).or_else(|| (!is_choice(last)).then(|| last.clone()));
     }
     let values = Line::new(prose::prepare(&text, false), "", false).statements;
     let is_named = |option: &str| match Quantity::parse(&tidy(option)) {
@@ -267,7 +239,6 @@ pub fn in_prose(text: &str, options: &[&str]) -> Option<Pick> {
     let (first, last) = (lines.clone().next()?, lines.next_back()?);
     // Lines that go through the options one by one pick none of them.
     let goes_through = !choices::listed(text).is_empty();
-    let is_choice = |pick: &Pick| !matches!(pick, Pick::Denied(_));
     let of_line = |line: &str| match leading(line, options).filter(is_choice) {
         Some(pick) if tidy(line).len() <= 3 => Some(pick),
         Some(_) if goes_through && LISTED.is_match(line) => None,
@@ -301,10 +272,8 @@ pub fn of_gold(gold: &str, options: &[&str]) -> Option<String> {
     let text = gold.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(&gold);
     let is_own_text = text.len() > 1 && options.iter().any(|option| text.eq_ignore_ascii_case(&tidy(option)));
     let by_letters = || {
-        let first = groups(text, options)
-            .into_iter()
-            .next()
-            .filter(|first| first.range.start == 0 && !first.is_hedge)?;
+        let opens_text = |group: &Group| group.range.start == 0 && !group.is_hedge;
+        let first = groups(text, options).into_iter().next().filter(opens_text)?;
         let rest = &text[first.range.end..];
         // With no options to check it against, "(B) Jupiter" has a letter, and "B. Smith" or "A, B" has none.
         let is_lettered = if options.is_empty() {

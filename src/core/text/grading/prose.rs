@@ -7,7 +7,7 @@ use super::notation::tidy;
 use super::number::{self, Quantity};
 use super::unit::{self, Unit};
 use super::{Leniency, compare, numerals, terms};
-use crate::text::{Pattern, pattern};
+use crate::text::Pattern;
 
 /// Filler words, such as "about" or "therefore", which do not change the value that they stand beside.
 pub const FILLER: &str = r"(?:about|approximately|approx\.?|around|roughly|nearly|exactly|precisely|just|simply|only|still|also|even|indeed|actually|really|then|now|therefore|thus|hence|so|clearly|definitely|certainly|obviously|most likely|likely|probably|maybe|perhaps|possibly|equal to|either|both|going to be|of course|in fact)";
@@ -19,71 +19,51 @@ pub const DISBELIEF: &str = r"(?:n['’]t|\bnot) (?:think|believe|true|the case)
 
 /// Text whose numbers are not answers: GSM8K's calculator annotations, tags, and remarks on rounding or
 /// confidence.
-static NOTE: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"<<[^<>\n]*>>|</?[a-zA-Z_]+>|[-=]+>",
-        r"|(?i:\bto (?:[0-9]+|one|two|three|four) (?:decimal|significant|d\.?p\b|s\.?f\b))",
-        r"|(?i:\bconfidence(?: level| score)?[*:]+[* ]*[0-9./]+ ?%?|\b[0-9]+ ?% (?:sure|confident|certain)\b)",
-    ))
-});
+static NOTE: Pattern = pattern!(concat!(
+    r"<<[^<>\n]*>>|</?[a-zA-Z_]+>|[-=]+>",
+    r"|(?i:\bto (?:[0-9]+|one|two|three|four) (?:decimal|significant|d\.?p\b|s\.?f\b))",
+    r"|(?i:\bconfidence(?: level| score)?[*:]+[* ]*[0-9./]+ ?%?|\b[0-9]+ ?% (?:sure|confident|certain)\b)",
+));
 /// The words between a result and a number that only gives its context, as in "6 hours to paint 3 rooms".
-static CIRCUMSTANCE: Pattern = Pattern::new(|| {
-    pattern(
-        r"^[^=.;:]* (?:in|for|after|over|on|with|among|by \w+ing|to \w+)(?: (?:the|all|his|her|their|those|these))* \p{Sc}?$",
-    )
-});
+static CIRCUMSTANCE: Pattern = pattern!(
+    r"^[^=.;:]* (?:in|for|after|over|on|with|among|by \w+ing|to \w+)(?: (?:the|all|his|her|their|those|these))* \p{Sc}?$"
+);
 /// Words that join two numbers into one compound answer, as in "7 remainder 2".
-static RELATION: Pattern = Pattern::new(|| pattern(r"^ (?:remainder|R|by|(?:more|less|fewer) than) $"));
-static OPENING: Pattern = Pattern::new(|| pattern(&format!(r#"(?i)^(?:[\s,:*"'(]|{FILLER}\b|[^ =]+ ?=)*$"#)));
-static UNIT_TEXT: Pattern = Pattern::new(|| {
-    pattern(r"^(?:\\text\{[^{}]*\}|\^\{?-?[0-9]\}?| [apAPB]\.[mMDC]\b| \(|[\p{L}\p{M}\p{Sc}°/'’ ])*")
-});
-static UNIT_BEFORE: Pattern = Pattern::new(|| {
-    pattern(r"(?:\b(AD|USD|EUR|GBP|INR|Rs)\.? ?|\b(increase|decrease|profit|loss)d?s? (?:of|by) )$")
-});
+static RELATION: Pattern = pattern!(r"^ (?:remainder|R|by|(?:more|less|fewer) than) $");
+static OPENING: Pattern = pattern!(&format!(r#"(?i)^(?:[\s,:*"'(]|{FILLER}\b|[^ =]+ ?=)*$"#));
+static UNIT_TEXT: Pattern =
+    pattern!(r"^(?:\\text\{[^{}]*\}|\^\{?-?[0-9]\}?| [apAPB]\.[mMDC]\b| \(|[\p{L}\p{M}\p{Sc}°/'’ ])*");
+static UNIT_BEFORE: Pattern =
+    pattern!(r"(?:\b(AD|USD|EUR|GBP|INR|Rs)\.? ?|\b(increase|decrease|profit|loss)d?s? (?:of|by) )$");
 /// A word in the question that may name a unit: one letter after a number, or three or more letters.
-static MEASURE_IN_QUESTION: Pattern = Pattern::new(|| pattern(r"[0-9] ([a-zA-Z])\b|([a-zA-Z]{3,})"));
-static NAME_BEFORE: Pattern = Pattern::new(|| pattern(&format!(r"\b{NAME}$")));
-static ALTERNATIVE: Pattern = Pattern::new(|| {
-    pattern(&format!(
-        r"(?i)(?:\b(?:or|otherwise|alternatively|maybe|perhaps|possibly|(?:could|might|may)(?: also| well)? be)\b|或者?|\bили\b|\b(?:oder|ou)\b)(?:[ ,]|{FILLER}|it is|it's)*{NAME}?$"
-    ))
-});
-static CONJUNCTION: Pattern = Pattern::new(|| {
-    pattern(&format!(r"^(?P<unit>[^,;]*?)(?:[,;]? (?P<and>and|as well as|&)(?: also)? |[,;] ?){NAME}?$"))
-});
-static SENTENCE_BREAK: Pattern = Pattern::new(|| pattern(r"[.!?] (?:[^O]|O[^r])|。"));
-static CHANGE: Pattern =
-    Pattern::new(|| pattern(r"(?i)\b(?:(?P<range>is|rang\w+|anywhere|somewhere) )?from $"));
-static DENIAL_BEFORE: Pattern = Pattern::new(|| {
-    pattern(&format!(
-        r"(?i)(?:\bnot|\w+n['’]t|\bnever|\bcannot|\bneither|\bnor|\b(?:other|rather) than|\binstead of|\banything but|\bexcept|不是|{DISBELIEF})(?: (?:be|have|equal|quite|{FILLER}))* ?{NAME}?$"
-    ))
-});
-static DENIAL_AFTER: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)^,?(?: which)? (?:is|was|would be) (?:wrong|incorrect|not (?:right|correct|the (?:\w+ )?answer))\b",
-    )
-});
-static BOUND_BEFORE: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"(?i)(?:\b(?:(?P<least>at least|(?:no|not) (?:less|fewer) than|a minimum of)|(?P<most>at most|(?:no|not) more than|a maximum of)",
-        r"|(?:more|less|fewer|greater|larger|smaller|bigger|higher|lower) than(?: or equal to)?|exceeds?|between|a (?:multiple|factor|divisor) of)",
-        r"|(?:^|\b(?:is|are|be|just|well|slightly|somewhat|far|little|bit) )(?:over|under|above|below|up to)) $",
-    ))
-});
-static BOUND_AFTER: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)^(?: \p{L}+)?,? (?:(?P<least>or (?:more|greater|higher|above|over)|and (?:above|up|over)|at least)|(?P<most>or (?:less|fewer|lower|below|under)|and (?:below|under)|at most))\b",
-    )
-});
+static MEASURE_IN_QUESTION: Pattern = pattern!(r"[0-9] ([a-zA-Z])\b|([a-zA-Z]{3,})");
+static NAME_BEFORE: Pattern = pattern!(&format!(r"\b{NAME}$"));
+static ALTERNATIVE: Pattern = pattern!(&format!(
+    r"(?i)(?:\b(?:or|otherwise|alternatively|maybe|perhaps|possibly|(?:could|might|may)(?: also| well)? be)\b|或者?|\bили\b|\b(?:oder|ou)\b)(?:[ ,]|{FILLER}|it is|it's)*{NAME}?$"
+));
+static CONJUNCTION: Pattern =
+    pattern!(&format!(r"^(?P<unit>[^,;]*?)(?:[,;]? (?P<and>and|as well as|&)(?: also)? |[,;] ?){NAME}?$"));
+static SENTENCE_BREAK: Pattern = pattern!(r"[.!?] (?:[^O]|O[^r])|。");
+static CHANGE: Pattern = pattern!(r"(?i)\b(?:(?P<range>is|rang\w+|anywhere|somewhere) )?from $");
+static DENIAL_BEFORE: Pattern = pattern!(&format!(
+    r"(?i)(?:\bnot|\w+n['’]t|\bnever|\bcannot|\bneither|\bnor|\b(?:other|rather) than|\binstead of|\banything but|\bexcept|不是|{DISBELIEF})(?: (?:be|have|equal|quite|{FILLER}))* ?{NAME}?$"
+));
+static DENIAL_AFTER: Pattern = pattern!(
+    r"(?i)^,?(?: which)? (?:is|was|would be) (?:wrong|incorrect|not (?:right|correct|the (?:\w+ )?answer))\b"
+);
+static BOUND_BEFORE: Pattern = pattern!(concat!(
+    r"(?i)(?:\b(?:(?P<least>at least|(?:no|not) (?:less|fewer) than|a minimum of)|(?P<most>at most|(?:no|not) more than|a maximum of)",
+    r"|(?:more|less|fewer|greater|larger|smaller|bigger|higher|lower) than(?: or equal to)?|exceeds?|between|a (?:multiple|factor|divisor) of)",
+    r"|(?:^|\b(?:is|are|be|just|well|slightly|somewhat|far|little|bit) )(?:over|under|above|below|up to)) $",
+));
+static BOUND_AFTER: Pattern = pattern!(
+    r"(?i)^(?: \p{L}+)?,? (?:(?P<least>or (?:more|greater|higher|above|over)|and (?:above|up|over)|at least)|(?P<most>or (?:less|fewer|lower|below|under)|and (?:below|under)|at most))\b"
+);
 static ASKS_LEAST: Pattern =
-    Pattern::new(|| pattern(r"(?i)\b(?:least|minim\w+|fewest|smallest|lowest|need\w*|must|requir\w+)\b"));
-static ASKS_MOST: Pattern =
-    Pattern::new(|| pattern(r"(?i)\b(?:most|maxim\w+|greatest|largest|highest|can|could)\b"));
-static ASIDE: Pattern = Pattern::new(|| pattern(r"[,;] | \(| (?:since|because|as|which)\b"));
-static CORRECTION: Pattern =
-    Pattern::new(|| pattern(r"(?i)\b(?:but|rather|instead|it is|it's|it should be)\b"));
+    pattern!(r"(?i)\b(?:least|minim\w+|fewest|smallest|lowest|need\w*|must|requir\w+)\b");
+static ASKS_MOST: Pattern = pattern!(r"(?i)\b(?:most|maxim\w+|greatest|largest|highest|can|could)\b");
+static ASIDE: Pattern = pattern!(r"[,;] | \(| (?:since|because|as|which)\b");
+static CORRECTION: Pattern = pattern!(r"(?i)\b(?:but|rather|instead|it is|it's|it should be)\b");
 
 /// A value as a line states it.
 #[derive(Clone, Debug)]
@@ -124,10 +104,8 @@ fn unit_after(rest: &str) -> &str {
     }
     // Take the shortest prefix that parses to the same unit, which leaves out the rest of the sentence.
     let unit = Unit::parse(text);
-    text.match_indices(' ')
-        .map(|(at, _)| &text[..at])
-        .find(|shorter| Unit::parse(shorter) == unit)
-        .unwrap_or(text)
+    let mut prefixes = text.match_indices(' ').map(|(at, _)| &text[..at]);
+    prefixes.find(|shorter| Unit::parse(shorter) == unit).unwrap_or(text)
 }
 
 /// The text of a term with its unit. A letter attached to a number is read as a unit if more words follow, as
@@ -205,24 +183,19 @@ fn qualified(line: &str, range: Range<usize>, text: String, question: &str) -> S
         !(found.name("least").is_some() && ASKS_LEAST.is_match(question)
             || found.name("most").is_some() && ASKS_MOST.is_match(question))
     };
-    if let Some(bound) = BOUND_BEFORE.captures(before) {
+    let (range, text, denied) = if let Some(bound) = BOUND_BEFORE.captures(before) {
         let range = bound.get_match().start()..range.end;
-        let text = if is_bound(&bound) { line[range.clone()].to_owned() } else { text };
-        Statement { range, text, denied: None, is_circumstance: false }
+        (range.clone(), if is_bound(&bound) { line[range].to_owned() } else { text }, None)
     } else if let Some(bound) = BOUND_AFTER.captures(after).filter(is_bound) {
         let range = range.start..range.end + bound.get_match().end();
-        Statement { text: line[range.clone()].to_owned(), range, denied: None, is_circumstance: false }
+        (range.clone(), line[range].to_owned(), None)
     } else if DENIAL_BEFORE.is_match(before) || DENIAL_AFTER.is_match(&after[unit_after(after).len()..]) {
         let start = DENIAL_BEFORE.find(before).map_or(range.start, |denial| denial.start());
-        Statement {
-            range: start..range.end,
-            text: format!("not {text}"),
-            denied: Some(text),
-            is_circumstance: false,
-        }
+        (start..range.end, format!("not {text}"), Some(text))
     } else {
-        Statement { range, text, denied: None, is_circumstance: false }
-    }
+        (range, text, None)
+    };
+    Statement { range, text, denied, is_circumstance: false }
 }
 
 impl Line {
@@ -244,16 +217,9 @@ impl Line {
                 Some(joint) => whole += &joint,
                 None => {
                     let start = terms[std::mem::replace(&mut first, at + 1)].start;
-                    let name = NAME_BEFORE
-                        .find(&text[..start])
-                        .filter(|_| whole.contains('='))
-                        .map_or("", |name| name.as_str());
-                    statements.push(qualified(
-                        &text,
-                        start..term.end,
-                        format!("{name}{}", std::mem::take(&mut whole)),
-                        question,
-                    ));
+                    let name = NAME_BEFORE.find(&text[..start]).filter(|_| whole.contains('='));
+                    whole.insert_str(0, name.map_or("", |name| name.as_str()));
+                    statements.push(qualified(&text, start..term.end, std::mem::take(&mut whole), question));
                 }
             }
         }
@@ -274,9 +240,8 @@ impl Line {
     /// If there is none, the last statement of any kind before `end`.
     pub fn last_before(&self, end: usize) -> Option<&Statement> {
         let mut all = self.statements.iter().filter(|statement| statement.range.start < end);
-        all.clone()
-            .rfind(|statement| statement.denied.is_none() && !statement.is_circumstance)
-            .or_else(|| all.next_back())
+        let result = all.clone().rfind(|statement| statement.denied.is_none() && !statement.is_circumstance);
+        result.or_else(|| all.next_back())
     }
 
     /// The value with which the line begins. If that value starts a calculation, the calculation's result is

@@ -4,43 +4,35 @@ use super::notation::{formulas, tidy, words};
 use super::options::{self, Pick};
 use super::prose::{self, Line, Statement};
 use super::{Leniency, compare, expression, numerals};
-use crate::text::{Pattern, pattern};
+use crate::text::Pattern;
 
 /// Only this many bytes are read, from the end of a longer line.
 const LONGEST_LINE: usize = 4000;
 
-static BRACKETED: Pattern = Pattern::new(|| pattern(r"\[[^\[\]\n]*,[^\[\]\n]*\]"));
-static TRUTH: Pattern = Pattern::new(|| {
-    pattern(r"(?i)((?:\bnot|n['’]t) (?:necessarily |always |quite )?)?\b(true|false)\b|\b(yes|no)(?:[.,!]|$)")
-});
-static EITHER_TRUTH: Pattern = Pattern::new(|| {
-    pattern(r"(?i)\b(?:true|false|yes|no)(?:,? (?:or|nor|and)(?: maybe| perhaps)? |/)(?:true|false|yes|no)\b")
-});
+static BRACKETED: Pattern = pattern!(r"\[[^\[\]\n]*,[^\[\]\n]*\]");
+static TRUTH: Pattern = pattern!(
+    r"(?i)((?:\bnot|n['’]t) (?:necessarily |always |quite )?)?\b(true|false)\b|\b(yes|no)(?:[.,!]|$)"
+);
+static EITHER_TRUTH: Pattern = pattern!(
+    r"(?i)\b(?:true|false|yes|no)(?:,? (?:or|nor|and)(?: maybe| perhaps)? |/)(?:true|false|yes|no)\b"
+);
 /// A response that opens with its verdict.
-static OPENING_TRUTH: Pattern = Pattern::new(|| pattern(r"(?i)^(?:true|false|yes|no)(?:[.,!:]|$| [-—])"));
-static LATER_VERDICT: Pattern = Pattern::new(|| {
-    pattern(r"(?i)(?:^|[.!?] )(?:so|thus|therefore|hence|wait|actually|in conclusion|overall)\b")
-});
-static REFUSAL: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)\b(?:(?:cannot|can['’]t|unable to|impossible to|not possible to) (?:be )?(?:determine|answer|solve|calculate)|(?:not enough|insufficient) information)[^.!?\n]*[.!]?$",
-    )
-});
-static REASON: Pattern = Pattern::new(|| {
-    pattern(
-        r",? (?:because|since) |, (?:which|as|where) | \((?:about|approx|roughly|since|because|which|i\.e\.|\\approx)",
-    )
-});
-static OPENING: Pattern = Pattern::new(|| pattern(&format!(r"(?i)^(?:[\s,:*]|{}[ ,])*", prose::FILLER)));
-static MORE_THAN_A_UNIT: Pattern =
-    Pattern::new(|| pattern(r"[$\\=0-9]|\b(?:or|and|plus|minus|times|squared|cubed)\b"));
-static BETWEEN_FORMULAS: Pattern = Pattern::new(|| pattern(r"^\s*(?:,|,? (?:and|or)(?: \w+)?)\s*$"));
-static DENIAL: Pattern = Pattern::new(|| pattern(r"(?i)(?:\bnot|n['’]t|\bcannot be) $"));
-static RESULT_BEFORE: Pattern = Pattern::new(|| {
-    pattern(
-        r"(?i)^\W*(?:so|thus|therefore|hence|in (?:total|all)|altogether)\b|\b(?:is|are|was|were|equals?|gives?|makes?|leaves?) (?:only |just |exactly )?$",
-    )
-});
+static OPENING_TRUTH: Pattern = pattern!(r"(?i)^(?:true|false|yes|no)(?:[.,!:]|$| [-—])");
+static LATER_VERDICT: Pattern =
+    pattern!(r"(?i)(?:^|[.!?] )(?:so|thus|therefore|hence|wait|actually|in conclusion|overall)\b");
+static REFUSAL: Pattern = pattern!(
+    r"(?i)\b(?:(?:cannot|can['’]t|unable to|impossible to|not possible to) (?:be )?(?:determine|answer|solve|calculate)|(?:not enough|insufficient) information)[^.!?\n]*[.!]?$"
+);
+static REASON: Pattern = pattern!(
+    r",? (?:because|since) |, (?:which|as|where) | \((?:about|approx|roughly|since|because|which|i\.e\.|\\approx)"
+);
+static OPENING: Pattern = pattern!(&format!(r"(?i)^(?:[\s,:*]|{}[ ,])*", prose::FILLER));
+static MORE_THAN_A_UNIT: Pattern = pattern!(r"[$\\=0-9]|\b(?:or|and|plus|minus|times|squared|cubed)\b");
+static BETWEEN_FORMULAS: Pattern = pattern!(r"^\s*(?:,|,? (?:and|or)(?: \w+)?)\s*$");
+static DENIAL: Pattern = pattern!(r"(?i)(?:\bnot|n['’]t|\bcannot be) $");
+static RESULT_BEFORE: Pattern = pattern!(
+    r"(?i)^\W*(?:so|thus|therefore|hence|in (?:total|all)|altogether)\b|\b(?:is|are|was|were|equals?|gives?|makes?|leaves?) (?:only |just |exactly )?$"
+);
 
 /// What a piece of a response says.
 #[derive(Clone, Debug, PartialEq)]
@@ -136,11 +128,8 @@ fn last_formulas(text: &str) -> Option<Extraction> {
     let whole =
         if listed.len() == 1 { &text[first.inner.clone()] } else { &text[first.outer.start..last.outer.end] };
     let whole = whole.trim().to_owned();
-    Some(if DENIAL.is_match(&text[..first.outer.start]) {
-        Extraction::Denied(whole)
-    } else {
-        Extraction::Stated(whole)
-    })
+    let is_denied = DENIAL.is_match(&text[..first.outer.start]);
+    Some(if is_denied { Extraction::Denied(whole) } else { Extraction::Stated(whole) })
 }
 
 /// Reads the answers to one question.
@@ -192,16 +181,13 @@ impl Reader<'_> {
     /// Reads the answer from a sentence that announces it, such as the text after "the answer is".
     pub fn sentence(&self, sentence: &str) -> Option<Extraction> {
         match self.kind {
-            Kind::Choice(all) => {
-                let (leading, mentioned) =
-                    (options::leading(sentence, all), || options::mentioned(sentence, all));
-                match leading {
-                    Some(Pick::Denied(_)) => mentioned().or(leading).map(Extraction::from),
-                    _ => leading
-                        .map(Extraction::from)
-                        .or_else(|| Some(Extraction::from(mentioned()?).as_mentioned())),
+            Kind::Choice(all) => match options::leading(sentence, all) {
+                Some(denial @ Pick::Denied(_)) => {
+                    Some(options::mentioned(sentence, all).unwrap_or(denial).into())
                 }
-            }
+                Some(pick) => Some(pick.into()),
+                None => options::mentioned(sentence, all).map(|pick| Extraction::from(pick).as_mentioned()),
+            },
             Kind::Boolean => {
                 let sentence = tidy(sentence);
                 let hedge = EITHER_TRUTH.find(&sentence).map(|hedge| hedge.as_str());
@@ -279,11 +265,8 @@ impl Reader<'_> {
     /// The answer in a response that marks none: as a rule, the last value of the kind that is wanted.
     pub fn prose(&self, text: &str) -> Option<Extraction> {
         let text = Some(text.trim()).filter(|text| !text.is_empty())?;
-        let bare = || {
-            Some(text)
-                .filter(|text| !text.contains('\n') && text.len() <= 200)
-                .map(|text| Extraction::Stated(text.to_owned()))
-        };
+        let is_short_line = !text.contains('\n') && text.len() <= 200;
+        let bare = || is_short_line.then(|| Extraction::Stated(text.to_owned()));
         let long_words =
             text.split(' ').filter(|word| word.len() > 1 && word.chars().all(char::is_alphabetic));
         let is_prose = long_words.filter(|word| !["and", "or"].contains(word)).count() > 1;

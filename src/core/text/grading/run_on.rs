@@ -3,15 +3,13 @@
 use std::collections::HashSet;
 
 use super::notation::words;
-use crate::text::{Pattern, pattern};
+use crate::text::Pattern;
 
-static NEW_QUESTION: Pattern = Pattern::new(|| {
-    pattern(concat!(
-        r"(?m)(?:^[ \t#*\[]*|[.!}] ?)(?:(?:Next|New|Another) )?(?:Q|[Qq]uestion|QUESTION|[Pp]roblem|Exercise|(?<example>Example)|Instruction|User|USER|user|Human|Frage|Pregunta|Задача|Вопрос",
-        r"|Swali|问题|問題|প্রশ্ন|ప్రశ్న|โจทย์|คำถาม)(?: ?(?<number>[0-9]+)(?:\. |[ *]*[:：]|\]|[* ]*$)|[ *]*[:：]|\]|[* ]*$)",
-        r"|You are an? (?:AI|helpful) assistant",
-    ))
-});
+static NEW_QUESTION: Pattern = pattern!(concat!(
+    r"(?m)(?:^[ \t#*\[]*|[.!}] ?)(?:(?:Next|New|Another) )?(?:Q|[Qq]uestion|QUESTION|[Pp]roblem|Exercise|(?<example>Example)|Instruction|User|USER|user|Human|Frage|Pregunta|Задача|Вопрос",
+    r"|Swali|问题|問題|প্রশ্ন|ప్రశ్న|โจทย์|คำถาม)(?: ?(?<number>[0-9]+)(?:\. |[ *]*[:：]|\]|[* ]*$)|[ *]*[:：]|\]|[* ]*$)",
+    r"|You are an? (?:AI|helpful) assistant",
+));
 
 /// Whether a paragraph repeats the question: at least 3/4 of its words and all its numbers are the
 /// question's.

@@ -1,12 +1,12 @@
 //! Recovers how a response wrote its answer, since the grader keeps the answer only in plain form.
 
 use super::reading::{self, Kind};
-use super::{Leniency, compare, number};
-use crate::text::{Pattern, pattern};
+use super::{Leniency, compare, notation, number};
+use crate::text::Pattern;
 
 /// What may stand right before an answer: a box, a bracket, emphasis, a currency.
-static LEAD: Pattern = Pattern::new(|| pattern(r"(?:\\boxed\{|\\text(?:bf)?\{|\\[(\[$]|[*(\p{Sc}])*$"));
-static TRUTH: Pattern = Pattern::new(|| pattern(r"(?i)\b(yes|no|true|false)\b"));
+static LEAD: Pattern = pattern!(r"(?:\\boxed\{|\\text(?:bf)?\{|\\[(\[$]|[*(\p{Sc}])*$");
+static TRUTH: Pattern = pattern!(r"(?i)\b(yes|no|true|false)\b");
 
 /// One way to write an answer. Closing braces and other text after the answer are not included.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,18 +38,13 @@ pub fn spellings(response: &str, question: &str, answer: &str, leniency: Lenienc
         }
         Kind::Boolean => {
             let truth = |text: &str| reading::boolean(&text.to_lowercase());
-            TRUTH
-                .find_iter(response)
-                .map(|found| (found.start(), found.as_str()))
-                .filter(|(_, found)| truth(found) == truth(answer))
-                .last()
+            let words = TRUTH.find_iter(response).map(|found| (found.start(), found.as_str()));
+            words.filter(|(_, found)| truth(found) == truth(answer)).last()
         }
         _ => response.rmatch_indices(answer.trim()).find(stands_alone),
     };
     let Some((at, core)) = last else { return vec![Spelling::bare(answer)] };
-    let lead = LEAD
-        .find(&response[response.floor_char_boundary(at.saturating_sub(32))..at])
-        .map_or("", |lead| lead.as_str());
+    let lead = LEAD.find(notation::text_before(response, at, 32)).map_or("", |lead| lead.as_str());
     // The grader stores "yes" as `true`, so the plain form of a truth value is the response's own word.
     let plain =
         if kind == Kind::Boolean { Spelling::bare(&core.to_lowercase()) } else { Spelling::bare(answer) };

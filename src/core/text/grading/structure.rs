@@ -4,21 +4,19 @@ use super::expression;
 use super::number::{Quantity, may_be_list};
 use crate::text::{Pattern, pattern};
 
-static MATRIX: Pattern = Pattern::new(|| {
-    pattern(
-        r"^[(\[]? ?\\begin\{(?:[pb]?matrix|array\} ?\{[lcr]+)\}(.*)\\end\{(?:[pb]?matrix|array)\} ?[)\]]?$",
-    )
-});
+static MATRIX: Pattern = pattern!(
+    r"^[(\[]? ?\\begin\{(?:[pb]?matrix|array\} ?\{[lcr]+)\}(.*)\\end\{(?:[pb]?matrix|array)\} ?[)\]]?$"
+);
 static LIST_SEPARATOR: Pattern =
-    Pattern::new(|| pattern(r"[,;] ?(?:(?:and|or)\b)?|\b(?:and|or)\b|\\cup(?-u:\b)|\\lor\b|\\vee\b"));
-static CONJUNCTION: Pattern = Pattern::new(|| pattern(r",? ?\band\b|\\cap\b|\\land\b|\\wedge\b"));
-static COMMA: Pattern = Pattern::new(|| pattern(","));
-static SEMICOLON: Pattern = Pattern::new(|| pattern(";"));
-static ROW_END: Pattern = Pattern::new(|| pattern(r"\\\\"));
-static CELL_END: Pattern = Pattern::new(|| pattern("&"));
-static EQUALS: Pattern = Pattern::new(|| pattern(r"=|\\in\b"));
-static APPROXIMATELY: Pattern = Pattern::new(|| pattern(r"\\approx|\\simeq"));
-static INEQUALITY: Pattern = Pattern::new(|| pattern(r"(\\le|\\ge|\\ne)(?:[^a-zA-Z]|$)|([<>])"));
+    pattern!(r"[,;] ?(?:(?:and|or)\b)?|\b(?:and|or)\b|\\cup(?-u:\b)|\\lor\b|\\vee\b");
+static CONJUNCTION: Pattern = pattern!(r",? ?\band\b|\\cap\b|\\land\b|\\wedge\b");
+static COMMA: Pattern = pattern!(",");
+static SEMICOLON: Pattern = pattern!(";");
+static ROW_END: Pattern = pattern!(r"\\\\");
+static CELL_END: Pattern = pattern!("&");
+static EQUALS: Pattern = pattern!(r"=|\\in\b");
+static APPROXIMATELY: Pattern = pattern!(r"\\approx|\\simeq");
+static INEQUALITY: Pattern = pattern!(r"(\\le|\\ge|\\ne)(?:[^a-zA-Z]|$)|([<>])");
 /// Whole numbers or decimals with dashes, "to" or two slashes between them. These are a range or a date, and
 /// not a subtraction or a division.
 static SERIES: Pattern = Pattern::new(|| {
@@ -27,7 +25,7 @@ static SERIES: Pattern = Pattern::new(|| {
         r"^(?:(?:from )?{item}(?:(?: ?-{{1,2}} ?| to ){item})+|between {item} and {item}|[0-9]+/[0-9]+/[0-9]+)$"
     ))
 });
-static SERIES_ITEM: Pattern = Pattern::new(|| pattern(r"[0-9.,]+"));
+static SERIES_ITEM: Pattern = pattern!(r"[0-9.,]+");
 
 /// The parts of an answer that are nested deeper than this are not taken apart.
 const MAX_DEPTH: usize = 8;
@@ -157,10 +155,8 @@ fn is_named_number(text: &str) -> bool {
 }
 
 fn series(text: &str) -> Option<Shape> {
-    let items: Vec<&str> = SERIES_ITEM.find_iter(text).map(|item| item.as_str()).collect();
-    SERIES
-        .is_match(text)
-        .then(|| Shape::Series(items.iter().map(|&item| Shape::Term(item.to_owned())).collect()))
+    let items = SERIES_ITEM.find_iter(text).map(|item| Shape::Term(item.as_str().to_owned()));
+    SERIES.is_match(text).then(|| Shape::Series(items.collect()))
 }
 
 /// Parses inequalities joined by "and". A lower and an upper bound on one variable become an interval.
@@ -169,9 +165,8 @@ fn conjunction(text: &str, depth: usize) -> Option<Shape> {
     let is_condition = |part: &&str| INEQUALITY.is_match(part) || text.contains("\\cap");
     (parts.len() > 1 && parts.iter().all(is_condition)).then_some(())?;
     let is_term = |shape: &Shape, end: &str| matches!(shape, Shape::Term(term) if term == end);
-    let one_variable = parts
-        .iter()
-        .all(|part| part.matches(char::is_alphabetic).next() == text.matches(char::is_alphabetic).next());
+    let first_letter = |text: &str| text.chars().find(|c| c.is_alphabetic());
+    let one_variable = parts.iter().all(|part| first_letter(part) == first_letter(text));
     let conditions = all(&parts, depth);
     for (lower, upper) in [(0, 1), (1, 0)].into_iter().filter(|_| parts.len() == 2 && one_variable) {
         if let (Shape::Row(open, above, _), Shape::Row(_, below, close)) =

@@ -3,20 +3,20 @@
 
 use std::ops::Range;
 
+use super::calendar::MONTHS;
 use super::notation::is_currency;
 use super::{expression, number, unit};
 use crate::text::{Pattern, pattern};
 
 static DATE: Pattern = Pattern::new(|| {
-    let month = "(?:January|February|March|April|May|June|July|August|September|October|November|December\
-        |(?:Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)\\b\\.?)";
+    let month = format!(r"(?:{MONTHS}|(?:Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)\b\.?)");
     let (day, year) = ("[0-9]{1,2}(?:st|nd|rd|th)?", "(?:,? [0-9]{4})?");
     pattern(&format!(r"\b(?:{month} {day}{year}|{day} (?:of )?{month}{year})\b"))
 });
-static UNIT_WITH_POWER: Pattern = Pattern::new(|| pattern(r"^(?:[a-zA-Z]+/)?([a-zA-Z]+)\^\{?-?[0-9]\}?$"));
-static CHEMICAL: Pattern = Pattern::new(|| pattern(r"^(?:[A-Z][a-z]?[2-9]?){2,}$"));
+static UNIT_WITH_POWER: Pattern = pattern!(r"^(?:[a-zA-Z]+/)?([a-zA-Z]+)\^\{?-?[0-9]\}?$");
+static CHEMICAL: Pattern = pattern!(r"^(?:[A-Z][a-z]?[2-9]?){2,}$");
 static OPERATOR: Pattern =
-    Pattern::new(|| pattern(r"^(?:[-+*/^<>:]|\\(?:times|cdot|div|pm|le|ge|ne|approx|cup|cap)|mod|choose)$"));
+    pattern!(r"^(?:[-+*/^<>:]|\\(?:times|cdot|div|pm|le|ge|ne|approx|cup|cap)|mod|choose)$");
 
 /// The role that a word of a line can have in a formula.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,16 +37,12 @@ fn role(word: &str, follows_number: bool) -> Role {
             && (unit::measure(&found[1]).is_some() || expression::is_word(&found[1]))
     });
     let name = bare.trim_start_matches(['\\', '-']);
+    let is_function = expression::is_name(name) && !name.starts_with("inf") && !matches!(name, "pi" | "sec");
     if OPERATOR.is_match(word) {
         Role::Operator
     } else if is_unit || CHEMICAL.is_match(word) || word.starts_with("\\text{") {
         Role::Prose
-    } else if expression::is_name(name)
-        && !name.starts_with("inf")
-        && name != "pi"
-        && name != "sec"
-        && !word.ends_with(')')
-    {
+    } else if is_function && !word.ends_with(')') {
         Role::Function
     } else if word.contains(|c: char| c.is_ascii_digit() || c == '\\')
         || word.split(['/', '*', '(', ')', '-']).any(|part| part == "pi")
@@ -131,18 +127,14 @@ fn goes_on(line: &str, words: &[(Range<usize>, Role)], start: usize, at: usize) 
     }
     let next = words.get(at + 1).filter(|next| &line[own.end..next.0.start] == " ").map(|next| next.1);
     let (word, is_last) = (&line[own.clone()], rest.is_empty() || rest.starts_with(['.', ',']));
+    let previous = &line[before.clone()];
     match (role_before, role) {
         (Role::Operator | Role::Function, _) | (_, Role::Operator) => true,
-        _ if line[before.clone()].ends_with(['+', '/', '^', '('])
-            || word.starts_with(['+', '/', '^', ')']) =>
-        {
-            true
-        }
+        _ if previous.ends_with(['+', '/', '^', '(']) || word.starts_with(['+', '/', '^', ')']) => true,
         (Role::Value, Role::Function) => next.is_some_and(|next| next != Role::Prose),
         (Role::Value, Role::Value) => {
             word.starts_with(['\\', 'p', 's'])
-                || line[before.clone()].ends_with(char::is_alphabetic)
-                    && line[before.clone()].starts_with('\\')
+                || previous.ends_with(char::is_alphabetic) && previous.starts_with('\\')
         }
         // A letter continues the formula in "3 x 4" and "it is 2 k", but not in "5 m" or the Spanish "5 y
         // compra".
@@ -151,7 +143,7 @@ fn goes_on(line: &str, words: &[(Range<usize>, Role)], start: usize, at: usize) 
                 && word.starts_with(char::is_lowercase)
                 && (is_last || next == Some(Role::Operator) || word == "x" && next == Some(Role::Value))
         }
-        (Role::Variable, Role::Value) => &line[before.clone()] == "x" && start < at - 1,
+        (Role::Variable, Role::Value) => previous == "x" && start < at - 1,
         _ => false,
     }
 }
@@ -160,10 +152,8 @@ fn goes_on(line: &str, words: &[(Range<usize>, Role)], start: usize, at: usize) 
 fn without_stray_brackets(line: &str, mut formula: Range<usize>) -> Range<usize> {
     loop {
         let text = &line[formula.clone()];
-        let is_enclosed_number = text.strip_prefix(['(', '[']).and_then(|rest| rest.strip_suffix([')', ']']));
-        if is_enclosed_number
-            .is_some_and(|inside| !inside.contains(',') && number::Quantity::parse(inside).is_some())
-        {
+        let enclosed = text.strip_prefix(['(', '[']).and_then(|rest| rest.strip_suffix([')', ']']));
+        if enclosed.is_some_and(|inside| !inside.contains(',') && number::Quantity::parse(inside).is_some()) {
             return formula.start + 1..formula.end - 1;
         } else if depth(text) > 0 && text.starts_with(['(', '[']) {
             formula.start += 1;

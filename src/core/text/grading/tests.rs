@@ -6,10 +6,8 @@ const OPTIONS: &str = "Where?\nChoices:\n(A) bank\n(B) library\n(C) department s
 
 fn verdict(question: &str, gold: &str, response: &str, leniency: Leniency) -> Verdict {
     let (accepted, gold) = (&accepted_answers(gold, &[]), gold_answer(gold));
-    grade(
-        &Attempt { question, gold: Some(&gold), accepted, conclusions: &[response], ..Attempt::default() },
-        leniency,
-    )
+    let conclusions = &[response];
+    grade(&Attempt { question, gold: Some(&gold), accepted, conclusions, ..Attempt::default() }, leniency)
 }
 
 #[track_caller]
@@ -296,42 +294,8 @@ fn equal_answers_share_a_key() {
 
 #[test]
 fn any_text_is_graded_and_a_boxed_gold_is_right() {
-    let pieces = [
-        "\\frac",
-        "{",
-        "}",
-        "(",
-        ")",
-        "[",
-        "]",
-        "1",
-        "0",
-        ",",
-        ".",
-        "-",
-        "^",
-        "x",
-        "=",
-        "<",
-        "\\pm",
-        " ",
-        "é",
-        "%",
-        "$",
-        "\\",
-        "\\sqrt",
-        "sin",
-        "!",
-        "\n",
-        "answer is ",
-        "####",
-        "๑",
-        "_",
-        "|",
-        "A",
-        "\\text{",
-        "/",
-    ];
+    let pieces = "\\frac;{;};(;);[;];1;0;,;.;-;^;x;=;<;\\pm; ;é;%;$;\\;\\sqrt;sin;!;\n;answer is ;####;๑;_;|;A;\\text{;/";
+    let pieces: Vec<&str> = pieces.split(';').collect();
     for mut rng in crate::fuzz::cases(5000) {
         let mut text = || -> String {
             (0..rng.random_range(1..10)).map(|_| pieces[rng.random_range(0..pieces.len())]).collect()

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use super::expression;
-use super::notation::is_currency;
-use crate::text::{Pattern, pattern};
+use super::notation::{is_currency, is_listed};
+use crate::text::Pattern;
 
 /// Each unit of measure's canonical name, followed by its other spellings. Spellings of one or two letters
 /// are case-sensitive.
@@ -36,12 +36,10 @@ const QUALIFIERS: &str = "or not plus minus factorial hundred least most above b
 /// Short nouns and abbreviations that look like products of variables.
 const COUNTED: &str = "pcs pts ppl tsp tbsp bpm ppm dvds cds tvs cab cabs dad dads add fly spy try gym";
 
-static TOKEN: Pattern = Pattern::new(|| {
-    pattern(
-        r"^[ .(),*-]*(?:\\text\{(?<typeset>[^{}]*)\}|\^ ?\{?(?<power>-?[0-9])\}?|\\cdot|\\times|(?<word>[°/\p{Sc}]|[\p{L}\p{M}'’]+)|$)",
-    )
-});
-static DOTTED: Pattern = Pattern::new(|| pattern(r"\b([a-zA-Z])\.([a-zA-Z])\b(?:\.([a-zA-Z])\b)?"));
+static TOKEN: Pattern = pattern!(
+    r"^[ .(),*-]*(?:\\text\{(?<typeset>[^{}]*)\}|\^ ?\{?(?<power>-?[0-9])\}?|\\cdot|\\times|(?<word>[°/\p{Sc}]|[\p{L}\p{M}'’]+)|$)"
+);
+static DOTTED: Pattern = pattern!(r"\b([a-zA-Z])\.([a-zA-Z])\b(?:\.([a-zA-Z])\b)?");
 static SPELLINGS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
     let spellings = |line: &'static str| {
         let name = line.split_whitespace().next().unwrap_or_default();
@@ -49,10 +47,6 @@ static SPELLINGS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
     };
     MEASURES.split(';').flat_map(spellings).collect()
 });
-
-fn is_listed(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|listed| listed == word)
-}
 
 fn singular(word: &str) -> String {
     match word.strip_suffix('s').filter(|stem| stem.len() > 1 && !stem.ends_with('s')) {
@@ -71,9 +65,8 @@ pub fn measure(word: &str) -> Option<&'static str> {
     let others = others.into_iter().flatten().filter(|other| word.len() > 2 && other.len() > 1);
     let is_plural_of_symbol =
         |other: &&str| other.len() == 2 && !["hr", "kg", "km", "cm", "yr", "wk", "yd"].contains(other);
-    std::iter::once(word)
-        .chain(others.filter(|other| !is_plural_of_symbol(other)))
-        .find_map(|word| SPELLINGS.get(word).copied())
+    let mut spellings = std::iter::once(word).chain(others.filter(|other| !is_plural_of_symbol(other)));
+    spellings.find_map(|word| SPELLINGS.get(word).copied())
 }
 
 /// What a value is measured in or counts. It is empty if only words such as "in total" follow the value.
