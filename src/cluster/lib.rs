@@ -34,24 +34,9 @@ const LEAST_PARTITIONS: usize = 16;
 
 /// The operators that give the same rows on a cluster as locally. Ballista 55 silently changes some others:
 /// it drops a window's FILTER and its direction, and repeats a nested loop's unmatched rows in every task.
-const TRUSTED: [&str; 16] = [
-    "AggregateExec",
-    "CoalescePartitionsExec",
-    "CooperativeExec",
-    "DataSourceExec",
-    "EmptyExec",
-    "FilterExec",
-    "GlobalLimitExec",
-    "HashJoinExec",
-    "LocalLimitExec",
-    "ProjectionExec",
-    "RepartitionExec",
-    "SortExec",
-    "SortExec(TopK)",
-    "SortMergeJoinExec",
-    "SortPreservingMergeExec",
-    "UnionExec",
-];
+const TRUSTED: &str = "AggregateExec CoalescePartitionsExec CooperativeExec DataSourceExec EmptyExec \
+    FilterExec GlobalLimitExec HashJoinExec LocalLimitExec ProjectionExec RepartitionExec SortExec \
+    SortExec(TopK) SortMergeJoinExec SortPreservingMergeExec UnionExec";
 
 /// Names a part of the plan that is unsafe on the cluster: an operator outside [`TRUSTED`], or a source with
 /// a LIMIT, since an in-memory table would lose that LIMIT there.
@@ -60,9 +45,8 @@ fn untrusted(plan: &Arc<dyn ExecutionPlan>) -> Option<&str> {
     if children.is_empty() && plan.fetch().is_some() {
         return Some("a LIMIT on a bare table");
     }
-    Some(plan.name())
-        .filter(|name| !TRUSTED.contains(name))
-        .or_else(|| children.into_iter().find_map(untrusted))
+    let is_trusted = TRUSTED.split(' ').any(|name| name == plan.name());
+    if is_trusted { children.into_iter().find_map(untrusted) } else { Some(plan.name()) }
 }
 
 /// A connection to a scheduler.
@@ -96,24 +80,17 @@ impl Cluster for Client {
     async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
         let task = frame.task_ctx();
         let (config, session) = (task.session_config().clone(), task.session_id());
-        let (plan, codec) =
-            (frame.create_physical_plan().await.map_err(plain)?, BallistaPhysicalExtensionCodec::default());
+        let plan = frame.create_physical_plan().await.map_err(plain)?;
         if let Some(operator) = untrusted(&plan) {
             self.events
                 .warn(format!("queries that need {operator} run on this machine, and not on the cluster"));
             return execute_stream(plan, Arc::new(task)).map_err(plain);
         }
         let url = format!("http://{}", self.address);
-        let batches = execute_physical_plan::<PhysicalPlanNode>(
-            url,
-            &config.ballista_config(),
-            plan,
-            &codec,
-            session,
-            config,
-        )
-        .await;
-        batches.map_err(plain).with_context(|| format!("the cluster at {} failed", self.address))
+        let codec = BallistaPhysicalExtensionCodec::default();
+        let settings = config.ballista_config();
+        let job = execute_physical_plan::<PhysicalPlanNode>(url, &settings, plan, &codec, session, config);
+        job.await.map_err(plain).with_context(|| format!("the cluster at {} failed", self.address))
     }
 }
 
@@ -194,8 +171,6 @@ pub fn work(
         ..ExecutorProcessConfig::default()
     };
     events.note(format!("The executor listens on {listen}, and works in {}", scratch.path().display()));
-    threads()
-        .build()?
-        .block_on(start_executor_process(Arc::new(config)))
-        .map_err(|error| anyhow!("the executor of {scheduler} failed: {error}"))
+    let serve = start_executor_process(Arc::new(config));
+    threads().build()?.block_on(serve).map_err(|error| anyhow!("the executor of {scheduler} failed: {error}"))
 }

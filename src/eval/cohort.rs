@@ -45,13 +45,7 @@ pub struct Member {
 impl Member {
     /// The trace as a case to rank, with this score; `None` if the trace has no label.
     pub fn case(&self, score: f64, options: &EvalOptions) -> Option<Case> {
-        let positive = self.correct? == options.right_is_positive();
-        Some(Case {
-            score: options.sign() * score,
-            positive,
-            question: self.question_index,
-            generator: self.generator_index,
-        })
+        Some(options.case(score, self.correct?, self.question_index, self.generator_index))
     }
 
     /// The text in one of the extra columns.
@@ -96,9 +90,8 @@ pub fn named(stores: &[Store]) -> Result<Vec<NamedStore>> {
             other.root().display()
         );
     }
-    for (store, layers) in
-        stores.iter().filter_map(|store| Some((store, store.model().captured_layers.as_ref()?)))
-    {
+    for store in stores {
+        let Some(layers) = &store.model().captured_layers else { continue };
         store.events().warn(format!(
             "{} has only the layers {layers:?}, so no method that reads states sees any other",
             store.root().display()
@@ -162,9 +155,8 @@ impl NamedStore {
         let column = by.filter(|by| GROUPING_COLUMNS.contains(by));
         let grouping = by.map(|_| format!("{} AS grouping", column.unwrap_or("fields")));
         let (mut groups, mut fields) = (BTreeMap::<_, Vec<Member>>::new(), BTreeSet::new());
-        for mut member in
-            self.members(catalog, options, &[columns, grouping.as_deref().as_slice()].concat())?
-        {
+        let members = self.members(catalog, options, &[columns, grouping.as_deref().as_slice()].concat())?;
+        for mut member in members {
             let grouping = member.more.remove("grouping").unwrap_or_default();
             fields.extend(grouping.as_object().into_iter().flat_map(|fields| fields.keys().cloned()));
             let group = by.map(|by| group_of(&grouping, by));
@@ -172,14 +164,11 @@ impl NamedStore {
             let rank = group.as_ref().and_then(|group| group.parse::<i64>().ok());
             groups.entry((member.dataset.clone(), rank, group)).or_default().push(member);
         }
-        if let Some(by) =
-            by.filter(|by| column.is_none() && !fields.iter().any(|name| name.eq_ignore_ascii_case(by)))
-        {
+        let is_field = |by: &str| fields.iter().any(|name| name.eq_ignore_ascii_case(by));
+        if let Some(by) = by.filter(|by| column.is_none() && !is_field(by)) {
             let known = Vec::from_iter(fields.iter().map(String::as_str).chain(GROUPING_COLUMNS)).join(", ");
-            bail!(
-                "no trace in {} has a field '{by}'; --by takes one of: {known}",
-                self.store.root().display()
-            );
+            let place = self.store.root().display();
+            bail!("no trace in {place} has a field '{by}'; --by takes one of: {known}");
         }
         let held = self.store.held_questions()?;
         let cohort = |((dataset, _, group), mut members): ((String, _, _), Vec<Member>)| {
@@ -190,12 +179,10 @@ impl NamedStore {
                 member.question_index = questions.index(&member.question_id);
                 member.generator_index = generators.partition_point(|other| *other < member.generator) as u32;
             }
+            let held = held.iter().find(|held| held.dataset == dataset);
             Cohort {
                 model: self.name.clone(),
-                missing_questions: held
-                    .iter()
-                    .find(|held| held.dataset == dataset)
-                    .map_or(0, |held| held.missing()),
+                missing_questions: held.map_or(0, |held| held.missing()),
                 own_traces: generators == [Some(self.store.model().name.clone())],
                 generators: generators.len(),
                 dataset,
@@ -265,17 +252,16 @@ impl Cohort {
         };
         let some =
             |number: usize, what: &str| if number > 0 { format!(", {number} {what}") } else { String::new() };
-        let unfinished = if self.missing_questions > 0 {
-            format!("; unfinished, {} missing", count(self.missing_questions, "question"))
-        } else {
-            String::new()
-        };
+        let missing = self.missing_questions;
+        let unfinished =
+            (missing > 0).then(|| format!("; unfinished, {} missing", count(missing, "question")));
         format!(
-            "{}: {right} right, {truncated} truncated, {skipped} skipped{}{}{}{unfinished}",
+            "{}: {right} right, {truncated} truncated, {skipped} skipped{}{}{}{}",
             count(self.members.len(), "trace"),
             some(skipped_as(EMPTY_RESPONSE), "of them empty and so wrong"),
             some(skipped_as(MISSING_RESPONSE), "of them with no response"),
             some(unlabelled, "with no gold answer or label"),
+            unfinished.unwrap_or_default(),
         )
     }
 
@@ -314,10 +300,9 @@ pub fn shortfalls(stores: &[NamedStore]) -> Result<Vec<String>> {
     let mut notes = Vec::new();
     for NamedStore { name, store } in stores {
         store.warn_of_gaps()?;
-        let held = store.held_questions()?;
-        notes.extend(
-            held.iter().filter_map(|held| Some(held.shortfall(&format!("Unfinished: {name}"))? + ".")),
-        );
+        for held in store.held_questions()? {
+            notes.extend(held.shortfall(&format!("Unfinished: {name}")).map(|note| note + "."));
+        }
         if store.shards()?.iter().any(|shard| shard.content.grader != grading::VERSION) {
             notes.push(format!("{name} was graded by an earlier release, which took some wrong answers for right; run `cotlake grade`."));
         }

@@ -29,12 +29,9 @@ pub fn applicable<'a>(
     let applies = |(method, scores): &&(Method, Scores)| {
         let scored = cohort.members.iter().filter(|member| scores.contains_key(&member.trace_id)).count();
         // A voting method must score half of the traces: a few duplicate questions are not repeated sampling.
-        method.name == REFERENCE
-            || if VOTING.contains(&method.name.as_str()) {
-                2 * scored >= cohort.members.len()
-            } else {
-                scored > 0
-            }
+        let needed =
+            if VOTING.contains(&method.name.as_str()) { cohort.members.len().div_ceil(2) } else { 1 };
+        method.name == REFERENCE || scored >= needed
     };
     methods.iter().filter(applies).collect::<Vec<_>>().into_iter()
 }
@@ -91,23 +88,14 @@ struct Rankings<'a> {
     common: Option<[Ranking; 2]>,
 }
 
-fn rank(
-    cohort: &Cohort,
-    scores: &Scores,
-    options: &EvalOptions,
-    wanted: impl Fn(&Member) -> bool,
-) -> Ranking {
-    let members = cohort.members.iter().filter(|member| wanted(member));
+fn rank(cohort: &Cohort, scores: &Scores, options: &EvalOptions, keep: impl Fn(&Member) -> bool) -> Ranking {
+    let members = cohort.members.iter().filter(|member| keep(member));
     Ranking::new(members.filter_map(|member| member.case(*scores.get(&member.trace_id)?, options)).collect())
 }
 
 impl<'a> Rankings<'a> {
-    fn new(
-        cohort: &Cohort,
-        (method, scores): &'a (Method, Scores),
-        reference: &Scores,
-        options: &EvalOptions,
-    ) -> Self {
+    fn new(cohort: &Cohort, scored: &'a (Method, Scores), reference: &Scores, options: &EvalOptions) -> Self {
+        let (method, scores) = scored;
         let has = |scores: &Scores, member: &Member| scores.contains_key(&member.trace_id);
         let all = rank(cohort, scores, options, |_| true);
         // Calibration is about the probability of being right, whichever class is positive.
@@ -119,13 +107,12 @@ impl<'a> Rankings<'a> {
         let any_truncated = cohort.members.iter().any(|member| member.truncated);
         let cover_others = cohort.members.iter().any(|member| has(scores, member) != has(reference, member));
         let on_common = |(own, other)| rank(cohort, own, options, |member| has(other, member));
+        let calibration = || Ranking::new(all.cases().iter().map(as_probability).collect());
         Self {
             method,
             by_generator: cohort.by_generator(&all),
             finished: any_truncated.then(|| rank(cohort, scores, options, |member| !member.truncated)),
-            calibration: method
-                .is_probability
-                .then(|| Ranking::new(all.cases().iter().map(as_probability).collect())),
+            calibration: method.is_probability.then(calibration),
             common: cover_others.then(|| [(scores, reference), (reference, scores)].map(on_common)),
             all,
         }
@@ -161,9 +148,8 @@ pub fn add(
     reference: &Scores,
     options: &EvalOptions,
 ) -> Option<String> {
-    let rankings = Vec::from_iter(
-        applicable(cohort, methods).map(|method| Rankings::new(cohort, method, reference, options)),
-    );
+    let ranked = |method| Rankings::new(cohort, method, reference, options);
+    let rankings = Vec::from_iter(applicable(cohort, methods).map(ranked));
     let reference = rank(cohort, reference, options, |_| true);
     let estimates = options.bootstrap.estimate(&cohort.questions, |weights| {
         let reference = reference.curve(|question| weights[question as usize]).auroc();

@@ -1,7 +1,7 @@
 //! The settings that all tables of metrics share.
 
 use anyhow::{Result, bail};
-use cotlake_core::stats::{Bootstrap, Convention};
+use cotlake_core::stats::{Bootstrap, Case, Convention, Estimate, Questions};
 use cotlake_query::{Method, Parameters, STEP_CONTROLS, methods};
 
 use crate::{Layout, TableBuilder};
@@ -55,6 +55,22 @@ impl EvalOptions {
     /// The sign that turns a score for "right" into one for the positive class.
     pub(crate) fn sign(&self) -> f64 {
         if self.right_is_positive() { 1.0 } else { -1.0 }
+    }
+
+    /// A case to rank, with its score and its label turned towards the positive class.
+    pub(crate) fn case(&self, score: f64, is_right: bool, question: u32, generator: u32) -> Case {
+        let positive = is_right == self.right_is_positive();
+        Case { score: self.sign() * score, positive, question, generator }
+    }
+
+    /// Like [`Bootstrap::estimate`], for a fixed number of statistics, which the caller can bind to names.
+    pub(crate) fn estimate<const N: usize>(
+        &self,
+        questions: &Questions,
+        statistics: impl Fn(&[u32]) -> [Option<f64>; N] + Sync,
+    ) -> [Estimate; N] {
+        let estimates = self.bootstrap.estimate(questions, |weights| statistics(weights).to_vec());
+        std::array::from_fn(|at| estimates[at])
     }
 
     /// The positive class of traces, in a word.

@@ -8,20 +8,20 @@ use anyhow::{Result, ensure};
 use cotlake_core::hash;
 use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::paired::chance_agreement;
-use cotlake_core::stats::{Bootstrap, Case, Estimate, Ranking};
+use cotlake_core::stats::{Case, Ranking};
 use cotlake_query::fit::LabelSource;
 use cotlake_query::{Engine, Features, MethodSelection};
 use cotlake_store::Store;
 use serde::Deserialize;
 
 use crate::cohort::{self, Cohort, Member, NamedStore};
-use crate::{Column, EvalOptions, Layout, Table, TableBuilder, row};
+use crate::{Column, EvalOptions, Layout, Row, Table, TableBuilder, row};
 
 /// The values of the column `reader`, in the table's order: the two probes, their controls, and `layer` for
 /// the probes of single layers.
 const READERS: [&str; 8] = ["linear", "mlp", "position", "length", "surface", "tfidf", "shuffled", "layer"];
-const STATISTICS: [&str; 6] =
-    ["auroc", "accuracy", "balanced_accuracy", "agreement", "chance_agreement", "auroc_within"];
+const COLUMNS: &str = "run reader layer n positives auroc± accuracy± balanced_accuracy± agreement± \
+    chance_agreement± auroc_within±";
 
 #[derive(Deserialize)]
 struct Prediction {
@@ -62,63 +62,59 @@ impl Line {
         let (question, generator) = (member.question_index, member.generator_index);
         let (says, one) = (row.probability >= 0.5, |truth: bool| (question, f64::from(u8::from(truth))));
         if let Some(label) = row.label {
-            let positive = label == options.right_is_positive();
-            self.cases.push(Case { score: options.sign() * row.probability, positive, question, generator });
-            self.verdicts[usize::from(positive)].push(one(says == label));
+            let case = options.case(row.probability, label, question, generator);
+            self.verdicts[usize::from(case.positive)].push(one(says == label));
+            self.cases.push(case);
         }
         if let Some(first) = first {
-            self.pairs
-                .iter_mut()
-                .zip([says, first, says == first])
-                .for_each(|(list, truth)| list.push(one(truth)));
+            for (list, truth) in self.pairs.iter_mut().zip([says, first, says == first]) {
+                list.push(one(truth));
+            }
         }
     }
 
-    /// The estimates and their intervals, in the order of [`STATISTICS`].
-    fn estimates(&self, cohort: &Cohort, bootstrap: Bootstrap) -> Vec<Estimate> {
+    /// A copy of `base` with the line's counts and estimates.
+    fn row(&self, base: &Row, cohort: &Cohort, options: &EvalOptions) -> Row {
         let ranking = Ranking::new(self.cases.clone());
         let strata = cohort.by_generator(&ranking);
-        let all = bootstrap.estimate(&cohort.questions, |weights| {
-            let [negatives, positives] = self.verdicts.each_ref().map(|class| weighted_mean(class, weights));
-            let [own, first, same] = self.pairs.each_ref().map(|list| weighted_mean(list, weights));
-            vec![
-                ranking.curve(|question| weights[question as usize]).auroc(),
-                weighted_mean(self.verdicts.iter().flatten(), weights),
-                negatives.zip(positives).map(|(a, b)| (a + b) / 2.0),
-                same,
-                own.zip(first).map(chance_agreement),
-                strata.auroc(|question| weights[question as usize]),
-            ]
-        });
-        let (fewest, labelled, paired) = (
-            ranking.fewest_questions(),
-            questions_among(self.verdicts.iter().flatten()),
-            questions_among(&self.pairs[0]),
-        );
-        vec![
-            all[0].widen_metric(fewest),
-            all[1].widen_share(labelled),
-            all[2].widen_metric(fewest),
-            all[3].widen_share(paired),
-            all[4],
-            all[5].widen_metric(fewest),
-        ]
+        let [auroc, accuracy, balanced, agreement, chance, within] =
+            options.estimate(&cohort.questions, |weights| {
+                let [negatives, positives] =
+                    self.verdicts.each_ref().map(|class| weighted_mean(class, weights));
+                let [own, first, same] = self.pairs.each_ref().map(|list| weighted_mean(list, weights));
+                [
+                    ranking.curve(|question| weights[question as usize]).auroc(),
+                    weighted_mean(self.verdicts.iter().flatten(), weights),
+                    negatives.zip(positives).map(|(a, b)| (a + b) / 2.0),
+                    same,
+                    own.zip(first).map(chance_agreement),
+                    strata.auroc(|question| weights[question as usize]),
+                ]
+            });
+        let fewest = ranking.fewest_questions();
+        row! {
+            base;
+            n: self.cases.len(), positives: self.verdicts[1].len(), auroc: auroc.widen_metric(fewest),
+            accuracy: accuracy.widen_share(questions_among(self.verdicts.iter().flatten())),
+            balanced_accuracy: balanced.widen_metric(fewest), auroc_within: within.widen_metric(fewest),
+            agreement: agreement.widen_share(questions_among(&self.pairs[0])), chance_agreement: chance,
+        }
     }
 }
 
 /// One run's lines, keyed by their index in [`READERS`] and their layer.
 type Lines = BTreeMap<(usize, Option<usize>), Line>;
 
-fn add(table: &mut TableBuilder, cohort: &Cohort, run: &str, lines: &Lines, bootstrap: Bootstrap) {
+fn add(table: &mut TableBuilder, cohort: &Cohort, run: &str, lines: &Lines, options: &EvalOptions) {
     let Some(first) = lines.values().next() else { return };
     let title = format!("{}: the probe '{run}'", cohort.title());
-    table.notes.extend(bootstrap.rare_class_note(&title, first.cases.iter().map(Case::label)));
+    table.notes.extend(options.bootstrap.rare_class_note(&title, first.cases.iter().map(Case::label)));
     let [negatives, positives] = first.verdicts.each_ref().map(Vec::len);
     let base = row! { cohort.row(); title: title, census: format!("{positives} positive and {negatives} negative"), run: run };
     for (&(reader, layer), line) in lines {
         let label = layer.map_or(READERS[reader].to_owned(), |layer| format!("layer {layer}"));
-        let row = row! { base; reader: READERS[reader], layer: layer, label: label, n: line.cases.len(), positives: line.verdicts[1].len() };
-        table.rows.push(row.with(&STATISTICS, line.estimates(cohort, bootstrap)));
+        let base = row! { base; reader: READERS[reader], layer: layer, label: label };
+        table.rows.push(line.row(&base, cohort, options));
     }
 }
 
@@ -168,8 +164,7 @@ pub fn table(
         Column::estimate("chance_agreement", "by chance").when("agreement"),
         cohort::within_column(),
     ];
-    let columns = format!("run reader layer n positives {}±", STATISTICS.join("± "));
-    let mut table = options.table(&columns, [Layout::new(cohort::TITLE, shown)]);
+    let mut table = options.table(COLUMNS, [Layout::new(cohort::TITLE, shown)]);
     let (mut first, mut all) = (HashMap::<Key, bool>::new(), Vec::new());
     for (index, named @ NamedStore { store, .. }) in stores.iter().enumerate() {
         let features = Features::all(engine, store, &MethodSelection::default())?;
@@ -179,22 +174,14 @@ pub fn table(
         let texts: HashMap<_, _> =
             texts.iter().map(|row| ((row.trace_id, row.step), hash::of_text(&row.text))).collect();
         let key = |row: &Prediction| {
-            (
-                row.run.clone(),
-                row.reader.clone(),
-                row.trace_id,
-                row.step,
-                texts.get(&(row.trace_id, row.step)).copied(),
-            )
+            let text = texts.get(&(row.trace_id, row.step)).copied();
+            (row.run.clone(), row.reader.clone(), row.trace_id, row.step, text)
         };
         let mut rows: Vec<Prediction> =
             features.catalog().rows("SELECT * FROM probes ORDER BY trace_id, step")?;
         rows.retain(|row| only.is_none_or(|only| row.run == only));
-        ensure!(
-            !rows.is_empty(),
-            "{} has no probe; add one with `cotlake train probe`",
-            store.root().display()
-        );
+        let place = store.root().display();
+        ensure!(!rows.is_empty(), "{place} has no probe; add one with `cotlake train probe`");
         require_current(store, &features, &rows)?;
         for cohort in named.cohorts(&features.catalog(), options, &[])? {
             let members: HashMap<i64, &Member> =
@@ -206,7 +193,7 @@ pub fn table(
                 let line = runs.entry(&row.run).or_default().entry((reader, row.layer)).or_default();
                 line.add(member, row, first.get(&key(row)).copied(), options);
             }
-            runs.iter().for_each(|(run, lines)| add(&mut table, &cohort, run, lines, options.bootstrap));
+            runs.iter().for_each(|(run, lines)| add(&mut table, &cohort, run, lines, options));
             all.push(cohort);
         }
         if index == 0 && stores.len() > 1 {
@@ -222,10 +209,7 @@ pub fn table(
     if stores.len() > 1 {
         table.note("Agreement is with the first store's probe of the same name, on the same texts.");
     }
-    table.notes.extend(
-        [options.bootstrap.note(), cohort::foreign_traces_note(&all), cohort::within_note(&all)]
-            .into_iter()
-            .flatten(),
-    );
+    let notes = [options.bootstrap.note(), cohort::foreign_traces_note(&all), cohort::within_note(&all)];
+    table.notes.extend(notes.into_iter().flatten());
     table.finish()
 }

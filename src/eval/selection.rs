@@ -21,10 +21,8 @@ pub fn table(options: &EvalOptions) -> TableBuilder {
         Column::estimate("accuracy", "accuracy"),
         Column::difference("diff", "Δ vs majority"),
     ];
-    options.table(
-        "method questions responses accuracy± diff± own_traces scored reads_labels",
-        [Layout::new(cohort::TITLE, shown)],
-    )
+    let columns = "method questions responses accuracy± diff± own_traces scored reads_labels";
+    options.table(columns, [Layout::new(cohort::TITLE, shown)])
 }
 
 /// One way to pick among a question's responses.
@@ -71,10 +69,8 @@ pub fn add(table: &mut TableBuilder, cohort: &Cohort, methods: &[(Method, Scores
     let estimates = options.bootstrap.estimate(&cohort.questions, |weights| {
         let accuracies =
             Vec::from_iter(pickers.iter().map(|picker| weighted_mean(&picker.outcomes, weights)));
-        accuracies
-            .iter()
-            .flat_map(|&own| [own, own.zip(accuracies[0]).map(|(own, voted)| own - voted)])
-            .collect()
+        let over_majority = |own: Option<f64>| Some(own? - accuracies[0]?);
+        accuracies.iter().flat_map(|&own| [own, over_majority(own)]).collect()
     });
 
     let responses: usize = questions.values().map(Vec::len).sum();

@@ -43,7 +43,7 @@ pub enum Subject {
 
 /// How a table is laid out for people.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-enum Arrangement {
+pub(crate) enum Arrangement {
     /// A table for each model and data set
     #[default]
     Long,
@@ -58,17 +58,17 @@ pub struct TableSettings {
     #[arg(long, value_enum, default_value_t, value_name = "SUBJECT")]
     pub of: Subject,
     #[command(flatten)]
-    methods: MethodFilter,
+    pub(crate) methods: MethodFilter,
     /// How the formats for people lay it out
     #[arg(long, value_enum, default_value_t)]
-    layout: Arrangement,
+    pub(crate) layout: Arrangement,
     #[command(flatten)]
     steps: StepSettings,
     /// Which traces are scored, and how.
     #[command(flatten)]
     pub options: EvalOptions,
     #[command(flatten)]
-    commitment: CommitmentSettings,
+    pub(crate) commitment: CommitmentSettings,
 }
 
 impl Subject {
@@ -83,18 +83,6 @@ impl Subject {
             _ => &[],
         }
     }
-
-    /// The tables of commitment that this subject prints. CSV and JSON output has only the first.
-    fn of_commitment(self) -> &'static [commitment::Part] {
-        match self {
-            Subject::Commitment => {
-                &[commitment::Part::Summary, commitment::Part::Checks, commitment::Part::Savings]
-            }
-            Subject::Interventions => &[commitment::Part::Checks],
-            Subject::Savings => &[commitment::Part::Savings],
-            _ => &[],
-        }
-    }
 }
 
 impl TableSettings {
@@ -106,7 +94,8 @@ impl TableSettings {
     /// Refuses a flag that would change nothing in this table.
     pub fn check(&self, added: &MethodSelection) -> Result<()> {
         let Self { of, methods, steps, options, .. } = self;
-        let (of_steps, of_commitment) = (!of.of_steps().is_empty(), !of.of_commitment().is_empty());
+        let of_steps = !of.of_steps().is_empty();
+        let of_commitment = matches!(of, Subject::Commitment | Subject::Interventions | Subject::Savings);
         let of_methods = of_steps || matches!(of, Subject::Traces | Subject::Selection);
         ensure!(
             of_commitment || self.commitment.parameters().next().is_none(),
@@ -145,17 +134,12 @@ pub fn evaluate(
     settings: &TableSettings,
 ) -> Result<Table> {
     let TableSettings { of, methods, options, .. } = settings;
-    let of_traces = |kind| traces::table(engine, stores, added, methods, options, kind);
     let mut table = match of {
-        Subject::Traces if settings.layout == Arrangement::Wide => of_traces(traces::Kind::Wide),
-        Subject::Traces => of_traces(traces::Kind::Long),
-        Subject::Selection => of_traces(traces::Kind::Selection),
+        Subject::Traces | Subject::Selection => traces::table(engine, stores, added, settings),
         Subject::Accuracy => accuracy::table(engine, stores, options),
         Subject::Probes => probes::table(engine, stores, None, options),
         Subject::Commitment | Subject::Interventions | Subject::Savings => {
-            let parameters =
-                methods.parameters().into_iter().chain(settings.commitment.parameters()).collect();
-            commitment::table(engine, stores, of.of_commitment(), &parameters, options)
+            commitment::table(engine, stores, settings)
         }
         Subject::Ebrm => bail!("a model's store has no runs of EBRM"),
         _ => steps::Request { parts: of.of_steps(), settings: &settings.steps, methods, options }

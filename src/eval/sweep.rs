@@ -57,10 +57,8 @@ fn add(
     let base = row! { cohort.row(); plot_title: format!("AUROC by γ, {}", cohort.title()) };
     let points = sweep::curve(terms, grid, options.convention);
     for point in &points {
-        curve.rows.push(
-            row! { base; gamma: point.gamma, auroc_within: point.within }
-                .with(&["auroc", "aupr", "fpr95"], point.metrics),
-        );
+        let row = row! { base; gamma: point.gamma, auroc_within: point.within };
+        curve.rows.push(row.with(&["auroc", "aupr", "fpr95"], point.metrics));
     }
     let held = sweep::held_out(terms, &cohort.questions, &points, DEFAULT_GAMMA, options.bootstrap);
     let at_edge = held.gamma.map(|gamma| [grid.0.first(), grid.0.last()].contains(&Some(&gamma)));
@@ -121,20 +119,12 @@ pub fn sweep(engine: &Engine, stores: &[NamedStore], settings: &SweepSettings) -
         let rows: HashMap<i64, TermsRow> = rows.into_iter().map(|row| (row.trace_id, row)).collect();
         let terms = |member: &Member| {
             let row = rows.get(&member.trace_id)?;
-            Some(Terms {
-                base: member.case(row.motion, options)?,
-                entropy: options.sign() * row.entropy,
-                fold: member.fold,
-            })
+            let base = member.case(row.motion, options)?;
+            Some(Terms { base, entropy: options.sign() * row.entropy, fold: member.fold })
         };
         for cohort in named.cohorts(&catalog, options, &["question"])? {
-            add(
-                &mut curve,
-                &mut best,
-                &cohort,
-                &Vec::from_iter(cohort.members.iter().filter_map(terms)),
-                settings,
-            );
+            let terms = Vec::from_iter(cohort.members.iter().filter_map(terms));
+            add(&mut curve, &mut best, &cohort, &terms, settings);
             cohorts.push(cohort);
         }
     }
@@ -142,10 +132,8 @@ pub fn sweep(engine: &Engine, stores: &[NamedStore], settings: &SweepSettings) -
         "Held out: each of {FOLDS} folds of questions is scored at the γ that the others prefer. The curve's own peak is optimistic. \
          Only traces of one fold are compared, also at γ = {DEFAULT_GAMMA}, so that figure differs from the main table's."
     );
-    let notes = [method, options.note("answer", options.positive_name())]
-        .into_iter()
-        .chain(cohort::foreign_traces_note(&cohorts));
-    let notes = Vec::from_iter(notes.chain(cohort::shortfalls(stores)?));
+    let mut notes = vec![method, options.note("answer", options.positive_name())];
+    notes.extend(cohort::foreign_traces_note(&cohorts).into_iter().chain(cohort::shortfalls(stores)?));
     [&mut curve, &mut best].into_iter().for_each(|table| table.notes.extend(notes.clone()));
     // The curve has about a thousand rows per cohort, so these two columns are dropped unless they apply.
     curve.columns.retain(|column| match column.as_str() {

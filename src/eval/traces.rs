@@ -6,33 +6,23 @@ use anyhow::{Result, ensure};
 use cotlake_query::{DEFAULT_GAMMA, Engine, Features, Method, MethodSelection, REFERENCE, Scores, VOTING};
 
 use crate::cohort::{self, NamedStore};
-use crate::options::MethodFilter;
-use crate::{EvalOptions, Table, metrics, selection};
+use crate::subject::Arrangement;
+use crate::{Subject, Table, TableSettings, metrics, selection};
 
 const TRAINED_NOTE: &str = "‡ Trained on the labels of the data set's other folds of questions.";
 const UNTRAINED_NOTE: &str =
     "A trained score needs about ten right and ten wrong traces; SARE's need --keep steps too.";
 
-/// Which of the tables is made.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Long,
-    Wide,
-    Selection,
-}
-
 pub fn table(
     engine: &Engine,
     stores: &[NamedStore],
     added: &MethodSelection,
-    filter: &MethodFilter,
-    options: &EvalOptions,
-    kind: Kind,
+    settings: &TableSettings,
 ) -> Result<Table> {
+    let TableSettings { of, methods: filter, layout, options, .. } = settings;
     let mut parameters = filter.parameters();
-    let is_selection = kind == Kind::Selection;
-    let mut table =
-        if is_selection { selection::table(options) } else { metrics::table(options, kind == Kind::Wide) };
+    let (is_selection, is_wide) = (*of == Subject::Selection, *layout == Arrangement::Wide);
+    let mut table = if is_selection { selection::table(options) } else { metrics::table(options, is_wide) };
     let (mut cohorts, mut known, mut undefined) = (Vec::new(), Vec::new(), Vec::new());
     // `unscored` holds the methods that gave no scores in some store. `trained` records that a trained method
     // gave scores, and `untrained` that one named in `--only` gave none.
@@ -52,15 +42,11 @@ pub fn table(
                 methods.push((method.clone(), scores));
             }
         }
-        let reference =
-            methods.iter().find(|(method, _)| method.name == REFERENCE).map(|(_, scores)| scores.clone());
-        let reference = reference.unwrap_or_default();
+        let reference = methods.iter().find(|(method, _)| method.name == REFERENCE);
+        let reference = reference.map(|(_, scores)| scores.clone()).unwrap_or_default();
         methods.retain(|(method, _)| filter.shows(method));
-        let own = store.cohorts(
-            &features.catalog(),
-            options,
-            if is_selection { &selection::COLUMNS } else { &[] },
-        )?;
+        let columns: &[&str] = if is_selection { &selection::COLUMNS } else { &[] };
+        let own = store.cohorts(&features.catalog(), options, columns)?;
         let start = table.rows.len();
         for cohort in &own {
             if is_selection {

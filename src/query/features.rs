@@ -7,8 +7,9 @@ use cotlake_store::{Store, StoredFile, Table, TableWriter};
 use datafusion::arrow::compute::{concat_batches, sort_to_indices, take_arrays};
 
 use crate::Classified;
+use crate::derived::advantages::{self, TALLIES};
 use crate::derived::cache::{DerivedCache, Group};
-use crate::derived::{advantages, commitment, energies};
+use crate::derived::{commitment, energies};
 use crate::engine::{Catalog, Engine, Parameters};
 use crate::fit::trace_scores;
 use crate::methods::values::{self, Score};
@@ -38,23 +39,18 @@ impl<'a> Features<'a> {
         let mut features =
             Self { groups: cache.groups()?, cache, methods: Vec::new(), scores: HashMap::new() };
         let Method { sql, parameters, tables, .. } = &catalogue::kinetics_table()?;
-        features.derive(
-            Table::Kinetics,
-            sql,
-            tables,
-            |group| group.has_all_layers,
-            |cache, group, writer| {
-                let mut batches = Vec::new();
-                cache.run_by_shards(group, sql, parameters, |batch| {
-                    batches.push(batch);
-                    Ok(())
-                })?;
-                // Sorting by trace id makes the file identical however the query was partitioned.
-                let rows = concat_batches(&batches[0].schema(), &batches)?;
-                let order = sort_to_indices(rows.column(0), None, None)?;
-                writer.write_columns(0, take_arrays(rows.columns(), &order, None)?)
-            },
-        )?;
+        let write = |cache: &DerivedCache, group: &Group, writer: &mut TableWriter| {
+            let mut batches = Vec::new();
+            cache.run_by_shards(group, sql, parameters, |batch| {
+                batches.push(batch);
+                Ok(())
+            })?;
+            // Sorting by trace id makes the file identical however the query was partitioned.
+            let rows = concat_batches(&batches[0].schema(), &batches)?;
+            let order = sort_to_indices(rows.column(0), None, None)?;
+            writer.write_columns(0, take_arrays(rows.columns(), &order, None)?)
+        };
+        features.derive(Table::Kinetics, sql, tables, |group| group.has_all_layers, write)?;
         Ok(features)
     }
 
@@ -71,16 +67,8 @@ impl<'a> Features<'a> {
             store.root().display()
         );
         let (core, added) = (catalogue::core()?, catalogue::parse_added(&after)?);
-        features.derive(Table::Energies, "", &[Table::Hidden], energies::is_due, |_, group, writer| {
-            energies::write(store, group, writer)
-        })?;
-        features.derive(
-            Table::Advantages,
-            advantages::TALLIES,
-            &advantages::INPUTS,
-            |_| true,
-            advantages::write,
-        )?;
+        features.derive(Table::Energies, "", &[Table::Hidden], energies::is_due, energies::write)?;
+        features.derive(Table::Advantages, TALLIES, &advantages::INPUTS, |_| true, advantages::write)?;
         features.derive_commitment()?;
         features.methods = core.iter().cloned().chain(trace_scores::methods()).chain(added.clone()).collect();
         features.remove_strays(&added)?;
@@ -91,18 +79,16 @@ impl<'a> Features<'a> {
         let mut tried = HashMap::new();
         for method in added.iter().filter(|method| before.get(&method.name) != after.get(&method.name)) {
             features.for_each_group(method, |group| {
-                features
-                    .evaluate(group, method)
-                    .map(|scores| drop(tried.insert(method.commit(group), scores)))
+                tried.insert(method.commit(group), features.evaluate(group, method)?);
+                Ok(())
             })?;
         }
         added::save(store, &before, &after)?;
         for method in &added {
             let mut files = Vec::new();
             features.for_each_group(method, |group| {
-                features
-                    .current(group, method, tried.remove(&method.commit(group)))
-                    .map(|made| files.extend(made))
+                files.extend(features.current(group, method, tried.remove(&method.commit(group)))?);
+                Ok(())
             })?;
             features.scores.insert(method.name.clone(), files);
         }
@@ -117,15 +103,12 @@ impl<'a> Features<'a> {
     }
 
     fn derive_commitment(&mut self) -> Result<()> {
-        let (classifier, texts) = (commitment::classifier()?, [Table::Traces, Table::Steps]);
+        let texts = [Table::Traces, Table::Steps];
         self.derive(Table::Statements, "", &texts, commitment::is_due, commitment::write_statements)?;
-        self.derive(
-            Table::Commitment,
-            &classifier.sql,
-            &classifier.tables,
-            commitment::is_due,
-            |cache, group, writer| writer.write_rows(&commitment::classify(cache, group, &classifier)?),
-        )
+        let classifier @ Method { sql, tables, .. } = &commitment::classifier()?;
+        self.derive(Table::Commitment, sql, tables, commitment::is_due, |cache, group, writer| {
+            writer.write_rows(&commitment::classify(cache, group, classifier)?)
+        })
     }
 
     /// The rows that `commitment` would have under `classifier`, whose thresholds may differ. Nothing is
@@ -195,9 +178,8 @@ impl<'a> Features<'a> {
         let of_group = |group: &Group| {
             let mut made = Vec::new();
             for method in core.iter().filter(|method| applies(group, method)) {
-                made.extend(
-                    self.current(group, method, None)?.into_iter().map(|file| (method.name.clone(), file)),
-                );
+                let files = self.current(group, method, None)?;
+                made.extend(files.into_iter().map(|file| (method.name.clone(), file)));
             }
             Ok(made)
         };
@@ -232,10 +214,8 @@ impl<'a> Features<'a> {
     fn current(&self, group: &Group, method: &Method, known: Option<Vec<Score>>) -> Result<Vec<StoredFile>> {
         let fingerprint = group.fingerprint((&method.sql, &method.parameters), &method.tables)?;
         self.cache.current(method.commit(group), method.table(), fingerprint, |writer| {
-            writer.write_columns(
-                0,
-                values::columns(method, &known.map_or_else(|| self.evaluate(group, method), Ok)?),
-            )
+            let scores = known.map_or_else(|| self.evaluate(group, method), Ok)?;
+            writer.write_columns(0, values::columns(method, &scores))
         })
     }
 
@@ -259,24 +239,21 @@ impl<'a> Features<'a> {
         mut visit: impl FnMut(&Score, f64),
     ) -> Result<()> {
         let mut add = |scores: Vec<Score>| {
-            scores
-                .iter()
-                .filter_map(|score| Some((score, score.value?)))
-                .for_each(|(score, value)| visit(score, value));
+            let known = scores.iter().filter_map(|score| Some((score, score.value?)));
+            known.for_each(|(score, value)| visit(score, value));
         };
         let changed = method.with(parameters);
         if changed.parameters != method.parameters {
             return self.for_each_group(method, |group| self.evaluate(group, &changed).map(&mut add));
         }
-        let files = self.scores.get(&method.name).map_or(&[][..], Vec::as_slice);
+        let files = self.scores.get(&method.name).cloned().unwrap_or_default();
         let query = if method.per_step {
             "SELECT trace_id, step, run, value FROM step_scores"
         } else {
             "SELECT trace_id, value FROM scores"
         };
-        self.cache
-            .catalog_of(files.to_vec())
-            .run(query, &Parameters::new(), |batch| values::read(&batch, method.per_step).map(&mut add))
+        let catalog = self.cache.catalog_of(files);
+        catalog.run(query, &Parameters::new(), |batch| values::read(&batch, method.per_step).map(&mut add))
     }
 
     /// The scores of a method for traces.

@@ -17,12 +17,10 @@ fn cells(column: &dyn Array) -> Result<Vec<Value>> {
     let rows = 0..column.len();
     let mut values: Vec<Value> = match column.data_type() {
         DataType::Boolean => column.as_boolean().iter().map(Value::from).collect(),
-        DataType::Float32 => column
-            .as_primitive::<Float32Type>()
-            .values()
-            .iter()
-            .map(|value| number(&format!("{value:?}")))
-            .collect(),
+        DataType::Float32 => {
+            let numbers = column.as_primitive::<Float32Type>().values();
+            numbers.iter().map(|value| number(&format!("{value:?}"))).collect()
+        }
         DataType::List(_) => {
             rows.map(|row| Ok(cells(&column.as_list::<i32>().value(row))?.into())).collect::<Result<_>>()?
         }
@@ -43,11 +41,8 @@ fn cells(column: &dyn Array) -> Result<Vec<Value>> {
             let parts =
                 column.as_struct().columns().iter().map(|part| cells(part)).collect::<Result<Vec<_>>>()?;
             let members = |row: usize| {
-                fields
-                    .iter()
-                    .zip(&parts)
-                    .map(|(field, part)| (field.name().clone(), part[row].clone()))
-                    .collect::<Map<_, _>>()
+                let names = fields.iter().map(|field| field.name().clone());
+                Map::from_iter(names.zip(parts.iter().map(|part| part[row].clone())))
             };
             rows.map(|row| members(row).into()).collect()
         }
@@ -63,6 +58,11 @@ fn cells(column: &dyn Array) -> Result<Vec<Value>> {
         values.iter_mut().zip(&nulls).filter(|(_, valid)| !valid).for_each(|(value, _)| *value = Value::Null);
     }
     Ok(values)
+}
+
+/// The names of a batch's columns.
+pub fn names_of(batch: &RecordBatch) -> Vec<String> {
+    batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect()
 }
 
 /// A batch, row by row.

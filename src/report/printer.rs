@@ -7,7 +7,7 @@ use cotlake_core::text::spreadsheet::escape_formulas;
 use cotlake_eval::Table;
 use serde_json::Value;
 
-use crate::cells::{plain, rows_of};
+use crate::cells::{names_of, plain, rows_of};
 use crate::format::Format;
 use crate::sheet::{Cell, Sheet, sheets};
 use crate::text::{write_line, write_sheet};
@@ -20,11 +20,7 @@ const SHOWN_ITEMS: usize = 8;
 pub fn write(table: &Table, format: Format, out: &mut dyn Write) -> Result<()> {
     if format.is_data() {
         let data = table.data()?;
-        let mut printer = Printer::new(
-            format,
-            data.schema().fields().iter().map(|field| field.name().clone()).collect(),
-            out,
-        )?;
+        let mut printer = Printer::new(format, names_of(&data), out)?;
         rows_of(&data)?.into_iter().try_for_each(|row| printer.row(row))?;
         return printer.finish();
     }
@@ -84,11 +80,10 @@ impl<'a> Printer<'a> {
             Format::SavedCsv | Format::Spreadsheet => {
                 self.out.write_all(&csv_line(row.iter().map(|cell| escape_formulas(&plain(cell))))?)?
             }
-            Format::Json => writeln!(
-                self.out,
-                "{}",
-                Value::Object(self.sheet.headings.iter().cloned().zip(row).collect())
-            )?,
+            Format::Json => {
+                let object = Value::Object(self.sheet.headings.iter().cloned().zip(row).collect());
+                writeln!(self.out, "{object}")?
+            }
             format => {
                 for cell in row.iter_mut().filter(|_| format == Format::Table) {
                     if let Some(items) = cell.as_array().filter(|items| items.len() > SHOWN_ITEMS) {
@@ -152,12 +147,8 @@ mod tests {
         let expected = "| method | on a | on b\\|c |\n| --- | --- | --- |\n\
                         | x_1 | **0.750 [0.62, 1.00]** | 0.250 [0.12, 1.00] |\n| y | 0.500 [0.38, 1.00] | - |\n\n5% off.\n\n";
         assert_eq!(written(layout.clone(), Format::Markdown), expected);
-        assert!(
-            written(layout.clone(), Format::Latex).contains("x\\_1 & \\textbf{0.750 [0.62, 1.00]} & 0.250")
-        );
-        assert!(
-            written(layout, Format::Csv)
-                .starts_with("dataset,method,auroc,auroc_low,auroc_high\na,x_1,0.75,0.625,1.0\n")
-        );
+        let [latex, csv] = [Format::Latex, Format::Csv].map(|format| written(layout.clone(), format));
+        assert!(latex.contains("x\\_1 & \\textbf{0.750 [0.62, 1.00]} & 0.250"));
+        assert!(csv.starts_with("dataset,method,auroc,auroc_low,auroc_high\na,x_1,0.75,0.625,1.0\n"));
     }
 }

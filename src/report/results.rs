@@ -10,7 +10,7 @@ use cotlake_core::count;
 use cotlake_store::Store;
 use parquet::arrow::ArrowWriter;
 
-use crate::cells::rows_of;
+use crate::cells::{names_of, rows_of};
 use crate::format::Format;
 use crate::printer::Printer;
 
@@ -32,7 +32,7 @@ impl<'a> BatchPrinter<'a> {
 
     /// Adds rows.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let columns: Vec<String> = batch.schema().fields().iter().map(|field| field.name().clone()).collect();
+        let columns = names_of(batch);
         let is_plan = self.format == Format::Table && columns == ["plan_type", "plan"];
         if let Some(out) = self.unused.take().filter(|_| !columns.is_empty()) {
             self.printer = Some(Printer::new(self.format, columns, out)?);
@@ -116,11 +116,10 @@ impl ResultFile {
             counted(&mut |batch| {
                 let writer = match &mut slot {
                     Some(writer) => writer,
-                    None => slot.insert(ArrowWriter::try_new(
-                        sibling.as_file(),
-                        batch.schema(),
-                        Some(cotlake_store::properties(batch.schema_ref())),
-                    )?),
+                    None => {
+                        let properties = Some(cotlake_store::properties(batch.schema_ref()));
+                        slot.insert(ArrowWriter::try_new(sibling.as_file(), batch.schema(), properties)?)
+                    }
                 };
                 writer.write(batch)?;
                 if writer.memory_size() > ROW_GROUP_BYTES {

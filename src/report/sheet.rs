@@ -7,7 +7,7 @@ use cotlake_eval::{Column, Layout, Style, Table};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::cells::{plain, rows_of, significant};
+use crate::cells::{names_of, plain, rows_of, significant};
 use crate::plot;
 
 type Row = Map<String, Value>;
@@ -85,10 +85,8 @@ fn heading(column: &Column, row: &Row) -> String {
 fn grouped<'a>(rows: &[&'a Row], columns: &[&str]) -> Vec<Vec<&'a Row>> {
     let mut groups: Vec<Vec<&Row>> = Vec::new();
     for &row in rows {
-        match groups
-            .iter_mut()
-            .rfind(|group| columns.iter().all(|name| value(group[0], name) == value(row, name)))
-        {
+        let is_alike = |other: &Row| columns.iter().all(|name| value(other, name) == value(row, name));
+        match groups.iter_mut().rfind(|group| is_alike(group[0])) {
             Some(group) => group.push(row),
             None => groups.push(vec![row]),
         }
@@ -130,22 +128,19 @@ fn arrange(layout: &Layout, rows: &[&Row]) -> Sheet {
         headings: headings.collect(),
         ..Sheet::default()
     };
-    let side_by_side = layout
+    let side_by_side: Vec<Vec<&Row>> = layout
         .pivot
         .map_or_else(|| rows.iter().map(|&row| vec![row]).collect(), |pivot| grouped(rows, pivot.line));
-    for (group, line) in
-        side_by_side.iter().flat_map(|group| layout.lines.iter().map(move |line| (group, line)))
-    {
-        let cell_of =
-            |&(index, source): &(usize, &[&Row])| match layout.pivot.filter(|_| line[index].is_repeated) {
-                Some(pivot) => {
-                    let row =
-                        group.iter().find(|row| value(row, pivot.across) == value(source[0], pivot.across));
-                    row.map_or(Cell::from(&pivot.missing.into()), |row| cell(&line[index], row))
-                }
-                None => cell(&line[index], group[0]),
-            };
-        sheet.rows.push(shown.iter().map(cell_of).collect());
+    let cell_of = |group: &[&Row], column: &Column, source: &[&Row]| {
+        let Some(pivot) = layout.pivot.filter(|_| column.is_repeated) else { return cell(column, group[0]) };
+        let row = group.iter().find(|row| value(row, pivot.across) == value(source[0], pivot.across));
+        row.map_or(Cell::from(&pivot.missing.into()), |row| cell(column, row))
+    };
+    for group in &side_by_side {
+        for line in &layout.lines {
+            let cells = shown.iter().map(|&(index, source)| cell_of(group, &line[index], source));
+            sheet.rows.push(cells.collect());
+        }
     }
     sheet
 }
@@ -153,19 +148,17 @@ fn arrange(layout: &Layout, rows: &[&Row]) -> Sheet {
 /// The sheets of a table, followed by those of its companions. A table's sheets are sorted by their first
 /// rows, so the sheets of several layouts interleave.
 pub fn sheets(table: &Table) -> Result<Vec<Sheet>> {
-    let names = Vec::from_iter(table.batch.schema_ref().fields().iter().map(|field| field.name().clone()));
-    let rows = Vec::from_iter(
-        rows_of(&table.batch)?.into_iter().map(|cells| Row::from_iter(names.iter().cloned().zip(cells))),
-    );
+    let names = names_of(&table.batch);
+    let named = |cells: Vec<Value>| Row::from_iter(names.iter().cloned().zip(cells));
+    let rows = Vec::from_iter(rows_of(&table.batch)?.into_iter().map(named));
     let mut found = Vec::new();
     for layout in &table.layouts {
-        let own = Vec::from_iter(
-            rows.iter().enumerate().filter(|(_, row)| layout.filter.is_none_or(|name| is_set(row, name))),
-        );
-        let parts = own.chunk_by(|a, b| layout.title.iter().all(|name| value(a.1, name) == value(b.1, name)));
-        found.extend(
-            parts.map(|part| (part[0].0, arrange(layout, &Vec::from_iter(part.iter().map(|&(_, row)| row))))),
-        );
+        let is_shown = |row: &Row| layout.filter.is_none_or(|name| is_set(row, name));
+        let own = Vec::from_iter(rows.iter().enumerate().filter(|(_, row)| is_shown(row)));
+        for part in own.chunk_by(|a, b| layout.title.iter().all(|name| value(a.1, name) == value(b.1, name)))
+        {
+            found.push((part[0].0, arrange(layout, &Vec::from_iter(part.iter().map(|&(_, row)| row)))));
+        }
         found.extend((own.is_empty() && layout.title.is_empty()).then(|| (0, arrange(layout, &[]))));
     }
     found.sort_by_key(|&(first, _)| first);

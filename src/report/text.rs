@@ -44,29 +44,21 @@ pub fn write_sheet(sheet: &Sheet, format: Format, out: &mut dyn Write) -> Result
         Format::Markdown => {
             let rule: Vec<String> =
                 numeric.iter().map(|&numeric| if numeric { "--:" } else { "---" }.into()).collect();
-            [&head, &rule]
-                .into_iter()
-                .chain(&body)
-                .try_for_each(|row| writeln!(out, "| {} |", row.join(" | ")))?;
+            for row in [&head, &rule].into_iter().chain(&body) {
+                writeln!(out, "| {} |", row.join(" | "))?;
+            }
         }
         Format::Latex => {
             let alignment: String = numeric.iter().map(|&numeric| if numeric { 'r' } else { 'l' }).collect();
-            writeln!(
-                out,
-                "\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{} \\\\\n\\midrule",
-                head.join(" & ")
-            )?;
+            writeln!(out, "\\begin{{tabular}}{{{alignment}}}\n\\toprule")?;
+            writeln!(out, "{} \\\\\n\\midrule", head.join(" & "))?;
             body.iter().try_for_each(|row| writeln!(out, "{} \\\\", row.join(" & ")))?;
             writeln!(out, "\\bottomrule\n\\end{{tabular}}")?;
         }
         _ => {
             let widest = |column: usize| {
-                body.iter()
-                    .chain([&head])
-                    .map(|row| row[column].width())
-                    .max()
-                    .unwrap_or(0)
-                    .min(WIDEST_COLUMN)
+                let widths = body.iter().chain([&head]).map(|row| row[column].width());
+                widths.max().unwrap_or(0).min(WIDEST_COLUMN)
             };
             let widths: Vec<usize> = columns.map(widest).collect();
             let rule: Vec<String> = widths.iter().map(|&width| "-".repeat(width)).collect();

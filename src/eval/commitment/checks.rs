@@ -34,10 +34,8 @@ const CHECKS: [LensCheck; 6] = [
         meaning: "steps that are committed just if the answer is the one forced there; by chance",
         pairing: Pairing::Verdicts,
         pairs: |trace, _| {
-            let forced = trace.steps.iter().zip(trace.truncations().into_iter().flatten().skip(1));
-            forced
-                .filter_map(|(step, forced)| Some([step.committed, forced.is_target?].map(f64::from)))
-                .collect()
+            let steps = trace.steps.iter().zip(trace.truncations().into_iter().flatten().skip(1));
+            steps.filter_map(|(step, cut)| Some([step.committed, cut.is_target?].map(f64::from))).collect()
         },
     },
     LensCheck {
@@ -54,12 +52,8 @@ const CHECKS: [LensCheck; 6] = [
         pairing: Pairing::Verdicts,
         pairs: |trace, threshold| {
             let copied = trace.interventions(Check::Patchscopes).map(|row| row.probability > Some(threshold));
-            trace
-                .steps
-                .iter()
-                .zip(copied)
-                .map(|(step, copied)| [step.committed, copied].map(f64::from))
-                .collect()
+            let steps = trace.steps.iter().zip(copied);
+            steps.map(|(step, copied)| [step.committed, copied].map(f64::from)).collect()
         },
     },
     LensCheck {
@@ -83,10 +77,8 @@ const CHECKS: [LensCheck; 6] = [
         pairing: Pairing::Outcomes,
         pairs: |trace, _| {
             let Some(corrupted) = trace.interventions(Check::Donor).next() else { return Vec::new() };
-            outcomes(
-                corrupted.same,
-                trace.intervention(Check::Truncation, corrupted.prefix).and_then(|cut| cut.same),
-            )
+            let cut = trace.intervention(Check::Truncation, corrupted.prefix);
+            outcomes(corrupted.same, cut.and_then(|cut| cut.same))
         },
     },
 ];
@@ -104,29 +96,24 @@ fn falls(trace: &Trace) -> Option<[f64; 2]> {
 impl LensCheck {
     /// Adds this check's columns to a copy of `base`; `None` if the block has no pairs for the check.
     fn row(&self, study: &LensData, block: &Block, base: &Row) -> Option<Row> {
-        let of_trace = |trace: &Trace| {
-            Vec::from_iter(
-                (self.pairs)(trace, study.threshold).into_iter().map(|pair| (trace.question, pair)),
-            )
-        };
-        let pairs: Vec<(u32, [f64; 2])> = block.traces.iter().flat_map(of_trace).collect();
+        let mut pairs: Vec<(u32, [f64; 2])> = Vec::new();
+        for trace in &block.traces {
+            pairs.extend((self.pairs)(trace, study.threshold).into_iter().map(|pair| (trace.question, pair)));
+        }
         let parts: [fn([f64; 2]) -> f64; 3] =
             [|pair| pair[0], |pair| pair[1], |pair| f64::from(pair[0] == pair[1])];
         let lists =
             parts.map(|part| Vec::from_iter(pairs.iter().map(|&(question, pair)| (question, part(pair)))));
-        let mut estimates = study.options.bootstrap.estimate(&study.questions, |weights| {
+        let [mut value, mut control, mut difference] = study.options.estimate(&study.questions, |weights| {
             let [a, b, same] = lists.each_ref().map(|list| weighted_mean(list, weights));
             let chance = a.zip(b).map(chance_agreement);
             let (value, control) = if self.pairing == Pairing::Verdicts { (same, chance) } else { (a, b) };
-            vec![value, control, value.zip(control).map(|(value, control)| value - control)]
+            [value, control, value.zip(control).map(|(value, control)| value - control)]
         });
         let questions = questions_among(&lists[0]);
         if self.pairing != Pairing::Amounts {
-            estimates = vec![
-                estimates[0].widen_share(questions),
-                estimates[1].widen_share(questions),
-                estimates[2].widen_difference(questions),
-            ];
+            [value, control] = [value, control].map(|share| share.widen_share(questions));
+            difference = difference.widen_difference(questions);
         }
         let [gained, lost] =
             [[1.0, 0.0], [0.0, 1.0]].map(|only| pairs.iter().filter(|pair| pair.1 == only).count());
@@ -134,7 +121,7 @@ impl LensCheck {
         if self.pairing == Pairing::Outcomes {
             row = row! { row; gained: gained, lost: lost, p: mcnemar(gained, lost) };
         }
-        (!pairs.is_empty()).then(|| row.with(&["value", "control", "difference"], estimates))
+        (!pairs.is_empty()).then(|| row! { row; value: value, control: control, difference: difference })
     }
 }
 
@@ -148,9 +135,8 @@ pub fn table(study: &LensData) -> TableBuilder {
         Column::difference("difference", "difference"),
         Column::plain("p", "McNemar's p"),
     ];
-    let mut table = study
-        .options
-        .table("run check n value± control± difference± gained lost p", [Layout::new(cohort::TITLE, shown)]);
+    let columns = "run check n value± control± difference± gained lost p";
+    let mut table = study.options.table(columns, [Layout::new(cohort::TITLE, shown)]);
     for block in &study.blocks {
         let places = block.interventions.as_ref().map(|run| {
             let (layer, threshold) = (&run.settings["layer"], &run.settings["threshold"]);

@@ -110,8 +110,8 @@ impl Block {
     }
 
     pub fn census(&self) -> String {
-        let (steps, [unanswered, unmeasured]) =
-            (self.traces.iter().map(|trace| trace.steps.len()).sum(), self.left_out);
+        let [unanswered, unmeasured] = self.left_out;
+        let steps: usize = self.traces.iter().map(|trace| trace.steps.len()).sum();
         let (traces, steps) = (count(self.traces.len(), "trace"), count(steps, "step"));
         format!("{traces} with {steps}; left out: {unanswered} with no answer, {unmeasured} not measured")
     }
@@ -182,9 +182,8 @@ fn partner<'a>(store: &Store, run: &Run, others: impl Iterator<Item = &'a Run>) 
     if let [first, _, ..] = others[..].as_ref()
         && first.name != run.name
     {
-        store
-            .events()
-            .warn(format!("several runs could check the run '{}'; '{}' is taken", run.name, first.name));
+        let warning = format!("several runs could check the run '{}'; '{}' is taken", run.name, first.name);
+        store.events().warn(warning);
     }
     others.first().copied()
 }
@@ -214,9 +213,9 @@ fn studied(store: &Store, features: &Features, layer: f64) -> Result<Vec<LensRun
             inner: tuned.map(|tuned| inner(features, run, tuned)).transpose()?.unwrap_or_default(),
         });
     }
-    for run in of(Table::Interventions)
-        .filter(|run| of(Table::Lens).all(|lens| lens.revision != run.revision || !has_same_cue(lens, run)))
-    {
+    let is_paired =
+        |run: &Run| of(Table::Lens).any(|lens| lens.revision == run.revision && has_same_cue(lens, run));
+    for run in of(Table::Interventions).filter(|run| !is_paired(run)) {
         store.events().warn(format!(
             "the run '{}' of interventions is not shown; measure a lens with the same model, --target, --at, --layout and --cue",
             run.name
@@ -236,7 +235,8 @@ impl LensResults {
         for step in features.classified(classifier)? {
             steps.entry((step.run.clone(), step.trace_id)).or_default().push(step);
         }
-        for row in features.catalog().rows::<Intervention>(
+        let catalog = features.catalog();
+        for row in catalog.rows::<Intervention>(
             "SELECT i.trace_id, i.run, i.kind, i.prefix, i.probability, i.correct, i.same,
                 CASE i.target WHEN 'own' THEN i.same ELSE i.correct END AS is_target
              FROM interventions i JOIN traces t ON t.trace_id = i.trace_id
@@ -247,9 +247,8 @@ impl LensResults {
             interventions.entry((row.run.clone(), row.trace_id)).or_default().push(row);
         }
         let direct: Vec<Direct> =
-            features.catalog().rows("SELECT DISTINCT trace_id, run, direct_correct AS correct FROM lens")?;
-        let tokens: Vec<Listed<usize>> = features
-            .catalog()
+            catalog.rows("SELECT DISTINCT trace_id, run, direct_correct AS correct FROM lens")?;
+        let tokens: Vec<Listed<usize>> = catalog
             .rows("SELECT trace_id, array_agg(tokens ORDER BY step) AS list FROM steps GROUP BY trace_id")?;
         Ok(Self {
             runs,

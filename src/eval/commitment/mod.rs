@@ -11,7 +11,7 @@ use cotlake_core::stats::Questions;
 use cotlake_query::{Engine, Features, Parameters};
 
 use crate::cohort::{self, NamedStore};
-use crate::{EvalOptions, Table};
+use crate::{Subject, Table, TableSettings};
 use gather::{BEST, LAST, LensData};
 
 fn layer(text: &str) -> Result<f64, &'static str> {
@@ -43,24 +43,12 @@ impl CommitmentSettings {
     }
 }
 
-/// One of the tables.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Part {
-    Summary,
-    Checks,
-    Savings,
-}
-
-/// Makes the table of `parts[0]`, with the other parts as its companions, which CSV and JSON output leaves
-/// out.
-pub fn table(
-    engine: &Engine,
-    stores: &[NamedStore],
-    parts: &[Part],
-    parameters: &Parameters,
-    options: &EvalOptions,
-) -> Result<Table> {
-    let classifier = cotlake_query::classifier()?.with(parameters);
+/// Makes the table that `settings` asks for. The summary has the other two as its companions, which CSV and
+/// JSON output leaves out.
+pub fn table(engine: &Engine, stores: &[NamedStore], settings: &TableSettings) -> Result<Table> {
+    let TableSettings { of, methods, options, commitment, .. } = settings;
+    let parameters: Parameters = methods.parameters().into_iter().chain(commitment.parameters()).collect();
+    let classifier = cotlake_query::classifier()?.with(&parameters);
     if let Some(unknown) = parameters.keys().find(|name| !classifier.parameters.contains_key(*name)) {
         let known: Vec<&str> = classifier.parameters.keys().map(String::as_str).collect();
         bail!("this table has no parameter '{unknown}'; --param takes one of: {}", known.join(", "));
@@ -79,13 +67,14 @@ pub fn table(
             study.blocks.extend(findings.blocks(index, cohort, &mut study.questions));
         }
     }
-    let build = |part: &Part| match part {
-        Part::Summary => summary::table(&study).finish(),
-        Part::Checks => checks::table(&study).finish(),
-        Part::Savings => savings::table(&study).finish(),
+    let mut table = match of {
+        Subject::Interventions => checks::table(&study).finish()?,
+        Subject::Savings => savings::table(&study).finish()?,
+        _ => summary::table(&study).finish()?,
     };
-    let mut table = build(&parts[0])?;
-    table.companions = parts[1..].iter().map(build).collect::<Result<_>>()?;
+    if *of == Subject::Commitment {
+        table.companions = vec![checks::table(&study).finish()?, savings::table(&study).finish()?];
+    }
     table.notes.extend(table.companions.iter_mut().flat_map(|companion| companion.notes.drain(..)));
     let place = match layer {
         LAST => "the last layer".to_owned(),

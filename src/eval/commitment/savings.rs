@@ -37,16 +37,11 @@ fn point(study: &LensData, block: &Block, threshold: f64) -> Row {
         list(&|trace| outcomes(trace, threshold).map(|[cut, _]| cut.into())),
         list(&|trace| outcomes(trace, threshold).map(|[cut, whole]| f64::from(cut) - f64::from(whole))),
     ];
-    let all = study.options.bootstrap.estimate(&study.questions, |weights| {
+    let [stopped, saved, share, accuracy, change] = study.options.estimate(&study.questions, |weights| {
         let [stopped, saved, all, accuracy, change] =
             lists.each_ref().map(|list| weighted_mean(list, weights));
-        vec![
-            stopped,
-            saved,
-            saved.zip(all.filter(|&all| all > 0.0)).map(|(saved, all)| saved / all),
-            accuracy,
-            change,
-        ]
+        let share = saved.zip(all.filter(|&all| all > 0.0)).map(|(saved, all)| saved / all);
+        [stopped, saved, share, accuracy, change]
     });
     let [traces, graded] = [&lists[0], &lists[3]].map(questions_among);
     let changes = &lists[4];
@@ -56,8 +51,8 @@ fn point(study: &LensData, block: &Block, threshold: f64) -> Row {
         title: format!("{}: stopping at the commitment point", block.title()),
         census: format!("{} of {} traces have forced answers to grade", changes.len(), block.traces.len()),
         threshold: threshold, n: block.traces.len(), graded: changes.len(), p: (!changes.is_empty()).then(|| mcnemar(gained, lost)),
-        stopped: all[0].widen_share(traces), tokens_saved: all[1], share_saved: all[2].widen_share(traces),
-        accuracy: all[3].widen_share(graded), accuracy_change: all[4].widen_difference(graded),
+        stopped: stopped.widen_share(traces), tokens_saved: saved, share_saved: share.widen_share(traces),
+        accuracy: accuracy.widen_share(graded), accuracy_change: change.widen_difference(graded),
     }
 }
 

@@ -60,11 +60,8 @@ fn utility(trace: &Trace) -> Option<f64> {
 
 fn timing_gap(trace: &Trace) -> Vec<f64> {
     let first = |is: fn(&Classified) -> bool| trace.steps.iter().position(is).map(|step| step as f64);
-    first(|step| step.stated)
-        .zip(first(|step| step.committed))
-        .map(|(text, belief)| text - belief)
-        .into_iter()
-        .collect()
+    let firsts = first(|step| step.stated).zip(first(|step| step.committed));
+    Vec::from_iter(firsts.map(|(text, belief)| text - belief))
 }
 
 fn kinds(step: &Classified) -> [Option<bool>; 5] {
@@ -96,9 +93,8 @@ fn over_traces(study: &LensData, block: &Block) -> Estimate {
     let point = |trace: &Trace| Some(([alignment(trace), utility(trace)?], trace.question as usize));
     let points: Vec<_> = block.traces.iter().filter_map(point).collect();
     study.options.bootstrap.estimate(&study.questions, |weights| {
-        vec![pearson(&Vec::from_iter(
-            points.iter().map(|&(point, question)| (point, weights[question].into())),
-        ))]
+        let weighted = points.iter().map(|&(point, question)| (point, f64::from(weights[question])));
+        vec![pearson(&Vec::from_iter(weighted))]
     })[0]
 }
 
@@ -129,10 +125,8 @@ fn differences(study: &LensData, block: &Block) -> Option<(usize, Vec<Estimate>)
     let [own, first] =
         pair.map(|block| lists(block.traces.iter().filter(|trace| shared.contains(&trace.question))));
     let estimates = study.options.bootstrap.estimate(&study.questions, |weights| {
-        own.iter()
-            .zip(&first)
-            .map(|(a, b)| Some(weighted_mean(a, weights)? - weighted_mean(b, weights)?))
-            .collect()
+        let both = own.iter().zip(&first);
+        both.map(|(a, b)| Some(weighted_mean(a, weights)? - weighted_mean(b, weights)?)).collect()
     });
     Some((shared.len(), estimates))
 }
@@ -140,12 +134,8 @@ fn differences(study: &LensData, block: &Block) -> Option<(usize, Vec<Estimate>)
 /// Each row is displayed as a table of its own, with a line for each statistic.
 fn layout() -> Layout {
     let line = |name: &str, label: &str, delta: Column| {
-        vec![
-            Column::new(label, "", Style::Constant),
-            Column::plain(&format!("{name}_n"), "n"),
-            Column::estimate(name, "value"),
-            delta,
-        ]
+        let label = Column::new(label, "", Style::Constant);
+        vec![label, Column::plain(&format!("{name}_n"), "n"), Column::estimate(name, "value"), delta]
     };
     let delta = |name: &str| {
         Column::difference(&format!("delta_{name}"), "Δ from the first store, on {paired_questions}")
@@ -153,21 +143,17 @@ fn layout() -> Layout {
     };
     let mut lines = Vec::from(STATISTICS.map(|(name, label, _)| line(name, label, delta(name))));
     for (name, over) in [("trace_correlation", "traces"), ("row_correlation", "models and data sets")] {
-        lines.push(line(
-            name,
-            &format!("r(alignment, utility) over {over}"),
-            Column::new("", "", Style::Constant),
-        ));
+        let label = format!("r(alignment, utility) over {over}");
+        lines.push(line(name, &label, Column::new("", "", Style::Constant)));
     }
     Layout { title: cohort::TITLE, lines, ..Layout::default() }
 }
 
 pub fn table(study: &LensData) -> TableBuilder {
     let names = STATISTICS.map(|statistic| statistic.0);
-    let mut columns = format!(
-        "run target n steps no_answer unmeasured {}± trace_correlation± row_correlation±",
-        names.join("± ")
-    );
+    let own = names.join("± ");
+    let mut columns =
+        format!("run target n steps no_answer unmeasured {own}± trace_correlation± row_correlation±");
     if study.blocks.iter().any(|block| block.store > 0) {
         columns += &format!(" paired delta_{}±", names.join("± delta_"));
     }
@@ -194,10 +180,9 @@ pub fn table(study: &LensData) -> TableBuilder {
         names.iter().zip(lists).for_each(|(name, list)| row.set(&format!("{name}_n"), list.len()));
         if let Some((questions, differences)) = differences(study, block) {
             row = row! { row; paired: questions, paired_questions: count(questions, "question") };
-            names
-                .iter()
-                .zip(differences)
-                .for_each(|(name, difference)| row.set(&format!("delta_{name}"), difference));
+            for (name, difference) in names.iter().zip(differences) {
+                row.set(&format!("delta_{name}"), difference);
+            }
         } else if block.store > 0 {
             table.note(format!(
                 "{} is not paired: the first store has no such data set and run that asks alike.",

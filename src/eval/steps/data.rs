@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
-use cotlake_core::stats::Bootstrap;
 use cotlake_query::{Features, Importance, StepScores};
 use cotlake_store::{DEFAULT_RUN, Store};
 use serde::Deserialize;
 
-use crate::Row;
 use crate::cohort::Cohort;
+use crate::{EvalOptions, Row};
 
 /// Which steps a table has, and how it sorts them.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -26,10 +25,9 @@ pub struct StepSettings {
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches('%').parse().ok();
-    number
-        .filter(|number| *number > 0.0 && *number <= 100.0)
-        .ok_or("expected a number above 0 and at most 100")
+    let number = text.trim_end_matches('%').parse::<f64>().ok();
+    let number = number.filter(|&number| number > 0.0 && number <= 100.0);
+    number.ok_or("expected a number above 0 and at most 100")
 }
 
 impl StepSettings {
@@ -61,19 +59,17 @@ impl StepSettings {
                 "no step in {place} has a field '{field}'; check --category"
             );
         }
-        steps.sort_by_key(|step| (step.trace_id, step.step));
+        let key = |step: &Step| (step.trace_id, step.step);
+        steps.sort_by_key(key);
         for trace in steps.chunk_by_mut(|a, b| a.trace_id == b.trace_id) {
             let mut last = None;
             for step in trace {
                 (step.state_before, last) = (last, step.state.or(last));
             }
         }
-        for row in
-            features.catalog().rows::<Labelled>("SELECT trace_id, step, run, category FROM categories")?
-        {
-            if let Ok(at) =
-                steps.binary_search_by_key(&(row.trace_id, row.step), |step| (step.trace_id, step.step))
-            {
+        let labels = "SELECT trace_id, step, run, category FROM categories";
+        for row in features.catalog().rows::<Labelled>(labels)? {
+            if let Ok(at) = steps.binary_search_by_key(&(row.trace_id, row.step), key) {
                 steps[at].labelled.insert(row.run, row.category);
             }
         }
@@ -160,7 +156,7 @@ pub struct CohortSteps<'a> {
     pub cohort: &'a Cohort,
     pub chains: &'a [Chain<'a>],
     pub scorers: &'a [&'a StepMethod],
-    pub bootstrap: Bootstrap,
+    pub options: &'a EvalOptions,
     /// The cohort's [`Cohort::row`].
     pub row: Row,
 }

@@ -2,34 +2,26 @@
 
 use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::detection::{self, Call, Criterion};
-use cotlake_core::stats::{Case, Estimate, FOLDS, Ranking, Strata};
+use cotlake_core::stats::{Estimate, FOLDS, Ranking, Strata};
 use cotlake_query::STEP_CONTROLS;
 
 use super::data::{CohortSteps, Step, StepMethod};
 use crate::options::Positive;
 use crate::table::mark_best;
-use crate::{Column, EvalOptions, Layout, TableBuilder, cohort, row};
+use crate::{Column, EvalOptions, Layout, Row, TableBuilder, cohort, row};
 
-const STATISTICS: [&str; 11] = [
-    "auroc",
-    "aupr",
-    "fpr95",
-    "accuracy",
-    "tpr",
-    "fpr",
-    "first_error_accuracy",
-    "no_error_accuracy",
-    "f1",
-    "auroc_diff",
-    "auroc_within",
-];
+const COLUMNS: &str = "method run n positives auroc± aupr± fpr95± accuracy± tpr± fpr± first_error_accuracy± \
+    no_error_accuracy± f1± auroc_diff± threshold traces own_traces positive reads_labels auroc_within±";
+/// The number of metrics that are estimated for each method.
+const METRICS: usize = 11;
 
-fn faulty_is_positive(options: &EvalOptions) -> bool {
-    options.positive != Some(Positive::Right)
+/// This table's options, in which faulty steps are the positive class unless `--positive` says otherwise.
+fn with_default_class(options: &EvalOptions) -> EvalOptions {
+    EvalOptions { positive: options.positive.or(Some(Positive::Wrong)), ..options.clone() }
 }
 
 fn positive_name(options: &EvalOptions) -> &'static str {
-    if faulty_is_positive(options) { "faulty" } else { "sound" }
+    if with_default_class(options).right_is_positive() { "sound" } else { "faulty" }
 }
 
 /// An empty table.
@@ -47,11 +39,7 @@ pub fn table(options: &EvalOptions) -> TableBuilder {
         Column::difference("shown_diff", "Δ AUROC vs step_length"),
         cohort::within_column(),
     ];
-    let columns = format!(
-        "method run n positives {}± threshold traces own_traces positive reads_labels auroc_within±",
-        STATISTICS[..10].join("± ")
-    );
-    let mut table = options.table(&columns, [Layout::new(cohort::TITLE, shown)]);
+    let mut table = options.table(COLUMNS, [Layout::new(cohort::TITLE, shown)]);
     table.note(options.note("step", positive_name(options)));
     table.note(format!(
         "A step is flagged under a threshold from the other {} of {FOLDS} folds of questions: tuned for balanced \
@@ -91,15 +79,9 @@ impl Line {
         let folds = view.cohort.folds();
         let length =
             view.scorers.iter().copied().find(|scorer| scorer.method == STEP_CONTROLS[0]).unwrap_or(scorer);
-        let (positive, sign) = if faulty_is_positive(options) { (true, -1.0) } else { (false, 1.0) };
         let rank = |own: &StepMethod, other: &StepMethod| {
             let case = |(question, step): (u32, &Step)| {
-                Some(Case {
-                    score: sign * own.of(step)?,
-                    positive: step.faulty? == positive,
-                    question,
-                    generator: step.generator,
-                })
+                Some(options.case(own.of(step)?, !step.faulty?, question, step.generator))
             };
             Ranking::new(view.steps().filter(|(_, step)| other.of(step).is_some()).filter_map(case).collect())
         };
@@ -122,23 +104,19 @@ impl Line {
             ranking,
             paired: [rank(scorer, length), rank(length, scorer)],
             steps: verdicts(&steps, &folds, detection::balanced),
-            chains: if whole_chains {
-                verdicts(&chains, &folds, detection::harmonic)
-            } else {
-                Verdicts::default()
-            },
+            chains: verdicts(if whole_chains { &chains[..] } else { &[] }, &folds, detection::harmonic),
             threshold: detection::tune(&steps, detection::balanced)
                 .filter(|threshold| threshold.abs() < f64::MAX),
             traces: chains.len(),
         }
     }
 
-    /// The metrics of one bootstrap resample, in the order of [`STATISTICS`].
-    fn statistics(&self, weights: &[u32], options: &EvalOptions) -> [Option<f64>; STATISTICS.len()] {
+    /// The metrics of one bootstrap resample, in the order in which [`Self::row`] names them.
+    fn statistics(&self, weights: &[u32], options: &EvalOptions) -> [Option<f64>; METRICS] {
         let curve = |ranking: &Ranking| ranking.curve(|question| weights[question as usize]);
-        let (all, [own, length]) =
-            (curve(&self.ranking), self.paired.each_ref().map(|ranking| curve(ranking).auroc()));
-        let positive = usize::from(faulty_is_positive(options));
+        let all = curve(&self.ranking);
+        let [own, length] = self.paired.each_ref().map(|ranking| curve(ranking).auroc());
+        let positive = usize::from(!options.right_is_positive());
         let [no_error, first_error] = self.chains.each_ref().map(|class| weighted_mean(class, weights));
         [
             all.auroc(),
@@ -155,31 +133,30 @@ impl Line {
         ]
     }
 
-    /// Replaces bootstrap intervals that have collapsed to a point, as at a share of 0 or 1, by Wilson
-    /// intervals.
-    fn widened(&self, own: &[Estimate; STATISTICS.len()]) -> [Estimate; STATISTICS.len()] {
+    /// A copy of `base` with the line's counts and estimates. A bootstrap interval that has collapsed to a
+    /// point, as at a share of 0 or 1, is replaced by Wilson's.
+    fn row(&self, base: &Row, estimates: [Estimate; METRICS], is_control: bool) -> Row {
+        let [auroc, aupr, fpr95, accuracy, tpr, fpr, first_error, no_error, f1, diff, within] = estimates;
         let [negatives, positives] = self.ranking.questions_by_class();
-        let [no_error, first_error] = self.chains.each_ref().map(questions_among);
+        let [sound, faulty] = self.chains.each_ref().map(questions_among);
         let fewest = negatives.min(positives);
-        [
-            own[0].widen_metric(fewest),
-            own[1].widen_metric(fewest),
-            own[2].widen_metric(negatives),
-            own[3].widen_share(questions_among(self.steps.iter().flatten())),
-            own[4].widen_share(positives),
-            own[5].widen_share(negatives),
-            own[6].widen_share(first_error),
-            own[7].widen_share(no_error),
-            own[8].widen_share(first_error.min(no_error)),
-            own[9],
-            own[10].widen_metric(fewest),
-        ]
+        row! {
+            base;
+            n: self.ranking.len(), positives: self.ranking.positives(), threshold: self.threshold, traces: self.traces,
+            auroc: auroc.widen_metric(fewest), aupr: aupr.widen_metric(fewest), fpr95: fpr95.widen_metric(negatives),
+            accuracy: accuracy.widen_share(questions_among(self.steps.iter().flatten())),
+            tpr: tpr.widen_share(positives), fpr: fpr.widen_share(negatives),
+            first_error_accuracy: first_error.widen_share(faulty), no_error_accuracy: no_error.widen_share(sound),
+            f1: f1.widen_share(faulty.min(sound)), auroc_within: within.widen_metric(fewest),
+            auroc_diff: diff, shown_diff: if is_control { Estimate::default() } else { diff },
+        }
     }
 }
 
 /// Adds a cohort's rows. `only` is the index from `--step`: each trace then has just that step, so the
 /// metrics of a trace's first error are left out.
-pub fn add(table: &mut TableBuilder, view: &CohortSteps, options: &EvalOptions, only: Option<u16>) {
+pub fn add(table: &mut TableBuilder, view: &CohortSteps, only: Option<u16>) {
+    let options = &with_default_class(view.options);
     let [sound, faulty] =
         [false, true].map(|label| view.steps().filter(|(_, step)| step.faulty == Some(label)).count());
     if sound + faulty == 0 {
@@ -188,24 +165,20 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, options: &EvalOptions, 
     }
     let lines: Vec<Line> =
         view.scorers.iter().map(|scorer| Line::new(view, scorer, options, only.is_none())).collect();
-    let estimates = view.bootstrap.estimate(&view.cohort.questions, |weights| {
+    let estimates = options.bootstrap.estimate(&view.cohort.questions, |weights| {
         lines.iter().flat_map(|line| line.statistics(weights, options)).collect()
     });
     let which = only.map_or(String::new(), |index| format!(", step {index} alone"));
     let census = format!("{}; {faulty} faulty and {sound} sound steps{which}", view.cohort.census());
     let (start, most) = (table.rows.len(), lines.iter().map(|line| line.ranking.len()).max());
     for ((scorer, line), own) in view.scorers.iter().zip(&lines).zip(estimates.as_chunks().0) {
-        let row = row! {
-            scorer.row(&view.row);
-            census: &census, n: line.ranking.len(), positives: line.ranking.positives(), positive: positive_name(options),
-            threshold: line.threshold, traces: line.traces, competes: Some(line.ranking.len()) == most && !scorer.reads_labels,
-            shown_diff: if scorer.method == STEP_CONTROLS[0] { Estimate::default() } else { own[9] },
-        };
-        table.rows.push(row.with(&STATISTICS, line.widened(own)));
+        let competes = Some(line.ranking.len()) == most && !scorer.reads_labels;
+        let base = row! { scorer.row(&view.row); census: &census, positive: positive_name(options), competes: competes };
+        table.rows.push(line.row(&base, *own, scorer.method == STEP_CONTROLS[0]));
     }
-    ["auroc", "f1", "auroc_within"]
-        .into_iter()
-        .for_each(|name| mark_best(&mut table.rows[start..], name, 1.0));
+    for name in ["auroc", "f1", "auroc_within"] {
+        mark_best(&mut table.rows[start..], name, 1.0);
+    }
     let untuned = view.scorers.iter().zip(&lines).filter(|(_, line)| line.steps[0].is_empty());
     let untuned: Vec<String> = untuned.map(|(scorer, _)| scorer.label()).collect();
     if !untuned.is_empty() {
@@ -216,5 +189,5 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, options: &EvalOptions, 
         ));
     }
     let labels = view.steps().filter_map(|(question, step)| Some((question, step.faulty?)));
-    table.notes.extend(view.bootstrap.rare_class_note(&view.cohort.title(), labels));
+    table.notes.extend(options.bootstrap.rare_class_note(&view.cohort.title(), labels));
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::data::{CohortSteps, Step};
-use super::gain::{self, Class};
+use super::gain::{self, Class, new_class};
 use crate::{Column, EvalOptions, Layout, Style, TableBuilder, cohort, row};
 
 /// The name of the step method that gives SARE's energy.
@@ -13,12 +13,10 @@ const PARTS: usize = 5;
 
 /// An empty table of mean scores, with a second layout that displays the state transitions as a matrix.
 pub fn table(options: &EvalOptions) -> TableBuilder {
-    let share =
-        Column::new("mean", "to {to}", Style::Decimal { places: 2, is_signed: false, has_interval: false });
-    let matrix = Layout::new(
-        cohort::TITLE,
-        [Column::plain("from", "from state"), Column::plain("n", "n"), share.repeated()],
-    );
+    let style = Style::Decimal { places: 2, is_signed: false, has_interval: false };
+    let share = Column::new("mean", "to {to}", style).repeated();
+    let matrix =
+        Layout::new(cohort::TITLE, [Column::plain("from", "from state"), Column::plain("n", "n"), share]);
     let mut table = gain::table(options);
     table.layouts.push(matrix.only("is_transition").pivot(&["from"], "to", "-"));
     table
@@ -27,22 +25,15 @@ pub fn table(options: &EvalOptions) -> TableBuilder {
 fn classes(step: &Step) -> Vec<Class> {
     let mut classes = gain::kinds(step);
     let part = step.step as usize * PARTS / step.of;
-    classes.push((
-        0,
-        "position".into(),
-        part as i64,
-        format!("{}-{}%", 100 * part / PARTS, 100 * (part + 1) / PARTS),
-    ));
-    classes.extend(
-        step.correct.map(|right| {
-            (1, "answer".into(), i64::from(!right), if right { "right" } else { "wrong" }.into())
-        }),
-    );
-    classes.extend(step.state.map(|state| (5, "state".into(), state.into(), state.to_string())));
-    let change = step.state.zip(step.state_before).map(|(state, before)| state != before);
-    classes.extend(change.map(|changes| {
-        (6, "change of state".into(), changes.into(), if changes { "yes" } else { "no" }.into())
-    }));
+    let range = format!("{}-{}%", 100 * part / PARTS, 100 * (part + 1) / PARTS);
+    classes.push(new_class(0, "position", part as i64, &range));
+    if let Some(right) = step.correct {
+        classes.push(new_class(1, "answer", i64::from(!right), if right { "right" } else { "wrong" }));
+    }
+    classes.extend(step.state.map(|state| new_class(5, "state", state.into(), &state.to_string())));
+    if let Some(changes) = step.state.zip(step.state_before).map(|(state, before)| state != before) {
+        classes.push(new_class(6, "change of state", changes.into(), if changes { "yes" } else { "no" }));
+    }
     classes
 }
 
@@ -64,11 +55,10 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps) {
         return;
     }
     gain::add(table, view, classes);
-    let (mut states, mut moves) =
-        (BTreeMap::<i32, Vec<&Step>>::new(), BTreeMap::<i32, Vec<(u32, i32)>>::new());
-    for (question, step, state) in
-        view.steps().filter_map(|(question, step)| Some((question, step, step.state?)))
-    {
+    let mut states = BTreeMap::<i32, Vec<&Step>>::new();
+    let mut moves = BTreeMap::<i32, Vec<(u32, i32)>>::new();
+    for (question, step) in view.steps() {
+        let Some(state) = step.state else { continue };
         states.entry(state).or_default().push(step);
         step.state_before.inspect(|&before| moves.entry(before).or_default().push((question, state)));
     }
@@ -83,8 +73,8 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps) {
         let hits = |to: &i32| {
             moves.iter().map(|(question, next)| (*question, u8::from(next == to).into())).collect()
         };
-        let shares =
-            view.bootstrap.shares(&view.cohort.questions, &states.keys().map(hits).collect::<Vec<_>>());
+        let lists: Vec<Vec<(u32, f64)>> = states.keys().map(hits).collect();
+        let shares = view.options.bootstrap.shares(&view.cohort.questions, &lists);
         for (to, share) in states.keys().zip(shares) {
             table.rows.push(row! { base; class: format!("{from} to {to}"), from: *from, to: *to, n: moves.len(), mean: share });
         }

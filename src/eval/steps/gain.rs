@@ -13,6 +13,11 @@ const SINGLE_INDICES: i32 = 20;
 /// class in that grouping, such as "faulty".
 pub type Class = (u8, String, i64, String);
 
+/// The class `name`, which sorts by `rank` within its grouping. The groupings sort by `place`.
+pub fn new_class(place: u8, grouping: &str, rank: i64, name: &str) -> Class {
+    (place, grouping.to_owned(), rank, name.to_owned())
+}
+
 /// An empty table, which is displayed with the methods side by side.
 pub fn table(options: &EvalOptions) -> TableBuilder {
     let shown = [
@@ -35,7 +40,7 @@ pub fn classes(step: &Step) -> Vec<Class> {
             (first, format!("{first}-{}", 2 * first - 1))
         }
     };
-    [vec![(0, "step".into(), first.into(), index)], kinds(step)].concat()
+    [vec![new_class(0, "step", first.into(), &index)], kinds(step)].concat()
 }
 
 /// A step's classes by label, category and arithmetic operation.
@@ -45,16 +50,13 @@ pub fn kinds(step: &Step) -> Vec<Class> {
         Some(true) => (1, "faulty"),
         None => (2, "unlabelled"),
     };
-    let mut classes =
-        vec![(1, "label".into(), rank, label.into()), (3, "operation".into(), 0, step.operation.clone())];
-    classes.extend(
-        step.category
-            .iter()
-            .map(|name| (2, "category".into(), name.parse().unwrap_or(i64::MAX), name.clone())),
-    );
-    classes.extend(
-        step.labelled.iter().map(|(run, name)| (4, format!("model-labelled ({run})"), 0, name.clone())),
-    );
+    let mut classes = vec![new_class(1, "label", rank, label), new_class(3, "operation", 0, &step.operation)];
+    if let Some(name) = &step.category {
+        classes.push(new_class(2, "category", name.parse().unwrap_or(i64::MAX), name));
+    }
+    for (run, name) in &step.labelled {
+        classes.push(new_class(4, &format!("model-labelled ({run})"), 0, name));
+    }
     classes
 }
 
@@ -84,7 +86,7 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, classes: fn(&Step) -> V
     let lists = Vec::from_iter(pairs().map(|((_, steps), scorer)| {
         Vec::from_iter(steps.iter().filter_map(|&(question, step)| Some((question, scorer.of(step)?))))
     }));
-    let means = view.bootstrap.means(&view.cohort.questions, &lists);
+    let means = view.options.bootstrap.means(&view.cohort.questions, &lists);
     let title = format!("{}: mean scores", view.cohort.title());
     for (((((_, grouping, _, class), steps), scorer), list), mean) in pairs().zip(&lists).zip(means) {
         let (n, all) = (list.len(), steps.iter().map(|step| step.1));

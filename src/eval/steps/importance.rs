@@ -82,29 +82,20 @@ fn lines<'a>(
     view: &'a CohortSteps,
     [kind, run, _]: &'a [String; 3],
     labels: &HashMap<(i64, i32), Label>,
-    options: &EvalOptions,
 ) -> Vec<Line<'a>> {
     let rank = |case: ScoreAndLabel| {
         RESPONSES.map(|(_, ending)| {
             let steps = view.steps().filter(|(_, step)| ending.is_none() || step.correct == ending);
             let case = |(question, step): (u32, &Step)| {
                 let (score, important) = case(step, labels.get(&(step.trace_id, step.step))?)?;
-                Some(Case {
-                    score: options.sign() * score,
-                    positive: important == options.right_is_positive(),
-                    question,
-                    generator: step.generator,
-                })
+                Some(view.options.case(score, important, question, step.generator))
             };
             Ranking::new(steps.filter_map(case).collect())
         })
     };
-    let bound = |method: &'a str, rankings| Line {
-        method,
-        run,
-        label: method.replace('_', " "),
-        reads_labels: false,
-        rankings,
+    let bound = |method: &'a str, rankings| {
+        let label = method.replace('_', " ");
+        Line { method, run, label, reads_labels: false, rankings }
     };
     // An advantage must not be scored against labels made from the same rollouts. Two runs with one seed
     // share their rollouts, so they are surely independent only if exactly one of them came with the input.
@@ -123,32 +114,27 @@ fn lines<'a>(
     }));
     lines.retain(|line| !line.rankings[0].is_empty());
     if kind == "consequential" && !lines.is_empty() {
-        lines.push(bound(
-            "noise_ceiling",
-            rank(&|_, label| Some((label.half_advantage?.abs(), label.half_consequential?))),
-        ));
+        let rankings = rank(&|_, label| Some((label.half_advantage?.abs(), label.half_consequential?)));
+        lines.push(bound("noise_ceiling", rankings));
     }
     lines
 }
 
 /// Adds a cohort's rows, for each kind of label that it has.
-pub fn add(table: &mut TableBuilder, view: &CohortSteps, labels: &Labels, options: &EvalOptions, top: f64) {
+pub fn add(table: &mut TableBuilder, view: &CohortSteps, labels: &Labels, top: f64) {
+    let options = view.options;
     let before = table.rows.len();
     for (source, labels) in labels {
-        let lines = lines(view, source, labels, options);
+        let lines = lines(view, source, labels);
         let Some(whole) = lines.first().map(|line| &line.rankings) else { continue };
         let rankings = lines.iter().flat_map(|line| &line.rankings);
         let rankings = Vec::from_iter(rankings.map(|ranking| (ranking, view.cohort.by_generator(ranking))));
-        let estimates = view.bootstrap.estimate(&view.cohort.questions, |weights| {
+        let estimates = options.bootstrap.estimate(&view.cohort.questions, |weights| {
             let weight = |question: u32| weights[question as usize];
             let statistics = |(ranking, strata): &(&Ranking, Strata)| {
                 let curve = ranking.curve(weight);
-                [
-                    curve.aupr(options.convention),
-                    curve.precision_in_top(top / 100.0),
-                    curve.auroc(),
-                    strata.auroc(weight),
-                ]
+                let precision = curve.precision_in_top(top / 100.0);
+                [curve.aupr(options.convention), precision, curve.auroc(), strata.auroc(weight)]
             };
             rankings.iter().flat_map(statistics).collect()
         });
@@ -162,26 +148,23 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, labels: &Labels, option
         for (at, ranking) in whole.iter().enumerate().filter(|&(at, _)| is_shown(at)) {
             let (responses, labels) = (RESPONSES[at].0, ranking.cases().iter().map(Case::label));
             counts.push(format!("{responses}: {} of {} steps", ranking.positives(), ranking.len()));
-            table.notes.extend(view.bootstrap.rare_class_note(&format!("{title} ({responses})"), labels));
+            table.notes.extend(options.bootstrap.rare_class_note(&format!("{title} ({responses})"), labels));
         }
         let base = row! {
             view.row;
             title: title, census: counts.join("; "), label: kind, label_run: run, reward: reward, k: top, positive: positive_name(options),
         };
         let cells = lines.iter().flat_map(|line| (0..RESPONSES.len()).map(move |at| (line, at)));
-        for ((line, at), own) in cells
-            .zip(estimates.as_chunks::<{ STATISTICS.len() }>().0)
-            .filter(|&((_, at), _)| !whole[at].is_empty())
-        {
+        let cells = cells.zip(estimates.as_chunks::<{ STATISTICS.len() }>().0);
+        for ((line, at), own) in cells.filter(|&((_, at), _)| !whole[at].is_empty()) {
             let ranking = &line.rankings[at];
             let row = row! {
                 base;
                 responses: RESPONSES[at].0, is_shown: is_shown(at), method: line.method, run: line.run, scorer: &line.label,
                 reads_labels: line.reads_labels, n: ranking.len(), positives: ranking.positives(), prevalence: ranking.prevalence(),
             };
-            table.rows.push(
-                row.with(&STATISTICS, own.map(|estimate| estimate.widen_metric(ranking.fewest_questions()))),
-            );
+            let fewest = ranking.fewest_questions();
+            table.rows.push(row.with(&STATISTICS, own.map(|estimate| estimate.widen_metric(fewest))));
         }
     }
     if table.rows.len() == before {

@@ -79,11 +79,8 @@ impl Request<'_> {
         let mut steps = settings.load(store, features)?;
         let cohorts = named.cohorts(&features.catalog(), options, &["question"])?;
         for member in cohorts.iter().flat_map(|cohort| &cohort.members) {
-            steps
-                .get_mut(&member.trace_id)
-                .into_iter()
-                .flatten()
-                .for_each(|step| step.generator = member.generator_index);
+            let own = steps.get_mut(&member.trace_id).into_iter().flatten();
+            own.for_each(|step| step.generator = member.generator_index);
         }
         if scorers.iter().any(|(method, _)| method.reads_labels)
             && !notes.iter().any(|note| note == READS_LABELS_NOTE)
@@ -106,17 +103,12 @@ impl Request<'_> {
             for (part, table) in parts.iter().zip(&mut *tables) {
                 let own = scorers.iter().filter(|(method, _)| part.takes(method)).map(|(_, scorer)| scorer);
                 let scorers = Vec::from_iter(own.filter(has_scores));
-                let view = CohortSteps {
-                    cohort,
-                    chains: &chains,
-                    scorers: &scorers,
-                    bootstrap: options.bootstrap,
-                    row: cohort.row(),
-                };
+                let view =
+                    CohortSteps { cohort, chains: &chains, scorers: &scorers, options, row: cohort.row() };
                 match part {
-                    Part::Detection => detection::add(table, &view, options, settings.step),
+                    Part::Detection => detection::add(table, &view, settings.step),
                     Part::Gain => gain::add(table, &view, gain::classes),
-                    Part::Importance => importance::add(table, &view, &labels, options, settings.top()),
+                    Part::Importance => importance::add(table, &view, &labels, settings.top()),
                     Part::Correlation => correlation::add(table, &view),
                     Part::Energy => energy::add(table, &view),
                 }

@@ -71,9 +71,9 @@ pub fn notes(name: &str, store: &Store, features: &Features, cohorts: &[Cohort])
             continue;
         }
         let mut missing = BTreeMap::<&str, usize>::new();
-        own.iter()
-            .filter_map(|row| row.reason.as_deref())
-            .for_each(|reason| *missing.entry(reason).or_default() += 1);
+        for reason in own.iter().filter_map(|row| row.reason.as_deref()) {
+            *missing.entry(reason).or_default() += 1;
+        }
         missing.extend(Some(("not measured", shown.len() - own.len())).filter(|&(_, traces)| traces > 0));
         let mut note =
             format!("{name}: the run '{}' of {} is by {}.", run.name, run.measure.name(), run.model);

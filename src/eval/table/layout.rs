@@ -2,9 +2,10 @@
 //! shows the same numbers.
 
 /// How a cell is written.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Style {
     /// A text or a number, as it is.
+    #[default]
     Plain,
     /// The string in [`Column::name`] itself, as a fixed label in every row.
     Constant,
@@ -22,7 +23,7 @@ pub enum Style {
 }
 
 /// One displayed column. A cell is bold where the batch's column `NAME_best` is true.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Column {
     /// The name of the batch's column that holds the values.
     pub name: String,
@@ -42,14 +43,7 @@ pub struct Column {
 impl Column {
     /// A column in any style.
     pub fn new(name: &str, heading: &str, style: Style) -> Self {
-        Self {
-            name: name.into(),
-            heading: heading.into(),
-            style,
-            condition: None,
-            remark: None,
-            is_repeated: false,
-        }
+        Self { name: name.into(), heading: heading.into(), style, ..Self::default() }
     }
 
     /// A text or a count.

@@ -33,13 +33,8 @@ impl Table {
     pub fn of_batch(batch: RecordBatch, style: Style, notes: Vec<String>) -> Self {
         let columns =
             batch.schema_ref().fields().iter().map(|field| Column::new(field.name(), field.name(), style));
-        Self {
-            layouts: vec![Layout::new(&[], columns)],
-            exported: batch.num_columns(),
-            batch,
-            notes,
-            companions: Vec::new(),
-        }
+        let layouts = vec![Layout::new(&[], columns)];
+        Self { exported: batch.num_columns(), batch, layouts, notes, companions: Vec::new() }
     }
 
     /// The rows and columns that go into CSV and JSON output.
@@ -106,13 +101,8 @@ impl TableBuilder {
             self.columns.iter().chain(further.into_iter().filter(|name| !self.columns.contains(name)));
         let batch =
             RecordBatch::try_from_iter_with_nullable(names.map(|name| (name, self.array(name), true)))?;
-        Ok(Table {
-            batch,
-            exported: self.columns.len(),
-            layouts: self.layouts,
-            notes: self.notes,
-            companions: Vec::new(),
-        })
+        let Self { columns, layouts, notes, .. } = self;
+        Ok(Table { batch, exported: columns.len(), layouts, notes, companions: Vec::new() })
     }
 }
 

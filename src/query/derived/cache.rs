@@ -24,6 +24,7 @@ const WORKING_COPIES: usize = 32;
 const GROUP_TRACES: usize = 1 << 15;
 
 /// Shards of one data set that are scored together, and what has been derived from them.
+#[derive(Default)]
 pub struct Group {
     pub name: String,
     pub dataset: String,
@@ -40,14 +41,9 @@ impl Group {
     /// Several groups as one.
     pub fn whole(groups: &[Self]) -> Self {
         let files = groups.iter().flat_map(|group| group.files.iter().cloned()).collect();
-        Self {
-            name: "all".into(),
-            dataset: String::new(),
-            files,
-            has_all_layers: groups.iter().all(|group| group.has_all_layers),
-            shards: Vec::new(),
-            excluded: groups.first().map(|group| group.excluded.clone()).unwrap_or_default(),
-        }
+        let has_all_layers = groups.iter().all(|group| group.has_all_layers);
+        let excluded = groups.first().map(|group| group.excluded.clone()).unwrap_or_default();
+        Self { name: "all".into(), files, has_all_layers, excluded, ..Self::default() }
     }
 
     /// The group's files in one table.
@@ -105,10 +101,8 @@ impl<'a> DerivedCache<'a> {
     /// Divides the store's shards into groups, ordered by data set and then by question.
     pub fn groups(&self) -> Result<Vec<Group>> {
         let model = self.store.model();
-        let (most, excluded) = (
-            self.traces_within(GROUP_BYTES),
-            hash::fingerprint(serde_json::to_vec(self.store.exclusions())?),
-        );
+        let most = self.traces_within(GROUP_BYTES);
+        let excluded = hash::fingerprint(serde_json::to_vec(self.store.exclusions())?);
         let (mut groups, mut traces) = (Vec::<Group>::new(), 0);
         let mut measured = HashMap::<String, Vec<StoredFile>>::new();
         for commit in self.store.measured()? {
@@ -218,10 +212,8 @@ impl<'a> DerivedCache<'a> {
             self.catalog_of(files).run(sql, parameters, |batch| {
                 let Some(ids) = batch.column_by_name("trace_id") else { return each(batch) };
                 let ids = cast(ids, &DataType::Int64)?;
-                let is_own = ids
-                    .as_primitive::<Int64Type>()
-                    .iter()
-                    .map(|id| Some(id.is_none_or(|id| own.contains(&id))));
+                let ids = ids.as_primitive::<Int64Type>();
+                let is_own = ids.iter().map(|id| Some(id.is_none_or(|id| own.contains(&id))));
                 each(filter_record_batch(&batch, &is_own.collect())?)
             })?;
         }

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use cotlake_core::math::gram::{FEWEST_TOKENS, Gram, Points};
-use cotlake_store::{EnergyRow, HiddenFile, ModelInfo, Store, StoredFile, Table, TableWriter};
+use cotlake_store::{EnergyRow, HiddenFile, ModelInfo, StoredFile, Table, TableWriter};
 use rayon::prelude::*;
 
-use super::cache::Group;
+use super::cache::{DerivedCache, Group};
 
 /// Whether `energies` must be derived. The dump leaves that to this stage when `hidden` has every layer.
 pub fn is_due(group: &Group) -> bool {
@@ -50,7 +50,8 @@ fn of_file(model: &ModelInfo, hidden: &HiddenFile) -> Result<Vec<EnergyRow>> {
     Ok(rows)
 }
 
-pub fn write(store: &Store, group: &Group, writer: &mut TableWriter) -> Result<()> {
+pub fn write(cache: &DerivedCache, group: &Group, writer: &mut TableWriter) -> Result<()> {
+    let store = cache.store;
     let files: Vec<&StoredFile> = group.files_of(Table::Hidden).collect();
     // Files are opened in parallel to verify checksums, but singly from S3, since each is copied to disk.
     let at_once = if cotlake_store::is_remote(store.root()) { 1 } else { rayon::current_num_threads() };

@@ -59,11 +59,10 @@ pub struct RowLocator {
 impl RowLocator {
     pub fn new(schema: &Schema, files: &[StoredFile], urls: Vec<ListingTableUrl>) -> Self {
         let small = Schema::new(&schema.fields()[..schema.fields().len() - 1]);
+        let row = Field::new(ROW, DataType::Int64, false).with_extension_type(RowNumber);
         let schema = TableSchema::builder(small.into())
             .with_table_partition_cols(vec![Field::new(FILE, FILE_TYPE, false)])
-            .with_virtual_columns(vec![
-                Field::new(ROW, DataType::Int64, false).with_extension_type(RowNumber),
-            ]);
+            .with_virtual_columns(vec![row]);
         let (rows, bytes) =
             (files.iter().map(|file| file.rows).sum(), files.iter().map(|file| file.bytes).sum());
         Self { schema: schema.build(), files: urls, rows, bytes }
@@ -96,13 +95,12 @@ impl TableProvider for RowLocator {
         }
         let source = ParquetSource::new(self.schema.clone())
             .with_parquet_file_reader_factory(Arc::new(ReaderFactory(disk)));
+        let statistics = Statistics::new_unknown(&self.schema())
+            .with_num_rows(Precision::Exact(self.rows))
+            .with_total_byte_size(Precision::Inexact(self.bytes as usize));
         let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
             .with_file_groups(FileGroup::new(files).split_files(state.config().target_partitions()))
-            .with_statistics(
-                Statistics::new_unknown(&self.schema())
-                    .with_num_rows(Precision::Exact(self.rows))
-                    .with_total_byte_size(Precision::Inexact(self.bytes as usize)),
-            )
+            .with_statistics(statistics)
             .with_projection_indices(projection.cloned())?
             .with_limit(limit);
         Ok(DataSourceExec::from_data_source(scan.build()))
@@ -174,11 +172,8 @@ pub fn packed(files: &[ListingTableUrl], row_bytes: i32) -> anyhow::Result<Expr>
             read.map_err(|error| exec_datafusion_err!("{error:#}"))?;
             start = end;
         }
-        Ok(ColumnarValue::Array(Arc::new(FixedSizeBinaryArray::try_new(
-            row_bytes,
-            Buffer::from_vec(bytes),
-            None,
-        )?)))
+        let vectors = FixedSizeBinaryArray::try_new(row_bytes, Buffer::from_vec(bytes), None)?;
+        Ok(ColumnarValue::Array(Arc::new(vectors)))
     };
     let (arguments, result) = (vec![FILE_TYPE, DataType::Int64], DataType::FixedSizeBinary(row_bytes));
     let function = create_udf("read_packed", arguments, result, Volatility::Immutable, Arc::new(read));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::logical_expr::Documentation;
 
 use super::session::Session;
@@ -24,17 +24,12 @@ impl Session<'_> {
     pub fn columns(&self) -> Result<BTreeMap<String, Vec<(String, String)>>> {
         let mut tables = BTreeMap::new();
         let Some(catalog) = self.context.catalog("datafusion") else { return Ok(tables) };
-        for (store, schema) in
-            catalog.schema_names().into_iter().filter_map(|name| Some((name.clone(), catalog.schema(&name)?)))
-        {
+        for store in catalog.schema_names() {
+            let Some(schema) = catalog.schema(&store) else { continue };
             for name in schema.table_names() {
                 let Some(table) = self.engine.threads.block_on(schema.table(&name))? else { continue };
-                let columns = table
-                    .schema()
-                    .fields()
-                    .iter()
-                    .map(|field| (field.name().clone(), type_name(field.data_type())))
-                    .collect();
+                let column = |field: &FieldRef| (field.name().clone(), type_name(field.data_type()));
+                let columns = table.schema().fields().iter().map(column).collect();
                 tables.insert(if store == "public" { name } else { format!("{store}.{name}") }, columns);
             }
         }

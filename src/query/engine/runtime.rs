@@ -41,12 +41,9 @@ pub fn size(text: &str) -> Result<usize, &'static str> {
         "" => Some(0),
         unit => ["K", "M", "G", "T"].iter().position(|known| *known == unit).map(|at| at as i32 + 1),
     };
-    let bytes =
-        number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power));
-    bytes
-        .filter(|&bytes| bytes >= 1_048_576.0)
-        .map(|bytes| bytes as usize)
-        .ok_or("expected 1M or more, such as 500M or 8G")
+    let bytes = |power: i32| Some(number.trim().parse::<f64>().ok()? * 1024f64.powi(power));
+    let bytes = power.and_then(bytes).filter(|&bytes| bytes >= 1_048_576.0);
+    bytes.map(|bytes| bytes as usize).ok_or("expected 1M or more, such as 500M or 8G")
 }
 
 /// The threads and the memory pool that sessions share.

@@ -82,24 +82,14 @@ impl<'a> Session<'a> {
         }
         let context = SessionContext::new_with_config_rt(config, engine.environment.clone());
         functions::register(&context);
-        Self {
-            engine,
-            context,
-            list_length: 1,
-            given: HashMap::new(),
-            listed: Vec::new(),
-            attached: Vec::new(),
-        }
+        Self { engine, context, list_length: 1, given: HashMap::new(), listed: vec![], attached: vec![] }
     }
 
     /// The stores' tables that a plan reads, also through views.
     fn read_by(&self, plan: &LogicalPlan) -> Result<Vec<&StoreTable>> {
         let scanned = scanned(plan)?;
-        Ok(self
-            .listed
-            .iter()
-            .filter(|listed| scanned.iter().any(|own| Arc::ptr_eq(&listed.provider, own)))
-            .collect())
+        let is_read = |listed: &&StoreTable| scanned.iter().any(|own| Arc::ptr_eq(&listed.provider, own));
+        Ok(self.listed.iter().filter(is_read).collect())
     }
 
     /// Chooses the rows per batch from the plan's widest column. At DataFusion's default, a batch of logits
@@ -145,12 +135,8 @@ impl<'a> Session<'a> {
                 plan = plan.with_param_values(values).map_err(plain)?;
             }
             let rows = self.batch_rows(&plan)?.to_string();
-            self.context
-                .state_ref()
-                .write()
-                .config_mut()
-                .options_mut()
-                .set("datafusion.execution.batch_size", &rows)?;
+            let state = self.context.state_ref();
+            state.write().config_mut().options_mut().set("datafusion.execution.batch_size", &rows)?;
             let mut read = self.read_by(&plan)?;
             for StoreTable { store, files, .. } in &read {
                 self.engine.verify(store, files.iter().filter(|file| !store.is_large_and_untouched(file)))?;

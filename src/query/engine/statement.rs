@@ -15,6 +15,11 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 /// One parsed statement.
 pub struct Query(pub(super) Statement);
 
+/// A text's tokens; none if it cannot be split into tokens.
+fn tokens(sql: &str) -> Vec<Token> {
+    Tokenizer::new(&GenericDialect {}, sql).tokenize().unwrap_or_default()
+}
+
 impl Query {
     /// The statements in a text.
     pub fn parse_all(sql: &str) -> Result<Vec<Self>> {
@@ -23,8 +28,7 @@ impl Query {
 
     /// Whether a text ends with a semicolon that is in no quote or comment.
     pub fn is_ended(sql: &str) -> bool {
-        let tokens = Tokenizer::new(&GenericDialect {}, sql).tokenize().unwrap_or_default();
-        tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_))) == Some(&Token::SemiColon)
+        tokens(sql).iter().rfind(|token| !matches!(token, Token::Whitespace(_))) == Some(&Token::SemiColon)
     }
 
     /// The words and the quoted texts in a statement, in lower case, without its comments.
@@ -34,12 +38,7 @@ impl Query {
             Token::SingleQuotedString(text) => Some(text.to_lowercase()),
             _ => None,
         };
-        Tokenizer::new(&GenericDialect {}, sql)
-            .tokenize()
-            .unwrap_or_default()
-            .into_iter()
-            .filter_map(word)
-            .collect()
+        tokens(sql).into_iter().filter_map(word).collect()
     }
 
     /// The one SELECT that a text must hold.

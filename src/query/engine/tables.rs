@@ -102,11 +102,10 @@ impl Session<'_> {
             columns[last] =
                 functions::unpack(store.model().dtype).call(vec![columns[last].clone()]).alias(field.name());
         }
-        let rows = self.context.read_table(provider)?;
-        let rows = match left_out {
-            Some(left_out) => rows.filter(!left_out)?,
-            None => rows,
-        };
+        let mut rows = self.context.read_table(provider)?;
+        if let Some(left_out) = left_out {
+            rows = rows.filter(!left_out)?;
+        }
         Ok(rows.select(columns)?.into_view())
     }
 
@@ -133,38 +132,27 @@ impl Session<'_> {
 
     /// Makes a CSV, TSV, JSON or Parquet file the table `name`.
     pub fn add_file(&mut self, name: &str, path: &Path) -> Result<()> {
-        let csv = || {
-            CsvFormat::default()
-                .with_has_header(true)
-                .with_newlines_in_values(true)
-                .with_schema_infer_max_rec(usize::MAX)
+        let csv = CsvFormat::default().with_has_header(true).with_newlines_in_values(true);
+        let csv = csv.with_schema_infer_max_rec(usize::MAX);
+        let json = JsonFormat::default().with_schema_infer_max_rec(usize::MAX);
+        let place = path.display();
+        let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let format: Arc<dyn FileFormat> = match ending.as_str() {
+            "parquet" => Arc::new(ParquetFormat::default()),
+            "csv" => Arc::new(csv),
+            "tsv" => Arc::new(csv.with_delimiter(b'\t')),
+            "json" | "jsonl" | "ndjson" => {
+                let is_array = first_visible_byte(path) == Some(b'[');
+                Arc::new(json.with_newline_delimited(!is_array))
+            }
+            _ => bail!("{place} is not a store, and does not end in .csv, .tsv, .json, .jsonl or .parquet"),
         };
-        let format: Arc<dyn FileFormat> =
-            match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-                "parquet" => Arc::new(ParquetFormat::default()),
-                "csv" => Arc::new(csv()),
-                "tsv" => Arc::new(csv().with_delimiter(b'\t')),
-                "json" | "jsonl" | "ndjson" => {
-                    let is_array = first_visible_byte(path) == Some(b'[');
-                    Arc::new(
-                        JsonFormat::default()
-                            .with_newline_delimited(!is_array)
-                            .with_schema_infer_max_rec(usize::MAX),
-                    )
-                }
-                _ => bail!(
-                    "{} is not a store, and does not end in .csv, .tsv, .json, .jsonl or .parquet",
-                    path.display()
-                ),
-            };
         let config = ListingTableConfig::new(listed(cotlake_store::url(path)?)?)
             .with_listing_options(ListingOptions::new(format).with_file_extension(""));
         let infer =
             || self.engine.threads.block_on(config.infer_schema(&self.context.state())).map_err(plain);
-        let config = panics::caught(infer).flatten();
-        let table =
-            ListingTable::try_new(config.with_context(|| format!("cannot read {}", path.display()))?)?;
-        let table = Arc::new(table);
+        let config = panics::caught(infer).flatten().with_context(|| format!("cannot read {place}"))?;
+        let table = Arc::new(ListingTable::try_new(config)?);
         self.attached.push((table.clone(), path.to_owned()));
         self.set_table(TableReference::bare(name), table)
     }

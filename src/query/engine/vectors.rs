@@ -1,6 +1,5 @@
 //! Uniform access to Arrow columns of numeric lists (`List`, `LargeList`, `FixedSizeList`), sliced or not.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use cotlake_core::math::vector;
@@ -51,12 +50,8 @@ pub fn list_array(vectors: impl IntoIterator<Item = Option<Vec<f64>>>) -> ArrayR
     let mut values = Vec::with_capacity(lengths.iter().sum());
     vectors.into_iter().flatten().for_each(|vector| values.extend(vector));
     let item = Arc::new(Field::new_list_field(DataType::Float64, true));
-    Arc::new(ListArray::new(
-        item,
-        OffsetBuffer::from_lengths(lengths),
-        Arc::new(Float64Array::from(values)),
-        nulls,
-    ))
+    let values = Arc::new(Float64Array::from(values));
+    Arc::new(ListArray::new(item, OffsetBuffer::from_lengths(lengths), values, nulls))
 }
 
 /// Refuses vectors of different lengths.
@@ -78,20 +73,12 @@ impl Vectors {
         Ok(Self { lists: lists.clone(), values })
     }
 
-    fn range(&self, row: usize) -> Range<usize> {
+    /// The index in `values` at which a row's vector starts, and at which the previous row's ends.
+    fn offset(&self, row: usize) -> usize {
         match self.lists.data_type() {
-            DataType::List(_) => {
-                let offsets = self.lists.as_list::<i32>().value_offsets();
-                offsets[row] as usize..offsets[row + 1] as usize
-            }
-            DataType::LargeList(_) => {
-                let offsets = self.lists.as_list::<i64>().value_offsets();
-                offsets[row] as usize..offsets[row + 1] as usize
-            }
-            _ => {
-                let length = self.lists.as_fixed_size_list().value_length() as usize;
-                row * length..(row + 1) * length
-            }
+            DataType::List(_) => self.lists.as_list::<i32>().value_offsets()[row] as usize,
+            DataType::LargeList(_) => self.lists.as_list::<i64>().value_offsets()[row] as usize,
+            _ => row * self.lists.as_fixed_size_list().value_length() as usize,
         }
     }
 
@@ -105,10 +92,9 @@ impl Vectors {
 
     /// A row's vector.
     pub fn get(&self, row: usize) -> Option<Vector<'_>> {
-        let range = self.range(row);
-        if self.lists.is_null(row)
-            || self.values.null_count() > 0 && range.clone().any(|at| self.values.is_null(at))
-        {
+        let range = self.offset(row)..self.offset(row + 1);
+        let has_null = self.values.null_count() > 0 && range.clone().any(|at| self.values.is_null(at));
+        if self.lists.is_null(row) || has_null {
             return None;
         }
         Some(match self.values.as_primitive_opt::<Float32Type>() {

@@ -16,20 +16,15 @@ pub struct Artifact(BTreeMap<String, (Vec<usize>, Vec<f32>)>);
 impl Artifact {
     /// Adds a tensor, which is stored as f32.
     pub fn with(mut self, name: &str, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Self {
-        self.0.insert(
-            name.to_owned(),
-            (shape.to_vec(), values.into_iter().map(|value| value as f32).collect()),
-        );
+        let values = values.into_iter().map(|value| value as f32).collect();
+        self.0.insert(name.to_owned(), (shape.to_vec(), values));
         self
     }
 
     /// A tensor's values, in row-major order.
     pub fn get(&self, name: &str) -> Result<&[f32]> {
-        Ok(&self
-            .0
-            .get(name)
-            .with_context(|| format!("what was trained lacks the tensor '{name}'; train again"))?
-            .1)
+        let missing = || format!("what was trained lacks the tensor '{name}'; train again");
+        Ok(&self.0.get(name).with_context(missing)?.1)
     }
 
     /// Writes the safetensors file atomically.
@@ -44,24 +39,16 @@ impl Artifact {
 
     /// Reads a file, and fails unless the training run with this revision wrote it.
     pub fn read(path: &Path, revision: &str) -> Result<Self> {
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let damaged = || format!("{} is damaged; train again", path.display());
+        let place = path.display();
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read {place}"))?;
+        let damaged = || format!("{place} is damaged; train again");
         let (_, header) = SafeTensors::read_metadata(&bytes).with_context(damaged)?;
         let written_by = header.metadata().as_ref().and_then(|metadata| metadata.get(REVISION));
-        ensure!(
-            written_by.is_some_and(|own| own == revision),
-            "{} is from another training; train again",
-            path.display()
-        );
+        let is_own = written_by.is_some_and(|own| own == revision);
+        ensure!(is_own, "{place} is from another training; train again");
         let tensors = SafeTensors::deserialize(&bytes).with_context(damaged)?.tensors();
         ensure!(tensors.iter().all(|(_, view)| view.dtype() == Dtype::F32), damaged());
-        Ok(Self(
-            tensors
-                .into_iter()
-                .map(|(name, view)| {
-                    (name, (view.shape().to_vec(), bytemuck::pod_collect_to_vec(view.data())))
-                })
-                .collect(),
-        ))
+        let copy = |view: TensorView| (view.shape().to_vec(), bytemuck::pod_collect_to_vec(view.data()));
+        Ok(Self(tensors.into_iter().map(|(name, view)| (name, copy(view))).collect()))
     }
 }

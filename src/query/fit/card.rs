@@ -42,21 +42,14 @@ fn artifact_file(folder: &Path, part: &str, fold: usize) -> PathBuf {
 impl Card {
     /// Describes scorers that were fitted on the hidden states of `store`.
     pub fn new(store: &Store, run: Run, span: Span, parts: &[&str], folds: Folds) -> Self {
-        Self {
-            run,
-            reads: Some((span, states_of(store))),
-            parts: parts.iter().map(|&part| part.into()).collect(),
-            folds,
-        }
+        let parts = parts.iter().map(|&part| part.into()).collect();
+        Self { run, reads: Some((span, states_of(store))), parts, folds }
     }
 
     /// The folder inside the store where a run's scorers are saved by default.
     pub fn default_folder(store: &Store, run: &Run) -> PathBuf {
-        store.root().join("trained").join(format!(
-            "{}-{}",
-            run.measure.name(),
-            identity::file_stem(&run.name)
-        ))
+        let name = format!("{}-{}", run.measure.name(), identity::file_stem(&run.name));
+        store.root().join("trained").join(name)
     }
 
     /// Reads a folder's `fitted.json`.

@@ -25,23 +25,12 @@ pub fn surface(items: &[Item]) -> [Vec<Vec<f32>>; 3] {
     for Item { trace_id, number, text, tokens, .. } in items {
         let (step, last) = (*number as f32, lasts[trace_id] as f32);
         let share = step / last.max(1.0);
-        let position = vec![
-            step.ln_1p(),
-            (last - step).ln_1p(),
-            share,
-            share * share,
-            f32::from(step == 0.0),
-            f32::from(step == last),
-        ];
+        let [is_first, is_last] = [step == 0.0, step == last].map(f32::from);
+        let position = vec![step.ln_1p(), (last - step).ln_1p(), share, share * share, is_first, is_last];
         let length = vec![*tokens as f32, (*tokens as f32).ln_1p(), (text.chars().count() as f32).ln_1p()];
-        let kinds: [fn(char) -> bool; 6] = [
-            char::is_numeric,
-            char::is_uppercase,
-            |c| c == '=',
-            |c| "+-*/^×÷".contains(c),
-            |c| c == '?',
-            |c| c == ':',
-        ];
+        let is_operator = |c: char| "+-*/^×÷".contains(c);
+        let kinds: [fn(char) -> bool; 6] =
+            [char::is_numeric, char::is_uppercase, |c| c == '=', is_operator, |c| c == '?', |c| c == ':'];
         let counts = kinds.map(|is| text.chars().filter(|&c| is(c)).count() as f32);
         let shares = counts.map(|count| count / text.chars().count().max(1) as f32);
         all[2].push([&position[..], &length, &counts.map(f32::ln_1p), &shares].concat());
@@ -65,20 +54,16 @@ impl TfIdf {
     pub fn new<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> Self {
         let words = |text: &'a str| WORD.find_iter(text).map(|word| word.as_str().to_lowercase());
         let all = Vec::from_iter(BTreeSet::from_iter(texts.clone().flat_map(words)));
-        Self {
-            texts: texts
-                .map(|text| words(text).map(|word| all.partition_point(|other| *other < word)).collect())
-                .collect(),
-        }
+        let index = |word: String| all.partition_point(|other| *other < word);
+        Self { texts: texts.map(|text| words(text).map(index).collect()).collect() }
     }
 
     /// The commonest words of some examples, with their inverse document frequencies.
     fn vocabulary(&self, examples: &[usize]) -> Artifact {
         let mut counts = BTreeMap::<usize, usize>::new();
-        examples
-            .iter()
-            .flat_map(|&at| BTreeSet::from_iter(&self.texts[at]))
-            .for_each(|&word| *counts.entry(word).or_default() += 1);
+        for &word in examples.iter().flat_map(|&at| BTreeSet::from_iter(&self.texts[at])) {
+            *counts.entry(word).or_default() += 1;
+        }
         let mut counts = Vec::from_iter(counts);
         counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
         counts.truncate(VOCABULARY);
@@ -95,10 +80,9 @@ impl TfIdf {
             Vocabulary::from_iter(entries.map(|(column, entry)| (entry[0] as usize, (column, entry[1]))));
         Ok(examples.iter().map(move |&at| {
             let mut row = vec![0.0f32; vocabulary.len()];
-            self.texts[at]
-                .iter()
-                .filter_map(|word| vocabulary.get(word))
-                .for_each(|&(column, rarity)| row[column] += rarity);
+            for &(column, rarity) in self.texts[at].iter().filter_map(|word| vocabulary.get(word)) {
+                row[column] += rarity;
+            }
             let length = row.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
             row.into_iter().map(|value| value / length).collect()
         }))
@@ -107,12 +91,9 @@ impl TfIdf {
 
 impl Scorer for TfIdf {
     fn fit(&self, examples: &[usize], labels: &[f64]) -> Result<Artifact> {
-        let (examples, labels): (Vec<usize>, Vec<f64>) = examples
-            .iter()
-            .zip(labels)
-            .step_by(examples.len().div_ceil(MOST_TEXTS))
-            .map(|(&at, &label)| (at, label))
-            .unzip();
+        let stride = examples.len().div_ceil(MOST_TEXTS);
+        let (examples, labels): (Vec<usize>, Vec<f64>) =
+            examples.iter().copied().zip(labels.iter().copied()).step_by(stride).unzip();
         let fitted = self.vocabulary(&examples);
         let rows = Vec::from_iter(self.rows(&fitted, &examples)?);
         let rows = Vec::from_iter(rows.iter().map(Vec::as_slice));
@@ -134,10 +115,7 @@ mod tests {
         // `a` is in both training texts and weighs 1; `b` is in one and weighs 1 + ln(3/2).
         let (texts, b) = (TfIdf::new(["a b", "A", "a A b unseen"].into_iter()), 1.0 + 1.5f32.ln());
         let row = texts.rows(&texts.vocabulary(&[0, 1]), &[2]).unwrap().next().unwrap();
-        assert!(
-            row.len() == 2
-                && (row[0] - 2.0 / b.hypot(2.0)).abs() < 1e-6
-                && (row[1] - b / b.hypot(2.0)).abs() < 1e-6
-        );
+        assert_eq!(row.len(), 2);
+        assert!((row[0] - 2.0 / b.hypot(2.0)).abs() < 1e-6 && (row[1] - b / b.hypot(2.0)).abs() < 1e-6);
     }
 }

@@ -87,12 +87,8 @@ pub struct Sample<'a> {
 impl<'a> Sample<'a> {
     /// Reads the items' hidden states at every layer that the store has.
     pub fn new(catalog: &Catalog, span: Span, items: &'a [Item], folds: &Folds) -> Result<Self> {
-        let states = Matrix::gather(
-            catalog,
-            span,
-            &Vec::from_iter(items.iter().map(Item::key)),
-            &catalog.store.model().present_layers(),
-        )?;
+        let keys = Vec::from_iter(items.iter().map(Item::key));
+        let states = Matrix::gather(catalog, span, &keys, &catalog.store.model().present_layers())?;
         let present = || items.iter().zip(&states.present);
         ensure!(
             present().all(|(item, &present)| present || item.tokens == 0),

@@ -56,11 +56,8 @@ impl LabelSource {
     fn condition(&self, catalog: &Catalog, table: &str) -> Result<String> {
         let runs = catalog.rows::<Named>(&format!("SELECT DISTINCT run FROM {table}"))?;
         let runs: BTreeSet<String> = runs.into_iter().map(|named| named.run).collect();
-        let run = self
-            .source
-            .as_ref()
-            .or(runs.first().filter(|_| runs.len() == 1))
-            .map_or(DEFAULT_RUN, String::as_str);
+        let only = runs.first().filter(|_| runs.len() == 1);
+        let run = self.source.as_ref().or(only).map_or(DEFAULT_RUN, String::as_str);
         let reward = match self.reward {
             _ if table == "necessity" => "",
             Some(Reward::Correct) => "correct",
@@ -74,9 +71,8 @@ impl LabelSource {
     pub fn values(&self, catalog: &Catalog) -> Result<Labels> {
         let condition = self.condition(catalog, "advantages")?;
         let mut values = HashMap::new();
-        for Valued { trace_id, step, value, advantage } in catalog
-            .rows(&format!("SELECT trace_id, step, value, advantage FROM advantages WHERE {condition}"))?
-        {
+        let query = format!("SELECT trace_id, step, value, advantage FROM advantages WHERE {condition}");
+        for Valued { trace_id, step, value, advantage } in catalog.rows(&query)? {
             values.insert((trace_id, step), value);
             advantage
                 .map(|change| values.entry((trace_id, step + 1)).or_insert((value + change).clamp(0.0, 1.0)));

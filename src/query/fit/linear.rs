@@ -11,11 +11,8 @@ use super::scorer::Scorer;
 impl Artifact {
     /// Adds a regression's tensors, named `{prefix}weight` and `{prefix}bias`.
     pub(super) fn with_linear(self, prefix: &str, weights: &[f64], bias: f64) -> Self {
-        self.with(&format!("{prefix}weight"), &[weights.len(), 1], weights.iter().copied()).with(
-            &format!("{prefix}bias"),
-            &[1],
-            [bias],
-        )
+        let weighted = self.with(&format!("{prefix}weight"), &[weights.len(), 1], weights.iter().copied());
+        weighted.with(&format!("{prefix}bias"), &[1], [bias])
     }
 
     /// The log-odds of each row under the regression that was added with this prefix.
@@ -27,11 +24,10 @@ impl Artifact {
         let weights = Vec::from_iter(self.get(&format!("{prefix}weight"))?.iter().copied().map(f64::from));
         let bias: f32 = self.get(&format!("{prefix}bias"))?.iter().sum();
         let logit = |row: &[f32]| {
+            let (trained, given) = (weights.len(), row.len());
             ensure!(
-                row.len() == weights.len(),
-                "what was trained reads {} values, and not {}; train again",
-                weights.len(),
-                row.len()
+                given == trained,
+                "what was trained reads {trained} values, and not {given}; train again"
             );
             Ok(f64::from(bias) + wide_dot(&weights, row))
         };
@@ -52,11 +48,8 @@ pub struct LinearScorer<'a> {
 impl Scorer for LinearScorer<'_> {
     fn fit(&self, examples: &[usize], labels: &[f64]) -> Result<Artifact> {
         let targets = if self.is_balanced { balanced(labels) } else { plain(labels) };
-        let fitted = Linear::standardised(
-            &Vec::from_iter(examples.iter().map(|&at| self.rows[at])),
-            &targets,
-            self.penalty,
-        );
+        let rows = Vec::from_iter(examples.iter().map(|&at| self.rows[at]));
+        let fitted = Linear::standardised(&rows, &targets, self.penalty);
         Ok(Artifact::default().with_linear("", &fitted.weights, fitted.bias))
     }
 

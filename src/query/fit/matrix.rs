@@ -51,12 +51,7 @@ impl Matrix {
     }
 
     /// The states of these spans at these layers.
-    pub(super) fn gather(
-        catalog: &Catalog,
-        span: Span,
-        keys: &[(i64, usize)],
-        layers: &[usize],
-    ) -> Result<Self> {
+    pub fn gather(catalog: &Catalog, span: Span, keys: &[(i64, usize)], layers: &[usize]) -> Result<Self> {
         let width = catalog.store.model().width;
         let mut matrix = Self::new(catalog.store.staging()?, keys.len(), layers.len() * width)?;
         let rows: HashMap<(i64, usize), usize> = keys.iter().copied().zip(0..).collect();

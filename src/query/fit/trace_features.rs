@@ -13,20 +13,8 @@ use crate::engine::Catalog;
 
 /// The methods whose scores are features; none reads the gold answer. Users' methods are left out because
 /// they might read it.
-const SCORES: [&str; 12] = [
-    "kinetics",
-    "coe_r",
-    "coe_c",
-    "max_prob",
-    "logprob",
-    "entropy",
-    "temp_scaled",
-    "logit_energy",
-    "self_certainty",
-    "self_consistency",
-    "generator_agreement",
-    "length",
-];
+const SCORES: &str = "kinetics coe_r coe_c max_prob logprob entropy temp_scaled logit_energy self_certainty \
+    self_consistency generator_agreement length";
 
 #[derive(Deserialize)]
 pub struct TraceFeatures {
@@ -64,12 +52,9 @@ struct Valued {
 fn form(question: &str, response: &str, answer: &str) -> [f64; 5] {
     let (given, used) = (grading::numbers(question), grading::numbers(response));
     let value = answer.parse::<f64>().ok();
-    let [whole, negative, copied] = [
-        value.is_some_and(|value| value.fract() == 0.0),
-        value.is_some_and(|value| value < 0.0),
-        value.is_some() && given.contains(answer),
-    ]
-    .map(|holds| f64::from(u8::from(holds)));
+    let whole = f64::from(value.is_some_and(|value| value.fract() == 0.0));
+    let negative = f64::from(value.is_some_and(|value| value < 0.0));
+    let copied = f64::from(value.is_some() && given.contains(answer));
     let share = given.intersection(&used).count() as f64 / given.len() as f64;
     [whole, negative, copied, (answer.chars().count() as f64).ln_1p(), share]
 }
@@ -114,9 +99,9 @@ impl TraceFeatures {
 
     /// SARE's features and all the others: the scores, the sizes and the form of the answer.
     pub fn all(&self, states: &[usize]) -> Vec<f64> {
-        let scores = SCORES.map(|name| self.scores.get(name).copied().unwrap_or(f64::NAN));
-        let sizes =
-            [self.reasoning_tokens.ln(), self.prompt_tokens.ln(), f64::from(u8::from(self.truncated))];
+        let score = |name: &str| self.scores.get(name).copied().unwrap_or(f64::NAN);
+        let scores = Vec::from_iter(SCORES.split(' ').map(score));
+        let sizes = [self.reasoning_tokens.ln(), self.prompt_tokens.ln(), f64::from(self.truncated)];
         [&scores[..], &sizes, &self.form, &self.sare(states)].concat()
     }
 }

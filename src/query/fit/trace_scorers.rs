@@ -34,9 +34,8 @@ impl StateSource {
 
     /// Clusters the steps of some traces with k-means; `None` if the traces have no spectra.
     pub fn cluster<'a>(self, traces: impl Iterator<Item = &'a TraceFeatures>) -> Option<Clusters> {
-        let points = Vec::from_iter(
-            traces.flat_map(|trace| &trace.spectra).take(MOST_STEPS).map(|step| self.point(step)),
-        );
+        let steps = traces.flat_map(|trace| &trace.spectra).take(MOST_STEPS);
+        let points = Vec::from_iter(steps.map(|step| self.point(step)));
         Clusters::fit(&Vec::from_iter(points.iter().map(Vec::as_slice)), STATES)
     }
 
@@ -59,11 +58,8 @@ pub struct TraceScorer<'a> {
 /// Replaces each undefined (NaN) feature by its mean, and follows every feature with a flag for "was
 /// undefined".
 fn imputed(features: &[f64], means: &[f32]) -> Vec<f32> {
-    features
-        .iter()
-        .zip(means)
-        .flat_map(|(&value, &mean)| if value.is_nan() { [mean, 1.0] } else { [value as f32, 0.0] })
-        .collect()
+    let pairs = features.iter().zip(means);
+    pairs.flat_map(|(&value, &mean)| if value.is_nan() { [mean, 1.0] } else { [value as f32, 0.0] }).collect()
 }
 
 impl TraceScorer<'_> {
@@ -89,10 +85,9 @@ impl Scorer for TraceScorer<'_> {
         let means = fitted.get("means")?;
         let rows = Vec::from_iter(features.iter().map(|row| imputed(row, means)));
         let mut regressions = vec![("", Vec::from_iter(rows.iter().map(Vec::as_slice)), Some(1.0))];
-        regressions.extend(
-            self.mean_states
-                .map(|states| ("states.", examples.iter().map(|&at| states.row(at)).collect(), None)),
-        );
+        if let Some(states) = self.mean_states {
+            regressions.push(("states.", examples.iter().map(|&at| states.row(at)).collect(), None));
+        }
         for (prefix, rows, penalty) in regressions {
             // The intercept is left out. It tracks the training folds' share of right answers, which is high
             // exactly when the held-out fold's share is low, so it would lower the AUROC pooled over all

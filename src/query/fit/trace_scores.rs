@@ -19,12 +19,6 @@ use crate::methods::Method;
 use crate::methods::catalogue::TRAINED;
 use crate::methods::values::{self, Score};
 
-/// Each method's name, what it clusters steps by, and whether it reads more than SARE's features.
-const METHODS: [(&str, StateSource, bool); 3] = [
-    (TRAINED[0], StateSource::Spectrum, true),
-    (TRAINED[1], StateSource::Spectrum, false),
-    (TRAINED[2], StateSource::Position, false),
-];
 /// The tables that the fitted scores depend on. They read the label in `traces`, but never the gold answer.
 const INPUTS: [Table; 7] = [
     Table::Traces,
@@ -43,13 +37,13 @@ const FEWEST_OF_A_CLASS: usize = 8;
 /// `combined` reads the mean hidden state at every third layer, counting back from the last.
 const LAYER_STRIDE: usize = 3;
 
-pub fn methods() -> [Method; METHODS.len()] {
-    METHODS.map(|(name, ..)| Method::trained(name))
+pub fn methods() -> [Method; TRAINED.len()] {
+    TRAINED.map(Method::trained)
 }
 
 /// Whether a group gets a file for a method. All but `combined` need the table `spectra`.
 pub fn applies(group: &Group, method: &Method) -> bool {
-    method.name == METHODS[0].0 || group.has(Table::Spectra)
+    method.name == TRAINED[0] || group.has(Table::Spectra)
 }
 
 #[derive(Serialize)]
@@ -65,7 +59,7 @@ fn examples(traces: &[TraceFeatures], folds: &Folds) -> Examples {
     Examples { folds, labels }
 }
 
-/// Calls `visit` with the index and the scorer of each method, on these traces.
+/// Calls `visit` with the index in [`TRAINED`] and the scorer of each method, on these traces.
 fn each_scorer<T>(
     catalog: &Catalog,
     traces: &[TraceFeatures],
@@ -75,12 +69,12 @@ fn each_scorer<T>(
     let layers =
         Vec::from_iter(catalog.store.model().present_layers().into_iter().rev().step_by(LAYER_STRIDE));
     let states = Matrix::gather(catalog, Span::Trace, &keys, &layers)?;
-    let scorer = |(_, source, reads_all): (_, _, bool)| TraceScorer {
-        traces,
-        source,
-        mean_states: reads_all.then_some(&states),
-    };
-    METHODS.map(scorer).iter().enumerate().map(|(index, scorer)| visit(index, scorer)).collect()
+    let scorers = [
+        TraceScorer { traces, source: StateSource::Spectrum, mean_states: Some(&states) },
+        TraceScorer { traces, source: StateSource::Spectrum, mean_states: None },
+        TraceScorer { traces, source: StateSource::Position, mean_states: None },
+    ];
+    scorers.iter().enumerate().map(|(index, scorer)| visit(index, scorer)).collect()
 }
 
 /// What was fitted on one data set.
@@ -105,18 +99,13 @@ impl Fitted {
         let folds = Folds::new(traces.iter().map(TraceFeatures::names));
         let (examples, mut artifacts) = (examples(&traces, &folds), Vec::new());
         if [0.0, 1.0].iter().all(|&class| examples.fewest(|label| label == class) >= FEWEST_OF_A_CLASS) {
-            artifacts = each_scorer(&cache.catalog(&Group::whole(&groups[..read])), &traces, |_, scorer| {
-                examples.fit(scorer)
-            })?;
-            let (store, name) = (cache.store, groups[0].dataset.clone());
-            let run = Run {
-                measure: Table::Scores,
-                name,
-                model: store.model().name.clone(),
-                revision: revision.into(),
-                settings: ().into(),
-            };
-            let card = Card::new(store, run, Span::Trace, &METHODS.map(|(name, ..)| name), folds.clone());
+            let catalog = cache.catalog(&Group::whole(&groups[..read]));
+            artifacts = each_scorer(&catalog, &traces, |_, scorer| examples.fit(scorer))?;
+            let store = cache.store;
+            let (name, model) = (groups[0].dataset.clone(), store.model().name.clone());
+            let run =
+                Run { measure: Table::Scores, name, model, revision: revision.into(), settings: ().into() };
+            let card = Card::new(store, run, Span::Trace, &TRAINED, folds.clone());
             card.write(&Card::default_folder(store, &card.run), &artifacts)?;
         }
         Ok(Self { folds, artifacts, clusters: StateSource::Spectrum.cluster(traces.iter()) })
@@ -133,25 +122,20 @@ impl Fitted {
                 .collect())
         };
         let mut states = Vec::new();
-        for trace in &traces {
+        for trace @ &TraceFeatures { trace_id, .. } in &traces {
             let steps = trace.spectra.iter().zip(StateSource::Spectrum.states(self.clusters.as_ref(), trace));
-            states.extend(steps.map(|(row, state)| StateRow {
-                trace_id: trace.trace_id,
-                step: row.step,
-                state,
-            }));
+            states.extend(steps.map(|(row, state)| StateRow { trace_id, step: row.step, state }));
         }
-        Ok((
-            if self.artifacts.is_empty() { Vec::new() } else { each_scorer(catalog, &traces, scores)? },
-            states,
-        ))
+        let scores =
+            if self.artifacts.is_empty() { Vec::new() } else { each_scorer(catalog, &traces, scores)? };
+        Ok((scores, states))
     }
 }
 
 /// Brings the files of one data set's groups up to date. Returns each group's files, paired with the name of
 /// their method, or with "states" for that table.
 pub fn update(cache: &DerivedCache, groups: &[Group]) -> Result<Vec<Vec<(String, StoredFile)>>> {
-    let fingerprint = Group::whole(groups).fingerprint(METHODS.map(|(name, ..)| name), &INPUTS)?;
+    let fingerprint = Group::whole(groups).fingerprint(TRAINED, &INPUTS)?;
     let (fitted, mut all) = (OnceCell::new(), Vec::new());
     for group in groups {
         let (predicted, mut files) = (OnceCell::new(), Vec::new());

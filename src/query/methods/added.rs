@@ -57,8 +57,6 @@ pub fn save(store: &Store, before: &Added, after: &Added) -> Result<()> {
         let entry = cotlake_store::sealed(&Entry { name: name.clone(), sql: sql.clone() })?;
         cotlake_store::write_atomically(&path(store, name), &serde_json::to_vec_pretty(&entry)?)?;
     }
-    before
-        .keys()
-        .filter(|name| !after.contains_key(*name))
-        .try_for_each(|name| cotlake_store::remove(&path(store, name)))
+    let mut forgotten = before.keys().filter(|name| !after.contains_key(*name));
+    forgotten.try_for_each(|name| cotlake_store::remove(&path(store, name)))
 }

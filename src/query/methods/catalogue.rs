@@ -108,11 +108,8 @@ fn is_core(name: &str) -> bool {
 }
 
 fn ablations(name: &str) -> Vec<&'static str> {
-    ABLATIONS
-        .iter()
-        .map(|ablation| ablation.0)
-        .filter(|known| name == "ablations" || name == *known)
-        .collect()
+    let all = ABLATIONS.iter().map(|ablation| ablation.0);
+    all.filter(|known| name == "ablations" || name == *known).collect()
 }
 
 impl MethodSelection {
@@ -182,10 +179,8 @@ mod tests {
     fn built_in_files_declare_a_direction_and_one_gamma() {
         for method in CORE.iter().chain(&ABLATIONS).map(|entry| built_in(entry).unwrap()) {
             assert!(method.lower_is_better.is_some() && method.per_trace, "{}", method.name);
-            assert_eq!(
-                method.parameters.get("gamma"),
-                method.sql.contains("$gamma").then_some(&DEFAULT_GAMMA)
-            );
+            let gamma = method.sql.contains("$gamma").then_some(&DEFAULT_GAMMA);
+            assert_eq!(method.parameters.get("gamma"), gamma);
         }
     }
 }

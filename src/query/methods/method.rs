@@ -1,6 +1,7 @@
 //! A method's SQL file: one SELECT, with `-- key: value` comments that declare how to use it.
 
 use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
 use cotlake_store::{Table, identity};
 
 use crate::derived::cache::Group;
@@ -18,7 +19,7 @@ const TRACE_LABELS: &[&str] =
 const TABLES_BY_GOLD: [Table; 2] = [Table::Answers, Table::Necessity];
 
 /// What a step's stored value says of its importance.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum Importance {
     /// A higher value means a more important step.
     #[default]
@@ -92,13 +93,10 @@ impl Method {
             ..Self::default()
         };
         for (number, line) in (1..).zip(sql.lines()) {
-            if let Some((key, value)) =
-                line.trim().strip_prefix("--").and_then(|comment| comment.split_once(':'))
-            {
-                method
-                    .declare(&key.trim().to_lowercase(), value.trim())
-                    .with_context(|| format!("line {number}"))?;
-            }
+            let comment = line.trim().strip_prefix("--");
+            let Some((key, value)) = comment.and_then(|comment| comment.split_once(':')) else { continue };
+            let declared = method.declare(&key.trim().to_lowercase(), value.trim());
+            declared.with_context(|| format!("line {number}"))?;
         }
         let (names, tables) =
             if method.per_step { (STEP_LABELS, &[][..]) } else { (TRACE_LABELS, &TABLES_BY_GOLD[..]) };
@@ -124,13 +122,10 @@ impl Method {
             ("unit", "step") => self.per_step = true,
             ("unit", "trace") => self.per_step = false,
             ("unit", _) => bail!("the unit is '{value}'; write trace or step"),
-            ("importance", "higher") => self.importance = Importance::Higher,
-            ("importance", "lower") => self.importance = Importance::Lower,
-            ("importance", "magnitude") => self.importance = Importance::Magnitude,
-            ("importance", "only") => self.importance = Importance::Only,
-            ("importance", "none") => self.importance = Importance::None,
-            ("importance", _) => {
-                bail!("the importance is '{value}'; write higher, lower, magnitude, only or none")
+            ("importance", name) => {
+                let unknown =
+                    || format!("the importance is '{value}'; write higher, lower, magnitude, only or none");
+                self.importance = Importance::from_str(name, false).ok().with_context(unknown)?;
             }
             ("kind", "probability") => self.is_probability = true,
             ("param", _) => self.parameters.extend([parameter(value).map_err(anyhow::Error::msg)?]),

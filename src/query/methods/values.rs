@@ -37,17 +37,11 @@ pub fn read(batch: &RecordBatch, per_step: bool) -> Result<Vec<Score>> {
     let keys: &[&str] = if per_step { &["trace_id", "step", "run"] } else { &["trace_id"] };
     let ids = whole_numbers(batch, "trace_id", &DataType::Int64)?;
     let steps = per_step.then(|| whole_numbers(batch, "step", &DataType::Int32)).transpose()?;
-    let runs = batch
-        .column_by_name("run")
-        .filter(|_| per_step)
-        .map(|runs| cast(runs, &DataType::Utf8))
-        .transpose()?;
-    let mut others = batch
-        .schema_ref()
-        .fields()
-        .iter()
-        .zip(batch.columns())
-        .filter(|(field, _)| !keys.contains(&field.name().as_str()));
+    let runs = batch.column_by_name("run").filter(|_| per_step);
+    let runs = runs.map(|runs| cast(runs, &DataType::Utf8)).transpose()?;
+    let runs = runs.as_ref().map(|runs| runs.as_string::<i32>());
+    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+    let mut others = columns.filter(|(field, _)| !keys.contains(&field.name().as_str()));
     let lone = others.next().filter(|_| others.next().is_none()).map(|(_, column)| column);
     let is_number = |values: &&ArrayRef| {
         values.data_type().is_numeric() || matches!(values.data_type(), DataType::Boolean | DataType::Null)
@@ -58,10 +52,7 @@ pub fn read(batch: &RecordBatch, per_step: bool) -> Result<Vec<Score>> {
     let score = |(row, value)| Score {
         trace_id: ids.as_primitive::<Int64Type>().value(row),
         step: steps.as_ref().map_or(0, |steps| steps.as_primitive::<Int32Type>().value(row)),
-        run: runs
-            .as_ref()
-            .filter(|runs| runs.is_valid(row))
-            .map(|runs| runs.as_string::<i32>().value(row).to_owned()),
+        run: runs.filter(|runs| runs.is_valid(row)).map(|runs| runs.value(row).to_owned()),
         value,
     };
     Ok(values.as_primitive::<Float64Type>().iter().enumerate().map(score).collect())

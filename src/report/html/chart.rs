@@ -153,21 +153,16 @@ impl Chart<'_> {
             let edge = |side: f64| {
                 points.iter().filter_map(move |point| Some((point.x, point.y + side * point.spread?)))
             };
-            let area = if self.shape == Shape::Bars {
-                line.clone()
-            } else {
-                edge(1.0).chain(edge(-1.0).rev()).collect()
-            };
+            let band = edge(1.0).chain(edge(-1.0).rev());
+            let area = if self.shape == Shape::Bars { line.clone() } else { band.collect() };
             let stroke = colour.stroke_width(5);
             chart.draw_series([Polygon::new(area, colour.mix(0.22))])?;
             let dots = line.iter().filter(|_| self.shape == Shape::Line && line.len() <= 8);
             chart.draw_series(dots.map(|&point| Circle::new(point, 3 * UNIT, colour.filled())))?;
             chart.draw_series([PathElement::new(line, stroke)])?;
             let (left, top) = ((62 + at % columns * 180) * UNIT, (8 + at / columns * LEGEND_ROW) * UNIT);
-            legend.draw(&PathElement::new(
-                [(left, top + 5 * UNIT), (left + 22 * UNIT, top + 5 * UNIT)],
-                stroke,
-            ))?;
+            let middle = top + 5 * UNIT;
+            legend.draw(&PathElement::new([(left, middle), (left + 22 * UNIT, middle)], stroke))?;
             legend.draw(&Text::new(abridged(name), (left + 28 * UNIT, top), font.clone()))?;
         }
         Ok(root.present()?)
@@ -210,11 +205,8 @@ mod tests {
             let points = values.iter().map(|&value| Point { x: value, y: value, spread: None }).collect();
             let series = vec![Series { name: "</svg>".into(), points }];
             let svg = Chart { series, axes: ["x", "y"], shape: Shape::Line }.svg().unwrap();
-            assert!(
-                svg.starts_with(r#"<svg width="440""#)
-                    && svg.contains("&lt;/svg&gt;")
-                    && svg.contains("<circle")
-            );
+            assert!(svg.starts_with(r#"<svg width="440""#));
+            assert!(svg.contains("&lt;/svg&gt;") && svg.contains("<circle"));
         }
     }
 }

@@ -38,20 +38,21 @@ pub const fn recipe(
 
 const CURVES: &str = include_str!("sql/curves.sql");
 const LAYERS: &str = include_str!("sql/layers.sql");
+const DISTRIBUTIONS: &str = include_str!("sql/distributions.sql");
+const GAIN: &str = include_str!("sql/gain.sql");
+const IMPORTANCE: &str = include_str!("sql/importance.sql");
+const COMMITMENT: &str = include_str!("sql/commitment.sql");
+const LENS: &str = include_str!("sql/lens.sql");
 const RATIO: &str = "ratio to the midpoint of the two";
 const LAYER: (&str, &str) = ("layer", "layer");
 const POSITION: (&str, &str) = ("position", "position in the trace");
+const SHARE: (&str, &str) = ("share", "share of steps");
 
 pub const OF_SCORES: [Recipe; 4] = [
     recipe("ROC", CURVES, [("fpr", "false-positive rate"), ("recall", "true-positive rate")], Shape::Roc),
     recipe("Precision and recall", CURVES, [("recall", "recall"), ("precision", "precision")], Shape::Stairs),
     recipe("The γ curve", include_str!("sql/gamma.sql"), [("gamma", "γ"), ("auroc", "AUROC")], Shape::Line),
-    recipe(
-        "Distribution",
-        include_str!("sql/distributions.sql"),
-        [("value", "score"), ("share", "share of traces")],
-        Shape::Bars,
-    ),
+    recipe("Distribution", DISTRIBUTIONS, [("value", "score"), ("share", "share of traces")], Shape::Bars),
 ];
 pub const OF_LAYERS: [Recipe; 4] = [
     recipe("Momentum by layer", LAYERS, [LAYER, ("momentum", "momentum")], Shape::Line),
@@ -59,33 +60,15 @@ pub const OF_LAYERS: [Recipe; 4] = [
     recipe("Momentum, right against wrong", LAYERS, [LAYER, ("momentum_ratio", RATIO)], Shape::Line),
     recipe("Curvature, right against wrong", LAYERS, [LAYER, ("curvature_ratio", RATIO)], Shape::Line),
 ];
-pub const OF_GAIN: [Recipe; 1] = [recipe(
-    "Gain by step",
-    include_str!("sql/gain.sql"),
-    [("step", "step"), ("gain", "gain in nats")],
-    Shape::Line,
-)];
-pub const OF_IMPORTANCE: [Recipe; 1] = [recipe(
-    "Where the important steps lie",
-    include_str!("sql/importance.sql"),
-    [POSITION, ("share", "share of steps")],
-    Shape::Line,
-)];
+pub const OF_GAIN: [Recipe; 1] =
+    [recipe("Gain by step", GAIN, [("step", "step"), ("gain", "gain in nats")], Shape::Line)];
+pub const OF_IMPORTANCE: [Recipe; 1] =
+    [recipe("Where the important steps lie", IMPORTANCE, [POSITION, SHARE], Shape::Line)];
 pub const OF_ENERGY: [Recipe; 1] =
     [recipe("Energy by layer", include_str!("sql/energy.sql"), [LAYER, ("energy", "energy")], Shape::Line)];
 pub const OF_COMMITMENT: [Recipe; 2] = [
-    recipe(
-        "Belief and text",
-        include_str!("sql/commitment.sql"),
-        [POSITION, ("share", "share of steps")],
-        Shape::Line,
-    ),
-    recipe(
-        "The lens by layer",
-        include_str!("sql/lens.sql"),
-        [LAYER, ("probability", "probability")],
-        Shape::Line,
-    ),
+    recipe("Belief and text", COMMITMENT, [POSITION, SHARE], Shape::Line),
+    recipe("The lens by layer", LENS, [LAYER, ("probability", "probability")], Shape::Line),
 ];
 
 /// One drawn figure.
@@ -113,10 +96,8 @@ fn number(row: &Row, column: &str) -> Option<f64> {
 impl Recipe {
     /// The recipe's query, sorted in drawing order. `filter` is a WHERE clause, or empty.
     fn query(&self, filter: &str) -> String {
-        let body = self
-            .sql
-            .replace("@DRAW", SHUFFLE_KEY)
-            .replace("@IMPORTANCE_LABELS", IMPORTANCE_LABELS.trim_end());
+        let body = self.sql.replace("@DRAW", SHUFFLE_KEY);
+        let body = body.replace("@IMPORTANCE_LABELS", IMPORTANCE_LABELS.trim_end());
         let order =
             if self.sql == CURVES { "place, threshold DESC".into() } else { format!("series, {}", self.x.0) };
         format!("SELECT * FROM (\n{body}) AS points\n{filter}ORDER BY {order}")
@@ -125,9 +106,8 @@ impl Recipe {
     fn figure(&self, panel: &str, part: Option<&str>, rows: &[&Row]) -> Result<Figure> {
         let error = format!("{}_error", self.y.0);
         let point = |row: &&Row| {
-            let spread = number(row, "width")
-                .map(|width| width / 2.0)
-                .or(number(row, &error).map(|error| 1.96 * error));
+            let half_width = number(row, "width").map(|width| width / 2.0);
+            let spread = half_width.or(number(row, &error).map(|error| 1.96 * error));
             Some(Point { x: number(row, self.x.0)?, y: number(row, self.y.0)?, spread })
         };
         let series = rows.chunk_by(|a, b| a["series"] == b["series"]).map(|rows| Series {
@@ -139,11 +119,8 @@ impl Recipe {
             .map_or(self.title.into(), |part| format!("{}: {}", self.title, escape_controls(part)));
         let chart = Chart { series: series.collect(), axes: [self.x.1, self.y.1], shape: self.shape };
         let mut caption = Vec::from_iter(self.sql.lines().map_while(|line| line.strip_prefix("-- ")));
-        caption.extend(
-            rows.iter()
-                .any(|row| row.contains_key(&error))
-                .then_some("Bands: ±1.96 standard errors over traces."),
-        );
+        let has_bands = rows.iter().any(|row| row.contains_key(&error));
+        caption.extend(has_bands.then_some("Bands: ±1.96 standard errors over traces."));
         let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
         let part_filter = part.map_or(String::new(), |part| format!(" AND part = {}", quoted(part)));
         Ok(Figure {

@@ -78,15 +78,12 @@ fn having(engine: &Engine, stores: &[NamedStore], sql: &str) -> Result<Vec<Named
 }
 
 fn sections(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> Result<Vec<Section>> {
-    let section = |[id, title, about]: Heading,
-                   stores: &[NamedStore],
-                   subject,
-                   recipes: &[Recipe]|
-     -> Result<Section> {
-        let (mut section, settings) =
-            (Section::new(id, title, about), TableSettings::of(subject, options.clone()));
-        section
-            .add(&cotlake_eval::evaluate(engine, stores, &MethodSelection::default(), &settings)?, title)?;
+    let section = |heading: Heading, stores: &[NamedStore], subject, recipes: &[Recipe]| -> Result<Section> {
+        let [id, title, about] = heading;
+        let mut section = Section::new(id, title, about);
+        let settings = TableSettings::of(subject, options.clone());
+        let table = cotlake_eval::evaluate(engine, stores, &MethodSelection::default(), &settings)?;
+        section.add(&table, title)?;
         for NamedStore { name, store } in stores {
             let has_layers = subject == Subject::Traces && store.model().captured_layers.is_none();
             for recipes in [recipes, if has_layers { &figures::OF_LAYERS } else { &[] }] {
@@ -99,10 +96,8 @@ fn sections(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> Re
     let mut sections = vec![section(heading, stores, Subject::Traces, &figures::OF_SCORES)?];
     let swept = having(engine, stores, "SELECT 1 FROM kinetics WHERE momentum + entropy IS NOT NULL")?;
     if !swept.is_empty() {
-        sections[0].add(
-            &cotlake_eval::sweep(engine, &swept, &SweepSettings::with(options.clone())?)?.best,
-            "The best γ from 0 to 100",
-        )?;
+        let sweep = cotlake_eval::sweep(engine, &swept, &SweepSettings::with(options.clone())?)?;
+        sections[0].add(&sweep.best, "The best γ from 0 to 100")?;
     }
     for (heading, rows, subject, recipes) in OPTIONAL {
         let stores = having(engine, stores, rows)?;
@@ -129,20 +124,15 @@ impl Page {
         let (stores, mut page, mut viewed) = (cotlake_eval::named(stores)?, Self::default(), Vec::new());
         for NamedStore { name, store } in &stores {
             let methods = Features::all(engine, store, added)?.methods.into_iter();
-            let negated = methods
-                .filter(|method| method.lower_is_better == Some(true))
-                .map(|method| method.name)
-                .collect();
+            let negated = methods.filter(|method| method.lower_is_better == Some(true));
+            let negated = negated.map(|method| method.name).collect();
             let catalog = Catalog::open(engine, store)?;
             page.stores.push(Overview::of_model(name, &catalog)?);
             viewed.push(ViewerStore { name, catalog, negated });
         }
         if !stores.is_empty() {
-            page.sections = sections(
-                engine,
-                &stores,
-                &EvalOptions { bootstrap: settings.bootstrap, ..EvalOptions::default() },
-            )?;
+            let options = EvalOptions { bootstrap: settings.bootstrap, ..EvalOptions::default() };
+            page.sections = sections(engine, &stores, &options)?;
         }
         Ok(Self { viewer: Viewer::of(&viewed, settings.traces.map(|most| most as usize))?, ..page })
     }

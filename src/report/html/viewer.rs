@@ -107,7 +107,7 @@ struct Token {
 }
 
 /// Consecutive tokens that belong to the same step, or to no step.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Passage {
     step: Option<usize>,
     tokens: Vec<String>,
@@ -157,19 +157,15 @@ fn load(ViewerStore { catalog, negated, .. }: &ViewerStore, ids: &[i64]) -> Resu
     }
     for Token { trace_id, step, text, entropy } in catalog.rows(&chosen(TOKENS, "position"))? {
         let passages = &mut traces.entry(trace_id).or_default().passages;
-        let mut last = passages.pop_if(|last| last.step == step).unwrap_or(Passage {
-            step,
-            tokens: Vec::new(),
-            entropy: Vec::new(),
-        });
+        let mut last = passages.pop_if(|last| last.step == step).unwrap_or_default();
+        last.step = step;
         last.tokens.push(text);
         last.entropy.push(entropy.map(|entropy| (100.0 * entropy).round() as i32));
         passages.push(last);
     }
     for (kind, sql) in SERIES {
-        for datum in
-            catalog.rows::<Datum>(&chosen(sql, "value"))?.into_iter().filter(|datum| datum.value.is_some())
-        {
+        let data: Vec<Datum> = catalog.rows(&chosen(sql, "value"))?;
+        for datum in data.into_iter().filter(|datum| datum.value.is_some()) {
             let named = traces.entry(datum.trace_id).or_default().series.entry(kind).or_default();
             set(named.entry(datum.name).or_default(), datum.index, datum.value);
         }

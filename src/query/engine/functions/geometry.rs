@@ -16,42 +16,35 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, Sca
 use super::declaration::{Declaration, declared};
 use crate::engine::vectors::{Vectors, require_same_length, require_vector};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Measure {
-    Norm,
-    Dot,
-    Distance,
-    Cosine,
-    Angle,
-}
+/// A measure of two vectors. `norm` gets its one vector twice.
+type Measure = fn(&[f64], &[f64]) -> Option<f64>;
+
+const MEASURES: [(&str, Measure, &str); 6] = [
+    ("norm(v)", |v, _| Some(vector::norm(v)), "A vector's Euclidean length"),
+    ("dot(a, b)", |a, b| Some(vector::dot(a, b)), "The dot product"),
+    ("distance(a, b)", |a, b| Some(vector::distance(a, b)), "The Euclidean distance"),
+    ("cosine(a, b)", vector::cosine, "The cosine of the angle between two vectors"),
+    ("angle(a, b)", vector::angle, "The angle between two vectors, in radians"),
+    ("cka(a, b)", vector::cosine, "The alignment of two results of gram"),
+];
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Geometry {
-    measure: Measure,
+    /// The function's index in [`MEASURES`].
+    index: usize,
     declaration: Declaration,
 }
 
 pub fn all() -> impl Iterator<Item = ScalarUDF> {
-    use Measure::{Angle, Cosine, Distance, Dot, Norm};
-    let measures = [
-        ("norm(v)", Norm, "A vector's Euclidean length"),
-        ("dot(a, b)", Dot, "The dot product"),
-        ("distance(a, b)", Distance, "The Euclidean distance"),
-        ("cosine(a, b)", Cosine, "The cosine of the angle between two vectors"),
-        ("angle(a, b)", Angle, "The angle between two vectors, in radians"),
-        ("cka(a, b)", Cosine, "The alignment of two results of gram"),
-    ];
-    measures
-        .into_iter()
-        .map(|(call, measure, about)| Geometry { measure, declaration: Declaration::new(call, about) }.into())
+    let declarations = MEASURES.into_iter().map(|(call, _, about)| Declaration::new(call, about));
+    declarations.enumerate().map(|(index, declaration)| Geometry { index, declaration }.into())
 }
 
 impl ScalarUDFImpl for Geometry {
     declared!();
 
     fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
-        let (count, wanted) =
-            if self.measure == Measure::Norm { (1, "one vector") } else { (2, "two vectors") };
+        let (count, wanted) = if self.name() == "norm" { (1, "one vector") } else { (2, "two vectors") };
         if arguments.len() != count {
             return plan_err!("{} takes {wanted}", self.name());
         }
@@ -71,13 +64,7 @@ impl ScalarUDFImpl for Geometry {
             let Some(vectors) = vectors else { return Ok(None) };
             let (a, b) = (&vectors[0], &vectors[vectors.len() - 1]);
             require_same_length(a.len(), b.len())?;
-            Ok(match self.measure {
-                Measure::Norm => Some(vector::norm(a)),
-                Measure::Dot => Some(vector::dot(a, b)),
-                Measure::Distance => Some(vector::distance(a, b)),
-                Measure::Cosine => vector::cosine(a, b),
-                Measure::Angle => vector::angle(a, b),
-            })
+            Ok(MEASURES[self.index].1(a, b))
         };
         Ok(ColumnarValue::Array(Arc::new((0..arrays[0].len()).map(value).collect::<Result<Float64Array>>()?)))
     }

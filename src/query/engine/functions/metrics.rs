@@ -46,9 +46,8 @@ struct MetricFunction {
 }
 
 pub fn all() -> impl Iterator<Item = AggregateUDF> {
-    (0..).zip(METRICS).map(|(index, (call, _, about))| {
-        MetricFunction { index, declaration: Declaration::new(call, about) }.into()
-    })
+    let declarations = METRICS.into_iter().map(|(call, _, about)| Declaration::new(call, about));
+    declarations.enumerate().map(|(index, declaration)| MetricFunction { index, declaration }.into())
 }
 
 impl AggregateUDFImpl for MetricFunction {
@@ -91,18 +90,16 @@ struct Scores {
 impl Accumulator for Scores {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let labels = cast(&columns[1], &DataType::Float64)?;
-        for pair in columns[0].as_primitive::<Float64Type>().iter().zip(labels.as_primitive::<Float64Type>())
-        {
+        let scores = columns[0].as_primitive::<Float64Type>();
+        for pair in scores.iter().zip(labels.as_primitive::<Float64Type>()) {
             match pair {
                 (Some(score), Some(label @ (0.0 | 1.0))) if !score.is_nan() => {
                     self.by_class[label as usize].push(score)
                 }
                 (_, Some(0.0 | 1.0) | None) => {}
                 (_, Some(label)) => {
-                    return exec_err!(
-                        "{} got the label {label}; use true and false, or 1 and 0",
-                        METRICS[self.index].0
-                    );
+                    let call = METRICS[self.index].0;
+                    return exec_err!("{call} got the label {label}; use true and false, or 1 and 0");
                 }
             }
         }
@@ -110,10 +107,8 @@ impl Accumulator for Scores {
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.by_class
-            .iter()
-            .map(|scores| ScalarValue::try_from_array(&list_array([Some(scores.clone())]), 0))
-            .collect()
+        let lists = self.by_class.iter().map(|scores| list_array([Some(scores.clone())]));
+        lists.map(|list| ScalarValue::try_from_array(&list, 0)).collect()
     }
 
     fn merge_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {

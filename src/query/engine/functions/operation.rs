@@ -18,14 +18,9 @@ struct Operation {
 }
 
 pub fn function() -> ScalarUDF {
-    let signature = Signature::exact(vec![DataType::Utf8], Volatility::Immutable);
-    Operation {
-        declaration: Declaration {
-            signature,
-            ..Declaration::new("operation(text)", "The arithmetic of a step")
-        },
-    }
-    .into()
+    let mut declaration = Declaration::new("operation(text)", "The arithmetic of a step");
+    declaration.signature = Signature::exact(vec![DataType::Utf8], Volatility::Immutable);
+    Operation { declaration }.into()
 }
 
 impl ScalarUDFImpl for Operation {

@@ -59,9 +59,8 @@ struct PathFunction {
 }
 
 pub fn all() -> impl Iterator<Item = AggregateUDF> {
-    (0..).zip(MEASURES).map(|(index, (call, _, about))| {
-        PathFunction { index, declaration: Declaration::new(call, about) }.into()
-    })
+    let declarations = MEASURES.into_iter().map(|(call, _, about)| Declaration::new(call, about));
+    declarations.enumerate().map(|(index, declaration)| PathFunction { index, declaration }.into())
 }
 
 impl AggregateUDFImpl for PathFunction {

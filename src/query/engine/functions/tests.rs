@@ -12,12 +12,8 @@ fn first_row(session: &Session, sql: &str) -> anyhow::Result<Vec<Option<f64>>> {
     let mut row = Vec::new();
     session.run(Query::select(sql)?, &Parameters::new(), |batch| {
         if row.is_empty() && batch.num_rows() > 0 {
-            row.extend(
-                batch
-                    .columns()
-                    .iter()
-                    .map(|column| column.as_primitive::<Float64Type>().iter().next().flatten()),
-            );
+            let columns = batch.columns().iter().map(|column| column.as_primitive::<Float64Type>());
+            row.extend(columns.map(|column| column.iter().next().flatten()));
         }
         Ok(())
     })?;
@@ -49,11 +45,9 @@ fn every_kind_of_list_gives_the_values_worked_by_hand() {
             let rows = corner(&list);
             for partitions in [vec![vec![rows.clone()]], (0..3).map(|row| vec![rows.slice(row, 1)]).collect()]
             {
-                let session = crate::engine::Session::new(&engine);
-                session
-                    .context
-                    .register_table("t", Arc::new(MemTable::try_new(rows.schema(), partitions).unwrap()))
-                    .unwrap();
+                let session = Session::new(&engine);
+                let table = MemTable::try_new(rows.schema(), partitions).unwrap();
+                session.context.register_table("t", Arc::new(table)).unwrap();
                 for grouping in ["", "GROUP BY layer < 5"] {
                     let sql = format!(
                         "SELECT sum(norm(v)), sum(dot(v, [1, 2])), max(distance(v, [0, 0])), sum(cosine(v, [1, 0])),
@@ -65,12 +59,9 @@ fn every_kind_of_list_gives_the_values_worked_by_hand() {
                     let expected = [12.0, 22.0, 5.0, 1.6, 1.4, 1.0, 5.0, 10.0, 1.0, 5.0, 0.25];
                     let row = first_row(&session, &sql).unwrap();
                     assert_eq!(row.len(), expected.len());
-                    assert!(
-                        row.iter()
-                            .zip(expected)
-                            .all(|(ours, expected)| (ours.unwrap() - expected).abs() < 1e-12),
-                        "{list}: {row:?}"
-                    );
+                    for (ours, expected) in row.iter().zip(expected) {
+                        assert!((ours.unwrap() - expected).abs() < 1e-12, "{list}: {row:?}");
+                    }
                 }
             }
         }
@@ -80,7 +71,7 @@ fn every_kind_of_list_gives_the_values_worked_by_hand() {
 #[test]
 fn the_undefined_is_null_and_a_misuse_is_an_error() {
     let engine = Engine::new(&Resources::default(), None, &Default::default()).unwrap();
-    let session = crate::engine::Session::new(&engine);
+    let session = Session::new(&engine);
     for sql in [
         "SELECT cosine([0, 0], [1, 2])",
         "SELECT norm([1, NULL])",

@@ -56,11 +56,7 @@ impl ScalarUDFImpl for Unpack {
         };
         let item = Arc::new(Field::new_list_field(DataType::Float32, true));
         let values = Arc::new(Float32Array::new(values, None));
-        Ok(ColumnarValue::Array(Arc::new(FixedSizeListArray::try_new(
-            item,
-            length as i32,
-            values,
-            packed.nulls().cloned(),
-        )?)))
+        let lists = FixedSizeListArray::try_new(item, length as i32, values, packed.nulls().cloned())?;
+        Ok(ColumnarValue::Array(Arc::new(lists)))
     }
 }

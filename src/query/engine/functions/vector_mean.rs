@@ -179,12 +179,8 @@ impl Accumulator for OneGroup {
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.0
-            .clone()
-            .state(EmitTo::All)?
-            .iter()
-            .map(|column| ScalarValue::try_from_array(column, 0))
-            .collect()
+        let columns = self.0.clone().state(EmitTo::All)?;
+        columns.iter().map(|column| ScalarValue::try_from_array(column, 0)).collect()
     }
 
     fn size(&self) -> usize {
