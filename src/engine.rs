@@ -11,11 +11,8 @@ pub use without_clusters::{connect, schedule, work};
 
 /// Starts an engine, connected to a cluster's scheduler if `resources` names one.
 pub fn start(resources: &Resources, events: &Events) -> Result<Engine> {
-    Engine::new(
-        resources,
-        resources.scheduler.clone().map(|address| connect(address, events)).transpose()?,
-        events,
-    )
+    let cluster = resources.scheduler.clone().map(|address| connect(address, events)).transpose()?;
+    Engine::new(resources, cluster, events)
 }
 
 #[cfg(not(feature = "ballista"))]

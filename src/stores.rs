@@ -62,14 +62,10 @@ pub fn report(
     settings: &PageSettings,
     out: &Path,
 ) -> Result<()> {
-    let is_page = out
-        .extension()
-        .is_some_and(|end| ["html", "htm"].iter().any(|known| end.eq_ignore_ascii_case(known)));
-    ensure!(
-        is_page && !out.is_dir(),
-        "{} cannot be the report; name a file that ends in .html",
-        out.display()
-    );
+    let shown = out.display();
+    let extension = out.extension().unwrap_or_default();
+    let is_page = ["html", "htm"].iter().any(|known| extension.eq_ignore_ascii_case(known));
+    ensure!(is_page && !out.is_dir(), "{shown} cannot be the report; name a file that ends in .html");
     let (models, others): (Vec<Store>, Vec<Store>) = stores.iter().cloned().partition(Store::has_model);
     let mut page = Page::of_models(engine, &models, added, settings)?;
     if !others.is_empty() {
@@ -77,10 +73,6 @@ pub fn report(
     }
     let html = page.render()?;
     cotlake_store::write_atomically(out, html.as_bytes())?;
-    engine.events().note(format!(
-        "The report is {} ({})",
-        out.display(),
-        indicatif::DecimalBytes(html.len() as u64)
-    ));
+    engine.events().note(format!("The report is {shown} ({})", indicatif::DecimalBytes(html.len() as u64)));
     Ok(())
 }

@@ -33,10 +33,8 @@ fn repair(store: &Store, events: &Events) -> anyhow::Result<()> {
         names.iter().for_each(|name| events.note(format!("Dropped {name}; {remedy}")));
     }
     if each.iter().any(|(names, _)| !names.is_empty()) {
-        events.note(format!(
-            "Their files are in {}; delete it once all is made again",
-            dropped.folder.display()
-        ));
+        let folder = dropped.folder.display();
+        events.note(format!("Their files are in {folder}; delete it once all is made again"));
     }
     Ok(())
 }

@@ -19,8 +19,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self, events: &Events) -> anyhow::Result<()> {
-        let (store, engine) =
-            (Store::open_any(&self.store, events)?, crate::engine::start(&self.resources, events)?);
+        let store = Store::open_any(&self.store, events)?;
+        let engine = crate::engine::start(&self.resources, events)?;
         if !store.has_model() {
             events.note("EBRM's runs have no features to compute");
             return Ok(());

@@ -22,7 +22,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::anyhow;
+use anyhow::{Error, anyhow};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use cotlake_capture::Import;
 use cotlake_core::Events;
@@ -112,6 +112,11 @@ impl Command {
     }
 }
 
+fn is_closed_pipe(error: &Error) -> bool {
+    let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+    error.chain().count() == 1 && kind == Some(ErrorKind::BrokenPipe)
+}
+
 /// Runs one command line, whose first word is the program's name.
 ///
 /// Results go to standard output, and progress and errors to standard error. The exit code is 0 on success, 1
@@ -134,24 +139,13 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
     let last_panic = || LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner);
     std::panic::set_hook(Box::new(move |panic| *last_panic() = panic.to_string()));
     let terminal = Arc::new(Terminal::new());
-    let outcome =
-        match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || command.run(&terminal)) {
-            Ok(thread) => thread
-                .join()
-                .unwrap_or_else(|_| Err(anyhow!("cotlake {}; please report this fault", last_panic()))),
-            Err(error) => Err(error.into()),
-        };
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || command.run(&terminal));
+    let panicked = |_| Err(anyhow!("cotlake {}; please report this fault", last_panic()));
+    let outcome = thread.map_err(Error::from).and_then(|thread| thread.join().unwrap_or_else(panicked));
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         // A closed pipe is success: the program that reads the output, such as `head`, has all it wants.
-        Err(error)
-            if error.chain().count() == 1
-                && error
-                    .downcast_ref::<std::io::Error>()
-                    .is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             print_error(&error);
             ExitCode::FAILURE

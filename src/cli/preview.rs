@@ -7,22 +7,25 @@ use serde_json::{Value, json};
 
 use super::output::Output;
 
-const COLUMNS: [&str; 15] = [
-    "id",
-    "question",
-    "response",
-    "reasoning",
-    "gold",
-    "answer",
-    "correct",
-    "truncated",
-    "steps",
-    "faulty",
-    "graded",
-    "generator",
-    "question_id",
-    "dataset",
-    "fields",
+type Cell = fn(&Previewed) -> Value;
+
+/// Each column's name, and its value for a trace.
+const COLUMNS: &[(&str, Cell)] = &[
+    ("id", |trace| json!(trace.row.id)),
+    ("question", |trace| json!(trace.row.question)),
+    ("response", |trace| json!(trace.given.then_some(&trace.row.response))),
+    ("reasoning", |trace| json!(trace.given.then_some(&trace.reasoning))),
+    ("gold", |trace| json!(trace.row.gold)),
+    ("answer", |trace| json!(trace.row.answer)),
+    ("correct", |trace| json!(trace.row.correct)),
+    ("truncated", |trace| json!(trace.row.truncated)),
+    ("steps", |trace| trace.steps.iter().map(|(text, _)| json!(text)).collect()),
+    ("faulty", |trace| trace.steps.iter().map(|(_, is_faulty)| json!(is_faulty)).collect()),
+    ("graded", |trace| json!(trace.graded)),
+    ("generator", |trace| json!(trace.row.generator)),
+    ("question_id", |trace| json!(trace.row.question_id)),
+    ("dataset", |trace| json!(trace.row.dataset)),
+    ("fields", |trace| json!(trace.row.fields)),
 ];
 /// For the terminal's table: the number of leading columns shown, and the most characters in a cell.
 const NARROW: (usize, usize) = (9, 28);
@@ -41,47 +44,27 @@ pub struct Arguments {
     output: Output,
 }
 
-fn cells(Previewed { row, given, reasoning, steps, graded }: Previewed, narrow: bool) -> Vec<Value> {
-    let (steps, faulty): (Vec<String>, Vec<Option<bool>>) = steps.into_iter().unzip();
-    let mut cells = vec![
-        json!(row.id),
-        json!(row.question),
-        json!(given.then_some(row.response)),
-        json!(given.then_some(reasoning)),
-        json!(row.gold),
-        json!(row.answer),
-        json!(row.correct),
-        json!(row.truncated),
-        if narrow { json!(steps.len()) } else { json!(steps) },
-        json!(faulty),
-        json!(graded),
-        json!(row.generator),
-        json!(row.question_id),
-        json!(row.dataset),
-        json!(row.fields),
-    ];
-    if narrow {
-        cells.truncate(NARROW.0);
-        for cell in &mut cells {
-            if let Value::String(text) = cell {
-                *text = shorten(text, NARROW.1);
-            }
-        }
+/// A cell as the terminal's table shows it: text is shortened, and the steps are only counted.
+fn abridged(cell: Value) -> Value {
+    match cell {
+        Value::String(text) => json!(shorten(&text, NARROW.1)),
+        Value::Array(steps) => json!(steps.len()),
+        other => other,
     }
-    cells
 }
 
 impl Arguments {
     pub fn run(self, events: &Events) -> anyhow::Result<()> {
         let narrow = self.output.format == Format::Table;
-        let columns =
-            COLUMNS.iter().take(if narrow { NARROW.0 } else { COLUMNS.len() }).map(|name| (*name).to_owned());
+        let columns = if narrow { &COLUMNS[..NARROW.0] } else { COLUMNS };
+        let names = columns.iter().map(|&(name, _)| name.to_owned()).collect();
+        let shown = |cell: Value| if narrow { abridged(cell) } else { cell };
+        let cells = |trace: Previewed| Vec::from_iter(columns.iter().map(|(_, cell)| shown(cell(&trace))));
         let preview = cotlake_capture::Preview::load(&self.input, &self.reading, events)?;
         let mut out = std::io::BufWriter::new(std::io::stdout().lock());
-        let mut printer = Printer::new(self.output.format, columns.collect(), &mut out)?;
+        let mut printer = Printer::new(self.output.format, names, &mut out)?;
         let mut left = 0..self.limit.unwrap_or(usize::MAX);
-        let counts =
-            preview.each(|trace| left.next().map_or(Ok(()), |_| printer.row(cells(trace, narrow))))?;
+        let counts = preview.each(|trace| left.next().map_or(Ok(()), |_| printer.row(cells(trace))))?;
         printer.finish()?;
         counts.iter().for_each(|line| events.note(line));
         Ok(())

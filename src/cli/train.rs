@@ -55,9 +55,8 @@ fn divergences(card: &LensCard) -> anyhow::Result<Table> {
     let shown = ["layer", "logit_lens", "tuned_lens"].map(|name| Column::plain(name, name));
     let mut table = TableBuilder::new("layer logit_lens tuned_lens", [Layout::new(&[], shown)]);
     for (&layer, &[logit_lens, tuned_lens]) in card.layers.iter().zip(&card.divergences) {
-        table
-            .rows
-            .push(row! { Row::default(); layer: layer, logit_lens: logit_lens, tuned_lens: tuned_lens });
+        let row = row! { Row::default(); layer: layer, logit_lens: logit_lens, tuned_lens: tuned_lens };
+        table.rows.push(row);
     }
     table.note("The KL divergence from the model's own output, in nats, on questions that the map was not fitted on.");
     table.finish()
@@ -69,15 +68,12 @@ impl Arguments {
             Kind::Supervisor(settings) => cotlake_train::train(Objective::Answer, settings, events),
             Kind::Orm(settings) => cotlake_train::train(Objective::Outcome, settings, events),
             Kind::Probe { probe, resources, output } => {
-                let (store, engine) = (
-                    graded_store(&probe.destination.store, events)?,
-                    crate::engine::start(resources, events)?,
-                );
+                let store = graded_store(&probe.destination.store, events)?;
+                let engine = crate::engine::start(resources, events)?;
                 probe.train(&store, &engine)?;
-                output.print(
-                    &probes::table(&engine, &named(&[store])?, Some(&probe.name()), &EvalOptions::default())?,
-                    events,
-                )
+                let table =
+                    probes::table(&engine, &named(&[store])?, Some(&probe.name()), &EvalOptions::default())?;
+                output.print(&table, events)
             }
             Kind::Ebrm(ebrm) => ebrm.train(events).map(drop),
             Kind::Critic { critic, resources } => critic.train(

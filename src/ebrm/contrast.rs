@@ -43,10 +43,9 @@ pub fn by_decoding(
     for (_, point) in points.chunks_mut(WIDTH).enumerate().filter(|(at, _)| at % CANDIDATES > 0) {
         let [from, to] = [(); 2].map(|()| &others[random.random_range(0..others.len() / WIDTH) * WIDTH..]);
         let part: f32 = random.random();
-        point
-            .iter_mut()
-            .zip(from.iter().zip(to))
-            .for_each(|(value, (from, to))| *value += part * (to - from));
+        for (value, (from, to)) in point.iter_mut().zip(from.iter().zip(to)) {
+            *value += part * (to - from);
+        }
     }
     let (outputs, width) = (decode_values(codec, points.clone()), puzzle.widths().1);
     let mut gaps = Vec::new();
@@ -57,9 +56,9 @@ pub fn by_decoding(
             _ => puzzle.loss(example, outputs),
         };
         let badness: Vec<f64> = outputs.chunks(width).map(badness).collect();
-        gaps.extend(
-            badness.iter().flat_map(|one| badness.iter().map(move |other| (other - one).max(0.0) as f32)),
-        );
+        for one in &badness {
+            gaps.extend(badness.iter().map(|other| (other - one).max(0.0) as f32));
+        }
     }
     let total: f32 = gaps.iter().sum();
     // A constant trajectory has the same energy at any length of two or more, so two points are enough.

@@ -34,13 +34,11 @@ impl Diagnostic {
         each_store(engine, stores, |catalog, suffix| {
             let (schema, mut columns, _) = catalog.batch(self.sql())?.into_parts();
             let runs = cast(&columns[1], &DataType::Utf8)?;
-            columns[1] = Arc::new(StringArray::from_iter(
-                runs.as_string::<i32>().iter().map(|run| Some(format!("{}{suffix}", run?))),
-            ));
+            let runs = runs.as_string::<i32>().iter().map(|run| Some(format!("{}{suffix}", run?)));
+            columns[1] = Arc::new(StringArray::from_iter(runs));
             let names = schema.fields().iter().map(|field| field.name());
-            batches.push(RecordBatch::try_from_iter_with_nullable(
-                names.zip(columns).map(|(name, column)| (name, column, true)),
-            )?);
+            let named = names.zip(columns).map(|(name, column)| (name, column, true));
+            batches.push(RecordBatch::try_from_iter_with_nullable(named)?);
             Ok(())
         })?;
         let notes = self.sql().lines().map_while(|line| Some(line.strip_prefix("-- ")?.to_owned())).collect();

@@ -7,7 +7,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use cotlake_core::{Task, count, hash};
 use cotlake_model::Weights;
-use cotlake_store::{EbrmRun, Local, Store, Table, TableWriter, identity};
+use cotlake_store::Table::{EbrmEpochs, EbrmExamples, EbrmIterations, EbrmRuns, EbrmTrajectories};
+use cotlake_store::{EbrmRun, Local, Store, TableWriter, identity};
 use cotlake_train::tensors;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -99,6 +100,7 @@ impl Job<'_> {
     pub fn complete(&self, store: &Store) -> Result<bool> {
         let (task, settings, begun) = (self.puzzle.name(), self.settings, Instant::now());
         let name = self.name();
+        let events = store.events();
         let own = store.planned()?.into_iter().filter(|commit| commit.content.run == self.run);
         let (current, stale): (Vec<_>, Vec<_>) =
             own.partition(|commit| commit.content.settings == json!(settings));
@@ -110,26 +112,16 @@ impl Job<'_> {
         let recipe = hash::fingerprint(json!(settings.of_training()).to_string());
         let file = format!("trained/{task}-{}-{}.safetensors", self.seed, &recipe[..12]);
         let path = store.root().join(&file);
-        let train = || training::train(self, &examples, &validation, store.events().task());
+        let train = || training::train(self, &examples, &validation, events.task());
         let trained = self.saved(store, &path)?.map_or_else(train, Ok)?;
 
         let (staging, mut writers) = (store.staging()?, Vec::new());
-        for table in [
-            Table::EbrmExamples,
-            Table::EbrmIterations,
-            Table::EbrmTrajectories,
-            Table::EbrmEpochs,
-            Table::EbrmRuns,
-        ] {
+        for table in [EbrmExamples, EbrmIterations, EbrmTrajectories, EbrmEpochs, EbrmRuns] {
             writers.push(TableWriter::new(store, &staging, table)?);
         }
-        let [direct, planned, constant] = self.test(
-            &trained,
-            &self.puzzle.constant(&examples),
-            &test,
-            &mut writers,
-            store.events().task(),
-        )?;
+        let baseline = self.puzzle.constant(&examples);
+        let [direct, planned, constant] =
+            self.test(&trained, &baseline, &test, &mut writers, events.task())?;
         self.write(&mut writers[3], &trained.epochs)?;
         let (recorded, epoch) = (json!(settings), training::best(&trained.epochs));
         let flags = recorded.as_object().into_iter().flatten().map(|(key, value)| (key, spell(value)));
@@ -144,21 +136,14 @@ impl Job<'_> {
         self.save(&trained, &path)?;
         if !stale.is_empty() {
             stale.iter().try_for_each(|commit| store.remove(commit))?;
-            store.events().note(format!(
-                "'{}': discarded {} with other settings",
-                self.run,
-                count(stale.len(), "result")
-            ));
+            let discarded = count(stale.len(), "result");
+            events.note(format!("'{}': discarded {discarded} with other settings", self.run));
         }
-        let content = EbrmRun {
-            run: self.run.into(),
-            settings: recorded,
-            weights_file: file,
-            weights: cotlake_store::checksum(&path)?
-                .context("the weights were removed meanwhile; train again")?,
-        };
+        let weights =
+            cotlake_store::checksum(&path)?.context("the weights were removed meanwhile; train again")?;
+        let content = EbrmRun { run: self.run.into(), settings: recorded, weights_file: file, weights };
         store.add(name, content, writers.into_iter().map(TableWriter::finish).collect::<Result<_>>()?)?;
-        store.events().note(format!(
+        events.note(format!(
             "{}: epoch {epoch} of {}; {} {direct:.3} direct, {planned:.3} planned, {constant:.3} constant ({:.0} s)",
             self.place(),
             trained.epochs.len(),

@@ -6,7 +6,7 @@
 use burn::tensor::Tensor;
 use burn::tensor::activation::relu;
 use cotlake_core::hash;
-use cotlake_train::tensors::{Shapes, Tensors, matrix, values};
+use cotlake_train::tensors::{Shapes, Tensors, matrix, stack, values};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
@@ -130,23 +130,16 @@ impl Energy<'_> {
     pub fn views(self, h: &[f32], z: &[f32]) -> TermInputs {
         let trajectories = || z.chunks(z.len() / h.len() * WIDTH);
         let pairs = || trajectories().flat_map(|points| points.windows(2 * WIDTH).step_by(WIDTH));
-        let steps = || {
-            let both = h.chunks(WIDTH).zip(trajectories());
-            Vec::from_iter(
-                both.flat_map(|(h, points)| points.chunks(WIDTH).flat_map(move |point| [h, point])),
-            )
-            .concat()
-        };
+        let both = h.chunks(WIDTH).zip(trajectories());
+        let steps = both.flat_map(|(h, points)| points.chunks(WIDTH).flat_map(move |point| [h, point]));
         let moves = || {
             let mut moves = Vec::with_capacity(z.len());
             pairs().for_each(|pair| moves.extend(pair[WIDTH..].iter().zip(pair).map(|(to, from)| to - from)));
             moves
         };
         [
-            self.settings.has(Part::Step).then(|| matrix(steps(), &[2 * WIDTH])),
-            self.settings
-                .has(Part::Transition)
-                .then(|| matrix(Vec::from_iter(pairs()).concat(), &[2 * WIDTH])),
+            self.settings.has(Part::Step).then(|| stack(steps, 2 * WIDTH)),
+            self.settings.has(Part::Transition).then(|| stack(pairs(), 2 * WIDTH)),
             self.settings.has(Part::Smoothness).then(|| matrix(moves(), &[WIDTH])),
         ]
     }

@@ -11,30 +11,19 @@ use crate::table::table;
 
 const COUNTS: &str = "SELECT task, count(DISTINCT run) AS runs, count(DISTINCT seed) AS seeds FROM ebrm_runs GROUP BY task ORDER BY task";
 const PLANNING: &str = include_str!("sql/planning_figure.sql");
+const GRADIENTS: &str = include_str!("sql/gradients_figure.sql");
 const ITERATION: (&str, &str) = ("iteration", "iteration of the planner");
+const ENERGY_CHANGE: (&str, &str) = ("energy_change", "change in energy");
 const FIGURES: [Recipe; 3] = [
     recipe("Decoding while planning", PLANNING, [ITERATION, ("score", "score")], Shape::Line),
-    recipe(
-        "Energy while planning",
-        PLANNING,
-        [ITERATION, ("energy_change", "change in energy")],
-        Shape::Line,
-    ),
-    recipe(
-        "Gradient by term",
-        include_str!("sql/gradients_figure.sql"),
-        [ITERATION, ("norm", "norm")],
-        Shape::Line,
-    ),
+    recipe("Energy while planning", PLANNING, [ITERATION, ENERGY_CHANGE], Shape::Line),
+    recipe("Gradient by term", GRADIENTS, [ITERATION, ("norm", "norm")], Shape::Line),
 ];
 
 /// Adds the runs in some stores to a report.
 pub fn add_to_page(page: &mut Page, engine: &Engine, stores: &[Store], bootstrap: Bootstrap) -> Result<()> {
-    let mut section = Section::new(
-        "ebrm",
-        "EBRM",
-        "Answers decoded at once, against those decoded after lowering an energy.",
-    );
+    let about = "Answers decoded at once, against those decoded after lowering an energy.";
+    let mut section = Section::new("ebrm", "EBRM", about);
     section.add(&table(engine, stores, bootstrap)?, "EBRM")?;
     for (diagnostic, title) in [
         (Diagnostic::Drift, "Drift"),
@@ -46,15 +35,10 @@ pub fn add_to_page(page: &mut Page, engine: &Engine, stores: &[Store], bootstrap
     for store in stores {
         let catalog = Catalog::open(engine, store)?;
         let name = (stores.len() > 1).then(|| format!("EBRM ({})", store.root().display()));
-        section.add_figures(
-            &catalog,
-            &FIGURES,
-            &name.as_ref().map_or(String::new(), |name| format!("{name} on ")),
-        )?;
-        let settings = store
-            .planned()?
-            .into_iter()
-            .map(|run| (format!("run {}", run.content.run), run.content.settings));
+        let prefix = name.as_ref().map_or(String::new(), |name| format!("{name} on "));
+        section.add_figures(&catalog, &FIGURES, &prefix)?;
+        let runs = store.planned()?.into_iter();
+        let settings = runs.map(|run| (format!("run {}", run.content.run), run.content.settings));
         page.stores.push(Overview::new(name.as_deref().unwrap_or("EBRM"), &catalog, COUNTS, settings)?);
     }
     page.sections.push(section);

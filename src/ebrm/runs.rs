@@ -40,11 +40,9 @@ impl Ebrm {
         }
         Ok(names)
     }
-}
 
-impl Ebrm {
     /// The name and settings of the main run, and of each distinct variant that `--ablation` adds.
-    pub(super) fn runs(&self) -> Result<Vec<(String, Settings)>> {
+    fn runs(&self) -> Result<Vec<(String, Settings)>> {
         let preset = Settings::preset(self.recipe, self.size);
         let base = preset.with(json!(self.changes))?;
         let name = |settings: &Settings| match &self.run {

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use cotlake_core::math::vector::mean;
 use cotlake_core::stats::{Bootstrap, Estimate, Questions, replicates};
 use cotlake_eval::{Column, Layout, Row, Table, TableBuilder, row};
 use cotlake_query::{Catalog, Engine};
@@ -29,10 +30,6 @@ struct Scored {
     planned_loss: f64,
 }
 
-fn mean(rows: &[Scored], value: impl Fn(&Scored) -> f64) -> f64 {
-    rows.iter().map(value).sum::<f64>() / rows.len() as f64
-}
-
 /// The [`ESTIMATES`] of one run on one task. Each seed has its own examples and weights, so the interval over
 /// seeds covers both sources of variance. A few seeds may agree by luck, so that interval is widened to
 /// include the bootstrap interval over examples.
@@ -46,20 +43,17 @@ fn estimates(rows: &[Scored], bootstrap: Bootstrap) -> Vec<Estimate> {
     let list = |at: usize| indices.iter().zip(rows).map(|(&index, row)| (index, values(row)[at])).collect();
     let mut estimates = bootstrap.means(&questions, &[0, 1, 2, 3].map(list));
     for (at, estimate) in estimates.iter_mut().enumerate() {
-        let seeds = rows.chunk_by(|a, b| a.seed == b.seed).map(|rows| mean(rows, |row| values(row)[at]));
-        if let Some((own, seeds)) =
-            estimate.interval.as_mut().zip(replicates::interval(&Vec::from_iter(seeds)))
-        {
+        let is_gain = ESTIMATES[at] == "gain";
+        let seeds = rows.chunk_by(|a, b| a.seed == b.seed);
+        let means = Vec::from_iter(seeds.map(|rows| mean(rows.iter().map(|row| values(row)[at]))));
+        if let Some((own, seeds)) = estimate.interval.as_mut().zip(replicates::interval(&means)) {
             let most = if is_share { 1.0 } else { f64::INFINITY };
-            let least = if ESTIMATES[at] == "gain" { -most } else { 0.0 };
+            let least = if is_gain { -most } else { 0.0 };
             *own = (own.0.min(seeds.0).max(least), own.1.max(seeds.1).min(most));
         }
         if is_share {
-            *estimate = if ESTIMATES[at] == "gain" {
-                estimate.widen_difference(rows.len())
-            } else {
-                estimate.widen_share(rows.len())
-            };
+            let widen = if is_gain { Estimate::widen_difference } else { Estimate::widen_share };
+            *estimate = widen(*estimate, rows.len());
         }
     }
     estimates
@@ -79,14 +73,10 @@ pub(crate) fn each_store(
     mut visit: impl FnMut(&Catalog, String) -> Result<()>,
 ) -> Result<()> {
     for store in stores {
-        let path = store.root();
+        let path = store.root().display();
         store.require_ebrm()?;
-        ensure!(
-            !store.planned()?.is_empty(),
-            "{} holds no run yet; run `cotlake train ebrm` to its end",
-            path.display()
-        );
-        let suffix = if stores.len() > 1 { format!(" ({})", path.display()) } else { String::new() };
+        ensure!(!store.planned()?.is_empty(), "{path} holds no run yet; run `cotlake train ebrm` to its end");
+        let suffix = if stores.len() > 1 { format!(" ({path})") } else { String::new() };
         visit(&Catalog::open(engine, store)?, suffix)?;
     }
     Ok(())
@@ -97,10 +87,8 @@ pub fn table(engine: &Engine, stores: &[Store], bootstrap: Bootstrap) -> Result<
     let mut groups = BTreeMap::<_, Vec<Scored>>::new();
     each_store(engine, stores, |catalog, suffix| {
         for row in catalog.rows::<Scored>(SCORES)? {
-            groups
-                .entry((row.task as usize, order(&row.run), format!("{}{suffix}", row.run)))
-                .or_default()
-                .push(row);
+            let key = (row.task as usize, order(&row.run), format!("{}{suffix}", row.run));
+            groups.entry(key).or_default().push(row);
         }
         Ok(())
     })?;
@@ -117,7 +105,8 @@ pub fn table(engine: &Engine, stores: &[Store], bootstrap: Bootstrap) -> Result<
             Row::default().with(&ESTIMATES, estimates(&rows, bootstrap));
             title: format!("{}: {}", task.name(), task.meaning()), subject: task.name(),
             task: task.name(), run: run, metric: task.metric(), seeds: seeds, n: rows.len() / seeds,
-            direct_loss: mean(&rows, |row| row.direct_loss), planned_loss: mean(&rows, |row| row.planned_loss),
+            direct_loss: mean(rows.iter().map(|row| row.direct_loss)),
+            planned_loss: mean(rows.iter().map(|row| row.planned_loss)),
         });
     }
     table.note("The gain is paired, and above 0 where planning helps. The constant guess is the training labels' median.");

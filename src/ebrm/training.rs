@@ -5,7 +5,7 @@ use burn::tensor::Tensor;
 use burn::tensor::activation::log_sigmoid;
 use cotlake_core::Task;
 use cotlake_core::math::vector::first_non_finite;
-use cotlake_train::optimiser::Optimizer;
+use cotlake_train::optimizer::Optimizer;
 use cotlake_train::tensors::{self, Tensors, matrix, values};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -104,8 +104,8 @@ impl Trainer<'_> {
     /// Trains on one batch. Returns the task loss, and the energy's loss if there were pairs to learn from.
     fn update(&mut self, examples: &[&Example]) -> Result<(f64, Option<f64>)> {
         let (puzzle, settings) = (self.puzzle, self.settings);
-        let (codec, leaves) =
-            (tensors::leaves(&self.codec.0.weights), tensors::leaves(&self.energy.0.weights));
+        let codec = tensors::leaves(&self.codec.0.weights);
+        let leaves = tensors::leaves(&self.energy.0.weights);
         let encoded = network::encode(&codec, puzzle, examples);
         let (h, is_dual) = (values(encoded.clone()), settings.decoder == Decoder::Dual);
         let seeds: Vec<u64> = examples.iter().map(|_| self.random.random()).collect();
@@ -145,9 +145,7 @@ impl Trainer<'_> {
         let outputs = network::decode_values(codec, points);
         let each = outputs.chunks(puzzle.widths().1).zip(examples.iter().cycle());
         let losses: Vec<f64> = each.map(|(outputs, example)| puzzle.loss(example, outputs)).collect();
-        mean(&losses)
-            .filter(|loss| loss.is_finite())
-            .ok_or(anyhow::anyhow!("the validation loss is no longer finite"))
+        mean(&losses).filter(|loss| loss.is_finite()).context("the validation loss is no longer finite")
     }
 }
 
@@ -171,23 +169,19 @@ pub fn train(job: &Job, training: &[Example], validation: &[Example], task: Task
         order.shuffle(&mut shuffler);
         let (mut losses, mut hinges) = (Vec::new(), Vec::new());
         for batch in order.chunks(settings.batch_size).take(updates - trainer.codec.1) {
-            let (loss, hinge) = trainer
-                .update(batch)
-                .with_context(|| format!("in epoch {epoch}"))
-                .with_context(|| job.diverged())?;
+            let updated = trainer.update(batch).with_context(|| format!("in epoch {epoch}"));
+            let (loss, hinge) = updated.with_context(|| job.diverged())?;
             losses.push(loss);
             hinges.extend(hinge);
             task.advance(&format!("training, epoch {epoch}"), trainer.codec.1 as f64 / updates as f64)?;
         }
-        let (validation_loss, task_loss) = (
-            trainer.validate(validation).with_context(|| job.diverged())?,
-            mean(&losses).unwrap_or_default(),
-        );
+        let validation_loss = trainer.validate(validation).with_context(|| job.diverged())?;
+        let task_loss = mean(&losses).unwrap_or_default();
         trained.epochs.push(Epoch { epoch, task_loss, energy_loss: mean(&hinges), validation_loss });
         match epoch - best(&trained.epochs) {
             0 => {
-                (trained.codec, trained.energy) =
-                    (trainer.codec.0.weights.clone(), trainer.energy.0.weights.clone())
+                trained.codec = trainer.codec.0.weights.clone();
+                trained.energy = trainer.energy.0.weights.clone();
             }
             PATIENCE => break,
             _ => {}

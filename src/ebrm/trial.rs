@@ -89,8 +89,9 @@ pub fn plan<'a>(
             let numbers = [step, transition, smoothness, anchor, gradient, drift, survey.energies[at]];
             is_finite &=
                 [&numbers, terms, trajectory].iter().all(|values| first_non_finite(values).is_none());
+            let example = first + at;
             rows.iterations.push(IterationRow {
-                example: first + at,
+                example,
                 iteration,
                 energy: survey.energies[at],
                 step_term: terms[0],
@@ -105,12 +106,7 @@ pub fn plan<'a>(
                 ..IterationRow::default()
             });
             let kept = trajectory.chunks(WIDTH).enumerate().filter(|_| is_snapshot);
-            rows.points.extend(kept.map(|(step, z)| PointRow {
-                example: first + at,
-                iteration,
-                step,
-                z: z.into(),
-            }));
+            rows.points.extend(kept.map(|(step, z)| PointRow { example, iteration, step, z: z.into() }));
         }
         points.extend(last);
     };
@@ -119,10 +115,8 @@ pub fn plan<'a>(
     planner.plan(Energy { weights: &trained.energy, settings }, &h, &seeds, Some(&mut watch));
 
     let outputs = network::decode_values(&trained.codec, points);
-    ensure!(
-        is_finite && first_non_finite(&outputs).is_none(),
-        "planning the test examples gave values that are not finite"
-    );
+    is_finite &= first_non_finite(&outputs).is_none();
+    ensure!(is_finite, "planning the test examples gave values that are not finite");
     let decoded = |(outputs, example): (&[f32], &Example)| {
         (puzzle.answer(example, outputs), puzzle.score(example, outputs), puzzle.loss(example, outputs))
     };
@@ -132,9 +126,8 @@ pub fn plan<'a>(
         (row.answer, row.score, row.loss) = result;
     }
     let ends = rows.iterations[planner.iterations * count..].iter().zip(direct);
-    for ((end, (direct_answer, direct, direct_loss)), (example, h)) in
-        ends.zip(examples.iter().zip(h.chunks(WIDTH)))
-    {
+    let encoded = examples.iter().zip(h.chunks(WIDTH));
+    for ((end, (direct_answer, direct, direct_loss)), (example, h)) in ends.zip(encoded) {
         rows.examples.push(ExampleRow {
             example: end.example,
             question: &example.question,

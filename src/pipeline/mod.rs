@@ -30,11 +30,8 @@ static TABLE_FILE: Pattern =
 
 /// The name of a model's store: its hub name, or its folder's.
 fn store_name(model: &str, events: &Events) -> Result<String> {
-    let name = if Path::new(model).exists() {
-        Repository::find(model, None, events)?.name
-    } else {
-        model.to_owned()
-    };
+    let is_local = Path::new(model).exists();
+    let name = if is_local { Repository::find(model, None, events)?.name } else { model.to_owned() };
     Ok(name.replace(['/', '\\', ':'], "--"))
 }
 
@@ -69,11 +66,8 @@ fn fill_store(pipeline: &Pipeline, model: &str, root: &Path, engine: &Engine) ->
         questions.extend(dumper.dump(dataset)?);
     }
     drop(dumper);
-    let mut view = View {
-        questions: Some(questions),
-        methods: Some(pipeline.features.selection.names()?),
-        ..View::default()
-    };
+    let methods = pipeline.features.selection.names()?;
+    let mut view = View { questions: Some(questions), methods: Some(methods), ..View::default() };
     let store = Store::open(root, events)?.through(view.clone())?;
     cotlake_capture::regrade_for_pipeline(&store, &pipeline.gradings)?;
     let (lenses, readers): (Vec<_>, Vec<_>) =
@@ -98,13 +92,10 @@ pub fn run(
     show: impl FnOnce(&[Table]) -> Result<()>,
 ) -> Result<()> {
     let pipeline = Pipeline::read(path, overrides, events)?;
-    if cotlake_store::is_remote(&pipeline.out)
-        && !(pipeline.trainings.is_empty() && pipeline.probings.is_empty())
-    {
-        bail!(
-            "{}: what it trains must be saved on this machine; name a local folder with --out",
-            path.display()
-        );
+    let file = path.display();
+    let trains = !pipeline.trainings.is_empty() || !pipeline.probings.is_empty();
+    if trains && cotlake_store::is_remote(&pipeline.out) {
+        bail!("{file}: what it trains must be saved on this machine; name a local folder with --out");
     }
     for (objective, training) in &pipeline.trainings {
         cotlake_train::train(*objective, training, events)?;
@@ -113,11 +104,7 @@ pub fn run(
     for model in &pipeline.models {
         let root = pipeline.out.join(store_name(model, events)?);
         if roots.contains(&root) {
-            bail!(
-                "{}: two models would share the store {}; remove or rename one",
-                path.display(),
-                root.display()
-            );
+            bail!("{file}: two models would share the store {}; remove or rename one", root.display());
         }
         roots.push(root);
     }
@@ -143,11 +130,6 @@ pub fn run(
     save_all(&tables, &pipeline.out)?;
     show(&Vec::from_iter(tables.into_iter().filter(|(name, _)| name != "sweep").map(|(_, table)| table)))?;
     events.note(format!("The tables are saved in {}", pipeline.out.display()));
-    crate::stores::report(
-        &engine,
-        &stores,
-        &MethodSelection::default(),
-        &pipeline.report,
-        &pipeline.out.join("report.html"),
-    )
+    let page = pipeline.out.join("report.html");
+    crate::stores::report(&engine, &stores, &MethodSelection::default(), &pipeline.report, &page)
 }

@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, Result};
 use cotlake_capture::input;
-use cotlake_store;
+use glob::Pattern;
 
 use super::section::Entry;
 
@@ -29,8 +29,7 @@ pub fn beside(folder: &Path, path: &str) -> String {
 
 /// The shallowest file or folder below `data` whose path ends in `name`.
 fn local_copy(data: &Path, name: &str) -> Result<String> {
-    let pattern =
-        format!("{}/**/{}", glob::Pattern::escape(&data.to_string_lossy()), glob::Pattern::escape(name));
+    let pattern = format!("{}/**/{}", Pattern::escape(&data.to_string_lossy()), Pattern::escape(name));
     let found = glob::glob(&pattern)?.flatten().min_by_key(|path| path.components().count());
     let found = found.with_context(|| {
         format!("{} holds no {name}; put a copy there, or choose data sets with --dataset", data.display())
@@ -46,9 +45,13 @@ pub fn source(folder: &Path, source: &str) -> String {
 /// Resolves a model in the pipeline file: a path relative to `folder` if one exists or the text starts with a
 /// dot, and otherwise a hub name.
 pub fn model(folder: &Path, model: &str) -> String {
-    Some(beside(folder, model))
-        .filter(|path| Path::new(path).exists() || model.starts_with('.'))
-        .unwrap_or(model.to_owned())
+    let path = beside(folder, model);
+    if Path::new(&path).exists() || model.starts_with('.') { path } else { model.to_owned() }
+}
+
+/// Resolves a scoring method in the pipeline file against `folder` if it is a file, which has an extension.
+pub fn method(folder: &Path, method: &str) -> String {
+    if Path::new(method).extension().is_some() { beside(folder, method) } else { method.to_owned() }
 }
 
 /// With `--data`, replaces inputs by their local copies under that folder: the files that the key `local`
@@ -65,8 +68,6 @@ pub fn localise(sources: &mut Vec<String>, local: Option<Entry>, data: Option<&P
         }
         (None, _) => {}
     }
-    sources
-        .iter()
-        .filter(|source| !cotlake_store::is_remote(Path::new(source)))
-        .try_for_each(|source| input::require_present(source))
+    let mut on_disk = sources.iter().filter(|source| !cotlake_store::is_remote(Path::new(source)));
+    on_disk.try_for_each(|source| input::require_present(source))
 }

@@ -16,11 +16,8 @@ pub struct Source<'a> {
 impl Source<'_> {
     /// The location of a byte offset, as "FILE, line N".
     pub fn place(self, at: usize) -> String {
-        format!(
-            "{}, line {}",
-            self.name,
-            self.text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1
-        )
+        let line = self.text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
+        format!("{}, line {line}", self.name)
     }
 }
 
@@ -79,11 +76,10 @@ impl Section {
         };
         match value.get_ref() {
             DeValue::Table(table) => Ok(vec![Self { entries: read(table)?, place }]),
-            DeValue::Array(items) => Ok(items
-                .iter()
-                .map(|item| Self::read_all(source, item))
-                .collect::<Result<Vec<_>>>()?
-                .concat()),
+            DeValue::Array(items) => {
+                let each = items.iter().map(|item| Self::read_all(source, item));
+                Ok(each.collect::<Result<Vec<_>>>()?.concat())
+            }
             _ => bail!("{place}: this must be a section, with its name in brackets"),
         }
     }
@@ -93,10 +89,15 @@ impl Section {
         self.entries.iter().any(|entry| entry.key == "kind" && entry.values == [kind])
     }
 
+    /// The entry of a key, if the section has it.
+    pub fn get(&self, key: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.key == key)
+    }
+
     /// Copies from `defaults` the keys that the section lacks.
     pub fn inherit(&mut self, defaults: &Self) {
-        let lacks = |default: &&Entry| self.entries.iter().all(|own| own.key != default.key);
-        let inherited: Vec<Entry> = defaults.entries.iter().filter(lacks).cloned().collect();
+        let lacking = defaults.entries.iter().filter(|default| self.get(&default.key).is_none());
+        let inherited: Vec<Entry> = lacking.cloned().collect();
         self.entries.extend(inherited);
     }
 
@@ -111,12 +112,20 @@ impl Section {
         self.entries.push(Entry { key: key.to_owned(), values, place });
     }
 
-    /// Changes each value of a key.
-    pub fn map(&mut self, key: &str, change: impl Fn(&str) -> String) {
-        for value in
-            self.entries.iter_mut().filter(|entry| entry.key == key).flat_map(|entry| &mut entry.values)
-        {
-            *value = change(value);
+    /// Sets a key to `value`, unless that is `None`.
+    pub fn set_opt(&mut self, key: &str, value: Option<usize>) {
+        value.inspect(|value| self.set(key, vec![value.to_string()]));
+    }
+
+    /// Moves the values of the key `old`, if the section has it, to the key `new`.
+    pub fn rename(&mut self, old: &str, new: &str) {
+        self.take(old).into_iter().for_each(|entry| self.set(new, entry.values));
+    }
+
+    /// Changes each value of these keys.
+    pub fn map(&mut self, keys: &[&str], change: impl Fn(&str) -> String) {
+        for entry in self.entries.iter_mut().filter(|entry| keys.contains(&entry.key.as_str())) {
+            entry.values.iter_mut().for_each(|value| *value = change(value));
         }
     }
 
@@ -131,14 +140,11 @@ impl Section {
             };
             let Some(flag) = command.get_arguments().find(named) else {
                 let keys: Vec<&str> = command.get_arguments().filter_map(|flag| flag.get_long()).collect();
-                let nearest = keys
-                    .iter()
-                    .min_by_key(|known| strsim::levenshtein(known, key))
-                    .filter(|known| strsim::levenshtein(known, key) <= 2);
-                let remedy = nearest.map_or_else(
-                    || format!("the keys here are: {}", keys.join(", ")),
-                    |known| format!("did you mean '{known}'?"),
-                );
+                let distance = |known: &str| strsim::levenshtein(known, key);
+                let remedy = match keys.iter().min_by_key(|known| distance(known)) {
+                    Some(known) if distance(known) <= 2 => format!("did you mean '{known}'?"),
+                    _ => format!("the keys here are: {}", keys.join(", ")),
+                };
                 bail!("{place}: unknown key '{key}'; {remedy}");
             };
             match (flag.get_action(), &values.iter().map(String::as_str).collect::<Vec<_>>()[..]) {
@@ -155,13 +161,8 @@ impl Section {
             let at_fault =
                 self.entries.iter().find(|entry| flag.split(' ').next() == Some(&format!("--{}", entry.key)));
             let message = error.render().to_string();
-            let cause = message
-                .split("\n\n")
-                .next()
-                .unwrap_or_default()
-                .trim_start_matches("error: ")
-                .replace("'--", "'")
-                .replace(" --", " ");
+            let paragraph = message.split("\n\n").next().unwrap_or_default();
+            let cause = paragraph.trim_start_matches("error: ").replace("'--", "'").replace(" --", " ");
             anyhow!("{}: {cause}", at_fault.map_or(&self.place, |entry| &entry.place))
         })
     }

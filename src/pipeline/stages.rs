@@ -1,10 +1,10 @@
-//! The sections `[[train]]`, `[[grade]]` and `[[measure]]`.
+//! The sections `[[dataset]]`, `[[train]]`, `[[grade]]` and `[[measure]]`.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use cotlake_capture::Regrading;
 use cotlake_capture::measure::Kind;
+use cotlake_capture::{Regrading, Settings};
 use cotlake_model::Objective;
 use cotlake_query::Engine;
 use cotlake_store::{Coverage, Store, Table};
@@ -12,7 +12,7 @@ use cotlake_train::{Critic, Lens, Probe, Training};
 
 use super::overrides::Overrides;
 use super::paths;
-use super::section::Section;
+use super::section::{Entry, Section};
 
 /// The subfolder of the pipeline's `out` folder in which trained checkpoints are saved.
 const TRAINED: &str = "trained";
@@ -82,7 +82,7 @@ impl Stages<'_> {
     /// Resolves the input paths under `key`. If `takes_local`, the section's key `local` names their copies
     /// under `--data`.
     fn inputs(&self, section: &mut Section, key: &str, takes_local: bool) -> Result<()> {
-        section.map(key, |source| paths::source(self.folder, source));
+        section.map(&[key], |source| paths::source(self.folder, source));
         let Some(mut entry) = section.take(key) else { return Ok(()) };
         let local = takes_local.then(|| section.take("local")).flatten();
         paths::localise(&mut entry.values, local, self.overrides.data.as_deref())
@@ -91,55 +91,69 @@ impl Stages<'_> {
         Ok(())
     }
 
+    /// Parses a `[[dataset]]` section, and records its name. `None` if `--dataset` leaves it out of the run.
+    pub fn dataset(&mut self, mut section: Section, defaults: &Section) -> Result<Option<Settings>> {
+        let Overrides { limit, max_new_tokens, dataset: wanted, data, .. } = self.overrides;
+        section.rename("name", "dataset");
+        section.inherit(defaults);
+        let local = section.take("local");
+        section.map(&["input", "few-shot"], |source| paths::source(self.folder, source));
+        section.set_opt("limit", *limit);
+        section.set_opt("max-new-tokens", *max_new_tokens);
+        let mut settings: Settings = section.parse()?;
+        let place = section.place;
+        settings.decoding.generation().context(place.clone())?;
+        let name = settings.name();
+        if !wanted.is_empty() && !wanted.contains(&name) {
+            self.left_out.push(name);
+            return Ok(None);
+        }
+        paths::localise(&mut settings.input, local, data.as_deref()).context(place.clone())?;
+        // A local copy's file name must not change the data set's name.
+        if settings.name() != name {
+            settings.reading.dataset = Some(name.clone());
+        }
+        let is_new = !self.chosen.contains(&name);
+        ensure!(is_new, "{place}: two data sets are named '{name}'; give each its own name");
+        self.chosen.push(name);
+        Ok(Some(settings))
+    }
+
     pub fn training(&mut self, mut section: Section) -> Result<(Objective, Training)> {
         let (kind, place) = (word(&mut section, "kind").unwrap_or_default(), section.place.clone());
-        let objective =
-            [Objective::Answer, Objective::Outcome].into_iter().find(|known| known.commands().0 == kind);
-        let objective = objective.with_context(|| {
-            format!(
-                "{place}: set kind to \"supervisor\", \"orm\", \"probe\", \"critic\", \"lens\" or \"ebrm\""
-            )
-        })?;
+        let objectives = [Objective::Answer, Objective::Outcome];
+        let Some(objective) = objectives.into_iter().find(|known| known.commands().0 == kind) else {
+            bail!(r#"{place}: set kind to "supervisor", "orm", "probe", "critic", "lens" or "ebrm""#);
+        };
         let name = word(&mut section, "name").unwrap_or(kind);
-        ensure!(
-            Path::new(&name).file_name().is_some_and(|last| *last == *name) && !self.trained.contains(&name),
-            "{place}: give the training a name of its own, with no slash"
-        );
-        ensure!(
-            section.take("out").is_none(),
-            "{place}: a training's folder follows from its name; remove 'out'"
-        );
+        let is_plain = Path::new(&name).file_name().is_some_and(|last| *last == *name);
+        let is_new = !self.trained.contains(&name);
+        ensure!(is_plain && is_new, "{place}: give the training a name of its own, with no slash");
+        let has_out = section.get("out").is_some();
+        ensure!(!has_out, "{place}: a training's folder follows from its name; remove 'out'");
         self.inputs(&mut section, "input", true)?;
         self.inputs(&mut section, "exclude", false)?;
-        ["model", "base"].iter().for_each(|key| section.map(key, |model| self.model(model)));
-        self.overrides.updates.inspect(|updates| section.set("updates", vec![updates.to_string()]));
+        section.map(&["model", "base"], |model| self.model(model));
+        section.set_opt("updates", self.overrides.updates);
         self.trained.push(name.clone());
         section.set("out", vec![self.model(&name)]);
         Ok((objective, section.parse()?))
     }
 
     pub fn probing(&self, mut section: Section) -> Result<StoreTraining> {
-        if let Some(entry) = ["store", "input", "out"].iter().find_map(|key| section.take(key)) {
-            bail!(
-                "{}: it learns from each model's store, and is saved there; remove '{}'",
-                entry.place,
-                entry.key
-            );
+        let forbidden = ["store", "input", "out"].iter().find_map(|key| section.take(key));
+        if let Some(Entry { key, place, .. }) = forbidden {
+            bail!("{place}: it learns from each model's store, and is saved there; remove '{key}'");
         }
         section.set("store", vec![".".into()]);
-        if let Some(name) = section.take("name") {
-            section.set("run", name.values);
-        }
+        section.rename("name", "run");
         let kind = word(&mut section, "kind").unwrap_or_default();
         if kind == "probe" {
             return section.parse().map(StoreTraining::Probe);
         }
-        ["model", "base"].iter().for_each(|key| section.map(key, |model| self.model(model)));
-        let on_text = section.entries.iter().all(|entry| !matches!(&*entry.key, "states" | "activations"));
-        self.overrides
-            .updates
-            .filter(|_| on_text)
-            .inspect(|updates| section.set("updates", vec![updates.to_string()]));
+        section.map(&["model", "base"], |model| self.model(model));
+        let on_text = section.get("states").is_none() && section.get("activations").is_none();
+        section.set_opt("updates", self.overrides.updates.filter(|_| on_text));
         if kind == "lens" {
             section.parse().map(StoreTraining::Lens)
         } else {
@@ -173,8 +187,8 @@ impl Stages<'_> {
     }
 
     pub fn measure(&self, mut section: Section) -> Result<Kind> {
-        if section.entries.iter().all(|entry| entry.key != "server") {
-            ["supervisor", "model"].iter().for_each(|key| section.map(key, |model| self.model(model)));
+        if section.get("server").is_none() {
+            section.map(&["supervisor", "model"], |model| self.model(model));
         }
         Ok(match word(&mut section, "kind").unwrap_or_default().as_str() {
             "answers" => Kind::Answers(section.parse()?),
@@ -183,14 +197,12 @@ impl Stages<'_> {
             "necessity" => Kind::Necessity(section.parse()?),
             "categories" => Kind::Categories(section.parse()?),
             "lens" => {
-                section.map("lens", |lens| paths::beside(self.folder, lens));
+                section.map(&["lens"], |lens| paths::beside(self.folder, lens));
                 Kind::Lens(section.parse()?)
             }
             "interventions" => Kind::Interventions(section.parse()?),
             "rollouts" => {
-                self.overrides
-                    .max_new_tokens
-                    .inspect(|most| section.set("max-new-tokens", vec![most.to_string()]));
+                section.set_opt("max-new-tokens", self.overrides.max_new_tokens);
                 Kind::Rollouts(section.parse()?)
             }
             _ => bail!(

@@ -57,9 +57,8 @@ impl Example {
         let mut branches = Vec::new();
         for (prefix, end) in ends.into_iter().enumerate() {
             let Some(value) = example.values.get(prefix).copied().unwrap_or(Some(1.0)) else { continue };
-            for (reply, share) in
-                [(&reply, value), (&other, 1.0 - value)].into_iter().filter(|pair| pair.1 > 0.0)
-            {
+            let replies = [(&reply, value), (&other, 1.0 - value)];
+            for (reply, share) in replies.into_iter().filter(|pair| pair.1 > 0.0) {
                 branches.push(Branch { end, tokens: [&cue[..], reply].concat(), share: share as f32 });
             }
         }
@@ -84,10 +83,8 @@ impl Example {
 
     /// The number of target tokens, each weighted by its branch's `share`.
     pub fn targets(&self) -> f64 {
-        self.branches
-            .iter()
-            .map(|branch| (branch.tokens.len() - self.cue) as f64 * f64::from(branch.share))
-            .sum()
+        let weighted = |branch: &Branch| (branch.tokens.len() - self.cue) as f64 * f64::from(branch.share);
+        self.branches.iter().map(weighted).sum()
     }
 }
 

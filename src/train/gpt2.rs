@@ -29,14 +29,7 @@ impl Gpt2 {
 
     /// The name and shape of each weight.
     pub fn shapes(&self) -> Shapes {
-        let Architecture {
-            num_layers: blocks,
-            hidden_size: width,
-            intermediate_size,
-            vocabulary,
-            context,
-            ..
-        } = self.shape;
+        let Architecture { hidden_size: width, intermediate_size, vocabulary, context, .. } = self.shape;
         let mut shapes = Shapes::from([
             ("transformer.wte.weight".into(), vec![vocabulary, width]),
             ("transformer.wpe.weight".into(), vec![context, width]),
@@ -46,7 +39,7 @@ impl Gpt2 {
             shapes.insert(format!("transformer.{part}.bias"), shape[shape.len() - 1..].to_vec());
         };
         add("ln_f".into(), &[width]);
-        for block in 0..blocks {
+        for block in 0..self.shape.num_layers {
             add(format!("h.{block}.ln_1"), &[width]);
             add(format!("h.{block}.ln_2"), &[width]);
             add(format!("h.{block}.attn.c_attn"), &[width, 3 * width]);
@@ -71,8 +64,7 @@ impl Gpt2 {
 
     /// The cross-entropy of the target tokens, summed with the weights `packed.shares`.
     pub fn loss(&self, weights: &Tensors, packed: &Packed) -> Tensor<1> {
-        let Architecture { num_layers: blocks, hidden_size: width, heads, head_dim, epsilon, .. } =
-            self.shape;
+        let Architecture { num_layers, hidden_size: width, heads, head_dim, epsilon, .. } = self.shape;
         let (rows, length) = (packed.tokens.len() / packed.length, packed.length);
         let get = |part: &str, kind: &str| weights[&format!("transformer.{part}.{kind}")].clone();
         let device = get("wte", "weight").device();
@@ -98,10 +90,10 @@ impl Gpt2 {
 
         let mut x = get("wte", "weight").select(0, indices(&packed.tokens))
             + get("wpe", "weight").select(0, indices(&packed.positions));
-        for block in 0..blocks {
+        for block in 0..num_layers {
             let part = |name: &str| format!("h.{block}.{name}");
             let mut attended = attend(norm(x.clone(), &part("ln_1")), &part("attn.c_attn"));
-            if block + 1 == blocks {
+            if block + 1 == num_layers {
                 // After the last attention no token affects another, so only the predicting positions are
                 // needed.
                 [x, attended] = [x, attended].map(|all| all.select(0, indices(&packed.predictors)));

@@ -108,10 +108,8 @@ pub fn create(shape: &Shape, examples: &[TrainingExample], seed: u64, out: &Path
     let tokenizer = tokenizer(examples, shape.vocabulary).map_err(failed)?;
     TOKENIZER_FILES.iter().for_each(|name| drop(std::fs::remove_file(out.join(name))));
     write_atomically(&out.join(TOKENIZER_FILES[0]), tokenizer.to_string(false).map_err(failed)?.as_bytes())?;
-    write_json(
-        &out.join(TOKENIZER_FILES[1]),
-        &json!({"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END}),
-    )?;
+    let tokenizer_config = json!({"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": END});
+    write_json(&out.join(TOKENIZER_FILES[1]), &tokenizer_config)?;
     let config = config(shape, tokenizer.get_vocab_size(true));
     write_json(&out.join("config.json"), &config)?;
 

@@ -5,7 +5,7 @@ mod examples;
 mod gpt2;
 mod init;
 mod lens;
-pub mod optimiser;
+pub mod optimizer;
 mod probing;
 mod schedule;
 mod settings;

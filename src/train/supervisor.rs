@@ -24,6 +24,12 @@ const MOST_VALIDATION: usize = 256;
 /// The numbers of chains that are not trained on, by reason.
 type LeftOut = BTreeMap<String, usize>;
 
+/// The chains that can be trained on. The others are counted in `left_out`, by their reason.
+fn kept<T>(all: impl Iterator<Item = Result<T, impl ToString>>, left_out: &mut LeftOut) -> Vec<T> {
+    let mut leave_out = |reason: String| *left_out.entry(reason).or_default() += 1;
+    all.filter_map(|one| one.map_err(|reason| leave_out(reason.to_string())).ok()).collect()
+}
+
 fn report(left_out: LeftOut, events: &Events) {
     for (reason, chains) in left_out {
         events.warn(format!("left out {}: {reason}", count(chains, "chain")));
@@ -55,22 +61,15 @@ fn example(
 fn examples(objective: Objective, settings: &Training, events: &Events) -> Result<Vec<Vec<TrainingExample>>> {
     let mut excluded = HashSet::new();
     for source in &settings.exclude {
-        excluded.extend(
-            cotlake_capture::questions(source, &settings.reading, events)?
-                .iter()
-                .map(|text| identity::question_id(text)),
-        );
+        let questions = cotlake_capture::questions(source, &settings.reading, events)?;
+        excluded.extend(questions.iter().map(|text| identity::question_id(text)));
     }
     let (chains, mut left_out) = cotlake_capture::chains(&settings.input, &settings.reading, events)?;
     let mut questions: Vec<Vec<TrainingExample>> = Vec::new();
-    for chains in chains.chunk_by(|a, b| a.order == b.order).take(settings.recipe.limit.unwrap_or(usize::MAX))
-    {
-        let examples = chains.iter().filter_map(|chain| {
-            example(chain, objective, &excluded)
-                .inspect_err(|&reason| *left_out.entry(reason.into()).or_default() += 1)
-                .ok()
-        });
-        questions.extend(Some(examples.collect::<Vec<_>>()).filter(|examples| !examples.is_empty()));
+    let limit = settings.recipe.limit.unwrap_or(usize::MAX);
+    for chains in chains.chunk_by(|a, b| a.order == b.order).take(limit) {
+        let examples = kept(chains.iter().map(|chain| example(chain, objective, &excluded)), &mut left_out);
+        questions.extend(Some(examples).filter(|examples| !examples.is_empty()));
     }
     report(left_out, events);
     Ok(questions)
@@ -115,31 +114,12 @@ fn recorded(recipe: &Recipe, base: Option<&Checkpoint>, examples: [&[TrainingExa
     Ok(merged(&[recipe.recorded(), input]))
 }
 
-fn tokenised(
-    examples: &[TrainingExample],
-    tokenizer: &Tokenizer,
-    context: usize,
-    left_out: &mut LeftOut,
-) -> Result<Vec<Example>> {
-    let all = examples
-        .par_iter()
-        .map(|example| Example::new(example, tokenizer, context))
-        .collect::<Result<Vec<_>>>()?;
-    Ok(all
-        .into_iter()
-        .filter_map(|one| one.map_err(|reason| *left_out.entry(reason).or_default() += 1).ok())
-        .collect())
-}
-
 /// The model card of a finished or resumable training in `out`. Fails if the folder holds unrelated files.
 fn begun(out: &Path) -> Result<Option<Card>> {
     let path = out.join(Card::FILE);
     if !path.exists() {
-        ensure!(
-            cotlake_store::is_empty_dir(out)?,
-            "{} holds other files than a training's; name another --out",
-            out.display()
-        );
+        let is_empty = cotlake_store::is_empty_dir(out)?;
+        ensure!(is_empty, "{} holds other files than a training's; name another --out", out.display());
         return Ok(None);
     }
     Ok(Some(Card::read(&path)?).filter(|card| card.finished || out.join(STATE).exists()))
@@ -180,25 +160,19 @@ pub fn train_on(
     source: &str,
 ) -> Result<()> {
     let TrainJob { objective, recipe, out, events } = *state;
-    let (begun, shape) = (begun(out)?, &recipe.shape);
+    let shown = out.display();
+    let begun = begun(out)?;
     let base = base(recipe, events)?;
     let [training, validation] = split_validation(objective, recipe, questions()?, source)?;
     let asked = recorded(recipe, base.as_ref(), [&training, &validation])?;
     let save = |card: &Card| write_atomically(&out.join(Card::FILE), &serde_json::to_vec_pretty(card)?);
     let mut card = if let Some(card) = begun {
-        let other = || {
-            format!(
-                "{} holds a training with other chains or settings; repeat them, or name another --out",
-                out.display()
-            )
-        };
-        ensure!(
-            card.objective == objective,
-            "{}: it comes from `train {}`",
-            other(),
-            card.objective.commands().0
+        let other = format!(
+            "{shown} holds a training with other chains or settings; repeat them, or name another --out"
         );
-        require_same(&card.settings, &asked, "--").with_context(other)?;
+        let command = card.objective.commands().0;
+        ensure!(card.objective == objective, "{other}: it comes from `train {command}`");
+        require_same(&card.settings, &asked, "--").context(other)?;
         card
     } else {
         let inherited = base.as_ref().map(Card::of).transpose()?.flatten().map(|card| card.questions);
@@ -210,21 +184,23 @@ pub fn train_on(
         save(&card)?;
         match &base {
             Some(base) => init::copy(base, out)?,
-            None => init::create(shape, &training, recipe.config.seed, out)?,
+            None => init::create(&recipe.shape, &training, recipe.config.seed, out)?,
         }
         card
     };
     if card.finished {
-        events.note(format!("{}: nothing to do; it is trained", out.display()));
+        events.note(format!("{shown}: nothing to do; it is trained"));
         return Ok(());
     }
 
     let checkpoint = Checkpoint::find(&out.to_string_lossy(), None, events)?;
     let (model, tokenizer) = (Gpt2::new(&checkpoint.architecture)?, Tokenizer::load(&checkpoint)?);
     let mut left_out = LeftOut::new();
-    let [training, validation] = [training, validation]
-        .map(|examples| tokenised(&examples, &tokenizer, model.shape.context, &mut left_out));
-    let (training, validation) = (training?, validation?);
+    let mut tokenised = |examples: Vec<TrainingExample>| {
+        let all = examples.par_iter().map(|example| Example::new(example, &tokenizer, model.shape.context));
+        anyhow::Ok(kept(all.collect::<Result<Vec<_>>>()?.into_iter(), &mut left_out))
+    };
+    let (training, validation) = (tokenised(training)?, tokenised(validation)?);
     report(left_out, events);
     ensure!(
         !training.is_empty() && !validation.is_empty(),
@@ -241,6 +217,6 @@ pub fn train_on(
     card.finished = true;
     save(&card)?;
     let _ = std::fs::remove_file(out.join(STATE));
-    events.note(format!("{} holds the weights with the lowest validation loss", out.display()));
+    events.note(format!("{shown} holds the weights with the lowest validation loss"));
     Ok(())
 }

@@ -6,7 +6,6 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use burn::tensor::{Device, Tensor, TensorData};
 use cotlake_model::Weights;
-use cotlake_store;
 use safetensors::tensor::{Dtype, TensorView};
 
 /// Each tensor's shape in a file.
@@ -20,6 +19,11 @@ pub fn matrix(values: Vec<f32>, shape: &[usize]) -> Tensor<2> {
     let columns = shape[shape.len() - 1];
     let rows = values.len() / columns;
     Tensor::from_data(TensorData::new(values, [rows, columns]), &Device::flex())
+}
+
+/// A matrix with `width` columns, whose values are these slices one after another.
+pub fn stack<'a>(slices: impl Iterator<Item = &'a [f32]>, width: usize) -> Tensor<2> {
+    matrix(Vec::from_iter(slices).concat(), &[width])
 }
 
 /// Reads the tensors of these shapes, whose names in the file begin with `prefix`.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::examples::{Example, Packed};
 use crate::gpt2::Gpt2;
 use crate::init::WEIGHTS;
-use crate::optimiser::Optimizer;
+use crate::optimizer::Optimizer;
 use crate::schedule::Schedule;
 use crate::settings::Recipe;
 use crate::tensors::{self, Tensors};
@@ -99,23 +99,14 @@ impl<'a> Trainer<'a> {
             (Optimizer::new(tensors::read(&Weights::open(&[out.join(WEIGHTS)])?, "", &shapes)?), Vec::new())
         };
         let cores = cores(settings.threads);
-        let count = cores
-            .min(settings.config.batch_size)
-            .min(GRADIENT_BYTES / (3 * model.shape.weight_bytes(Precision::F32)))
-            .max(1);
+        let affordable = GRADIENT_BYTES / (3 * model.shape.weight_bytes(Precision::F32));
+        let count = cores.min(settings.config.batch_size).min(affordable).max(1);
         let worker = |_| {
             let pool = ThreadPoolBuilder::new().num_threads(cores / count).build()?;
             Ok(Worker { pool, loss: 0.0, gradients: Tensors::new() })
         };
-        Ok(Self {
-            model,
-            settings,
-            out,
-            events,
-            workers: (0..count).map(worker).collect::<Result<_>>()?,
-            optimizer,
-            curve,
-        })
+        let workers = (0..count).map(worker).collect::<Result<_>>()?;
+        Ok(Self { model, settings, out, events, workers, optimizer, curve })
     }
 
     /// The mean loss per target token of the examples, with its gradients if `learns`.
@@ -162,14 +153,12 @@ impl<'a> Trainer<'a> {
         if is_best {
             tensors::write(&out.join(WEIGHTS), &[("", weights)], &shapes, None)?;
         }
+        let Point { updates, chains, seconds, training_loss, validation_loss, .. } = point;
+        let training = training_loss.map_or(String::new(), |loss| format!("training loss {loss:.4}, "));
+        let best = if is_best { ", the best so far" } else { "" };
         self.events.note(format!(
-            "{} updates, {} chains, {:.0} s: {}validation loss {:.4}{}",
-            point.updates,
-            point.chains,
-            point.seconds,
-            point.training_loss.map_or(String::new(), |loss| format!("training loss {loss:.4}, ")),
-            point.validation_loss,
-            if is_best { ", the best so far" } else { "" },
+            "{updates} updates, {chains} chains, {seconds:.0} s: \
+             {training}validation loss {validation_loss:.4}{best}"
         ));
         self.curve.push(point);
         let mut table = csv::Writer::from_writer(Vec::new());
@@ -201,10 +190,8 @@ impl<'a> Trainer<'a> {
             at.chains += batch.len();
             let (loss, gradients) = self.loss(batch, true)?;
             let rate = schedule.rate(share);
-            ensure!(
-                loss.is_finite() && self.optimizer.update(gradients, rate, at.updates),
-                self.diverged(at.updates)
-            );
+            let is_sound = loss.is_finite() && self.optimizer.update(gradients, rate, at.updates);
+            ensure!(is_sound, self.diverged(at.updates));
             losses.push(loss);
             (at.updates, at.seconds) = (at.updates + 1, before + start.elapsed().as_secs_f64());
             let mark = |share: f64| (share * config.checkpoints as f64 + 1e-9) as usize;

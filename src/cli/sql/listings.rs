@@ -36,12 +36,11 @@ fn columns(session: &Session, table: &str) -> Result<Vec<Vec<String>>> {
     let columns = session.columns()?.remove(&table.to_lowercase());
     let columns = columns.with_context(|| format!("there is no table '{table}'; .tables lists them"))?;
     let declared = known(&table.to_lowercase()).map(|table| table.declaration().columns).unwrap_or_default();
-    let about =
-        |name: &str| declared.iter().find(|column| column.name == name).map(|column| column.about.clone());
-    Ok(columns
-        .into_iter()
-        .map(|(name, kind)| vec![name.clone(), kind, about(&name).unwrap_or_default()])
-        .collect())
+    let row = |(name, kind): (String, String)| {
+        let about = declared.iter().find(|column| column.name == name).map(|column| column.about.clone());
+        vec![name, kind, about.unwrap_or_default()]
+    };
+    Ok(columns.into_iter().map(row).collect())
 }
 
 fn functions(session: &Session, names: impl Iterator<Item = String>) -> Vec<Vec<String>> {
@@ -50,10 +49,8 @@ fn functions(session: &Session, names: impl Iterator<Item = String>) -> Vec<Vec<
 }
 
 fn matching_functions(session: &Session, part: &str) -> Result<Vec<Vec<String>>> {
-    let rows = functions(
-        session,
-        session.functions().into_keys().filter(|name| name.contains(&part.to_lowercase())),
-    );
+    let names = session.functions().into_keys().filter(|name| name.contains(&part.to_lowercase()));
+    let rows = functions(session, names);
     ensure!(!rows.is_empty(), "no function's name holds '{part}'");
     Ok(rows)
 }

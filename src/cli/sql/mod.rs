@@ -42,9 +42,8 @@ fn attachment(text: &str) -> Result<(String, PathBuf), String> {
     let (name, path) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=PATH")?;
     let name = name.to_lowercase();
-    if ["public", "information_schema"].contains(&name.as_str())
-        || Table::ALL.iter().any(|table| table.name() == name)
-    {
+    let is_table = Table::ALL.iter().any(|table| table.name() == name);
+    if is_table || ["public", "information_schema"].contains(&name.as_str()) {
         return Err(format!("the name '{name}' is taken; choose another"));
     }
     Ok((name, path.into()))
@@ -53,14 +52,11 @@ fn attachment(text: &str) -> Result<(String, PathBuf), String> {
 impl Arguments {
     pub fn run(self, events: &Events, terminal: &Terminal) -> Result<()> {
         let engine = crate::engine::start(&self.resources, events)?;
-        let parameters = self.param.into_iter().collect();
-        let mut shell = Shell::new(&engine, parameters, self.output.format);
+        let mut shell = Shell::new(&engine, self.param.into_iter().collect(), self.output.format);
         shell.add_store(None, Store::open_any(&self.store, events)?)?;
         for (at, (name, path)) in self.attach.iter().enumerate() {
-            ensure!(
-                self.attach[..at].iter().all(|(other, _)| other != name),
-                "'{name}' is attached twice; choose another name"
-            );
+            let is_new = self.attach[..at].iter().all(|(other, _)| other != name);
+            ensure!(is_new, "'{name}' is attached twice; choose another name");
             if path.is_dir() || is_remote(path) {
                 shell.add_store(Some(name.clone()), Store::open_any(path, events)?)?;
             } else {

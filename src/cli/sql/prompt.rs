@@ -10,7 +10,7 @@ use rustyline::error::ReadlineError;
 use rustyline::highlight::Highlighter;
 use rustyline::hint::Hinter;
 use rustyline::validate::Validator;
-use rustyline::{CompletionType, Config, Editor, Helper};
+use rustyline::{CompletionType, Config, Context, Editor, Helper};
 
 use super::listings;
 use super::shell::Shell;
@@ -18,6 +18,8 @@ use crate::cli::terminal::{Terminal, print_error};
 
 const KEYWORDS: &str =
     "SELECT DISTINCT FROM WHERE JOIN USING GROUP ORDER HAVING LIMIT BETWEEN PARTITION UNION EXPLAIN";
+/// The lines that leave the prompt.
+const EXITS: [&str; 5] = ["exit", "quit", ".exit", ".quit", "\\q"];
 
 /// The keywords, functions, tables and columns that Tab can complete.
 struct Words {
@@ -53,12 +55,7 @@ impl Words {
 impl Completer for Words {
     type Candidate = String;
 
-    fn complete(
-        &self,
-        line: &str,
-        at: usize,
-        _: &rustyline::Context,
-    ) -> rustyline::Result<(usize, Vec<String>)> {
+    fn complete(&self, line: &str, at: usize, _: &Context) -> rustyline::Result<(usize, Vec<String>)> {
         let (start, begun) = extract_word(line, at, None, |c| !c.is_alphanumeric() && !"_.".contains(c));
         Ok(match (self.beginning_with(&line[..start], begun), begun.rsplit_once('.')) {
             // If no whole name matches, the part before the dot is a table or an alias, so complete the
@@ -80,29 +77,18 @@ impl Helper for Words {}
 
 /// Reads and runs statements until the user leaves.
 pub fn run(shell: &mut Shell, terminal: &Terminal) -> Result<()> {
-    let mut editor = Editor::<Words, rustyline::history::DefaultHistory>::with_config(
-        Config::builder().completion_type(CompletionType::List).build(),
-    )?;
+    let config = Config::builder().completion_type(CompletionType::List).build();
+    let mut editor = Editor::<Words, rustyline::history::DefaultHistory>::with_config(config)?;
     editor.set_helper(Some(Words::of(&shell.session)?));
     // The prompt works without its history, as on a machine with no home folder.
     let history = cache::folder("sql").map(|folder| folder.join("history")).unwrap_or_default();
     let _ = editor.load_history(&history);
-    shell
-        .engine
-        .events()
-        .note("End a statement with ; and leave with Ctrl-D. Tab completes, and .help lists what there is.");
+    let hint = "End a statement with ; and leave with Ctrl-D. Tab completes, and .help lists what there is.";
+    shell.engine.events().note(hint);
     let mut sql = String::new();
     loop {
         match editor.readline(if sql.is_empty() { "cotlake> " } else { "     ..> " }) {
-            Ok(line)
-                if sql.is_empty()
-                    && matches!(
-                        line.trim().trim_end_matches(';'),
-                        "exit" | "quit" | ".exit" | ".quit" | "\\q"
-                    ) =>
-            {
-                return Ok(());
-            }
+            Ok(line) if sql.is_empty() && EXITS.contains(&line.trim().trim_end_matches(';')) => return Ok(()),
             Ok(line) if sql.is_empty() && line.trim().is_empty() => {}
             Ok(line) => sql += &(line + "\n"),
             Err(ReadlineError::Interrupted) => sql.clear(),
@@ -112,9 +98,8 @@ pub fn run(shell: &mut Shell, terminal: &Terminal) -> Result<()> {
         if Query::is_ended(&sql) || listings::is_listing(&sql) {
             editor.add_history_entry(sql.trim_end())?;
             let _ = editor.append_history(&history);
-            terminal
-                .cancellable(|| shell.run(&std::mem::take(&mut sql), None))
-                .unwrap_or_else(|error| print_error(&error));
+            let outcome = terminal.cancellable(|| shell.run(&std::mem::take(&mut sql), None));
+            outcome.unwrap_or_else(|error| print_error(&error));
         }
     }
 }

@@ -54,11 +54,8 @@ impl Case {
         let points: Vec<&[f64]> = z.chunks(WIDTH).collect();
         let squared = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
         let mean = |part: Part, count: usize, term: &dyn Fn(usize) -> f64| {
-            if self.settings.without.contains(&part) {
-                0.0
-            } else {
-                (0..count).map(|t| term(t) / count as f64).sum()
-            }
+            let is_left_out = self.settings.without.contains(&part);
+            if is_left_out { 0.0 } else { (0..count).map(|t| term(t) / count as f64).sum() }
         };
         let terms = vec![
             mean(Part::Step, points.len(), &|t| self.network("step", [&h[..], points[t]].concat())),
@@ -132,11 +129,8 @@ fn a_small_step_without_noise_never_raises_the_objective() {
 fn noise_has_langevins_deviation_and_comes_from_the_examples_own_seed() {
     let case = Case::new(0, 8, &[]);
     let plan = |noise: f64, h: &[f32], seeds: &[u64]| {
-        Planner { noise, iterations: 1, step_size: 0.02, ..case.settings.planner }.plan_all(
-            case.energy(),
-            h,
-            seeds,
-        )
+        let planner = Planner { noise, iterations: 1, step_size: 0.02, ..case.settings.planner };
+        planner.plan_all(case.energy(), h, seeds)
     };
     let (calm, noisy) = (wide(&plan(0.0, &case.h, &[4, 5])), wide(&plan(0.5, &case.h, &[4, 5])));
     // The noise's standard deviation is 0.5·√(2·0.02) = 0.1 in each of 1,024 values, and √1024 = 32.

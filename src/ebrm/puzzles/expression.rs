@@ -29,12 +29,8 @@ pub fn example(random: &mut Random) -> Example {
     let (question, value) = tree(random.random_range(2..=4), random);
     let share = |c: char| question.matches(c).count() as f32 / question.len() as f32;
     let target = (value.abs() as f64 + 1.0).log10().copysign(value as f64) as f32;
-    Example {
-        input: ALPHABET.chars().map(share).collect(),
-        target: vec![target],
-        gold: value.to_string(),
-        question,
-    }
+    let input = ALPHABET.chars().map(share).collect();
+    Example { question, gold: value.to_string(), input, target: vec![target] }
 }
 
 /// Inverts the signed logarithm: the integer that a decoder output stands for, capped at ±10³⁸.

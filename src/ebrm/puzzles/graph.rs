@@ -52,21 +52,12 @@ pub fn example(random: &mut Random) -> Example {
     for (node, row) in weights.iter().enumerate() {
         let degree = row.iter().filter(|&&weight| weight > 0).count() as f32 / NODES as f32;
         let strength = row.iter().sum::<u32>() as f32 / 1e4 / NODES as f32;
-        input.extend([
-            (node < nodes).into(),
-            degree,
-            strength,
-            (node == source).into(),
-            (node == destination).into(),
-        ]);
+        let [is_source, is_destination] = [source, destination].map(|end| f32::from(node == end));
+        input.extend([f32::from(node < nodes), degree, strength, is_source, is_destination]);
     }
     let on_path = shortest(&weights, nodes, source, destination);
-    Example {
-        question: format!("from {source} to {destination} by {}", edges.join(" ")),
-        gold: spell(&on_path),
-        input,
-        target: on_path.into_iter().map(f32::from).collect(),
-    }
+    let question = format!("from {source} to {destination} by {}", edges.join(" "));
+    Example { question, gold: spell(&on_path), input, target: on_path.into_iter().map(f32::from).collect() }
 }
 
 /// The numbers of the chosen nodes as text, in ascending order.

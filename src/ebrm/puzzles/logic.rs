@@ -26,12 +26,8 @@ pub fn example(random: &mut Random) -> Example {
     }
     // The encoder ignores the clauses' order, so they are sorted to give equal formulas one text.
     clauses.sort();
-    Example {
-        question: clauses.join(" & "),
-        gold: spell(&planted),
-        input,
-        target: planted.map(f32::from).into(),
-    }
+    let target = planted.map(f32::from).into();
+    Example { question: clauses.join(" & "), gold: spell(&planted), input, target }
 }
 
 /// An assignment as a string of 0s and 1s, starting with x1.
@@ -60,10 +56,8 @@ mod tests {
                     let variable: usize = text.trim_start_matches(['!', 'x']).parse().unwrap();
                     (bits.as_bytes()[variable - 1] == b'1') != text.starts_with('!')
                 };
-                example
-                    .question
-                    .split(" & ")
-                    .all(|clause| clause.trim_matches(['(', ')']).split(" | ").any(literal))
+                let mut clauses = example.question.split(" & ");
+                clauses.all(|clause| clause.trim_matches(['(', ')']).split(" | ").any(literal))
             };
             assert!(holds(&example.gold), "{}", example.question);
             for bits in (0..32).map(|number| format!("{number:05b}")) {

@@ -1,6 +1,5 @@
 //! The three tasks of EBRM (arXiv 2603.28248), as vectors for small networks.
 
-mod example;
 mod expression;
 mod graph;
 mod logic;
@@ -13,7 +12,18 @@ use cotlake_core::tasks::Random;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
-pub use example::Example;
+/// One question.
+#[derive(Default)]
+pub struct Example {
+    /// The question as readable text.
+    pub question: String,
+    /// The correct answer as readable text.
+    pub gold: String,
+    /// What the encoder reads.
+    pub input: Vec<f32>,
+    /// The targets of the decoder's first outputs. Any further outputs are padding.
+    pub target: Vec<f32>,
+}
 
 /// A task.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
@@ -153,12 +163,7 @@ mod tests {
 
     #[test]
     fn scores_and_losses_by_hand() {
-        let example = |target: &[f32]| Example {
-            question: String::new(),
-            gold: String::new(),
-            input: Vec::new(),
-            target: target.to_vec(),
-        };
+        let example = |target: &[f32]| Example { target: target.to_vec(), ..Example::default() };
         let (nodes, logits) = (example(&[1.0, 0.0, 0.0, 1.0]), [3f32.ln(), 3f32.ln(), -900.0, 900.0, 5.0]);
         assert_eq!(Puzzle::Graph.score(&nodes, &logits), 0.75);
         assert_eq!(Puzzle::Graph.answer(&nodes, &logits), "0 1 3");

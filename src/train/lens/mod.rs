@@ -66,8 +66,9 @@ impl Lens {
             ..Scope::default()
         };
         let supervisor = ScoringModel::find(store, &scope)?;
-        let (checkpoint, folder) =
-            (&supervisor.checkpoint, self.out.clone().unwrap_or_else(|| measure::lens_folder(store)));
+        let checkpoint = &supervisor.checkpoint;
+        let folder = self.out.clone().unwrap_or_else(|| measure::lens_folder(store));
+        let shown = folder.display();
         let (last, width) = (checkpoint.architecture.num_layers, checkpoint.architecture.hidden_size);
         let even = || Ok((0..last).step_by(2).collect());
         let mut layers: Vec<usize> =
@@ -76,25 +77,19 @@ impl Lens {
         ensure!(!layers.is_empty(), "the last layer needs no map; name another with --layers");
         let settings = merged(&[json!(self.config), json!({"layers": layers, "dataset": self.dataset})]);
         let exists = folder.join(LensCard::FILE).exists();
-        ensure!(
-            exists || is_empty_dir(&folder)?,
-            "{} holds other files than a lens's; name another --out",
-            folder.display()
-        );
+        let is_free = exists || is_empty_dir(&folder)?;
+        ensure!(is_free, "{shown} holds other files than a lens's; name another --out");
         if exists && !self.fresh {
             let card = LensCard::open(&folder)?.0;
-            let other = || {
-                format!(
-                    "{} holds another lens; repeat its settings, name another --out, or use --fresh",
-                    folder.display()
-                )
-            };
-            ensure!(card.revision == checkpoint.revision, "{}: it reads {}", other(), card.model);
-            require_same(&card.settings, &settings, "--").with_context(other)?;
+            let other = format!(
+                "{shown} holds another lens; repeat its settings, name another --out, or use --fresh"
+            );
+            ensure!(card.revision == checkpoint.revision, "{other}: it reads {}", card.model);
+            require_same(&card.settings, &settings, "--").context(other)?;
             store.events().note("lens: nothing to do");
             return Ok(card);
         }
-        std::fs::create_dir_all(&folder).with_context(|| format!("cannot write to {}", folder.display()))?;
+        std::fs::create_dir_all(&folder).with_context(|| format!("cannot write to {shown}"))?;
 
         let head = Head::new(checkpoint)?;
         let sample =
@@ -112,9 +107,8 @@ impl Lens {
         });
         let fit = |(at, layer): (usize, &usize)| {
             let maps = halves_data.iter().map(|data| data.fit(at, &self.config)).collect::<Option<Vec<_>>>();
-            let maps = maps.with_context(|| {
-                format!("the map of layer {layer} is not finite; check the model's weights")
-            })?;
+            let diverged = || format!("the map of layer {layer} is not finite; check the model's weights");
+            let maps = maps.with_context(diverged)?;
             store.events().note(format!("lens: layer {layer} is fitted"));
             anyhow::Ok(maps)
         };
@@ -133,7 +127,7 @@ impl Lens {
         let card = LensCard { model, revision, settings, layers, folds, divergences };
         let note = Some((LensCard::NOTE, serde_json::to_string(&card)?));
         tensors::write(&folder.join(LensCard::FILE), &[("", &weights)], &shapes, note)?;
-        store.events().note(format!("The lens is saved in {}", folder.display()));
+        store.events().note(format!("The lens is saved in {shown}"));
         Ok(card)
     }
 }

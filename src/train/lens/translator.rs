@@ -7,14 +7,14 @@ use cotlake_core::flags::from_one;
 use cotlake_core::math::logits::softmax;
 use cotlake_core::math::vector;
 use cotlake_core::stats::Scaler;
-use cotlake_model::{Checkpoint, Unembedding};
+use cotlake_model::{Architecture, Checkpoint, Unembedding};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use serde::Serialize;
 
 use crate::batches;
-use crate::optimiser::Optimizer;
-use crate::tensors::{self, Tensors, matrix, narrow, values};
+use crate::optimizer::Optimizer;
+use crate::tensors::{self, Tensors, matrix, narrow, stack, values};
 
 /// Adam's initial learning rate for the bias. The matrix's is in effect smaller by a factor of
 /// √`hidden_size`.
@@ -34,18 +34,11 @@ pub struct Head {
 
 impl Head {
     pub fn new(checkpoint: &Checkpoint) -> Result<Self> {
-        let (Unembedding { gain, bias, table, .. }, model) =
-            (Unembedding::read(checkpoint)?, &checkpoint.architecture);
-        let of_width = |values| matrix(values, &[model.hidden_size]);
-        let (width, vocabulary, epsilon) = (model.hidden_size, model.vocabulary, model.epsilon);
-        Ok(Self {
-            gain: of_width(gain),
-            bias: bias.map(of_width),
-            table: of_width(table),
-            width,
-            vocabulary,
-            epsilon,
-        })
+        let Unembedding { gain, bias, table, .. } = Unembedding::read(checkpoint)?;
+        let Architecture { hidden_size: width, vocabulary, epsilon, .. } = checkpoint.architecture;
+        let of_width = |values: Vec<f32>| matrix(values, &[width]);
+        let [gain, table] = [gain, table].map(of_width);
+        Ok(Self { gain, bias: bias.map(of_width), table, width, vocabulary, epsilon })
     }
 
     /// The final norm without its gain and bias.
@@ -76,10 +69,7 @@ impl Head {
 
     /// The hidden states at layer index `at` of some tokens, each of which has its layers concatenated.
     fn layer(&self, tokens: &[&[f32]], at: usize) -> Tensor<2> {
-        matrix(
-            tokens.iter().flat_map(|token| &token[at * self.width..][..self.width]).copied().collect(),
-            &[self.width],
-        )
+        stack(tokens.iter().map(|token| &token[at * self.width..][..self.width]), self.width)
     }
 
     fn last_layer(&self, tokens: &[&[f32]]) -> Tensor<2> {
@@ -109,20 +99,14 @@ pub struct TrainingData<'a> {
 
 impl<'a> TrainingData<'a> {
     pub fn new(head: &'a Head, tokens: &'a [&'a [f32]], held_out: Vec<&'a [f32]>) -> Self {
-        let targets = tokens
-            .chunks(ROWS)
-            .flat_map(|tokens| values(head.expectations(head.last_layer(tokens))))
-            .collect();
+        let expected = tokens.chunks(ROWS).map(|tokens| head.expectations(head.last_layer(tokens)));
+        let targets = expected.flat_map(values).collect();
         Self { head, tokens, targets, outputs: head.distributions(head.last_layer(&held_out)), held_out }
     }
 
     fn divergence(&self, states: Tensor<2>) -> f64 {
-        let terms = self
-            .outputs
-            .iter()
-            .zip(self.head.distributions(states))
-            .map(|(p, q)| f64::from(p * (p / q).ln()));
-        terms.sum::<f64>() / self.held_out.len() as f64
+        let pairs = self.outputs.iter().zip(self.head.distributions(states));
+        pairs.map(|(p, q)| f64::from(p * (p / q).ln())).sum::<f64>() / self.held_out.len() as f64
     }
 
     /// Fits the map of the layer at index `at`, starting from the identity. `None` if training diverges.
@@ -132,9 +116,8 @@ impl<'a> TrainingData<'a> {
         // The map's inputs are standardised and its output is scaled by the layer's root mean square, so one
         // learning rate suits all layers.
         let scaler = Scaler::fit(&rows);
-        let size = (rows.iter().map(|row| vector::wide_dot(row, row)).sum::<f64>()
-            / (rows.len() * width) as f64)
-            .sqrt();
+        let squares: f64 = rows.iter().map(|row| vector::wide_dot(row, row)).sum();
+        let size = (squares / (rows.len() * width) as f64).sqrt();
         let scales: Vec<f64> = scaler.scales.iter().map(|scale| scale / (width as f64).sqrt()).collect();
         let [means, scales] = [&scaler.means, &scales].map(|values| matrix(narrow(values), &[width]));
         let zeros = |name: &str, rows: usize| (name.to_owned(), matrix(vec![0.0; rows * width], &[width]));
@@ -142,13 +125,10 @@ impl<'a> TrainingData<'a> {
         let batches =
             batches::shuffled(rows.len(), config.batch_size, ChaCha8Rng::seed_from_u64(config.seed));
         for (done, batch) in (0..config.updates).zip(batches) {
-            let states = matrix(batch.iter().flat_map(|&token| rows[token]).copied().collect(), &[width]);
-            let targets = matrix(
-                batch.iter().flat_map(|token| &self.targets[token * width..][..width]).copied().collect(),
-                &[width],
-            );
-            let (leaves, inputs) =
-                (tensors::leaves(&optimizer.weights), (states.clone() - means.clone()) * scales.clone());
+            let states = stack(batch.iter().map(|&token| rows[token]), width);
+            let targets = stack(batch.iter().map(|&token| &self.targets[token * width..][..width]), width);
+            let leaves = tensors::leaves(&optimizer.weights);
+            let inputs = (states.clone() - means.clone()) * scales.clone();
             let mapped = states.autodiff()
                 + (inputs.autodiff().matmul(leaves["weight"].clone()) + leaves["bias"].clone()) * size;
             let slopes =

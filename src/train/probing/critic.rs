@@ -52,10 +52,8 @@ fn examples(items: &[Item], folds: &Folds, fold: usize) -> Vec<Vec<TrainingExamp
         reply: chain::reply(chain::VERDICTS[0]),
         values: prefixes.iter().map(|item| item.label).collect(),
     };
-    traces
-        .chunk_by(|a, b| a[0].names[0] == b[0].names[0])
-        .map(|traces| traces.iter().map(example).collect())
-        .collect()
+    let questions = traces.chunk_by(|a, b| a[0].names[0] == b[0].names[0]);
+    questions.map(|traces| traces.iter().map(example).collect()).collect()
 }
 
 impl Critic {
@@ -81,23 +79,14 @@ impl Critic {
         let mut settings =
             vec![json!({"states": states, "dataset": destination.dataset}), json!(label_source)];
         settings.extend((!states).then(|| recipe.recorded()));
-        let run = Run {
-            measure: Table::Critics,
-            name: self.name(),
-            model: if *states {
-                store.model().name.clone()
-            } else {
-                recipe.base().unwrap_or("a new GPT-2").into()
-            },
-            revision: if *states {
-                destination::revision(store, &items)?
-            } else {
-                hash::fingerprint(serde_json::to_vec(&Vec::from_iter(
-                    valued().map(|item| (item.key(), &item.text, item.label)),
-                ))?)
-            },
-            settings: merged(&settings),
+        let (model, revision) = if *states {
+            (store.model().name.clone(), destination::revision(store, &items)?)
+        } else {
+            let values = Vec::from_iter(valued().map(|item| (item.key(), &item.text, item.label)));
+            (recipe.base().unwrap_or("a new GPT-2").into(), hash::fingerprint(serde_json::to_vec(&values)?))
         };
+        let run =
+            Run { measure: Table::Critics, name: self.name(), model, revision, settings: merged(&settings) };
         let is_recorded = !destination.fresh && cotlake_store::runs::is_recorded(store, &run)?;
         let folder = destination.folder(store, &run)?;
         let is_saved =
@@ -119,39 +108,27 @@ impl Critic {
         }
         let sample = Sample::new(&catalog, Span::Prefix, &items, &folds)?;
         ensure!(sample.examples.fewest(|_| true) > 0, "the prefixes that have values have no tokens");
-        let fitted = [sample.examples.fit(&LinearScorer {
-            rows: sample.rows(),
-            penalty: None,
-            is_balanced: false,
-        })?];
+        let linear = LinearScorer { rows: sample.rows(), penalty: None, is_balanced: false };
+        let fitted = [sample.examples.fit(&linear)?];
         let card = Card::new(store, run, Span::Prefix, &["linear"], folds);
         card.write(&folder, &fitted)?;
-        apply::record_run(store, &card.run, &sample, &card, &fitted, Vec::new())?;
+        apply::record_run(store, &sample, &card, &fitted, Vec::new())?;
         store.events().note(format!("The critic is saved in {}", folder.display()));
         Ok(())
     }
 
-    /// Trains a GPT-2 for each fold, and scores the store. Unless `resumes`, earlier checkpoints are deleted
+    /// Trains a GPT-2 for each fold, and scores the store. Unless `resume`, earlier checkpoints are deleted
     /// first.
-    fn on_text(
-        &self,
-        store: &Store,
-        items: &[Item],
-        card: &Card,
-        folder: &Path,
-        resumes: bool,
-    ) -> Result<()> {
+    fn on_text(&self, store: &Store, items: &[Item], card: &Card, folder: &Path, resume: bool) -> Result<()> {
+        let recipe = &self.recipe;
+        let events = store.events();
+        let questions = |fold| examples(items, &card.folds, fold);
         let source = |fold| format!("the store without fold {fold}");
-        if !resumes {
+        if !resume {
             // Everything that can fail is checked first, so that an error leaves the old checkpoints intact.
-            supervisor::base(&self.recipe, store.events())?;
+            supervisor::base(recipe, events)?;
             for fold in 0..card.parts.len() {
-                supervisor::split_validation(
-                    Objective::Value,
-                    &self.recipe,
-                    examples(items, &card.folds, fold),
-                    &source(fold),
-                )?;
+                supervisor::split_validation(Objective::Value, recipe, questions(fold), &source(fold))?;
             }
             store.remove_run(&card.run)?;
             for old in (0..FOLDS).map(|fold| folder.join(format!("fold-{fold}"))).filter(|old| old.exists()) {
@@ -160,16 +137,11 @@ impl Critic {
         }
         card.write(folder, &[])?;
         for (fold, part) in card.parts.iter().enumerate() {
-            let state = TrainJob {
-                objective: Objective::Value,
-                recipe: &self.recipe,
-                out: &folder.join(part),
-                events: store.events(),
-            };
-            supervisor::train_on(&state, || Ok(examples(items, &card.folds, fold)), &source(fold))?;
+            let state = TrainJob { objective: Objective::Value, recipe, out: &folder.join(part), events };
+            supervisor::train_on(&state, || Ok(questions(fold)), &source(fold))?;
         }
-        let job = Job { threads: self.recipe.threads, ..Job::default() };
+        let job = Job { threads: recipe.threads, ..Job::default() };
         let scope = Scope { dataset: self.destination.dataset.clone(), job, ..Scope::default() };
-        apply::apply_critic(store, folder, card, &card.run, scope)
+        apply::apply_critic(store, folder, card, scope)
     }
 }

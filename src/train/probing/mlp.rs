@@ -1,6 +1,6 @@
 //! A probe with one hidden layer.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use burn::tensor::activation::{log_sigmoid, relu};
 use burn::tensor::{Distribution, Tensor, TensorData};
 use cotlake_core::stats::Scaler;
@@ -10,7 +10,7 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
 use crate::batches;
-use crate::optimiser::Optimizer;
+use crate::optimizer::Optimizer;
 use crate::tensors::{self, Shapes, Tensors, matrix, narrow};
 
 const HIDDEN_UNITS: usize = 128;
@@ -46,7 +46,7 @@ impl Mlp<'_> {
     }
 
     fn batch(&self, examples: impl Iterator<Item = usize>) -> Tensor<2> {
-        matrix(examples.flat_map(|at| self.rows[at]).copied().collect(), &[self.rows[0].len()])
+        tensors::stack(examples.map(|at| self.rows[at]), self.rows[0].len())
     }
 }
 
@@ -58,11 +58,8 @@ impl Scorer for Mlp<'_> {
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
         let initial = |(name, shape): (&String, &Vec<usize>)| {
             let deviation = if shape.len() == 1 { 1e-9 } else { 0.3 / (shape[0] as f64).sqrt() };
-            let values = TensorData::random::<f32, _, _>(
-                shape.clone(),
-                Distribution::Normal(0.0, deviation),
-                &mut random,
-            );
+            let normal = Distribution::Normal(0.0, deviation);
+            let values = TensorData::random::<f32, _, _>(shape.clone(), normal, &mut random);
             (name.clone(), matrix(values.iter().collect(), shape))
         };
         let mut optimizer = Optimizer::new(shapes.iter().map(initial).collect());
@@ -75,10 +72,8 @@ impl Scorer for Mlp<'_> {
             let z = logits(&leaves, ((x - means.clone()) * scales.clone()).autodiff());
             let loss = ((z.clone() * (y.neg() + 1.0) - log_sigmoid(z)) * shares).mean();
             let rate = RATE / (width as f64).sqrt() * (1.0 - done as f64 / updates as f64);
-            ensure!(
-                optimizer.update(tensors::gradients(loss, &leaves), rate, done),
-                "the MLP's loss is not finite; try another --seed"
-            );
+            let is_sound = optimizer.update(tensors::gradients(loss, &leaves), rate, done);
+            ensure!(is_sound, "the MLP's loss is not finite; try another --seed");
         }
         // The standardisation is folded into the first layer, so that the saved weights take raw hidden
         // states.
@@ -93,12 +88,10 @@ impl Scorer for Mlp<'_> {
 
     fn score(&self, fitted: &Artifact, examples: &[usize]) -> Result<Vec<f64>> {
         let tensor = |(name, shape): (String, Vec<usize>)| {
-            let values =
-                Some(fitted.get(&name)?).filter(|values| values.len() == shape.iter().product::<usize>());
-            Ok((
-                name,
-                matrix(values.context("the probe's MLP has another shape; train again")?.to_vec(), &shape),
-            ))
+            let values = fitted.get(&name)?;
+            let size: usize = shape.iter().product();
+            ensure!(values.len() == size, "the probe's MLP has another shape; train again");
+            Ok((name, matrix(values.to_vec(), &shape)))
         };
         let weights = self.shapes().into_iter().map(tensor).collect::<Result<Tensors>>()?;
         let of_batch = |batch: &[usize]| tensors::values(logits(&weights, self.batch(batch.iter().copied())));

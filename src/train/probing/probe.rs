@@ -53,20 +53,16 @@ impl Probe {
     /// default.
     pub fn name(&self) -> String {
         let is_word = self.label.chars().all(|c| c.is_alphanumeric() || c == '_');
-        self.destination
-            .run
-            .clone()
-            .unwrap_or_else(|| if is_word { self.label.clone() } else { DEFAULT_RUN.into() })
+        let default: &str = if is_word { &self.label } else { DEFAULT_RUN };
+        self.destination.run.as_deref().unwrap_or(default).to_owned()
     }
 
     /// Fits the control probes (TF-IDF, surface features, shuffled labels, and each layer alone), and returns
     /// their predictions for the labelled items.
     fn control_rows(&self, store: &Store, sample: &Sample) -> Result<Vec<(i64, ProbeRow)>> {
         let Examples { folds, labels } = &sample.examples;
-        let labelled = Examples {
-            folds: folds.iter().zip(labels).map(|(&fold, label)| label.and(fold)).collect(),
-            labels: labels.clone(),
-        };
+        let labelled = folds.iter().zip(labels).map(|(&fold, label)| label.and(fold));
+        let labelled = Examples { folds: labelled.collect(), labels: labels.clone() };
         let rows_of = |name: &str, examples: &Examples, scorer: &dyn Scorer| {
             apply::rows(sample, examples, name, scorer, &examples.fit(scorer)?)
         };
@@ -74,35 +70,26 @@ impl Probe {
         let mut rows =
             rows_of("tfidf", &labelled, &TfIdf::new(sample.items.iter().map(|item| item.text.as_str())))?;
         // A probe of whole traces has no step position, so it skips the first control.
+        let skipped = usize::from(sample.span == Span::Trace);
         let surface = fit::surface(sample.items);
-        for (name, features) in ["position", "length", "surface"]
-            .iter()
-            .zip(&surface)
-            .skip(usize::from(sample.span == Span::Trace))
-        {
-            rows.extend(rows_of(
-                name,
-                &labelled,
-                &linear(features.iter().map(Vec::as_slice).collect(), Some(1.0)),
-            )?);
+        for (name, features) in ["position", "length", "surface"].iter().zip(&surface).skip(skipped) {
+            let features = features.iter().map(Vec::as_slice).collect();
+            rows.extend(rows_of(name, &labelled, &linear(features, Some(1.0)))?);
         }
 
         let mut places = Vec::from_iter((0..folds.len()).filter(|&at| labelled.folds[at].is_some()));
         places.sort_by_key(|&at| folds[at]);
-        let (mut shuffled, mut mixed) =
-            (labelled.clone(), Vec::from_iter(places.iter().map(|&at| labels[at])));
+        let mut shuffled = labelled.clone();
+        let mut mixed = Vec::from_iter(places.iter().map(|&at| labels[at]));
         mixed.shuffle(&mut ChaCha8Rng::seed_from_u64(self.seed));
         places.into_iter().zip(mixed).for_each(|(at, label)| shuffled.labels[at] = label);
         rows.extend(rows_of("shuffled", &shuffled, &linear(sample.rows(), self.penalty))?);
 
         let (layers, width) = (store.model().present_layers(), store.model().width);
+        let penalty = self.penalty.map(|penalty| penalty / layers.len() as f64);
         for (at, &layer) in layers.iter().enumerate() {
             let states = sample.rows().into_iter().map(|row| &row[at * width..][..width]).collect();
-            let own = rows_of(
-                "layer",
-                &labelled,
-                &linear(states, self.penalty.map(|penalty| penalty / layers.len() as f64)),
-            )?;
+            let own = rows_of("layer", &labelled, &linear(states, penalty))?;
             rows.extend(own.into_iter().map(|(id, row)| (id, ProbeRow { layer: Some(layer), ..row })));
         }
         Ok(rows)
@@ -111,6 +98,7 @@ impl Probe {
     /// Fits the probes, saves them, and adds their predictions to the store.
     pub fn train(&self, store: &Store, engine: &Engine) -> Result<()> {
         let Self { label, penalty, seed, label_source, destination, .. } = self;
+        let events = store.events();
         let catalog = Features::all(engine, store, &MethodSelection::default())?.catalog();
         let span = if self.level == Level::Step { Span::Step } else { Span::Trace };
         let items =
@@ -126,7 +114,7 @@ impl Probe {
         let is_recorded = !destination.fresh && cotlake_store::runs::is_recorded(store, &run)?;
         let folder = destination.folder(store, &run)?;
         if is_recorded && Card::read(&folder).is_ok_and(|card| card.run.revision == run.revision) {
-            store.events().note(format!("{}: nothing to do; it is trained", folder.display()));
+            events.note(format!("{}: nothing to do; it is trained", folder.display()));
             return Ok(());
         }
 
@@ -138,16 +126,14 @@ impl Probe {
             "the label `{label}` is true {yes} times and false {no} times, and a probe needs each in at least two of \
              {FOLDS} folds of questions; check --label and --source, or measure more"
         );
-        store
-            .events()
-            .note(format!("Fitting probes and controls on {} labels, {yes} of them true", no + yes));
+        events.note(format!("Fitting probes and controls on {} labels, {yes} of them true", no + yes));
         let linear = LinearScorer { rows: sample.rows(), penalty: *penalty, is_balanced: true };
         let fitted =
             [sample.examples.fit(&linear)?, sample.examples.fit(&Mlp { rows: sample.rows(), seed: *seed })?];
         let card = Card::new(store, run, span, &["linear", "mlp"], folds);
         card.write(&folder, &fitted)?;
-        apply::record_run(store, &card.run, &sample, &card, &fitted, self.control_rows(store, &sample)?)?;
-        store.events().note(format!("The probe is saved in {}", folder.display()));
+        apply::record_run(store, &sample, &card, &fitted, self.control_rows(store, &sample)?)?;
+        events.note(format!("The probe is saved in {}", folder.display()));
         Ok(())
     }
 }

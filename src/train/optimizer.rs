@@ -51,13 +51,10 @@ impl Optimizer {
             Some((weight, gradients.remove(&name)?, AdamWState::new(moments), name))
         };
         let taken: Vec<_> = std::mem::take(&mut self.weights).into_iter().filter_map(take).collect();
-        let stepped: Vec<_> = taken
-            .into_par_iter()
-            .map(|(weight, gradient, state, name)| {
-                (name, adam.step(rate, weight, gradient * scale, Some(state)))
-            })
-            .collect();
-        for (name, (weight, state)) in stepped {
+        let stepped = taken.into_par_iter().map(|(weight, gradient, state, name)| {
+            (name, adam.step(rate, weight, gradient * scale, Some(state)))
+        });
+        for (name, (weight, state)) in stepped.collect::<Vec<_>>() {
             if let Some(AdamWState { momentum }) = state {
                 self.first.insert(name.clone(), momentum.moment_1);
                 self.second.insert(name.clone(), momentum.moment_2);
