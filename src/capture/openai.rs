@@ -41,6 +41,8 @@ pub struct Server<'a> {
     client: Client,
     url: Url,
     key: Option<String>,
+    /// The name of the environment variable that the key is read from.
+    variable: &'a str,
     model: &'a str,
     settings: &'a ServerOptions,
 }
@@ -82,7 +84,7 @@ impl<'a> Server<'a> {
             host => host == Some(Host::Domain("localhost")),
         };
         let client = if is_local { client.no_proxy() } else { client }.build()?;
-        Ok(Self { client, url, key, model, settings })
+        Ok(Self { client, url, key, variable, model, settings })
     }
 
     /// The server's URL for messages, without the query string, which may hold a secret.
@@ -93,10 +95,8 @@ impl<'a> Server<'a> {
     /// Hides the API key in `text`, since servers quote a key that they refuse. A short key such as `none` is
     /// left alone: it is a placeholder, and may be part of an ordinary word.
     fn scrubbed(&self, text: &str) -> String {
-        self.key
-            .as_ref()
-            .filter(|key| key.len() >= 8)
-            .map_or(text.to_owned(), |key| text.replace(key, "[key]"))
+        let secret = self.key.as_ref().filter(|key| key.len() >= 8);
+        secret.map_or(text.to_owned(), |key| text.replace(key, "[key]"))
     }
 
     fn attempt(&self, body: &str) -> Result<Result<Reply, Failure>> {
@@ -145,10 +145,7 @@ impl<'a> Server<'a> {
                 Ok(Ok(Reply { text: format!("{status}: {message}"), is_whole: false, tokens: 0 }))
             }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                bail!(
-                    "{status}; check the key in {}: {message}",
-                    self.settings.key_env.as_deref().unwrap_or(DEFAULT_KEY)
-                )
+                bail!("{status}; check the key in {}: {message}", self.variable)
             }
             _ => bail!("{status}; check --server, --model and --request: {message}"),
         }

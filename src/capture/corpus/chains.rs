@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use cotlake_core::Events;
 use cotlake_core::text::{Pattern, grading, pattern};
+use cotlake_store::TraceRow;
 
 use super::load::Responses;
 use super::options::InputOptions;
@@ -50,12 +51,8 @@ pub fn chains(
     events: &Events,
 ) -> Result<(Vec<Chain>, BTreeMap<String, usize>)> {
     let (mut chains, mut left_out) = (Vec::new(), BTreeMap::new());
-    for corpus in Corpus::load(
-        sources,
-        &InputOptions { generate_missing: true, ..reading.clone() },
-        Responses::Given,
-        events,
-    )? {
+    let reading = InputOptions { generate_missing: true, ..reading.clone() };
+    for corpus in Corpus::load(sources, &reading, Responses::Given, events)? {
         for entry in &corpus.entries {
             let mut record = corpus.record(entry)?;
             if record.responses.is_empty() {
@@ -66,21 +63,12 @@ pub fn chains(
             }
             for (sample, given) in (0..).zip(&record.responses).filter(|(_, given)| !given.is_missing) {
                 let mut row = segmentation::base_row(&corpus, entry, &record, sample);
-                let segments = segmentation::segment(
-                    &mut row,
-                    &given.steps,
-                    Ends::of(given, &record, &corpus),
-                    &corpus.reading,
-                )?;
+                let ends = Ends::of(given, &record, &corpus);
+                let segments = segmentation::segment(&mut row, &given.steps, ends, &corpus.reading)?;
                 let correct = given.label.or_else(|| segmentation::grade(&mut row, &corpus.reading));
                 let steps = segments.steps.into_iter().map(|step| row.response[step].to_owned()).collect();
-                chains.push(Chain {
-                    order: entry.order,
-                    question: row.question,
-                    steps,
-                    gold: row.gold,
-                    correct,
-                });
+                let TraceRow { question, gold, .. } = row;
+                chains.push(Chain { order: entry.order, question, steps, gold, correct });
             }
         }
     }

@@ -14,7 +14,7 @@ use cotlake_store::{Dataset, Store, is_remote};
 use super::rows::{Corpus, Entry};
 use super::survey::Survey;
 use super::{replay, segmentation};
-use crate::input::{self, ChoiceSurvey, Fields, Record};
+use crate::input::{self, ChoiceSurvey, Record};
 use crate::{InputOptions, finish_grading};
 
 /// What becomes of an input's responses.
@@ -151,9 +151,8 @@ impl Corpus {
         responses: Responses,
         events: &Events,
     ) -> Result<Vec<Self>> {
-        if let Some(root) =
-            sources.iter().map(Path::new).find(|path| is_remote(path) || Store::is_folder(path))
-        {
+        let is_store = |path: &&Path| is_remote(path) || Store::is_folder(path);
+        if let Some(root) = sources.iter().map(Path::new).find(is_store) {
             ensure!(sources.len() == 1, "{} is a store, which must be the only input", root.display());
             return Self::from_store(&Store::open(root, events)?, reading, responses);
         }
@@ -169,27 +168,19 @@ impl Corpus {
     }
 
     fn from_store(store: &Store, reading: &InputOptions, responses: Responses) -> Result<Vec<Self>> {
-        let Fields { roles, rows } = &reading.fields;
-        ensure!(
-            roles.is_empty() && rows.is_none(),
-            "--field and --rows are for files, and {} is a store",
-            store.root().display()
-        );
+        let place = store.root().display();
+        let names_fields = !reading.fields.roles.is_empty() || reading.fields.rows.is_some();
+        ensure!(!names_fields, "--field and --rows are for files, and {place} is a store");
         finish_grading(store)?;
         let mut datasets = store.datasets()?;
         if let Some(name) = reading.dataset.as_ref().filter(|_| datasets.len() > 1) {
             datasets.retain(|dataset| dataset.name == *name);
         }
-        ensure!(
-            !datasets.is_empty(),
-            "{} has no such data set; drop --dataset to read all",
-            store.root().display()
-        );
+        ensure!(!datasets.is_empty(), "{place} has no such data set; drop --dataset to read all");
         let load = |dataset: Dataset| {
             let mut builder = Builder::new(replay::inherit(reading, &dataset)?, responses)?;
-            replay::records(store, &dataset.name, reading.split.is_none(), |row, record| {
-                builder.add(row, record)
-            })?;
+            let add = |row, record| builder.add(row, record);
+            replay::records(store, &dataset.name, reading.split.is_none(), add)?;
             let name = reading.dataset.clone().unwrap_or(dataset.name.clone());
             builder.finish(name, Some((store.clone(), dataset)), store.events())
         };

@@ -14,5 +14,5 @@ pub use load::Responses;
 pub use options::InputOptions;
 pub use preview::{Preview, Previewed};
 pub use rows::{Corpus, Entry};
-pub use segmentation::{Ends, Segmentation};
+pub use segmentation::Ends;
 pub use survey::Disagreements;

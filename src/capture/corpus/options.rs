@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::input::{ChoiceGold, Fields};
 
 /// How an input is understood.
-#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Reading the input")]
 #[serde(rename_all = "kebab-case")]
 pub struct InputOptions {

@@ -11,6 +11,7 @@ use super::survey::Disagreements;
 use crate::InputOptions;
 
 /// What is known of one trace from its text alone.
+#[derive(Default)]
 pub struct Previewed {
     /// The trace's row of `traces`, without the prompt and the token counts.
     pub row: TraceRow,
@@ -46,22 +47,12 @@ impl Preview {
                 let record = corpus.record(entry)?;
                 if record.responses.is_empty() {
                     let row = segmentation::base_row(&corpus, entry, &record, 0);
-                    show(Previewed {
-                        row,
-                        given: false,
-                        reasoning: String::new(),
-                        steps: Vec::new(),
-                        graded: None,
-                    })?;
+                    show(Previewed { row, ..Previewed::default() })?;
                 }
                 for (sample, response) in (0..).zip(&record.responses) {
                     let mut row = segmentation::base_row(&corpus, entry, &record, sample);
-                    let parts = segmentation::segment(
-                        &mut row,
-                        &response.steps,
-                        Ends::of(response, &record, &corpus),
-                        &corpus.reading,
-                    )?;
+                    let ends = Ends::of(response, &record, &corpus);
+                    let parts = segmentation::segment(&mut row, &response.steps, ends, &corpus.reading)?;
                     let graded = segmentation::grade(&mut row, &corpus.reading);
                     if row.is_unanswered() {
                         missing += 1;
@@ -75,23 +66,19 @@ impl Preview {
                     disagreements.add(&row.id, row.given_label, graded);
                     let steps = parts.step_rows(&row, &response.steps)?;
                     let steps = steps.into_iter().map(|step| (step.text, step.faulty)).collect();
-                    show(Previewed {
-                        reasoning: row.response[parts.reasoning].to_owned(),
-                        given: !row.is_unanswered() || response.text.is_some(),
-                        row,
-                        steps,
-                        graded,
-                    })?;
+                    let reasoning = row.response[parts.reasoning].to_owned();
+                    let is_given = !row.is_unanswered() || response.text.is_some();
+                    show(Previewed { row, given: is_given, reasoning, steps, graded })?;
                 }
             }
             let to_generate = corpus.entries.iter().filter(|entry| entry.responses == 0).count();
             let missing = if missing > 0 { format!("; {missing} missing") } else { String::new() };
             let (questions, given) = (count(questions, "question"), count(given, "given response"));
             counts.push(format!(
-"{}: {questions}; {to_generate} to generate; {given} ({right} right, {unlabelled} with no gold answer or label, \
-                 {truncated} truncated, {empty} empty){missing}",
-corpus.name,
-));
+                "{}: {questions}; {to_generate} to generate; {given} ({right} right, {unlabelled} with no \
+                 gold answer or label, {truncated} truncated, {empty} empty){missing}",
+                corpus.name,
+            ));
             counts.extend(disagreements.report());
         }
         Ok(counts)

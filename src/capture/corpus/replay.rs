@@ -56,9 +56,8 @@ pub fn records(
 ) -> Result<()> {
     for shard in store.shards()?.iter().filter(|shard| shard.content.dataset == dataset) {
         let mut steps: HashMap<i64, Vec<Step>> = HashMap::new();
-        for StepRow { trace_id, text, faulty, category, fields, .. } in
-            store.read_rows(shard, Table::Steps)?
-        {
+        for step in store.read_rows::<StepRow, _>(shard, Table::Steps)? {
+            let StepRow { trace_id, text, faulty, category, fields, .. } = step;
             steps.entry(trace_id).or_default().push(Step { text, faulty, category, fields });
         }
         steps.retain(|_, steps| keep_steps || steps.iter().any(|step| step.faulty.is_some()));
@@ -82,24 +81,18 @@ pub fn records(
             };
             let (mut first, mut aliases) = (row[0].clone(), row[0].accepted_answers());
             first.set_accepted_answers(&[]);
-            let TraceRow { trace_id, id, question_id, question, gold, tolerance, fields, .. } = first;
-            let gold = if aliases.is_empty() { gold } else { Some(aliases.remove(0)) };
-            let responses = row.iter().map(response).collect();
-            let (id, question_id) = (Some(id), Some(question_id));
-            sink(
-                identity::row_of(trace_id),
-                Record {
-                    id,
-                    question_id,
-                    question,
-                    gold,
-                    aliases,
-                    tolerance,
-                    fields,
-                    responses,
-                    ..Record::default()
-                },
-            )?;
+            let record = Record {
+                id: Some(first.id),
+                question_id: Some(first.question_id),
+                question: first.question,
+                gold: if aliases.is_empty() { first.gold } else { Some(aliases.remove(0)) },
+                aliases,
+                tolerance: first.tolerance,
+                fields: first.fields,
+                responses: row.iter().map(response).collect(),
+                ..Record::default()
+            };
+            sink(identity::row_of(first.trace_id), record)?;
         }
     }
     Ok(())

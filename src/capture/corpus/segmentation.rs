@@ -27,10 +27,7 @@ pub struct Segmentation {
 pub fn compose(response: &Response, tags: &Tags) -> String {
     let joined = || response.steps.iter().map(|step| step.text.as_str()).collect::<Vec<_>>().join("\n");
     let text = response.text.as_deref().filter(|text| !text.trim().is_empty());
-    let thinking = response.thinking.as_deref().map(|thinking| {
-        let inner = tags.spans(thinking, false).reasoning;
-        &thinking[inner]
-    });
+    let thinking = response.thinking.as_deref().map(|all| &all[tags.spans(all, false).reasoning]);
     match (thinking, text) {
         (None, None) if !response.steps.is_empty() => joined(),
         (None, _) => response.text.clone().unwrap_or_default(),
@@ -83,9 +80,8 @@ pub fn base_row(corpus: &Corpus, entry: &Entry, record: &Record, sample: u32) ->
 /// Copies the record's gold answer, and its accepted spellings, into the row.
 pub fn set_gold(row: &mut TraceRow, record: &Record) {
     row.gold = record.gold.as_deref().map(grading::gold_answer);
-    row.set_accepted_answers(
-        &record.gold.as_deref().map_or(Vec::new(), |gold| grading::accepted_answers(gold, &record.aliases)),
-    );
+    let accepted = record.gold.as_deref().map(|gold| grading::accepted_answers(gold, &record.aliases));
+    row.set_accepted_answers(&accepted.unwrap_or_default());
 }
 
 /// Fills in the row's answer and `correct`, for which a given label wins. Returns our own verdict regardless.
@@ -123,14 +119,10 @@ impl Ends {
         let empty =
             response.is_missing || response.text.as_deref().is_some_and(|text| text.trim().is_empty());
         let InputOptions { tags, think, .. } = &corpus.reading;
-        let prompt_opens = *think == Think::Auto
-            && record.prompt.as_deref().and_then(|prompt| tags.without_opening(prompt)).is_some();
-        Self {
-            opened: (corpus.habits.of(record, response).opened || prompt_opens)
-                && response.cut_off.is_none()
-                && !empty,
-            cut_off: response.cut_off == Some(true),
-        }
+        let prompt_opens = *think == Think::Auto && record.prompt_opens(tags);
+        let may_be_opened = corpus.habits.of(record, response).opened || prompt_opens;
+        let opened = may_be_opened && response.cut_off.is_none() && !empty;
+        Self { opened, cut_off: response.cut_off == Some(true) }
     }
 }
 

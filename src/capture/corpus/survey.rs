@@ -74,10 +74,10 @@ impl Survey {
                  or have the model write new ones with {GENERATE}"
             ),
             Some(Doubt::Missing(field, response)) => {
-                self.missing = (
-                    self.missing.0 + 1,
-                    if self.missing.0 == 0 { field } else { std::mem::take(&mut self.missing.1) },
-                );
+                if self.missing.0 == 0 {
+                    self.missing.1 = field;
+                }
+                self.missing.0 += 1;
                 record.responses.push(*response);
             }
             None => self.to_generate += usize::from(record.responses.is_empty()),
@@ -103,8 +103,7 @@ impl Survey {
         // habit.
         own.closing += usize::from(response.thinking.is_none() && tags.closes(text));
         own.tagged |= tags.closing_for(text).is_some();
-        own.prompt_opens |= response.cut_off != Some(true)
-            && record.prompt.as_deref().and_then(|prompt| tags.without_opening(prompt)).is_some();
+        own.prompt_opens |= response.cut_off != Some(true) && record.prompt_opens(tags);
         if let Some(field) = &record.doubtful_gold {
             let conclusions =
                 Vec::from_iter(tags.spans(text, false).conclusions.into_iter().map(|part| &text[part]));
@@ -146,10 +145,9 @@ impl Survey {
             );
         }
         let is_suspect =
-            |&(agreeing, all): &(usize, usize)| all > 0 && agreeing as f64 >= SUSPECT_AGREEMENT * all as f64;
-        if let Some((field, (agreeing, all))) =
-            self.doubtful_golds.iter().find(|(_, counts)| is_suspect(counts))
-        {
+            |(agreeing, all): (usize, usize)| all > 0 && agreeing as f64 >= SUSPECT_AGREEMENT * all as f64;
+        let suspect = self.doubtful_golds.iter().find(|(_, counts)| is_suspect(**counts));
+        if let Some((field, (agreeing, all))) = suspect {
             bail!(
                 "'{field}' could be the gold answer or the response's own, which it equals in {agreeing} of {all}; \
                  choose with --field gold={field} or --field answer={field}"
@@ -167,10 +165,8 @@ impl Survey {
             ));
         }
         if self.to_generate > 0 && !self.authors.is_empty() {
-            events.note(format!(
-                "{name}: beside the given responses, the model is to answer {}",
-                count(self.to_generate, "row")
-            ));
+            let rows = count(self.to_generate, "row");
+            events.note(format!("{name}: beside the given responses, the model is to answer {rows}"));
         }
         if let Some(fields) = self.possible_golds.as_ref().filter(|fields| !fields.is_empty()) {
             events.warn(format!(

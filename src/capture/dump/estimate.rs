@@ -11,6 +11,7 @@ use super::plan::Retention;
 use super::settings::{Keep, StorageOptions};
 use super::trace::TraceBuilder;
 use crate::corpus::{Corpus, segmentation};
+use crate::job::Workload;
 
 /// The number of traces that are tokenised for the estimate. Questions are in hash order, so the first ones
 /// are a random sample.
@@ -29,15 +30,14 @@ pub struct Estimate {
     response_tokens: f64,
     spans: f64,
     steps: f64,
-    /// The length in tokens of the longest sequence to prefill in the sample.
-    pub longest: usize,
-    /// The longest sequence that generation may reach; 0 if nothing in the sample is generated.
-    pub longest_generated: usize,
+    /// The greatest lengths in the sample. The counts of questions and sequences are left at 0.
+    pub lengths: Workload,
 }
 
 impl Estimate {
     /// Measures a sample. A response still to be generated counts as `max_new_tokens` long.
     pub fn new(builder: &TraceBuilder, max_new_tokens: usize) -> Result<Self> {
+        let reading = &builder.corpus.reading;
         let (mut sum, mut traces) = (Self::default(), 0.0);
         for entry in &builder.corpus.entries {
             for mut trace in builder.draft(entry)? {
@@ -47,28 +47,18 @@ impl Estimate {
                 }
                 let prompt = trace.prompt.ids.len();
                 sum.prompt_tokens += prompt as f64;
-                sum.longest = sum.longest.max(prompt + trace.response_ids().len());
-                sum.spans +=
-                    if trace.response.is_none() || builder.corpus.reading.tags.closes(&trace.row.response) {
-                        3.0
-                    } else {
-                        2.0
-                    };
+                sum.lengths.longest = sum.lengths.longest.max(prompt + trace.response_ids().len());
+                let has_answer_span = trace.response.is_none() || reading.tags.closes(&trace.row.response);
+                sum.spans += if has_answer_span { 3.0 } else { 2.0 };
                 if let Some(response) = &trace.response {
                     sum.response_tokens += response.ids.len() as f64;
-                    sum.steps += segmentation::segment(
-                        &mut trace.row,
-                        &trace.steps,
-                        trace.ends,
-                        &builder.corpus.reading,
-                    )?
-                    .steps
-                    .len() as f64;
+                    let parts = segmentation::segment(&mut trace.row, &trace.steps, trace.ends, reading)?;
+                    sum.steps += parts.steps.len() as f64;
                 } else {
                     let tokens = max_new_tokens.min(builder.checkpoint.architecture.context - prompt);
                     sum.response_tokens += tokens as f64;
                     sum.steps += tokens as f64 / TOKENS_PER_STEP;
-                    sum.longest_generated = sum.longest_generated.max(prompt + tokens);
+                    sum.lengths.longest_generated = sum.lengths.longest_generated.max(prompt + tokens);
                 }
             }
             if traces >= SAMPLE as f64 {
@@ -113,23 +103,18 @@ impl Estimate {
         retention: &Retention,
         traces: usize,
     ) -> Result<()> {
-        let name = &corpus.name;
+        let Corpus { name, events, .. } = corpus;
         let needed = self.bytes(model, retention, traces) as u64;
         let (size, keep) = (DecimalBytes(needed), format!("{:?}", retention.keep).to_lowercase());
-        let is_bound = self.longest_generated > 0;
+        let is_bound = self.lengths.longest_generated > 0;
         let about = if is_bound { "at most about" } else { "about" };
-        corpus
-            .events
-            .note(format!("{name}: {} to do, {about} {size} with --keep {keep}", count(traces, "trace")));
+        events.note(format!("{name}: {} to do, {about} {size} with --keep {keep}", count(traces, "trace")));
         if is_remote(root) {
             return Ok(());
         }
         let existing = std::path::absolute(root)?.ancestors().find(|path| path.exists()).map(Path::to_owned);
-        let Some(free) =
-            existing.and_then(|path| fs4::available_space(path).ok()).filter(|&free| free < needed)
-        else {
-            return Ok(());
-        };
+        let free = existing.and_then(|path| fs4::available_space(path).ok());
+        let Some(free) = free.filter(|&free| free < needed) else { return Ok(()) };
         let problem = format!(
             "the disk of {} has {} free, and this dump needs {about} {size}; \
              free some space, or use a coarser --keep, fewer --layers or a --limit",
@@ -139,7 +124,7 @@ impl Estimate {
         // For generated responses the estimate is an upper bound, usually far too high, so a shortfall of
         // less than a factor of ten is only a warning.
         ensure!(is_bound && free > needed / 10, problem);
-        corpus.events.warn(problem);
+        events.warn(problem);
         Ok(())
     }
 }

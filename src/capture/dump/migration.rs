@@ -29,12 +29,8 @@ pub fn load(
             // A data set records `samples` only if it had rows to generate, so those rows are generated
             // again.
             let generate_missing = reading.generate_missing || dataset.settings.get("samples").is_some();
-            Corpus::load(
-                sources,
-                &InputOptions { generate_missing, ..reading.clone() },
-                Responses::Trusted,
-                events,
-            )
+            let reading = InputOptions { generate_missing, ..reading.clone() };
+            Corpus::load(sources, &reading, Responses::Trusted, events)
         }
         None => Corpus::load(sources, reading, Responses::Given, events),
     }
@@ -89,11 +85,8 @@ pub fn adopt(store: &Store, stored: &Dataset, asked: &Dataset, corpus: &Corpus) 
         if !mislabelled.is_empty() {
             grade::remove_labels(store, &stored.name, mislabelled)?;
         }
-        store.migrate_dataset(&Dataset {
-            texts: asked.texts.clone(),
-            labels: asked.labels.clone(),
-            ..stored.clone()
-        })?;
+        let Dataset { texts, labels, .. } = asked.clone();
+        store.migrate_dataset(&Dataset { texts, labels, ..stored.clone() })?;
     }
     Ok(())
 }

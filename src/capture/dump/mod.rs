@@ -19,7 +19,6 @@ pub use dumper::Dumper;
 pub use layers::Layers;
 pub use plan::{Batch, Retention};
 pub use prompts::Prompts;
-pub use reduce::Reducer;
 pub use settings::{Decoding, Keep, Settings, named_value};
 pub use sink::Finished;
 pub use spool::{Pool, Spool};

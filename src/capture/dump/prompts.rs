@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cotlake_core::Events;
 use cotlake_core::text::{Message, Tags, Tokenised};
 use cotlake_model::Tokenizer;
 use cotlake_store::Dataset;
@@ -11,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::settings::Prompting;
-use crate::corpus::{Corpus, InputOptions, segmentation};
-use crate::input::{self, ChoiceSurvey, Record, Response};
+use crate::corpus::{Corpus, segmentation};
+use crate::input::{self, ChoiceSurvey, Record};
 
 /// The prompt settings, with the few-shot examples loaded from their file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,13 +26,9 @@ pub struct Prompts {
     template_arg: Map<String, Value>,
 }
 
-/// The first `shots` questions of a file, with their solutions.
-fn examples(
-    path: &Path,
-    shots: usize,
-    reading: &InputOptions,
-    events: &Events,
-) -> Result<Vec<(String, String)>> {
+/// The first `shots` questions of a file, with their solutions. The file is read with the corpus's options.
+fn examples(path: &Path, shots: usize, corpus: &Corpus) -> Result<Vec<(String, String)>> {
+    let Corpus { reading, events, .. } = corpus;
     let (mut records, mut choices) = (Vec::new(), ChoiceSurvey::default());
     input::read(&[path.to_string_lossy().into_owned()], &Default::default(), events, |record| {
         if record.left_out.is_none() {
@@ -67,7 +62,7 @@ impl Prompts {
     /// Loads the few-shot examples. If no prompt flag is given and the input is a store, that store's
     /// settings apply.
     pub fn new(settings: &Prompting, corpus: &Corpus) -> Result<Self> {
-        let read = |path: &PathBuf| examples(path, settings.shots, &corpus.reading, &corpus.events);
+        let read = |path: &PathBuf| examples(path, settings.shots, corpus);
         let few_shot = settings.few_shot.as_ref().map(read).transpose()?.unwrap_or_default();
         let template_arg = settings.template_arg.iter().cloned().collect();
         let prompts =
@@ -105,25 +100,6 @@ impl Prompts {
             [Message::new("user", ask(question)), Message::new("assistant", solution)]
         });
         system.into_iter().chain(examples).chain(turns).collect()
-    }
-
-    /// Builds a record's prompt. `given` is the response that follows and its full text, or `None` if the
-    /// response is to be generated.
-    pub fn build(
-        &self,
-        tokenizer: &Tokenizer,
-        corpus: &Corpus,
-        record: &Record,
-        given: Option<(&Response, &str)>,
-    ) -> Result<Tokenised> {
-        if let Some(own) = &record.prompt {
-            return tokenizer.encode_prompt(own, false);
-        }
-        let tags = &corpus.reading.tags;
-        let drops_opening = given.is_some_and(|(response, text)| {
-            !corpus.habits.of(record, response).tagged || tags.opening(text).is_some()
-        });
-        self.render(tokenizer, record, drops_opening.then_some(tags))
     }
 
     /// Applies the model's chat template. If `dropped` is given and the template ends by opening the

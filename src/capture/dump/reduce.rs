@@ -21,7 +21,7 @@ use super::plan::Retention;
 use super::settings::Keep;
 use super::spool::{Pool, Spool};
 use super::trace::{Activations, Trace};
-use crate::corpus::{Disagreements, InputOptions, Segmentation, segmentation};
+use crate::corpus::{Disagreements, InputOptions, segmentation};
 
 /// The store and settings that all shards of a dump are written with.
 pub struct Reducer<'a> {
@@ -55,6 +55,37 @@ fn lists(values: Vec<f32>, width: usize) -> ArrayRef {
     let offsets = OffsetBuffer::from_lengths(repeat_n(width, values.len() / width));
     let item = Arc::new(Field::new_list_field(DataType::Float32, true));
     Arc::new(ListArray::new(item, offsets, Arc::new(Float32Array::from(values)), None))
+}
+
+/// A trace's rows of `tokens`. `places` and `summaries` have an item for each token of the response.
+fn token_rows(trace: &Trace, response: &Tokenised, places: &[Place], summaries: &[Summary]) -> Vec<TokenRow> {
+    let ids = trace.prompt.ids.iter().chain(&response.ids);
+    let pieces = trace.prompt.pieces().chain(response.pieces());
+    let places = repeat_n(&PROMPT, trace.prompt.ids.len()).chain(places);
+    let summaries = repeat_n(None, trace.prompt.ids.len()).chain(summaries.iter().map(Some));
+    let mut rows = Vec::new();
+    for (((&token_id, piece), place), summary) in ids.zip(pieces).zip(places).zip(summaries) {
+        // An imported trace may lack any statistic, which is then NaN and is stored as null.
+        let known = |of: fn(&Summary) -> f32| summary.map(of).filter(|value| !value.is_nan());
+        let top = summary.map(|summary| &summary.top).filter(|top| !top.is_empty());
+        rows.push(TokenRow {
+            trace_id: trace.row.trace_id,
+            position: rows.len(),
+            segment: place.segment.name().to_owned(),
+            step: place.step,
+            token_id,
+            text: piece.to_owned(),
+            logprob: known(|summary| summary.logprob),
+            entropy: known(|summary| summary.entropy),
+            max_prob: known(|summary| summary.max_prob),
+            temp_scaled: known(|summary| summary.temp_scaled),
+            logit_energy: known(|summary| summary.logit_energy),
+            self_certainty: known(|summary| summary.self_certainty),
+            top_ids: top.map(|top| top.iter().map(|top| top.0).collect()),
+            top_logits: top.map(|top| top.iter().map(|top| top.1).collect()),
+        });
+    }
+    rows
 }
 
 impl<'a> ShardWriter<'a> {
@@ -103,8 +134,10 @@ impl<'a> ShardWriter<'a> {
         let Some(activations) = activations else { return Ok(()) };
 
         let (trace_id, start) = (trace.row.trace_id, trace.prompt.ids.len());
-        self.add_steps(&trace, &segments, &places)?;
-        self.add_tokens(&trace, &response, &places, &activations)?;
+        let mut steps = segments.step_rows(&trace.row, &trace.steps)?;
+        places.iter().filter_map(|place| place.step).for_each(|step| steps[step].tokens += 1);
+        self.add_rows(Table::Steps, &steps)?;
+        self.add_rows(Table::Tokens, &token_rows(&trace, &response, &places, &activations.summaries))?;
         self.add_pool(trace_id, PROMPT, &activations.prompt_pool)?;
         self.add_pools(trace_id, &places, &activations.states)?;
         self.add_geometry(trace_id, &places, &activations.states)?;
@@ -113,48 +146,6 @@ impl<'a> ShardWriter<'a> {
         }
         self.add_hidden(trace_id, start, &places, &activations.states)?;
         activations.logits.map_or(Ok(()), |logits| self.add_logits(trace_id, start, &places, &logits))
-    }
-
-    fn add_steps(&mut self, trace: &Trace, segments: &Segmentation, places: &[Place]) -> Result<()> {
-        let mut rows = segments.step_rows(&trace.row, &trace.steps)?;
-        places.iter().filter_map(|place| place.step).for_each(|step| rows[step].tokens += 1);
-        self.add_rows(Table::Steps, &rows)
-    }
-
-    fn add_tokens(
-        &mut self,
-        trace: &Trace,
-        response: &Tokenised,
-        places: &[Place],
-        activations: &Activations,
-    ) -> Result<()> {
-        let ids = trace.prompt.ids.iter().chain(&response.ids);
-        let pieces = trace.prompt.pieces().chain(response.pieces());
-        let places = repeat_n(&PROMPT, trace.prompt.ids.len()).chain(places);
-        let summaries = repeat_n(None, trace.prompt.ids.len()).chain(activations.summaries.iter().map(Some));
-        let mut rows = Vec::new();
-        for (((&token_id, piece), place), summary) in ids.zip(pieces).zip(places).zip(summaries) {
-            // An imported trace may lack any statistic, which is then NaN and is stored as null.
-            let known = |of: fn(&Summary) -> f32| summary.map(of).filter(|value| !value.is_nan());
-            let top = summary.map(|summary| &summary.top).filter(|top| !top.is_empty());
-            rows.push(TokenRow {
-                trace_id: trace.row.trace_id,
-                position: rows.len(),
-                segment: place.segment.name().to_owned(),
-                step: place.step,
-                token_id,
-                text: piece.to_owned(),
-                logprob: known(|summary| summary.logprob),
-                entropy: known(|summary| summary.entropy),
-                max_prob: known(|summary| summary.max_prob),
-                temp_scaled: known(|summary| summary.temp_scaled),
-                logit_energy: known(|summary| summary.logit_energy),
-                self_certainty: known(|summary| summary.self_certainty),
-                top_ids: top.map(|top| top.iter().map(|top| top.0).collect()),
-                top_logits: top.map(|top| top.iter().map(|top| top.1).collect()),
-            });
-        }
-        self.table(Table::Tokens)?.write_rows(&rows)
     }
 
     /// Writes one span's mean and last state to `pooled`, a row for each layer. Each segment has its own lane

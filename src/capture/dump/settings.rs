@@ -52,10 +52,9 @@ pub fn named_value(text: &str) -> Result<(String, Value), &'static str> {
 }
 
 fn template_variable(text: &str) -> Result<(String, Value), &'static str> {
-    let is_ours = |name: &str| ["messages", "add_generation_prompt"].contains(&name);
-    named_value(text).and_then(|variable| {
-        if is_ours(&variable.0) { Err("cotlake sets that variable itself") } else { Ok(variable) }
-    })
+    let (name, value) = named_value(text)?;
+    let is_ours = ["messages", "add_generation_prompt"].contains(&name.as_str());
+    if is_ours { Err("cotlake sets that variable itself") } else { Ok((name, value)) }
 }
 
 fn with_question(text: &str) -> Result<String, &'static str> {
@@ -107,13 +106,9 @@ impl Decoding {
             "--temperature 0 would make all {} samples the same; raise it, or drop --samples",
             self.samples
         );
-        let sampling = Sampling { temperature, top_p: self.top_p, top_k: self.top_k };
-        Ok(GenerationConfig {
-            sampling,
-            stop: self.stop.clone(),
-            max_new_tokens: self.max_new_tokens,
-            continues: false,
-        })
+        let Self { top_p, top_k, max_new_tokens, .. } = *self;
+        let sampling = Sampling { temperature, top_p, top_k };
+        Ok(GenerationConfig { sampling, stop: self.stop.clone(), max_new_tokens, continues: false })
     }
 }
 

@@ -1,16 +1,17 @@
 //! The thread that writes and commits shards while the model runs.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use anyhow::{Result, anyhow, ensure};
-use cotlake_store::identity;
+use cotlake_store::{Store, identity};
 
-use super::plan::Batch;
+use super::plan::{Batch, Retention};
 use super::reduce::{Reducer, ShardWriter};
 use super::trace::{Activations, Trace};
-use crate::corpus::Disagreements;
+use crate::corpus::{Corpus, Disagreements};
+use crate::finish_grading;
+use crate::job::Progress;
 
 /// The number of finished traces that may wait for the writer thread before the workers block.
 const QUEUE: usize = 2;
@@ -40,39 +41,43 @@ fn write(reducer: &Reducer, shards: &[Batch], traces: Receiver<Finished>) -> Res
     let mut open: BTreeMap<usize, (ShardWriter, usize)> = BTreeMap::new();
     let mut disagreements = Disagreements::default();
     for Finished { shard, trace, activations } in traces {
-        let mut entry = match open.entry(shard) {
-            Entry::Occupied(entry) => entry,
-            Entry::Vacant(entry) => entry.insert_entry((ShardWriter::new(reducer), 0)),
-        };
-        let (writer, written) = entry.get_mut();
+        let (mut writer, written) = open.remove(&shard).unwrap_or_else(|| (ShardWriter::new(reducer), 0));
         writer.add(trace, activations, &mut disagreements)?;
-        *written += 1;
         let Batch { range, traces } = &shards[shard];
-        if written == traces {
-            let name = format!("{}-{:08}", identity::file_stem(&range.dataset), range.start);
-            let stored = reducer.store.add(name, range.clone(), entry.remove().0.finish()?)?;
-            ensure!(
-                stored.end >= range.end,
-                "a job with a smaller --limit has just written part of the same shard; run this again for the rest"
-            );
+        if written + 1 < *traces {
+            open.insert(shard, (writer, written + 1));
+            continue;
         }
+        let name = format!("{}-{:08}", identity::file_stem(&range.dataset), range.start);
+        let stored = reducer.store.add(name, range.clone(), writer.finish()?)?;
+        ensure!(
+            stored.end >= range.end,
+            "a job with a smaller --limit has just written part of the same shard; run this again for the rest"
+        );
     }
     disagreements.report().inspect(|line| reducer.store.events().note(line));
     Ok(())
 }
 
 /// Runs `produce` while a writer thread stores the traces that it sends. A shard is committed as soon as it
-/// has all its traces.
-pub fn with_sink(
-    reducer: &Reducer,
+/// has all its traces. At the end, reports the totals and applies the store's gradings to the new shards.
+pub fn write_shards(
+    store: &Store,
+    corpus: &Corpus,
+    retention: &Retention,
     shards: &[Batch],
-    produce: impl FnOnce(&Sink) -> Result<()>,
+    produce: impl FnOnce(&Sink, &Reducer, &Progress) -> Result<()>,
 ) -> Result<()> {
+    let staging = store.staging()?;
+    let reducer = Reducer { store, staging: &staging, reading: &corpus.reading, retention };
+    let progress = Progress::new(&corpus.name, shards.iter().map(|shard| shard.traces).sum(), &corpus.events);
     let (sender, receiver) = sync_channel(QUEUE);
     std::thread::scope(|scope| {
-        let writer = scope.spawn(|| write(reducer, shards, receiver));
-        let produced = produce(&Sink(sender));
+        let writer = scope.spawn(|| write(&reducer, shards, receiver));
+        let produced = produce(&Sink(sender), &reducer, &progress);
         // If the writer fails, `produce` fails too on its next send, so report the writer's error first.
         writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(produced)
-    })
+    })?;
+    progress.report();
+    finish_grading(store)
 }

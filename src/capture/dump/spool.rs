@@ -34,8 +34,8 @@ impl Spool {
         self.rows_on_disk + self.memory.len() / self.width
     }
 
-    fn offset(&self, row: usize) -> SeekFrom {
-        SeekFrom::Start((row * self.width * size_of::<f32>()) as u64)
+    fn offset(&self, row: usize, column: usize) -> SeekFrom {
+        SeekFrom::Start(((row * self.width + column) * size_of::<f32>()) as u64)
     }
 
     /// Adds whole rows.
@@ -52,7 +52,7 @@ impl Spool {
 
     fn spill(&mut self) -> std::io::Result<()> {
         let mut file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.folder), Ok)?;
-        file.seek(self.offset(self.rows_on_disk))?;
+        file.seek(self.offset(self.rows_on_disk, 0))?;
         file.write_all(bytemuck::cast_slice(&self.memory))?;
         (self.rows_on_disk, self.file) = (self.rows(), Some(file));
         self.memory.clear();
@@ -71,9 +71,7 @@ impl Spool {
         for (row, target) in rows.zip(values.chunks_mut(columns.len())) {
             match self.file.as_ref().filter(|_| row < self.rows_on_disk) {
                 Some(mut file) => {
-                    file.seek(SeekFrom::Start(
-                        ((row * self.width + columns.start) * size_of::<f32>()) as u64,
-                    ))?;
+                    file.seek(self.offset(row, columns.start))?;
                     file.read_exact(bytemuck::cast_slice_mut(target))?;
                 }
                 None => target
@@ -90,7 +88,7 @@ impl Spool {
             let mut block = Vec::new();
             for first in (0..self.rows_on_disk).step_by(block_rows) {
                 block.resize(block_rows.min(self.rows_on_disk - first) * self.width, 0.0);
-                file.seek(self.offset(first))?;
+                file.seek(self.offset(first, 0))?;
                 file.read_exact(bytemuck::cast_slice_mut(&mut block))?;
                 visit(first, &block)?;
             }

@@ -10,7 +10,7 @@ use cotlake_store::{EMPTY_RESPONSE, TraceRow};
 use super::prompts::Prompts;
 use super::spool::{Pool, Spool};
 use crate::corpus::{Corpus, Ends, Entry, segmentation};
-use crate::input::Step;
+use crate::input::{Record, Response, Step};
 
 /// A trace's texts and tokens.
 pub struct Trace {
@@ -60,10 +60,8 @@ impl Trace {
 
     /// The error message for logits that are not finite.
     pub fn bad_logits(&self, position: usize) -> String {
-        format!(
-            "{}: the logits for position {position} are not finite; check the model's weights",
-            self.row.name()
-        )
+        let name = self.row.name();
+        format!("{name}: the logits for position {position} are not finite; check the model's weights")
     }
 }
 
@@ -87,14 +85,25 @@ impl TraceBuilder<'_> {
         if entry.responses == 0 { self.samples as usize } else { entry.responses as usize }
     }
 
+    /// Builds a record's prompt. `given` is the response that follows and its full text, or `None` if the
+    /// response is to be generated.
+    fn prompt(&self, record: &Record, given: Option<(&Response, &str)>) -> Result<Tokenised> {
+        if let Some(own) = &record.prompt {
+            return self.tokenizer.encode_prompt(own, false);
+        }
+        let tags = &self.corpus.reading.tags;
+        let drops_opening = given.is_some_and(|(response, text)| {
+            !self.corpus.habits.of(record, response).tagged || tags.opening(text).is_some()
+        });
+        self.prompts.render(self.tokenizer, record, drops_opening.then_some(tags))
+    }
+
     /// Builds and tokenises a row's traces. A trace that is empty or too long for the model is marked as
     /// skipped.
     pub fn draft(&self, entry: &Entry) -> Result<Vec<Trace>> {
         let (corpus, record) = (self.corpus, self.corpus.record(entry)?);
-        let same_tokens = corpus
-            .origin
-            .as_ref()
-            .is_some_and(|(store, _)| store.model().tokenizer == self.tokenizer.fingerprint);
+        let stored_tokenizer = corpus.origin.as_ref().map(|(store, _)| &store.model().tokenizer);
+        let same_tokens = stored_tokenizer == Some(&self.tokenizer.fingerprint);
         let same_prompt = same_tokens && Prompts::of_origin(corpus).as_ref() == Some(self.prompts);
         let draft = |sample: u32| -> Result<Trace> {
             let mut row = segmentation::base_row(corpus, entry, &record, sample);
@@ -102,12 +111,7 @@ impl TraceBuilder<'_> {
             let stored = given.and_then(|given| given.tokens.as_ref());
             let prompt = match stored.filter(|_| same_prompt) {
                 Some((prompt, _)) => prompt.clone(),
-                None => self.prompts.build(
-                    self.tokenizer,
-                    corpus,
-                    &record,
-                    given.map(|given| (given, row.response.as_str())),
-                )?,
+                None => self.prompt(&record, given.map(|given| (given, row.response.as_str())))?,
             };
             let response = match stored.filter(|_| same_tokens) {
                 Some((_, response)) => Some(response.clone()),
@@ -120,13 +124,8 @@ impl TraceBuilder<'_> {
                 row.generator = Some(self.checkpoint.name.clone());
             }
             row.skipped = row.skipped.or_else(|| self.fault(&prompt, response.as_ref()));
-            Ok(Trace {
-                row,
-                prompt,
-                response,
-                steps: given.map(|given| given.steps.clone()).unwrap_or_default(),
-                ends,
-            })
+            let steps = given.map(|given| given.steps.clone()).unwrap_or_default();
+            Ok(Trace { row, prompt, response, steps, ends })
         };
         let name = || format!("row {} of data set '{}'", entry.row, corpus.name);
         (0..self.count(entry) as u32).map(draft).collect::<Result<_>>().with_context(name)

@@ -26,13 +26,8 @@ fn in_force(gradings: Vec<Grading>) -> Result<Vec<Index>> {
     let last_of_pipeline = gradings.iter().rposition(|grading| grading.pipeline.is_some());
     let counts =
         |(at, grading): &(usize, Grading)| grading.pipeline.is_none() || Some(*at) == last_of_pipeline;
-    gradings
-        .into_iter()
-        .enumerate()
-        .filter(counts)
-        .flat_map(|(_, grading)| grading.files)
-        .map(Index::new)
-        .collect()
+    let counted = gradings.into_iter().enumerate().filter(counts);
+    counted.flat_map(|(_, grading)| grading.files).map(Index::new).collect()
 }
 
 fn given(trace: &TraceRow) -> Uncorrected {

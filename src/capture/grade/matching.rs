@@ -37,14 +37,8 @@ fn with_gold(trace: &TraceRow, correction: &Correction) -> Record {
     let Correction { gold, aliases, has_choices, usual_choice_gold, .. } = correction.clone();
     // If the row has neither options nor a question, nothing shows how its source numbers the options.
     let usual_choice_gold = usual_choice_gold.filter(|_| has_choices || correction.question.is_some());
-    Record {
-        question: trace.question.clone(),
-        gold,
-        aliases,
-        has_choices,
-        usual_choice_gold,
-        ..Record::default()
-    }
+    let question = trace.question.clone();
+    Record { question, gold, aliases, has_choices, usual_choice_gold, ..Record::default() }
 }
 
 impl Index {
@@ -97,15 +91,13 @@ impl Index {
             let row = &rows[at];
             let agrees =
                 |given: &Option<String>, own: &str| given.as_deref().is_none_or(|given| given == own);
+            let is_own = |sample: u32| sample == trace.sample && row.id.is_some() || sample == own_sample;
             let same_trace = (is_numbered && row.question.is_some() || agrees(&row.id, &trace.id))
                 && agrees(&row.response, &trace.response)
                 && trace.generator.as_ref().is_none_or(|own| agrees(&row.generator, own))
-                && row
-                    .sample
-                    .is_none_or(|sample| sample == trace.sample && row.id.is_some() || sample == own_sample);
-            if row.trace_id.is_none()
-                && (!agrees(&row.dataset, &trace.dataset) || row.label.is_some() && !same_trace)
-            {
+                && row.sample.is_none_or(is_own);
+            let fits = agrees(&row.dataset, &trace.dataset) && (row.label.is_none() || same_trace);
+            if row.trace_id.is_none() && !fits {
                 continue;
             }
             ensure!(
@@ -155,11 +147,8 @@ pub struct DryRun {
 
 impl DryRun {
     pub fn new(file: Corrections) -> Result<Self> {
-        Ok(Self {
-            targets: vec![None; file.rows.len()],
-            index: Index::new(file)?,
-            choices: ChoiceSurvey::default(),
-        })
+        let targets = vec![None; file.rows.len()];
+        Ok(Self { index: Index::new(file)?, targets, choices: ChoiceSurvey::default() })
     }
 
     /// Matches the file against one trace. Fails if a row matches two targets, or if two matching rows

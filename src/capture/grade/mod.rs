@@ -63,39 +63,31 @@ fn each_trace(
 
 impl Regrading {
     fn read(&self, events: &Events) -> Result<Vec<Corrections>> {
-        let read = |(source, labels): (&Option<String>, bool)| {
-            let source = source.as_ref()?;
-            Some(input::read_corrections(source, &self.fields, labels, events).map(|rows| {
-                Corrections {
-                    // Keep only the file's name: stores get shared, and a URL may hold a secret.
-                    source: Path::new(source.split('?').next().unwrap_or(source))
-                        .file_name()
-                        .unwrap_or_default()
-                        .to_string_lossy()
-                        .into(),
-                    dataset: self.dataset.clone(),
-                    fitted: BTreeSet::new(),
-                    choice_gold: self.choice_gold,
-                    row_numbers: self.row_numbers,
-                    rows,
-                }
-            }))
-        };
-        [(&self.gold, false), (&self.labels, true)].into_iter().filter_map(read).collect()
+        let mut files = Vec::new();
+        for (source, labels) in [(&self.gold, false), (&self.labels, true)] {
+            let Some(source) = source else { continue };
+            // Keep only the file's name: stores get shared, and a URL may hold a secret.
+            let name = Path::new(source.split('?').next().unwrap_or(source)).file_name();
+            files.push(Corrections {
+                source: name.unwrap_or_default().to_string_lossy().into(),
+                dataset: self.dataset.clone(),
+                fitted: BTreeSet::new(),
+                choice_gold: self.choice_gold,
+                row_numbers: self.row_numbers,
+                rows: input::read_corrections(source, &self.fields, labels, events)?,
+            });
+        }
+        Ok(files)
     }
 }
 
-/// Checks the files against the traces, and adds them to the store as one grading.
-fn add(
-    store: &Store,
-    dataset: Option<&str>,
-    pipeline: Option<String>,
-    files: Vec<Corrections>,
-) -> Result<()> {
+/// Checks the files against the traces, and adds them to the store as one grading, of the data set `only` or
+/// else of all data sets.
+fn add(store: &Store, only: Option<&str>, pipeline: Option<String>, files: Vec<Corrections>) -> Result<()> {
     let mut before = HashMap::new();
     let trials = when_graded(std::slice::from_ref(store), || {
         let mut trials = files.iter().cloned().map(DryRun::new).collect::<Result<Vec<_>>>()?;
-        each_trace(store, dataset, |trace, dataset| {
+        each_trace(store, only, |trace, dataset| {
             before.insert(trace.trace_id, trace.correct);
             trials.iter_mut().try_for_each(|trial| trial.add(&trace, dataset))
         })?;
@@ -103,28 +95,20 @@ fn add(
     })?;
     let place = store.root().display();
     ensure!(!before.is_empty(), "{place} has no traces to grade; check --dataset, or run `cotlake dump`");
-    let (files, matched): (Vec<_>, Vec<_>) =
-        trials.into_iter().map(DryRun::finish).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+    let (files, matched): (Vec<Corrections>, Vec<usize>) =
+        trials.into_iter().map(DryRun::finish).collect::<Result<_>>()?;
     let all_questions: usize = store.datasets()?.iter().map(|dataset| dataset.questions).sum();
     let is_limited = pipeline.is_some()
         && store.held_questions()?.iter().map(|held| held.held).sum::<usize>() < all_questions;
-    for (file, matched) in files.iter().zip(matched) {
-        ensure!(
-            matched > 0 || is_limited,
-            "no row of {} fits a trace; check its ids or questions",
-            file.source
-        );
-        store.events().note(format!(
-            "{}: {matched} of {} fit a trace{}",
-            file.source,
-            count(file.rows.len(), "row"),
-            if matched < file.rows.len() { "; the rest are kept for traces that come later" } else { "" }
-        ));
+    for (Corrections { source, rows, .. }, matched) in files.iter().zip(matched) {
+        ensure!(matched > 0 || is_limited, "no row of {source} fits a trace; check its ids or questions");
+        let rest = if matched < rows.len() { "; the rest are kept for traces that come later" } else { "" };
+        store.events().note(format!("{source}: {matched} of {} fit a trace{rest}", count(rows.len(), "row")));
     }
-    store.add_grading(dataset, &Grading { pipeline, files, ..Grading::default() })?;
+    store.add_grading(only, &Grading { pipeline, files, ..Grading::default() })?;
     let summary = when_graded(std::slice::from_ref(store), || {
         let (mut total, mut changed, mut right, mut disagreements) = (0, 0, 0, 0);
-        each_trace(store, dataset, |mut trace, dataset| {
+        each_trace(store, only, |mut trace, dataset| {
             total += 1;
             changed +=
                 usize::from(before.get(&trace.trace_id).is_some_and(|before| *before != trace.correct));
@@ -169,10 +153,8 @@ pub fn regrade_for_pipeline(store: &Store, sections: &[Regrading]) -> Result<()>
 /// Schedules a regrading if another version of the grader graded any shard of the data set, so that one data
 /// set never mixes two graders.
 pub fn update_grader(store: &Store, dataset: &str) -> Result<()> {
-    if store
-        .all_shards()?
-        .iter()
-        .any(|shard| shard.content.dataset == dataset && shard.content.grader != grading::VERSION)
+    let shards = store.all_shards()?;
+    if shards.iter().any(|shard| shard.content.dataset == dataset && shard.content.grader != grading::VERSION)
     {
         store.events().note(format!(
             "{dataset}: its earlier traces are graded again. The release that dumped them kept no corrections for \

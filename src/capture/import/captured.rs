@@ -61,10 +61,8 @@ impl Captured {
             path.is_file(),
             "there is no such file; check the row, or name the files' folder with --states"
         );
-        Weights::open(&[path.to_owned()])
-            .map(Self)
-            .ok()
-            .context("it is not a whole safetensors file; capture it again")
+        let weights = Weights::open(&[path.to_owned()]).ok();
+        weights.map(Self).context("it is not a whole safetensors file; capture it again")
     }
 
     /// The value of `key` in the metadata of the safetensors header.
@@ -74,13 +72,9 @@ impl Captured {
 
     /// Whether the file's last layer is taken after the final norm; `None` if the header does not say.
     pub fn final_norm(&self) -> Result<Option<bool>> {
-        let read = |said: &str| {
-            said.to_lowercase()
-                .parse()
-                .ok()
-                .with_context(|| format!("its final_norm is '{said}'; write true or false"))
-        };
-        self.note("final_norm").map(read).transpose()
+        let Some(said) = self.note("final_norm") else { return Ok(None) };
+        let is_normed = said.to_lowercase().parse::<bool>().ok();
+        is_normed.map(Some).with_context(|| format!("its final_norm is '{said}'; write true or false"))
     }
 
     pub fn tokens(&self) -> Result<Vec<u32>> {
@@ -155,30 +149,20 @@ impl Captured {
                 .for_each(|state| head.normalise(state));
             head.logits(&last)
         } else if self.0.has(LOGITS) {
-            self.rows(LOGITS, before, model.vocabulary)?
-                .chunks(model.vocabulary)
-                .map(<[f32]>::to_vec)
-                .collect()
+            let values = self.rows(LOGITS, before, model.vocabulary)?;
+            values.chunks(model.vocabulary).map(<[f32]>::to_vec).collect()
         } else {
             let mut columns = Vec::new();
             for (name, least, most) in STATISTICS {
                 let column = self.0.has(name).then(|| self.rows(name, own.clone(), 1)).transpose()?;
-                let column = column
-                    .map(|values| Vec::from_iter(values.into_iter().map(|value| value.clamp(least, most))));
-                columns.push(column.unwrap_or(vec![f32::NAN; tokens.len()]));
+                let column = column.unwrap_or(vec![f32::NAN; tokens.len()]);
+                columns.push(Vec::from_iter(column.into_iter().map(|value| value.clamp(least, most))));
             }
             let summary = |at: usize| {
                 let [logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty] =
                     std::array::from_fn(|column| columns[column][at]);
-                Summary {
-                    logprob,
-                    entropy,
-                    max_prob,
-                    temp_scaled,
-                    logit_energy,
-                    self_certainty,
-                    top: Vec::new(),
-                }
+                let top = Vec::new();
+                Summary { logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty, top }
             };
             return Ok((0..tokens.len()).map(summary).collect());
         };
@@ -199,29 +183,23 @@ impl Captured {
     ) -> Result<Activations> {
         let (layers, width, start) = (model.present_layers(), model.width, trace.prompt.ids.len());
         let (response, mut whole) = (trace.response_ids(), vec![0.0; model.layers * width]);
-        let states = Spool::new(whole.len(), SPOOL_BYTES, scratch);
-        let mut out = Activations {
-            prompt_pool: Pool::default(),
-            prompt_states: None,
-            states,
-            logits: None,
-            summaries: Vec::new(),
-        };
+        let mut prompt_pool = Pool::default();
+        let mut states = Spool::new(whole.len(), SPOOL_BYTES, scratch);
         let end = start + response.len();
         for first in (0..end).step_by(BLOCK) {
             let block = self.rows(STATES, first..end.min(first + BLOCK), layers.len() * width)?;
             for (position, row) in (first..).zip(block.chunks(layers.len() * width)) {
-                layers
-                    .iter()
-                    .zip(row.chunks(width))
-                    .for_each(|(layer, state)| whole[layer * width..][..width].copy_from_slice(state));
+                for (layer, state) in layers.iter().zip(row.chunks(width)) {
+                    whole[layer * width..][..width].copy_from_slice(state);
+                }
                 trace.require_finite(&whole, width, position)?;
-                if position < start { out.prompt_pool.add(&whole) } else { out.states.push(&whole)? }
+                if position < start { prompt_pool.add(&whole) } else { states.push(&whole)? }
             }
         }
+        let mut summaries = Vec::new();
         for tokens in response.chunks(BLOCK) {
-            out.summaries.extend(self.summaries(model, trace, head, start + out.summaries.len(), tokens)?);
+            summaries.extend(self.summaries(model, trace, head, start + summaries.len(), tokens)?);
         }
-        Ok(out)
+        Ok(Activations { prompt_pool, prompt_states: None, states, logits: None, summaries })
     }
 }

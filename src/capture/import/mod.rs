@@ -12,9 +12,9 @@ use cotlake_store::{Store, merged};
 use serde_json::json;
 
 use crate::corpus::{Corpus, Entry, segmentation};
-use crate::dump::{Batch, Finished, Keep, Reducer, Retention, plan, sink};
+use crate::dump::{Batch, Finished, Keep, Retention, migration, plan, sink};
 use crate::input::{self, Record};
-use crate::job::{Job, Progress};
+use crate::job::Job;
 use captured::Captured;
 pub use settings::Import;
 use source::Source;
@@ -67,9 +67,8 @@ impl Import {
             source.final_norm =
                 self.with_row(corpus, &corpus.entries[0], |_, captured| captured.final_norm())?;
         }
-        let model = source.describe(
-            self.dtype.or(existing.as_ref().map(|store| store.model().dtype)).unwrap_or_default(),
-        )?;
+        let dtype = self.dtype.or(existing.as_ref().map(|store| store.model().dtype));
+        let model = source.describe(dtype.unwrap_or_default())?;
         let existing =
             existing.map(|_| Store::open_or_create(&self.store, model.clone(), events)).transpose()?;
         let layers = if self.keep == Keep::Tokens { model.present_layers() } else { Vec::new() };
@@ -103,36 +102,26 @@ impl Import {
         let store = Store::open_or_create(&self.store, model.clone(), events)?;
         source.files.place().map(|place| store.set_model_folder(&place)).transpose()?;
         plan::begin(&store, &dataset, &job)?;
-        let staging = store.staging()?;
-        let reducer =
-            Reducer { store: &store, staging: &staging, reading: &corpus.reading, retention: &retention };
-        let progress = Progress::new(&corpus.name, due().count(), events);
-        sink::with_sink(&reducer, &batches, |sink| {
+        sink::write_shards(&store, corpus, &retention, &batches, |sink, reducer, progress| {
             due().try_for_each(|(shard, entry)| {
                 let finished = self.with_row(corpus, entry, |record, captured| {
                     let trace = source.trace(corpus, entry, record, captured)?;
-                    let activations = trace
-                        .row
-                        .skipped
-                        .is_none()
-                        .then(|| captured.activations(&model, &trace, head.as_ref(), staging.path()));
-                    Ok(Finished { shard, activations: activations.transpose()?, trace })
+                    let read = || captured.activations(&model, &trace, head.as_ref(), reducer.staging.path());
+                    let activations = trace.row.skipped.is_none().then(read).transpose()?;
+                    Ok(Finished { shard, trace, activations })
                 })?;
-                progress.add_tokens(
-                    finished.activations.as_ref().map_or(0, |all| all.prompt_pool.rows + all.states.rows()),
-                )?;
+                let tokens =
+                    finished.activations.as_ref().map(|all| all.prompt_pool.rows + all.states.rows());
+                progress.add_tokens(tokens.unwrap_or(0))?;
                 progress.add_trace(finished.trace.row.skipped.as_deref());
                 sink.send(finished)
             })
-        })?;
-        progress.report();
-        crate::finish_grading(&store)
+        })
     }
 
     /// Imports the traces of the input that the store lacks.
     pub fn run(&self, events: &Events) -> Result<()> {
-        crate::dump::migration::load(&self.store, &self.input, &self.reading, false, events)?
-            .iter()
-            .try_for_each(|corpus| self.add(corpus))
+        let corpora = migration::load(&self.store, &self.input, &self.reading, false, events)?;
+        corpora.iter().try_for_each(|corpus| self.add(corpus))
     }
 }

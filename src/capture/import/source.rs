@@ -1,6 +1,6 @@
 //! The model whose states are imported, and the splitting of a file's token ids into prompt and response.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cotlake_core::text::Think;
 use cotlake_core::{Events, hash, shorten};
 use cotlake_model::config::{HIDDEN_SIZE, NUM_LAYERS, size_by_any_name};
@@ -48,19 +48,15 @@ impl Source {
             captured.iter().all(|layers| layers.is_sorted_by(|a, b| a < b)),
             "--layers must rise, and the files must hold their layers in that order"
         );
-        let (tokenizer, checkpoint) = (
-            Tokenizer::of_files(&files, vocabulary)?,
-            Checkpoint::find(&settings.model, files.commit().as_deref(), events),
-        );
+        let tokenizer = Tokenizer::of_files(&files, vocabulary)?;
+        let checkpoint = Checkpoint::find(&settings.model, files.commit().as_deref(), events);
         // Prefer the revision that a dump would record, so that `measure` can run the model on this store
         // later.
         let revision = checkpoint.as_ref().map(|own| own.revision.clone()).ok().or(files.commit());
         let revision = revision.unwrap_or_else(|| hash::fingerprint(config.to_string()));
+        let same_files = stored.filter(|stored| stored.revision == revision);
         let model = ModelInfo {
-            name: stored
-                .filter(|stored| stored.revision == revision)
-                .map_or(&files.name, |stored| &stored.name)
-                .clone(),
+            name: same_files.map_or(&files.name, |stored| &stored.name).clone(),
             revision,
             tokenizer: tokenizer.fingerprint.clone(),
             layers,
@@ -71,13 +67,8 @@ impl Source {
             final_norm: false,
             captured_layers: captured.filter(|captured| captured.len() < layers),
         };
-        Ok(Self {
-            files,
-            tokenizer,
-            checkpoint,
-            model,
-            final_norm: settings.final_norm.or(stored.map(|stored| stored.final_norm)),
-        })
+        let final_norm = settings.final_norm.or(stored.map(|stored| stored.final_norm));
+        Ok(Self { files, tokenizer, checkpoint, model, final_norm })
     }
 
     /// The description of the model that the store records. Fails if `final_norm` is unknown.
@@ -96,11 +87,10 @@ impl Source {
             "--head needs the last layer, {}; capture it too",
             model.layers - 1
         );
-        Unembedding::read(
-            self.checkpoint.as_ref().map_err(|error| {
-                anyhow::anyhow!("--head needs a checkpoint that cotlake can read: {error:#}")
-            })?,
-        )
+        match &self.checkpoint {
+            Ok(checkpoint) => Unembedding::read(checkpoint),
+            Err(error) => bail!("--head needs a checkpoint that cotlake can read: {error:#}"),
+        }
     }
 
     /// Finds the number of prompt tokens in `ids`, by counting back from the end until the response's text is
@@ -127,24 +117,17 @@ impl Source {
     }
 
     /// Builds a row's trace from the file's own token ids, without any end tokens that close them.
-    pub fn trace(
-        &self,
-        corpus: &Corpus,
-        entry: &Entry,
-        record: &Record,
-        captured: &Captured,
-    ) -> Result<Trace> {
+    pub fn trace(&self, corpus: &Corpus, entry: &Entry, record: &Record, file: &Captured) -> Result<Trace> {
         let (mut row, given) = (segmentation::base_row(corpus, entry, record, 0), &record.responses[0]);
-        let mut ids = captured.tokens()?;
+        let mut ids = file.tokens()?;
         while ids.pop_if(|token| self.tokenizer.is_end(*token)).is_some() {}
-        let start =
-            match record.fields.get(PROMPT_TOKENS).map(String::as_str).or(captured.note(PROMPT_TOKENS)) {
-                Some(number) => number
-                    .parse()
-                    .ok()
-                    .with_context(|| format!("{PROMPT_TOKENS} is '{number}', which is no whole number"))?,
-                None => self.boundary(&ids, &row.response)?,
-            };
+        let start = match record.fields.get(PROMPT_TOKENS).map(String::as_str).or(file.note(PROMPT_TOKENS)) {
+            Some(number) => number
+                .parse()
+                .ok()
+                .with_context(|| format!("{PROMPT_TOKENS} is '{number}', which is no whole number"))?,
+            None => self.boundary(&ids, &row.response)?,
+        };
         if row.response.trim().is_empty() {
             row.skipped.get_or_insert(EMPTY_RESPONSE.into());
         }

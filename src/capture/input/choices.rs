@@ -17,6 +17,11 @@ use super::row::{Row, is_blank, quoted, text};
 static DISTRACTOR: Pattern =
     Pattern::new(|| pattern(r"^(?:incorrect_answer|wrong_answer|distractor)_?[0-9]+$|^distractors$"));
 
+/// A row has its options in columns only if it has one of these. Columns `a` and `b` alone are more likely
+/// operands than options.
+const OPTION_COLUMNS: &str =
+    "c opc answer_c option_b choice_b optionb option_2 option2 choice_2 choice2 mc_answer2";
+
 const READINGS: [ChoiceGold; 3] = [ChoiceGold::ZeroBased, ChoiceGold::OneBased, ChoiceGold::Text];
 
 impl ChoiceGold {
@@ -141,27 +146,11 @@ fn take_options(row: &mut Row) -> Result<Vec<(Option<String>, String)>> {
             bail!("the choices are {}, not a JSON list; ignore them with --field choices=", quoted(&other))
         }
         None => {
-            // Columns `a` and `b` alone are more likely operands than options, so one of these names is
-            // required too.
-            let third = [
-                "c",
-                "opc",
-                "answer_c",
-                "option_b",
-                "choice_b",
-                "optionb",
-                "option_2",
-                "option2",
-                "choice_2",
-                "choice2",
-                "mc_answer2",
-            ];
-            if row.ignores(Role::Choices) || !third.iter().any(|key| row.get(key).is_some()) {
+            let has_any = |keys: &str| keys.split(' ').any(|key| row.get(key).is_some());
+            if row.ignores(Role::Choices) || !has_any(OPTION_COLUMNS) {
                 return Ok(Vec::new());
             }
-            let from_zero =
-                ["option_0", "option0", "choice_0", "choice0"].iter().any(|key| row.get(key).is_some());
-            let first = if from_zero { b'0' } else { b'1' };
+            let first = if has_any("option_0 option0 choice_0 choice0") { b'0' } else { b'1' };
             let mut columns =
                 row.extract(|key, value| column_index(key, first).is_some() && !is_blank(value));
             let index = |name: &str| column_index(&super::roles::key(name), first);
@@ -171,8 +160,7 @@ fn take_options(row: &mut Row) -> Result<Vec<(Option<String>, String)>> {
                 "an option's column is missing or empty; fill it in, or ignore the options with --field choices="
             );
             columns.iter().for_each(|(name, _)| row.mapping().record(Role::Choices, name));
-            let number =
-                |name: &str| name.starts_with("mc_answer").then(|| name["mc_answer".len()..].to_owned());
+            let number = |name: &str| name.strip_prefix("mc_answer").map(str::to_owned);
             columns.iter().map(|(name, option)| (number(name), text(option))).collect()
         }
     })
@@ -183,13 +171,8 @@ fn take_options(row: &mut Row) -> Result<Vec<(Option<String>, String)>> {
 fn shuffled_options(row: &mut Row, record: &mut Record) -> Result<Vec<(Option<String>, String)>> {
     let is_distractor = |key: &str, value: &Value| DISTRACTOR.is_match(key) && !is_blank(value);
     let has_distractors = row.fields().any(|(name, value)| is_distractor(&super::roles::key(name), value));
-    let Some(gold) = record
-        .gold
-        .clone()
-        .filter(|_| has_distractors && !row.ignores(Role::Choices) && listed(&record.question).is_empty())
-    else {
-        return Ok(Vec::new());
-    };
+    let applies = has_distractors && !row.ignores(Role::Choices) && listed(&record.question).is_empty();
+    let Some(gold) = record.gold.clone().filter(|_| applies) else { return Ok(Vec::new()) };
     ensure!(
         row.peek(Role::Response).is_none(),
         "the row does not say in which order its response saw the options; name a field that lists them with \
@@ -201,14 +184,10 @@ fn shuffled_options(row: &mut Row, record: &mut Record) -> Result<Vec<(Option<St
         let wrong = if name.ends_with('s') { unpacked(wrong) } else { wrong };
         options.extend(wrong.as_array().map_or(vec![text(&wrong)], |all| all.iter().map(text).collect()));
     }
-    options.sort_by_cached_key(|option| {
-        hash::mix(hash::of_text(&record.question), hash::of_text(option.trim()))
-    });
-    record.gold = options
-        .iter()
-        .position(|option| *option == gold)
-        .filter(|&at| at < MOST)
-        .map(|at| letter(at).to_string());
+    let seed = hash::of_text(&record.question);
+    options.sort_by_cached_key(|option| hash::mix(seed, hash::of_text(option.trim())));
+    let position = options.iter().position(|option| *option == gold);
+    record.gold = position.filter(|&at| at < MOST).map(|at| letter(at).to_string());
     row.mapping().note("The options are shuffled, in an order that follows from each question's text");
     // The row is GPQA's, whose other columns are reviewers' notes and earlier drafts, never a response.
     if row.get("pre_revision_question").is_some() {
@@ -229,17 +208,13 @@ pub(super) fn add(row: &mut Row, record: &mut Record, gold: Option<&Value>) -> R
         record.usual_choice_gold = Some(ChoiceGold::OneBased);
         return Ok(());
     }
-    ensure!(
-        (2..=MOST).contains(&options.len()),
-        "the row has {} options; it needs 2 to {MOST}",
-        options.len()
-    );
+    let count = options.len();
+    ensure!((2..=MOST).contains(&count), "the row has {count} options; it needs 2 to {MOST}");
     record.has_choices = true;
     // An integer gold answer beside a list of options usually counts from 0, as in MMLU on Hugging Face.
     record.usual_choice_gold = gold.filter(|gold| gold.is_u64()).map(|_| ChoiceGold::ZeroBased);
-    if let Some(index) = options
-        .iter()
-        .position(|(label, _)| label.is_some() && label.as_deref() == record.gold.as_deref().map(str::trim))
+    let written = record.gold.as_deref().map(str::trim);
+    if let Some(index) = options.iter().position(|(label, _)| label.is_some() && label.as_deref() == written)
     {
         record.gold = Some(letter(index).to_string());
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::roles::Role;
 use super::row::{Row, is_blank, text};
 use super::to_record::{question, settle_clashes};
-use super::{ChoiceGold, Record, choices, gold, responses};
+use super::{ChoiceGold, Record, Response, choices, gold, responses};
 
 /// A new gold answer or label, with the fields that identify the traces to which it applies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,12 +49,9 @@ pub fn corrections(mut row: Row, labels: bool) -> Result<Vec<Correction>> {
     }
     settle_clashes(&mut row)?;
     let mut number = |name: &str| -> Result<Option<i64>> {
-        let value = Some(row.remove(name)).filter(|value| !is_blank(value));
-        value
-            .map(|value| {
-                text(&value).trim().parse().with_context(|| format!("{name} is {value}, not a whole number"))
-            })
-            .transpose()
+        let Some(value) = Some(row.remove(name)).filter(|value| !is_blank(value)) else { return Ok(None) };
+        let parsed = text(&value).trim().parse::<i64>();
+        parsed.map(Some).with_context(|| format!("{name} is {value}, not a whole number"))
     };
     let trace_id = number("trace_id")?;
     let sample =
@@ -86,17 +83,14 @@ pub fn corrections(mut row: Row, labels: bool) -> Result<Vec<Correction>> {
     let mut responses = responses::take(&mut row)?;
     if responses.is_empty() {
         let label = row.take(Role::Correct)?.as_ref().map(responses::label).transpose()?;
-        responses.push(super::Response {
-            label,
-            generator: row.take_text(Role::Generator)?,
-            ..Default::default()
-        });
+        let generator = row.take_text(Role::Generator)?;
+        responses.push(Response { label, generator, ..Response::default() });
     }
     if !has_label && responses.iter().all(|response| response.label.is_none()) {
         bail!("no field looks like a label (there are: {names}); name it with --field correct=NAME");
     }
     let labelled = responses.into_iter().filter(|response| response.label.is_some());
-    let one = |response: super::Response| Correction {
+    let one = |response: Response| Correction {
         label: response.label,
         generator: response.generator,
         response: response.text.filter(|_| response.thinking.is_none()),

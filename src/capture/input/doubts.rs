@@ -89,10 +89,8 @@ pub fn without_response(row: &Row, had_field: bool) -> Option<Doubt> {
         is_missing: true,
         ..Response::default()
     };
-    let error = row
-        .at("error")
-        .filter(|error| had_field && !is_blank(error) && *error != false)
-        .map(|error| ("error".to_owned(), error));
+    let error = row.at("error").filter(|error| had_field && !is_blank(error) && *error != false);
+    let error = error.map(|error| ("error".to_owned(), error));
     match (unread, label.or(generator).or(error)) {
         (Some(field), _) if !had_field => Some(Doubt::Unread(field)),
         (_, Some((field, _))) | (Some(field), None) => Some(Doubt::Missing(field, Box::new(response))),

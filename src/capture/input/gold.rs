@@ -73,9 +73,8 @@ pub fn take(row: &mut Row, record: &mut Record) -> Result<Option<Value>> {
     let is_words = |item: &Value| {
         item.as_str().is_some_and(|item| item.chars().filter(|c| c.is_alphabetic()).count() > 2)
     };
-    if let Some(source) = source.as_ref().filter(|_| {
-        gold.get(1).is_some() && items(gold.clone()).iter().all(is_words) && !row.is_settled(Role::Gold)
-    }) {
+    let may_be_aliases = gold.get(1).is_some() && items(gold.clone()).iter().all(is_words);
+    if let Some(source) = source.as_ref().filter(|_| may_be_aliases && !row.is_settled(Role::Gold)) {
         row.mapping().warn(format!("a list in '{source}' is read as one answer of several parts, in order; if its items are alternatives, add --field aliases={source}"));
     }
     record.gold = Some(spelt(&gold, ['[', ']']));

@@ -57,10 +57,8 @@ fn from_python(mut text: &str) -> Option<Value> {
     while !text.trim().is_empty() {
         let found = PYTHON_TOKEN.captures(text)?;
         text = &text[found.get_match().end()..];
-        let token = match (
-            found.name("single").or(found.name("double")),
-            found.name("mark").or(found.name("word")),
-        ) {
+        let string = found.name("single").or(found.name("double"));
+        let token = match (string, found.name("mark").or(found.name("word"))) {
             (Some(string), _) => Value::from(unescaped(string.as_str())).to_string(),
             (_, Some(word)) => match word.as_str() {
                 "None" | "nan" => "null",

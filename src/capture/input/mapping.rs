@@ -20,11 +20,7 @@ pub struct Mapping(Rc<RefCell<FieldUsage>>);
 
 impl Mapping {
     pub(super) fn record(&self, role: Role, source: &str) {
-        let mut account = self.0.borrow_mut();
-        let sources = account.sources.entry(role).or_default();
-        if !sources.contains(source.trim()) {
-            sources.insert(source.trim().to_owned());
-        }
+        self.0.borrow_mut().sources.entry(role).or_default().insert(source.trim().to_owned());
     }
 
     /// Adds a note for the user. A repeated note is shown once.
@@ -50,11 +46,7 @@ impl Mapping {
     pub fn lines(&self) -> Vec<String> {
         let account = self.0.borrow();
         let role = |(role, sources): (&Role, &BTreeSet<String>)| {
-            format!(
-                "{} ← {}",
-                role.name(),
-                sources.iter().map(String::as_str).collect::<Vec<_>>().join(" | ")
-            )
+            format!("{} ← {}", role.name(), Vec::from_iter(sources.iter().map(String::as_str)).join(" | "))
         };
         let roles: Vec<String> = account.sources.iter().map(role).collect();
         let fields = (!roles.is_empty()).then(|| format!("Fields: {}", roles.join(", ")));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cotlake_core::text::{Message, Tokenised};
+use cotlake_core::text::{Message, Tags, Tokenised};
 use serde::{Deserialize, Serialize};
 
 /// A question and the responses that came with it.
@@ -51,6 +51,11 @@ impl Record {
     /// The data set's reference solution, if the row has a field `solution`.
     pub fn solution(&self) -> Option<&String> {
         self.fields.iter().find(|(name, _)| super::roles::key(name) == "solution").map(|(_, text)| text)
+    }
+
+    /// Whether the row has its own prompt, and that prompt ends by opening the reasoning.
+    pub fn prompt_opens(&self, tags: &Tags) -> bool {
+        self.prompt.as_deref().is_some_and(|prompt| tags.without_opening(prompt).is_some())
     }
 }
 

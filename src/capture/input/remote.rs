@@ -22,11 +22,8 @@ fn hub_address(source: &str) -> Result<String> {
 
 fn hub_token() -> Option<String> {
     let saved = || std::fs::read_to_string(hf_hub::hf_home().join("token")).ok();
-    std::env::var("HF_TOKEN")
-        .ok()
-        .or_else(saved)
-        .map(|token| token.trim().to_owned())
-        .filter(|token| !token.is_empty())
+    let token = std::env::var("HF_TOKEN").ok().or_else(saved)?;
+    Some(token.trim().to_owned()).filter(|token| !token.is_empty())
 }
 
 /// Returns the path of a URL's cached copy, and downloads it first if there is none.

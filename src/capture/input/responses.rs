@@ -77,13 +77,7 @@ fn step(row: &Row, value: Value) -> Result<Step> {
 
 fn steps(row: &mut Row) -> Result<Option<Vec<Step>>> {
     let indexed = row.has(Role::FirstError);
-    let items = match row.take(Role::Steps)?.map(unpacked) {
-        None => return Ok(None),
-        Some(Value::Array(items)) => items,
-        Some(other) => {
-            bail!("the steps are {}, not a JSON list; ignore them with --field steps=", quoted(&other))
-        }
-    };
+    let Some(items) = row.take_list(Role::Steps)? else { return Ok(None) };
     let mut steps = items.into_iter().map(|item| step(row, item)).collect::<Result<Vec<_>>>()?;
     let from_one = row.get(FIRST_ERROR_FROM_ONE).is_some();
     if indexed || from_one {
@@ -97,9 +91,8 @@ fn steps(row: &mut Row) -> Result<Option<Vec<Step>>> {
     }
     if let Some(labels) = row.take(Role::StepLabels)?.map(unpacked) {
         let labels = labels.as_array().filter(|labels| labels.len() == steps.len());
-        for (step, right) in
-            steps.iter_mut().zip(labels.context("the step labels must be a list with one for each step")?)
-        {
+        let labels = labels.context("the step labels must be a list with one for each step")?;
+        for (step, right) in steps.iter_mut().zip(labels) {
             step.faulty = if right.is_null() { None } else { Some(!label(right)?) };
         }
     }
@@ -145,15 +138,12 @@ fn from_value(row: &Row, value: Value, depth: usize) -> Result<Vec<Response>> {
         Value::Object(_) if depth < 3 => {
             let mut inner = row.nested(value);
             let names = inner.names();
-            for (role, key) in [
-                (Role::Response, "solution"),
-                (Role::Response, "text"),
-                (Role::Response, "content"),
-                (Role::Correct, "label"),
-            ] {
-                if !inner.has(role) {
-                    inner.assign(role, key);
-                }
+            if !inner.has(Role::Response) {
+                // Only the first of these that exists is assigned, since that settles the role.
+                ["solution", "text", "content"].into_iter().for_each(|key| inner.assign(Role::Response, key));
+            }
+            if !inner.has(Role::Correct) {
+                inner.assign(Role::Correct, "label");
             }
             let responses = take_at(&mut inner, depth + 1)?;
             ensure!(
@@ -204,22 +194,16 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
     if responses.is_empty() && steps.is_none() && !ignored {
         if row.has(Role::Reasoning) && !has_response_field {
             // The row has no response field, so its reasoning field is the whole response.
-            responses.extend(
-                row.take(Role::Reasoning)?
-                    .map(|all| from_value(row, all, depth))
-                    .transpose()?
-                    .into_iter()
-                    .flatten(),
-            );
+            if let Some(all) = row.take(Role::Reasoning)? {
+                responses = from_value(row, all, depth)?;
+            }
         } else if let Some(thinking) = row.take_text(Role::Reasoning)? {
             responses.push(Response { thinking: Some(thinking), ..Response::default() });
         }
         for (name, solution) in row.extract(|name, value| depth < 3 && is_solution(name, value)) {
-            let named = |response: Response| Response {
-                generator: response.generator.or(Some(name.clone())),
-                ..response
-            };
-            responses.extend(from_value(row, solution, depth)?.into_iter().map(named));
+            for response in from_value(row, solution, depth)? {
+                responses.push(Response { generator: response.generator.or(Some(name.clone())), ..response });
+            }
         }
     }
     if let Some(steps) = steps {

@@ -95,25 +95,16 @@ impl Row {
     /// Makes a row of an object that is nested in this row. Roles that are switched off here stay off there.
     pub fn nested(&self, object: Value) -> Self {
         let settled = self.ignored.iter().map(|&role| (role, Value::Null)).collect();
-        let mut row = Self {
-            fields: Vec::new(),
-            settled,
-            ignored: self.ignored.clone(),
-            mapping: self.mapping.clone(),
-        };
+        let ignored = self.ignored.clone();
+        let mut row = Self { fields: Vec::new(), settled, ignored, mapping: self.mapping.clone() };
         row.merge(object);
         row
     }
 
     /// Adds the members of a JSON object as fields of this row.
     pub fn merge(&mut self, object: Value) {
-        if let Value::Object(object) = object {
-            self.fields.extend(object.into_iter().map(|(name, value)| Field {
-                key: key(&name),
-                name,
-                value,
-            }));
-        }
+        let Value::Object(object) = object else { return };
+        self.fields.extend(object.into_iter().map(|(name, value)| Field { key: key(&name), name, value }));
     }
 
     /// Adds a field, unless there is one of this name.
@@ -136,9 +127,8 @@ impl Row {
 
     /// Gives `role` to the field with this key, if the field exists and the role is not yet settled.
     pub fn assign(&mut self, role: Role, key: &str) {
-        if let Some(at) =
-            self.fields.iter().position(|field| field.key == key).filter(|_| !self.is_settled(role))
-        {
+        let found = self.fields.iter().position(|field| field.key == key);
+        if let Some(at) = found.filter(|_| !self.is_settled(role)) {
             let field = self.fields.remove(at);
             self.settle(role, &field.name, field.value);
         }
@@ -185,16 +175,11 @@ impl Row {
 
     /// The name and value of the first non-blank field that could have this role, without removing the field.
     pub fn peek(&self, role: Role) -> Option<(String, Value)> {
-        let found = match self.settled.get(&role) {
-            Some(value) => Some((role.name(), value)),
-            None => {
-                let mut fields = self.fields.iter().filter(|field| role.is_alias(&field.key));
-                fields
-                    .find(|field| !is_blank(&field.value))
-                    .map(|field| (field.name.trim().to_owned(), &field.value))
-            }
-        };
-        found.filter(|(_, value)| !is_blank(value)).map(|(name, value)| (name, value.clone()))
+        if let Some(value) = self.settled.get(&role) {
+            return (!is_blank(value)).then(|| (role.name(), value.clone()));
+        }
+        let field = self.fields.iter().find(|field| role.is_alias(&field.key) && !is_blank(&field.value))?;
+        Some((field.name.trim().to_owned(), field.value.clone()))
     }
 
     /// Removes the field with this key and returns its value; null if there is no such field.
@@ -254,6 +239,18 @@ impl Row {
                 role = role.name(),
             ),
             value => Ok(value.as_ref().map(text)),
+        }
+    }
+
+    /// Removes and returns a role's value, which must be a list or a text that holds one.
+    pub fn take_list(&mut self, role: Role) -> Result<Option<Vec<Value>>> {
+        let name = role.name();
+        match self.take(role)?.map(unpacked) {
+            None => Ok(None),
+            Some(Value::Array(items)) => Ok(Some(items)),
+            Some(other) => {
+                bail!("the {name} are {}, not a JSON list; ignore them with --field {name}=", quoted(&other))
+            }
         }
     }
 

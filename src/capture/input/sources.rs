@@ -34,10 +34,8 @@ pub fn require_present(source: &str) -> Result<()> {
     if tasks::name(source).is_some() {
         return tasks::rows(source).map(drop);
     }
-    ensure!(
-        is_remote(source) || is_glob(source) || Path::new(source).exists(),
-        "{source} does not exist; check the path"
-    );
+    let may_exist = is_remote(source) || is_glob(source) || Path::new(source).exists();
+    ensure!(may_exist, "{source} does not exist; check the path");
     Ok(())
 }
 
@@ -57,10 +55,8 @@ pub fn default_name(source: &str) -> String {
 
 fn local(path: PathBuf, base: &Path) -> InputFile {
     let below = path.strip_prefix(base).ok().filter(|below| !below.as_os_str().is_empty());
-    let label = below
-        .map_or(path.file_name().unwrap_or_default(), Path::as_os_str)
-        .to_string_lossy()
-        .replace('\\', "/");
+    let label = below.map_or(path.file_name().unwrap_or_default(), Path::as_os_str);
+    let label = label.to_string_lossy().replace('\\', "/");
     InputFile { shown: path.display().to_string(), label: split_ending(&label).0.to_owned(), path }
 }
 
@@ -94,10 +90,8 @@ fn walk(path: &Path, base: &Path, depth: usize, listing: &mut Listing) -> Result
         if name.starts_with("._") || [".DS_Store", "__MACOSX"].contains(&&*name) {
             continue;
         }
-        if !name.starts_with('.')
-            && (entry.is_dir() || split_ending(&name).1.is_some())
-            && !describes_dataset(&entry, &name)
-        {
+        let is_readable = entry.is_dir() || split_ending(&name).1.is_some();
+        if is_readable && !name.starts_with('.') && !describes_dataset(&entry, &name) {
             walk(&entry, base, depth + 1, listing)?;
         } else {
             listing.passed_over.push(entry.display().to_string());
@@ -112,11 +106,8 @@ pub fn expand(sources: &[String], mapping: &Mapping, events: &Events) -> Result<
     for source in sources {
         let (path, before) = (Path::new(source), listing.files.len());
         if is_remote(source) {
-            listing.files.push(InputFile {
-                path: remote::fetch(source, events)?,
-                shown: source.clone(),
-                label: default_name(source),
-            });
+            let path = remote::fetch(source, events)?;
+            listing.files.push(InputFile { path, shown: source.clone(), label: default_name(source) });
         } else if path.exists() {
             walk(path, path, 0, &mut listing)?;
         } else {
@@ -124,9 +115,8 @@ pub fn expand(sources: &[String], mapping: &Mapping, events: &Events) -> Result<
             let base = path.ancestors().find(|part| !is_glob(&part.to_string_lossy())).unwrap_or(path);
             let options =
                 glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-            for found in glob::glob_with(source, options)
-                .with_context(|| format!("{source} is not a valid pattern"))?
-            {
+            let matches = glob::glob_with(source, options);
+            for found in matches.with_context(|| format!("{source} is not a valid pattern"))? {
                 walk(&found?, base, 0, &mut listing)?;
             }
         }

@@ -51,10 +51,9 @@ pub(super) fn settle_clashes(row: &mut Row) -> Result<()> {
         row.peek(Role::Gold).is_some() || row.peek(Role::Aliases).is_some() || row.is_settled(Role::Gold);
     // AGIEval's `label` and AQuA's `correct` hold the right option.
     for key in ["label", "correct"] {
-        if !has_gold
-            && row.has(Role::Choices)
-            && row.get(key).is_some_and(|value| LETTERS.is_match(text(value).trim()) && *value != "F")
-        {
+        let is_letter =
+            row.get(key).is_some_and(|value| LETTERS.is_match(text(value).trim()) && *value != "F");
+        if is_letter && !has_gold && row.has(Role::Choices) {
             row.assign(Role::Gold, key);
         }
     }
@@ -76,10 +75,7 @@ pub(super) fn settle_clashes(row: &mut Row) -> Result<()> {
 pub(super) fn question(row: &mut Row) -> Result<Option<String>> {
     let (instruction, body) = (row.get("instruction").is_some(), row.get("body").is_some());
     let Some(mut question) = row.take_text(Role::Question)? else { return Ok(None) };
-    if instruction
-        && row.get("instruction").is_none()
-        && row.get("input").is_some_and(|input| input.is_string())
-    {
+    if instruction && row.get("instruction").is_none() && row.get("input").is_some_and(Value::is_string) {
         question = format!("{question}\n\n{}", text(&row.remove("input")));
     }
     let question = question.trim();
@@ -139,19 +135,12 @@ pub fn record(mut row: Row) -> Result<Record> {
     let had_response_field = row.has(Role::Response);
     record.responses = responses::take(&mut row)?;
     // `transformers` pipelines return the prompt followed by the response, so strip the prompt.
-    for text in record
-        .responses
-        .iter_mut()
-        .filter(|response| response.steps.is_empty())
-        .filter_map(|response| response.text.as_mut())
-    {
-        if let Some(prompt) = record
-            .prompt
-            .as_deref()
-            .filter(|prompt| prompt.len() >= SHORTEST_ECHO && text.starts_with(prompt))
-        {
-            text.drain(..prompt.len());
-            row.mapping().note("A response that begins with its own prompt is read without it");
+    if let Some(prompt) = record.prompt.as_deref().filter(|prompt| prompt.len() >= SHORTEST_ECHO) {
+        for response in record.responses.iter_mut().filter(|response| response.steps.is_empty()) {
+            if let Some(text) = response.text.as_mut().filter(|text| text.starts_with(prompt)) {
+                text.drain(..prompt.len());
+                row.mapping().note("A response that begins with its own prompt is read without it");
+            }
         }
     }
     if record.responses.is_empty() {

@@ -27,9 +27,8 @@ struct Counts {
 impl Progress {
     /// Starts the clock on `total` traces.
     pub fn new(name: &str, total: usize, events: &Events) -> Self {
-        let name = name.to_owned();
         Self {
-            name,
+            name: name.to_owned(),
             events: events.clone(),
             task: events.task(),
             start: Instant::now(),

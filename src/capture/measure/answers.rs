@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::driver::drive;
-use super::loglikelihood::{LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, PrefixPrompter};
+use super::loglikelihood::{
+    LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, PrefixPrompter, Scored,
+};
 use super::scoring_model::ScoringModel;
 use super::settings::{Answers, Target};
 use super::stored::{Source, StoredTrace};
@@ -42,19 +44,13 @@ impl LoglikelihoodTask for AnswerTask<'_> {
         self.prompter.ask(trace, source, &[self.target.of(&trace.row)])
     }
 
-    fn row(
-        &self,
-        trace: &StoredTrace,
-        asked: &LoglikelihoodRequest,
-        prefix: usize,
-        logprobs: &[f64],
-    ) -> AnswerRow {
+    fn row(&self, trace: &StoredTrace, scored: Scored) -> AnswerRow {
         AnswerRow {
-            prefix,
-            answer_logprob: logprobs[0],
+            prefix: scored.index,
+            answer_logprob: scored.logprobs[0],
             target: self.target,
             answer: self.target.of(&trace.row).to_owned(),
-            tokens: asked.replies[0].len(),
+            tokens: scored.replies[0].len(),
         }
     }
 }

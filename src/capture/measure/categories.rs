@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::driver::drive;
-use super::loglikelihood::{LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, shares};
+use super::loglikelihood::{LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, Scored, shares};
 use super::scoring_model::ScoringModel;
 use super::settings::Categories;
 use super::stored::{Source, StoredTrace};
@@ -52,7 +52,7 @@ impl LoglikelihoodTask for CategoryTask<'_> {
         })
     }
 
-    fn row(&self, _: &StoredTrace, _: &LoglikelihoodRequest, step: usize, logprobs: &[f64]) -> CategoryRow {
+    fn row(&self, _: &StoredTrace, Scored { index: step, logprobs, .. }: Scored) -> CategoryRow {
         let best = self.names.iter().zip(shares(logprobs)).max_by(|a, b| a.1.total_cmp(&b.1));
         let (category, probability) =
             best.map(|(name, share)| ((*name).to_owned(), share)).unwrap_or_default();
@@ -69,10 +69,6 @@ pub fn measure(store: &Store, Categories { categories, scope }: &Categories) -> 
     let supervisor = ScoringModel::find(store, scope)?;
     supervisor.require_untrained()?;
     let run = supervisor.run(Table::Categories, json!({"categories": names}));
-    drive(
-        store,
-        &LoglikelihoodPass(&supervisor, CategoryTask { supervisor: &supervisor, names: &names }),
-        &run,
-        scope,
-    )
+    let task = CategoryTask { supervisor: &supervisor, names: &names };
+    drive(store, &LoglikelihoodPass(&supervisor, task), &run, scope)
 }

@@ -126,9 +126,8 @@ impl<P: Pass> Driver<'_, P> {
             }),
         };
         let mut tasks = Vec::new();
-        for trace in
-            StoredTrace::load(self.store, shard, &source.reading)?.into_iter().filter(|t| t.rank < wanted)
-        {
+        let traces = StoredTrace::load(self.store, shard, &source.reading)?;
+        for trace in traces.into_iter().filter(|trace| trace.rank < wanted) {
             let id = trace.row.trace_id;
             let plan = match &trace.row.skipped {
                 Some(reason) => Plan::Skip(format!("the dump skipped it ({reason})")),
@@ -172,7 +171,7 @@ impl<P: Pass> Driver<'_, P> {
             }
             Ok(())
         };
-        let (next, pass) = (AtomicUsize::new(0), self.pass);
+        let (next, pass) = (&AtomicUsize::new(0), self.pass);
         let busy = workers.len().min(tasks.len());
         let save = || shared.lock().unwrap_or_else(PoisonError::into_inner).0.save(self.store, staging);
         let events = self.store.events();
@@ -189,14 +188,8 @@ impl<P: Pass> Driver<'_, P> {
                 }
             });
             workers::run_workers(&mut workers[..busy], |_, worker, failed| {
-                let queue = TaskQueue {
-                    source: &source,
-                    progress,
-                    tasks: &tasks,
-                    next: &next,
-                    failed,
-                    commit: &commit,
-                };
+                let queue =
+                    TaskQueue { source: &source, progress, tasks: &tasks, next, failed, commit: &commit };
                 pass.work(worker, &queue)
             })
         });
@@ -211,9 +204,8 @@ impl<P: Pass> Driver<'_, P> {
 pub fn shards(store: &Store, scope: &Scope) -> Result<Vec<Commit<Shard>>> {
     let (mut shards, place) = (store.shards()?, store.root().display());
     ensure!(!shards.is_empty(), "{place} holds no traces yet; run `cotlake dump` to its end");
-    if let Some(name) =
-        scope.dataset.iter().find(|name| shards.iter().all(|shard| shard.content.dataset != **name))
-    {
+    let is_absent = |name: &&String| shards.iter().all(|shard| shard.content.dataset != **name);
+    if let Some(name) = scope.dataset.iter().find(is_absent) {
         bail!("{place} has no data set '{name}'; check --dataset");
     }
     shards.retain(|shard| scope.dataset.is_empty() || scope.dataset.contains(&shard.content.dataset));
@@ -234,9 +226,9 @@ pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Resu
     let (mut survey, mut due) = (Survey::default(), Vec::new());
     for shard in &shards {
         let planned = driver.plan(shard, &mut survey)?;
-        due.extend(
-            planned.filter(|planned| planned.writer.changed || !planned.tasks.is_empty()).map(|_| shard),
-        );
+        if planned.is_some_and(|planned| planned.writer.changed || !planned.tasks.is_empty()) {
+            due.push(shard);
+        }
     }
     let name = format!("{}, run '{}'", run.measure.name(), run.name);
     let mut workers = if survey.tasks > 0 { pass.workers(&survey.workload)? } else { Vec::new() };
@@ -261,9 +253,6 @@ pub fn drive<P: Pass>(store: &Store, pass: &P, run: &Run, scope: &Scope) -> Resu
     for (reason, traces) in survey.skipped {
         store.events().warn(format!("{name}: skipped {}: {reason}", count(traces, "trace")));
     }
-    Ok(Coverage {
-        datasets: scope.dataset.clone(),
-        limit: scope.job.limit,
-        ..Coverage::whole(run.measure, run.name.clone())
-    })
+    let whole = Coverage::whole(run.measure, run.name.clone());
+    Ok(Coverage { datasets: scope.dataset.clone(), limit: scope.job.limit, ..whole })
 }

@@ -1,10 +1,11 @@
 //! Forced answers: short answers that a model generates right after a cue such as "The answer is".
 
 use anyhow::Result;
-use cotlake_model::{KvCache, Network, Sampling, Tokenizer};
+use cotlake_model::{KvCache, Network, Sampling};
 use cotlake_store::TraceRow;
 use serde::{Deserialize, Serialize};
 
+use super::rewards::with_response;
 use super::rollouts::TextOnly;
 use super::stored::StoredTrace;
 use crate::InputOptions;
@@ -30,14 +31,7 @@ impl Forced {
         // Keep the text only to the end of the answer's line. Line breaks before the answer are allowed.
         let begins = text.find(char::is_alphanumeric).unwrap_or(text.len());
         text.truncate(text[begins..].find('\n').map_or(text.len(), |end| begins + end));
-        let mut row = TraceRow {
-            response: format!("The answer is{text}"),
-            question: trace.question.clone(),
-            gold: trace.gold.clone(),
-            fields: trace.fields.clone(),
-            tolerance: trace.tolerance,
-            ..TraceRow::default()
-        };
+        let mut row = with_response(trace, format!("The answer is{text}"));
         let correct = segmentation::grade(&mut row, reading);
         let same = trace.answer_key.as_ref().map(|own| row.answer_key.as_ref() == Some(own));
         Self { text: Some(text), forced_answer: row.answer, correct, same }
@@ -50,12 +44,8 @@ type Numbered<'a> = TextOnly<'a, usize>;
 /// The generation settings for forcing an answer that is expected to be `tokens` long.
 pub fn generation(tokens: usize, temperature: f64) -> GenerationConfig {
     let sampling = Sampling { temperature, top_p: None, top_k: None };
-    GenerationConfig {
-        sampling,
-        stop: vec![".\n".into()],
-        max_new_tokens: tokens + SPARE_TOKENS,
-        continues: true,
-    }
+    let max_new_tokens = tokens + SPARE_TOKENS;
+    GenerationConfig { sampling, stop: vec![".\n".into()], max_new_tokens, continues: true }
 }
 
 /// Generates several forced answers for one trace in one batch.
@@ -67,18 +57,13 @@ pub struct Forcing<'a> {
 }
 
 impl<'a> Forcing<'a> {
+    /// Begins with no answers. `generator` must have the settings that [`generation`] returns.
     pub fn new(
-        network: &Network,
-        (tokenizer, generation): (&'a Tokenizer, &'a GenerationConfig),
-        slots: usize,
-        (trace, progress): (&'a StoredTrace, &'a Progress),
-    ) -> Result<Self> {
-        Ok(Self {
-            generator: Generator::new(network, tokenizer, generation, slots)?,
-            trace,
-            progress,
-            texts: Vec::new(),
-        })
+        generator: Generator<'a, Numbered<'a>>,
+        trace: &'a StoredTrace,
+        progress: &'a Progress,
+    ) -> Self {
+        Self { generator, trace, progress, texts: Vec::new() }
     }
 
     fn with_context(

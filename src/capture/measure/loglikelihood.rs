@@ -3,15 +3,14 @@
 
 use anyhow::{Context, Result, ensure};
 use cotlake_core::text::chain;
-use cotlake_model::{Network, Objective, Sequence};
+use cotlake_model::{Network, Objective, Sequence, Variant};
 use cotlake_store::runs::Row;
 use serde_json::{Value, json};
 
 use super::driver::{Pass, Plan, TaskQueue};
 use super::scoring_model::{Prefixes, ScoringModel};
 use super::settings::{CueOptions, Layout};
-use super::stored::{NO_STEPS, Source, StoredTrace};
-use crate::dump::too_long;
+use super::stored::{Source, StoredTrace};
 use crate::job::Workload;
 
 /// The contexts for one trace, and the replies that are scored after each context.
@@ -22,6 +21,16 @@ pub struct LoglikelihoodRequest {
     /// them.
     pub contexts: Vec<(usize, Vec<u32>)>,
     pub replies: Vec<Vec<u32>>,
+}
+
+/// The result for one context of a request.
+pub struct Scored<'a> {
+    /// The context's index in the request.
+    pub index: usize,
+    /// The token ids of each reply.
+    pub replies: &'a [Vec<u32>],
+    /// The log-probability of each reply after the context.
+    pub logprobs: &'a [f64],
 }
 
 /// Defines a pass by the contexts and replies to score for a trace, and the rows made of their
@@ -46,14 +55,8 @@ pub trait LoglikelihoodTask: Sync {
 
     fn ask(&self, trace: &StoredTrace, source: &Source) -> Result<LoglikelihoodRequest>;
 
-    /// The row for context `index`, from the log-probability of each reply.
-    fn row(
-        &self,
-        trace: &StoredTrace,
-        asked: &LoglikelihoodRequest,
-        index: usize,
-        logprobs: &[f64],
-    ) -> Self::Row;
+    /// The row for one context.
+    fn row(&self, trace: &StoredTrace, scored: Scored) -> Self::Row;
 }
 
 /// Runs a [`LoglikelihoodTask`] as a [`Pass`], with the given model.
@@ -64,20 +67,12 @@ impl<I: LoglikelihoodTask> Pass for LoglikelihoodPass<'_, I> {
     type Task = LoglikelihoodRequest;
     type Worker = Network;
 
-    fn plan(
-        &self,
-        trace: &StoredTrace,
-        source: &Source,
-        rows: &[I::Row],
-    ) -> Result<Plan<LoglikelihoodRequest>> {
+    fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[I::Row]) -> Result<Plan<Self::Task>> {
         let Self(supervisor, task) = self;
         if !task.concerns(trace) {
             return Ok(Plan::Current);
         }
-        let no_steps = || (trace.bounds.len() < 2).then(|| NO_STEPS.to_owned());
-        if let Some(reason) =
-            task.skip_reason(trace).or_else(no_steps).or_else(|| supervisor.skip_reason(trace))
-        {
+        if let Some(reason) = task.skip_reason(trace).or_else(|| supervisor.skip_reason(trace)) {
             return Ok(Plan::Skip(reason));
         }
         if rows.first().is_some_and(|row| task.is_current(trace, row)) {
@@ -90,34 +85,25 @@ impl<I: LoglikelihoodTask> Pass for LoglikelihoodPass<'_, I> {
             "the supervisor's tokenizer makes no token of the cue or of the reply"
         );
         let longest = lengths().max().unwrap_or(0) + asked.replies.iter().map(Vec::len).max().unwrap_or(0);
-        let context = supervisor.checkpoint.architecture.context;
-        Ok(if longest > context {
-            Plan::Skip(too_long(context))
-        } else {
-            Plan::Replace(asked, Workload { sequences: 1, longest, ..Workload::default() })
-        })
+        Ok(supervisor.replace_if_it_fits(asked, Workload { sequences: 1, longest, ..Workload::default() }))
     }
 
     fn workers(&self, workload: &Workload) -> Result<Vec<Network>> {
-        Ok(self.0.load(workload)?.1)
+        Ok(self.0.load(Variant::Normed, workload)?.1)
     }
 
     fn work(&self, network: &mut Network, queue: &TaskQueue<LoglikelihoodRequest, I::Row>) -> Result<()> {
         let mut sequence = Sequence::new(network, self.0.scope.job.chunk)?;
         while let Some((trace, asked)) = queue.take() {
-            let queries = asked.contexts.iter().flat_map(|(shared, own)| {
-                asked
-                    .replies
-                    .iter()
-                    .map(move |reply| ([&asked.shared_tokens[..*shared], own].concat(), &reply[..]))
+            let LoglikelihoodRequest { shared_tokens, contexts, replies } = asked;
+            let queries = contexts.iter().flat_map(|(shared, own)| {
+                replies.iter().map(move |reply| ([&shared_tokens[..*shared], own].concat(), &reply[..]))
             });
             let logprobs = sequence.logprobs(network, queries).with_context(|| trace.row.name())?;
             queue.progress.add_tokens(std::mem::take(&mut sequence.computed))?;
-            let rows = logprobs.chunks(asked.replies.len()).enumerate();
-            queue.submit(
-                trace,
-                rows.map(|(index, logprobs)| self.1.row(trace, asked, index, logprobs)).collect(),
-            )?;
+            let scored = logprobs.chunks(replies.len()).enumerate();
+            let rows = scored.map(|(index, logprobs)| self.1.row(trace, Scored { index, replies, logprobs }));
+            queue.submit(trace, rows.collect())?;
         }
         Ok(())
     }
@@ -152,21 +138,13 @@ impl<'a> PrefixPrompter<'a> {
             "'{}' comes from `train {train}`, so it is for `measure STORE {measure}`; name another with --supervisor",
             supervisor.checkpoint.name
         );
-        Ok(Self {
-            supervisor,
-            layout: cue_options.layout.unwrap_or(if trained.is_some() {
-                Layout::Chain
-            } else {
-                Layout::Prompt
-            }),
-            cue: cue_options.cue.as_deref(),
-            phrase: match objective {
-                Objective::Answer => "The answer is",
-                Objective::Outcome | Objective::Value => {
-                    "Will this lead to the right answer, yes or no? Reply:"
-                }
-            },
-        })
+        let layout =
+            cue_options.layout.unwrap_or(if trained.is_some() { Layout::Chain } else { Layout::Prompt });
+        let phrase = match objective {
+            Objective::Answer => "The answer is",
+            Objective::Outcome | Objective::Value => "Will this lead to the right answer, yes or no? Reply:",
+        };
+        Ok(Self { supervisor, layout, cue: cue_options.cue.as_deref(), phrase })
     }
 
     /// The layout and the cue, for the run to record among its settings.

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use cotlake_core::hash;
 use cotlake_core::text::{chain, grading};
-use cotlake_model::{Network, Objective, Sequence};
+use cotlake_model::{Network, Objective, Sequence, Variant};
 use cotlake_store::{Coverage, Store, Table, merged};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,7 +15,7 @@ use super::pruning::{StepStatus, prune};
 use super::scoring_model::{Prefixes, ScoringModel};
 use super::settings::{Necessity, Order};
 use super::stored::{NO_STEPS, Source, StoredTrace};
-use crate::dump::too_long;
+use crate::generate::Generator;
 use crate::job::Workload;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -72,12 +72,9 @@ impl DryRun<'_> {
         let (generation, samples) =
             (forcing::generation(self.task.answer.len(), settings.temperature), settings.samples);
         let predictor = self.sequence.read(self.network, &self.task.context(steps), 1)?.to_vec();
-        let mut forcing = Forcing::new(
-            self.network,
-            (&supervisor.tokenizer, &generation),
-            usize::from(samples).min(settings.scope.job.batch_size.unwrap_or(usize::MAX)),
-            (self.trace, self.queue.progress),
-        )?;
+        let slots = usize::from(samples).min(settings.scope.job.batch_size.unwrap_or(usize::MAX));
+        let generator = Generator::new(self.network, &supervisor.tokenizer, &generation, slots)?;
+        let mut forcing = Forcing::new(generator, self.trace, self.queue.progress);
         for sample in 0..samples {
             let seed = hash::mix(row.seed(settings.seed), sample.into());
             forcing.start(self.network, &self.sequence.cache, &predictor, seed)?;
@@ -134,26 +131,19 @@ impl Pass for NecessityPass<'_> {
             Some(_) if trace.row.correct != Some(true) => {
                 return Ok(Plan::Skip("it does not end right".into()));
             }
-            Some(_) if trace.bounds.len() < 2 => return Ok(Plan::Skip(NO_STEPS.into())),
+            Some(_) if trace.num_steps() == 0 => return Ok(Plan::Skip(NO_STEPS.into())),
             Some(gold) if rows.first().is_some_and(|row| row.answer == gold) => return Ok(Plan::Current),
             Some(gold) => gold,
         };
         let (prefixes, cue) = self.prompter.prefixes_and_cue(trace, source)?;
         let answer = self.supervisor.tokenizer.encode_continuation(&chain::reply(&gold))?.ids;
-        let longest = prefixes.ends[trace.bounds.len() - 1] + cue.len() + answer.len() + SPARE_TOKENS;
-        let context = self.supervisor.checkpoint.architecture.context;
-        Ok(if longest > context {
-            Plan::Skip(too_long(context))
-        } else {
-            Plan::Replace(
-                Task { prefixes, cue, gold, answer },
-                Workload { sequences: 1, longest, ..Workload::default() },
-            )
-        })
+        let longest = prefixes.ends[trace.num_steps()] + cue.len() + answer.len() + SPARE_TOKENS;
+        let workload = Workload { sequences: 1, longest, ..Workload::default() };
+        Ok(self.supervisor.replace_if_it_fits(Task { prefixes, cue, gold, answer }, workload))
     }
 
     fn workers(&self, workload: &Workload) -> Result<Vec<Network>> {
-        Ok(self.supervisor.load(workload)?.1)
+        Ok(self.supervisor.load(Variant::Normed, workload)?.1)
     }
 
     fn work(&self, network: &mut Network, queue: &TaskQueue<Task, NecessityRow>) -> Result<()> {
@@ -166,10 +156,8 @@ impl Pass for NecessityPass<'_> {
                 fate: status,
                 answer: task.gold.clone(),
             };
-            queue.submit(
-                trace,
-                statuses.with_context(|| trace.row.name())?.into_iter().enumerate().map(row).collect(),
-            )?;
+            let statuses = statuses.with_context(|| trace.row.name())?;
+            queue.submit(trace, statuses.into_iter().enumerate().map(row).collect())?;
         }
         Ok(())
     }

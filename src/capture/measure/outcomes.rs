@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::driver::drive;
 use super::loglikelihood::{
-    LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, PrefixPrompter, shares,
+    LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, PrefixPrompter, Scored, shares,
 };
 use super::scoring_model::ScoringModel;
 use super::settings::{CueOptions, Outcomes, Scope};
@@ -39,8 +39,8 @@ impl LoglikelihoodTask for OutcomeTask<'_> {
         self.0.ask(trace, source, &VERDICTS)
     }
 
-    fn row(&self, _: &StoredTrace, _: &LoglikelihoodRequest, prefix: usize, logprobs: &[f64]) -> OutcomeRow {
-        OutcomeRow { prefix, probability: shares(logprobs)[0] }
+    fn row(&self, _: &StoredTrace, scored: Scored) -> OutcomeRow {
+        OutcomeRow { prefix: scored.index, probability: shares(scored.logprobs)[0] }
     }
 }
 

@@ -29,6 +29,12 @@ pub struct RolloutRow {
     same: Option<bool>,
 }
 
+/// An ungraded row with this trace's question and gold answer, and another response.
+pub fn with_response(trace: &TraceRow, response: String) -> TraceRow {
+    let TraceRow { question, gold, fields, tolerance, .. } = trace.clone();
+    TraceRow { question, response, gold, fields, tolerance, ..TraceRow::default() }
+}
+
 impl RolloutRow {
     /// Empty rows for the rollouts that a trace still needs, to have `samples` from each prefix. `held` are
     /// the rows that it has.
@@ -51,17 +57,10 @@ impl RolloutRow {
 
     /// Grades the whole response as a trace would be.
     pub fn grade(&mut self, trace: &StoredTrace, reading: &InputOptions) {
-        let response = self.response(trace);
-        let mut row = TraceRow {
-            given_answer: response.lines().next_back().filter(|_| self.tokens.is_none()).map(str::to_owned),
-            response,
-            question: trace.row.question.clone(),
-            gold: trace.row.gold.clone(),
-            fields: trace.row.fields.clone(),
-            tolerance: trace.row.tolerance,
-            truncated: self.truncated,
-            ..TraceRow::default()
-        };
+        let mut row = with_response(&trace.row, self.response(trace));
+        row.given_answer =
+            row.response.lines().next_back().filter(|_| self.tokens.is_none()).map(str::to_owned);
+        row.truncated = self.truncated;
         self.correct = segmentation::grade(&mut row, reading);
         self.same = trace.row.answer_key.as_ref().map(|own| row.answer_key.as_ref() == Some(own));
         (self.answer, self.answer_key, self.gold) = (row.answer, row.answer_key, row.gold);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use anyhow::{Context, Result, ensure};
 use cotlake_core::count;
 use cotlake_core::math::vector;
-use cotlake_model::{Network, Sequence};
+use cotlake_model::{Network, Sequence, Variant};
 use cotlake_store::{Coverage, Store, Table};
 use serde_json::json;
 
@@ -60,8 +60,8 @@ impl Pass for RolloutPass<'_> {
         }
 
         let prefixes = self.supervisor.prefixes(trace, source, Layout::Prompt)?;
-        let (longest, context) =
-            (prefixes.ends[trace.bounds.len() - 1], self.supervisor.checkpoint.architecture.context);
+        let longest = prefixes.ends[trace.num_steps()];
+        let context = self.supervisor.checkpoint.architecture.context;
         if longest >= context {
             return Ok(Plan::Skip(too_long(context)));
         }
@@ -73,15 +73,14 @@ impl Pass for RolloutPass<'_> {
 
     fn workers(&self, workload: &Workload) -> Result<Vec<Self::Worker>> {
         let most = workload.sequences * self.settings.max_new_tokens;
-        self.supervisor
-            .events()
-            .note(format!("{} to write: at most {most} tokens", count(workload.sequences, "rollout")));
+        let events = self.supervisor.events();
+        events.note(format!("{} to write: at most {most} tokens", count(workload.sequences, "rollout")));
         if self.lacks_gold.load(Ordering::Relaxed) {
-            self.supervisor.events().warn(
+            events.warn(
                 "some traces have no gold answer, which the reward `correct` needs; `grade --gold FILE` can add it later",
             );
         }
-        let (worker_plan, networks) = self.supervisor.load(workload)?;
+        let (worker_plan, networks) = self.supervisor.load(Variant::Normed, workload)?;
         Ok(networks.into_iter().map(|network| (network, worker_plan.slots)).collect())
     }
 
@@ -114,11 +113,10 @@ impl Pass for RolloutPass<'_> {
         while let Some((trace, task)) = queue.take() {
             for row in &task.missing {
                 let prefix = &task.prefixes.tokens[..task.prefixes.ends[row.prefix]];
+                let predictor =
+                    sequence.read(decoding.network, prefix, 1).with_context(|| trace.row.name())?;
                 let request = Request {
-                    predictor: sequence
-                        .read(decoding.network, prefix, 1)
-                        .with_context(|| trace.row.name())?
-                        .to_vec(),
+                    predictor: predictor.to_vec(),
                     seed: row.seed(trace, self.settings.seed),
                     hook: TextOnly(trace, (task, row.clone())),
                 };

@@ -9,8 +9,10 @@ use cotlake_model::{Card, Checkpoint, Network, Precision, Setup, Tokenizer, Vari
 use cotlake_store::{DEFAULT_RUN, Run, Store, Table, identity};
 use serde_json::{Map, Value};
 
+use super::driver::Plan;
 use super::settings::{Layout, Scope};
-use super::stored::{Source, StoredTrace};
+use super::stored::{NO_STEPS, Source, StoredTrace};
+use crate::dump::too_long;
 use crate::input::Record;
 use crate::job::{WorkerPlan, Workload};
 
@@ -63,28 +65,21 @@ fn own_model(store: &Store) -> Result<Checkpoint> {
 impl<'a> ScoringModel<'a> {
     /// Finds the model. A Hugging Face model that the store has used before stays at the same commit.
     pub fn find(store: &Store, scope: &'a Scope) -> Result<Self> {
-        let model = store.model();
+        let (model, events) = (store.model(), store.events());
         let checkpoint = match &scope.supervisor {
             None => own_model(store)?,
             Some(name) => {
-                let runs = store
-                    .runs()?
-                    .into_iter()
-                    .filter(|run| !scope.fresh && !run.revision.ends_with(ON_SERVER))
-                    .map(|run| (run.model, run.revision));
-                let mut used = [(model.name.clone(), model.revision.clone())].into_iter().chain(runs);
-                Checkpoint::find(
-                    name,
-                    used.find(|used| used.0 == *name).map(|used| used.1).as_deref(),
-                    store.events(),
-                )?
+                let mut runs = store.runs()?;
+                runs.retain(|run| run.model == *name && !scope.fresh && !run.revision.ends_with(ON_SERVER));
+                let of_run = runs.first().map(|run| run.revision.as_str());
+                let pinned = if model.name == *name { Some(model.revision.as_str()) } else { of_run };
+                Checkpoint::find(name, pinned, events)?
             }
         };
         let (tokenizer, card) = (Tokenizer::load(&checkpoint)?, Card::of(&checkpoint)?);
         if card.as_ref().is_some_and(|card| !card.finished) {
-            store
-                .events()
-                .warn(format!("the training of '{}' has not ended; run it again to resume", checkpoint.name));
+            let name = &checkpoint.name;
+            events.warn(format!("the training of '{name}' has not ended; run it again to resume"));
         }
         let same_tokens = tokenizer.fingerprint == model.tokenizer;
         let is_own = same_tokens && checkpoint.revision == model.revision;
@@ -119,19 +114,24 @@ impl<'a> ScoringModel<'a> {
         Ok(())
     }
 
-    /// A reason to skip the trace if the model was trained on its question, which would leak the answer.
+    /// A reason to skip the trace if it has no steps, or if the model was trained on its question, which
+    /// would leak the answer.
     pub fn skip_reason(&self, trace: &StoredTrace) -> Option<String> {
+        if trace.num_steps() == 0 {
+            return Some(NO_STEPS.to_owned());
+        }
         let seen = self.card.as_ref()?.questions.contains(&identity::question_id(&trace.row.question));
         seen.then(|| "the supervisor was trained on its question".to_owned())
     }
 
-    /// Divides the work among workers, and loads a copy of the model for each.
-    pub fn load(&self, workload: &Workload) -> Result<(WorkerPlan, Vec<Network>)> {
-        self.load_as(Variant::Normed, workload)
+    /// The plan that replaces a trace's rows by those of `task`, unless the task exceeds the model's context.
+    pub(super) fn replace_if_it_fits<T>(&self, task: T, workload: Workload) -> Plan<T> {
+        let context = self.checkpoint.architecture.context;
+        if workload.longest > context { Plan::Skip(too_long(context)) } else { Plan::Replace(task, workload) }
     }
 
-    /// Like [`Self::load`], but with the given variant of the model's ONNX graphs.
-    pub fn load_as(&self, variant: Variant, workload: &Workload) -> Result<(WorkerPlan, Vec<Network>)> {
+    /// Divides the work among workers, and loads a copy of this variant of the model's ONNX graphs for each.
+    pub fn load(&self, variant: Variant, workload: &Workload) -> Result<(WorkerPlan, Vec<Network>)> {
         let setup = Setup { variant, precision: self.precision, device: self.scope.hardware.device };
         let worker_plan = WorkerPlan::new(&self.scope.job, &self.checkpoint.architecture, setup, workload);
         worker_plan.load(&self.checkpoint, setup).map(|networks| (worker_plan, networks))

@@ -55,8 +55,6 @@ pub fn measure(store: &Store, settings: &Rollouts) -> Result<Coverage> {
         revision: SIMULATOR.into(),
         settings: json!({"seed": settings.seed}),
     };
-    Ok(Coverage {
-        rollouts: Some(settings.samples),
-        ..drive(store, &Simulator(settings), &run, &settings.scope)?
-    })
+    let coverage = drive(store, &Simulator(settings), &run, &settings.scope)?;
+    Ok(Coverage { rollouts: Some(settings.samples), ..coverage })
 }

@@ -55,6 +55,11 @@ impl StoredTrace {
         self.bounds.windows(2).map(|pair| &self.row.response[pair[0]..pair[1]])
     }
 
+    /// The number of steps.
+    pub fn num_steps(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
     /// Visits the traces of these shards in the order in which `--limit` takes them, until `visit` returns
     /// true. Traces that the dump skipped are left out.
     pub fn visit_until(
@@ -92,16 +97,14 @@ impl StoredTrace {
             let (mut prompt, mut response) = tokens.remove(&row.trace_id).unwrap_or_default();
             (prompt.text, response.text) = (row.prompt.clone(), row.response.clone());
             let steps = steps.remove(&row.trace_id).unwrap_or_default();
-            let (reasoning, start) =
-                (steps.concat(), reading.tags.spans(&row.response, false).reasoning.start);
+            let reasoning = steps.concat();
+            let start = reading.tags.spans(&row.response, false).reasoning.start;
             // cotlake's first release knew fewer thinking tags, so the steps that it stored may begin
             // elsewhere.
-            let start = Some(start)
-                .filter(|&start| row.response[start..].starts_with(&reasoning))
-                .or_else(|| row.response.find(&reasoning));
-            let mut bounds = vec![start.with_context(|| {
-                format!("{}: its steps do not fit its response; dump it again", row.name())
-            })?];
+            let fits = row.response[start..].starts_with(&reasoning);
+            let start = if fits { Some(start) } else { row.response.find(&reasoning) };
+            let misfit = || format!("{}: its steps do not fit its response; dump it again", row.name());
+            let mut bounds = vec![start.with_context(misfit)?];
             for step in steps {
                 bounds.push(bounds[bounds.len() - 1] + step.len());
             }

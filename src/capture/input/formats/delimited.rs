@@ -9,7 +9,7 @@ use cotlake_core::text::{Pattern, pattern};
 use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Map;
 
-use super::limits::{MAX_ROW_BYTES, too_long};
+use super::limits::{MAX_ROW_BYTES, SAMPLE_BYTES, too_long};
 use crate::input::FieldFlag;
 use crate::input::place::{Accept, Place};
 use crate::input::roles::{Role, key};
@@ -42,12 +42,8 @@ fn has_bare_quotes(sample: &[u8]) -> bool {
 
 fn reader<R: Read>(source: R, delimiter: u8, sample: &[u8]) -> csv::Reader<R> {
     let quoting = delimiter != b'\t' || !has_bare_quotes(sample);
-    ReaderBuilder::new()
-        .delimiter(delimiter)
-        .quoting(quoting)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(source)
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(delimiter).quoting(quoting).has_headers(false).flexible(true).from_reader(source)
 }
 
 /// A row's cells, without the empty ones at its end.
@@ -100,12 +96,8 @@ fn implied_names(cells: &[String], flags: &[FieldFlag]) -> Option<Vec<String>> {
 fn layout(sample: &[u8], tabs_first: bool, flags: &[FieldFlag]) -> Result<Layout> {
     let delimiters = if tabs_first { *b"\t,;|" } else { *b",;\t|" };
     let rows = |delimiter| -> Vec<Vec<String>> {
-        reader(sample, delimiter, sample)
-            .byte_records()
-            .take(HEADER_SEARCH)
-            .flatten()
-            .map(|row| filled(&row))
-            .collect()
+        let records = reader(sample, delimiter, sample).into_byte_records();
+        records.take(HEADER_SEARCH).flatten().map(|row| filled(&row)).collect()
     };
     let samples = delimiters.map(|delimiter| (delimiter, rows(delimiter)));
     let mut best: Option<(usize, Layout)> = None;
@@ -127,11 +119,8 @@ fn layout(sample: &[u8], tabs_first: bool, flags: &[FieldFlag]) -> Result<Layout
         let skip = rows.iter().position(|cells| cells.len() > 1)?;
         let names = implied_names(&rows[skip], flags)?;
         // The sample may end in the middle of its last row.
-        let whole = if sample.len() as u64 >= super::limits::SAMPLE_BYTES {
-            (rows.len() - 1).max(skip)
-        } else {
-            rows.len()
-        };
+        let is_cut = sample.len() as u64 >= SAMPLE_BYTES;
+        let whole = if is_cut { (rows.len() - 1).max(skip) } else { rows.len() };
         let even = rows[skip..whole].iter().all(|cells| cells.is_empty() || cells.len() == names.len());
         even.then_some(Layout { delimiter: *delimiter, skip, names })
     });
@@ -148,10 +137,8 @@ fn layout(sample: &[u8], tabs_first: bool, flags: &[FieldFlag]) -> Result<Layout
         }
         (Some((_, layout)), _) | (None, Some(layout)) => Ok(layout),
         (None, None) => {
-            let widest = samples
-                .iter()
-                .filter_map(|(_, rows)| rows.iter().find(|row| !row.is_empty()))
-                .max_by_key(|row| row.len());
+            let first_rows = samples.iter().filter_map(|(_, rows)| rows.iter().find(|row| !row.is_empty()));
+            let widest = first_rows.max_by_key(|row| row.len());
             bail!(
                 "no column looks like the question (the first row has: {}); name it with --field question=NAME, \
                  or by its number from 0 if there is no header",
@@ -198,9 +185,8 @@ pub fn read(
     for number in 0.. {
         row_bytes.set(0);
         let before = file.at("line", reader.position().line());
-        if !reader.read_byte_record(&mut record).with_context(|| before.to_string())?
-            || &record[0] == END.as_bytes()
-        {
+        let has_row = reader.read_byte_record(&mut record).with_context(|| before.to_string())?;
+        if !has_row || &record[0] == END.as_bytes() {
             break;
         }
         // Work back to the row's first line: the reader stands after the row, which may span lines. In a file

@@ -6,7 +6,7 @@ use std::io::BufReader;
 use anyhow::{Context, Result, ensure};
 use zip::ZipArchive;
 
-use super::json;
+use super::{json, unsupported};
 use crate::input::Fields;
 use crate::input::place::{Accept, Place};
 
@@ -15,14 +15,9 @@ pub fn read(file: File, fields: &Fields, place: &Place, accept: Accept) -> Resul
         || format!("{place} is a workbook or a zip archive; save the sheet as CSV, or unpack the archive");
     let mut archive = ZipArchive::new(file).ok().with_context(foreign)?;
     let names: Vec<String> = archive.file_names().flatten().map(String::from).collect();
-    ensure!(
-        !names.iter().any(|name| name.ends_with("/data.pkl")),
-        super::unsupported::foreign(place, "a PyTorch file")
-    );
-    ensure!(
-        !names.iter().any(|name| name.ends_with(".npy")),
-        super::unsupported::foreign(place, "a NumPy archive")
-    );
+    for (ending, is) in [("/data.pkl", "a PyTorch file"), (".npy", "a NumPy archive")] {
+        ensure!(!names.iter().any(|name| name.ends_with(ending)), unsupported::foreign(place, is));
+    }
     ensure!(names.iter().any(|name| name == "header.json" || name == "_journal/start.json"), foreign());
     let mut samples =
         Vec::from_iter(names.iter().filter(|name| name.starts_with("samples/") && name.ends_with(".json")));

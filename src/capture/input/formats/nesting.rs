@@ -39,19 +39,15 @@ fn from_columns(object: &Object, fields: &Fields) -> Option<Vec<Object>> {
     if let (Some(Value::Array(names)), Some(Value::Array(rows))) = (object.get("columns"), object.get("data"))
     {
         let names = names.iter().map(crate::input::row::text);
-        return rows
-            .iter()
-            .map(|cells| Some(names.clone().zip(cells.as_array()?.iter().cloned()).collect()))
-            .collect();
+        let rows = rows.iter().map(Value::as_array);
+        return rows.map(|cells| Some(names.clone().zip(cells?.iter().cloned()).collect())).collect();
     }
     let row_at = |cell: &dyn Fn(&Value) -> Option<&Value>| -> Option<Object> {
         object.iter().map(|(name, column)| Some((name.clone(), cell(column)?.clone()))).collect()
     };
     let length = |column: &Value| column.as_array().map(Vec::len).or(column.as_object().map(Map::len));
-    let first = object
-        .values()
-        .next()
-        .filter(|first| object.values().all(|column| length(column) == length(first)))?;
+    let is_even = |first: &&Value| object.values().all(|column| length(column) == length(first));
+    let first = object.values().next().filter(is_even)?;
     let rows: Vec<Object> = match first {
         Value::Array(cells) => {
             (0..cells.len()).map(|at| row_at(&|column| column.get(at))).collect::<Option<_>>()?
@@ -97,9 +93,8 @@ pub fn at_flag(object: Object, path: &str, fields: &Fields) -> Result<Vec<Object
     let value = at_path(&Value::Object(object), path)
         .with_context(|| format!("there is no '{path}' (there are: {names}); correct --rows"))?;
     let by_keys = || objects(value.as_object()?.values());
-    let rows = held(&value, fields)
-        .or_else(by_keys)
-        .or(value.as_array().filter(|items| items.is_empty()).map(|_| Vec::new()));
+    let empty = value.as_array().filter(|items| items.is_empty()).map(|_| Vec::new());
+    let rows = held(&value, fields).or_else(by_keys).or(empty);
     rows.with_context(|| format!("'{path}' holds no list of objects; correct --rows"))
 }
 
@@ -120,11 +115,8 @@ pub fn within(object: &Object, fields: &Fields) -> Result<Option<Vec<Object>>> {
         found.retain(|(path, _)| !path.contains('.'));
     }
     if let [(first, _), _, ..] = &found[..] {
-        let paths: Vec<String> = found.iter().map(|(path, _)| format!("'{path}'")).collect();
-        bail!(
-            "each of {} could hold the rows; choose with --rows, as in --rows {first}",
-            paths.join(" and ")
-        );
+        let paths = Vec::from_iter(found.iter().map(|(path, _)| format!("'{path}'"))).join(" and ");
+        bail!("each of {paths} could hold the rows; choose with --rows, as in --rows {first}");
     }
     Ok(found.pop().map(|(_, rows)| rows))
 }

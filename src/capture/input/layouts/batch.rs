@@ -36,11 +36,9 @@ pub fn is_batch_row(row: &Row) -> bool {
 pub fn requests_beside(results: &Path) -> Option<PathBuf> {
     let name = results.file_name()?.to_str()?;
     let pairs = [("output", "input"), ("result", "request"), ("response", "request")];
-    let mut candidates = pairs
-        .iter()
-        .filter(|(ours, _)| name.contains(ours))
-        .map(|(ours, theirs)| results.with_file_name(name.replace(ours, theirs)));
-    let requests = candidates.find(|path| path.is_file())?;
+    let renamed =
+        pairs.iter().filter(|(ours, _)| name.contains(ours)).map(|(ours, theirs)| name.replace(ours, theirs));
+    let requests = renamed.map(|name| results.with_file_name(name)).find(|path| path.is_file())?;
     let has_ids = |path: &Path| {
         let first =
             std::io::BufReader::new(std::fs::File::open(path).ok()?.take(1 << 20)).lines().next()?.ok()?;
@@ -54,18 +52,15 @@ impl Batches {
         let id = row.get("custom_id").map(text).unwrap_or_default();
         if let Some(key) = request_body(&row) {
             let mut body = row.remove(key);
-            let system = ["system", "instructions"]
-                .iter()
-                .find_map(|key| Some(body.get_mut(key)?.take()))
-                .filter(|system| !system.is_null());
+            let system = ["system", "instructions"].iter().find_map(|key| Some(body.get_mut(key)?.take()));
+            let system = system.filter(|system| !system.is_null());
             if body["input"].is_array() {
                 body["messages"] = body["input"].take();
             } else if body["input"].is_string() && system.is_some() {
                 body["messages"] = json!([{"role": "user", "content": body["input"].take()}]);
             }
-            if let Some((system, messages)) =
-                system.zip(body.get_mut("messages").and_then(Value::as_array_mut))
-            {
+            let messages = body.get_mut("messages").and_then(Value::as_array_mut);
+            if let Some((system, messages)) = system.zip(messages) {
                 messages.insert(0, json!({"role": "system", "content": system}));
             }
             row.extract(|key, _| matches!(key, "method" | "url" | "file"));
@@ -78,8 +73,7 @@ impl Batches {
         }
         let (response, result) = (row.remove("response"), row.remove("result"));
         let reply = response.get("body").or(result.get("message")).unwrap_or(&response).clone();
-        let earlier = self.results.insert(id.clone(), (reply, place.clone()));
-        if let Some((_, other)) = earlier {
+        if let Some((_, other)) = self.results.insert(id.clone(), (reply, place.clone())) {
             bail!(
                 "the custom_id '{id}' already has a result at {other}; read each batch as a data set of its own"
             );

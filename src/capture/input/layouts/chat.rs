@@ -27,15 +27,10 @@ fn speaker(message: &Value) -> Option<&str> {
 fn said(message: &Value) -> Result<Response> {
     let thinking =
         ["reasoning_content", "reasoning", "thinking"].into_iter().find_map(|key| message[key].as_str());
-    let mut reply = Response {
-        thinking: thinking.filter(|text| !text.is_empty()).map(str::to_owned),
-        ..Response::default()
-    };
-    match ["content", "value", "prompt"]
-        .into_iter()
-        .find_map(|key| message.get(key))
-        .unwrap_or(&message["text"])
-    {
+    let thinking = thinking.filter(|text| !text.is_empty()).map(str::to_owned);
+    let mut reply = Response { thinking, ..Response::default() };
+    let content = ["content", "value", "prompt"].into_iter().find_map(|key| message.get(key));
+    match content.unwrap_or(&message["text"]) {
         Value::Null => reply.text = message["refusal"].as_str().map(str::to_owned),
         Value::String(text) => reply.text = Some(text.clone()),
         Value::Array(parts) => {
@@ -90,28 +85,25 @@ pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
             return Ok(Some(vec![reply(&serde_json::json!({"content": items}))?]));
         } else if items.iter().any(|item| speaker(item) == Some("user")) {
             let last = items.last().filter(|last| speaker(last) == Some("assistant"));
-            return Ok(Some(vec![reply(last.context(
-                "the response is a conversation that does not end with the assistant's turn",
-            )?)?]));
+            let last =
+                last.context("the response is a conversation that does not end with the assistant's turn")?;
+            return Ok(Some(vec![reply(last)?]));
         }
     }
     if let Some(choices) = value["choices"].as_array() {
         // A request that failed has no choices.
-        let generator = value["model"].as_str().map(str::to_owned);
-        let missing =
-            Response { text: Some(String::new()), generator, is_missing: true, ..Response::default() };
-        return if choices.is_empty() {
-            Ok(Some(vec![missing]))
-        } else {
-            choices.iter().map(reply).collect::<Result<_>>().map(Some)
-        };
+        if choices.is_empty() {
+            let generator = value["model"].as_str().map(str::to_owned);
+            let text = Some(String::new());
+            return Ok(Some(vec![Response { text, generator, is_missing: true, ..Response::default() }]));
+        }
+        return choices.iter().map(reply).collect::<Result<_>>().map(Some);
     }
     if let Some(items) = value["output"].as_array().filter(|_| value["object"] == "response") {
         let parts: Vec<&Value> =
             items.iter().filter_map(|item| item["content"].as_array()).flatten().collect();
-        let reason = Some(&value["incomplete_details"]["reason"])
-            .filter(|reason| reason.is_string())
-            .unwrap_or(&value["status"]);
+        let reason = &value["incomplete_details"]["reason"];
+        let reason = if reason.is_string() { reason } else { &value["status"] };
         return Ok(Some(vec![reply(&serde_json::json!({"content": parts, "finish_reason": reason}))?]));
     }
     let is_message = speaker(value).is_some() || speaker(&value["message"]).is_some();
@@ -139,13 +131,7 @@ pub fn take_conversation(row: &mut Row) -> Result<Vec<Message>> {
     } else if row.get("message").is_some_and(|message| speaker(message).is_some()) {
         row.assign(Role::Response, "message");
     }
-    let mut turns = match row.take(Role::Messages)?.map(unpacked) {
-        None => return Ok(Vec::new()),
-        Some(Value::Array(turns)) => turns,
-        Some(other) => {
-            bail!("the messages are {}, not a JSON list; ignore them with --field messages=", quoted(&other))
-        }
-    };
+    let mut turns = row.take_list(Role::Messages)?.unwrap_or_default();
     if let Some(reply) = turns.pop_if(|last| speaker(last) == Some("assistant"))
         && !row.has(Role::Response)
     {

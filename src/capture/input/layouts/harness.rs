@@ -48,10 +48,8 @@ impl Logs {
         let is_metric = |key: &str| {
             METRICS.contains(&key) || metrics.as_array().is_some_and(|all| all.contains(&key.into()))
         };
-        let scores = row
-            .extract(|key, _| is_metric(key))
-            .into_iter()
-            .map(|(metric, score)| (metric, filter.clone(), score));
+        let scores = row.extract(|key, _| is_metric(key)).into_iter();
+        let scores = scores.map(|(metric, score)| (metric, filter.clone(), score));
         let identity = format!("{} {:?} {responses}", place.file(), row.get("doc_id"));
         let at = *self.seen.entry(identity).or_insert(self.samples.len());
         if at == self.samples.len() {

@@ -20,13 +20,13 @@ const WRAPPERS: [&str; 5] = ["question", "doc", "row", "data", "item"];
 
 /// Whether the row has a known layout in which no top-level field holds the question.
 pub fn knows(row: &Row) -> bool {
+    let wraps_question =
+        |wrapper: &&str| matches!(row.at(&format!("{wrapper}.question")), Some(Value::String(_)));
     batch::is_batch_row(row)
         || harness::is_sample(row)
         || harness::is_summary(row)
         || tools::knows(row)
-        || WRAPPERS.iter().any(|wrapper| {
-            row.at(&format!("{wrapper}.question")).is_some_and(|question| question.is_string())
-        })
+        || WRAPPERS.iter().any(wraps_question)
 }
 
 /// Flattens rows. Holds back those that must first be joined with other rows: batch requests and results, and
@@ -49,10 +49,8 @@ impl Layouts {
             return Ok(None);
         }
         if harness::is_summary(&row) {
-            row.mapping().note(format!(
-                "Not read, since it holds a harness's scores and no samples: {}",
-                place.file()
-            ));
+            let file = place.file();
+            row.mapping().note(format!("Not read, since it holds a harness's scores and no samples: {file}"));
             return Ok(None);
         }
         tools::flatten(&mut row)?;

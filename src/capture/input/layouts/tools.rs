@@ -112,9 +112,8 @@ fn resolve_attachments(value: &mut Value, attachments: &Value) {
             fields.values_mut().for_each(|field| resolve_attachments(field, attachments))
         }
         _ => {
-            if let Some(attached) =
-                value.as_str().and_then(|text| attachments.get(text.strip_prefix("attachment://")?))
-            {
+            let name = value.as_str().and_then(|text| text.strip_prefix("attachment://"));
+            if let Some(attached) = name.and_then(|name| attachments.get(name)) {
                 *value = attached.clone();
             }
         }
@@ -140,11 +139,9 @@ pub fn flatten(row: &mut Row) -> Result<()> {
         if role == Response && path.ends_with('s') {
             value = unpacked(value);
         }
+        let must_be_text = role == Response && tool.indexed_gold.is_some() && !row.is_settled(Response);
         ensure!(
-            role != Response
-                || tool.indexed_gold.is_none()
-                || value[0].is_string()
-                || row.is_settled(Response),
+            !must_be_text || value[0].is_string(),
             "this log holds log-likelihoods, not generated text; log a generative task"
         );
         row.remove(path);

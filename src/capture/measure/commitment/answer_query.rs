@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use super::answer_tokens::{AnswerTokens, Predictors};
 use super::settings::{LensTarget, Place};
 use crate::corpus::segmentation;
-use crate::dump::too_long;
 use crate::job::Workload;
+use crate::measure::driver::Plan;
 use crate::measure::forcing::SPARE_TOKENS;
 use crate::measure::loglikelihood::PrefixPrompter;
 use crate::measure::scoring_model::{Prefixes, ScoringModel};
 use crate::measure::settings::Target;
-use crate::measure::stored::{NO_STEPS, Source, StoredTrace};
+use crate::measure::stored::{Source, StoredTrace};
 
 /// The answer's probability after one prefix, by the model's final output.
 pub struct AnswerProbability {
@@ -86,12 +86,6 @@ impl AnswerQuery {
     pub fn tail(&self) -> usize {
         self.cue.len() + self.expected() + SPARE_TOKENS
     }
-
-    /// The size of the work, with an answer forced after every prefix.
-    pub fn workload(&self) -> Workload {
-        let longest = self.prefixes.ends[self.steps()] + self.tail();
-        Workload { questions: 0, sequences: self.steps() + 1, longest, longest_generated: longest }
-    }
 }
 
 /// The spellings of the target answer, and those of the gold answer. If the target is the gold answer, only
@@ -119,11 +113,8 @@ pub struct AnswerQueryBuilder<'a> {
 
 impl<'a> AnswerQueryBuilder<'a> {
     pub fn new(supervisor: &'a ScoringModel, lens_target: &'a LensTarget) -> Result<Self> {
-        Ok(Self {
-            supervisor,
-            lens_target,
-            prompter: PrefixPrompter::new(supervisor, &lens_target.cue_options, Objective::Answer)?,
-        })
+        let prompter = PrefixPrompter::new(supervisor, &lens_target.cue_options, Objective::Answer)?;
+        Ok(Self { supervisor, lens_target, prompter })
     }
 
     /// Describes the run into `table`. Its default name gets a suffix for each setting that is not the
@@ -132,9 +123,9 @@ impl<'a> AnswerQueryBuilder<'a> {
         let LensTarget { target, at, .. } = self.lens_target;
         let settings = merged(&[json!({"target": target, "at": at}), self.prompter.settings(), settings]);
         let mut run = self.supervisor.run(table, settings);
-        for (differs, ending) in
-            [(*target == Target::Gold, "-gold"), (*at == Place::Step, "-step"), (is_tuned, "-tuned")]
-        {
+        let endings =
+            [(*target == Target::Gold, "-gold"), (*at == Place::Step, "-step"), (is_tuned, "-tuned")];
+        for (differs, ending) in endings {
             if differs && self.supervisor.scope.run.is_none() {
                 run.name += ending;
             }
@@ -148,30 +139,23 @@ impl<'a> AnswerQueryBuilder<'a> {
         answer == self.lens_target.target.of(&trace.row) && *gold == trace.row.gold
     }
 
-    /// Builds a trace's query. The inner `Err` is the reason why the trace is skipped.
-    pub fn query(&self, trace: &StoredTrace, source: &Source) -> Result<Result<AnswerQuery, String>> {
-        let (Self { supervisor, lens_target, prompter }, row) = (self, &trace.row);
-        let no_steps = || (trace.bounds.len() < 2).then(|| NO_STEPS.to_owned());
-        if let Some(reason) =
-            lens_target.target.skip_reason(row).or_else(no_steps).or_else(|| supervisor.skip_reason(trace))
-        {
-            return Ok(Err(reason));
+    /// Builds a trace's query, as a plan to replace the trace's rows, or else gives the reason to skip it.
+    pub fn plan(&self, trace: &StoredTrace, source: &Source) -> Result<Plan<AnswerQuery>> {
+        let (Self { supervisor, prompter, .. }, row) = (self, &trace.row);
+        let LensTarget { target, at, .. } = *self.lens_target;
+        if let Some(reason) = target.skip_reason(row).or_else(|| supervisor.skip_reason(trace)) {
+            return Ok(Plan::Skip(reason));
         }
         let (prefixes, cue) = prompter.prefixes_and_cue(trace, source)?;
         ensure!(prefixes.trimmed[0] > 0, "its prompt has no token");
-        let answer = lens_target.target.of(row);
-        let (spellings, right) = spellings(row, lens_target.target, source);
-        let [replies, right] =
-            [spellings, right].map(|spellings| AnswerTokens::all(&supervisor.tokenizer, &spellings));
-        let query = AnswerQuery {
-            prefixes,
-            cue,
-            at: lens_target.at,
-            answer: answer.to_owned(),
-            replies: replies?,
-            right: right?,
-        };
-        let context = supervisor.checkpoint.architecture.context;
-        Ok(if query.workload().longest > context { Err(too_long(context)) } else { Ok(query) })
+        let (of_target, of_gold) = spellings(row, target, source);
+        let replies = AnswerTokens::all(&supervisor.tokenizer, &of_target)?;
+        let right = AnswerTokens::all(&supervisor.tokenizer, &of_gold)?;
+        let query = AnswerQuery { prefixes, cue, at, answer: target.of(row).to_owned(), replies, right };
+        // The workload allows for an answer that is forced after every prefix.
+        let longest = query.prefixes.ends[query.steps()] + query.tail();
+        let workload =
+            Workload { questions: 0, sequences: query.steps() + 1, longest, longest_generated: longest };
+        Ok(supervisor.replace_if_it_fits(query, workload))
     }
 }

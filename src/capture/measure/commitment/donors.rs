@@ -11,6 +11,7 @@ use cotlake_store::{Commit, Shard, Store, TraceRow};
 
 use super::answer_query::{AnswerProbability, AnswerQuery, AnswerQueryBuilder};
 use crate::job::workers;
+use crate::measure::driver::Plan;
 use crate::measure::stored::StoredTrace;
 
 /// The number of questions in a data set's pool. Each gives its first trace that is not skipped.
@@ -49,9 +50,9 @@ impl DonorPool {
     pub fn load(store: &Store, shards: &[Commit<Shard>], builder: &AnswerQueryBuilder) -> Result<Self> {
         let mut all = Vec::<Donor>::new();
         StoredTrace::visit_until(store, shards, |trace, source| {
-            if all.last().is_none_or(|last| last.row.question_id != trace.row.question_id) {
-                let query = builder.query(&trace, source)?.ok();
-                all.extend(query.map(|query| Donor { row: trace.row, query, tallies: OnceLock::new() }));
+            let is_new = all.last().is_none_or(|last| last.row.question_id != trace.row.question_id);
+            if is_new && let Plan::Replace(query, _) = builder.plan(&trace, source)? {
+                all.push(Donor { row: trace.row, query, tallies: OnceLock::new() });
             }
             Ok(all.len() == SAMPLE)
         })?;
@@ -82,11 +83,8 @@ impl DonorPool {
                     let AnswerProbability { probability, predictors, likeliest } =
                         query.ask(network, &mut sequence, prefix).with_context(|| row.name())?;
                     let StateSum(sum, count) = &mut sums[usize::from(probability > threshold)];
-                    vector::accumulate(
-                        sum,
-                        predictors[likeliest].state(query.replies[likeliest].first_answer_token, layer),
-                        1.0,
-                    );
+                    let token = query.replies[likeliest].first_answer_token;
+                    vector::accumulate(sum, predictors[likeliest].state(token, layer), 1.0);
                     *count += 1;
                 }
                 tallies.get_or_init(|| sums);
@@ -107,18 +105,15 @@ impl DonorPool {
         });
         let (origin, committed) = origin.zip(committed)?;
         let length = Some(vector::distance(&origin, &committed)).filter(|&length| length > 0.0)?;
-        Some(Direction {
-            unit: committed.iter().zip(&origin).map(|(to, from)| (to - from) / length).collect(),
-            origin,
-        })
+        let unit = committed.iter().zip(&origin).map(|(to, from)| (to - from) / length).collect();
+        Some(Direction { origin, unit })
     }
 
     /// Picks, by the seed, a trace that has another question and another answer than `trace`.
     pub fn donor(&self, trace: &TraceRow, seed: u64) -> Option<&Donor> {
         let differs =
             |other: &&Donor| other.row.answer_key.is_some() && other.row.answer_key != trace.answer_key;
-        self.unrelated(trace)
-            .filter(differs)
-            .min_by_key(|other| hash::mix(trace.seed(seed), other.row.trace_id as u64))
+        let rank = |other: &&Donor| hash::mix(trace.seed(seed), other.row.trace_id as u64);
+        self.unrelated(trace).filter(differs).min_by_key(rank)
     }
 }

@@ -12,9 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::answer_query::{AnswerProbability, AnswerQuery, AnswerQueryBuilder};
+use super::answer_tokens::AnswerTokens;
 use super::donors::DonorPool;
 use super::patchscopes;
 use super::settings::{Interventions, Place};
+use crate::generate::Generator;
 use crate::job::Workload;
 use crate::measure::driver::{self, Pass, Plan, TaskQueue, drive};
 use crate::measure::forcing::{self, Forced, Forcing};
@@ -136,19 +138,14 @@ impl Experiment<'_> {
 
     fn copy(&mut self, steps: &[States]) -> Result<()> {
         let InterventionPass { settings, layer, copy_prompt, .. } = self.pass;
+        let chunk = settings.scope.job.chunk;
         let mut sums = vec![0.0; steps.len()];
         for (at, reply) in self.query.replies.iter().enumerate() {
             let states: Vec<f32> = steps.iter().flat_map(|step| &step[at]).copied().collect();
-            let ends = patchscopes::patched_into(
-                self.network,
-                copy_prompt,
-                *layer,
-                &states,
-                settings.scope.job.chunk,
-            )?;
-            sums.iter_mut()
-                .zip(reply.read_out(self.network, &ends)?)
-                .for_each(|(sum, readout)| *sum += readout.probability);
+            let ends = patchscopes::patched_into(self.network, copy_prompt, *layer, &states, chunk)?;
+            for (sum, readout) in sums.iter_mut().zip(reply.read_out(self.network, &ends)?) {
+                *sum += readout.probability;
+            }
         }
         for (prefix, sum) in (1..).zip(sums) {
             self.rows.push(self.row(Check::Patchscopes, prefix, Some(sum)));
@@ -162,30 +159,23 @@ impl Experiment<'_> {
         let Some(direction) = self.basis.0.direction(&self.trace.row) else { return Ok(()) };
         let (InterventionPass { settings, layer, .. }, query, width) =
             (self.pass, self.query, direction.unit.len());
-        let distances =
-            query.replies.iter().zip(states).map(|(reply, states)| {
-                direction.distance(&states[reply.first_answer_token * width..][..width])
-            });
-        let (shifts, random) =
-            (Vec::from_iter(distances), random_direction(self.trace.row.seed(settings.seed), width));
+        let distance = |(reply, states): (&AnswerTokens, &Vec<f32>)| {
+            direction.distance(&states[reply.first_answer_token * width..][..width])
+        };
+        let shifts: Vec<f64> = query.replies.iter().zip(states).map(distance).collect();
+        let random = random_direction(self.trace.row.seed(settings.seed), width);
         for (kind, unit) in [(Check::Ablation, &direction.unit), (Check::Random, &random)] {
             let mut probability = 0.0;
             for (reply, shift) in query.replies.iter().zip(&shifts) {
                 let values: Vec<f32> = unit.iter().map(|value| (-shift * value) as f32).collect();
-                let patch = Patch {
-                    layer: *layer,
-                    token: reply.first_answer_token,
-                    edit: Edit::Add,
-                    values: &values,
-                };
+                let token = reply.first_answer_token;
+                let patch = Patch { layer: *layer, token, edit: Edit::Add, values: &values };
                 let predictors =
                     reply.predictors((self.network, self.sequence), &query.context(prefix), &[patch])?;
                 probability += reply.probability(self.network, &predictors)?;
             }
-            self.rows.push(InterventionRow {
-                shift: Some(shifts[0]),
-                ..self.row(kind, prefix, Some(probability))
-            });
+            let row = self.row(kind, prefix, Some(probability));
+            self.rows.push(InterventionRow { shift: Some(shifts[0]), ..row });
         }
         Ok(())
     }
@@ -202,10 +192,8 @@ impl Experiment<'_> {
         let start =
             given.ends[steps.saturating_sub(query.steps() - prefix)].clamp(end.saturating_sub(room), end);
         let context = [&query.prefixes.tokens[..kept], &given.tokens[start..end], &query.cue].concat();
-        self.force(
-            &context,
-            InterventionRow { donor: Some(donor.row.trace_id), ..self.row(Check::Donor, prefix, None) },
-        )
+        let row = self.row(Check::Donor, prefix, None);
+        self.force(&context, InterventionRow { donor: Some(donor.row.trace_id), ..row })
     }
 
     fn run(mut self, source: &Source) -> Result<Vec<InterventionRow>> {
@@ -220,9 +208,8 @@ impl Experiment<'_> {
             self.corrupt(prefix)?;
         }
         let answers = self.forcing.finish(self.network, &source.reading)?;
-        self.rows.extend(
-            self.awaiting.into_iter().zip(answers).map(|(row, forced)| InterventionRow { forced, ..row }),
-        );
+        let answered = self.awaiting.into_iter().zip(answers);
+        self.rows.extend(answered.map(|(row, forced)| InterventionRow { forced, ..row }));
         Ok(self.rows)
     }
 }
@@ -233,61 +220,44 @@ impl Pass for InterventionPass<'_> {
     /// A copy of the model, and the number of answers that it generates at a time.
     type Worker = (Network, usize);
 
-    fn plan(
-        &self,
-        trace: &StoredTrace,
-        source: &Source,
-        rows: &[InterventionRow],
-    ) -> Result<Plan<AnswerQuery>> {
+    fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[Self::Row]) -> Result<Plan<AnswerQuery>> {
         let Donors(_, basis, is_due) =
             self.bases.get(&trace.row.dataset).context("its data set is new; run again")?;
-        if rows
-            .first()
-            .is_some_and(|row| self.builder.holds(trace, &row.answer, &row.gold) && row.basis == *basis)
-        {
+        let is_current =
+            |row: &InterventionRow| self.builder.holds(trace, &row.answer, &row.gold) && row.basis == *basis;
+        if rows.first().is_some_and(is_current) {
             return Ok(Plan::Current);
         }
-        Ok(self.builder.query(trace, source)?.map_or_else(Plan::Skip, |query| {
-            is_due.store(true, Ordering::Relaxed);
-            let workload = query.workload();
-            Plan::Replace(query, workload)
-        }))
+        let plan = self.builder.plan(trace, source)?;
+        is_due.fetch_or(matches!(plan, Plan::Replace(..)), Ordering::Relaxed);
+        Ok(plan)
     }
 
     fn workers(&self, workload: &Workload) -> Result<Vec<Self::Worker>> {
         let Interventions { checks, threshold, scope, .. } = self.settings;
         let patches = checks.contains(&Check::Patchscopes) || checks.contains(&Check::Ablation);
         let variant = if patches { Variant::Patchable } else { Variant::Raw };
-        let (worker_plan, mut networks) = self.builder.supervisor.load_as(variant, workload)?;
+        let (worker_plan, mut networks) = self.builder.supervisor.load(variant, workload)?;
+        let events = self.builder.supervisor.events();
         for (dataset, Donors(others, _, is_due)) in &self.bases {
             if checks.contains(&Check::Ablation) && is_due.load(Ordering::Relaxed) {
-                self.builder
-                    .supervisor
-                    .events()
-                    .note(format!("{dataset}: finding the commitment direction at layer {}", self.layer));
+                events.note(format!("{dataset}: finding the commitment direction at layer {}", self.layer));
                 others.tally(&mut networks, scope.job.chunk, self.layer, *threshold)?;
             }
         }
         Ok(networks.into_iter().map(|network| (network, worker_plan.slots)).collect())
     }
 
-    fn work(
-        &self,
-        (network, slots): &mut Self::Worker,
-        queue: &TaskQueue<AnswerQuery, InterventionRow>,
-    ) -> Result<()> {
+    fn work(&self, worker: &mut Self::Worker, queue: &TaskQueue<AnswerQuery, Self::Row>) -> Result<()> {
+        let (network, slots) = worker;
         let sequence = &mut Sequence::new(network, self.settings.scope.job.chunk)?;
         while let Some((trace, query)) = queue.take() {
-            let (tokenizer, generation) =
-                (&self.builder.supervisor.tokenizer, forcing::generation(query.expected(), 0.0));
+            let tokenizer = &self.builder.supervisor.tokenizer;
+            let generation = forcing::generation(query.expected(), 0.0);
             let answers =
                 if self.settings.checks.contains(&Check::Truncation) { query.steps() + 2 } else { 2 };
-            let forcing = Forcing::new(
-                network,
-                (tokenizer, &generation),
-                answers.min(*slots),
-                (trace, queue.progress),
-            )?;
+            let generator = Generator::new(network, tokenizer, &generation, answers.min(*slots))?;
+            let forcing = Forcing::new(generator, trace, queue.progress);
             let (basis, awaiting, rows) = (&self.bases[&trace.row.dataset], Vec::new(), Vec::new());
             let experiment =
                 Experiment { pass: self, network, sequence, trace, query, basis, forcing, awaiting, rows };
@@ -323,9 +293,8 @@ pub fn measure(store: &Store, settings: &Interventions) -> Result<Coverage> {
     let run = builder.run(Table::Interventions, recorded, false);
     let (mut bases, borrows) =
         (BTreeMap::new(), checks.contains(&Check::Ablation) || checks.contains(&Check::Donor));
-    for shards in
-        driver::shards(store, &settings.scope)?.chunk_by(|a, b| a.content.dataset == b.content.dataset)
-    {
+    let all = driver::shards(store, &settings.scope)?;
+    for shards in all.chunk_by(|a, b| a.content.dataset == b.content.dataset) {
         let others = if borrows { DonorPool::load(store, shards, &builder)? } else { DonorPool::default() };
         let fingerprint = others.fingerprint();
         bases.insert(shards[0].content.dataset.clone(), Donors(others, fingerprint, false.into()));

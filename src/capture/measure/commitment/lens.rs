@@ -12,6 +12,7 @@ use serde_json::json;
 use super::answer_query::{AnswerQuery, AnswerQueryBuilder};
 use super::answer_tokens::{AnswerTokens, Readout};
 use super::settings::Lens;
+use crate::generate::Generator;
 use crate::job::Workload;
 use crate::measure::driver::{Pass, Plan, TaskQueue, drive};
 use crate::measure::forcing::{self, Forced, Forcing};
@@ -79,10 +80,8 @@ impl LensTrace<'_> {
         // A prefix of the predicted answer is no match: a layer that predicts 26 does not predict 2.
         let goes_on =
             |own: &Readout| reply.tokens.len() > right.tokens.len() && own.likeliest == reply.tokens;
-        let so_far: Vec<bool> = readouts
-            .iter()
-            .map(|own| own.likeliest[..known] == right.tokens[..known] && !goes_on(own))
-            .collect();
+        let matches = |own: &Readout| own.likeliest[..known] == right.tokens[..known] && !goes_on(own);
+        let so_far: Vec<bool> = readouts.iter().map(matches).collect();
         if known == right.tokens.len() || !so_far.contains(&true) {
             return Ok(so_far);
         }
@@ -96,21 +95,19 @@ impl LensTrace<'_> {
         let favoured =
             right.iter().map(|right| self.predicts(prefix, right, &readouts)).collect::<Result<Vec<_>>>()?;
         let of_layer = |at: usize| {
-            (
-                readouts.iter().map(|own| own[at].probability).sum(),
-                favoured.iter().map(|own| own[at]).reduce(|a, b| a || b),
-            )
+            let probability: f64 = readouts.iter().map(|own| own[at].probability).sum();
+            (probability, favoured.iter().map(|own| own[at]).reduce(|a, b| a || b))
         };
         Ok((0..self.pass.layers.len()).map(of_layer).collect())
     }
 
     /// The answer that greedy decoding gives after the prompt and the cue, with no reasoning steps.
     fn direct(&mut self, queue: &TaskQueue<AnswerQuery, LensRow>) -> Result<Forced> {
-        let (tokenizer, generation) =
-            (&self.pass.builder.supervisor.tokenizer, forcing::generation(self.query.expected(), 0.0));
+        let generation = forcing::generation(self.query.expected(), 0.0);
         let predictor = self.sequence.read(self.network, &self.query.cued(0), 1)?.to_vec();
-        let mut forcing =
-            Forcing::new(self.network, (tokenizer, &generation), 1, (self.trace, queue.progress))?;
+        let generator =
+            Generator::new(self.network, &self.pass.builder.supervisor.tokenizer, &generation, 1)?;
+        let mut forcing = Forcing::new(generator, self.trace, queue.progress);
         forcing.start(self.network, &self.sequence.cache, &predictor, 0)?;
         Ok(forcing.finish(self.network, &queue.source.reading)?.remove(0))
     }
@@ -149,14 +146,11 @@ impl Pass for LensPass<'_> {
         if rows.first().is_some_and(|row| self.builder.holds(trace, &row.answer, &row.gold)) {
             return Ok(Plan::Current);
         }
-        Ok(self.builder.query(trace, source)?.map_or_else(Plan::Skip, |query| {
-            let workload = query.workload();
-            Plan::Replace(query, workload)
-        }))
+        self.builder.plan(trace, source)
     }
 
     fn workers(&self, workload: &Workload) -> Result<Vec<Network>> {
-        Ok(self.builder.supervisor.load_as(Variant::Raw, workload)?.1)
+        Ok(self.builder.supervisor.load(Variant::Raw, workload)?.1)
     }
 
     fn work(&self, network: &mut Network, queue: &TaskQueue<AnswerQuery, LensRow>) -> Result<()> {
@@ -176,10 +170,8 @@ pub fn folder(store: &Store) -> PathBuf {
 
 pub fn measure(store: &Store, settings: &Lens) -> Result<Coverage> {
     let supervisor = ScoringModel::find(store, &settings.scope)?;
-    let (builder, last) = (
-        AnswerQueryBuilder::new(&supervisor, &settings.lens_target)?,
-        supervisor.checkpoint.architecture.num_layers,
-    );
+    let builder = AnswerQueryBuilder::new(&supervisor, &settings.lens_target)?;
+    let last = supervisor.checkpoint.architecture.num_layers;
     let folder = settings.lens.clone().or(settings.tuned.then(|| folder(store)));
     let tuned = folder.as_ref().map(|folder| TunedLens::load(folder, &supervisor.checkpoint)).transpose()?;
     let readable = tuned.as_ref().map_or_else(|| Vec::from_iter(0..last), |lens| lens.card.layers.clone());

@@ -50,10 +50,8 @@ pub fn sample_states(
     }
     let longest = all.iter().map(|trace| trace.tokens.len()).max().unwrap_or(0);
     let workload = Workload { questions: all.len(), sequences: all.len(), longest, longest_generated: 0 };
-    let (networks, progress) = (
-        supervisor.load_as(Variant::Raw, &workload)?.1,
-        Progress::new("states for the lens", all.len(), store.events()),
-    );
+    let (_, networks) = supervisor.load(Variant::Raw, &workload)?;
+    let progress = Progress::new("states for the lens", all.len(), store.events());
     let share = all.len().div_ceil(networks.len()).max(1);
     let mut workers: Vec<_> = networks.into_iter().zip(all.chunks_mut(share)).collect();
     workers::run_workers(&mut workers, |_, (network, traces), _| {

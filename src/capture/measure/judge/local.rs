@@ -8,7 +8,9 @@ use serde_json::json;
 
 use super::prompt::{JudgementRow, quoted, request, skip_reason};
 use crate::measure::driver::drive;
-use crate::measure::loglikelihood::{LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, shares};
+use crate::measure::loglikelihood::{
+    LoglikelihoodPass, LoglikelihoodRequest, LoglikelihoodTask, Scored, shares,
+};
 use crate::measure::scoring_model::ScoringModel;
 use crate::measure::settings::Judge;
 use crate::measure::stored::{Source, StoredTrace};
@@ -34,7 +36,7 @@ impl LoglikelihoodTask for LocalJudge<'_> {
 
     fn ask(&self, trace: &StoredTrace, source: &Source) -> Result<LoglikelihoodRequest> {
         let tokens = |step| self.supervisor.request(request(trace, self.reward, step), CUE, source);
-        let steps = trace.bounds.len() - 1;
+        let steps = trace.num_steps();
         let shared_tokens = tokens(steps - 1)?;
         let context = |step| {
             let mut own = tokens(step)?;
@@ -50,19 +52,9 @@ impl LoglikelihoodTask for LocalJudge<'_> {
         })
     }
 
-    fn row(
-        &self,
-        trace: &StoredTrace,
-        _: &LoglikelihoodRequest,
-        step: usize,
-        logprobs: &[f64],
-    ) -> JudgementRow {
-        JudgementRow {
-            step,
-            score: Some(vector::dot(&shares(logprobs), &SCORES)),
-            reply: None,
-            answer: quoted(trace, self.reward),
-        }
+    fn row(&self, trace: &StoredTrace, scored: Scored) -> JudgementRow {
+        let score = Some(vector::dot(&shares(scored.logprobs), &SCORES));
+        JudgementRow { step: scored.index, score, reply: None, answer: quoted(trace, self.reward) }
     }
 }
 
@@ -70,10 +62,6 @@ pub fn measure(store: &Store, Judge { reward, scope, .. }: &Judge) -> Result<Cov
     let supervisor = ScoringModel::find(store, scope)?;
     supervisor.require_untrained()?;
     let run = supervisor.run(Table::Judgements, json!({"reward": reward}));
-    drive(
-        store,
-        &LoglikelihoodPass(&supervisor, LocalJudge { supervisor: &supervisor, reward: *reward }),
-        &run,
-        scope,
-    )
+    let judge = LocalJudge { supervisor: &supervisor, reward: *reward };
+    drive(store, &LoglikelihoodPass(&supervisor, judge), &run, scope)
 }

@@ -51,7 +51,7 @@ impl Pass for Client<'_> {
     type Worker = ();
 
     fn plan(&self, trace: &StoredTrace, _: &Source, rows: &[JudgementRow]) -> Result<Plan<usize>> {
-        let (reward, steps) = (self.settings.reward, trace.steps().count());
+        let (reward, steps) = (self.settings.reward, trace.num_steps());
         let workload = |sequences| Workload { sequences, ..Workload::default() };
         Ok(match (skip_reason(trace, reward), rows.first()) {
             (Some(reason), None) => Plan::Skip(reason),
@@ -65,18 +65,15 @@ impl Pass for Client<'_> {
     }
 
     fn workers(&self, workload: &Workload) -> Result<Vec<()>> {
-        self.events.note(format!(
-            "{} to send to {}",
-            count(workload.sequences, "request"),
-            self.server.name()
-        ));
+        let requests = count(workload.sequences, "request");
+        self.events.note(format!("{requests} to send to {}", self.server.name()));
         Ok(vec![(); self.settings.server_options.concurrency.into()])
     }
 
     fn work(&self, (): &mut (), queue: &TaskQueue<usize, JudgementRow>) -> Result<()> {
         while let Some((trace, first)) = queue.take() {
             // Replies may cost money, so each is submitted as it arrives, and survives a later failure.
-            for step in (*first..trace.steps().count()).take_while(|_| !queue.has_failed()) {
+            for step in (*first..trace.num_steps()).take_while(|_| !queue.has_failed()) {
                 let asked = self.server.ask(&request(trace, self.settings.reward, step));
                 let Reply { text, is_whole, tokens } =
                     asked.with_context(|| format!("step {step} of {}", trace.row.name()))?;
@@ -104,17 +101,13 @@ pub fn measure(store: &Store, settings: &Judge) -> Result<Coverage> {
         revision: format!("{model}{ON_SERVER}"),
         settings: json!({"reward": reward, "request": server_options.request}),
     };
-    let client = Client {
-        server: Server::new(server_options, model)?,
-        settings,
-        events: store.events(),
-        unreadable: 0.into(),
-    };
+    let server = Server::new(server_options, model)?;
+    let events = store.events();
+    let client = Client { server, settings, events, unreadable: 0.into() };
     let coverage = drive(store, &client, &run, scope)?;
     if let unreadable @ 1.. = client.unreadable.into_inner() {
-        store
-            .events()
-            .warn(format!("no score could be read for {}; see judgements.reply", count(unreadable, "step")));
+        let steps = count(unreadable, "step");
+        events.warn(format!("no score could be read for {steps}; see judgements.reply"));
     }
     Ok(coverage)
 }
