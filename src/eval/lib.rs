@@ -4,6 +4,7 @@
 mod accuracy;
 mod cohort;
 mod commitment;
+mod evaluate;
 mod metrics;
 mod options;
 pub mod probes;
@@ -15,7 +16,8 @@ pub mod table;
 mod traces;
 
 pub use cohort::{NamedStore, named};
+pub use evaluate::evaluate;
 pub use options::EvalOptions;
-pub use subject::{Subject, TableSettings, evaluate};
+pub use subject::{Subject, TableSettings};
 pub use sweep::{SweepSettings, sweep};
 pub use table::{Column, Layout, Row, Style, Table, TableBuilder};

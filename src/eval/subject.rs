@@ -1,13 +1,11 @@
-//! The settings of `cotlake table`, and the choice of the table that they ask for.
+//! The settings of `cotlake table`.
 
-use anyhow::{Result, bail, ensure};
-use cotlake_query::{Engine, MethodSelection};
+use anyhow::{Result, ensure};
+use cotlake_query::MethodSelection;
 
-use crate::cohort::{self, NamedStore};
-use crate::commitment::{self, CommitmentSettings};
-use crate::options::MethodFilter;
-use crate::steps::{self, Part, StepSettings};
-use crate::{EvalOptions, Table, accuracy, probes, traces};
+use crate::commitment::settings::CommitmentSettings;
+use crate::options::{EvalOptions, MethodFilter};
+use crate::steps::{Part, StepSettings};
 
 /// What a table is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -63,7 +61,7 @@ pub struct TableSettings {
     #[arg(long, value_enum, default_value_t)]
     pub(crate) layout: Arrangement,
     #[command(flatten)]
-    steps: StepSettings,
+    pub(crate) steps: StepSettings,
     /// Which traces are scored, and how.
     #[command(flatten)]
     pub options: EvalOptions,
@@ -73,7 +71,7 @@ pub struct TableSettings {
 
 impl Subject {
     /// The tables of steps that this subject prints. CSV and JSON output has only the first.
-    fn of_steps(self) -> &'static [Part] {
+    pub(crate) fn of_steps(self) -> &'static [Part] {
         match self {
             Subject::Steps => &[Part::Detection, Part::Gain],
             Subject::Gain => &[Part::Gain],
@@ -124,27 +122,4 @@ impl TableSettings {
         );
         Ok(())
     }
-}
-
-/// Makes a table of the stores, after adding the methods in `added` and computing any missing features.
-pub fn evaluate(
-    engine: &Engine,
-    stores: &[NamedStore],
-    added: &MethodSelection,
-    settings: &TableSettings,
-) -> Result<Table> {
-    let TableSettings { of, methods, options, .. } = settings;
-    let mut table = match of {
-        Subject::Traces | Subject::Selection => traces::table(engine, stores, added, settings),
-        Subject::Accuracy => accuracy::table(engine, stores, options),
-        Subject::Probes => probes::table(engine, stores, None, options),
-        Subject::Commitment | Subject::Interventions | Subject::Savings => {
-            commitment::table(engine, stores, settings)
-        }
-        Subject::Ebrm => bail!("a model's store has no runs of EBRM"),
-        _ => steps::Request { parts: of.of_steps(), settings: &settings.steps, methods, options }
-            .table(engine, stores, added),
-    }?;
-    table.notes.extend(cohort::shortfalls(stores)?);
-    Ok(table)
 }

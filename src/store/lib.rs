@@ -25,6 +25,7 @@ mod staging;
 mod store;
 mod verify;
 mod view;
+mod viewing;
 mod writer;
 
 pub use bucket::{client as s3_client, is_remote};

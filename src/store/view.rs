@@ -2,13 +2,10 @@
 //! the pipeline with other settings.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use anyhow::Result;
-use cotlake_core::hash;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::{Measured, Shard, Store, Table};
+use crate::{Measured, Shard, Table};
 
 /// For each data set, how many of its first questions a view includes.
 pub type Limits = BTreeMap<String, usize>;
@@ -68,7 +65,11 @@ impl View {
 
     /// The coverages of a run, one for each section of the pipeline that names the run. `None` if the view
     /// does not restrict runs.
-    fn asked<'a>(&'a self, measure: Table, run: &'a str) -> Option<impl Iterator<Item = &'a Coverage>> {
+    pub(super) fn asked<'a>(
+        &'a self,
+        measure: Table,
+        run: &'a str,
+    ) -> Option<impl Iterator<Item = &'a Coverage>> {
         Some(self.runs.as_ref()?.iter().filter(move |asked| asked.measure == measure && asked.run == run))
     }
 
@@ -76,7 +77,7 @@ impl View {
         self.asked(measure, run).is_none_or(|mut asked| asked.next().is_some())
     }
 
-    fn limit_of_run(&self, measure: Table, run: &str, dataset: &str) -> usize {
+    pub(super) fn limit_of_run(&self, measure: Table, run: &str, dataset: &str) -> usize {
         let covers = |asked: &&Coverage| {
             asked.datasets.is_empty() || asked.datasets.iter().any(|name| name == dataset)
         };
@@ -89,61 +90,4 @@ impl View {
         let of_run = self.limit_of_run(measured.measure, &measured.run, &shard.dataset);
         shard.start < self.limit(&shard.dataset).min(of_run)
     }
-}
-
-impl Store {
-    /// The ids of the traces whose questions rank at or beyond their data set's `limit`. Only shards that
-    /// straddle the limit are read, since a view leaves out later shards whole.
-    fn beyond(&self, limit: impl Fn(&str) -> usize) -> Result<BTreeSet<i64>> {
-        let mut beyond = BTreeSet::new();
-        for shard in self.all_shards()? {
-            let Shard { dataset, start, end, .. } = &shard.content;
-            if (start + 1..*end).contains(&limit(dataset)) {
-                let traces: Vec<Asked> =
-                    self.read_columns(&shard, Table::Traces, Some(&["trace_id", "question_id"]))?;
-                let order = |trace: &Asked| hash::of_text(&trace.question_id);
-                let first_beyond =
-                    traces.iter().map(order).collect::<BTreeSet<_>>().into_iter().nth(limit(dataset) - start);
-                let is_beyond = |trace: &&Asked| first_beyond.is_some_and(|first| order(trace) >= first);
-                beyond.extend(traces.iter().filter(is_beyond).map(|trace| trace.trace_id));
-            }
-        }
-        Ok(beyond)
-    }
-
-    /// The same store, in which readers see only what `view` includes. No file is changed.
-    pub fn through(&self, view: View) -> Result<Self> {
-        let mut exclusions =
-            vec![Exclusion { run: None, traces: self.beyond(|name| view.limit(name))?, rollouts: None }];
-        for Coverage { measure, run, .. } in view.runs.iter().flatten() {
-            let rollouts =
-                view.asked(*measure, run).into_iter().flatten().filter_map(|asked| asked.rollouts).max();
-            let traces = self.beyond(|name| view.limit_of_run(*measure, run, name))?;
-            exclusions.push(Exclusion { run: Some((*measure, run.clone())), traces, rollouts });
-        }
-        exclusions.retain(|exclusion| !exclusion.traces.is_empty() || exclusion.rollouts.is_some());
-        Ok(Self { view: Arc::new(view), exclusions: exclusions.into(), ..self.clone() })
-    }
-
-    /// The view through which readers see the store.
-    pub fn view(&self) -> &View {
-        &self.view
-    }
-
-    /// The rows that the store's view excludes from the files that it includes.
-    pub fn exclusions(&self) -> &[Exclusion] {
-        &self.exclusions
-    }
-
-    /// Whether the store's view includes a trace, given that the view includes the trace's shard.
-    pub fn includes_trace(&self, trace_id: i64) -> bool {
-        let mut everywhere = self.exclusions.iter().filter(|exclusion| exclusion.run.is_none());
-        everywhere.all(|exclusion| !exclusion.traces.contains(&trace_id))
-    }
-}
-
-#[derive(Deserialize)]
-struct Asked {
-    trace_id: i64,
-    question_id: String,
 }

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod bits;
 mod controlled;
+mod random;
 pub mod toy;
 mod word_problems;
 
@@ -14,8 +15,7 @@ use serde_json::Value;
 
 use crate::hash;
 
-/// The random number generator of all built-in tasks. Its output is the same in every release.
-pub type Random = rand::rngs::ChaCha8Rng;
+pub use random::Random;
 
 /// The prefix that marks an input as a built-in task.
 pub const PREFIX: &str = "builtin:";

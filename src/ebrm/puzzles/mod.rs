@@ -1,5 +1,6 @@
 //! The three tasks of EBRM (arXiv 2603.28248), as vectors for small networks.
 
+mod example;
 mod expression;
 mod graph;
 mod logic;
@@ -12,18 +13,7 @@ use cotlake_core::tasks::Random;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
-/// One question.
-#[derive(Default)]
-pub struct Example {
-    /// The question as readable text.
-    pub question: String,
-    /// The correct answer as readable text.
-    pub gold: String,
-    /// What the encoder reads.
-    pub input: Vec<f32>,
-    /// The targets of the decoder's first outputs. Any further outputs are padding.
-    pub target: Vec<f32>,
-}
+pub use example::Example;
 
 /// A task.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]

@@ -3,45 +3,16 @@
 mod checks;
 mod gather;
 mod savings;
+pub mod settings;
 mod summary;
 
 use anyhow::{Result, bail};
-use cotlake_core::flags::share;
 use cotlake_core::stats::Questions;
 use cotlake_query::{Engine, Features, Parameters};
 
 use crate::cohort::{self, NamedStore};
 use crate::{Subject, Table, TableSettings};
 use gather::{BEST, LAST, LensData};
-
-fn layer(text: &str) -> Result<f64, &'static str> {
-    match text {
-        "last" => Ok(LAST),
-        "best" => Ok(BEST),
-        number => number.parse::<u32>().map(f64::from).or(Err("expected last, best or a layer's number")),
-    }
-}
-
-/// The settings of these tables alone.
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Commitment")]
-pub struct CommitmentSettings {
-    /// The lens's probability above which the model is committed [default: 0.3]
-    #[arg(long, value_name = "P", value_parser = share)]
-    threshold: Option<f64>,
-    /// The layer that is read: last, best for each step's best even one, or a number [default: last]
-    #[arg(long, value_name = "LAYER", value_parser = layer)]
-    layer: Option<f64>,
-}
-
-impl CommitmentSettings {
-    /// The flags that were given, as values for the parameters of the commitment classifier.
-    pub fn parameters(&self) -> impl Iterator<Item = (String, f64)> {
-        [("threshold", self.threshold), ("layer", self.layer)]
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.into(), value?)))
-    }
-}
 
 /// Makes the table that `settings` asks for. The summary has the other two as its companions, which CSV and
 /// JSON output leaves out.

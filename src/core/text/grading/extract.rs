@@ -64,7 +64,7 @@ impl Reader<'_> {
             Form::Tag => {
                 let inner = (depth < MAX_DEPTH).then(|| self.marked(&mark.text, depth + 1)).flatten();
                 inner
-                    .or_else(|| self.sentence(&mark.text).map(Extraction::for_statements))
+                    .or_else(|| self.sentence(&mark.text).map(Extraction::into_stated))
                     .or_else(|| self.alone(&mark.text))
             }
             Form::Phrase => self.sentence(&mark.text),
@@ -73,7 +73,7 @@ impl Reader<'_> {
                 Some(Extraction::Mentioned(_)) | None
                     if matches!(self.kind, Kind::Number | Kind::Unknown) =>
                 {
-                    self.prose(&text[mark.start_of_text..]).map(Extraction::for_mentions)
+                    self.prose(&text[mark.start_of_text..]).map(Extraction::into_mentioned)
                 }
                 said => said,
             },

@@ -57,12 +57,12 @@ impl Extraction {
     }
 
     /// Upgrades a mention to a statement.
-    pub fn for_statements(self) -> Self {
+    pub fn into_stated(self) -> Self {
         if let Self::Mentioned(answer) = self { Self::Stated(answer) } else { self }
     }
 
     /// Downgrades a statement to a mention.
-    pub fn for_mentions(self) -> Self {
+    pub fn into_mentioned(self) -> Self {
         if let Self::Stated(answer) = self { Self::Mentioned(answer) } else { self }
     }
 }
@@ -186,7 +186,7 @@ impl Reader<'_> {
                     Some(options::mentioned(sentence, all).unwrap_or(denial).into())
                 }
                 Some(pick) => Some(pick.into()),
-                None => options::mentioned(sentence, all).map(|pick| Extraction::from(pick).for_mentions()),
+                None => options::mentioned(sentence, all).map(|pick| Extraction::from(pick).into_mentioned()),
             },
             Kind::Boolean => {
                 let sentence = tidy(sentence);
@@ -206,7 +206,7 @@ impl Reader<'_> {
         let mentioned = || {
             self.last_in_line(sentence, false).or_else(|| line.last_before(usize::MAX).map(Extraction::from))
         };
-        line.leading().map(Extraction::from).or_else(|| mentioned().map(Extraction::for_mentions))
+        line.leading().map(Extraction::from).or_else(|| mentioned().map(Extraction::into_mentioned))
     }
 
     /// Takes a whole sentence as the answer, up to any reason that it gives ("because …"). If the sentence
