@@ -34,6 +34,12 @@ impl<'a> Catalog<'a> {
         parameters: &Parameters,
         each: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
+        let (session, query) = self.prepare(sql)?;
+        session.run(query, parameters, each)
+    }
+
+    /// The parsed query, and a session with the tables that it names.
+    fn prepare(&self, sql: &str) -> Result<(Session<'_>, Query)> {
         let query = Query::select(sql)?;
         let tables = query.tables()?;
         let files =
@@ -41,7 +47,7 @@ impl<'a> Catalog<'a> {
         self.engine.verify(self.store, files.iter())?;
         let mut session = Session::new(self.engine);
         session.add_store(None, self.store, &files)?;
-        session.run(query, parameters, each)
+        Ok((session, query))
     }
 
     /// Runs a SELECT and deserialises each row into a `T`, matching columns to fields by name.

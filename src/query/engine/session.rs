@@ -119,6 +119,16 @@ impl<'a> Session<'a> {
         parameters: &Parameters,
         mut each: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
+        self.execute(query, parameters, &mut each)
+    }
+
+    /// This must not be generic. Each calling crate would then compile DataFusion's planner, which takes minutes.
+    fn execute(
+        &self,
+        query: Query,
+        parameters: &Parameters,
+        each: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
         let mut tables = Vec::new();
         let work = async {
             let mut plan = self.context.state().statement_to_plan(query.0).await.map_err(plain)?;
