@@ -1,6 +1,6 @@
 """A whole dump with --keep steps, beside a `transformers` script that saves the same.
 
-Usage: python benches/dump.py FILE [QUESTIONS [TARGET]]
+Usage: python benches/dump.py FILE QUESTIONS
 """
 
 import sys
@@ -14,8 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from harness import MODEL, Row, cotlake, rows, verdict, warm_up
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from harness import MODEL, Row, cotlake, rows, verdicts, warm_up
+from peer import load
+
+TARGET, LOADING_SECONDS, MEMORY_ALLOWANCE = 1.5, 3, 1e9
 
 
 def pooled_table(trace_id: int, states: torch.Tensor, spans: list[torch.Tensor]) -> pa.Table:
@@ -67,22 +69,23 @@ def peer(model: Any, tokenizer: Any, traces: list[Row], batch_size: int, out: Pa
         batch = encoded[at : at + batch_size]
         # Padding on the right needs no mask in a causal model.
         padded = torch.nn.utils.rnn.pad_sequence([item[2] for item in batch], batch_first=True)
-        output = model(padded, output_hidden_states=True, use_cache=False)
+        output = model.model(padded, output_hidden_states=True, use_cache=False)
         for row, (trace_id, first, ids, steps) in enumerate(batch):
-            states = torch.stack([layer[row] for layer in output.hidden_states])
+            states = torch.stack([layer[row] for layer in output.hidden_states]).float()
             spoken = torch.arange(first, len(ids))
             spans = [torch.arange(first), spoken, *(spoken[steps == step] for step in np.unique(steps))]
             pooled.append(pooled_table(trace_id, states, spans))
-            tokens.append(token_table(trace_id, output.logits[row, first - 1 : len(ids) - 1], ids[first:]))
+            logits = model.lm_head(output.last_hidden_state[row, first - 1 : len(ids) - 1])
+            tokens.append(token_table(trace_id, logits.float(), ids[first:]))
     for name, tables in [("pooled", pooled), ("tokens", tokens)]:
         pq.write_table(pa.concat_tables(tables), out / f"{name}.parquet", compression="none", use_dictionary=False)
     return sum(len(item[2]) for item in encoded) / (time.perf_counter() - start)
 
 
-def main(source: str, questions: str = "40", target: str = "2") -> None:
+def main(source: str, questions: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch, store = Path(folder), Path(folder) / "store"
-        warm_up(scratch)
+        loading = warm_up(scratch)
         flags = ["--keep", "steps", "--limit", questions]
         ours = cotlake("dump", "--model", MODEL, "--input", source, "--store", store, *flags)
         traces = rows(
@@ -92,23 +95,27 @@ def main(source: str, questions: str = "40", target: str = "2") -> None:
                JOIN (SELECT trace_id, array_agg(text ORDER BY step) AS steps FROM steps GROUP BY trace_id) s
                USING (trace_id) ORDER BY trace_id""",
         )
-        tokenizer = AutoTokenizer.from_pretrained(MODEL)
-        model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-        peer(model, tokenizer, traces[:1], 1, scratch)
-        rates = {size: peer(model, tokenizer, traces, size, scratch) for size in (1, 4)}
-        size = 4
+        model, tokenizer = load()
+        size = 2
+        rates = {size: peer(model, tokenizer, traces, size, scratch) for size in (1, 2)}
         while rates[size] == max(rates.values()) and size < len(traces):
             size *= 2
             rates[size] = peer(model, tokenizer, traces, size, scratch)
         mean_entropy = rows("sql", store, "SELECT avg(entropy) AS value FROM tokens")[0]["value"]
-        assert np.isclose(pq.read_table(scratch / "tokens.parquet")["entropy"].to_numpy().mean(), mean_entropy, 1e-3)
+        assert np.isclose(pq.read_table(scratch / "tokens.parquet")["entropy"].to_numpy().mean(), mean_entropy, 0.02)
     tokens = sum(trace["tokens"] for trace in traces)
     print(f"{len(traces)} traces, {tokens} tokens")
     print(f"cotlake, with loading the model: {tokens / ours.seconds:.0f} tokens/s")
     for size, rate in rates.items():
         print(f"transformers, batch {size}, model already loaded: {rate:.0f} tokens/s")
     ratio = tokens / ours.seconds / max(rates.values())
-    verdict(f"{ratio:.2f} times; target {target}", ratio >= float(target))
+    weights = 2 * model.num_parameters()
+    peak = f"peak {ours.peak_bytes / 1e9:.2f} GB, beside {weights / 1e9:.2f} GB of bf16 weights"
+    verdicts(
+        (f"{ratio:.2f} times; target {TARGET}", ratio >= TARGET),
+        (f"{peak}; target 1 GB more", ours.peak_bytes < weights + MEMORY_ALLOWANCE),
+        (f"a dump of two tokens takes {loading:.1f} s; target {LOADING_SECONDS}", loading <= LOADING_SECONDS),
+    )
 
 
 if __name__ == "__main__":

@@ -1,59 +1,71 @@
-"""Generation with hidden states, beside `transformers.generate` one at a time and in a batch.
+"""Generating 64 responses of uneven length with hidden states, beside `transformers.generate`.
 
-Usage: python benches/generate.py [QUESTIONS]
+Usage: python benches/generate.py. A model that can think is asked not to, so that its responses end by themselves.
 """
 
-import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import Any
 
 import torch
 from harness import MODEL, cotlake, rows, verdict, warm_up
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from peer import load
 
-TARGET = 15
-MAX_NEW_TOKENS = 256
+RESPONSES, MAX_NEW_TOKENS, TARGET = 64, 256, 3
+
+
+@torch.inference_mode()
+def best_batch_size(model: Any, lengths: list[int]) -> int:
+    """The size at which responses of these lengths take least time. A batch runs until its longest has ended."""
+
+    def seconds(size: int) -> float:
+        step = min(timeit.repeat(lambda: model(torch.arange(size)[:, None]), number=1, repeat=2))
+        return step * sum(max(lengths[at : at + size]) for at in range(0, len(lengths), size))
+
+    return min((1, 8, 16, 32, 64), key=seconds)
 
 
 @torch.inference_mode()
 def peer(model: Any, tokenizer: Any, prompts: list[str], batch_size: int) -> float:
-    """Returns the generated tokens a second."""
+    """Returns the generated tokens a second. It keeps the states, but neither pools nor saves them."""
     start, tokens = time.perf_counter(), 0
     for at in range(0, len(prompts), batch_size):
-        inputs = tokenizer(prompts[at : at + batch_size], return_tensors="pt", padding=True, padding_side="left")
+        batch = prompts[at : at + batch_size]
+        inputs = tokenizer(batch, return_tensors="pt", padding=True, padding_side="left", add_special_tokens=False)
         output = model.generate(
-            **inputs,
+            input_ids=inputs["input_ids"],
+            attention_mask=inputs["attention_mask"],
+            pad_token_id=tokenizer.eos_token_id,
             do_sample=False,
             max_new_tokens=MAX_NEW_TOKENS,
             output_hidden_states=True,
-            output_logits=True,
             return_dict_in_generate=True,
         )
         tokens += int((output.sequences[:, inputs["input_ids"].shape[1] :] != tokenizer.eos_token_id).sum())
     return tokens / (time.perf_counter() - start)
 
 
-def main(questions: str = "192") -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        store = Path(folder) / "store"
-        warm_up(Path(folder))
-        flags = ["--keep", "steps", "--limit", questions, "--max-new-tokens", MAX_NEW_TOKENS]
-        run = cotlake("dump", "--model", MODEL, "--input", "builtin:word-problems", "--store", store, *flags)
-        traces = rows("sql", store, "SELECT prompt, response_tokens FROM traces ORDER BY trace_id")
-    lengths, prompts = sorted(row["response_tokens"] for row in traces), [row["prompt"] for row in traces]
+def main(scratch: Path) -> None:
+    store = scratch / "store"
+    warm_up(scratch)
+    flags = ["--keep", "steps", "--limit", RESPONSES, "--max-new-tokens", MAX_NEW_TOKENS, "--temperature", 0]
+    flags += ["--template-arg", "enable_thinking=false"]
+    run = cotlake("dump", "--model", MODEL, "--input", "builtin:word-problems", "--store", store, *flags)
+    traces = rows("sql", store, "SELECT prompt, prompt_tokens, response_tokens FROM traces ORDER BY trace_id")
+    lengths, prompts = [row["response_tokens"] for row in traces], [row["prompt"] for row in traces]
     ours = sum(lengths) / run.seconds
-    print(f"{len(lengths)} responses of {lengths[0]} to {lengths[-1]} tokens, median {lengths[len(lengths) // 2]}")
-    print(f"cotlake, with loading the model: {ours:.0f} generated tokens/s")
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    rates = {}
-    for size, count in [(1, 5), (32, 32)]:
-        rates[size] = peer(model, tokenizer, prompts[:count], size)
-        print(f"transformers, batch {size}, on {count} of them: {rates[size]:.1f}; {ours / rates[size]:.1f} times")
-    verdict(f"target {TARGET} times, and ahead of the batch", ours >= TARGET * rates[1] and ours > rates[32])
+    print(f"{len(lengths)} responses of {min(lengths)} to {max(lengths)} tokens, {sum(lengths)} in all")
+    print(f"their prompts have {sum(row['prompt_tokens'] for row in traces)} tokens")
+    print(f"cotlake, with loading the model: {ours:.1f} generated tokens/s", flush=True)
+    model, tokenizer = load()
+    size = best_batch_size(model, lengths)
+    theirs = peer(model, tokenizer, prompts, size)
+    print(f"transformers, batch {size}, model already loaded: {theirs:.1f}")
+    verdict(f"{ours / theirs:.2f} times; target {TARGET}", ours >= TARGET * theirs)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

@@ -1,6 +1,7 @@
-"""A Llama checkpoint as a float32 file for llama.cpp."""
+"""A checkpoint of Llama's type as a bf16 file for llama.cpp."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import gguf
@@ -9,8 +10,18 @@ import numpy as np
 TEMPLATE = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
 
 
+def tensors(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """Each tensor's name, and the bits of its bf16 values."""
+    for file in sorted(folder.glob("*.safetensors")):
+        raw = np.memmap(file, mode="r")
+        start = 8 + int.from_bytes(raw[:8].tobytes(), "little")
+        for name, tensor in json.loads(raw[8:start].tobytes()).items():
+            if name != "__metadata__":
+                yield name, raw[start:][slice(*tensor["data_offsets"])].view("<u2").reshape(tensor["shape"])
+
+
 def write_gguf(folder: Path, path: Path) -> None:
-    """From one file of bf16. The rotary pairs are not reordered, so it runs as fast but writes noise."""
+    """From files of bf16. The rotary pairs are not reordered, so it runs as fast but writes noise."""
     config, tokenizer = (json.loads((folder / name).read_text()) for name in ("config.json", "tokenizer.json"))
     ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     tokens = {number: token for token, number in ids.items()}
@@ -33,16 +44,14 @@ def write_gguf(folder: Path, path: Path) -> None:
     )
     writer.add_eos_token_id(0)
     writer.add_chat_template(TEMPLATE)
-    raw = (folder / "model.safetensors").read_bytes()
-    start = 8 + int.from_bytes(raw[:8], "little")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, tensor in json.loads(raw[8:start]).items():
-        if name != "__metadata__":
-            halves = np.frombuffer(memoryview(raw)[start:][slice(*tensor["data_offsets"])], "<u2")
-            values = (halves.astype("<u4") << 16).view("<f4").reshape(tensor["shape"])
-            known = names.get_name(name, try_suffixes=[".weight"])
-            assert known is not None, f"GGUF has no name for {name}"
-            writer.add_tensor(known, values)
+    for name, halves in tensors(folder):
+        known = names.get_name(name, try_suffixes=[".weight"])
+        assert known is not None, f"GGUF has no name for {name}"
+        if halves.ndim == 1:
+            writer.add_tensor(known, (halves.astype("<u4") << 16).view("<f4"))
+        else:
+            writer.add_tensor(known, halves, raw_dtype=gguf.GGMLQuantizationType.BF16)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -10,7 +10,7 @@ from typing import Any
 
 PROJECT = Path(__file__).parent.parent
 BINARY = Path(os.environ.get("CARGO_TARGET_DIR", PROJECT / "target")) / "release" / "cotlake"
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = os.environ.get("MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 TINY = PROJECT / "tests" / "data" / "tiny-llama"
 
 Row = dict[str, Any]
@@ -44,10 +44,15 @@ def write_rows(path: Path, all_rows: list[Row]) -> Path:
     return path
 
 
-def warm_up(scratch: Path) -> None:
-    """Fetches and converts the model, which happens once and is not what is measured."""
-    source = write_rows(scratch / "warm.jsonl", [{"question": "One?", "response": "1"}])
-    cotlake("dump", "--model", MODEL, "--input", source, "--store", scratch / "warm")
+def warm_up(scratch: Path) -> float:
+    """Fetches and converts the model, which happens once and is not what is measured.
+
+    Returns the seconds that a whole dump of two tokens then takes, which is a bound on the time to load.
+    """
+    source = write_rows(scratch / "warm.jsonl", [{"prompt": "One?", "response": "1"}])
+    cotlake("dump", "--model", MODEL, "--input", source, "--store", scratch / "cold")
+    os.sync()
+    return cotlake("dump", "--model", MODEL, "--input", source, "--store", scratch / "warm").seconds
 
 
 def sum_trace(n: int) -> Row:

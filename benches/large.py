@@ -1,6 +1,6 @@
 """Peak memory on a trace of 16,000 tokens, with a random checkpoint of R1-Distill-Qwen-1.5B's size. For Linux.
 
-Usage: python benches/large.py. It needs 15 GB in the folder for temporary files.
+Usage: python benches/large.py. It needs 12 GB in the folder for temporary files.
 """
 
 import json
@@ -14,7 +14,7 @@ import numpy as np
 from harness import PROJECT, cotlake, rows, verdict, write_rows
 
 BLOCKS, WIDTH, HEADS, KV_HEADS, INNER, VOCABULARY = 28, 1536, 12, 2, 8960, 151_936
-TOKENS, ALLOWANCE = 16_000, 3e9
+TOKENS, ALLOWANCE = 16_000, 1e9
 
 
 def shapes() -> dict[str, list[int]]:
@@ -34,7 +34,7 @@ def write_checkpoint(folder: Path) -> int:
     shutil.copytree(PROJECT / "tests" / "data" / "tiny-llama", folder)
     sizes = {"num_hidden_layers": BLOCKS, "hidden_size": WIDTH, "intermediate_size": INNER, "vocab_size": VOCABULARY}
     heads = {"num_attention_heads": HEADS, "num_key_value_heads": KV_HEADS, "max_position_embeddings": 131_072}
-    (folder / "config.json").write_text(json.dumps({"model_type": "qwen2", **sizes, **heads}))
+    (folder / "config.json").write_text(json.dumps({"model_type": "qwen2", "dtype": "bfloat16", **sizes, **heads}))
     header, end, random = {}, 0, np.random.default_rng(0)
     for name, shape in shapes().items():
         header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [end, end := end + 2 * math.prod(shape)]}
@@ -50,14 +50,14 @@ def write_checkpoint(folder: Path) -> int:
 
 def main(scratch: Path) -> None:
     os.environ["COTLAKE_CACHE"] = str(scratch / "cache")
-    weights, store = 4 * write_checkpoint(scratch / "model"), scratch / "store"
+    weights, store = 2 * write_checkpoint(scratch / "model"), scratch / "store"
     response = "".join(f"{n} + 1 = {n + 1}\n" for n in range(1000, 2356))
     source = write_rows(scratch / "long.jsonl", [{"question": "Count on.", "response": response}])
     run = cotlake("dump", "--model", scratch / "model", "--input", source, "--store", store)
     tokens = rows("sql", store, "SELECT count(*) AS n FROM tokens")[0]["n"]
     assert tokens >= TOKENS
     print(f"{tokens} tokens in {run.seconds:.0f} s, with the conversion")
-    print(f"peak {run.peak_bytes / 1e9:.2f} GB, beside {weights / 1e9:.2f} GB of float32 weights")
+    print(f"peak {run.peak_bytes / 1e9:.2f} GB, beside {weights / 1e9:.2f} GB of bf16 weights")
     verdict(f"target {(weights + ALLOWANCE) / 1e9:.2f} GB", run.peak_bytes < weights + ALLOWANCE)
 
 

@@ -1,4 +1,4 @@
-"""`measure lens` at all layers, beside a `transformers` loop that reruns each prefix.
+"""`measure lens` at all layers, beside a `transformers` loop that reuses its KV cache.
 
 Usage: python benches/lens.py
 """
@@ -16,13 +16,13 @@ QUERY = """
 """
 
 
-def read(model: Any, tokens: torch.Tensor, answer: list[int]) -> list[float]:
+def read(model: Any, cache: Any, tokens: torch.Tensor, answer: list[int]) -> list[float]:
     """It applies the head once, to all layers at only the answer's positions."""
-    layers = model.model(tokens, use_cache=False, output_hidden_states=True).hidden_states
+    layers = model.model(tokens, past_key_values=cache, output_hidden_states=True).hidden_states
     states = torch.stack([layer[0, -len(answer) :] for layer in layers])
     logits = model.lm_head(torch.cat([model.model.norm(states[:-1]), states[-1:]]))
-    return list(logits.log_softmax(-1)[:, range(len(answer)), answer].sum(-1).tolist())
+    return list(logits.float().log_softmax(-1)[:, range(len(answer)), answer].sum(-1).tolist())
 
 
 if __name__ == "__main__":
-    compare("lens", QUERY, read, target=5)
+    compare("lens", QUERY, read, target=1)

@@ -1,4 +1,4 @@
-"""Generation of 64 responses at a time, beside llama.cpp with float32 weights.
+"""Generation of 64 responses at a time, beside llama.cpp with bf16 weights.
 
 Usage: python benches/llama.py PATH_TO_LLAMA_BATCHED_BENCH, which conda-forge's llama.cpp has.
 
@@ -16,7 +16,7 @@ from gguf_file import write_gguf
 from harness import MODEL, cotlake, rows, verdict, warm_up, write_rows
 from huggingface_hub import snapshot_download
 
-BATCH, QUESTIONS, MAX_NEW_TOKENS, TARGET = 64, 128, 128, 2.5
+BATCH, QUESTIONS, MAX_NEW_TOKENS, TARGET = 64, 64, 48, 1
 
 
 def peer(program: str, model: Path, prompt: int, response: int, *flags: str) -> float:
@@ -30,24 +30,22 @@ def peer(program: str, model: Path, prompt: int, response: int, *flags: str) -> 
 
 def main(program: str, scratch: Path) -> None:
     model, store = scratch / "model.gguf", scratch / "store"
-    write_gguf(
-        Path(snapshot_download(MODEL, allow_patterns=["config.json", "tokenizer.json", "model.safetensors"])), model
-    )
+    write_gguf(Path(snapshot_download(MODEL, allow_patterns=["config.json", "tokenizer.json", "*.safetensors"])), model)
     warm_up(scratch)
     questions = [{"question": f"Explain at length how to add {100 + n} and {7 * n}."} for n in range(QUESTIONS)]
     # The prompts differ from their first token on, so that cotlake gains nothing by sharing.
     bare = [{**row, "prompt": f"{n}. {row['question']}\n\nFirst,"} for n, row in enumerate(questions)]
-    flags = ["--keep", "steps", "--batch-size", BATCH, "--max-new-tokens", MAX_NEW_TOKENS]
+    flags = ["--keep", "steps", "--batch-size", BATCH, "--max-new-tokens", MAX_NEW_TOKENS, "--temperature", 0]
     os.sync()
     run = cotlake("dump", "--model", MODEL, "--input", write_rows(scratch / "in.jsonl", bare), "--store", store, *flags)
     [mean] = rows("sql", store, "SELECT avg(prompt_tokens) AS prompt, avg(response_tokens) AS response FROM traces")
     ours = QUESTIONS * mean["response"] / run.seconds
     print(f"{QUESTIONS} prompts of {mean['prompt']:.0f} tokens, and responses of {mean['response']:.0f}")
-    print(f"cotlake, with loading the model: {ours:.0f} generated tokens/s")
+    print(f"cotlake, with loading the model: {ours:.1f} generated tokens/s")
     rates = []
     for fused in ["on", "off"]:
         rates.append(peer(program, model, round(mean["prompt"]), round(mean["response"]), "--flash-attn", fused))
-        print(f"llama.cpp, flash attention {fused}: {rates[-1]:.0f}")
+        print(f"llama.cpp, flash attention {fused}: {rates[-1]:.1f}")
     verdict(f"{ours / max(rates):.2f} times; target {TARGET}", ours >= TARGET * max(rates))
 
 

@@ -1,4 +1,4 @@
-"""The machine's limit for a model: PyTorch's best rate on a large product of float32 matrices, and numpy's.
+"""The machine's limits for a model: the best rates of large matrix products, and of reading memory.
 
 Usage: python benches/machine.py
 """
@@ -12,9 +12,11 @@ SIZE = 3072
 
 
 def rate(matrix: Any) -> float:
-    return 2 * SIZE**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=8)) / 1e9
+    return 2 * SIZE**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5)) / 1e9
 
 
 if __name__ == "__main__":
-    square = torch.rand(SIZE, SIZE)
-    print(f"PyTorch: {rate(square):.0f} GFLOP/s; numpy: {rate(square.numpy()):.0f} GFLOP/s")
+    square, large = torch.rand(SIZE, SIZE), torch.ones(500_000_000)
+    print(f"bf16, PyTorch: {rate(square.bfloat16()):.0f} GFLOP/s")
+    print(f"float32, PyTorch: {rate(square):.0f} GFLOP/s; numpy: {rate(square.numpy()):.0f} GFLOP/s")
+    print(f"memory: {large.nbytes / min(timeit.repeat(large.sum, number=1, repeat=5)) / 1e9:.0f} GB/s")

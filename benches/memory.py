@@ -8,8 +8,8 @@ from pathlib import Path
 
 from harness import MODEL, cotlake, rows, verdict, warm_up, write_rows
 
-WEIGHT_BYTES = 134_515_008 * 4
-ALLOWANCE = 1.5e9
+WEIGHT_BYTES = 134_515_008 * 2
+ALLOWANCE = 1e9
 
 
 def main() -> None:
@@ -21,7 +21,9 @@ def main() -> None:
         run = cotlake("dump", "--model", MODEL, "--input", source, "--store", store, "--keep", "tokens")
         tokens = rows("sql", store, "SELECT count(*) AS n FROM hidden WHERE layer = 0")[0]["n"]
     assert tokens >= 8000
-    print(f"{tokens} tokens: peak {run.peak_bytes / 1e9:.2f} GB, beside {WEIGHT_BYTES / 1e9:.2f} GB of weights")
+    print(
+        f"{tokens} tokens in {run.seconds:.0f} s: peak {run.peak_bytes / 1e9:.2f} GB, beside {WEIGHT_BYTES / 1e9:.2f} GB of bf16 weights"
+    )
     verdict(f"target {(WEIGHT_BYTES + ALLOWANCE) / 1e9:.2f} GB", run.peak_bytes < WEIGHT_BYTES + ALLOWANCE)
 
 

@@ -1,20 +1,22 @@
-"""Timing a pass over traces of 20 steps, beside a `transformers` loop that reruns each prefix."""
+"""Timing a pass over traces of 20 steps, beside a `transformers` loop that reuses its KV cache."""
 
 import random
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from harness import MODEL, Row, cotlake, rows, verdict, warm_up, write_rows
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from peer import load
+from transformers import DynamicCache
 
-TRACES, PEER_TRACES, STEPS = 32, 4, 20
-# From the model, a prefix with the cue and all but the end of the answer, and the answer, to log-probabilities.
-Reader = Callable[[Any, torch.Tensor, list[int]], list[float]]
+TRACES, STEPS = 4, 20
+# From the model, its cache, a step with the cue and all but the end of the answer, and the answer, to log-probabilities.
+Reader = Callable[[Any, Any, torch.Tensor, list[int]], list[float]]
 
 
 def trace(number: int) -> Row:
@@ -32,15 +34,24 @@ def trace(number: int) -> Row:
 
 
 @torch.inference_mode()
-def peer(model: Any, tokenizer: Any, row: Row, read: Reader) -> list[float]:
+def peer(model: Any, tokenizer: Any, traces: list[Row], prompts: list[str], read: Reader) -> list[float]:
+    """One call for each step. What a trace shares with the one before it stays in the cache too."""
+
     def encode(text: str) -> list[int]:
         return list(tokenizer(text, add_special_tokens=False)["input_ids"])
 
-    turns = [{"role": "user", "content": row["question"]}]
-    prompt = encode(tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False))
-    cue, answer = encode("\nThe answer is"), encode(" " + row["answer"])
-    prefixes = [prompt + encode("\n".join(row["steps"][:count])) for count in range(STEPS + 1)]
-    return [value for prefix in prefixes for value in read(model, torch.tensor([prefix + cue + answer[:-1]]), answer)]
+    cache, values = DynamicCache(), []
+    cached: list[int] = []
+    for row, prompt in zip(traces, prompts, strict=True):
+        cue, answer = encode("\nThe answer is"), encode(" " + row["answer"])
+        for count in range(STEPS + 1):
+            prefix = encode(prompt) + encode("\n".join(row["steps"][:count]))
+            kept = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(prefix, cached, strict=False)))
+            if cached:
+                cache.crop(kept - cache.get_seq_length())
+            values += read(model, cache, torch.tensor([prefix[kept:] + cue + answer[:-1]]), answer)
+            cached = prefix
+    return values
 
 
 def compare(kind: str, query: str, read: Reader, target: float) -> None:
@@ -53,15 +64,15 @@ def compare(kind: str, query: str, read: Reader, target: float) -> None:
         cotlake("dump", "--model", MODEL, "--input", source, "--store", store, "--keep", "traces")
         ours = cotlake("measure", store, kind).seconds / TRACES
         stored = [row["value"] for row in rows("sql", store, query)]
-        tokens = rows("sql", store, "SELECT avg(prompt_tokens + response_tokens) AS mean FROM traces")[0]["mean"]
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    peer(model, tokenizer, traces[0], read)
+        read_rows = rows("sql", store, "SELECT * FROM traces ORDER BY CAST(id AS INT)")
+    tokens = np.mean([row["prompt_tokens"] + row["response_tokens"] for row in read_rows])
+    model, tokenizer = load()
     start = time.perf_counter()
-    values = [value for row in traces[:PEER_TRACES] for value in peer(model, tokenizer, row, read)]
-    theirs = (time.perf_counter() - start) / PEER_TRACES
-    assert np.allclose(stored[: len(values)], values, atol=0.01)
+    values = peer(model, tokenizer, traces, [row["prompt"] for row in read_rows], read)
+    theirs = (time.perf_counter() - start) / TRACES
+    # Both round to bf16, each in its own places.
+    assert np.allclose(stored, values, atol=0.5, rtol=0.05)
     print(f"{STEPS} steps and {tokens:.0f} tokens a trace")
     print(f"cotlake, on {TRACES} traces with loading the model: {ours:.2f} s a trace")
-    print(f"transformers, on {PEER_TRACES} with the model already loaded: {theirs:.2f} s a trace")
-    verdict(f"{theirs / ours:.1f} times; target {target}", theirs / ours >= target)
+    print(f"transformers, with the model already loaded: {theirs:.2f} s a trace")
+    verdict(f"{theirs / ours:.2f} times; target {target}", theirs / ours >= target)

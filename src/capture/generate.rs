@@ -1,19 +1,21 @@
 //! Generating responses in a batch of slots, each refilled as soon as its response ends.
 
+use std::collections::VecDeque;
+
 use anyhow::Result;
 use cotlake_core::hash;
 use cotlake_core::text::Tokenised;
-use cotlake_model::{KvCache, Network, Sampling, Tokenizer, Transcript};
+use cotlake_model::{Architecture, KvCache, Network, Sampling, Span, Tokenizer, Transcript, in_chunks};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::job::Progress;
+use crate::job::{BatchLimits, Progress};
 
-/// Moving one slot's KV cache costs about as much as this many decode steps on an idle slot.
-const MOVE_COST: usize = 3;
+/// The most tokens in one call, when the KV cache of a paused response is computed again.
+const RECOMPUTE_CHUNK: usize = 256;
 
 /// The sampling settings and stopping rules of generation.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct GenerationConfig {
     #[serde(flatten)]
@@ -21,6 +23,9 @@ pub struct GenerationConfig {
     /// Stop strings. A response ends just before the first one that occurs.
     pub stop: Vec<String>,
     pub max_new_tokens: usize,
+    /// The number of tokens after which reasoning that is still open is closed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub think_budget: Option<usize>,
     /// Whether each response continues an existing text, as a rollout does, instead of starting a new one.
     #[serde(skip)]
     pub continues: bool,
@@ -35,6 +40,17 @@ pub trait GenerationHook: Send {
     /// Receives the hidden states of all layers for the token at `position`.
     fn on_states(&mut self, _states: &[f32], _width: usize, _position: usize) -> Result<()> {
         Ok(())
+    }
+
+    /// The tokens before the response that a repetition penalty applies to.
+    fn prompt(&self) -> &[u32] {
+        &[]
+    }
+
+    /// Is called with the response so far once it has used its think budget. If its reasoning is open, it
+    /// returns the text that closes it.
+    fn on_budget(&mut self, _response: &str) -> Option<String> {
+        None
     }
 }
 
@@ -56,18 +72,58 @@ pub struct Completion<W> {
 }
 
 /// A response in progress.
-struct Slot<W> {
+struct Response<W> {
     request: Request<W>,
     transcript: Transcript,
+    /// The response's slot of the KV cache.
+    slot: usize,
     /// The position of the response's first token, which is the length of its prefix.
     start: usize,
+    /// Tokens that come next in place of sampled ones.
+    forced: VecDeque<u32>,
 }
 
-/// Generates responses with continuous batching. Each slot holds one response, and has its own row of the KV
-/// cache.
+impl<W: GenerationHook> Response<W> {
+    /// The position of the next token.
+    fn end(&self) -> usize {
+        self.start + self.transcript.ids().len()
+    }
+
+    /// Chooses the next token; `None` if it is an end token.
+    fn sample(
+        &mut self,
+        logits: &[f32],
+        config: &GenerationConfig,
+        tokenizer: &Tokenizer,
+    ) -> Result<Option<u32>> {
+        let (position, ids) = (self.end(), self.transcript.ids());
+        let Request { hook, seed, .. } = &mut self.request;
+        if self.forced.is_empty()
+            && config.think_budget.is_some_and(|budget| ids.len() >= budget)
+            && let Some(closing) = hook.on_budget(self.transcript.text())
+        {
+            self.forced = tokenizer.encode_continuation(&closing)?.ids.into();
+        }
+        let forced = self.forced.pop_front();
+        let token = forced.unwrap_or_else(|| {
+            let earlier = hook.prompt().iter().chain(ids).copied();
+            config.sampling.choose(logits, earlier, hash::uniform(hash::mix(*seed, ids.len() as u64)))
+        });
+        let ends = forced.is_none() && tokenizer.is_end(token);
+        hook.on_token(logits, token, position, ends)?;
+        Ok((!ends).then_some(token))
+    }
+}
+
+/// Generates responses with continuous batching.
+///
+/// How long responses will be is unknown, so their KV caches may come to exceed the limit. The newest are then
+/// paused and their caches dropped, to be computed again when older responses have ended.
 pub struct Generator<'a, W> {
-    slots: Vec<Option<Slot<W>>>,
+    /// The responses in progress, oldest first.
+    responses: Vec<Response<W>>,
     cache: KvCache,
+    limits: BatchLimits,
     tokenizer: &'a Tokenizer,
     generation: &'a GenerationConfig,
 }
@@ -83,134 +139,189 @@ pub struct DecodeContext<'a, W> {
 }
 
 impl<'a, W: GenerationHook> Generator<'a, W> {
-    /// A generator with this many empty slots.
+    /// A generator with no responses yet.
     pub fn new(
         network: &Network,
         tokenizer: &'a Tokenizer,
         generation: &'a GenerationConfig,
-        slots: usize,
+        limits: BatchLimits,
     ) -> Result<Self> {
-        Ok(Self {
-            slots: (0..slots).map(|_| None).collect(),
-            cache: network.cache(slots)?,
-            tokenizer,
-            generation,
-        })
+        Ok(Self { responses: Vec::new(), cache: network.cache(limits.slots)?, limits, tokenizer, generation })
     }
 
-    /// Starts a response after the tokens in the KV cache `prefix`. If no slot is free, decodes until one is.
+    /// Starts a response after the tokens in the slot `from` of `prefix`. If there is no room for it, decodes
+    /// until there is.
     pub fn start(
         &mut self,
         decoding: &mut DecodeContext<W>,
         request: Request<W>,
         prefix: &KvCache,
+        from: usize,
     ) -> Result<()> {
-        let free = loop {
-            match self.slots.iter().position(Option::is_none) {
-                Some(free) => break free,
+        let start = prefix.length(from);
+        let slot = loop {
+            // Half of the limit is left for the responses to grow into.
+            let tokens = start + self.responses.iter().map(Response::end).sum::<usize>();
+            let has_room = self.responses.is_empty() || tokens <= self.limits.tokens / 2;
+            let is_free = |slot: &usize| self.responses.iter().all(|response| response.slot != *slot);
+            match (0..self.limits.slots).find(is_free).filter(|_| has_room) {
+                Some(slot) => break slot,
                 None => self.step(decoding)?,
             }
         };
-        self.cache.copy_from(free, prefix)?;
-        self.slots[free] = Some(Slot {
-            request,
-            transcript: Transcript::new(self.generation.continues),
-            start: prefix.length(0),
-        });
+        self.cache.copy_from(slot, prefix, from)?;
+        let transcript = Transcript::new(self.generation.continues);
+        self.responses.push(Response { request, transcript, slot, start, forced: VecDeque::new() });
         Ok(())
     }
 
-    /// Decodes until all responses have ended. The batch shrinks once its idle slots have cost as much as
-    /// moving the busy slots' KV caches would.
+    /// Decodes until all responses have ended.
     pub fn drain(&mut self, decoding: &mut DecodeContext<W>) -> Result<()> {
-        let mut wasted = 0;
-        loop {
-            let busy: Vec<usize> = (0..self.slots.len()).filter(|&slot| self.slots[slot].is_some()).collect();
-            if busy.is_empty() {
-                return Ok(());
-            }
-            wasted += self.slots.len() - busy.len();
-            if wasted >= MOVE_COST * busy.len() {
-                self.cache.retain(&busy)?;
-                self.slots.retain(Option::is_some);
-                wasted = 0;
-            }
+        while !self.responses.is_empty() {
             self.step(decoding)?;
         }
-    }
-
-    /// Samples a token for every busy slot; `None` where the slot is idle or an end token was sampled.
-    fn draw(&mut self, network: &mut Network) -> Result<Vec<Option<u32>>> {
-        let mut drawn = vec![None; self.slots.len()];
-        let mut busy: Vec<_> = self
-            .slots
-            .iter_mut()
-            .zip(&mut drawn)
-            .filter_map(|(slot, drawn)| Some((slot.as_mut()?, drawn)))
-            .collect();
-        let predictors: Vec<f32> =
-            busy.iter().flat_map(|(slot, _)| slot.request.predictor.iter().copied()).collect();
-        let rows = network.logits(&predictors)?;
-        let rows = rows.values().par_chunks(network.architecture().vocabulary);
-        let (sampling, tokenizer) = (self.generation.sampling, self.tokenizer);
-        busy.par_iter_mut().zip(rows).try_for_each(|((slot, drawn), row)| {
-            let length = slot.transcript.length();
-            let token = sampling.choose(row, hash::uniform(hash::mix(slot.request.seed, length as u64)));
-            **drawn = Some(token).filter(|&token| !tokenizer.is_end(token));
-            slot.request.hook.on_token(row, token, slot.start + length, drawn.is_none())
-        })?;
-        Ok(drawn)
-    }
-
-    fn step(&mut self, decoding: &mut DecodeContext<W>) -> Result<()> {
-        let drawn = self.draw(decoding.network)?;
-        for index in (0..drawn.len()).filter(|&index| drawn[index].is_none()) {
-            self.finish(decoding, index, None, false)?;
-        }
-        if drawn.iter().all(Option::is_none) {
-            return Ok(());
-        }
-        let tokens: Vec<u32> = drawn.iter().map(|token| token.unwrap_or(0)).collect();
-        let rows = decoding.network.extend(&mut self.cache, &tokens)?;
-        let (width, context) =
-            (decoding.network.architecture().hidden_size, decoding.network.architecture().context);
-        for (index, row) in rows.iter().enumerate() {
-            let Some(slot) = &mut self.slots[index] else { continue };
-            slot.request.hook.on_states(row, width, slot.start + slot.transcript.length())?;
-            slot.request.predictor.copy_from_slice(&row[row.len() - width..]);
-            let before = slot.transcript.text().len();
-            slot.transcript.push(self.tokenizer, tokens[index])?;
-            decoding.progress.add_tokens(1)?;
-            let text = slot.transcript.text();
-            let find = |stop: &String| {
-                let from = text.floor_char_boundary(before.saturating_sub(stop.len()));
-                Some(from + text[from..].find(stop)?)
-            };
-            let stop = self.generation.stop.iter().filter_map(find).min();
-            if stop.is_some()
-                || slot.transcript.length() == self.generation.max_new_tokens.min(context - slot.start)
-            {
-                self.finish(decoding, index, stop, stop.is_none())?;
-            }
-        }
         Ok(())
     }
 
-    /// Empties a slot, and passes its response, if any, to `done`. `stop` is the byte offset of a stop
-    /// string.
-    fn finish(
-        &mut self,
-        decoding: &mut DecodeContext<W>,
-        index: usize,
-        stop: Option<usize>,
-        cut_off: bool,
-    ) -> Result<()> {
-        self.cache.truncate(index, 0);
-        let Some(Slot { request, transcript, .. }) = self.slots[index].take() else { return Ok(()) };
-        (decoding.done)(Completion {
-            hook: request.hook,
-            response: transcript.finish(self.tokenizer, stop)?,
-            cut_off,
-        })
+    /// Pauses the responses that do not fit the limit, and resumes those that do. Returns how many run.
+    fn schedule(&mut self, network: &mut Network) -> Result<usize> {
+        let mut tokens: usize = self.responses.iter().map(|response| response.start).sum();
+        let fitting = self.responses.iter().take_while(|response| {
+            tokens += response.transcript.ids().len();
+            tokens <= self.limits.tokens
+        });
+        let running = fitting.count().max(1);
+        self.responses[running..].iter().for_each(|paused| self.cache.truncate(paused.slot, paused.start));
+        let missing = self.responses[..running].iter().map(|Response { transcript, slot, start, .. }| Span {
+            slot: *slot,
+            tokens: &transcript.ids()[self.cache.length(*slot) - start..],
+        });
+        for call in in_chunks(missing, RECOMPUTE_CHUNK) {
+            network.forward(&mut self.cache, &call, &[])?;
+        }
+        Ok(running)
+    }
+
+    /// Adds a token to each running response.
+    fn step(&mut self, decoding: &mut DecodeContext<W>) -> Result<()> {
+        let Self { tokenizer, generation, .. } = *self;
+        let network = &mut *decoding.network;
+        let Architecture { hidden_size, vocabulary, context, .. } = *network.architecture();
+        let running = self.schedule(network)?;
+        let mut tokens = Vec::new();
+        for responses in self.responses[..running].chunks_mut(network.head_rows()) {
+            let predictors = Vec::from_iter(responses.iter().flat_map(|own| &own.request.predictor).copied());
+            let logits = network.logits(&predictors)?;
+            let pairs = responses.par_iter_mut().zip(logits.values().par_chunks(vocabulary));
+            tokens.extend(
+                pairs
+                    .map(|(own, logits)| own.sample(logits, generation, tokenizer))
+                    .collect::<Result<Vec<_>>>()?,
+            );
+        }
+        let spans = self
+            .responses
+            .iter()
+            .zip(&tokens)
+            .map(|(own, token)| Span { slot: own.slot, tokens: token.as_slice() });
+        let spans = Vec::from_iter(spans.filter(|span| !span.tokens.is_empty()));
+        let rows = (!spans.is_empty()).then(|| network.forward(&mut self.cache, &spans, &[])).transpose()?;
+        decoding.progress.add_tokens(spans.len())?;
+        let (mut rows, mut at) = (rows.iter().flat_map(|rows| rows.iter()), 0);
+        for token in tokens {
+            let response = &mut self.responses[at];
+            let (mut stop, mut cut_off) = (None, false);
+            if let Some((token, row)) = token.and_then(|token| Some((token, rows.next()?))) {
+                response.request.hook.on_states(
+                    row,
+                    hidden_size,
+                    response.start + response.transcript.ids().len(),
+                )?;
+                response.request.predictor.copy_from_slice(&row[row.len() - hidden_size..]);
+                let before = response.transcript.text().len();
+                response.transcript.push(tokenizer, token)?;
+                stop = find_stop(response.transcript.text(), before, &generation.stop);
+                let is_full =
+                    response.transcript.ids().len() == generation.max_new_tokens || response.end() == context;
+                cut_off = is_full && stop.is_none();
+            }
+            if token.is_some() && stop.is_none() && !cut_off {
+                at += 1;
+                continue;
+            }
+            let Response { request, transcript, slot, .. } = self.responses.remove(at);
+            self.cache.truncate(slot, 0);
+            (decoding.done)(Completion {
+                hook: request.hook,
+                response: transcript.finish(tokenizer, stop)?,
+                cut_off,
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The byte offset of the first stop string that ends after the first `old` bytes of `text`.
+fn find_stop(text: &str, old: usize, stops: &[String]) -> Option<usize> {
+    let find = |stop: &String| {
+        let from = text.floor_char_boundary(old.saturating_sub(stop.len()));
+        Some(from + text[from..].find(stop)?)
+    };
+    stops.iter().filter_map(find).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use cotlake_model::{Checkpoint, Device, Precision, Sequence, Setup, Variant};
+
+    use super::*;
+
+    /// Keeps every state of a response.
+    struct States(u64, Vec<f32>);
+
+    impl GenerationHook for States {
+        fn on_token(&mut self, _: &[f32], _: u32, _: usize, _: bool) -> Result<()> {
+            Ok(())
+        }
+
+        fn on_states(&mut self, states: &[f32], _: usize, _: usize) -> Result<()> {
+            self.1.extend(states);
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn responses_that_are_paused_for_memory_come_out_as_if_each_ran_alone() {
+        let folder = format!("{}/../../tests/data/tiny-llama", env!("CARGO_MANIFEST_DIR"));
+        let checkpoint = Checkpoint::find(&folder, None, &Default::default()).unwrap();
+        let tokenizer = Tokenizer::load(&checkpoint).unwrap();
+        let setup = Setup { variant: Variant::Normed, precision: Precision::Bf16, device: Device::Cpu };
+        let network = &mut Network::load(&checkpoint, setup, 2).unwrap();
+        let sampling = Sampling { temperature: 1.0, ..Sampling::default() };
+        let config = GenerationConfig { sampling, max_new_tokens: 90, ..GenerationConfig::default() };
+        let mut prefix = Sequence::new(network, 8).unwrap();
+        let predictor = prefix.read(network, &[5, 6, 7], 1).unwrap().to_vec();
+        let progress = &Progress::new("", 6, &Default::default());
+        let mut generate = |limits: BatchLimits| {
+            let (mut ended, mut paused) = (std::collections::BTreeMap::new(), false);
+            let done = &mut |own: Completion<States>| {
+                Ok(drop(ended.insert(own.hook.0, (own.response.ids, own.hook.1))))
+            };
+            let mut generator = Generator::new(network, &tokenizer, &config, limits).unwrap();
+            let decoding = &mut DecodeContext { network, progress, done };
+            for seed in 0..6 {
+                let request = Request { hook: States(seed, Vec::new()), predictor: predictor.clone(), seed };
+                generator.start(decoding, request, &prefix.cache, 0).unwrap();
+            }
+            while !generator.responses.is_empty() {
+                generator.step(decoding).unwrap();
+                let held: usize = (0..limits.slots).map(|slot| generator.cache.length(slot)).sum();
+                assert!(held <= limits.tokens + limits.slots, "{held}");
+                paused |= generator.responses.iter().any(|own| generator.cache.length(own.slot) < own.end());
+            }
+            (ended, paused)
+        };
+        let (alone, _) = generate(BatchLimits { slots: 1, tokens: 1000 });
+        assert!(alone.len() == 6 && generate(BatchLimits { slots: 6, tokens: 150 }) == (alone, true));
     }
 }

@@ -9,7 +9,7 @@ use crate::{Column, EvalOptions, Layout, Table, row};
 pub fn table(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> Result<Table> {
     let shown = [Column::plain("census", "traces"), Column::estimate("accuracy", "accuracy")];
     let layout = Layout::new(&[], cohort::key_columns().into_iter().chain(shown));
-    let mut table = options.table("n accuracy± truncated skipped unlabelled own_traces", [layout]);
+    let mut table = options.table("n accuracy± truncated skipped unlabelled own_traces at_budget", [layout]);
     let mut cohorts = Vec::new();
     for store in stores {
         cohorts.extend(store.cohorts(&Catalog::open(engine, &store.store)?, options, &[])?);

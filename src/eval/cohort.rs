@@ -14,7 +14,8 @@ use serde_json::Value;
 use crate::{Column, EvalOptions, Row, row};
 
 /// The columns of `traces` that a table can be grouped by, beside the input's own fields.
-const GROUPING_COLUMNS: [&str; 6] = ["generator", "sample", "correct", "truncated", "question_id", "gold"];
+const GROUPING_COLUMNS: [&str; 7] =
+    ["generator", "sample", "correct", "truncated", "at_budget", "question_id", "gold"];
 
 /// The columns of [`Cohort::row`] that are printed as the title when a cohort gets a table of its own.
 pub const TITLE: &[&str] = &["title", "census"];
@@ -34,6 +35,9 @@ pub struct Member {
     pub fold: usize,
     pub correct: Option<bool>,
     pub truncated: bool,
+    /// Whether the model ended its reasoning and its answer by itself.
+    pub finished: bool,
+    at_budget: Option<bool>,
     /// The reason why the model was not run on the trace, if it was skipped.
     pub skipped: Option<String>,
     generator: Option<String>,
@@ -123,7 +127,7 @@ impl NamedStore {
         // Version 0.1.0 marked a trace as wrong if its prompt left no room in the context for a response. The
         // CASE gives such a trace the input's own label, if any.
         let mut members: Vec<Member> = catalog.rows(&format!(
-            "SELECT trace_id, dataset, question_id, truncated, skipped, generator{more},
+            "SELECT trace_id, dataset, question_id, truncated, at_budget, NOT truncated AND at_budget IS NULL AS finished, skipped, generator{more},
                 CASE WHEN skipped <> '{EMPTY_RESPONSE}' AND response_tokens = 0 THEN given_label ELSE correct END AS correct
             FROM traces"
         ))?;
@@ -203,11 +207,11 @@ pub fn key_columns() -> [Column; 2] {
 impl Cohort {
     /// The columns that every table row about this cohort starts from.
     pub fn row(&self) -> Row {
-        let [truncated, skipped, unlabelled] = self.counts();
+        let [truncated, at_budget, skipped, unlabelled] = self.counts();
         row! {
             Row::default();
             model: &self.model, dataset: &self.dataset, group: self.group.as_ref(), own_traces: self.own_traces,
-            truncated: truncated, skipped: skipped, unlabelled: unlabelled, missing_questions: self.missing_questions,
+            truncated: truncated, at_budget: at_budget, unfinished: truncated + at_budget, skipped: skipped, unlabelled: unlabelled, missing_questions: self.missing_questions,
             marked_model: self.marked_model(), place: self.place(), subject: self.name(), title: self.title(), census: self.census(),
         }
     }
@@ -232,12 +236,13 @@ impl Cohort {
         format!("{} on {}", self.model, self.place())
     }
 
-    /// The numbers of members that are truncated, that are skipped, and that are not skipped but have no
-    /// label.
-    fn counts(&self) -> [usize; 3] {
+    /// The numbers of members that are truncated, that met the think budget, that are skipped, and that are not
+    /// skipped but have no label.
+    fn counts(&self) -> [usize; 4] {
         let count = |is: fn(&Member) -> bool| self.members.iter().filter(|member| is(member)).count();
         [
             count(|m| m.truncated && m.skipped.is_none()),
+            count(|m| m.at_budget == Some(true)),
             count(|m| m.skipped.is_some()),
             count(|m| m.correct.is_none() && m.skipped.is_none()),
         ]
@@ -245,7 +250,7 @@ impl Cohort {
 
     /// A line that counts the cohort's traces: all of them, and the right, truncated and skipped ones.
     pub fn census(&self) -> String {
-        let [truncated, skipped, unlabelled] = self.counts();
+        let [truncated, at_budget, skipped, unlabelled] = self.counts();
         let right = self.members.iter().filter(|member| member.correct == Some(true)).count();
         let skipped_as = |reason: &str| {
             self.members.iter().filter(|member| member.skipped.as_deref() == Some(reason)).count()
@@ -256,10 +261,11 @@ impl Cohort {
         let unfinished =
             (missing > 0).then(|| format!("; unfinished, {} missing", count(missing, "question")));
         format!(
-            "{}: {right} right, {truncated} truncated, {skipped} skipped{}{}{}{}",
+            "{}: {right} right, {truncated} truncated, {skipped} skipped{}{}{}{}{}",
             count(self.members.len(), "trace"),
             some(skipped_as(EMPTY_RESPONSE), "of them empty and so wrong"),
             some(skipped_as(MISSING_RESPONSE), "of them with no response"),
+            some(at_budget, "at the think budget"),
             some(unlabelled, "with no gold answer or label"),
             unfinished.unwrap_or_default(),
         )

@@ -8,7 +8,7 @@ use crate::table::mark_best;
 use crate::{Column, EvalOptions, Layout, TableBuilder, row};
 
 const COLUMNS: &str = "method n positives auroc± aupr fpr95 aupr_low aupr_high fpr95_low fpr95_high prr± ece± auroc_finished± \
-    auroc_diff± chance_aupr truncated skipped unlabelled own_traces positive trained reads_labels auroc_within±";
+    auroc_diff± chance_aupr truncated skipped unlabelled own_traces positive trained reads_labels auroc_within± at_budget";
 
 /// The note that explains the mark §, which [`label`] gives to a method that reads the labels.
 pub const READS_LABELS_NOTE: &str =
@@ -50,7 +50,7 @@ pub fn table(options: &EvalOptions, wide: bool) -> TableBuilder {
             Column::estimate("fpr95", "FPR@95"),
             Column::value("prr", "PRR"),
             Column::value("ece", "ECE"),
-            Column::estimate("auroc_finished", "AUROC, finished").when("truncated"),
+            Column::estimate("auroc_finished", "AUROC, finished").when("unfinished"),
             Column::difference("shown_diff", &format!("Δ AUROC vs {REFERENCE}")),
         ];
         return options.table(COLUMNS, [Layout::new(cohort::TITLE, columns)]);
@@ -79,7 +79,7 @@ struct Rankings<'a> {
     method: &'a Method,
     all: Ranking,
     by_generator: Strata,
-    /// The ranking without the truncated traces; `None` if no trace is truncated.
+    /// The ranking without the traces that are truncated or met the think budget; `None` if there are none.
     finished: Option<Ranking>,
     /// The ranking by the probability of being right, if the method's scores are probabilities.
     calibration: Option<Ranking>,
@@ -104,14 +104,14 @@ impl<'a> Rankings<'a> {
             positive: case.positive == options.right_is_positive(),
             ..*case
         };
-        let any_truncated = cohort.members.iter().any(|member| member.truncated);
+        let any_unfinished = cohort.members.iter().any(|member| !member.finished);
         let cover_others = cohort.members.iter().any(|member| has(scores, member) != has(reference, member));
         let on_common = |(own, other)| rank(cohort, own, options, |member| has(other, member));
         let calibration = || Ranking::new(all.cases().iter().map(as_probability).collect());
         Self {
             method,
             by_generator: cohort.by_generator(&all),
-            finished: any_truncated.then(|| rank(cohort, scores, options, |member| !member.truncated)),
+            finished: any_unfinished.then(|| rank(cohort, scores, options, |member| member.finished)),
             calibration: method.is_probability.then(calibration),
             common: cover_others.then(|| [(scores, reference), (reference, scores)].map(on_common)),
             all,

@@ -1,20 +1,23 @@
-//! Builds a decoder's two ONNX graphs: the body, which outputs every layer's hidden states, and the LM head.
+//! Builds a decoder's two ONNX graphs: the body, which outputs hidden states, and the LM head.
 //!
-//! The graphs are separate so that logits are computed only for the tokens that need them.
+//! The graphs are separate so that logits are computed only for the tokens that need them. On packed weights,
+//! the embedding, the products and the attention are cotlake's own operators; on plain ones, ONNX Runtime's.
 
-use std::collections::HashMap;
+use anyhow::Result;
+use cotlake_core::math::logits::Summary;
 
-use cotlake_core::math::quantise::BLOCK;
+use crate::Architecture;
+use crate::arch::{Activation, Norm, Positions, Spec};
+use crate::convert::{Converted, Placement, Placements, Storage, WEIGHTS_FILE};
+use crate::onnx::{COTLAKE, Element, Graph, MICROSOFT, Node};
 
-use crate::onnx::{Element, Graph, MICROSOFT};
-use crate::{Activation, Architecture, Family};
-
-/// The external data file that holds the weights, because an ONNX file itself cannot exceed 2 GB.
-pub const WEIGHTS_FILE: &str = "weights.bin";
-/// The body's input of token ids, with a row for each slot (sequence) of the KV cache.
+/// The body's input of token ids. With ONNX Runtime's attention it has a row for each slot of the KV cache;
+/// with cotlake's, one row for all sequences. The head's input of the tokens to score has this name too.
 pub const TOKENS: &str = "tokens";
 /// The body's input of the tokens' positions, for models with learnt position embeddings.
 pub const POSITIONS: &str = "positions";
+/// The body's input of each token's cosines and sines, for cotlake's attention.
+pub const ROTATION: &str = "rotation";
 /// The body's input of each slot's last position, counting the new tokens.
 pub const LAST_POSITIONS: &str = "last_positions";
 /// The body's input of the longest slot's length, counting the new tokens.
@@ -22,14 +25,18 @@ pub const LONGEST: &str = "longest";
 /// The body's output: each token's hidden states at all layers, concatenated. The head's input has this name
 /// too, and holds one layer.
 pub const STATES: &str = "cotlake.states";
-/// The head's output.
+/// The head's output of whole logits.
 pub const LOGITS: &str = "cotlake.logits";
+/// The head's output of the logits' statistics, if it has cotlake's operators.
+pub const SUMMARIES: &str = "cotlake.summaries";
 
 /// The forms of a model's graphs, which share its weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Variant {
     /// The body outputs the last layer's hidden states after the final norm.
     Normed,
+    /// Like `Normed`, but no other layer leaves the body.
+    Output,
     /// The final norm is in the head, so the head can decode any layer's hidden states.
     Raw,
     /// Like `Raw`, with extra inputs that patch the residual stream. It is separate because those cost time.
@@ -40,6 +47,11 @@ impl Variant {
     /// The variant whose last layer matches a store's: after the final norm if `final_norm`, else before it.
     pub fn of_store(final_norm: bool) -> Self {
         if final_norm { Self::Normed } else { Self::Raw }
+    }
+
+    /// Whether the final norm is in the body.
+    pub(crate) fn is_normed(self) -> bool {
+        matches!(self, Self::Normed | Self::Output)
     }
 }
 
@@ -54,30 +66,27 @@ pub fn cache_names(index: usize) -> (String, String) {
     (format!("past.{index}"), format!("present.{index}"))
 }
 
-/// Where a weight lies in [`WEIGHTS_FILE`].
-#[derive(Clone)]
-pub struct Placement {
-    /// The weight's shape; a matrix has a row for each output.
-    pub shape: Vec<usize>,
-    /// The element type.
-    pub element: Element,
-    /// The number of input features, if the weight is a quantised matrix. Its scales are a separate weight.
-    pub inputs: Option<usize>,
-    /// The offset of the weight's first byte.
-    pub offset: u64,
-}
-
 struct Builder<'a> {
     graph: Graph,
     model: &'a Architecture,
-    weights: &'a HashMap<String, Placement>,
+    spec: &'a Spec,
+    weights: &'a Placements,
+    is_packed: bool,
     /// The type that the graph computes in. Hidden states, patches and logits are always passed as float32.
     float: Element,
 }
 
 impl<'a> Builder<'a> {
-    fn new(model: &'a Architecture, weights: &'a HashMap<String, Placement>) -> Self {
-        Self { graph: Graph::default(), model, weights, float: weights["embedding"].element }
+    fn new(model: &'a Architecture, converted: &'a Converted) -> Result<Self> {
+        let plain = if let Storage::Plain(element) = converted.storage { Some(element) } else { None };
+        Ok(Self {
+            graph: Graph::default(),
+            model,
+            spec: model.spec()?,
+            weights: &converted.placements,
+            is_packed: plain.is_none(),
+            float: plain.unwrap_or(Element::Float),
+        })
     }
 
     fn float_input(&mut self, name: &str, shape: &str) -> String {
@@ -118,7 +127,7 @@ impl<'a> Builder<'a> {
     fn norm_with(&mut self, input: &str, weight: &str, epsilon: f32) -> String {
         self.weight(weight);
         let output = format!("{weight}.output");
-        let node = match self.bias(weight) {
+        let node = match self.bias(weight).filter(|_| self.spec.norm == Norm::Layer) {
             Some(bias) => self.graph.node("LayerNormalization", &[input, weight, &bias], &[&output]),
             None => self.graph.node("SimplifiedLayerNormalization", &[input, weight], &[&output]),
         };
@@ -126,34 +135,43 @@ impl<'a> Builder<'a> {
         output
     }
 
-    fn linear_into(&mut self, input: &str, weight: &str, output: &str) {
-        self.weight(weight);
-        let bias = self.bias(weight);
-        let product = if bias.is_some() { &format!("{weight}.product") } else { output };
-        if let Placement { shape, inputs: Some(inputs), .. } = &self.weights[weight] {
-            let scales = format!("{weight}.scales");
-            self.weight(&scales);
-            let node =
-                self.graph.node("MatMulNBits", &[input, weight, &scales], &[product]).domain(MICROSOFT);
-            for (name, size) in
-                [("K", *inputs), ("N", shape[0]), ("bits", shape[2] * 8 / BLOCK), ("block_size", BLOCK)]
-            {
-                node.int(name, size as i64);
-            }
-            // Level 4 quantises the activations to int8 too. Each block of each token has its own scale, so
-            // results do not depend on the other tokens in the batch.
-            node.int("accuracy_level", 4);
-        } else {
-            self.graph.node("FusedMatMul", &[input, weight], &[product]).domain(MICROSOFT).int("transB", 1);
-        }
-        if let Some(bias) = bias {
-            self.graph.node("Add", &[product, &bias], &[output]);
-        }
+    /// Adds one of cotlake's operators that reads a packed matrix, the second of its inputs.
+    fn on_packed(&mut self, operator: &str, inputs: &[&str], width: usize, output: &str) -> &mut Node {
+        let format = self.weights[inputs[1]].format.map_or(0, |format| format as i64);
+        self.graph
+            .node(operator, inputs, &[output])
+            .domain(COTLAKE)
+            .int("format", format)
+            .int("width", width as i64)
     }
 
-    fn linear(&mut self, input: &str, weight: &str) -> String {
+    /// Multiplies by a matrix and adds its bias, if any. `width` is that of the result.
+    fn linear_into(&mut self, input: &str, weight: &str, width: usize, output: &str) -> &mut Node {
+        self.weight(weight);
+        let bias = self.bias(weight);
+        if self.is_packed {
+            return self.on_packed(
+                "Linear",
+                &[&[input, weight], bias.as_deref().as_slice()].concat(),
+                width,
+                output,
+            );
+        }
+        let Some(bias) = bias else {
+            return self
+                .graph
+                .node("FusedMatMul", &[input, weight], &[output])
+                .domain(MICROSOFT)
+                .int("transB", 1);
+        };
+        let product = format!("{weight}.product");
+        self.graph.node("FusedMatMul", &[input, weight], &[&product]).domain(MICROSOFT).int("transB", 1);
+        self.graph.node("Add", &[&product, &bias], &[output])
+    }
+
+    fn linear(&mut self, input: &str, weight: &str, width: usize) -> String {
         let output = format!("{weight}.output");
-        self.linear_into(input, weight, &output);
+        self.linear_into(input, weight, width, &output);
         output
     }
 
@@ -162,8 +180,8 @@ impl<'a> Builder<'a> {
         output
     }
 
-    /// Splits the fused projection into queries, keys and values, and applies QK norm to each head.
-    fn normed_heads(&mut self, block: usize, qkv: &str) -> [String; 3] {
+    /// Applies QK norm to each query head and each key head of the fused projection.
+    fn normed_heads(&mut self, block: usize, qkv: &str) -> String {
         let (model, padded) = (self.model, self.model.padded_head_dim());
         let named = |part: &str| format!("{block}.{part}");
         let ([sizes, apart, together], mut parts) =
@@ -185,77 +203,102 @@ impl<'a> Builder<'a> {
             );
             *part = self.combine("Reshape", &normed, &together, format!("{part}.normed"));
         }
-        parts
+        self.graph.node("Concat", &parts.each_ref().map(String::as_str), &[&named("normed")]).int("axis", -1);
+        named("normed")
     }
 
-    fn attention(&mut self, block: usize, input: &str) -> String {
-        let model = self.model;
-        let qkv = self.linear(input, &format!("{block}.qkv"));
+    /// ONNX Runtime's attention, with its part of the KV cache as inputs and outputs of the graph.
+    fn dense_attention(&mut self, block: usize, qkv: &str, output: &str) -> &mut Node {
+        let (model, own) = (self.model, self.spec.blocks[block]);
         let (keys, values) = (cache_names(2 * block), cache_names(2 * block + 1));
         let shape = format!("slots {} capacity {}", model.kv_heads, model.padded_head_dim());
         for (past, present) in [&keys, &values] {
             self.graph.input(past, self.float, &shape);
             self.graph.output(present, self.float, &shape);
         }
-        let heads = format!("{block}.heads");
-        let rotary = matches!(model.family, Family::Llama(_));
-        let [q, k, v] = match model.family {
-            Family::Llama(llama) if llama.qk_norm => self.normed_heads(block, &qkv),
-            _ => [qkv, String::new(), String::new()],
-        };
-        let mut inputs = vec![&*q, &k, &v, &keys.0, &values.0, LAST_POSITIONS, LONGEST];
-        if rotary {
+        let mut inputs = vec![qkv, "", "", &keys.0, &values.0, LAST_POSITIONS, LONGEST];
+        if own.rotates {
             inputs.extend(["cos", "sin"]);
         }
         self.graph
-            .node("GroupQueryAttention", &inputs, &[&heads, &keys.1, &values.1])
+            .node("GroupQueryAttention", &inputs, &[output, &keys.1, &values.1])
             .domain(MICROSOFT)
             .int("num_heads", model.heads as i64)
             .int("kv_num_heads", model.kv_heads as i64)
-            .int("do_rotary", rotary.into())
-            .int(
-                "local_window_size",
-                model.windows.get(block).copied().flatten().map_or(-1, |window| window as i64),
-            )
-            .float("scale", (model.head_dim as f32).sqrt().recip());
-        self.linear(&heads, &format!("{block}.o_proj"))
+            .int("do_rotary", own.rotates.into())
+            .int("local_window_size", own.window.map_or(-1, |window| window as i64))
     }
 
-    fn feed_forward(&mut self, block: usize, input: &str) -> String {
-        let up = self.linear(input, &format!("{block}.up"));
-        let mut activated = format!("{block}.activated");
-        match self.model.family {
-            Family::Llama(_) | Family::Export => {
-                let gate = self.linear(input, &format!("{block}.gate"));
-                // x·sigmoid(αx), which at α = 1 is SiLU.
-                self.graph.node("QuickGelu", &[&gate], &[&activated]).domain(MICROSOFT).float("alpha", 1.0);
+    fn attention(&mut self, block: usize, input: &str) -> String {
+        let (model, own, head_dim) = (self.model, self.spec.blocks[block], self.model.padded_head_dim());
+        let mut qkv =
+            self.linear(input, &format!("{block}.qkv"), (model.heads + 2 * model.kv_heads) * head_dim);
+        if self.spec.tensors.qk_norms.is_some() {
+            qkv = self.normed_heads(block, &qkv);
+        }
+        let heads = format!("{block}.heads");
+        let node = if self.is_packed {
+            let inputs: &[&str] = if own.rotates { &[&qkv, ROTATION] } else { &[&qkv] };
+            let node = self.graph.node("Attention", inputs, &[&heads]).domain(COTLAKE);
+            node.int("window", own.window.unwrap_or(model.context) as i64);
+            node.int("layer", block as i64).int("width", (model.heads * head_dim) as i64)
+        } else {
+            self.dense_attention(block, &qkv, &heads)
+        };
+        node.float("scale", (model.head_dim as f32).sqrt().recip());
+        self.linear(&heads, &format!("{block}.o_proj"), model.hidden_size)
+    }
+
+    fn mlp(&mut self, block: usize, input: &str) -> String {
+        let [up, gate, mut activated] = ["up", "gate", "activated"].map(|part| format!("{block}.{part}"));
+        let width = self.model.intermediate_size;
+        let (activation, is_packed) = (self.spec.activation, self.is_packed);
+        let mut activate = |weight: &str, operator: &str, domain: &str| {
+            let product = self.linear(input, weight, width);
+            let node = self.graph.node(operator, &[&product], &[&activated]).domain(domain);
+            if operator == "QuickGelu" {
+                // It is x·sigmoid(αx), which at α = 1 is SiLU.
+                node.float("alpha", 1.0);
+            }
+        };
+        match activation {
+            Activation::GeluTanh => activate(&up, "FastGelu", MICROSOFT),
+            Activation::Gelu => activate(&up, "Gelu", ""),
+            Activation::Relu => activate(&up, "Relu", ""),
+            Activation::GatedSilu if is_packed => {
+                self.linear_into(input, &up, width, &activated).int("gated", 1);
+            }
+            Activation::GatedSilu => {
+                activate(&gate, "QuickGelu", MICROSOFT);
+                let up = self.linear(input, &up, width);
                 activated = self.combine("Mul", &activated, &up, format!("{block}.gated"));
             }
-            Family::Gpt2(activation) => {
-                let (operator, domain) = match activation {
-                    Activation::GeluTanh => ("FastGelu", MICROSOFT),
-                    Activation::Gelu => ("Gelu", ""),
-                    Activation::Relu => ("Relu", ""),
-                };
-                self.graph.node(operator, &[&up], &[&activated]).domain(domain);
-            }
         }
-        self.linear(&activated, &format!("{block}.down"))
+        self.linear(&activated, &format!("{block}.down"), self.model.hidden_size)
     }
 
+    /// Declares the body's inputs, and returns the states of layer 0.
     fn embedding(&mut self) -> String {
+        self.graph.input(TOKENS, Element::Int64, "slots new");
         self.weight("embedding");
-        let tokens = self.combine("Gather", "embedding", TOKENS, "embedded".into());
-        if matches!(self.model.family, Family::Llama(_)) {
-            self.weight("cos");
-            self.weight("sin");
-            return tokens;
+        if self.is_packed {
+            self.on_packed("Embed", &[TOKENS, "embedding"], self.model.hidden_size, "embedded");
+        } else {
+            self.graph.input(LAST_POSITIONS, Element::Int32, "slots");
+            self.graph.input(LONGEST, Element::Int32, "1");
+            self.graph.node("Gather", &["embedding", TOKENS], &["embedded"]);
         }
-        self.weight("position_embedding");
-        self.graph.input(POSITIONS, Element::Int64, "slots new");
-        let position_embedding =
-            self.combine("Gather", "position_embedding", POSITIONS, "position_embeddings".into());
-        self.combine("Add", &tokens, &position_embedding, "layer.0".into())
+        match self.spec.positions {
+            Positions::Rotary(_) if self.is_packed => self.graph.input(ROTATION, Element::Float, "new head"),
+            Positions::Rotary(_) => ["cos", "sin"].into_iter().for_each(|table| self.weight(table)),
+            Positions::Learned(_) => {
+                self.weight("position_embedding");
+                self.graph.input(POSITIONS, Element::Int64, "slots new");
+                let positions = self.combine("Gather", "position_embedding", POSITIONS, "positioned".into());
+                return self.combine("Add", "embedded", &positions, "layer.0".into());
+            }
+        }
+        "embedded".into()
     }
 
     fn patched(&mut self, layer: usize, input: &str) -> String {
@@ -273,17 +316,14 @@ impl<'a> Builder<'a> {
         let attended = self.attention(block, &normed);
         let middle = self.combine("Add", input, &attended, format!("{block}.middle"));
         let normed = self.norm(&middle, &format!("{block}.mlp_norm"));
-        let fed = self.feed_forward(block, &normed);
+        let fed = self.mlp(block, &normed);
         self.combine("Add", &middle, &fed, format!("layer.{}", block + 1))
     }
 }
 
 /// Builds the body graph, as the bytes of an ONNX file.
-pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, variant: Variant) -> Vec<u8> {
-    let mut builder = Builder::new(model, weights);
-    builder.graph.input(TOKENS, Element::Int64, "slots new");
-    builder.graph.input(LAST_POSITIONS, Element::Int32, "slots");
-    builder.graph.input(LONGEST, Element::Int32, "1");
+pub fn body(model: &Architecture, weights: &Converted, variant: Variant) -> Result<Vec<u8>> {
+    let mut builder = Builder::new(model, weights)?;
     let mut layers = vec![builder.embedding()];
     for layer in 0..=model.num_layers {
         if variant == Variant::Patchable {
@@ -293,23 +333,34 @@ pub fn body(model: &Architecture, weights: &HashMap<String, Placement>, variant:
             layers.push(builder.block(layer, &layers[layer]));
         }
     }
-    if variant == Variant::Normed {
+    if variant.is_normed() {
         layers[model.num_layers] = builder.norm(&layers[model.num_layers], "final_norm");
     }
-    let layers: Vec<&str> = layers.iter().map(String::as_str).collect();
-    builder.float_output(STATES, &format!("slots new {}", model.state_values()), |builder, name| {
-        builder.graph.node("Concat", &layers, &[name]).int("axis", -1);
-    });
-    builder.graph.into_file("body")
+    let first = if variant == Variant::Output { model.num_layers } else { 0 };
+    let layers: Vec<&str> = layers[first..].iter().map(String::as_str).collect();
+    builder.float_output(
+        STATES,
+        &format!("slots new {}", layers.len() * model.hidden_size),
+        |builder, name| {
+            builder.graph.node("Concat", &layers, &[name]).int("axis", -1);
+        },
+    );
+    Ok(builder.graph.into_file("body"))
 }
 
 /// Builds the head graph, as the bytes of an ONNX file. The head applies the final norm if the body does not.
-pub fn head(model: &Architecture, weights: &HashMap<String, Placement>, variant: Variant) -> Vec<u8> {
-    let mut builder = Builder::new(model, weights);
+pub fn head(model: &Architecture, weights: &Converted, variant: Variant) -> Result<Vec<u8>> {
+    let mut builder = Builder::new(model, weights)?;
     let states = builder.float_input(STATES, &format!("rows {}", model.hidden_size));
-    let normed = if variant == Variant::Normed { states } else { builder.norm(&states, "final_norm") };
+    let normed = if variant.is_normed() { states } else { builder.norm(&states, "final_norm") };
     builder.float_output(LOGITS, &format!("rows {}", model.vocabulary), |builder, name| {
-        builder.linear_into(&normed, "head", name)
+        builder.linear_into(&normed, "head", model.vocabulary, name);
     });
-    builder.graph.into_file("head")
+    if builder.is_packed {
+        builder.graph.input(TOKENS, Element::Int64, "scored");
+        builder.graph.output(SUMMARIES, Element::Float, &format!("scored {}", Summary::VALUES));
+        let node = builder.graph.node("Summarise", &[LOGITS, TOKENS], &[SUMMARIES]);
+        node.domain(COTLAKE).int("width", Summary::VALUES as i64);
+    }
+    Ok(builder.graph.into_file("head"))
 }

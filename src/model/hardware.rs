@@ -10,7 +10,7 @@ use crate::{Checkpoint, Variant};
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Running the model")]
 pub struct Hardware {
-    /// The type of the weights [default: bf16 on cuda, else the store's, else f32]
+    /// The arithmetic [default: the store's, else bf16 for a bf16 checkpoint or on cuda, else f32]
     #[arg(long)]
     pub precision: Option<Precision>,
     /// What runs the model
@@ -31,7 +31,7 @@ pub struct Setup {
 
 impl Hardware {
     /// Chooses the precision from the flags, and refuses one that the device cannot run. On the CPU the
-    /// default is `stored`, the precision that the store was dumped in, if that is int8 or int4; else f32.
+    /// default is `stored`, the precision that the store was dumped in, or else the checkpoint's own.
     pub fn precision(&self, checkpoint: &Checkpoint, stored: Option<&str>) -> Result<Precision> {
         match (self.precision, self.device) {
             (None, Device::Cpu) if checkpoint.export.is_some() => Ok(Precision::Exported),
@@ -44,13 +44,14 @@ impl Hardware {
             (Some(other), Device::Cuda) => {
                 bail!("--device cuda runs only in bf16; drop --precision {}", other.name())
             }
-            (Some(Precision::Bf16), Device::Cpu) => {
-                bail!("the CPU does not run bf16; use --precision int8 to save memory, or --device cuda")
-            }
             (Some(asked), Device::Cpu) => Ok(asked),
             (None, Device::Cpu) => {
                 let stored = stored.and_then(|name| Precision::from_str(name, false).ok());
-                Ok(stored.filter(|stored| stored.bits().is_some()).unwrap_or(Precision::F32))
+                Ok(stored.unwrap_or(if checkpoint.architecture.is_bf16 {
+                    Precision::Bf16
+                } else {
+                    Precision::F32
+                }))
             }
         }
     }

@@ -7,14 +7,16 @@ use prost::Message;
 
 /// The domain of ONNX Runtime's own operators.
 pub const MICROSOFT: &str = "com.microsoft";
+/// The domain of cotlake's own operators.
+pub const COTLAKE: &str = "cotlake";
 
 /// An element type.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Element {
     Float = 1,
-    Uint8 = 2,
     Int32 = 6,
     Int64 = 7,
+    Uint32 = 12,
     Bfloat16 = 16,
 }
 
@@ -22,9 +24,8 @@ impl Element {
     /// The size of one element in bytes.
     pub fn size(self) -> usize {
         match self {
-            Self::Uint8 => 1,
             Self::Bfloat16 => 2,
-            Self::Float | Self::Int32 => 4,
+            Self::Float | Self::Int32 | Self::Uint32 => 4,
             Self::Int64 => 8,
         }
     }
@@ -243,7 +244,7 @@ impl Graph {
     /// Serialises the graph as an ONNX model file.
     pub fn into_file(mut self, name: &str) -> Vec<u8> {
         self.name = name.to_owned();
-        let operator_sets = [("", 21), (MICROSOFT, 1)]
+        let operator_sets = [("", 21), (MICROSOFT, 1), (COTLAKE, 1)]
             .map(|(domain, version)| OperatorSet { domain: domain.into(), version });
         Model {
             ir_version: 10,

@@ -5,14 +5,14 @@ use clap::ValueEnum;
 /// The type of a model's weights as it runs.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Precision {
-    /// Float32, as `transformers` computes
+    /// Float32 arithmetic on the checkpoint's exact weights
     F32,
-    /// Matrices of 8 bits, a little over a quarter of the memory
-    Int8,
-    /// Matrices of 4 bits, a sixth of the memory
-    Int4,
-    /// That of --device cuda
+    /// Products in bfloat16, with sums and the residual stream in float32
     Bf16,
+    /// Matrices and their inputs in 8 bits, in half the memory of bf16
+    Int8,
+    /// Matrices of 4 bits, in a third of the memory of bf16; the scores suffer
+    Int4,
     /// Whatever an ONNX file holds.
     #[value(skip)]
     Exported,

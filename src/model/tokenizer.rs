@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use chrono::NaiveDate;
 use cotlake_core::hash;
 use cotlake_core::text::{ChatTemplate, Message, Tokenised, template};
 use serde_json::{Map, Value};
@@ -98,11 +99,22 @@ impl Tokenizer {
         self.template.as_ref().is_some_and(|template| template.uses_variable(variable))
     }
 
-    /// Renders the prompt for the turn that follows `messages`. `arguments` are extra template variables.
-    pub fn render(&self, messages: &[Message], arguments: &Map<String, Value>) -> Result<String> {
+    /// The text of the chat template, or an empty one.
+    pub fn template_source(&self) -> &str {
+        self.template.as_ref().map_or("", ChatTemplate::source)
+    }
+
+    /// Renders the prompt for the turn that follows `messages`. `arguments` are extra template variables, and
+    /// `today` is what the template's clock reads.
+    pub fn render(
+        &self,
+        messages: &[Message],
+        arguments: &Map<String, Value>,
+        today: Option<NaiveDate>,
+    ) -> Result<String> {
         self.template
             .as_ref()
-            .map_or_else(|| Ok(template::plain(messages)), |chat| chat.render(messages, arguments))
+            .map_or_else(|| Ok(template::plain(messages)), |chat| chat.render(messages, arguments, today))
     }
 
     /// Tokenises a text without adding special tokens.
@@ -234,9 +246,9 @@ impl Transcript {
         &self.tokens.text
     }
 
-    /// The number of tokens.
-    pub fn length(&self) -> usize {
-        self.tokens.ids.len()
+    /// The token ids.
+    pub fn ids(&self) -> &[u32] {
+        &self.tokens.ids
     }
 
     /// Adds a token.

@@ -5,8 +5,9 @@ use cotlake_core::math::gram::matrix;
 use ndarray::Axis;
 use rayon::prelude::*;
 
-use crate::convert::{HEAD, embedding_name, head_name};
-use crate::{Checkpoint, Family, Weights};
+use crate::arch::Norm;
+use crate::convert::head_name;
+use crate::{Checkpoint, Weights};
 
 /// The number of vocabulary rows of the LM head that one thread multiplies at a time.
 const TOKENS: usize = 4096;
@@ -26,17 +27,20 @@ impl Unembedding {
     /// Reads the final norm and LM head of a checkpoint, fetching only the shards that hold them.
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
         let model = &checkpoint.architecture;
-        let is_gpt2 = matches!(model.family, Family::Gpt2(_));
-        let norm = if is_gpt2 { "transformer.ln_f" } else { "model.norm" };
+        let spec = model.spec()?;
+        let norm = spec.tensors.final_norm;
+        let modules = [Some(norm), Some(spec.tensors.head), model.tied.then_some(spec.tensors.embedding)];
+        // A checkpoint's names may lack their first part, as in `Weights::entry`.
         let is_wanted = |name: &str| {
-            is_gpt2 || name.starts_with(norm) || name == HEAD || model.tied && name == embedding_name(model)
+            let module = name.rsplit_once('.').map_or(name, |(module, _)| module);
+            modules.iter().flatten().any(|wanted| wanted.ends_with(module))
         };
         let weights = Weights::open(&checkpoint.weight_files_of(is_wanted)?)?;
         let vector = |part: &str| weights.read(&format!("{norm}.{part}"), &[model.hidden_size]);
         Ok(Self {
             gain: vector("weight")?,
-            bias: is_gpt2.then(|| vector("bias")).transpose()?,
-            table: weights.read(head_name(model, &weights), &[model.vocabulary, model.hidden_size])?,
+            bias: (spec.norm == Norm::Layer).then(|| vector("bias")).transpose()?,
+            table: weights.read(&head_name(model, spec, &weights), &[model.vocabulary, model.hidden_size])?,
             epsilon: model.epsilon,
         })
     }

@@ -39,10 +39,13 @@ pub fn table(mut section: Section) -> Result<TableRequest> {
 
 /// Warns if the command line has a flag that concerns only language models and their data sets.
 pub fn warn_of_unused(overrides: &Overrides, events: &Events) {
-    let Overrides { model, dataset, device, precision, max_new_tokens, data, .. } = overrides;
-    let of_model = !model.is_empty() || device.is_some() || precision.is_some() || max_new_tokens.is_some();
+    let Overrides { model, dataset, device, precision, max_new_tokens, think_budget, data, .. } = overrides;
+    let of_model = !model.is_empty()
+        || device.is_some()
+        || precision.is_some()
+        || max_new_tokens.or(*think_budget).is_some();
     if of_model || !dataset.is_empty() || data.is_some() {
-        let flags = "--model, --device, --precision, --max-new-tokens, --dataset and --data";
+        let flags = "--model, --device, --precision, --max-new-tokens, --think-budget, --dataset and --data";
         events.warn(format!("EBRM has no model and no data set, so {flags} change nothing"));
     }
 }

@@ -17,7 +17,10 @@ pub struct Overrides {
     /// The most tokens in a generated response or a rollout
     #[arg(long, value_name = "N")]
     pub(super) max_new_tokens: Option<usize>,
-    /// The type of the models' weights
+    /// Closes the reasoning of a generated response after N tokens
+    #[arg(long, value_name = "N")]
+    pub(super) think_budget: Option<usize>,
+    /// The models' arithmetic
     #[arg(long, value_parser = ["f32", "bf16", "int8", "int4"])]
     pub precision: Option<String>,
     /// What runs the models

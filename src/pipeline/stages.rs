@@ -93,16 +93,17 @@ impl Stages<'_> {
 
     /// Parses a `[[dataset]]` section, and records its name. `None` if `--dataset` leaves it out of the run.
     pub fn dataset(&mut self, mut section: Section, defaults: &Section) -> Result<Option<Settings>> {
-        let Overrides { limit, max_new_tokens, dataset: wanted, data, .. } = self.overrides;
+        let Overrides { limit, max_new_tokens, think_budget, dataset: wanted, data, .. } = self.overrides;
         section.rename("name", "dataset");
         section.inherit(defaults);
         let local = section.take("local");
         section.map(&["input", "few-shot"], |source| paths::source(self.folder, source));
         section.set_opt("limit", *limit);
         section.set_opt("max-new-tokens", *max_new_tokens);
+        section.set_opt("think-budget", *think_budget);
         let mut settings: Settings = section.parse()?;
         let place = section.place;
-        settings.decoding.generation().context(place.clone())?;
+        settings.decoding.check().context(place.clone())?;
         let name = settings.name();
         if !wanted.is_empty() && !wanted.contains(&name) {
             self.left_out.push(name);

@@ -47,6 +47,7 @@ pub struct TraceRow {
     pub given_answer: Option<String>,
     pub tolerance: Option<f64>,
     pub fields: BTreeMap<String, String>,
+    pub at_budget: Option<bool>,
 }
 
 impl TraceRow {

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use burn::tensor::activation::{gelu, log_softmax, relu, sigmoid, softmax};
 use burn::tensor::module::layer_norm;
 use burn::tensor::{Int, Tensor, TensorData};
-use cotlake_model::{Activation, Architecture, Family};
+use cotlake_model::{Activation, Architecture};
 
 use crate::examples::Packed;
 use crate::tensors::{Shapes, Tensors};
@@ -18,8 +18,10 @@ pub struct Gpt2 {
 impl Gpt2 {
     /// Fails unless the architecture is GPT-2 with tied embeddings.
     pub fn new(shape: &Architecture) -> Result<Self> {
-        match shape.family {
-            Family::Gpt2(activation) if shape.tied => Ok(Self { shape: shape.clone(), activation }),
+        match &shape.spec {
+            Some(spec) if spec.is_gpt2() && shape.tied => {
+                Ok(Self { shape: shape.clone(), activation: spec.activation })
+            }
             _ => bail!(
                 "only a GPT-2 whose head is its embedding can be trained, such as distilbert/distilgpt2; \
                  train any other elsewhere, and name it to `measure` with --supervisor"
@@ -53,6 +55,7 @@ impl Gpt2 {
     fn activate(&self, x: Tensor<2>) -> Tensor<2> {
         match self.activation {
             Activation::Relu => relu(x),
+            Activation::GatedSilu => unreachable!("GPT-2 has no gate"),
             Activation::Gelu => gelu(x),
             // (1 + tanh u) / 2 equals sigmoid(2u), which is much cheaper to compute.
             Activation::GeluTanh => {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use cotlake_capture::{cores, run_workers};
 use cotlake_core::Events;
-use cotlake_model::{Precision, Weights};
+use cotlake_model::Weights;
 use cotlake_store::write_atomically;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::{Deserialize, Serialize};
@@ -99,7 +99,7 @@ impl<'a> Trainer<'a> {
             (Optimizer::new(tensors::read(&Weights::open(&[out.join(WEIGHTS)])?, "", &shapes)?), Vec::new())
         };
         let cores = cores(settings.threads);
-        let affordable = GRADIENT_BYTES / (3 * model.shape.weight_bytes(Precision::F32));
+        let affordable = GRADIENT_BYTES / (3 * model.shape.matrix_weights() * size_of::<f32>());
         let count = cores.min(settings.config.batch_size).min(affordable).max(1);
         let worker = |_| {
             let pool = ThreadPoolBuilder::new().num_threads(cores / count).build()?;

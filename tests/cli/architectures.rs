@@ -64,7 +64,7 @@ fn assert_generates_as_it_reads(lab: &Lab) {
 
 #[test]
 fn each_architecture_matches_transformers_past_its_scaling_and_its_window() {
-    for name in ["llama3", "llama-biased", "mistral", "qwen2", "qwen3"] {
+    for name in ["llama3", "llama-biased", "mistral", "qwen2", "qwen3", "smollm3"] {
         let lab = lab(&format!("architectures/{name}"));
         for chunk in [512, 7] {
             lab.ok(&format!("dump --model m --input in.jsonl --store {chunk} --logits --chunk {chunk}"));
@@ -137,7 +137,9 @@ fn round_to_4_bits(lab: &Lab, file: &str) {
             tensor.data().as_chunks().0.iter().map(|&value| half::f16::from_le_bytes(value).to_f32());
         let mut values = Vec::from_iter(widened);
         if name.ends_with("proj.weight") {
-            for block in values.chunks_mut(tensor.shape()[1]).flat_map(|row| row.chunks_mut(32)) {
+            // The heads are padded with zeros to twice their size, which fills half of each block of their projection.
+            let size = if name.ends_with("o_proj.weight") { 16 } else { 32 };
+            for block in values.chunks_mut(tensor.shape()[1]).flat_map(|row| row.chunks_mut(size)) {
                 let step =
                     block.iter().fold(0f32, |top, &x| if x.abs() >= top.abs() { x } else { top }) / -8.0;
                 block.iter_mut().for_each(|x| *x = (*x / step).round().min(7.0) * step);
@@ -175,7 +177,7 @@ fn int4_gives_the_states_of_the_rounded_weights() {
 fn fewer_bits_are_recorded_and_cost_about_their_rounding() {
     for folder in ["architectures/qwen2", "architectures/qwen3", "tiny-gpt2"] {
         let lab = lab(folder);
-        let [exact, int8, int4] = ["f32", "int8", "int4"].map(|precision| {
+        let [exact, bf16, int8, int4] = ["f32", "bf16", "int8", "int4"].map(|precision| {
             lab.ok(&format!(
                 "dump --model m --input in.jsonl --store {precision} --logits --precision {precision}"
             ));
@@ -187,6 +189,8 @@ fn fewer_bits_are_recorded_and_cost_about_their_rounding() {
         });
         let errors = [int8, int4].map(|rounded| relative_error(&rounded, &exact));
         assert!(errors[0] > 1e-4 && errors[0] < 0.05 && errors[1] > 3.0 * errors[0], "{folder}: {errors:?}");
+        let of_bf16 = relative_error(&bf16, &exact);
+        assert!(of_bf16 > 1e-4 && of_bf16 < 0.02, "{folder}: {of_bf16}");
         // The store's precision holds for all that follows.
         lab.refuses("dump --model m --input TRACES --store int4 --precision f32", &["precision", "int4"]);
         lab.ok("dump --model m --input TRACES --store int4 --limit 1");
@@ -207,7 +211,6 @@ fn a_missing_gpu_is_an_error_and_never_the_cpu() {
     };
     refuses(&format!("{dump} --device cuda"));
     lab.refuses(&format!("{dump} --device cuda --precision f32"), &["only in bf16"]);
-    lab.refuses(&format!("{dump} --precision bf16"), &["CPU does not run bf16"]);
     assert!(!lab.path("s").exists());
     lab.ok(dump);
     refuses("measure s answers --device cuda");
@@ -258,7 +261,8 @@ fn an_export_with_no_cache_gives_its_checkpoints_states() {
     for final_norm in [true, false] {
         let [export, checkpoint] = ["m", "GPT2"].map(|model| {
             let store = format!("{}-{final_norm}", model.to_lowercase());
-            lab.ok(&format!("dump --model {model} --input in.jsonl --store {store} --logits --chunk 50 --final-norm {final_norm}"));
+            let precision = if model == "m" { "" } else { "--precision f32" };
+            lab.ok(&format!("dump --model {model} --input in.jsonl --store {store} --logits --chunk 50 --final-norm {final_norm} {precision}"));
             sampled(&lab, &store).concat()
         });
         assert!(distance(&export, &checkpoint) < 1e-4);

@@ -60,7 +60,7 @@ fn faults_in_a_model() {
     lab.refuses(&dump("./nowhere"), &["'./nowhere' is not a folder"]);
     lab.refuses(&dump("."), &["no config.json"]);
     for (key, value, parts) in [
-        ("model_type", json!("mamba"), &["config.json", "'mamba' is not supported", "Llama"][..]),
+        ("model_type", json!("mamba"), &["config.json", "'mamba' is not supported", "llama, mistral"][..]),
         ("rope_scaling", json!({"rope_type": "longrope"}), &["rope_scaling", "'longrope'"]),
         ("hidden_act", json!("gelu"), &["hidden_act", "gelu"]),
         ("num_hidden_layers", json!(7), &["lack model.layers.6"]),

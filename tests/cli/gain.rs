@@ -24,18 +24,18 @@ fn assert_matches(lab: &Lab, table: &str, name: &str, run: &str, model: &str) {
 #[test]
 fn supervisors_with_any_tokenizer_stand_side_by_side_and_match_transformers() {
     let lab = Lab::new();
-    lab.ok("dump --model TINY --input TRACES --store s --keep traces");
+    lab.ok("dump --model TINY --input TRACES --store s --keep traces --precision f32");
     for (flags, run, model) in [
         ("", "default", "tiny-llama"),
         ("--chunk 3 --workers 2 --run chunks", "chunks", "tiny-llama"),
-        ("--supervisor GPT2", "tiny-gpt2", "tiny-gpt2"),
+        ("--supervisor GPT2 --precision f32", "tiny-gpt2", "tiny-gpt2"),
     ] {
         lab.ok(&format!("measure s answers {flags}"));
         lab.ok(&format!("measure s outcomes {flags}"));
         assert_matches(&lab, "answers", "answer_logprob", run, model);
         assert_matches(&lab, "outcomes", "probability", run, model);
     }
-    lab.ok("measure s answers --supervisor HuggingFaceTB/SmolLM2-135M-Instruct --run real");
+    lab.ok("measure s answers --supervisor HuggingFaceTB/SmolLM2-135M-Instruct --run real --precision f32");
     assert_matches(&lab, "answers", "answer_logprob", "real", "smollm2");
 
     let gains =
@@ -59,7 +59,7 @@ fn supervisors_with_any_tokenizer_stand_side_by_side_and_match_transformers() {
 #[test]
 fn gpt2_as_the_stores_model_generates_what_it_then_reads() {
     let lab = Lab::new();
-    lab.ok("dump --model GPT2 --input TRACES --store s");
+    lab.ok("dump --model GPT2 --input TRACES --store s --precision f32");
     lab.ok("measure s answers");
     assert_matches(&lab, "answers", "answer_logprob", "default", "tiny-gpt2");
     lab.ok("dump --model GPT2 --input TRACES --store written --generate --samples 2 --max-new-tokens 300 --batch-size 5");

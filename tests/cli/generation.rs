@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::lab::{Lab, column, recorded, sums};
 
-fn sampled(lab: &Lab, store: &str) -> Vec<Value> {
+pub fn sampled(lab: &Lab, store: &str) -> Vec<Value> {
     let ids = "SELECT id, sample, array_agg(token_id ORDER BY position) AS ids FROM tokens JOIN traces USING (trace_id)
                WHERE segment <> 'prompt' GROUP BY id, sample ORDER BY id, sample";
     lab.sql(store, ids)
@@ -22,7 +22,7 @@ pub fn assert_greedy(lab: &Lab, store: &str, reference: &str) {
 fn greedy_responses_are_those_of_transformers_in_any_batch() {
     let lab = Lab::new();
     for batch in [1, 3, 64] {
-        lab.ok(&format!("dump --model TINY --input TRACES --store {batch} --generate --max-new-tokens 24 --batch-size {batch} --chunk 16"));
+        lab.ok(&format!("dump --model TINY --input TRACES --store {batch} --generate --max-new-tokens 24 --batch-size {batch} --chunk 16 --precision f32"));
         assert_greedy(&lab, &batch.to_string(), "tiny-llama.jsonl");
     }
 }

@@ -33,7 +33,10 @@ fn captured(mut rows: Vec<Value>, final_norm: bool) -> (Lab, Vec<Tensors>) {
     rows.iter_mut().enumerate().for_each(|(at, row)| {
         (row["id"], row["states"]) = (at.into(), format!("states/{at}.safetensors").into())
     });
-    let lab = Lab::with_store(&rows, &format!("--prompt-states --logits --final-norm {final_norm}"));
+    let lab = Lab::with_store(
+        &rows,
+        &format!("--prompt-states --logits --final-norm {final_norm} --precision f32"),
+    );
     let [tokens, hidden, logits] =
         [("tokens", "position"), ("hidden", "position, layer"), ("logits", "position")].map(
             |(table, order)| {

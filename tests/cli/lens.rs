@@ -14,7 +14,7 @@ fn lab_of(name: &str, model: &str) -> (Lab, Vec<Value>) {
     expected.retain(|row| row["model"] == name);
     traces.retain(|trace| expected.iter().any(|row| row["id"] == trace["id"]));
     lab.write_rows("in.jsonl", &traces);
-    lab.ok(&format!("dump --model {model} --input in.jsonl --store s --keep traces"));
+    lab.ok(&format!("dump --model {model} --input in.jsonl --store s --keep traces --precision f32"));
     (lab, expected)
 }
 

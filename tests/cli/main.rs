@@ -35,4 +35,5 @@ mod states;
 mod steps;
 mod tables;
 mod terminal;
+mod thinking;
 mod training;

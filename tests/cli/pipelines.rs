@@ -111,7 +111,7 @@ fn every_shipped_pipeline_runs_on_local_copies() {
             continue;
         }
         let rows = lab.rows(&format!(
-            "run `{}` --model TINY --data copies --limit 1 --max-new-tokens 4 --out {name}",
+            "run `{}` --model TINY --data copies --limit 1 --max-new-tokens 4 --think-budget 3 --out {name}",
             file.display()
         ));
         datasets.push((name.to_owned(), rows.iter().filter(|row| row["method"] == "kinetics").count()));
@@ -125,6 +125,7 @@ fn every_shipped_pipeline_runs_on_local_copies() {
             ["main", 6],
             ["multilingual", 11],
             ["quickstart", 1],
+            ["reasoning", 2],
             ["selection", 2],
             ["size", 2]
         ])
@@ -204,7 +205,7 @@ fn every_shipped_pipeline_of_importance_runs_with_small_models() {
             text.replace("distilbert/distilgpt2", GPT2).replace("samples = 50", "samples = 2"),
         );
         let run = format!(
-            "run p.toml --model TINY --data copies --limit 30 --updates 1 --max-new-tokens 12 --out {name}"
+            "run p.toml --model TINY --data copies --limit 30 --updates 1 --max-new-tokens 12 --precision f32 --out {name}"
         );
         lab.ok(&run);
         let again = lab.both(&run).1;

@@ -102,6 +102,11 @@ fn arguments_reach_the_template_and_render_as_in_transformers() {
         expected
     );
 
+    // What Python's `json.dumps` gives for the same arguments.
+    let template = "{{ x | tojson(indent=1, sort_keys=true) }} {{ x | tojson(true, separators=(',', ':')) }}";
+    let rows = dump(template.into(), &responses(&["1"]), r#"--template-arg x={"b":"é","a":[1]}"#);
+    assert_eq!(rows[0]["prompt"], "{\n \"a\": [\n  1\n ],\n \"b\": \"é\"\n} {\"b\":\"\\u00e9\",\"a\":[1]}");
+
     let lab = Lab::new();
     lab.write_rows("in.jsonl", &responses(&["1"]));
     assert!(lab.dump("s", "--template-arg enable_thinking=false").contains("reads enable_thinking"));

@@ -19,7 +19,7 @@ fn energies_and_spectra_are_numpys_whatever_is_kept() {
         for (store, flags) in
             [("a", "--keep tokens"), ("b", "--keep steps"), ("c", "--keep tokens --layers 1,2")]
         {
-            lab.ok(&format!("dump --model {model} --input in.jsonl --store {store} {flags}"));
+            lab.ok(&format!("dump --model {model} --input in.jsonl --store {store} {flags} --precision f32"));
             assert_eq!(lab.files(&format!("{store}/energies")).is_empty(), store == "a");
             let ours = lab.sql(store, SARE);
             assert_eq!((ours.len(), &ours[1]["value"]), (4, &Value::Null));

@@ -30,7 +30,7 @@ fn assert_matches(lab: &Lab, store: &str, reference: &str, has_hidden: bool) {
 fn every_score_matches_transformers_under_each_keep() {
     let lab = Lab::new();
     for keep in ["tokens", "steps", "traces"] {
-        lab.ok(&format!("dump --model TINY --input TRACES --store {keep} --keep {keep}"));
+        lab.ok(&format!("dump --model TINY --input TRACES --store {keep} --keep {keep} --precision f32"));
         assert_matches(&lab, keep, "tiny-llama.jsonl", keep == "tokens");
         let by_step = lab.value(keep, "SELECT count(*) > 0 FROM pooled WHERE step IS NOT NULL");
         assert_eq!(by_step, keep != "traces");
@@ -40,7 +40,7 @@ fn every_score_matches_transformers_under_each_keep() {
 #[test]
 fn a_real_model_from_the_hub_matches_transformers() {
     let lab = Lab::new();
-    let dump = "dump --model HuggingFaceTB/SmolLM2-135M-Instruct --input TRACES";
+    let dump = "dump --model HuggingFaceTB/SmolLM2-135M-Instruct --input TRACES --precision f32";
     lab.ok(&format!("{dump} --store read"));
     assert_matches(&lab, "read", "smollm2-135m-instruct.jsonl", true);
     lab.ok(&format!("{dump} --store written --generate --max-new-tokens 24"));
@@ -50,10 +50,37 @@ fn a_real_model_from_the_hub_matches_transformers() {
 }
 
 #[test]
+fn bf16_is_the_default_of_a_bf16_checkpoint_and_stays_near_transformers_in_float32() {
+    let lab = Lab::new();
+    lab.ok("dump --model HuggingFaceTB/SmolLM2-135M-Instruct --input TRACES --store s");
+    assert!(lab.read("s/manifest.json").contains("\"precision\": \"bf16\""));
+    let query = "SELECT value FROM scores JOIN traces USING (trace_id) WHERE method = 'kinetics' ORDER BY id";
+    let mut expected = recorded("smollm2-135m-instruct.jsonl");
+    expected.sort_by_key(|row| row["id"].to_string());
+    let error = |(ours, expected): (&Value, &Value)| {
+        (ours["value"].as_f64().unwrap() / expected["scores"]["kinetics"].as_f64().unwrap() - 1.0).abs()
+    };
+    let worst = lab.sql("s", query).iter().zip(&expected).map(error).fold(0.0, f64::max);
+    assert!(worst > 1e-5 && worst < 5e-3, "{worst}");
+}
+
+#[test]
+fn chunks_batches_and_threads_change_no_bit() {
+    for precision in ["f32", "bf16", "int8", "int4"] {
+        let mut rows = sums(20);
+        rows.iter_mut().step_by(2).for_each(|row| row["response"] = Value::Null);
+        let flags = format!("--precision {precision} --temperature 1 --max-new-tokens 70");
+        let lab = Lab::with_store(&rows, &flags);
+        lab.dump("other", &format!("{flags} --chunk 5 --batch-size 3 --workers 1 --threads 3"));
+        assert!(lab.contents("s") == lab.contents("other"), "{precision}");
+    }
+}
+
+#[test]
 fn the_size_of_a_chunk_changes_nothing() {
     let lab = Lab::new();
     for chunk in [1, 7] {
-        lab.ok(&format!("dump --model TINY --input TRACES --store {chunk} --chunk {chunk}"));
+        lab.ok(&format!("dump --model TINY --input TRACES --store {chunk} --chunk {chunk} --precision f32"));
         assert_matches(&lab, &chunk.to_string(), "tiny-llama.jsonl", true);
     }
 }
@@ -61,7 +88,7 @@ fn the_size_of_a_chunk_changes_nothing() {
 #[test]
 fn a_state_is_at_its_own_position_and_its_logits_one_before() {
     let lab = Lab::new();
-    lab.ok("dump --model TINY --input TRACES --store s --logits --prompt-states");
+    lab.ok("dump --model TINY --input TRACES --store s --logits --prompt-states --precision f32");
     for expected in recorded("tiny-llama.jsonl") {
         let query = format!(
             "SELECT norm(state) AS norm FROM hidden JOIN traces USING (trace_id)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from sklearn import metrics
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 DATA = Path(__file__).parent.parent / "data"
 TINY = DATA / "tiny-llama"
@@ -146,14 +146,15 @@ def values_of(model: Any, tokenizer: Any, row: dict[str, Any]) -> dict[str, Any]
 
 
 def record_model(name: str, file: str) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(name)
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     lines = []
     for row in TRACES:
         values = values_of(model, tokenizer, row)
         prompt = torch.tensor([prompt_of(tokenizer, row["question"])])
-        written = model.generate(prompt, do_sample=False, max_new_tokens=24)[0, prompt.shape[1] :].tolist()
-        values["greedy"] = [token for token in written if token != tokenizer.eos_token_id]
+        for key, penalty in [("greedy", 1.0), ("penalised", 1.5)]:
+            written = model.generate(prompt, do_sample=False, max_new_tokens=24, repetition_penalty=penalty)
+            values[key] = [token for token in written[0, prompt.shape[1] :].tolist() if token != tokenizer.eos_token_id]
         lines.append(json.dumps(values) + "\n")
     (DATA / file).write_text("".join(lines))
 

@@ -56,6 +56,17 @@ MODELS: dict[str, tuple[torch.dtype, dict[str, Any]]] = {
             "max_window_layers": 1,
         },
     ),
+    "smollm3": (
+        torch.bfloat16,
+        {
+            "model_type": "smollm3",
+            "num_hidden_layers": 3,
+            "no_rope_layer_interval": 2,
+            "use_sliding_window": True,
+            "sliding_window": 40,
+            "pad_token_id": None,
+        },
+    ),
     "qwen3": (
         torch.float32,
         {

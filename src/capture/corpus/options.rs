@@ -36,7 +36,7 @@ pub struct InputOptions {
     #[command(flatten)]
     #[serde(flatten)]
     pub tags: Tags,
-    /// The unit of a step, where the input gives no steps [default: line]
+    /// The unit of a step, where the input gives no steps [default: line, or paragraph when generating with a model that thinks]
     #[arg(long, value_name = "UNIT")]
     #[serde(serialize_with = "split_or_default")]
     pub split: Option<Split>,

@@ -73,6 +73,7 @@ pub fn records(
                 answer: trace.given_answer.clone(),
                 generator: trace.generator.clone(),
                 cut_off: Some(trace.truncated),
+                at_budget: trace.at_budget,
                 is_missing: trace.is_unanswered(),
                 tokens: tokens.remove(&trace.trace_id).map(|(mut prompt, mut response)| {
                     (prompt.text, response.text) = (trace.prompt.clone(), trace.response.clone());

@@ -69,6 +69,7 @@ pub fn base_row(corpus: &Corpus, entry: &Entry, record: &Record, sample: u32) ->
             .map(|_| MISSING_RESPONSE.into()),
         given_label: given.and_then(|given| given.label),
         given_answer: given.and_then(|given| given.answer.clone()),
+        at_budget: given.and_then(|given| given.at_budget),
         tolerance: record.tolerance,
         fields: record.fields.clone(),
         ..TraceRow::default()

@@ -4,18 +4,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cotlake_core::Events;
+use cotlake_core::text::Split;
 use cotlake_model::{Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
-use cotlake_store::{ModelInfo, Store, merged};
+use cotlake_store::{Dataset, ModelInfo, Store, merged};
 use serde_json::{Value, json};
 
+use super::decoding::{self, Decoding};
 use super::estimate::Estimate;
 use super::plan::{self, Retention};
 use super::prompts::Prompts;
-use super::settings::{Decoding, Settings, StorageOptions};
+use super::settings::{Settings, StorageOptions};
 use super::trace::TraceBuilder;
 use super::worker::Work;
-use super::{migration, sink};
+use super::{migration, sink, totals};
 use crate::corpus::Corpus;
+use crate::generate::GenerationConfig;
 use crate::job::{LeadLimiter, WorkerPlan, Workload, workers};
 
 /// Dumps data sets into one model's store. The model is loaded once, and only if there is work.
@@ -32,15 +35,36 @@ pub struct Dumper {
 
 /// The settings that determine a data set's rows, keyed by flag name. The store records them, and a resumed
 /// dump must match them.
-fn recorded(corpus: &Corpus, prompts: &Prompts, retention: &Retention, settings: &Settings) -> Result<Value> {
-    let decoding = &settings.decoding;
+fn recorded(
+    builder: &TraceBuilder,
+    retention: &Retention,
+    decoding: &Decoding,
+    generation: Option<&GenerationConfig>,
+) -> Value {
+    let TraceBuilder { corpus, prompts, .. } = builder;
     let mut parts =
         vec![json!({"generate": decoding.generate}), json!(retention), json!(corpus.reading), json!(prompts)];
-    if corpus.entries.iter().any(|entry| entry.responses == 0) {
-        parts.push(json!({"samples": decoding.samples, "seed": decoding.seed}));
-        parts.push(json!(decoding.generation()?));
+    if let Some(generation) = generation {
+        parts.extend([json!({"samples": decoding.samples, "seed": decoding.seed}), json!(generation)]);
     }
-    Ok(merged(&parts))
+    merged(&parts)
+}
+
+/// Whether the model will think before it answers the first question that has no response; `None` if every
+/// question has one.
+fn will_think(corpus: &Corpus, prompts: &Prompts, tokenizer: &Tokenizer) -> Result<Option<bool>> {
+    let Some(entry) = corpus.entries.iter().find(|entry| entry.responses == 0) else { return Ok(None) };
+    let record = corpus.record(entry)?;
+    let prompt = match &record.prompt {
+        Some(own) => own.clone(),
+        None => prompts.render(tokenizer, &record, None)?.text,
+    };
+    Ok(Some(decoding::thinks(&prompt, tokenizer.template_source(), &corpus.reading.tags)))
+}
+
+/// A setting that a data set recorded.
+fn stored<T: serde::de::DeserializeOwned>(dataset: Option<&Dataset>, name: &str) -> Option<T> {
+    serde_json::from_value(dataset?.settings[name].clone()).ok()
 }
 
 fn model_info(
@@ -77,17 +101,16 @@ impl Dumper {
     pub fn dump(&mut self, settings: &Settings) -> Result<Vec<(String, usize)>> {
         let Settings { input, reading, decoding, job, .. } = settings;
         let mut asked = Vec::new();
-        decoding.generation()?;
-        for corpus in migration::load(&self.root, input, reading, decoding.generate, &self.events)? {
-            self.dump_corpus(&corpus, settings)?;
+        for mut corpus in migration::load(&self.root, input, reading, decoding.generate, &self.events)? {
+            self.dump_corpus(&mut corpus, settings)?;
             asked.push((corpus.name.clone(), job.wanted(corpus.questions())));
         }
         Ok(asked)
     }
 
-    fn dump_corpus(&mut self, corpus: &Corpus, settings: &Settings) -> Result<()> {
+    fn dump_corpus(&mut self, corpus: &mut Corpus, settings: &Settings) -> Result<()> {
         let Settings { prompting, decoding, storage, hardware, job, .. } = settings;
-        let prompts = &Prompts::new(prompting, corpus)?;
+        let mut prompts = Prompts::new(prompting, corpus)?;
         let existing = Store::find(&self.root, &self.events)?;
         let stored_model = existing.as_ref().map(Store::model);
         let (checkpoint, tokenizer) = match &mut self.found {
@@ -120,31 +143,39 @@ impl Dumper {
             store.set_model_folder(&folder)?;
         }
 
+        let datasets = existing.as_ref().map(Store::datasets).transpose()?.unwrap_or_default();
+        let begun = datasets.iter().find(|dataset| dataset.name == corpus.name);
+        prompts.set_date(prompting.date, tokenizer, corpus, &datasets);
+        let thinks = will_think(corpus, &prompts, tokenizer)?;
+        let generation = thinks.map(|thinks| decoding.resolve(checkpoint, thinks, begun)).transpose()?;
+        let usual_split = stored(begun, "split").or((thinks == Some(true)).then_some(Split::Paragraph));
+        corpus.reading.split = corpus.reading.split.or(usual_split);
+
+        let (corpus, prompts) = (&*corpus, &prompts);
         let builder = TraceBuilder { corpus, checkpoint, tokenizer, prompts, samples: decoding.samples };
         let traces = |ranks| corpus.rows(ranks).iter().map(|row| builder.count(row)).sum();
-        let estimate = Estimate::new(&builder, decoding.max_new_tokens)?;
-        let begun = existing.as_ref().map(|store| store.dataset(&corpus.name)).transpose()?.flatten();
-        let stored_keep =
-            begun.as_ref().and_then(|begun| serde_json::from_value(begun.settings["keep"].clone()).ok());
-        let keep = match storage.keep.or(stored_keep) {
+        let estimate = Estimate::new(&builder, generation.as_ref().map_or(0, |own| own.max_new_tokens))?;
+        let keep = match storage.keep.or(stored(begun, "keep")) {
             Some(keep) => keep,
             None => estimate.default_keep(&model, storage, traces(0..corpus.questions()))?,
         };
         let retention = Retention::new(storage, keep, model.layers)?;
-        let recorded = recorded(corpus, prompts, &retention, settings)?;
+        let recorded = recorded(&builder, &retention, decoding, generation.as_ref());
         let (dataset, batches) = plan::outstanding(existing.as_ref(), corpus, recorded, job, traces)?;
         if batches.is_empty() {
             return Ok(());
         }
-        warn_of_idle_flags(corpus, prompts, decoding)?;
+        warn_of_idle_flags(corpus, prompts, settings, thinks)?;
+        if let Some(generation) = &generation {
+            self.events.note(format!("{}: generating with {}", corpus.name, generation.as_flags()));
+        }
         let total = batches.iter().map(|batch| batch.traces).sum();
-        estimate.check_disk(corpus, &self.root, &model, &retention, total)?;
-
         let questions = job.wanted(corpus.questions());
         let workload = Workload { questions, sequences: total, ..estimate.lengths };
         let setup =
             Setup { variant: Variant::of_store(model.final_norm), precision, device: hardware.device };
         let worker_plan = WorkerPlan::new(job, &checkpoint.architecture, setup, &workload);
+        estimate.check_disk(corpus, &self.root, &model, &retention, total, &worker_plan)?;
         if self.loaded != Some((setup, worker_plan.threads)) || self.networks.len() != worker_plan.workers {
             self.networks.clear();
             (self.networks, self.loaded) =
@@ -157,22 +188,39 @@ impl Dumper {
         plan::begin(&store, &dataset, job)?;
         sink::write_shards(&store, corpus, &retention, &batches, |sink, reducer, progress| {
             let limiter = LeadLimiter::new(worker_plan.workers);
-            let work = Work { builder: &builder, reducer, limiter, batches: &batches, settings, progress };
+            let (builder, batches, generation) = (&builder, &batches, &generation.unwrap_or_default());
+            let work = Work { builder, reducer, limiter, batches, settings, generation, progress };
             workers::run_workers(&mut self.networks, |index, network, failed| {
-                work.share(&worker_plan, index, network, sink, failed)
+                work.run(&worker_plan, index, network, sink, failed)
             })
-        })
+        })?;
+        totals::report(&store, &corpus.name)
     }
 }
 
 /// Warns of flags that have no effect on this input, since the user would otherwise assume that they applied.
-fn warn_of_idle_flags(corpus: &Corpus, prompts: &Prompts, decoding: &Decoding) -> Result<()> {
+fn warn_of_idle_flags(
+    corpus: &Corpus,
+    prompts: &Prompts,
+    settings: &Settings,
+    thinks: Option<bool>,
+) -> Result<()> {
+    let decoding = &settings.decoding;
     let warn = |warning: &str| corpus.events.warn(format!("{}: {warning}", corpus.name));
-    let asks_for_samples = decoding.samples > 1 || decoding.temperature.is_some();
-    if asks_for_samples && corpus.entries.iter().all(|entry| entry.responses > 0) {
+    let asks_for_samples =
+        decoding.samples > 1 || decoding.temperature.is_some() || decoding.think_budget.is_some();
+    if asks_for_samples && thinks.is_none() {
         warn("every row has a response, so none is sampled; add --generate for that");
     }
-    if *prompts != Prompts::default() && corpus.record(&corpus.entries[0])?.prompt.is_some() {
+    if decoding.think_budget.is_some() && thinks == Some(false) {
+        warn(
+            "the chat template asks for no reasoning, so --think-budget applies only if the model opens a tag itself",
+        );
+    }
+    if settings.prompting.date.is_some() && prompts.date.is_none() {
+        warn("the chat template does not read the clock, so --date changes nothing");
+    }
+    if prompts.has_flags() && corpus.record(&corpus.entries[0])?.prompt.is_some() {
         warn("rows that have their own prompt keep it; add --field prompt= to replace it");
     }
     Ok(())

@@ -7,11 +7,12 @@ use cotlake_core::count;
 use cotlake_store::{ModelInfo, is_remote};
 use indicatif::DecimalBytes;
 
+use super::decoding::MAX_NEW_TOKENS;
 use super::plan::Retention;
 use super::settings::{Keep, StorageOptions};
 use super::trace::TraceBuilder;
 use crate::corpus::{Corpus, segmentation};
-use crate::job::Workload;
+use crate::job::{WorkerPlan, Workload};
 
 /// The number of traces that are tokenised for the estimate. Questions are in hash order, so the first ones
 /// are a random sample.
@@ -102,6 +103,7 @@ impl Estimate {
         model: &ModelInfo,
         retention: &Retention,
         traces: usize,
+        worker_plan: &WorkerPlan,
     ) -> Result<()> {
         let Corpus { name, events, .. } = corpus;
         let needed = self.bytes(model, retention, traces) as u64;
@@ -114,16 +116,32 @@ impl Estimate {
         }
         let existing = std::path::absolute(root)?.ancestors().find(|path| path.exists()).map(Path::to_owned);
         let free = existing.and_then(|path| fs4::available_space(path).ok());
-        let Some(free) = free.filter(|&free| free < needed) else { return Ok(()) };
+        let Some(free) = free else { return Ok(()) };
+        let WorkerPlan { workers, limits, .. } = *worker_plan;
+        let tokens = workers * (limits.slots * self.lengths.longest_generated).min(limits.tokens);
+        let waiting = (tokens * model.layers * model.width * size_of::<f32>()) as u64;
+        if (needed..needed + waiting).contains(&free) {
+            events.warn(format!(
+                "the disk of {} has {} free, and the states of unfinished responses may take about {} on it; \
+                 if it fills, run again with a smaller --batch-size",
+                root.display(),
+                DecimalBytes(free),
+                DecimalBytes(waiting)
+            ));
+        }
+        if needed <= free {
+            return Ok(());
+        }
         let problem = format!(
             "the disk of {} has {} free, and this dump needs {about} {size}; \
              free some space, or use a coarser --keep, fewer --layers or a --limit",
             root.display(),
             DecimalBytes(free),
         );
-        // For generated responses the estimate is an upper bound, usually far too high, so a shortfall of
-        // less than a factor of ten is only a warning.
-        ensure!(is_bound && free > needed / 10, problem);
+        // For generated responses the estimate is an upper bound, usually far too high, so a shortfall is
+        // only a warning if responses of a tenth of the usual limit would fit.
+        let excess = (self.response_tokens / MAX_NEW_TOKENS as f64).max(1.0);
+        ensure!(is_bound && free as f64 > needed as f64 / excess / 10.0, problem);
         events.warn(problem);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! `cotlake dump`: prefills or generates responses, and stores their hidden states and logits.
 
+mod decoding;
 pub mod dumper;
 pub mod estimate;
 pub mod geometry;
@@ -12,14 +13,16 @@ pub mod reduce;
 pub mod settings;
 pub mod sink;
 pub mod spool;
+mod totals;
 pub mod trace;
 pub mod worker;
 
+pub use decoding::Decoding;
 pub use dumper::Dumper;
 pub use layers::Layers;
 pub use plan::{Batch, Retention};
 pub use prompts::Prompts;
-pub use settings::{Decoding, Keep, Settings, named_value};
+pub use settings::{Keep, Settings, named_value};
 pub use sink::Finished;
 pub use spool::{Pool, Spool};
 pub use trace::{Activations, Trace, too_long};

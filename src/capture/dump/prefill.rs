@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use cotlake_core::math::logits;
-use cotlake_model::{KvCache, Network};
+use cotlake_core::math::logits::{self, Summary};
+use cotlake_model::{KvCache, Network, Span, common_prefix, in_chunks};
 use rayon::prelude::*;
 
 use super::plan::Retention;
@@ -14,16 +14,55 @@ use crate::job::Progress;
 
 /// The memory that one trace's states may take during prefill before they spill to disk.
 pub const SPOOL_BYTES: usize = 64 << 20;
+/// The most traces that are prefilled together.
+const MOST_TRACES: usize = 16;
+/// A trace waits for the one before it to be prefilled only if it then shares this many more tokens.
+const WORTH_WAITING: usize = 16;
 
-/// Prefills one trace at a time. The tokens that a prompt shares with the previous prompt are not recomputed.
+/// Prefills traces in groups, so that short ones fill a call of the model together. The tokens that a prompt
+/// shares with the last prompt of the previous group are not recomputed, so a prefix that all prompts share is
+/// computed once.
 pub struct Prefill<'a> {
-    /// The KV cache of the last trace that was prefilled.
+    /// The KV cache of the last group, with a slot for each of its traces.
     pub cache: KvCache,
+    /// The tokens and the states of the last group's last prompt.
     prompt: Vec<u32>,
     prompt_states: Spool,
     retention: &'a Retention,
     folder: &'a Path,
     chunk: usize,
+}
+
+/// One trace of a group, while it is prefilled.
+struct Member<'a> {
+    trace: &'a Trace,
+    out: Activations,
+    /// The position of the next token.
+    position: usize,
+    /// The last-layer states that wait for the LM head. Each predicts a response token that is not yet scored.
+    predictors: Vec<f32>,
+}
+
+impl Member<'_> {
+    /// Takes the next token's states.
+    fn add(&mut self, row: &[f32], hidden_size: usize) -> Result<()> {
+        let (prompt, response) = (self.trace.prompt.ids.len(), self.trace.response_ids().len());
+        self.position += 1;
+        if (prompt..prompt + response).contains(&self.position) {
+            self.predictors.extend_from_slice(&row[row.len() - hidden_size..]);
+        }
+        if self.position > prompt {
+            return self.out.states.push(row);
+        }
+        self.out.prompt_pool.add(row);
+        self.out.prompt_states.as_mut().map_or(Ok(()), |states| states.push(row))
+    }
+
+    fn add_summary(&mut self, summary: Option<Summary>) -> Result<()> {
+        let position = self.trace.prompt.ids.len() + self.out.summaries.len();
+        self.out.summaries.push(summary.with_context(|| self.trace.bad_logits(position))?);
+        Ok(())
+    }
 }
 
 impl<'a> Prefill<'a> {
@@ -33,93 +72,103 @@ impl<'a> Prefill<'a> {
         Ok(Self { cache: network.cache(1)?, prompt: Vec::new(), prompt_states, retention, folder, chunk })
     }
 
-    /// Prefills a trace's prompt, and its response if it has one. Each buffer of the returned states and
+    /// Whether `next` should be prefilled together with `group`, and not after it.
+    pub fn joins(&self, network: &Network, group: &[Trace], next: &Trace) -> bool {
+        let Some(last) = group.last() else { return true };
+        let shared = |trace: &Trace| common_prefix(&trace.prompt.ids, &self.prompt);
+        let new_tokens = |trace: &Trace| trace.prompt.ids.len() - shared(trace) + trace.response_ids().len();
+        network.is_paged()
+            && group.len() < MOST_TRACES
+            && group.iter().chain([next]).map(new_tokens).sum::<usize>() <= self.chunk
+            && common_prefix(&next.prompt.ids, &last.prompt.ids) < shared(next) + WORTH_WAITING
+    }
+
+    /// Prefills each trace's prompt, and its response if it has one. Each buffer of the returned states and
     /// logits keeps up to `spool_bytes` in memory.
-    pub fn read(
+    pub fn run(
         &mut self,
         network: &mut Network,
-        trace: &Trace,
+        group: &[Trace],
         spool_bytes: usize,
         progress: &Progress,
-    ) -> Result<Activations> {
-        let model = network.architecture().clone();
+    ) -> Result<Vec<Activations>> {
+        let (model, last) = (network.architecture().clone(), group.len() - 1);
+        let reusable = if network.depends_on_batch() { &[] } else { &self.prompt[..] };
+        let shared = Vec::from_iter(group.iter().map(|trace| common_prefix(&trace.prompt.ids, reusable)));
+        if group.len() == 1 && self.cache.slots() == 1 {
+            self.cache.truncate(0, shared[0]);
+        } else {
+            self.cache = self.cache.fork(self.cache.slots() - 1, &shared)?;
+        }
         let spool = |width| Spool::new(width, spool_bytes, self.folder);
-        let mut out = Activations {
-            prompt_pool: Pool::default(),
-            prompt_states: self.retention.prompt_states.then(|| spool(model.state_values())),
-            states: spool(model.state_values()),
-            logits: self.retention.logits.then(|| spool(model.vocabulary)),
-            summaries: Vec::new(),
+        let member = |trace| {
+            let out = Activations {
+                prompt_pool: Pool::default(),
+                prompt_states: self.retention.prompt_states.then(|| spool(model.state_values())),
+                states: spool(model.state_values()),
+                logits: self.retention.logits.then(|| spool(model.vocabulary)),
+                summaries: Vec::new(),
+            };
+            Member { trace, out, position: 0, predictors: Vec::new() }
         };
-        let prompt = &trace.prompt.ids;
-        let shared = prompt
-            .iter()
-            .zip(&self.prompt)
-            .take_while(|(a, b)| a == b && !network.depends_on_batch())
-            .count();
-        self.prompt.clone_from(prompt);
-        self.cache.truncate(0, shared);
-        self.prompt_states.truncate(shared);
-        self.prompt_states.blocks(|_, block| {
-            block.chunks(model.state_values()).try_for_each(|row| out.add_prompt_token(row))
+        let mut members = Vec::from_iter(group.iter().map(member));
+        self.prompt_states.truncate(shared.iter().copied().max().unwrap_or(0));
+        self.prompt_states.blocks(|first, block| {
+            members.par_iter_mut().zip(&shared).try_for_each(|(member, shared)| {
+                let mut rows = block.chunks(model.state_values()).take(shared.saturating_sub(first));
+                rows.try_for_each(|row| member.add(row, model.hidden_size))
+            })
         })?;
-        progress.add_tokens(shared)?;
+        progress.add_tokens(shared.iter().sum())?;
+        self.prompt.clone_from(&group[last].prompt.ids);
+        self.prompt_states.truncate(shared[last]);
 
-        let response = trace.response_ids();
-        let tokens = [&prompt[shared..], response].concat();
-        self.cache.reserve(shared + tokens.len())?;
-        let last_layer = model.state_values() - model.hidden_size;
-        // The last-layer states that wait for the LM head. Each predicts a response token that is not yet
-        // scored.
-        let mut predictors =
-            if shared == prompt.len() { out.prompt_pool.last[last_layer..].to_vec() } else { Vec::new() };
-        let mut position = shared;
-        // Make the chunks equally long: a short last chunk would still cost a full read of the weights.
-        let even = tokens.len().div_ceil(tokens.len().div_ceil(self.chunk).max(1)).max(1);
-        for chunk in tokens.chunks(even) {
-            for row in network.extend(&mut self.cache, chunk).with_context(|| trace.row.name())?.iter() {
-                trace.require_finite(row, model.hidden_size, position)?;
-                position += 1;
-                if position <= prompt.len() {
+        let rest =
+            |(trace, &shared): (&Trace, &usize)| [&trace.prompt.ids[shared..], trace.response_ids()].concat();
+        let tokens = Vec::from_iter(group.iter().zip(&shared).map(rest));
+        let spans = tokens.iter().enumerate().map(|(slot, tokens)| Span { slot, tokens });
+        for call in in_chunks(spans, self.chunk) {
+            let rows = network
+                .forward(&mut self.cache, &call, &[])
+                .with_context(|| group[call[0].slot].row.name())?;
+            let slots = call.iter().flat_map(|span| std::iter::repeat_n(span.slot, span.tokens.len()));
+            for (slot, row) in slots.zip(rows.iter()) {
+                let member = &mut members[slot];
+                member.trace.require_finite(row, model.hidden_size, member.position)?;
+                if slot == last && member.position < self.prompt.len() {
                     self.prompt_states.push(row)?;
-                    out.add_prompt_token(row)?;
-                } else {
-                    out.states.push(row)?;
                 }
-                if position >= prompt.len() {
-                    predictors.extend_from_slice(&row[last_layer..]);
-                }
+                member.add(row, model.hidden_size)?;
             }
-            let ready = out.states.rows() - out.summaries.len();
-            score(network, trace, &predictors[..ready * model.hidden_size], &mut out)?;
-            predictors.drain(..ready * model.hidden_size);
-            progress.add_tokens(chunk.len())?;
+            drop(rows);
+            score(network, &mut members, self.retention.logits)?;
+            progress.add_tokens(call.iter().map(|span| span.tokens.len()).sum())?;
         }
-        Ok(out)
+        Ok(members.into_iter().map(|member| member.out).collect())
     }
 }
 
-impl Activations {
-    fn add_prompt_token(&mut self, row: &[f32]) -> Result<()> {
-        self.prompt_pool.add(row);
-        self.prompt_states.as_mut().map_or(Ok(()), |states| states.push(row))
+/// Runs the LM head on all members' waiting predictors, and summarises the logits for their next tokens.
+fn score(network: &mut Network, members: &mut [Member], keeps_logits: bool) -> Result<()> {
+    let width = network.architecture().hidden_size;
+    let (mut states, mut tokens, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, Member { trace, out, predictors, .. }) in members.iter_mut().enumerate() {
+        tokens.extend(&trace.response_ids()[out.summaries.len()..][..predictors.len() / width]);
+        owners.resize(tokens.len(), index);
+        states.append(predictors);
     }
-}
-
-/// Runs the LM head on `predictors`, and summarises the logits for the next response tokens. Each predictor
-/// is the last-layer state of the position before its token.
-fn score(network: &mut Network, trace: &Trace, predictors: &[f32], out: &mut Activations) -> Result<()> {
-    let vocabulary = network.architecture().vocabulary;
-    let response = trace.response_ids();
-    for states in predictors.chunks(network.head_chunk()) {
-        let rows = network.logits(states)?;
-        let pairs = rows.values().par_chunks(vocabulary).zip(&response[out.summaries.len()..]);
-        for summary in pairs.map(|(row, &token)| logits::summarise(row, token)).collect::<Vec<_>>() {
-            let position = trace.prompt.ids.len() + out.summaries.len();
-            out.summaries.push(summary.with_context(|| trace.bad_logits(position))?);
-        }
-        if let Some(spool) = &mut out.logits {
-            spool.push(rows.values())?;
+    if !keeps_logits {
+        let summaries = network.try_summaries(&states, &tokens)?;
+        return owners
+            .into_iter()
+            .zip(summaries)
+            .try_for_each(|(owner, summary)| members[owner].add_summary(summary));
+    }
+    let mut targets = owners.into_iter().zip(tokens);
+    for states in states.chunks(network.head_rows() * width) {
+        for (row, (owner, token)) in network.logits(states)?.iter().zip(&mut targets) {
+            members[owner].add_summary(logits::summarise(row, token))?;
+            members[owner].out.logits.as_mut().map(|spool| spool.push(row)).transpose()?;
         }
     }
     Ok(())

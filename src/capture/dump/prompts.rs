@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use chrono::NaiveDate;
 use cotlake_core::text::{Message, Tags, Tokenised};
 use cotlake_model::Tokenizer;
 use cotlake_store::Dataset;
@@ -24,6 +25,9 @@ pub struct Prompts {
     few_shot: Vec<(String, String)>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     template_arg: Map<String, Value>,
+    /// What the chat template's clock reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub date: Option<NaiveDate>,
 }
 
 /// The first `shots` questions of a file, with their solutions. The file is read with the corpus's options.
@@ -57,21 +61,59 @@ fn examples(path: &Path, shots: usize, corpus: &Corpus) -> Result<Vec<(String, S
 impl Prompts {
     /// These settings without the instruction, the system message and the few-shot examples.
     pub fn bare(&self) -> Self {
-        Self { template_arg: self.template_arg.clone(), ..Self::default() }
+        Self { template_arg: self.template_arg.clone(), date: self.date, ..Self::default() }
     }
+
     /// Loads the few-shot examples. If no prompt flag is given and the input is a store, that store's
     /// settings apply.
     pub fn new(settings: &Prompting, corpus: &Corpus) -> Result<Self> {
         let read = |path: &PathBuf| examples(path, settings.shots, corpus);
         let few_shot = settings.few_shot.as_ref().map(read).transpose()?.unwrap_or_default();
         let template_arg = settings.template_arg.iter().cloned().collect();
-        let prompts =
-            Self { prompt: settings.prompt.clone(), system: settings.system.clone(), few_shot, template_arg };
+        let prompts = Self {
+            prompt: settings.prompt.clone(),
+            system: settings.system.clone(),
+            few_shot,
+            template_arg,
+            date: None,
+        };
         Ok(Self::of_origin(corpus).filter(|_| prompts == Self::default()).unwrap_or(prompts))
     }
 
+    /// Whether any flag changes the prompt's text.
+    pub fn has_flags(&self) -> bool {
+        *self != Self { date: self.date, ..Self::default() }
+    }
+
+    /// Sets the clock, if the chat template reads it. A data set that has been begun keeps its date, even if
+    /// that is none, and so does one whose prompts come from a store. Any other takes the date of the store's
+    /// other data sets, so that their prompts agree.
+    pub fn set_date(
+        &mut self,
+        asked: Option<NaiveDate>,
+        tokenizer: &Tokenizer,
+        corpus: &Corpus,
+        datasets: &[Dataset],
+    ) {
+        let date_of = |dataset: &Dataset| Self::of_dataset(dataset)?.date;
+        let usual = match datasets.iter().find(|dataset| dataset.name == corpus.name) {
+            Some(begun) => date_of(begun),
+            None if self.are_stored(tokenizer, corpus) => self.date,
+            None => {
+                self.date.or(datasets.iter().find_map(date_of)).or(Some(chrono::Local::now().date_naive()))
+            }
+        };
+        self.date = asked.or(usual).filter(|_| tokenizer.uses_variable("strftime_now"));
+    }
+
+    /// Whether the corpus was read from a store that has the prompts of these settings and this tokenizer.
+    pub fn are_stored(&self, tokenizer: &Tokenizer, corpus: &Corpus) -> bool {
+        corpus.origin.as_ref().is_some_and(|(store, _)| store.model().tokenizer == tokenizer.fingerprint)
+            && Self::of_origin(corpus).as_ref() == Some(self)
+    }
+
     /// If the corpus was read from a store, the prompt settings with which it was dumped into that store.
-    pub fn of_origin(corpus: &Corpus) -> Option<Self> {
+    fn of_origin(corpus: &Corpus) -> Option<Self> {
         Self::of_dataset(&corpus.origin.as_ref()?.1)
     }
 
@@ -110,7 +152,7 @@ impl Prompts {
         record: &Record,
         dropped: Option<&Tags>,
     ) -> Result<Tokenised> {
-        let rendered = tokenizer.render(&self.messages(record), &self.template_arg)?;
+        let rendered = tokenizer.render(&self.messages(record), &self.template_arg, self.date)?;
         let prompt =
             dropped.filter(|_| tokenizer.has_template()).and_then(|tags| tags.without_opening(&rendered));
         tokenizer.encode_prompt(prompt.unwrap_or(&rendered), tokenizer.has_template())

@@ -2,18 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use clap::builder::NonEmptyStringValueParser;
+use chrono::NaiveDate;
 use cotlake_core::flags::from_one;
-use cotlake_model::{Hardware, Sampling};
+use cotlake_model::Hardware;
 use cotlake_store::Dtype;
-use cotlake_store::identity::MAX_RESPONSES;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::decoding::Decoding;
 use super::layers::Layers;
 use crate::corpus::InputOptions;
-use crate::generate::GenerationConfig;
 use crate::input;
 use crate::job::Job;
 
@@ -30,6 +28,9 @@ pub struct Prompting {
     /// A variable for the chat template, as in enable_thinking=false; may be repeated
     #[arg(long, aliases = ["template-args", "chat-template-kwargs"], value_name = "NAME=VALUE", value_parser = template_variable)]
     pub template_arg: Vec<(String, Value)>,
+    /// The date for a chat template that reads the clock [default: the store's, else today's]
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    pub date: Option<NaiveDate>,
     /// A file of solved examples, which go before each question
     #[arg(long, value_name = "FILE")]
     pub few_shot: Option<PathBuf>,
@@ -59,57 +60,6 @@ fn template_variable(text: &str) -> Result<(String, Value), &'static str> {
 
 fn with_question(text: &str) -> Result<String, &'static str> {
     if text.contains("{question}") { Ok(text.to_owned()) } else { Err("it must contain {question}") }
-}
-
-/// How missing responses are written.
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Generating")]
-pub struct Decoding {
-    /// Generates responses even where the input gives some
-    #[arg(long)]
-    pub generate: bool,
-    /// Responses to generate for each question
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_RESPONSES)))]
-    pub samples: u32,
-    /// The most tokens in a generated response
-    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = from_one())]
-    pub max_new_tokens: usize,
-    /// 0 takes the likeliest token [default: 0, but 1 with --samples, --top-p or --top-k]
-    #[arg(long, value_name = "T")]
-    pub temperature: Option<f64>,
-    /// Draws from the fewest tokens that reach this probability
-    #[arg(long, value_name = "P")]
-    pub top_p: Option<f64>,
-    /// Draws from this many of the likeliest tokens
-    #[arg(long, value_name = "K", value_parser = from_one())]
-    pub top_k: Option<usize>,
-    /// Ends a response before this text
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
-    pub stop: Vec<String>,
-    /// Seed of the sampling
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub seed: u64,
-}
-
-impl Decoding {
-    /// Checks the sampling flags, and resolves them into a `GenerationConfig`.
-    pub fn generation(&self) -> Result<GenerationConfig> {
-        let draws = self.samples > 1 || self.top_p.is_some() || self.top_k.is_some();
-        let temperature = self.temperature.unwrap_or(if draws { 1.0 } else { 0.0 });
-        ensure!(
-            temperature.is_finite() && temperature >= 0.0,
-            "--temperature is {temperature}; it must be 0 or more"
-        );
-        ensure!(self.top_p.is_none_or(|p| p > 0.0 && p <= 1.0), "--top-p must be above 0 and at most 1");
-        ensure!(
-            temperature > 0.0 || self.samples == 1,
-            "--temperature 0 would make all {} samples the same; raise it, or drop --samples",
-            self.samples
-        );
-        let Self { top_p, top_k, max_new_tokens, .. } = *self;
-        let sampling = Sampling { temperature, top_p, top_k };
-        Ok(GenerationConfig { sampling, stop: self.stop.clone(), max_new_tokens, continues: false })
-    }
 }
 
 /// The finest unit whose states are stored.

@@ -104,7 +104,7 @@ impl TraceBuilder<'_> {
         let (corpus, record) = (self.corpus, self.corpus.record(entry)?);
         let stored_tokenizer = corpus.origin.as_ref().map(|(store, _)| &store.model().tokenizer);
         let same_tokens = stored_tokenizer == Some(&self.tokenizer.fingerprint);
-        let same_prompt = same_tokens && Prompts::of_origin(corpus).as_ref() == Some(self.prompts);
+        let same_prompt = self.prompts.are_stored(self.tokenizer, corpus);
         let draft = |sample: u32| -> Result<Trace> {
             let mut row = segmentation::base_row(corpus, entry, &record, sample);
             let given = record.responses.get(sample as usize);

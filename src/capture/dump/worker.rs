@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use cotlake_core::math::logits;
+use cotlake_core::text::Tags;
 use cotlake_model::Network;
 use cotlake_store::EMPTY_RESPONSE;
 
@@ -13,7 +14,7 @@ use super::reduce::Reducer;
 use super::settings::Settings;
 use super::sink::{Finished, Sink};
 use super::trace::{Activations, Trace, TraceBuilder};
-use crate::generate::{Completion, DecodeContext, GenerationHook, Generator, Request};
+use crate::generate::{Completion, DecodeContext, GenerationConfig, GenerationHook, Generator, Request};
 use crate::job::{LeadLimiter, Progress, WorkerPlan};
 
 /// The memory that the states of one worker's batch may take before they spill to disk.
@@ -26,17 +27,19 @@ pub struct Work<'a> {
     pub limiter: LeadLimiter,
     pub batches: &'a [Batch],
     pub settings: &'a Settings,
+    pub generation: &'a GenerationConfig,
     pub progress: &'a Progress,
 }
 
 /// A trace whose states are captured as it is generated.
-struct Capture {
+struct Capture<'a> {
+    tags: &'a Tags,
     shard: usize,
     trace: Trace,
     activations: Activations,
 }
 
-impl GenerationHook for Capture {
+impl GenerationHook for Capture<'_> {
     fn on_token(&mut self, logits: &[f32], token: u32, position: usize, ends: bool) -> Result<()> {
         let summary = logits::summarise(logits, token).with_context(|| self.trace.bad_logits(position))?;
         if !ends {
@@ -50,10 +53,22 @@ impl GenerationHook for Capture {
         self.trace.require_finite(states, width, position)?;
         self.activations.states.push(states)
     }
+
+    fn prompt(&self) -> &[u32] {
+        &self.trace.prompt.ids
+    }
+
+    fn on_budget(&mut self, response: &str) -> Option<String> {
+        let closing = self.tags.closing_after(&self.trace.prompt.text, response);
+        let closing = closing.filter(|_| self.tags.spans(response, self.trace.ends.opened).unclosed)?;
+        self.trace.row.at_budget = Some(true);
+        // Nothing comes before the tag: a forced token in the reasoning would enter the scores.
+        Some(format!("{closing}\n\n"))
+    }
 }
 
 fn finish(Completion { hook, response, cut_off }: Completion<Capture>) -> Finished {
-    let Capture { shard, mut trace, mut activations } = hook;
+    let Capture { shard, mut trace, mut activations, .. } = hook;
     activations.summaries.truncate(response.ids.len());
     for spool in activations.logits.iter_mut().chain([&mut activations.states]) {
         spool.truncate(response.ids.len());
@@ -68,7 +83,7 @@ fn finish(Completion { hook, response, cut_off }: Completion<Capture>) -> Finish
 impl Work<'_> {
     /// Runs worker `index`. Worker i of N takes the questions whose rank is i modulo N, so a rerun batches
     /// them alike.
-    pub fn share(
+    pub fn run(
         &self,
         worker_plan: &WorkerPlan,
         index: usize,
@@ -82,19 +97,34 @@ impl Work<'_> {
             sink.send(finished)
         };
         let guard = self.limiter.guard(index);
-        let generation = settings.decoding.generation()?;
-        let mut generator = Generator::new(network, builder.tokenizer, &generation, worker_plan.slots)?;
-        let mut decoding = DecodeContext { network, progress, done: &mut |written| submit(finish(written)) };
+        let mut generator = Generator::new(network, builder.tokenizer, self.generation, worker_plan.limits)?;
+        let mut prefill =
+            Prefill::new(network, reducer.retention, reducer.staging.path(), settings.job.chunk)?;
+        let decoding = &mut DecodeContext { network, progress, done: &mut |written| submit(finish(written)) };
+        // Prefills a group of one shard's traces. Those that have no response then join the generator's batch.
+        let mut run = |prefill: &mut Prefill, decoding: &mut DecodeContext<_>, shard, group: Vec<Trace>| {
+            let generates = group.iter().any(|trace| trace.response.is_none());
+            let spool_bytes = (SPOOL_BYTES / if generates { worker_plan.limits.slots } else { 1 })
+                .min(prefill::SPOOL_BYTES);
+            let all = prefill.run(decoding.network, &group, spool_bytes, progress)?;
+            for (slot, (trace, activations)) in group.into_iter().zip(all).enumerate() {
+                if trace.response.is_some() {
+                    submit(Finished { shard, trace, activations: Some(activations) })?;
+                    continue;
+                }
+                let last = &activations.prompt_pool.last;
+                let request = Request {
+                    predictor: last[last.len() - decoding.network.architecture().hidden_size..].to_vec(),
+                    seed: trace.row.seed(settings.decoding.seed),
+                    hook: Capture { tags: &builder.corpus.reading.tags, shard, trace, activations },
+                };
+                generator.start(decoding, request, &prefill.cache, slot)?;
+            }
+            anyhow::Ok(())
+        };
         for (shard, Batch { range, .. }) in self.batches.iter().enumerate() {
-            // Each shard starts with an empty KV cache, so a resumed run prefills exactly as an unbroken one
-            // does.
-            let mut prefill = Prefill::new(
-                decoding.network,
-                reducer.retention,
-                reducer.staging.path(),
-                settings.job.chunk,
-            )?;
-            let own = (range.start..range.end).filter(|rank| rank % worker_plan.workers == index);
+            let (mut group, own) =
+                (Vec::new(), (range.start..range.end).filter(|rank| rank % worker_plan.workers == index));
             for entry in own.inspect(|_| guard.advance()).flat_map(|rank| builder.corpus.rows(rank..rank + 1))
             {
                 if failed.load(Ordering::Relaxed) {
@@ -103,26 +133,19 @@ impl Work<'_> {
                 for trace in builder.draft(entry)? {
                     if trace.row.skipped.is_some() {
                         submit(Finished { shard, trace, activations: None })?;
-                    } else if trace.response.is_some() {
-                        let activations =
-                            prefill.read(decoding.network, &trace, prefill::SPOOL_BYTES, progress)?;
-                        submit(Finished { shard, trace, activations: Some(activations) })?;
-                    } else {
-                        let spool_bytes = (SPOOL_BYTES / worker_plan.slots).min(prefill::SPOOL_BYTES);
-                        let activations = prefill.read(decoding.network, &trace, spool_bytes, progress)?;
-                        let last = &activations.prompt_pool.last;
-                        let request = Request {
-                            predictor: last[last.len() - decoding.network.architecture().hidden_size..]
-                                .to_vec(),
-                            seed: trace.row.seed(settings.decoding.seed),
-                            hook: Capture { shard, trace, activations },
-                        };
-                        generator.start(&mut decoding, request, &prefill.cache)?;
+                        continue;
                     }
+                    if !prefill.joins(decoding.network, &group, &trace) {
+                        run(&mut prefill, decoding, shard, std::mem::take(&mut group))?;
+                    }
+                    group.push(trace);
                 }
             }
+            if !group.is_empty() {
+                run(&mut prefill, decoding, shard, group)?;
+            }
         }
-        drop(guard);
-        generator.drain(&mut decoding)
+        drop((guard, prefill));
+        generator.drain(decoding)
     }
 }

@@ -76,6 +76,8 @@ pub struct Response {
     pub generator: Option<String>,
     /// Whether it was cut off, where the input says.
     pub cut_off: Option<bool>,
+    /// Whether `--think-budget` closed the reasoning, if the response comes from a store.
+    pub at_budget: Option<bool>,
     /// Whether this only stands in for a response that never came, as after a failed API request. Such a
     /// response is neither right nor wrong.
     pub is_missing: bool,

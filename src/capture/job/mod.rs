@@ -6,4 +6,4 @@ pub mod workers;
 
 pub use options::{Job, Part};
 pub use progress::Progress;
-pub use workers::{LeadLimiter, WorkerPlan, Workload, cores, run_workers};
+pub use workers::{BatchLimits, LeadLimiter, WorkerPlan, Workload, cores, run_workers};

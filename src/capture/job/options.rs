@@ -18,7 +18,7 @@ pub struct Job {
     /// Takes every Nth shard, from shard I; I counts from 0
     #[arg(long, value_name = "I/N", default_value = "0/1")]
     pub part: Part,
-    /// Responses generated at a time [default: 64 for each worker, or what fits a cache of 4 GB]
+    /// Responses generated at a time [default: 64 for each worker, or fewer while memory is short]
     #[arg(long, value_name = "N", value_parser = from_one())]
     pub batch_size: Option<usize>,
     /// The most tokens read in one call of the model
@@ -27,7 +27,7 @@ pub struct Job {
     /// Threads for the model [default: one for each core]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
     pub threads: Option<usize>,
-    /// Copies of the model among which the threads are divided [default: as many as fit 1.5 GB]
+    /// Workers, each with its own questions and its share of the threads [default: 1, but more for a small model]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
     pub workers: Option<usize>,
 }

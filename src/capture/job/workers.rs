@@ -1,22 +1,25 @@
 //! Dividing a job among the cores.
 //!
-//! Each worker has its own copy of the model and its own questions, so workers do not wait for one another as
-//! the threads of one copy do. Copies cost memory, so a large model gets only one.
+//! Each worker has its own sessions and its own questions, so workers do not wait for one another as the
+//! threads of one session do. Each reads all the weights in every call, so a large model gets only one.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use cotlake_model::{Architecture, Checkpoint, Device, Family, Network, Setup};
+use cotlake_model::{Architecture, Checkpoint, Device, Network, Setup, memory_limit};
 use rayon::prelude::*;
 
 use super::options::Job;
 
-/// The default batch size of each worker, if the KV caches of all workers together fit in [`CACHE_BYTES`].
+/// The default batch size of each worker. Larger batches make the products hardly any faster.
 const BATCH_SIZE: usize = 64;
-const CACHE_BYTES: usize = 4 << 30;
-/// The memory that all workers may use for prefill, beyond one copy of the weights.
-const SPARE_BYTES: usize = 1_500_000_000;
+/// The KV cache of a GPU, whose memory is not known.
+const GPU_CACHE_BYTES: usize = 4 << 30;
+/// The memory that is assumed if the system does not say.
+const ASSUMED_MEMORY: u64 = 8 << 30;
+/// A model with more weights than this gets one worker. Its products are long enough for threads to share.
+const SMALL_MODEL_WEIGHTS: usize = 250_000_000;
 /// An estimate of one worker's memory for activations, logits and buffered hidden states.
 const WORKING_BYTES: usize = 300_000_000;
 /// The fewest questions that justify a worker. With fewer, some workers would be idle most of the time.
@@ -25,12 +28,28 @@ const MOST_LEAD: usize = 256;
 
 /// How a job is divided.
 pub struct WorkerPlan {
-    /// The number of workers, each with its own copy of the model.
+    /// The number of workers.
     pub workers: usize,
     /// The number of threads of each worker.
     pub threads: usize,
-    /// The number of responses that each worker generates at a time.
+    /// The limits of each worker's batch.
+    pub limits: BatchLimits,
+}
+
+/// How much a batch of generation may hold.
+#[derive(Clone, Copy)]
+pub struct BatchLimits {
+    /// The most responses at a time.
     pub slots: usize,
+    /// The most tokens in the KV caches of all of them.
+    pub tokens: usize,
+}
+
+impl BatchLimits {
+    /// Limits for responses so short that only their number matters.
+    pub fn of_slots(slots: usize) -> Self {
+        Self { slots, tokens: usize::MAX }
+    }
 }
 
 /// The size of a job.
@@ -64,23 +83,41 @@ impl WorkerPlan {
     /// Divides a job. The number of workers does not depend on how much is already done, so a resumed job
     /// divides its questions and threads like an unbroken one.
     pub fn new(job: &Job, model: &Architecture, setup: Setup, workload: &Workload) -> Self {
-        let cores = cores(job.threads);
-        let each = WORKING_BYTES + model.cache_bytes() * workload.longest;
-        let suits = |&workers: &usize| {
-            setup.device == Device::Cpu
-                && cores.is_multiple_of(workers)
-                && workers * QUESTIONS_PER_WORKER <= workload.questions
-                && (workers - 1) * model.weight_bytes(setup.precision) + workers * each <= SPARE_BYTES
-        };
-        let workers = job.workers.unwrap_or_else(|| (1..=cores).rfind(suits).unwrap_or(1));
-        let fitting = CACHE_BYTES / (model.cache_bytes() * workload.longest_generated.max(1));
-        let batch = job.batch_size.unwrap_or(fitting.clamp(1, BATCH_SIZE * workers)).min(workload.sequences);
-        // An export is called for one sequence at a time, so further slots would gain nothing.
-        let slots = if matches!(model.family, Family::Export) { 1 } else { batch.div_ceil(workers) };
-        Self { workers, threads: (cores / workers).max(1), slots }
+        Self::within(memory_limit().unwrap_or(ASSUMED_MEMORY) as usize, job, model, setup, workload)
     }
 
-    /// A copy of the model for each worker.
+    fn within(memory: usize, job: &Job, model: &Architecture, setup: Setup, workload: &Workload) -> Self {
+        let (cores, token_bytes) = (cores(job.threads), model.cache_bytes(setup.precision));
+        // Half of what the weights leave is for the workers. The rest is for the system and for other programs.
+        let spare = memory.saturating_sub(model.weight_bytes(setup.precision)) / 2;
+        // Workers share the weights of a checkpoint, which are mapped from one file, but not those of an export.
+        let own_weights = if model.spec.is_none() { model.weight_bytes(setup.precision) } else { 0 };
+        let suits = |&workers: &usize| {
+            setup.device == Device::Cpu
+                && model.matrix_weights() <= SMALL_MODEL_WEIGHTS
+                && cores.is_multiple_of(workers)
+                && workers * QUESTIONS_PER_WORKER <= workload.questions
+                && workers * (WORKING_BYTES + own_weights + token_bytes * workload.longest) <= spare / 2
+        };
+        let workers = job.workers.unwrap_or_else(|| (1..=cores).rfind(suits).unwrap_or(1));
+        let slots = |usual: usize| job.batch_size.unwrap_or(usual).min(workload.sequences).div_ceil(workers);
+        let limits = if model.spec.is_none() {
+            // An export is called for one sequence at a time, so further slots would gain nothing.
+            BatchLimits::of_slots(1)
+        } else if setup.device == Device::Cuda {
+            // On a GPU every slot is as long as the longest.
+            let fitting = GPU_CACHE_BYTES / (token_bytes * workload.longest_generated.max(1));
+            BatchLimits::of_slots(slots(fitting.clamp(1, BATCH_SIZE * workers)))
+        } else {
+            BatchLimits {
+                slots: slots(BATCH_SIZE * workers),
+                tokens: (spare / workers).saturating_sub(WORKING_BYTES) / token_bytes,
+            }
+        };
+        Self { workers, threads: (cores / workers).max(1), limits }
+    }
+
+    /// Loads the model for each worker.
     pub fn load(&self, checkpoint: &Checkpoint, setup: Setup) -> Result<Vec<Network>> {
         Network::prepare(checkpoint, setup)?;
         (0..self.workers).into_par_iter().map(|_| Network::load(checkpoint, setup, self.threads)).collect()
@@ -144,6 +181,27 @@ pub fn run_workers<W: Send>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_kv_cache_gets_half_of_the_memory_that_the_weights_leave() {
+        let config = serde_json::json!({
+            "model_type": "llama", "dtype": "bfloat16", "num_hidden_layers": 24, "hidden_size": 2048,
+            "intermediate_size": 8192, "num_attention_heads": 32, "vocab_size": 49152,
+        });
+        let model = Architecture::from_config(&config).unwrap();
+        let setup = Setup {
+            variant: cotlake_model::Variant::Normed,
+            precision: cotlake_model::Precision::Bf16,
+            device: Device::Cpu,
+        };
+        let workload = Workload { questions: 500, sequences: 500, longest: 100, longest_generated: 8192 };
+        // The weights take 3,422,552,064 bytes, and a token 196,608.
+        for (gigabytes, tokens) in [(4, 0), (8, 10_115), (64, 152_530)] {
+            let plan =
+                WorkerPlan::within(gigabytes * 1_000_000_000, &Job::default(), &model, setup, &workload);
+            assert_eq!((plan.workers, plan.limits.slots, plan.limits.tokens), (1, 64, tokens));
+        }
+    }
 
     #[test]
     fn a_quick_worker_waits_for_a_slow_one_until_that_ends() {

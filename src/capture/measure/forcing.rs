@@ -43,9 +43,15 @@ type Numbered<'a> = TextOnly<'a, usize>;
 
 /// The generation settings for forcing an answer that is expected to be `tokens` long.
 pub fn generation(tokens: usize, temperature: f64) -> GenerationConfig {
-    let sampling = Sampling { temperature, top_p: None, top_k: None };
+    let sampling = Sampling { temperature, ..Sampling::default() };
     let max_new_tokens = tokens + SPARE_TOKENS;
-    GenerationConfig { sampling, stop: vec![".\n".into()], max_new_tokens, continues: true }
+    GenerationConfig {
+        sampling,
+        stop: vec![".\n".into()],
+        max_new_tokens,
+        think_budget: None,
+        continues: true,
+    }
 }
 
 /// Generates several forced answers for one trace in one batch.
@@ -90,7 +96,7 @@ impl<'a> Forcing<'a> {
         let request =
             Request { hook: TextOnly(self.trace, self.texts.len()), predictor: predictor.to_vec(), seed };
         self.texts.push(String::new());
-        self.with_context(network, |generator, decoding| generator.start(decoding, request, context))
+        self.with_context(network, |generator, decoding| generator.start(decoding, request, context, 0))
     }
 
     /// Generates all answers to their ends, and returns them graded, in the order in which they were started.

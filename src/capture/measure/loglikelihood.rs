@@ -89,7 +89,7 @@ impl<I: LoglikelihoodTask> Pass for LoglikelihoodPass<'_, I> {
     }
 
     fn workers(&self, workload: &Workload) -> Result<Vec<Network>> {
-        Ok(self.0.load(Variant::Normed, workload)?.1)
+        Ok(self.0.load(Variant::Output, workload)?.1)
     }
 
     fn work(&self, network: &mut Network, queue: &TaskQueue<LoglikelihoodRequest, I::Row>) -> Result<()> {
@@ -156,12 +156,11 @@ impl<'a> PrefixPrompter<'a> {
     /// thinking tag, if the trace uses one.
     pub fn prefixes_and_cue(&self, trace: &StoredTrace, source: &Source) -> Result<(Prefixes, Vec<u32>)> {
         let prefixes = self.supervisor.prefixes(trace, source, self.layout)?;
-        let (tags, text) = (&source.reading.tags, &trace.row.response);
-        let opened =
-            || tags.closing_for(&trace.prompt.text[tags.without_opening(&trace.prompt.text)?.len()..]);
-        let closing = tags
-            .closing_for(text)
-            .or_else(|| prefixes.opened.then(|| opened().unwrap_or(tags.close.clone())));
+        let tags = &source.reading.tags;
+        let closing = match prefixes.opened {
+            true => tags.closing_after(&trace.prompt.text, &trace.row.response).or(Some(tags.close.clone())),
+            false => tags.closing_for(&trace.row.response),
+        };
         let cue = match self.cue {
             Some(cue) => cue.to_owned(),
             None if self.layout == Layout::Chain => chain::CUE.to_owned(),

@@ -16,7 +16,7 @@ use super::scoring_model::{Prefixes, ScoringModel};
 use super::settings::{Necessity, Order};
 use super::stored::{NO_STEPS, Source, StoredTrace};
 use crate::generate::Generator;
-use crate::job::Workload;
+use crate::job::{BatchLimits, Workload};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct NecessityRow {
@@ -73,7 +73,8 @@ impl DryRun<'_> {
             (forcing::generation(self.task.answer.len(), settings.temperature), settings.samples);
         let predictor = self.sequence.read(self.network, &self.task.context(steps), 1)?.to_vec();
         let slots = usize::from(samples).min(settings.scope.job.batch_size.unwrap_or(usize::MAX));
-        let generator = Generator::new(self.network, &supervisor.tokenizer, &generation, slots)?;
+        let generator =
+            Generator::new(self.network, &supervisor.tokenizer, &generation, BatchLimits::of_slots(slots))?;
         let mut forcing = Forcing::new(generator, self.trace, self.queue.progress);
         for sample in 0..samples {
             let seed = hash::mix(row.seed(settings.seed), sample.into());
@@ -143,7 +144,7 @@ impl Pass for NecessityPass<'_> {
     }
 
     fn workers(&self, workload: &Workload) -> Result<Vec<Network>> {
-        Ok(self.supervisor.load(Variant::Normed, workload)?.1)
+        Ok(self.supervisor.load(Variant::Output, workload)?.1)
     }
 
     fn work(&self, network: &mut Network, queue: &TaskQueue<Task, NecessityRow>) -> Result<()> {

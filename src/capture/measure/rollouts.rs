@@ -17,7 +17,7 @@ use super::settings::{Layout, Rollouts};
 use super::stored::{Source, StoredTrace};
 use crate::dump::too_long;
 use crate::generate::{Completion, DecodeContext, GenerationConfig, GenerationHook, Generator, Request};
-use crate::job::Workload;
+use crate::job::{BatchLimits, Workload};
 
 struct Task {
     prefixes: Prefixes,
@@ -50,8 +50,8 @@ struct RolloutPass<'a> {
 impl Pass for RolloutPass<'_> {
     type Row = RolloutRow;
     type Task = Task;
-    /// A copy of the model, and the number of rollouts that it generates at a time.
-    type Worker = (Network, usize);
+    /// A copy of the model, and the limits of its batch.
+    type Worker = (Network, BatchLimits);
 
     fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[RolloutRow]) -> Result<Plan<Task>> {
         let missing = RolloutRow::missing(trace, rows, self.settings.samples);
@@ -80,12 +80,12 @@ impl Pass for RolloutPass<'_> {
                 "some traces have no gold answer, which the reward `correct` needs; `grade --gold FILE` can add it later",
             );
         }
-        let (worker_plan, networks) = self.supervisor.load(Variant::Normed, workload)?;
-        Ok(networks.into_iter().map(|network| (network, worker_plan.slots)).collect())
+        let (worker_plan, networks) = self.supervisor.load(Variant::Output, workload)?;
+        Ok(networks.into_iter().map(|network| (network, worker_plan.limits)).collect())
     }
 
-    fn work(&self, (network, slots): &mut Self::Worker, queue: &TaskQueue<Task, RolloutRow>) -> Result<()> {
-        let mut generation = GenerationConfig { continues: true, ..self.settings.decoding().generation()? };
+    fn work(&self, (network, limits): &mut Self::Worker, queue: &TaskQueue<Task, RolloutRow>) -> Result<()> {
+        let mut generation = GenerationConfig { continues: true, ..self.settings.generation()? };
         if generation.stop.is_empty() {
             generation.stop.clone_from(&queue.source.stop);
         }
@@ -108,7 +108,7 @@ impl Pass for RolloutPass<'_> {
             queue.submit(trace, std::mem::take(rows))
         };
         let mut sequence = Sequence::new(network, self.settings.scope.job.chunk)?;
-        let mut generator = Generator::new(network, &self.supervisor.tokenizer, &generation, *slots)?;
+        let mut generator = Generator::new(network, &self.supervisor.tokenizer, &generation, *limits)?;
         let mut decoding = DecodeContext { network, progress: queue.progress, done: &mut done };
         while let Some((trace, task)) = queue.take() {
             for row in &task.missing {
@@ -120,7 +120,7 @@ impl Pass for RolloutPass<'_> {
                     seed: row.seed(trace, self.settings.seed),
                     hook: TextOnly(trace, (task, row.clone())),
                 };
-                generator.start(&mut decoding, request, &sequence.cache)?;
+                generator.start(&mut decoding, request, &sequence.cache, 0)?;
             }
         }
         generator.drain(&mut decoding)
@@ -128,7 +128,7 @@ impl Pass for RolloutPass<'_> {
 }
 
 pub fn measure(store: &Store, settings: &Rollouts) -> Result<Coverage> {
-    let mut recorded = json!(settings.decoding().generation()?);
+    let mut recorded = json!(settings.generation()?);
     recorded["seed"] = settings.seed.into();
     let supervisor = ScoringModel::find(store, &settings.scope)?;
     supervisor.require_untrained()?;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use cotlake_core::Events;
 use cotlake_core::text::{Message, chain};
 use cotlake_model::{Card, Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
-use cotlake_store::{DEFAULT_RUN, Run, Store, Table, identity};
+use cotlake_store::{DEFAULT_RUN, ModelInfo, Run, Store, Table, identity};
 use serde_json::{Map, Value};
 
 use super::driver::Plan;
@@ -83,7 +83,17 @@ impl<'a> ScoringModel<'a> {
         }
         let same_tokens = tokenizer.fingerprint == model.tokenizer;
         let is_own = same_tokens && checkpoint.revision == model.revision;
-        let precision = scope.hardware.precision(&checkpoint, is_own.then_some(&model.precision))?;
+        // Another model takes its own default, unless the store was dumped in f32 or has run that model in f32.
+        let is_in_f32 =
+            |run: &Run| run.revision == checkpoint.revision && run.settings["precision"].is_null();
+        let keeps_f32 =
+            model.precision == Precision::F32.name() || !scope.fresh && store.runs()?.iter().any(is_in_f32);
+        let stored = if is_own && model.precision != ModelInfo::IMPORTED {
+            Some(model.precision.clone())
+        } else {
+            keeps_f32.then(|| Precision::F32.name())
+        };
+        let precision = scope.hardware.precision(&checkpoint, stored.as_deref())?;
         Ok(Self { checkpoint, tokenizer, card, scope, precision, is_own, same_tokens })
     }
 
@@ -141,7 +151,8 @@ impl<'a> ScoringModel<'a> {
     /// assistant's reply, with thinking switched off.
     pub fn request(&self, request: String, cue: &str, source: &Source) -> Result<Vec<u32>> {
         let unthinking = Map::from_iter([("enable_thinking".to_owned(), false.into())]);
-        let prompt = self.tokenizer.render(&[Message::new("user", request)], &unthinking)?;
+        let prompt =
+            self.tokenizer.render(&[Message::new("user", request)], &unthinking, source.prompts.date)?;
         let prompt = source.reading.tags.without_opening(&prompt).unwrap_or(&prompt);
         Ok(self.tokenizer.encode_prompt(&format!("{prompt}{cue}"), self.tokenizer.has_template())?.ids)
     }

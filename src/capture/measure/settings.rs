@@ -147,17 +147,17 @@ pub struct Rollouts {
 
 impl Rollouts {
     /// These sampling flags as the `Decoding` settings of a dump, so that both are checked by the same code.
-    pub fn decoding(&self) -> Decoding {
-        Decoding {
-            generate: true,
+    pub fn generation(&self) -> anyhow::Result<crate::generate::GenerationConfig> {
+        let decoding = Decoding {
             samples: self.samples,
-            max_new_tokens: self.max_new_tokens,
+            max_new_tokens: Some(self.max_new_tokens),
             temperature: Some(self.temperature),
             top_p: Some(self.top_p),
             top_k: self.top_k,
             stop: self.stop.clone(),
-            seed: self.seed,
-        }
+            ..Decoding::default()
+        };
+        decoding.with_defaults(&Default::default())
     }
 }
 

@@ -30,6 +30,41 @@ pub struct Summary {
     pub top: Vec<(u32, f32)>,
 }
 
+impl Summary {
+    /// The number of floats with which a summary leaves a graph.
+    pub const VALUES: usize = 6 + 2 * TOP;
+
+    /// A summary as floats, which hold any token id exactly. What is missing is NaN.
+    pub fn to_values(summary: Option<Self>) -> [f32; Self::VALUES] {
+        let mut values = [f32::NAN; Self::VALUES];
+        if let Some(Self { logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty, top }) =
+            summary
+        {
+            let statistics = [logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty];
+            let all =
+                statistics.into_iter().chain(top.into_iter().flat_map(|(id, logit)| [id as f32, logit]));
+            values.iter_mut().zip(all).for_each(|(value, own)| *value = own);
+        }
+        values
+    }
+
+    /// The inverse of [`Self::to_values`].
+    pub fn from_values(values: &[f32; Self::VALUES]) -> Option<Self> {
+        let [logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty, ref top @ ..] = *values;
+        let top =
+            top.chunks(2).filter(|pair| !pair[0].is_nan()).map(|pair| (pair[0] as u32, pair[1])).collect();
+        (!logprob.is_nan()).then_some(Self {
+            logprob,
+            entropy,
+            max_prob,
+            temp_scaled,
+            logit_energy,
+            self_certainty,
+            top,
+        })
+    }
+}
+
 /// e^x for x ≤ 0, within 3e-7 relative down to e^-60. Unlike `f32::exp` it vectorises.
 #[inline(always)]
 pub fn exp_negative(x: f32) -> f32 {

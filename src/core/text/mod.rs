@@ -18,6 +18,7 @@ pub mod spreadsheet;
 pub mod statements;
 pub mod steps;
 pub mod template;
+mod tojson;
 
 pub use align::{Place, Segment, Tokenised};
 pub use spans::{Tags, Think};

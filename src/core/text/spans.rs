@@ -165,6 +165,12 @@ impl Tags {
         self.with_marks(text, |marks| marks.closing.clone())
     }
 
+    /// The tag that closes the reasoning of a response, if the response or the end of its prompt has a tag.
+    pub fn closing_after(&self, prompt: &str, response: &str) -> Option<String> {
+        let of_prompt = |rest: &str| self.closing_for(&prompt[rest.len()..]).unwrap_or(self.close.clone());
+        self.closing_for(response).or_else(|| self.without_opening(prompt).map(of_prompt))
+    }
+
     /// Whether a response has a closing tag.
     pub fn closes(&self, response: &str) -> bool {
         self.with_marks(response, |marks| Marks::find(&marks.close, response, 0)).flatten().is_some()

@@ -1,13 +1,17 @@
 //! Chat templates, rendered as `transformers` renders them.
 
+use std::fmt::Write;
+
 use anyhow::{Context, Result};
+use chrono::{NaiveDate, NaiveTime};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde};
-use minijinja::{Environment, Error, ErrorKind};
+use minijinja::value::Serde;
+use minijinja::{Environment, Error, ErrorKind, context};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Pattern, pattern};
+use super::Pattern;
+use super::tojson::to_json;
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,25 +31,21 @@ impl Message {
 
 /// The `{% generation %}` tags with which `transformers` marks the assistant's text for training. They are
 /// rewritten as `{% with %}` blocks, which render just their contents.
-static GENERATION: Pattern = Pattern::new(|| pattern(r"(\{%-?\s*)(end)?generation(\s*-?%\})"));
+static GENERATION: Pattern = pattern!(r"(\{%-?\s*)(end)?generation(\s*-?%\})");
 
-/// The `tojson` filter. It matches Python's `json.dumps`: a space after commas and colons, and no HTML
-/// escapes.
-fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
-    let indent: Option<usize> = options.get("indent")?;
-    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
-        return Err(Error::new(ErrorKind::InvalidOperation, "tojson with ensure_ascii is not supported"));
-    }
-    options.assert_all_used()?;
-    let pretty = serde_json::to_string_pretty(value)
-        .map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))?;
-    // JSON strings cannot hold a raw line break, so every line break comes from pretty-printing.
-    let lines = pretty.lines().map(|line| (line.trim_start(), (line.len() - line.trim_start().len()) / 2));
-    Ok(match indent {
-        Some(indent) => {
-            lines.map(|(line, depth)| " ".repeat(depth * indent) + line).collect::<Vec<_>>().join("\n")
-        }
-        None => lines.flat_map(|(line, _)| [line, if line.ends_with(',') { " " } else { "" }]).collect(),
+/// A template that asks whether it has a clock, as Llama 3's does, has a date of its own for when it has none.
+static ASKS_FOR_CLOCK: Pattern = pattern!(r"strftime_now\s+is\s+(?:not\s+|un)?defined");
+/// What the clock of any other template reads if no date is given.
+const FIXED_DATE: Option<NaiveDate> = NaiveDate::from_ymd_opt(2025, 1, 1);
+
+/// The function `strftime_now`, for a clock that stands at the start of this day.
+fn clock(today: NaiveDate) -> minijinja::Value {
+    minijinja::Value::from_function(move |format: &str| {
+        let mut text = String::new();
+        let written = write!(text, "{}", today.and_time(NaiveTime::MIN).format(format));
+        written.map(|()| text).map_err(|_| {
+            Error::new(ErrorKind::InvalidOperation, format!("'{format}' is no format of a date"))
+        })
     })
 }
 
@@ -53,6 +53,7 @@ fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
 pub struct ChatTemplate {
     environment: Environment<'static>,
     variables: Map<String, Value>,
+    source: String,
 }
 
 impl ChatTemplate {
@@ -68,25 +69,38 @@ impl ChatTemplate {
         environment
             .add_template_owned("chat", GENERATION.replace_all(&source, "${1}${2}with${3}").into_owned())
             .context("cannot compile the chat template")?;
-        Ok(Self { environment, variables })
+        Ok(Self { environment, variables, source })
     }
 
     /// Whether the template's source mentions `variable`.
     pub fn uses_variable(&self, variable: &str) -> bool {
         let is_word = |c: char| c.is_alphanumeric() || c == '_';
-        let mentions = |source: &str| source.split(|c| !is_word(c)).any(|word| word == variable);
-        self.environment.get_template("chat").is_ok_and(|template| mentions(template.source()))
+        self.source.split(|c| !is_word(c)).any(|word| word == variable)
     }
 
-    /// The prompt that asks for the assistant's next turn.
-    pub fn render(&self, messages: &[Message], arguments: &Map<String, Value>) -> Result<String> {
+    /// The template's text.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The prompt that asks for the assistant's next turn. `today` is what `strftime_now` reads.
+    pub fn render(
+        &self,
+        messages: &[Message],
+        arguments: &Map<String, Value>,
+        today: Option<NaiveDate>,
+    ) -> Result<String> {
         let mut variables = self.variables.clone();
         variables.extend(["tools", "documents"].map(|name| (name.to_owned(), Value::Null)));
         variables.extend(arguments.clone());
         variables.insert("messages".into(), json!(messages));
         variables.insert("add_generation_prompt".into(), true.into());
         let template = self.environment.get_template("chat")?;
-        template.render(Serde(variables)).context("the model's chat template refuses the prompt")
+        let today = today.or(FIXED_DATE.filter(|_| !ASKS_FOR_CLOCK.is_match(&self.source)));
+        let strftime_now = today.map_or(minijinja::Value::UNDEFINED, clock);
+        template
+            .render(context! { strftime_now, ..minijinja::Value::from(Serde(variables)) })
+            .context("the model's chat template refuses the prompt")
     }
 }
 

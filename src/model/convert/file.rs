@@ -6,76 +6,90 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use cotlake_core::math::quantise::{self, BLOCK};
-use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use crate::Precision;
-use crate::graph::Placement;
+use crate::kernels::Format;
 use crate::onnx::Element;
 
-/// ONNX Runtime memory-maps the weights, so each starts at a multiple of every system's page size.
+/// ONNX Runtime maps weights into memory; this suits every system's page size.
 const ALIGNMENT: u64 = 1 << 16;
+
+/// How a file holds a model's matrices.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Storage {
+    /// Packed for cotlake's operators, each in the smallest format that loses nothing.
+    Exact,
+    /// Packed for cotlake's operators, and rounded to this format.
+    Rounded(Format),
+    /// With a row for each output, for ONNX Runtime's own operators. All other weights have this type too.
+    Plain(Element),
+}
+
+/// Where a weight lies in the file.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Placement {
+    /// The tensor's shape. A packed matrix is a flat list of words.
+    pub shape: Vec<usize>,
+    pub element: Element,
+    /// The format of a packed matrix.
+    pub format: Option<Format>,
+    /// The offset of the weight's first byte.
+    pub offset: u64,
+}
+
+/// Each weight's place, by the name that the graph gives it.
+pub type Placements = HashMap<String, Placement>;
 
 pub struct WeightsFile {
     file: BufWriter<File>,
     length: u64,
-    precision: Precision,
-    pub placements: HashMap<String, Placement>,
+    pub storage: Storage,
+    pub placements: Placements,
 }
 
 impl WeightsFile {
-    pub fn create(path: &Path, precision: Precision) -> Result<Self> {
-        Ok(Self {
-            file: BufWriter::new(File::create(path)?),
-            length: 0,
-            precision,
-            placements: HashMap::new(),
-        })
+    pub fn create(path: &Path, storage: Storage) -> Result<Self> {
+        Ok(Self { file: BufWriter::new(File::create(path)?), length: 0, storage, placements: HashMap::new() })
     }
 
-    /// Pads the file to the alignment and records a weight's placement. The caller must then write its bytes.
-    fn begin(&mut self, name: &str, element: Element, shape: &[usize], inputs: Option<usize>) -> Result<()> {
+    fn write(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        element: Element,
+        format: Option<Format>,
+        bytes: &[u8],
+    ) -> Result<()> {
         let offset = self.length.next_multiple_of(ALIGNMENT);
         self.file.write_all(&vec![0; (offset - self.length) as usize])?;
-        self.length = offset + (shape.iter().product::<usize>() * element.size()) as u64;
-        self.placements.insert(name.to_owned(), Placement { shape: shape.to_vec(), element, inputs, offset });
-        Ok(())
+        self.length = offset + bytes.len() as u64;
+        self.placements.insert(name.to_owned(), Placement { shape: shape.to_vec(), element, format, offset });
+        Ok(self.file.write_all(bytes)?)
     }
 
-    /// Adds a weight that is never quantised: it is stored as float32, or as bf16 in that precision.
+    /// Adds a weight that is never packed.
     pub fn add(&mut self, name: &str, shape: &[usize], values: &[f32]) -> Result<()> {
-        if self.precision != Precision::Bf16 {
-            self.begin(name, Element::Float, shape, None)?;
-            return Ok(self.file.write_all(bytemuck::cast_slice(values))?);
+        if self.storage != Storage::Plain(Element::Bfloat16) {
+            return self.write(name, shape, Element::Float, None, bytemuck::cast_slice(values));
         }
-        self.begin(name, Element::Bfloat16, shape, None)?;
-        Ok(values
-            .iter()
-            .try_for_each(|&value| self.file.write_all(&half::bf16::from_f32(value).to_le_bytes()))?)
+        let halves = Vec::from_iter(values.iter().map(|&value| half::bf16::from_f32(value).to_bits()));
+        self.write(name, shape, Element::Bfloat16, None, bytemuck::cast_slice(&halves))
     }
 
-    /// Adds a linear layer's matrix, quantised if the precision is int8 or int4. `values` has a row of
-    /// `inputs` values for each output.
-    pub fn add_matrix(&mut self, name: &str, inputs: usize, values: &[f32]) -> Result<()> {
-        let outputs = values.len() / inputs;
-        let Some(bits) = self.precision.bits() else { return self.add(name, &[outputs, inputs], values) };
-        let shape = [outputs, inputs.div_ceil(BLOCK), BLOCK * bits / 8];
-        let mut packed = vec![0; shape.iter().product()];
-        let rows = values.par_chunks(inputs).zip(packed.par_chunks_mut(shape[1] * shape[2]));
-        let scales: Vec<f32> = rows
-            .flat_map_iter(|(row, packed)| {
-                row.chunks(BLOCK)
-                    .zip(packed.chunks_mut(shape[2]))
-                    .map(|(values, packed)| quantise::block(values, packed))
-            })
-            .collect();
-        self.begin(name, Element::Uint8, &shape, Some(inputs))?;
-        self.file.write_all(&packed)?;
-        self.add(&format!("{name}.scales"), &shape[..2], &scales)
+    /// Adds a matrix with a row of `inputs` values for each output. An embedding is not `quantised`, since
+    /// it is only looked up.
+    pub fn add_matrix(&mut self, name: &str, inputs: usize, values: &[f32], quantised: bool) -> Result<()> {
+        let format = match self.storage {
+            Storage::Plain(_) => return self.add(name, &[values.len() / inputs, inputs], values),
+            Storage::Rounded(format) if quantised || format == Format::Bf16 => format,
+            _ => Format::exact(values),
+        };
+        let words = format.pack(values, inputs);
+        self.write(name, &[words.len()], Element::Uint32, Some(format), bytemuck::cast_slice(&words))
     }
 
-    /// Closes the file, and returns each weight's placement by name.
-    pub fn finish(self) -> Result<HashMap<String, Placement>> {
+    /// Closes the file, and says where each weight lies.
+    pub fn finish(self) -> Result<Placements> {
         self.file.into_inner()?.sync_all()?;
         Ok(self.placements)
     }

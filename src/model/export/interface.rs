@@ -6,9 +6,9 @@ use ort::session::Session;
 use ort::value::{DynValue, Tensor};
 
 use crate::graph::STATES;
-use crate::kv_cache::Layout;
 use crate::onnx::{Element, Graph};
-use crate::{Architecture, Device, KvCache};
+use crate::runtime::{DenseCache, Layout};
+use crate::{Architecture, Device};
 
 /// The name of an export's input of token ids.
 pub const TOKENS: &str = "input_ids";
@@ -28,7 +28,7 @@ pub struct Interface {
     /// The names and ONNX element types of the inputs for token ids, attention mask and positions.
     integers: Vec<(String, i32)>,
     pasts: Vec<Past>,
-    /// The shape of the KV cache. If the export has no cache, [`KvCache`] holds the token ids instead, and
+    /// The shape of the KV cache. If the export has no cache, [`DenseCache`] holds the token ids instead, and
     /// every call recomputes the whole sequence.
     pub(crate) layout: Layout,
     width: usize,
@@ -94,8 +94,8 @@ impl Interface {
     }
 
     /// Copies KV cache tensor `index` of a slot into the shape that the export takes as input.
-    fn past(&self, cache: &mut KvCache, index: usize, slot: usize) -> Result<DynValue> {
-        let (length, width) = (cache.length(slot), self.layout.head_dim);
+    fn past(&self, cache: &mut DenseCache, index: usize, slot: usize) -> Result<DynValue> {
+        let (length, width) = (cache.lengths[slot], self.layout.head_dim);
         let mut past = Tensor::<f32>::new(
             &Allocator::default(),
             [&self.pasts[index].leading[..], &[length, width]].concat(),
@@ -110,17 +110,17 @@ impl Interface {
         Ok(past.into())
     }
 
-    /// Runs `tokens` after those in a slot, and appends their hidden states to `states`. The caller must have
-    /// reserved room for them in the cache.
+    /// Runs `tokens` after those in a slot, and appends their hidden states to `states`.
     pub fn extend(
         &self,
         body: &mut Session,
-        cache: &mut KvCache,
+        cache: &mut DenseCache,
         slot: usize,
         tokens: &[u32],
         states: &mut Vec<f32>,
     ) -> Result<()> {
-        let (length, total) = (cache.length(slot), cache.length(slot) + tokens.len());
+        let (length, total) = (cache.lengths[slot], cache.lengths[slot] + tokens.len());
+        cache.reserve(total)?;
         let mut ids: Vec<i64> = tokens.iter().map(|&token| token.into()).collect();
         if self.pasts.is_empty() {
             let held = cache.heads(0, slot)?.next().context("the cache has no room")?;

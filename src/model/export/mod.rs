@@ -118,7 +118,7 @@ impl Export {
     pub fn split(&self, model: &Architecture, variant: Variant) -> Result<([Vec<u8>; 2], Interface)> {
         let mut graph = self.graph.clone();
         let Stream { mut layers, normed, logits } = Stream::expose(&mut graph, model.num_layers)?;
-        if variant == Variant::Normed {
+        if variant.is_normed() {
             layers[model.num_layers] = normed;
         }
         let (mut body, mut head, cut) = (graph.clone(), graph, &layers[model.num_layers]);

@@ -15,6 +15,7 @@ const COUNTS: &str = r#"SELECT dataset AS "data set", count(*) AS traces,
     count(*) FILTER (WHERE NOT correct) AS wrong,
     count(*) FILTER (WHERE skipped IS NULL AND correct IS NULL) AS unlabelled,
     count(*) FILTER (WHERE skipped IS NULL AND truncated) AS truncated,
+    count(at_budget) AS "at the think budget",
     count(skipped) AS skipped
     FROM traces GROUP BY dataset ORDER BY dataset"#;
 

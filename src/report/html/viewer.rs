@@ -67,8 +67,7 @@ const MAPS: &str =
 const SCORES: &str = "SELECT trace_id, method AS name, @VALUE,
     percent_rank() OVER (PARTITION BY dataset, method ORDER BY value) AS rank
     FROM scores JOIN traces USING (trace_id) WHERE value IS NOT NULL";
-const TRACES: &str =
-    "SELECT trace_id, id, dataset, question, response, gold, answer, correct, truncated, skipped FROM traces";
+const TRACES: &str = "SELECT trace_id, id, dataset, question, response, gold, answer, correct, truncated, at_budget, skipped FROM traces";
 const TOKENS: &str = "SELECT trace_id, position, step, text, entropy FROM tokens WHERE segment <> 'prompt'";
 
 /// A store whose traces the viewer shows.

@@ -17,7 +17,7 @@ use super::donors::DonorPool;
 use super::patchscopes;
 use super::settings::{Interventions, Place};
 use crate::generate::Generator;
-use crate::job::Workload;
+use crate::job::{BatchLimits, Workload};
 use crate::measure::driver::{self, Pass, Plan, TaskQueue, drive};
 use crate::measure::forcing::{self, Forced, Forcing};
 use crate::measure::scoring_model::ScoringModel;
@@ -218,7 +218,7 @@ impl Pass for InterventionPass<'_> {
     type Row = InterventionRow;
     type Task = AnswerQuery;
     /// A copy of the model, and the number of answers that it generates at a time.
-    type Worker = (Network, usize);
+    type Worker = (Network, BatchLimits);
 
     fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[Self::Row]) -> Result<Plan<AnswerQuery>> {
         let Donors(_, basis, is_due) =
@@ -245,18 +245,23 @@ impl Pass for InterventionPass<'_> {
                 others.tally(&mut networks, scope.job.chunk, self.layer, *threshold)?;
             }
         }
-        Ok(networks.into_iter().map(|network| (network, worker_plan.slots)).collect())
+        Ok(networks.into_iter().map(|network| (network, worker_plan.limits)).collect())
     }
 
     fn work(&self, worker: &mut Self::Worker, queue: &TaskQueue<AnswerQuery, Self::Row>) -> Result<()> {
-        let (network, slots) = worker;
+        let (network, limits) = worker;
         let sequence = &mut Sequence::new(network, self.settings.scope.job.chunk)?;
         while let Some((trace, query)) = queue.take() {
             let tokenizer = &self.builder.supervisor.tokenizer;
             let generation = forcing::generation(query.expected(), 0.0);
             let answers =
                 if self.settings.checks.contains(&Check::Truncation) { query.steps() + 2 } else { 2 };
-            let generator = Generator::new(network, tokenizer, &generation, answers.min(*slots))?;
+            let generator = Generator::new(
+                network,
+                tokenizer,
+                &generation,
+                BatchLimits { slots: answers.min(limits.slots), ..*limits },
+            )?;
             let forcing = Forcing::new(generator, trace, queue.progress);
             let (basis, awaiting, rows) = (&self.bases[&trace.row.dataset], Vec::new(), Vec::new());
             let experiment =

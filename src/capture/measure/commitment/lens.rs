@@ -13,7 +13,7 @@ use super::answer_query::{AnswerQuery, AnswerQueryBuilder};
 use super::answer_tokens::{AnswerTokens, Readout};
 use super::settings::Lens;
 use crate::generate::Generator;
-use crate::job::Workload;
+use crate::job::{BatchLimits, Workload};
 use crate::measure::driver::{Pass, Plan, TaskQueue, drive};
 use crate::measure::forcing::{self, Forced, Forcing};
 use crate::measure::scoring_model::ScoringModel;
@@ -105,8 +105,12 @@ impl LensTrace<'_> {
     fn direct(&mut self, queue: &TaskQueue<AnswerQuery, LensRow>) -> Result<Forced> {
         let generation = forcing::generation(self.query.expected(), 0.0);
         let predictor = self.sequence.read(self.network, &self.query.cued(0), 1)?.to_vec();
-        let generator =
-            Generator::new(self.network, &self.pass.builder.supervisor.tokenizer, &generation, 1)?;
+        let generator = Generator::new(
+            self.network,
+            &self.pass.builder.supervisor.tokenizer,
+            &generation,
+            BatchLimits::of_slots(1),
+        )?;
         let mut forcing = Forcing::new(generator, self.trace, queue.progress);
         forcing.start(self.network, &self.sequence.cache, &predictor, 0)?;
         Ok(forcing.finish(self.network, &queue.source.reading)?.remove(0))

@@ -1,7 +1,7 @@
 //! Patchscopes: reading states by patching them into a prompt that copies its last token.
 
 use anyhow::Result;
-use cotlake_model::{Edit, Network, Patch, Sequence};
+use cotlake_model::{Edit, Network, Patch, Sequence, Span};
 
 /// The number of states that are patched in one call of the model.
 const BATCH: usize = 64;
@@ -22,9 +22,9 @@ pub fn patched_into(
     for states in states.chunks(BATCH * width) {
         let patch = |(token, values)| Patch { layer, token, edit: Edit::Replace, values };
         let patches: Vec<Patch> = states.chunks(width).enumerate().map(patch).collect();
-        let mut cache = network.cache(patches.len())?;
-        (0..patches.len()).try_for_each(|slot| cache.copy_from(slot, &sequence.cache))?;
-        let rows = network.extend_patched(&mut cache, &vec![prompt[before]; patches.len()], &patches)?;
+        let mut cache = sequence.cache.fork(0, &vec![before; patches.len()])?;
+        let spans = Vec::from_iter((0..patches.len()).map(|slot| Span { slot, tokens: &prompt[before..] }));
+        let rows = network.forward(&mut cache, &spans, &patches)?;
         rows.iter().for_each(|row| ends.extend_from_slice(&row[row.len() - width..]));
     }
     Ok(ends)

@@ -42,7 +42,7 @@ function make(tag, attributes, ...children) {
 /** @param {Trace} trace */
 function verdict(trace) {
   const word = trace.skipped != null ? "skipped" : trace.correct == null ? "unlabelled" : trace.correct ? "right" : "wrong";
-  return make("b", { class: word }, { right: "✓ ", wrong: "✗ " }[word], word, trace.truncated && ", truncated");
+  return make("b", { class: word }, { right: "✓ ", wrong: "✗ " }[word], word, trace.truncated && ", truncated", trace.at_budget && ", at the think budget");
 }
 
 const showTrace = (() => {

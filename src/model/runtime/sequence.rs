@@ -3,7 +3,9 @@
 
 use anyhow::Result;
 
-use crate::{KvCache, Network, Patch};
+use super::branches::{Branch, Trunk};
+use super::span::{Span, common_prefix, in_chunks};
+use super::{KvCache, Network, Patch, patch};
 
 /// A KV cache together with its token ids, so that a call computes only the tokens after the shared prefix.
 pub struct Sequence {
@@ -36,7 +38,7 @@ impl Sequence {
     }
 
     /// Like [`Self::read`], but returns each token's hidden states at all layers, concatenated, and applies
-    /// `patches` to the final `wanted` tokens. Patched tokens are then dropped from the KV cache.
+    /// `patches` to the final `wanted` tokens.
     pub fn read_layers(
         &mut self,
         network: &mut Network,
@@ -46,9 +48,6 @@ impl Sequence {
     ) -> Result<Vec<f32>> {
         let mut states = Vec::new();
         self.compute(network, tokens, wanted, patches, |row| states.extend_from_slice(row))?;
-        if !patches.is_empty() {
-            self.truncate(tokens.len() - wanted);
-        }
         Ok(states)
     }
 
@@ -60,7 +59,7 @@ impl Sequence {
     }
 
     /// Sets the sequence to `tokens`, and calls `visit` with the hidden states, at all layers, of each of the
-    /// final `wanted` tokens.
+    /// final `wanted` tokens. If there are patches, those tokens are then dropped from the KV cache.
     pub fn compute(
         &mut self,
         network: &mut Network,
@@ -70,48 +69,70 @@ impl Sequence {
         mut visit: impl FnMut(&[f32]),
     ) -> Result<()> {
         let first = tokens.len() - wanted;
-        self.truncate(
-            tokens[..first]
-                .iter()
-                .zip(&self.tokens)
-                .take_while(|(a, b)| a == b && !network.depends_on_batch())
-                .count(),
-        );
-        for chunk in tokens[self.tokens.len()..].chunks(self.chunk) {
-            let start = self.tokens.len();
-            let within = patches.iter().filter_map(|patch| {
-                let token = (first + patch.token).checked_sub(start).filter(|&token| token < chunk.len())?;
-                Some(Patch { token, ..*patch })
-            });
-            let rows = network.extend_patched(&mut self.cache, chunk, &within.collect::<Vec<_>>())?;
+        self.truncate(if network.depends_on_batch() {
+            0
+        } else {
+            common_prefix(&tokens[..first], &self.tokens)
+        });
+        let patches =
+            Vec::from_iter(patches.iter().map(|patch| Patch { token: first + patch.token, ..*patch }));
+        for call in in_chunks([Span { slot: 0, tokens: &tokens[self.tokens.len()..] }], self.chunk) {
+            let (start, chunk) = (self.tokens.len(), call[0].tokens);
+            let rows = network.forward(
+                &mut self.cache,
+                &call,
+                &patch::within(&patches, start..start + chunk.len()),
+            )?;
             rows.iter().skip(first.saturating_sub(start)).for_each(&mut visit);
             self.tokens.extend(chunk);
             self.computed += chunk.len();
         }
+        if !patches.is_empty() {
+            self.truncate(first);
+        }
         Ok(())
+    }
+
+    /// The wanted last-layer states of each branch.
+    fn read_branches(&mut self, network: &mut Network, branches: &[Branch]) -> Result<Vec<Vec<f32>>> {
+        let longest = branches.iter().max_by_key(|branch| branch.tokens.len());
+        let Some(longest) = longest.filter(|_| network.is_paged() && branches.len() > 1) else {
+            return branches
+                .iter()
+                .map(|own| Ok(self.read(network, &own.tokens, own.wanted)?.to_vec()))
+                .collect();
+        };
+        self.read(network, &longest.tokens[..longest.tokens.len() - longest.wanted], 0)?;
+        let trunk = Trunk { cache: &self.cache, tokens: &self.tokens, chunk: self.chunk };
+        let (states, computed) = trunk.read(network, branches)?;
+        self.computed += computed;
+        Ok(states)
     }
 
     /// The log-probability of each continuation after its context, summed over its tokens.
     ///
-    /// Neither a context nor a continuation may be empty. Every call of a graph reads all its weights, so a
-    /// context's new tokens run together with the continuation, and the head runs on all queries together.
+    /// Neither a context nor a continuation may be empty. Every call of a graph reads all its weights, so the
+    /// longest context runs first, then what the other queries add to it runs together, and then the head.
     pub fn logprobs<'a>(
         &mut self,
         network: &mut Network,
         queries: impl IntoIterator<Item = (Vec<u32>, &'a [u32])>,
     ) -> Result<Vec<f64>> {
-        let (mut sums, mut predictors, mut scored) = (Vec::new(), Vec::new(), Vec::new());
-        for (query, (mut tokens, continuation)) in queries.into_iter().enumerate() {
+        let (mut branches, mut scored) = (Vec::new(), Vec::new());
+        for (mut tokens, continuation) in queries {
             tokens.extend(&continuation[..continuation.len() - 1]);
-            predictors.extend_from_slice(self.read(network, &tokens, continuation.len())?);
-            scored.extend(continuation.iter().map(|&token| (query, token)));
-            sums.push(0.0);
+            let branch = Branch { tokens, wanted: continuation.len() };
+            // Continuations that differ only in their last token are predicted by the same states.
+            if branches.last() != Some(&branch) {
+                branches.push(branch);
+            }
+            scored.push((branches.len() - 1, continuation));
         }
-        let summaries = network.summaries(&predictors, scored.iter().map(|&(_, token)| token))?;
-        scored
-            .iter()
-            .zip(summaries)
-            .for_each(|(&(query, _), summary)| sums[query] += f64::from(summary.logprob));
-        Ok(sums)
+        let states = self.read_branches(network, &branches)?;
+        let predictors = Vec::from_iter(scored.iter().flat_map(|&(branch, _)| &states[branch]).copied());
+        let tokens = scored.iter().flat_map(|(_, continuation)| continuation.iter().copied());
+        let summaries = network.summaries(&predictors, tokens)?;
+        let mut logprobs = summaries.iter().map(|summary| f64::from(summary.logprob));
+        Ok(scored.iter().map(|(_, continuation)| logprobs.by_ref().take(continuation.len()).sum()).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! Refusing a model that cannot fit, before it is fetched and converted.
+//! The memory that there is, and refusing a model that cannot fit before it is fetched and converted.
 
 use std::path::Path;
 
@@ -8,13 +8,13 @@ use sysinfo::{ProcessesToUpdate, System};
 
 use crate::{Checkpoint, Device, Precision, Setup};
 
-/// The memory and swap space that this process may use: the machine's, or less under a cgroup's limit.
-fn memory() -> Option<u64> {
+/// The bytes of memory that this process may use: the machine's, or less under a container's limit.
+pub fn memory_limit() -> Option<u64> {
     let (mut system, pid) = (System::new(), sysinfo::get_current_pid().ok()?);
     system.refresh_memory();
     system.refresh_processes(ProcessesToUpdate::Some(&[pid]), false);
     let cgroup = system.process(pid)?.cgroup_limits();
-    Some(cgroup.map_or(system.total_memory(), |limits| limits.total_memory) + system.total_swap())
+    Some(cgroup.map_or(system.total_memory(), |limits| limits.total_memory))
 }
 
 /// Fails if the converted weights would not fit in memory (on the CPU), or on the disk that holds `folder`.
@@ -22,17 +22,23 @@ pub fn require(checkpoint: &Checkpoint, setup: Setup, folder: &Path) -> Result<(
     let needed = checkpoint.architecture.weight_bytes(setup.precision) as u64;
     let size =
         format!("'{}' takes about {} in {}", checkpoint.name, DecimalBytes(needed), setup.precision.name());
-    let memory = memory().filter(|_| setup.device == Device::Cpu).unwrap_or(u64::MAX);
+    let memory = memory_limit().filter(|_| setup.device == Device::Cpu).unwrap_or(u64::MAX);
     ensure!(
         needed < memory,
         "{size}, and this machine has {} of memory; use --precision int4 ({}), or capture its states elsewhere for `cotlake import`",
         DecimalBytes(memory),
         DecimalBytes(checkpoint.architecture.weight_bytes(Precision::Int4) as u64)
     );
+    // The file also holds the input embedding, unless that is the LM head too.
+    let model = &checkpoint.architecture;
+    let has_embedding = !model.tied || setup.precision.bits().is_some();
+    let embedding = model.vocabulary * model.hidden_size * if model.is_bf16 { 2 } else { 4 };
+    let needed = needed + if has_embedding { embedding as u64 } else { 0 };
     let free = fs4::available_space(folder).unwrap_or(u64::MAX);
     ensure!(
         needed < free,
-        "{size}, and {} has {} free; free some space, or set COTLAKE_CACHE",
+        "{size}, and its file {}, but {} has {} free; free some space, or set COTLAKE_CACHE",
+        DecimalBytes(needed),
         folder.display(),
         DecimalBytes(free)
     );

@@ -1,7 +1,11 @@
 //! Changes to the residual stream while the model runs.
 
+use std::ops::Range;
+
 use anyhow::Result;
-use ort::value::Tensor;
+use ort::value::{DynValue, Tensor};
+
+use crate::{Architecture, graph};
 
 /// How a patch changes a hidden state.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,9 +29,29 @@ pub struct Patch<'a> {
     pub values: &'a [f32],
 }
 
+/// The patches of some of the tokens, counted anew from the first of those.
+pub(super) fn within<'a>(patches: &[Patch<'a>], tokens: Range<usize>) -> Vec<Patch<'a>> {
+    let own = patches.iter().filter(|patch| tokens.contains(&patch.token));
+    own.map(|patch| Patch { token: patch.token - tokens.start, ..*patch }).collect()
+}
+
+/// The inputs with which a patchable graph applies `patches` to tokens of this shape.
+pub(super) fn inputs(
+    patches: &[Patch],
+    model: &Architecture,
+    [slots, new]: [usize; 2],
+) -> Result<Vec<(String, DynValue)>> {
+    let mut inputs = Vec::new();
+    for layer in 0..=model.num_layers {
+        let tensors = tensors(patches, layer, [slots, new, model.hidden_size])?;
+        inputs.extend(graph::patch_names(layer).into_iter().zip(tensors.map(DynValue::from)));
+    }
+    Ok(inputs)
+}
+
 /// The `factor` and `term` inputs that apply a layer's patches as `states * factor + term`. `shape` is that
 /// of the layer's states: slots, new tokens, hidden size.
-pub(super) fn tensors(patches: &[Patch], layer: usize, shape: [usize; 3]) -> Result<[Tensor<f32>; 2]> {
+fn tensors(patches: &[Patch], layer: usize, shape: [usize; 3]) -> Result<[Tensor<f32>; 2]> {
     let own = || patches.iter().filter(|patch| patch.layer == layer);
     // A layer with no patch gets a single 1 and a single 0, which the graph broadcasts.
     let [slots, new, width] = if own().next().is_some() { shape } else { [1; 3] };

@@ -5,6 +5,7 @@ use std::f64::consts::TAU;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use crate::Architecture;
 use crate::config::{LARGEST_SIZE, positive, require, switch};
 
 /// How each pair of dimensions blends its original frequency with that frequency divided by the scaling
@@ -28,16 +29,16 @@ pub struct Rope {
     factor: f64,
     blend: Blend,
     /// The factor on the cosines and sines: YaRN's `attention_factor`, or else 1.
-    pub amplitude: f32,
+    amplitude: f32,
 }
 
 impl Rope {
     /// Reads the older spelling, `rope_theta` and `rope_scaling`, or the newer, `rope_parameters`.
-    pub fn from_config(config: &Value, context: usize) -> Result<Self> {
+    pub fn from_config(config: &Value, default_theta: f64, context: usize) -> Result<Self> {
         let is_given = |key: &&str| config[key].as_object().is_some_and(|settings| !settings.is_empty());
         let key = ["rope_scaling", "rope_parameters"].into_iter().find(is_given).unwrap_or("rope_parameters");
         require(config, "partial_rotary_factor", json!(1))?;
-        let base = positive(config, "rope_theta", Some(10_000.0))?;
+        let base = positive(config, "rope_theta", Some(default_theta))?;
         let original = config["original_max_position_embeddings"].as_f64();
         Self::from_settings(&config[key], base, original, context as f64).context(key)
     }
@@ -92,9 +93,27 @@ impl Rope {
         }
     }
 
+    /// For each position, the cosine for each pair of a padded head's dimensions, and then the sine for each.
+    /// Angles are computed in float32, as in `transformers`.
+    pub fn table(&self, model: &Architecture, positions: impl Iterator<Item = usize>) -> Vec<f32> {
+        let pairs = 0..model.padded_head_dim() / 2;
+        let frequencies = Vec::from_iter(pairs.map(|pair| self.frequency(pair, model.head_dim)));
+        let mut table = Vec::new();
+        for position in positions {
+            for function in [f32::cos, f32::sin] {
+                table.extend(
+                    frequencies
+                        .iter()
+                        .map(|frequency| function(position as f32 * frequency) * self.amplitude),
+                );
+            }
+        }
+        table
+    }
+
     /// The angle per position by which a pair of a head's dimensions rotates. It is rounded to float32 at the
     /// points where `transformers` rounds it.
-    pub fn frequency(&self, pair: usize, head_dim: usize) -> f32 {
+    fn frequency(&self, pair: usize, head_dim: usize) -> f32 {
         let plain = (self.base as f32).powf((2 * pair) as f32 / head_dim as f32).recip();
         let slowed = match self.blend {
             Blend::Linear => 1.0,

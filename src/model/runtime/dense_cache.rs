@@ -1,5 +1,6 @@
-//! The KV cache of a batch of sequences. Each sequence has a slot, which is its row of the batch.
+//! A KV cache as whole tensors with a row for each sequence, as ONNX Runtime's attention and exports take it.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use anyhow::{Context, Result};
@@ -13,7 +14,7 @@ const WORD: TensorElementType = TensorElementType::Float32;
 
 /// The shape of a model's KV cache.
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub struct Layout {
     pub tensors: usize,
     pub heads: usize,
     pub head_dim: usize,
@@ -37,11 +38,11 @@ impl Layout {
 }
 
 /// Key and value tensors of shape `[slot, head, position, head width]`, which the model updates in place.
-pub struct KvCache {
+pub struct DenseCache {
     tensors: Vec<DynTensor>,
-    pub(super) lengths: Vec<usize>,
+    pub lengths: Vec<usize>,
     capacity: usize,
-    layout: Layout,
+    pub layout: Layout,
 }
 
 /// Views part of `tensor`, on any device, from the four-byte word `start` on, with the given type and shape.
@@ -112,26 +113,11 @@ fn copy_slot(
     Ok(())
 }
 
-impl KvCache {
+impl DenseCache {
     /// A cache of empty slots. Its capacity grows as tokens are added.
-    pub(super) fn new(layout: Layout, slots: usize) -> Result<Self> {
+    pub fn new(layout: Layout, slots: usize) -> Result<Self> {
         let tensors = (0..layout.tensors).map(|_| layout.zeros(slots, 1)).collect::<Result<_>>()?;
         Ok(Self { tensors, lengths: vec![0; slots], capacity: 1, layout })
-    }
-
-    /// The number of slots.
-    pub fn slots(&self) -> usize {
-        self.lengths.len()
-    }
-
-    /// The number of tokens in a slot.
-    pub fn length(&self, slot: usize) -> usize {
-        self.lengths[slot]
-    }
-
-    /// Forgets all but the first `length` tokens of a slot.
-    pub fn truncate(&mut self, slot: usize, length: usize) {
-        self.lengths[slot] = self.lengths[slot].min(length);
     }
 
     /// Makes room for `length` tokens in every slot.
@@ -140,53 +126,47 @@ impl KvCache {
             return Ok(());
         }
         let capacity = (self.capacity * 3 / 2).max(length + 32).min(self.layout.context).max(length);
-        self.rebuild(&(0..self.slots()).collect::<Vec<_>>(), capacity)
-    }
-
-    /// Keeps only these slots, numbered anew in this order.
-    pub fn retain(&mut self, slots: &[usize]) -> Result<()> {
-        self.rebuild(slots, self.capacity)
-    }
-
-    /// Copies these slots into tensors of a new capacity. Tensors are replaced one at a time, so that the old
-    /// and the new cache are never both in memory.
-    fn rebuild(&mut self, slots: &[usize], capacity: usize) -> Result<()> {
+        // Tensors are replaced one at a time, so that the old and the new cache are never both in memory.
         for tensor in &mut self.tensors {
-            let mut rebuilt = self.layout.zeros(slots.len(), capacity)?;
-            for (to, &from) in slots.iter().enumerate() {
-                copy_slot(&self.layout, (tensor, from), (&mut rebuilt, to), self.lengths[from])?;
+            let mut larger = self.layout.zeros(self.lengths.len(), capacity)?;
+            for (slot, &length) in self.lengths.iter().enumerate() {
+                copy_slot(&self.layout, (tensor, slot), (&mut larger, slot), length)?;
             }
-            *tensor = rebuilt;
+            *tensor = larger;
         }
-        self.lengths = slots.iter().map(|&slot| self.lengths[slot]).collect();
         self.capacity = capacity;
         Ok(())
     }
 
-    /// Makes a slot a copy of the first slot of `source`.
-    pub fn copy_from(&mut self, slot: usize, source: &Self) -> Result<()> {
-        let length = source.lengths[0];
+    /// Makes a slot a copy of the slot `from` of `source`.
+    pub fn copy_from(&mut self, slot: usize, source: &Self, from: usize) -> Result<()> {
+        let length = source.lengths[from];
         self.reserve(length)?;
         for (tensor, source) in self.tensors.iter_mut().zip(&source.tensors) {
-            copy_slot(&self.layout, (source, 0), (tensor, slot), length)?;
+            copy_slot(&self.layout, (source, from), (tensor, slot), length)?;
         }
         self.lengths[slot] = length;
         Ok(())
     }
 
-    /// Calls `run` with views of the cache's tensors, in the type and shape that the body graph takes. `run`
+    /// Calls `run` with views of some slots' tensors, in the type and shape that the body graph takes. `run`
     /// must keep no handle to them.
-    pub(super) fn with_views<T>(&mut self, run: impl FnOnce(&mut [DynTensor]) -> Result<T>) -> Result<T> {
+    pub fn with_views<T>(
+        &mut self,
+        slots: Range<usize>,
+        run: impl FnOnce(&mut [DynTensor]) -> Result<T>,
+    ) -> Result<T> {
         let Layout { heads, head_dim, device, .. } = self.layout;
         let element = if device == Device::Cuda { TensorElementType::Bfloat16 } else { WORD };
-        let shape = [self.slots(), heads, self.capacity, head_dim].map(|size| size as i64);
+        let shape = [slots.len(), heads, self.capacity, head_dim].map(|size| size as i64);
+        let start = slots.start * heads * self.capacity * self.layout.words();
         // SAFETY: the views are dropped when this call ends, and the cache is borrowed until then.
-        let views = self.tensors.iter().map(|tensor| unsafe { view(tensor, 0, element, &shape) });
+        let views = self.tensors.iter().map(|tensor| unsafe { view(tensor, start, element, &shape) });
         run(&mut views.collect::<Result<Vec<_>>>()?)
     }
 
     /// Each head's buffer, at full capacity, in one tensor of a slot. The cache must be on the CPU.
-    pub(super) fn heads(&mut self, tensor: usize, slot: usize) -> Result<impl Iterator<Item = &mut [f32]>> {
+    pub fn heads(&mut self, tensor: usize, slot: usize) -> Result<impl Iterator<Item = &mut [f32]>> {
         let Layout { heads, head_dim, .. } = self.layout;
         let values = self.tensors[tensor].try_extract_tensor_mut()?.1;
         Ok(values.chunks_mut(self.capacity * head_dim).skip(slot * heads).take(heads))

@@ -1,0 +1,164 @@
+//! The flags of generation, and the values that apply where they are not given.
+
+use std::fmt::Write;
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use cotlake_core::flags::from_one;
+use cotlake_core::text::Tags;
+use cotlake_model::{Checkpoint, GenerationDefaults, Sampling};
+use cotlake_store::Dataset;
+use cotlake_store::identity::MAX_RESPONSES;
+
+use crate::generate::GenerationConfig;
+
+/// The default limit of a response.
+pub const MAX_NEW_TOKENS: usize = 2048;
+/// The default limit for a model that thinks, unless its context is shorter.
+const MAX_THINKING_TOKENS: usize = 32_768;
+
+/// How missing responses are written.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(
+    next_help_heading = "Generating (defaults are the data set's, else those of the model's generation_config.json)"
+)]
+pub struct Decoding {
+    /// Generates responses even where the input gives some
+    #[arg(long)]
+    pub generate: bool,
+    /// Responses to generate for each question
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_RESPONSES)))]
+    pub samples: u32,
+    /// The most tokens in a generated response [else 32768 for a model that thinks, and 2048 for others]
+    #[arg(long, value_name = "N", value_parser = from_one())]
+    pub max_new_tokens: Option<usize>,
+    /// Closes the reasoning after N tokens, and lets the model answer
+    #[arg(long, value_name = "N", value_parser = from_one())]
+    pub think_budget: Option<usize>,
+    /// 0 takes the likeliest token [else 0, but 1 with --samples, --top-p, --top-k or --min-p]
+    #[arg(long, value_name = "T")]
+    pub temperature: Option<f64>,
+    /// Draws from the fewest tokens that reach this probability
+    #[arg(long, value_name = "P")]
+    pub top_p: Option<f64>,
+    /// Draws from this many of the likeliest tokens
+    #[arg(long, value_name = "K", value_parser = from_one())]
+    pub top_k: Option<usize>,
+    /// Draws from the tokens with at least this share of the likeliest one's probability
+    #[arg(long, value_name = "P")]
+    pub min_p: Option<f64>,
+    /// Above 1, makes the tokens of the prompt and of the response so far less likely
+    #[arg(long, value_name = "X")]
+    pub repetition_penalty: Option<f64>,
+    /// Takes no default from the model's generation_config.json
+    #[arg(long)]
+    pub ignore_generation_config: bool,
+    /// Ends a response before this text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    pub stop: Vec<String>,
+    /// Seed of the sampling
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
+/// Whether a model will reason between tags after this prompt: the prompt opens the reasoning, or the chat
+/// template knows such tags and has not closed them in advance.
+pub fn thinks(prompt: &str, template: &str, tags: &Tags) -> bool {
+    let closing = tags.closing_for(template).filter(|_| tags.closes(template));
+    tags.without_opening(prompt).is_some() || closing.is_some_and(|tag| !prompt.trim_end().ends_with(&tag))
+}
+
+impl Decoding {
+    /// The settings for a data set. One that has been begun keeps those that it recorded.
+    pub fn resolve(
+        &self,
+        checkpoint: &Checkpoint,
+        thinks: bool,
+        begun: Option<&Dataset>,
+    ) -> Result<GenerationConfig> {
+        if let Some(Dataset { settings, .. }) = begun {
+            let mut recorded: GenerationDefaults = serde_json::from_value(settings.clone())?;
+            recorded.temperature = recorded.temperature.filter(|&temperature| temperature > 0.0);
+            recorded.do_sample = Some(recorded.temperature.is_some());
+            let think_budget =
+                self.think_budget.or(serde_json::from_value(settings["think-budget"].clone())?);
+            return Self { think_budget, ..self.clone() }.with_defaults(&recorded);
+        }
+        let mut defaults = if self.ignore_generation_config {
+            GenerationDefaults::default()
+        } else {
+            GenerationDefaults::of(checkpoint)?
+        };
+        let thinking = MAX_THINKING_TOKENS.min(checkpoint.architecture.context).try_into().ok();
+        defaults.max_new_tokens =
+            defaults.max_new_tokens.or(thinking.filter(|_| thinks || self.think_budget.is_some()));
+        defaults.top_p = defaults.top_p.filter(|&share| share != 1.0);
+        defaults.repetition_penalty = defaults.repetition_penalty.filter(|&penalty| penalty != 1.0);
+        self.with_defaults(&defaults)
+    }
+
+    /// Checks the flags as far as that can be done without the model.
+    pub fn check(&self) -> Result<()> {
+        let defaults = GenerationDefaults { max_new_tokens: Some(NonZeroUsize::MAX), ..Default::default() };
+        self.with_defaults(&defaults).map(drop)
+    }
+
+    /// Checks the flags, and fills those that are not given.
+    pub fn with_defaults(&self, defaults: &GenerationDefaults) -> Result<GenerationConfig> {
+        let is_asked =
+            self.samples > 1 || self.top_p.is_some() || self.top_k.is_some() || self.min_p.is_some();
+        let samples = is_asked || defaults.do_sample == Some(true);
+        let temperature =
+            self.temperature.unwrap_or(if samples { defaults.temperature.unwrap_or(1.0) } else { 0.0 });
+        let mut sampling = Sampling {
+            temperature,
+            top_p: self.top_p,
+            top_k: self.top_k,
+            min_p: self.min_p,
+            repetition_penalty: self.repetition_penalty.or(defaults.repetition_penalty),
+        };
+        if temperature > 0.0 {
+            sampling.top_p = sampling.top_p.or(defaults.top_p);
+            sampling.top_k = sampling.top_k.or(defaults.top_k.filter(|&k| k > 0).map(|k| k as usize));
+            sampling.min_p = sampling.min_p.or(defaults.min_p);
+        }
+        ensure!(
+            temperature.is_finite() && temperature >= 0.0,
+            "--temperature is {temperature}; it must be 0 or more"
+        );
+        ensure!(sampling.top_p.is_none_or(|p| p > 0.0 && p <= 1.0), "--top-p must be above 0 and at most 1");
+        ensure!(sampling.min_p.is_none_or(|p| (0.0..=1.0).contains(&p)), "--min-p must be from 0 to 1");
+        let is_usable = |penalty: f64| (0.01..=100.0).contains(&penalty);
+        ensure!(
+            sampling.repetition_penalty.is_none_or(is_usable),
+            "--repetition-penalty must be from 0.01 to 100"
+        );
+        ensure!(
+            temperature > 0.0 || self.samples == 1,
+            "--temperature 0 would make all {} samples the same; raise it, or drop --samples",
+            self.samples
+        );
+        let max_new_tokens =
+            self.max_new_tokens.or(defaults.max_new_tokens.map(usize::from)).unwrap_or(MAX_NEW_TOKENS);
+        ensure!(
+            self.think_budget.is_none_or(|budget| budget < max_new_tokens),
+            "--think-budget leaves no room for an answer within {max_new_tokens} tokens; lower it, or raise --max-new-tokens"
+        );
+        let (stop, think_budget) = (self.stop.clone(), self.think_budget);
+        Ok(GenerationConfig { sampling, stop, max_new_tokens, think_budget, continues: false })
+    }
+}
+
+impl GenerationConfig {
+    /// The numeric settings, written as flags.
+    pub fn as_flags(&self) -> String {
+        let mut flags = String::new();
+        for (name, value) in
+            serde_json::json!(self).as_object().into_iter().flatten().filter(|(_, value)| value.is_number())
+        {
+            let _ = write!(flags, " --{name} {}", value.as_f64().unwrap_or_default());
+        }
+        flags.trim_start().to_owned()
+    }
+}

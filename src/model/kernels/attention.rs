@@ -1,0 +1,256 @@
+//! Causal attention for the new tokens of several sequences at once, each on top of its own KV cache.
+//!
+//! The softmax is taken over a few pages at a time and rescaled as its maximum rises, as in FlashAttention, so
+//! memory does not grow with a sequence's length.
+
+use std::ops::Range;
+
+use cotlake_core::math::logits::exp_negative;
+use multiversion::multiversion;
+
+use super::pages::{PAGE_TOKENS, PageLayout, Pages};
+use super::panel::PANEL;
+use super::product::{Encoded, Product, Sums};
+use super::threads::{SharedOutput, Threads};
+
+/// The pages whose scores are held at a time. Groups begin at multiples of this, whatever the queries are.
+const GROUP_PAGES: usize = 4;
+const GROUP_TOKENS: usize = GROUP_PAGES * PAGE_TOKENS;
+/// About this many queries share one reading of a head's keys and values.
+const TASK_ROWS: usize = 48;
+const LANES: usize = 16;
+
+/// The rotary embedding of each new token: `head_dim / 2` cosines, and then as many sines.
+#[derive(Clone, Copy)]
+pub struct Rotation<'a>(pub &'a [f32]);
+
+/// One layer's attention.
+pub struct Attention<'a> {
+    /// The product for the format of `layout`.
+    pub product: Product,
+    pub layout: PageLayout,
+    pub layer: usize,
+    /// The number of query heads.
+    pub heads: usize,
+    /// The factor on the scores. It must be positive.
+    pub scale: f32,
+    /// How many tokens a token attends to, itself included.
+    pub window: usize,
+    pub rotation: Option<Rotation<'a>>,
+    /// A row for each new token, sequence after sequence: all query heads, all key heads, all value heads.
+    pub qkv: &'a [f32],
+}
+
+/// Some consecutive new tokens of one sequence, and one key head.
+struct Task {
+    positions: Range<usize>,
+    /// The row of `qkv` that has the first of the tokens.
+    first_row: usize,
+    kv_head: usize,
+}
+
+/// One query's softmax so far.
+#[derive(Clone, Copy)]
+struct Softmax {
+    max: f32,
+    sum: f32,
+}
+
+/// A thread's buffers, each with a row for each query of a task.
+#[derive(Default)]
+struct Scratch {
+    head: Vec<f32>,
+    queries: Vec<u32>,
+    scores: Vec<f32>,
+    weights: Vec<u32>,
+    results: Vec<f32>,
+    softmaxes: Vec<Softmax>,
+}
+
+/// Turns one query's scores into weights, with 0 outside `visible`, and rescales its earlier `result` to match.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn weigh(scores: &mut [f32], visible: Range<usize>, scale: f32, softmax: &mut Softmax, result: &mut [f32]) {
+    scores[..visible.start].fill(f32::MIN);
+    scores[visible.end..].fill(f32::MIN);
+    let mut maxima = [softmax.max; LANES];
+    for scores in scores.as_chunks::<LANES>().0 {
+        for (max, &score) in maxima.iter_mut().zip(scores) {
+            *max = if score > *max { score } else { *max };
+        }
+    }
+    let max = maxima.into_iter().fold(f32::MIN, |max, own| if own > max { own } else { max });
+    for score in scores.iter_mut() {
+        *score = if *score == f32::MIN { 0.0 } else { exp_negative((*score - max) * scale) };
+    }
+    let mut sums = [0.0; LANES];
+    for weights in scores.as_chunks::<LANES>().0 {
+        sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += weight);
+    }
+    let rescale = exp_negative((softmax.max - max) * scale);
+    result.iter_mut().for_each(|value| *value *= rescale);
+    *softmax = Softmax { max, sum: softmax.sum * rescale + sums.iter().sum::<f32>() };
+}
+
+/// Divides the last `new` of `length` positions at the multiples of `size`.
+fn pieces(length: usize, new: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let start = length - new;
+    (start / size..length.div_ceil(size))
+        .map(move |piece| start.max(piece * size)..length.min((piece + 1) * size))
+}
+
+impl Attention<'_> {
+    /// The values in a row of `qkv`.
+    pub fn width(&self) -> usize {
+        (self.heads + 2 * self.layout.kv_heads) * self.layout.head_dim
+    }
+
+    /// One head of a row of `qkv`, where heads are counted through the queries, keys and values.
+    fn head(&self, row: usize, head: usize) -> &[f32] {
+        &self.qkv[row * self.width() + head * self.layout.head_dim..][..self.layout.head_dim]
+    }
+
+    /// A head after its rotary embedding, which pairs each dimension of the first half with one of the second.
+    fn rotated<'b>(&'b self, row: usize, head: usize, buffer: &'b mut Vec<f32>) -> &'b [f32] {
+        let (values, width) = (self.head(row, head), self.layout.head_dim);
+        let Some(Rotation(table)) = self.rotation else { return values };
+        let ((first, second), (cos, sin)) =
+            (values.split_at(width / 2), table[row * width..][..width].split_at(width / 2));
+        let pairs = || first.iter().zip(second).zip(cos.iter().zip(sin));
+        buffer.clear();
+        buffer.extend(pairs().map(|((a, b), (cos, sin))| a * cos - b * sin));
+        buffer.extend(pairs().map(|((a, b), (cos, sin))| b * cos + a * sin));
+        buffer
+    }
+
+    /// Stores the new tokens' keys and values, and writes each new token's heads to a row of `output`. Each
+    /// sequence comes with its number of new tokens, for which it has already grown.
+    pub fn apply(&self, sequences: &mut [(Pages, usize)], output: &mut [f32], threads: Threads) {
+        let PageLayout { kv_heads, head_dim, .. } = self.layout;
+        let (mut writes, mut row) = (Vec::new(), 0);
+        for (pages, new) in sequences.iter_mut() {
+            let length = pages.length();
+            for (positions, page) in
+                pieces(length, *new, PAGE_TOKENS).zip(pages.pages_mut((length - *new) / PAGE_TOKENS))
+            {
+                let heads = page.chunks_mut(self.layout.head_words()).skip(self.layer * kv_heads);
+                let task = |kv_head| Task { positions: positions.clone(), first_row: row, kv_head };
+                writes.extend((0..kv_heads).map(task).zip(heads));
+                row += positions.len();
+            }
+        }
+        threads.share(writes.into_iter(), |writes| {
+            let mut buffer = Vec::new();
+            writes.for_each(|(task, words)| self.store(&task, words, &mut buffer));
+        });
+
+        // Tasks go head by head, so that the pages that sequences share stay in the CPU's cache.
+        let (mut tasks, tokens) = (Vec::new(), TASK_ROWS.div_ceil(self.heads / kv_heads));
+        for kv_head in 0..kv_heads {
+            let mut first_row = 0;
+            for (pages, new) in sequences.iter() {
+                for positions in pieces(pages.length(), *new, tokens) {
+                    first_row += positions.len();
+                    tasks.push((Task { first_row: first_row - positions.len(), positions, kv_head }, pages));
+                }
+            }
+        }
+        let output = SharedOutput::new(output, self.heads * head_dim);
+        threads.share(tasks.into_iter(), |tasks| {
+            let mut scratch = Scratch::default();
+            tasks.for_each(|(task, pages)| self.attend(&task, pages, &mut scratch, &output));
+        });
+    }
+
+    /// Writes a task's keys and values into `words`, which are its head's part of their page.
+    fn store(&self, task: &Task, words: &mut [u32], buffer: &mut Vec<f32>) {
+        let PageLayout { format, kv_heads, .. } = self.layout;
+        let (keys, values) = words.split_at_mut(self.layout.key_words());
+        for (row, position) in (task.first_row..).zip(task.positions.clone()) {
+            let key = self.rotated(row, self.heads + task.kv_head, buffer);
+            format.write_output(keys, position % PAGE_TOKENS, key);
+            let parts = self.head(row, self.heads + kv_heads + task.kv_head).chunks(PANEL);
+            for (panel, part) in values.chunks_mut(format.panel_words(PAGE_TOKENS)).zip(parts) {
+                format.write_input(panel, position % PAGE_TOKENS, part);
+            }
+        }
+    }
+
+    fn attend(&self, task: &Task, pages: &Pages, scratch: &mut Scratch, output: &SharedOutput) {
+        let Self { product, layout, .. } = *self;
+        let Scratch { head, queries, scores, weights, results, softmaxes } = scratch;
+        let group = self.heads / layout.kv_heads;
+        let rows = task.positions.len() * group;
+        // The row of `qkv`, and the head, of each of the task's queries.
+        let place = |query: usize| (task.first_row + query / group, task.kv_head * group + query % group);
+        let (query_words, weight_words) =
+            (product.row_words(layout.head_dim), product.row_words(GROUP_TOKENS));
+        let result_width = layout.head_dim.next_multiple_of(PANEL);
+        queries.resize(rows * query_words, 0);
+        scores.resize(rows * GROUP_TOKENS, 0.0);
+        weights.resize(rows * weight_words, 0);
+        results.clear();
+        results.resize(rows * result_width, 0.0);
+        softmaxes.clear();
+        softmaxes.resize(rows, Softmax { max: f32::MIN, sum: 0.0 });
+        for (query, words) in queries.chunks_mut(query_words).enumerate() {
+            product.encode(self.rotated(place(query).0, place(query).1, head), words);
+        }
+
+        let offset = (self.layer * layout.kv_heads + task.kv_head) * layout.head_words();
+        let part = |page: usize, start: usize, words: usize| {
+            pages.page(page).get(offset + start..offset + start + words).unwrap_or_default()
+        };
+        let keys = |page: usize| part(page, 0, layout.key_words());
+        let value_words = layout.format.panel_words(PAGE_TOKENS);
+        let values =
+            |page: usize, panel: usize| part(page, layout.key_words() + panel * value_words, value_words);
+        let first_page = (task.positions.start + 1).saturating_sub(self.window) / PAGE_TOKENS;
+        let end_page = task.positions.end.div_ceil(PAGE_TOKENS);
+        for group_pages in pieces(end_page, end_page - first_page, GROUP_PAGES) {
+            let (start, tokens) = (group_pages.start * PAGE_TOKENS, group_pages.len() * PAGE_TOKENS);
+            for (at, page) in group_pages.clone().enumerate() {
+                let sums =
+                    Sums { values: &mut scores[at * PAGE_TOKENS..], stride: GROUP_TOKENS, adds: false };
+                let next =
+                    if page + 1 < group_pages.end { keys(page + 1) } else { values(group_pages.start, 0) };
+                product.multiply(
+                    Encoded { words: queries, rows, stride: query_words },
+                    keys(page),
+                    sums,
+                    next,
+                );
+            }
+            for (query, scores) in scores.chunks_mut(GROUP_TOKENS).enumerate() {
+                let end = task.positions.start + query / group + 1;
+                let [from, to] =
+                    [end.saturating_sub(self.window), end].map(|at| at.saturating_sub(start).min(tokens));
+                let result = &mut results[query * result_width..][..result_width];
+                weigh(&mut scores[..tokens], from..to, self.scale, &mut softmaxes[query], result);
+                product.encode(&scores[..tokens], &mut weights[query * weight_words..]);
+            }
+            for (at, page) in group_pages.clone().enumerate() {
+                let input = Encoded {
+                    words: &weights[product.row_words(at * PAGE_TOKENS)..],
+                    rows,
+                    stride: weight_words,
+                };
+                for panel in 0..result_width / PANEL {
+                    let next = match () {
+                        () if (panel + 1) * PANEL < result_width => values(page, panel + 1),
+                        () if page + 1 < group_pages.end => values(page + 1, 0),
+                        () => keys(page + 1),
+                    };
+                    let sums =
+                        Sums { values: &mut results[panel * PANEL..], stride: result_width, adds: true };
+                    product.multiply(input, values(page, panel), sums, next);
+                }
+            }
+        }
+        for (query, result) in results.chunks_mut(result_width).enumerate() {
+            let (scale, (row, head)) = (softmaxes[query].sum.recip(), place(query));
+            result.iter_mut().for_each(|value| *value *= scale);
+            // SAFETY: only this task has this head of this row.
+            unsafe { output.write(row, head * layout.head_dim, &result[..layout.head_dim]) };
+        }
+    }
+}

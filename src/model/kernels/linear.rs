@@ -1,0 +1,106 @@
+//! A linear layer on a packed matrix, with its bias and, for a gated MLP, its activation.
+
+use cotlake_core::math::logits::exp_negative;
+use multiversion::multiversion;
+
+use super::panel::PANEL;
+use super::product::{Encoded, Product, Sums};
+use super::threads::{SharedOutput, Threads};
+
+/// The inputs of a panel that are multiplied at a time. That much of two panels fits in the L2 cache.
+const SLAB_INPUTS: usize = 1024;
+/// The rows that one thread encodes at a time.
+const ENCODED_ROWS: usize = 8;
+/// Words added to each encoded row. Rows that are a power of two apart would share their sets of the L1 cache.
+const ROW_PADDING: usize = 16;
+const HALF: usize = PANEL / 2;
+
+/// A packed matrix and what is done with its product.
+pub struct Linear<'a> {
+    pub product: Product,
+    pub weights: &'a [u32],
+    /// A value for each row of the matrix, or none.
+    pub bias: &'a [f32],
+    pub inputs: usize,
+    /// The width of the result.
+    pub outputs: usize,
+    /// Whether the matrix and the bias come from [`interleave_gate`], and the result is `silu(gate) * up`.
+    pub gated: bool,
+}
+
+/// Joins the two matrices, or biases, of a gated MLP, so that each panel has some outputs of `gate` and then
+/// the same outputs of `up`.
+pub fn interleave_gate(gate: &[f32], up: &[f32], inputs: usize) -> Vec<f32> {
+    let mut joined = Vec::with_capacity(2 * gate.len() + PANEL * inputs);
+    for (gate, up) in gate.chunks(HALF * inputs).zip(up.chunks(HALF * inputs)) {
+        for rows in [gate, up] {
+            joined.extend_from_slice(rows);
+            joined.resize(joined.len().next_multiple_of(HALF * inputs), 0.0);
+        }
+    }
+    joined
+}
+
+/// Adds the bias to a panel's sums. With `gated`, it then leaves the activated values in each row's first half.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn finish(sums: &mut [[f32; PANEL]], bias: &[f32], gated: bool) {
+    for row in sums {
+        row.iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
+        for at in 0..if gated { HALF } else { 0 } {
+            let (gate, small) = (row[at], exp_negative(-row[at].abs()));
+            row[at] = gate * (if gate < 0.0 { small } else { 1.0 }) / (1.0 + small) * row[HALF + at];
+        }
+    }
+}
+
+impl Linear<'_> {
+    fn outputs_of_a_panel(&self) -> usize {
+        if self.gated { HALF } else { PANEL }
+    }
+
+    /// The words that the packed matrix must have.
+    pub fn words(&self) -> usize {
+        self.outputs.div_ceil(self.outputs_of_a_panel()) * self.product.format.panel_words(self.inputs)
+    }
+
+    /// Applies the layer to each row of `input`. `scratch` is memory that calls may share.
+    pub fn apply(&self, input: &[f32], output: &mut [f32], scratch: &mut Vec<u32>, threads: Threads) {
+        let Self { product, inputs, .. } = *self;
+        let (rows, stride) = (input.len() / inputs, product.row_words(inputs) + ROW_PADDING);
+        scratch.resize(scratch.len().max(rows * stride), 0);
+        let groups = input.chunks(ENCODED_ROWS * inputs).zip(scratch.chunks_mut(ENCODED_ROWS * stride));
+        threads.share(groups, |groups| {
+            for (rows, words) in groups {
+                rows.chunks(inputs)
+                    .zip(words.chunks_mut(stride))
+                    .for_each(|(row, words)| product.encode(row, words));
+            }
+        });
+
+        let output = SharedOutput::new(output, self.outputs);
+        let panels = self.weights.chunks(product.format.panel_words(inputs));
+        // A thread takes its next panel early, to prefetch it, unless that would leave other threads idle.
+        let looks_ahead = panels.len() >= 4 * threads.count;
+        let slab_words = product.format.panel_words(SLAB_INPUTS);
+        threads.share(panels.enumerate(), |panels| {
+            let (mut panels, mut sums) = (panels.peekable(), vec![[0.0; PANEL]; rows]);
+            while let Some((index, panel)) = panels.next() {
+                let following = looks_ahead.then(|| panels.peek()).flatten().map_or(&[][..], |next| next.1);
+                let nexts =
+                    panel.chunks(slab_words).skip(1).chain([&following[..slab_words.min(following.len())]]);
+                for (slab, (words, next)) in panel.chunks(slab_words).zip(nexts).enumerate() {
+                    let input =
+                        Encoded { words: &scratch[product.row_words(slab * SLAB_INPUTS)..], rows, stride };
+                    let sums = Sums { values: sums.as_flattened_mut(), stride: PANEL, adds: slab > 0 };
+                    product.multiply(input, words, sums, next);
+                }
+                finish(&mut sums, self.bias.get(index * PANEL..).unwrap_or_default(), self.gated);
+                let width = self.outputs_of_a_panel();
+                for (row, sums) in sums.iter().enumerate() {
+                    // SAFETY: only this thread has this panel, and panels have different columns.
+                    unsafe { output.write(row, index * width, &sums[..width]) };
+                }
+            }
+        });
+    }
+}

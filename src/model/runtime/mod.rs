@@ -1,0 +1,23 @@
+//! Running a model's graphs on ONNX Runtime.
+
+mod branches;
+mod dense_body;
+mod dense_cache;
+mod kv_cache;
+mod network;
+mod operators;
+mod packed_body;
+mod patch;
+mod sequence;
+mod session;
+mod span;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use dense_cache::{DenseCache, Layout};
+pub use kv_cache::KvCache;
+pub use network::Network;
+pub use patch::{Edit, Patch};
+pub use sequence::Sequence;
+pub use session::PLAIN_ATTENTION;
+pub use span::{Span, common_prefix, in_chunks};

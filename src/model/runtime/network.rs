@@ -1,0 +1,278 @@
+//! A loaded model: its body, which extends sequences, and its LM head.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, bail, ensure};
+use cotlake_core::math::logits::{self, Summary};
+use ort::session::builder::GraphOptimizationLevel;
+use ort::session::{OutputSelector, RunOptions, Session};
+use ort::value::{Tensor, TensorRef};
+use rayon::prelude::*;
+
+use super::dense_body::DenseBody;
+use super::dense_cache::{DenseCache, Layout};
+use super::kv_cache::{KvCache, Slots};
+use super::patch::{self, Patch};
+use super::span::Span;
+use super::{operators, packed_body, session};
+use crate::convert::{self, Converted, Storage};
+use crate::export::{Export, Interface};
+use crate::kernels::{Format, Instructions, PageLayout, Pages};
+use crate::{Architecture, Checkpoint, Device, Precision, Setup, Variant, graph, ort_dylib};
+
+/// The most bytes of logits that one call of the LM head should make.
+const LOGITS_BYTES: usize = 64 << 20;
+/// Sessions start one at a time. ONNX Runtime looks for a domain of operators in a global table and then adds
+/// it, and fails if another thread has added it in between.
+static REGISTERING: Mutex<()> = Mutex::new(());
+
+/// A graph's output of hidden states or logits, with one row for each token.
+pub struct Rows {
+    tensor: Tensor<f32>,
+    width: usize,
+}
+
+impl Rows {
+    /// All values, row after row.
+    pub fn values(&self) -> &[f32] {
+        self.tensor.extract_tensor().1
+    }
+
+    /// The rows in order.
+    pub fn iter(&self) -> std::slice::Chunks<'_, f32> {
+        self.values().chunks(self.width)
+    }
+}
+
+/// The kind of a model's graphs.
+enum Backend {
+    /// They have cotlake's operators, on packed weights.
+    Packed(Arc<operators::Context>),
+    /// They have only ONNX Runtime's operators.
+    Dense(Layout),
+    /// They were cut from an ONNX export.
+    Export(Interface),
+}
+
+/// A model loaded into ONNX Runtime.
+pub struct Network {
+    architecture: Architecture,
+    variant: Variant,
+    body: Session,
+    head: Session,
+    backend: Backend,
+}
+
+impl Network {
+    /// Fetches ONNX Runtime and converts the model if need be. Call it before loading several copies in
+    /// parallel, so that each does not repeat that work.
+    pub fn prepare(checkpoint: &Checkpoint, setup: Setup) -> Result<()> {
+        ort_dylib::environment(setup.device, &checkpoint.files.events)?;
+        checkpoint.export.is_none().then(|| convert::cached(checkpoint, setup)).transpose().map(drop)
+    }
+
+    /// Loads a model. A safetensors checkpoint is first converted, unless the cache has the conversion.
+    pub fn load(checkpoint: &Checkpoint, setup: Setup, threads: usize) -> Result<Self> {
+        let Some(export) = &checkpoint.export else {
+            return Self::of_weights(checkpoint, &convert::cached(checkpoint, setup)?, setup, threads);
+        };
+        ensure!(
+            setup.variant != Variant::Patchable,
+            "'{}' is an ONNX export, whose residual stream cannot be patched; name its checkpoint, or use --checks truncation,donor",
+            checkpoint.name
+        );
+        Self::of_export(checkpoint, export, setup.variant, threads)
+            .with_context(|| format!("cannot use {}", export.files[0].display()))
+    }
+
+    fn of_export(checkpoint: &Checkpoint, export: &Export, variant: Variant, threads: usize) -> Result<Self> {
+        let environment = ort_dylib::environment(Device::Cpu, &checkpoint.files.events)?;
+        let architecture = checkpoint.architecture.clone();
+        let (graphs, interface) = export.split(&architecture, variant)?;
+        let [body, head] = graphs.map(|bytes| {
+            anyhow::Ok(
+                session::builder(environment, &export.data_folder, Device::Cpu, threads)?
+                    .commit_from_memory(&bytes)?,
+            )
+        });
+        Ok(Self { architecture, variant, body: body?, head: head?, backend: Backend::Export(interface) })
+    }
+
+    pub(super) fn of_weights(
+        checkpoint: &Checkpoint,
+        weights: &Converted,
+        setup: Setup,
+        threads: usize,
+    ) -> Result<Self> {
+        let Setup { variant, precision, device } = setup;
+        let environment = ort_dylib::environment(device, &checkpoint.files.events)?;
+        let model = &checkpoint.architecture;
+        let Architecture { num_layers: layers, kv_heads, context, .. } = *model;
+        let (head_dim, rounds) = (model.padded_head_dim(), precision == Precision::Bf16);
+        let backend = match weights.storage {
+            Storage::Plain(_) => {
+                Backend::Dense(Layout { tensors: 2 * layers, heads: kv_heads, head_dim, context, device })
+            }
+            _ => Backend::Packed(Arc::new(operators::Context {
+                instructions: Instructions::best(),
+                rounds,
+                layout: PageLayout {
+                    layers,
+                    kv_heads,
+                    head_dim,
+                    format: if rounds { Format::Bf16 } else { Format::F32 },
+                },
+                threads,
+                sequences: Default::default(),
+                scratch: Default::default(),
+            })),
+        };
+        let [body, head] = [graph::body(model, weights, variant)?, graph::head(model, weights, variant)?]
+            .map(|bytes| {
+                let mut builder = session::builder(environment, &weights.folder, device, threads)?;
+                if let Backend::Packed(context) = &backend {
+                    // The optimiser has nothing to fuse here, and would only delay the start.
+                    let with_operators = builder.with_operators(operators::domain(context)?);
+                    let plain = with_operators
+                        .and_then(|own| own.with_optimization_level(GraphOptimizationLevel::Disable));
+                    builder = plain.map_err(ort::Error::<()>::from)?;
+                }
+                let _alone = operators::lock(&REGISTERING);
+                builder.commit_from_memory(&bytes).with_context(|| match device {
+                    Device::Cpu => convert::damaged(&weights.folder),
+                    Device::Cuda => format!(
+                        "the GPU cannot run all of '{}'; it needs bf16, and room for the weights",
+                        checkpoint.name
+                    ),
+                })
+            });
+        Ok(Self { architecture: model.clone(), variant, body: body?, head: head?, backend })
+    }
+
+    /// Whether a token's hidden states depend on the other tokens of a call, so that a cached prefix cannot
+    /// be reused. That is the case for dynamically quantised exports.
+    pub fn depends_on_batch(&self) -> bool {
+        matches!(&self.backend, Backend::Export(interface) if interface.depends_on_batch)
+    }
+
+    /// Whether one call of the graph takes any tokens of any sequences, and copies of a sequence share their
+    /// KV cache. Otherwise there is no gain in reading several sequences together.
+    pub fn is_paged(&self) -> bool {
+        matches!(self.backend, Backend::Packed(_))
+    }
+
+    /// The model's shape.
+    pub fn architecture(&self) -> &Architecture {
+        &self.architecture
+    }
+
+    /// A KV cache with `slots` empty sequences.
+    pub fn cache(&self, slots: usize) -> Result<KvCache> {
+        Ok(KvCache(match &self.backend {
+            Backend::Packed(_) => Slots::Paged(vec![Pages::default(); slots]),
+            Backend::Dense(layout) => Slots::Dense(DenseCache::new(*layout, slots)?),
+            Backend::Export(interface) => Slots::Dense(DenseCache::new(interface.layout, slots)?),
+        }))
+    }
+
+    /// Appends each span's tokens to its slot. No span may be empty, and no two may have the same slot.
+    ///
+    /// Returns a row for each token, span after span: its hidden states at all layers, concatenated, or with
+    /// [`Variant::Output`] perhaps only at the last. `patches` count tokens in that order, and need
+    /// [`Variant::Patchable`].
+    pub fn forward(&mut self, cache: &mut KvCache, spans: &[Span], patches: &[Patch]) -> Result<Rows> {
+        let (model, is_patchable) = (&self.architecture, self.variant == Variant::Patchable);
+        ensure!(
+            is_patchable || patches.is_empty(),
+            "this graph of the model cannot change its residual stream"
+        );
+        let tokens: usize = spans.iter().map(|span| span.tokens.len()).sum();
+        let of_values = |values: Vec<f32>| Ok(Tensor::from_array(([values.len()], values))?);
+        let tensor = match (&self.backend, &mut cache.0) {
+            (Backend::Packed(context), Slots::Paged(slots)) => {
+                let inputs =
+                    if is_patchable { patch::inputs(patches, model, [1, tokens])? } else { Vec::new() };
+                packed_body::forward(&mut self.body, context, model, slots, spans, inputs)
+            }
+            (Backend::Dense(_), Slots::Dense(cache)) => {
+                DenseBody { session: &mut self.body, model, cache, is_patchable }
+                    .forward(spans, patches)
+                    .and_then(of_values)
+            }
+            (Backend::Export(interface), Slots::Dense(cache)) => {
+                let mut states = Vec::new();
+                let extend = |span: &Span| {
+                    interface.extend(&mut self.body, cache, span.slot, span.tokens, &mut states)
+                };
+                spans.iter().try_for_each(extend).and_then(|()| of_values(states))
+            }
+            _ => bail!("the KV cache is of another model"),
+        };
+        let tensor = tensor.context("the model failed")?;
+        Ok(Rows { width: tensor.extract_tensor().1.len() / tokens, tensor })
+    }
+
+    /// The most hidden states to pass to one call of [`Self::logits`].
+    pub fn head_rows(&self) -> usize {
+        (LOGITS_BYTES / size_of::<f32>() / self.architecture.vocabulary).max(1)
+    }
+
+    /// Runs the head, and takes from it only the output of this name.
+    fn run_head(&mut self, states: &[f32], tokens: &[u32], output: &str) -> Result<Tensor<f32>> {
+        let width = self.architecture.hidden_size;
+        let states = TensorRef::from_array_view(([states.len() / width, width], states))?;
+        let options = RunOptions::new()?.with_outputs(OutputSelector::no_default().with(output));
+        let outputs = if self.is_paged() {
+            let mut ids = Tensor::<i64>::new(&Default::default(), [tokens.len()])?;
+            if !tokens.is_empty() {
+                ids.extract_tensor_mut().1.iter_mut().zip(tokens).for_each(|(id, &token)| *id = token.into());
+            }
+            self.head.run_with_options(ort::inputs![states, ids], &options)
+        } else {
+            self.head.run_with_options(ort::inputs![states], &options)
+        };
+        Ok(outputs
+            .context("the model's head failed")?
+            .remove(output)
+            .context("the model gave no logits")?
+            .downcast()?)
+    }
+
+    /// The next-token logits for each of these last-layer hidden states. If the variant's body leaves out the
+    /// final norm, the head applies it, and so accepts any layer's states.
+    pub fn logits(&mut self, states: &[f32]) -> Result<Rows> {
+        let rows =
+            Rows { tensor: self.run_head(states, &[], graph::LOGITS)?, width: self.architecture.vocabulary };
+        ensure!(
+            rows.values().len() == states.len() / self.architecture.hidden_size * rows.width,
+            "the model's logits do not have the configuration's vocab_size"
+        );
+        Ok(rows)
+    }
+
+    /// Summarises the next-token distribution after each hidden state, with the log-probability of the
+    /// matching item of `tokens`. An item is `None` if its logits are not finite. The head runs in chunks, so
+    /// any number of states may be passed.
+    pub fn try_summaries(&mut self, states: &[f32], tokens: &[u32]) -> Result<Vec<Option<Summary>>> {
+        let rows = tokens.len().div_ceil(tokens.len().div_ceil(self.head_rows()).max(1)).max(1);
+        let mut summaries = Vec::new();
+        for (states, tokens) in states.chunks(rows * self.architecture.hidden_size).zip(tokens.chunks(rows)) {
+            if self.is_paged() {
+                let values = self.run_head(states, tokens, graph::SUMMARIES)?;
+                summaries.extend(values.extract_tensor().1.as_chunks().0.iter().map(Summary::from_values));
+            } else {
+                let logits = self.logits(states)?;
+                let pairs = logits.values().par_chunks(logits.width).zip(tokens);
+                summaries.par_extend(pairs.map(|(row, &token)| logits::summarise(row, token)));
+            }
+        }
+        Ok(summaries)
+    }
+
+    /// Like [`Self::try_summaries`], but logits that are not finite are an error.
+    pub fn summaries(&mut self, states: &[f32], tokens: impl Iterator<Item = u32>) -> Result<Vec<Summary>> {
+        let tokens = Vec::from_iter(tokens.take(states.len() / self.architecture.hidden_size));
+        let summaries = self.try_summaries(states, &tokens)?.into_iter().collect::<Option<_>>();
+        summaries.context("the logits are not finite; check the model's weights")
+    }
+}

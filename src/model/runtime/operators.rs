@@ -1,0 +1,220 @@
+//! cotlake's own ONNX operators, which run its kernels on the session's threads.
+//!
+//! - `Embed(tokens, matrix)` looks up rows of a packed matrix.
+//! - `Linear(x, matrix, bias?)` multiplies by a packed matrix.
+//! - `Attention(qkv, rotation?)` attends over the KV caches in [`Context::sequences`], and extends them.
+//! - `Summarise(logits, tokens)` gives the statistics of each row of logits that has a token.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use cotlake_core::math::logits::{self, Summary};
+use ort::operator::{
+    ComputeContext, Kernel, KernelContext, Operator, OperatorDomain, OperatorInput, OperatorOutput,
+};
+use ort::value::{PrimitiveTensorElementType, TensorElementType as Type};
+use ort::{Error, Result};
+
+use crate::kernels::{
+    Attention, Format, Instructions, Linear, PageLayout, Pages, Product, Rotation, Threads,
+};
+use crate::onnx::COTLAKE;
+
+/// What the operators of one loaded model share.
+pub struct Context {
+    pub instructions: Instructions,
+    /// Whether the inputs of products are rounded to bf16.
+    pub rounds: bool,
+    pub layout: PageLayout,
+    pub threads: usize,
+    /// The sequences of the call in progress, each with its number of new tokens.
+    pub sequences: Mutex<Vec<(Pages, usize)>>,
+    pub scratch: Mutex<Vec<u32>>,
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A node's attributes. Each operator reads only some.
+struct Attributes {
+    format: Format,
+    /// The width of the output.
+    width: usize,
+    gated: bool,
+    layer: usize,
+    window: usize,
+    scale: f32,
+}
+
+/// One run of a node.
+struct Call<'a> {
+    context: &'a Context,
+    attributes: &'a Attributes,
+    runtime: &'a ComputeContext,
+}
+
+fn require(holds: bool) -> Result<()> {
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::new("a tensor has the wrong size; delete the model from cotlake's cache"))
+    }
+}
+
+impl Call<'_> {
+    /// The shape and the values of an input. Both are empty if an optional input is absent.
+    fn input<T: PrimitiveTensorElementType>(&self, index: usize) -> Result<(Vec<i64>, &[T])> {
+        let given = if index < self.runtime.num_inputs()? { self.runtime.input(index)? } else { None };
+        let Some(value) = given else { return Ok(Default::default()) };
+        let (shape, values) = value.try_extract_tensor::<T>()?;
+        // SAFETY: `value` is only a handle. The runtime owns the tensor, and keeps it until the node has run.
+        Ok((shape.to_vec(), unsafe { std::slice::from_raw_parts(values.as_ptr(), values.len()) }))
+    }
+
+    /// Makes the output, with a row of `width` values for each index of `rows`, and has `compute` fill it.
+    fn output(&self, rows: &[i64], compute: impl FnOnce(&mut [f32], Threads)) -> Result<()> {
+        let shape = [rows, &[self.attributes.width as i64]].concat();
+        let mut output =
+            self.runtime.output(0, shape)?.ok_or_else(|| Error::new("the node has no output"))?;
+        let (count, failure) = (self.context.threads, std::cell::Cell::new(Ok(())));
+        let broadcast = |work: &(dyn Fn() + Sync)| {
+            failure.set(failure.replace(Ok(())).and(self.runtime.par_for(count, 0, |_| work())));
+        };
+        compute(output.try_extract_tensor_mut()?.1, Threads { count, broadcast: &broadcast });
+        failure.into_inner()
+    }
+
+    fn embed(&self) -> Result<()> {
+        let Attributes { format, width, .. } = *self.attributes;
+        let (shape, tokens) = self.input::<i64>(0)?;
+        let (_, matrix) = self.input::<u32>(1)?;
+        require(tokens.iter().all(|&token| (token as usize) < format.outputs(matrix, width)))?;
+        self.output(&shape, |output, _| {
+            for (&token, row) in tokens.iter().zip(output.chunks_mut(width)) {
+                format.read_output(matrix, token as usize, row);
+            }
+        })
+    }
+
+    fn linear(&self) -> Result<()> {
+        let Attributes { format, width, gated, .. } = *self.attributes;
+        let (mut shape, input) = self.input::<f32>(0)?;
+        let linear = Linear {
+            product: Product::new(self.context.instructions, format, self.context.rounds),
+            weights: self.input(1)?.1,
+            bias: self.input(2)?.1,
+            inputs: shape.pop().unwrap_or(0) as usize,
+            outputs: width,
+            gated,
+        };
+        require(linear.inputs > 0 && linear.words() == linear.weights.len())?;
+        self.output(&shape, |output, threads| {
+            linear.apply(input, output, &mut lock(&self.context.scratch), threads)
+        })
+    }
+
+    fn attention(&self) -> Result<()> {
+        let Context { instructions, layout, .. } = *self.context;
+        let Attributes { width, layer, window, scale, .. } = *self.attributes;
+        let (mut shape, qkv) = self.input::<f32>(0)?;
+        let attention = Attention {
+            product: Product::new(instructions, layout.format, true),
+            layout,
+            layer,
+            heads: width / layout.head_dim,
+            scale,
+            window,
+            rotation: Some(self.input(1)?.1).filter(|table| !table.is_empty()).map(Rotation),
+            qkv,
+        };
+        let mut sequences = lock(&self.context.sequences);
+        require(sequences.iter().map(|(_, new)| new).sum::<usize>() * attention.width() == qkv.len())?;
+        shape.pop();
+        self.output(&shape, |output, threads| attention.apply(&mut sequences, output, threads))
+    }
+
+    fn summarise(&self) -> Result<()> {
+        let (shape, logits) = self.input::<f32>(0)?;
+        let (rows, tokens) = self.input::<i64>(1)?;
+        self.output(&rows, |output, threads| {
+            let rows = logits.chunks(shape[1] as usize).zip(tokens).zip(output.as_chunks_mut().0);
+            threads.share(rows, |rows| {
+                for ((logits, &token), output) in rows {
+                    *output = Summary::to_values(logits::summarise(logits, token as u32));
+                }
+            });
+        })
+    }
+}
+
+type Compute = fn(&Call) -> Result<()>;
+
+/// An operator with one float32 output.
+struct Own {
+    name: &'static str,
+    inputs: &'static [Type],
+    /// The number of inputs that are not optional.
+    required: usize,
+    compute: Compute,
+    context: Arc<Context>,
+}
+
+struct Node {
+    attributes: Attributes,
+    compute: Compute,
+    context: Arc<Context>,
+}
+
+impl Kernel for Node {
+    fn compute(&mut self, runtime: &ComputeContext) -> Result<()> {
+        (self.compute)(&Call { context: &self.context, attributes: &self.attributes, runtime })
+    }
+}
+
+impl Operator for Own {
+    type Kernel<'a> = Node;
+
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn inputs(&self) -> impl IntoIterator<Item = OperatorInput> {
+        let input = |(at, &kind)| {
+            if at < self.required { OperatorInput::required(kind) } else { OperatorInput::optional(kind) }
+        };
+        self.inputs.iter().enumerate().map(input)
+    }
+
+    fn outputs(&self) -> impl IntoIterator<Item = OperatorOutput> {
+        [OperatorOutput::required(Type::Float32)]
+    }
+
+    fn create_kernel(&self, node: &KernelContext) -> Result<Node> {
+        let number = |name: &str| node.get::<i64>(name).map(|number| number as usize);
+        let attributes = Attributes {
+            format: Format::ALL[number("format").unwrap_or(0)],
+            width: number("width").unwrap_or(0),
+            gated: number("gated") == Some(1),
+            layer: number("layer").unwrap_or(0),
+            window: number("window").unwrap_or(usize::MAX),
+            scale: node.get("scale").unwrap_or(1.0),
+        };
+        Ok(Node { attributes, compute: self.compute, context: self.context.clone() })
+    }
+}
+
+/// The operators, for a session to register.
+pub fn domain(context: &Arc<Context>) -> Result<OperatorDomain> {
+    let operators: [(_, &[Type], _, Compute); 4] = [
+        ("Embed", &[Type::Int64, Type::Uint32], 2, |call| call.embed()),
+        ("Linear", &[Type::Float32, Type::Uint32, Type::Float32], 2, |call| call.linear()),
+        ("Attention", &[Type::Float32, Type::Float32], 1, |call| call.attention()),
+        ("Summarise", &[Type::Float32, Type::Int64], 2, |call| call.summarise()),
+    ];
+    operators.into_iter().try_fold(
+        OperatorDomain::new(COTLAKE)?,
+        |domain, (name, inputs, required, compute)| {
+            domain.add(Own { name, inputs, required, compute, context: context.clone() })
+        },
+    )
+}

@@ -1,0 +1,47 @@
+//! Calling the body graph that has cotlake's operators. One call takes any new tokens of any sequences.
+
+use anyhow::{Context as _, Result};
+use ort::session::Session;
+use ort::value::{DynValue, Tensor};
+
+use super::operators::{Context, lock};
+use super::span::Span;
+use crate::arch::Positions;
+use crate::kernels::Pages;
+use crate::{Architecture, graph};
+
+/// Runs the spans, whose tokens are one row of the graph's inputs. `inputs` holds any patches.
+pub fn forward(
+    body: &mut Session,
+    context: &Context,
+    model: &Architecture,
+    slots: &mut [Pages],
+    spans: &[Span],
+    mut inputs: Vec<(String, DynValue)>,
+) -> Result<Tensor<f32>> {
+    let tokens = Vec::from_iter(spans.iter().flat_map(|span| span.tokens).map(|&token| i64::from(token)));
+    let shape = [1, tokens.len()];
+    inputs.push((graph::TOKENS.into(), Tensor::from_array((shape, tokens))?.into()));
+    let positions = spans.iter().flat_map(|span| (slots[span.slot].length()..).take(span.tokens.len()));
+    inputs.push(match model.spec()?.positions {
+        Positions::Rotary(rope) => {
+            let table = ([shape[1], model.padded_head_dim()], rope.table(model, positions));
+            (graph::ROTATION.into(), Tensor::from_array(table)?.into())
+        }
+        Positions::Learned(_) => {
+            let positions = Vec::from_iter(positions.map(|position| position as i64));
+            (graph::POSITIONS.into(), Tensor::from_array((shape, positions))?.into())
+        }
+    });
+    let lend = |span: &Span| {
+        let mut pages = std::mem::take(&mut slots[span.slot]);
+        pages.grow(&context.layout, span.tokens.len());
+        (pages, span.tokens.len())
+    };
+    *lock(&context.sequences) = spans.iter().map(lend).collect();
+    let outputs = body.run(inputs);
+    for (span, (pages, _)) in spans.iter().zip(lock(&context.sequences).drain(..)) {
+        slots[span.slot] = pages;
+    }
+    Ok(outputs?.remove(graph::STATES).context("it gave no states")?.downcast()?)
+}
