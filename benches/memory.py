@@ -21,9 +21,8 @@ def main() -> None:
         run = cotlake("dump", "--model", MODEL, "--input", source, "--store", store, "--keep", "tokens")
         tokens = rows("sql", store, "SELECT count(*) AS n FROM hidden WHERE layer = 0")[0]["n"]
     assert tokens >= 8000
-    print(
-        f"{tokens} tokens in {run.seconds:.0f} s: peak {run.peak_bytes / 1e9:.2f} GB, beside {WEIGHT_BYTES / 1e9:.2f} GB of bf16 weights"
-    )
+    print(f"{tokens} tokens in {run.seconds:.0f} s")
+    print(f"peak {run.peak_bytes / 1e9:.2f} GB, beside {WEIGHT_BYTES / 1e9:.2f} GB of bf16 weights")
     verdict(f"target {(WEIGHT_BYTES + ALLOWANCE) / 1e9:.2f} GB", run.peak_bytes < WEIGHT_BYTES + ALLOWANCE)
 
 

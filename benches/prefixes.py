@@ -15,7 +15,8 @@ from peer import load
 from transformers import DynamicCache
 
 TRACES, STEPS = 4, 20
-# From the model, its cache, a step with the cue and all but the end of the answer, and the answer, to log-probabilities.
+# Takes the model, its cache, the new tokens and the answer. The new tokens are a step, the cue and all but the last
+# token of the answer. Returns log-probabilities.
 Reader = Callable[[Any, Any, torch.Tensor, list[int]], list[float]]
 
 

@@ -305,7 +305,8 @@ mod tests {
         let mut generate = |limits: BatchLimits| {
             let (mut ended, mut paused) = (std::collections::BTreeMap::new(), false);
             let done = &mut |own: Completion<States>| {
-                Ok(drop(ended.insert(own.hook.0, (own.response.ids, own.hook.1))))
+                ended.insert(own.hook.0, (own.response.ids, own.hook.1));
+                Ok(())
             };
             let mut generator = Generator::new(network, &tokenizer, &config, limits).unwrap();
             let decoding = &mut DecodeContext { network, progress, done };

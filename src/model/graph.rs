@@ -8,8 +8,8 @@ use cotlake_core::math::logits::Summary;
 
 use crate::Architecture;
 use crate::arch::{Activation, Norm, Positions, Spec};
-use crate::convert::{Converted, Placement, Placements, Storage, WEIGHTS_FILE};
 use crate::onnx::{COTLAKE, Element, Graph, MICROSOFT, Node};
+use crate::weights_file::{Converted, Placement, Placements, Storage, WEIGHTS_FILE};
 
 /// The body's input of token ids. With ONNX Runtime's attention it has a row for each slot of the KV cache;
 /// with cotlake's, one row for all sequences. The head's input of the tokens to score has this name too.

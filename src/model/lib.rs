@@ -23,6 +23,7 @@ mod tokenizer;
 mod tuned_lens;
 mod unembedding;
 mod weights;
+mod weights_file;
 
 pub use arch::{Activation, Architecture, Norm, Spec};
 pub use card::{Card, Objective};

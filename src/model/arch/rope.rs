@@ -5,7 +5,6 @@ use std::f64::consts::TAU;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::Architecture;
 use crate::config::{LARGEST_SIZE, positive, require, switch};
 
 /// How each pair of dimensions blends its original frequency with that frequency divided by the scaling
@@ -93,11 +92,10 @@ impl Rope {
         }
     }
 
-    /// For each position, the cosine for each pair of a padded head's dimensions, and then the sine for each.
+    /// For each position, the cosine for each of `pairs` pairs of dimensions, and then the sine for each.
     /// Angles are computed in float32, as in `transformers`.
-    pub fn table(&self, model: &Architecture, positions: impl Iterator<Item = usize>) -> Vec<f32> {
-        let pairs = 0..model.padded_head_dim() / 2;
-        let frequencies = Vec::from_iter(pairs.map(|pair| self.frequency(pair, model.head_dim)));
+    pub fn table(&self, head_dim: usize, pairs: usize, positions: impl Iterator<Item = usize>) -> Vec<f32> {
+        let frequencies = Vec::from_iter((0..pairs).map(|pair| self.frequency(pair, head_dim)));
         let mut table = Vec::new();
         for position in positions {
             for function in [f32::cos, f32::sin] {

@@ -138,6 +138,11 @@ impl Architecture {
         self.head_dim.next_multiple_of(16)
     }
 
+    /// The cosines and sines by which a padded head rotates at each position.
+    pub(crate) fn rotations(&self, rope: Rope, positions: impl Iterator<Item = usize>) -> Vec<f32> {
+        rope.table(self.head_dim, self.padded_head_dim() / 2, positions)
+    }
+
     /// The number of values in one token's hidden states at all layers, the embedding's output included.
     pub fn state_values(&self) -> usize {
         (self.num_layers + 1) * self.hidden_size

@@ -1,10 +1,9 @@
 //! Converting a checkpoint's weights, once, into a file in the cache that ONNX Runtime maps into memory.
 
-mod file;
 mod tensors;
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use cotlake_core::{cache, hash, scratch};
@@ -12,25 +11,14 @@ use cotlake_core::{cache, hash, scratch};
 use crate::kernels::Format;
 use crate::onnx::Element;
 use crate::weights::Weights;
+use crate::weights_file::{Converted, Storage, WEIGHTS_FILE, WeightsFile};
 use crate::{Architecture, Checkpoint, Device, Precision, Setup, memory};
-use file::WeightsFile;
-pub use file::{Placement, Placements, Storage};
 pub use tensors::head_name;
 
 /// Part of the cache key. Raise it whenever the layout of the weights changes, so that stale conversions are
 /// not reused.
 const LAYOUT_VERSION: u32 = 4;
-/// The graphs' external data file.
-pub const WEIGHTS_FILE: &str = "weights.bin";
 const PLACEMENTS_FILE: &str = "weights.json";
-
-/// A model's converted weights.
-pub struct Converted {
-    /// The folder of [`WEIGHTS_FILE`].
-    pub folder: PathBuf,
-    pub storage: Storage,
-    pub placements: Placements,
-}
 
 impl Storage {
     /// The storage that a setup needs. A bf16 checkpoint has one file for both `f32` and `bf16`.

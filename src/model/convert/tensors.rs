@@ -3,9 +3,9 @@
 use anyhow::Result;
 use cotlake_core::hash;
 
-use super::file::{Storage, WeightsFile};
 use crate::arch::{Activation, Norm, Positions, Qkv, Spec};
 use crate::kernels::{Format, interleave_gate};
+use crate::weights_file::{Storage, WeightsFile};
 use crate::{Architecture, Weights};
 
 /// A linear layer's matrix, with a row for each output, and its bias if it has one.
@@ -126,7 +126,8 @@ impl Converter<'_> {
             }
             // ONNX Runtime's attention takes tables for the whole context.
             (Positions::Rotary(rope), Storage::Plain(_)) => {
-                let (table, pairs) = (rope.table(self.model, 0..context), self.model.padded_head_dim() / 2);
+                let (table, pairs) =
+                    (self.model.rotations(rope, 0..context), self.model.padded_head_dim() / 2);
                 ["cos", "sin"].into_iter().enumerate().try_for_each(|(half, name)| {
                     let values = Vec::from_iter(table.chunks(pairs).skip(half).step_by(2)).concat();
                     self.out.add(name, &[context, pairs], &values)

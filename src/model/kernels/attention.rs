@@ -115,10 +115,12 @@ impl Attention<'_> {
         let Some(Rotation(table)) = self.rotation else { return values };
         let ((first, second), (cos, sin)) =
             (values.split_at(width / 2), table[row * width..][..width].split_at(width / 2));
-        let pairs = || first.iter().zip(second).zip(cos.iter().zip(sin));
-        buffer.clear();
-        buffer.extend(pairs().map(|((a, b), (cos, sin))| a * cos - b * sin));
-        buffer.extend(pairs().map(|((a, b), (cos, sin))| b * cos + a * sin));
+        buffer.resize(width, 0.0);
+        let (low, high) = buffer.split_at_mut(width / 2);
+        for at in 0..width / 2 {
+            low[at] = first[at] * cos[at] - second[at] * sin[at];
+            high[at] = second[at] * cos[at] + first[at] * sin[at];
+        }
         buffer
     }
 

@@ -15,10 +15,10 @@ use super::kv_cache::{KvCache, Slots};
 use super::patch::{self, Patch};
 use super::span::Span;
 use super::{operators, packed_body, session};
-use crate::convert::{self, Converted, Storage};
 use crate::export::{Export, Interface};
 use crate::kernels::{Format, Instructions, PageLayout, Pages};
-use crate::{Architecture, Checkpoint, Device, Precision, Setup, Variant, graph, ort_dylib};
+use crate::weights_file::{Converted, Storage};
+use crate::{Architecture, Checkpoint, Device, Precision, Setup, Variant, convert, graph, ort_dylib};
 
 /// The most bytes of logits that one call of the LM head should make.
 const LOGITS_BYTES: usize = 64 << 20;
@@ -132,10 +132,11 @@ impl Network {
                 let mut builder = session::builder(environment, &weights.folder, device, threads)?;
                 if let Backend::Packed(context) = &backend {
                     // The optimiser has nothing to fuse here, and would only delay the start.
-                    let with_operators = builder.with_operators(operators::domain(context)?);
-                    let plain = with_operators
-                        .and_then(|own| own.with_optimization_level(GraphOptimizationLevel::Disable));
-                    builder = plain.map_err(ort::Error::<()>::from)?;
+                    builder = builder
+                        .with_optimization_level(GraphOptimizationLevel::Disable)
+                        .map_err(ort::Error::<()>::from)?
+                        .with_operators(operators::domain(context)?)
+                        .map_err(ort::Error::<()>::from)?;
                 }
                 let _alone = operators::lock(&REGISTERING);
                 builder.commit_from_memory(&bytes).with_context(|| match device {

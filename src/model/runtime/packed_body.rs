@@ -25,7 +25,7 @@ pub fn forward(
     let positions = spans.iter().flat_map(|span| (slots[span.slot].length()..).take(span.tokens.len()));
     inputs.push(match model.spec()?.positions {
         Positions::Rotary(rope) => {
-            let table = ([shape[1], model.padded_head_dim()], rope.table(model, positions));
+            let table = ([shape[1], model.padded_head_dim()], model.rotations(rope, positions));
             (graph::ROTATION.into(), Tensor::from_array(table)?.into())
         }
         Positions::Learned(_) => {

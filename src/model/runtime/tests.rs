@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use prost::Message;
 
 use super::{Edit, Network, Patch, Span};
-use crate::convert::{self, Converted, Storage, WEIGHTS_FILE};
+use crate::convert;
 use crate::onnx::{Element, Model, Tensor};
+use crate::weights_file::{Converted, Storage, WEIGHTS_FILE};
 use crate::{Checkpoint, Device, Precision, Setup, Variant, Weights, graph};
 
 const MODELS: [&str; 5] = [

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::kernels::Format;
 use crate::onnx::Element;
 
+/// The graphs' external data file.
+pub const WEIGHTS_FILE: &str = "weights.bin";
 /// ONNX Runtime maps weights into memory; this suits every system's page size.
 const ALIGNMENT: u64 = 1 << 16;
 
@@ -39,6 +41,14 @@ pub struct Placement {
 
 /// Each weight's place, by the name that the graph gives it.
 pub type Placements = HashMap<String, Placement>;
+
+/// A model's converted weights.
+pub struct Converted {
+    /// The folder of [`WEIGHTS_FILE`].
+    pub folder: PathBuf,
+    pub storage: Storage,
+    pub placements: Placements,
+}
 
 pub struct WeightsFile {
     file: BufWriter<File>,
