@@ -44,12 +44,13 @@ def beside_transformers(store: Path, ours: Scores) -> tuple[list[str], float]:
 
 def main(scratch: Path, source: str, questions: str, *precisions: str) -> None:
     exact = scores(scratch / "f32", source, questions, "f32")
+    # These run before the peer is loaded, since a child process counts its parent's memory in its peak.
+    others = {name: scores(scratch / name, source, questions, name) for name in precisions or ["bf16"]}
     methods, error = beside_transformers(scratch / "f32", exact)
     results = [
         (f"{len(methods)} scores of {PEER_TRACES} traces within {error:.1e} of transformers", error <= TOLERANCE)
     ]
-    for precision in precisions or ["bf16"]:
-        rounded = scores(scratch / precision, source, questions, precision)
+    for precision, rounded in others.items():
         ranks = {name: spearmanr([*exact[name].values()], [*rounded[name].values()]).statistic for name in methods}
         print(precision, ", ".join(f"{name} {value:.4f}" for name, value in ranks.items()))
         if precision == "bf16":

@@ -27,8 +27,9 @@ def trace(number: int) -> Row:
         f"A tank holds {level} litres of water at noon. A pump then adds {rate} litres every minute, and none "
         f"leaks out. How many litres does the tank hold {STEPS} minutes after noon?"
     )
+    # A step ends in a digit: some tokenizers join a full stop with the line break after it.
     steps = [
-        f"After minute {minute + 1} the tank holds {level + minute * rate} + {rate} = {level + (minute + 1) * rate}."
+        f"After minute {minute + 1} the tank holds {level + minute * rate} + {rate} = {level + (minute + 1) * rate}"
         for minute in range(STEPS)
     ]
     return {"id": number, "question": question, "answer": str(level + STEPS * rate), "steps": steps}

@@ -13,7 +13,7 @@ use super::trace::{Activations, Trace};
 use crate::job::Progress;
 
 /// The memory that one trace's states may take during prefill before they spill to disk.
-pub const SPOOL_BYTES: usize = 64 << 20;
+pub const SPOOL_BYTES: usize = 32 << 20;
 /// The most traces that are prefilled together.
 const MOST_TRACES: usize = 16;
 /// A trace waits for the one before it to be prefilled only if it then shares this many more tokens.

@@ -6,7 +6,8 @@ use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use cotlake_core::flags::from_one;
 
-const DEFAULT_CHUNK: usize = 512;
+/// More tokens in a call make the products no faster, and all their layers' states must be held at once.
+const DEFAULT_CHUNK: usize = 256;
 
 /// How much is done now, and how. None of it changes a result beyond rounding.
 #[derive(Clone, Debug, clap::Args)]
