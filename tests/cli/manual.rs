@@ -83,3 +83,43 @@ fn the_stores_page_has_what_the_schemas_declare() {
     }
     assert!(std::fs::read_to_string(project("docs/store.md")).unwrap() == expected, "{MARK}");
 }
+
+#[test]
+fn the_reasoning_models_results_follow_from_the_committed_scores() {
+    let page = std::fs::read_to_string(project("docs/results.md")).unwrap();
+    let file = std::fs::read_to_string(project("docs/results/reasoning.csv")).unwrap();
+    let mut traces = Vec::from_iter(file.lines().map(|line| Vec::from_iter(line.split(','))));
+    let header = traces.remove(0);
+    let at = |name: &str| header.iter().position(|own| *own == name).unwrap();
+    // The share of pairs of a right and a wrong trace in which the right one has the higher weighted sum.
+    let auroc = |terms: &[(&str, f64)]| {
+        let [right, wrong] = ["true", "false"].map(|label| {
+            let own = traces.iter().filter(|trace| trace[at("correct")] == label);
+            Vec::from_iter(own.map(|trace| {
+                terms
+                    .iter()
+                    .map(|(name, weight)| weight * trace[at(name)].parse::<f64>().unwrap())
+                    .sum::<f64>()
+            }))
+        });
+        let wins =
+            right.iter().flat_map(|a| wrong.iter().map(move |b| f64::from(a > b) + f64::from(a == b) / 2.0));
+        format!("{:.3}", wins.sum::<f64>() / (right.len() * wrong.len()) as f64)
+    };
+    let section = page.split("\n## ").nth(1).unwrap();
+    for method in &header[at("kinetics")..] {
+        let row = format!("| `{method}` | {} [", auroc(&[(method, 1.0)]));
+        assert!(section.contains(&row), "{row}");
+    }
+    let cells = |start: &str| {
+        section.lines().find_map(|line| line.strip_prefix(start)).unwrap().split_terminator('|')
+    };
+    let swept = cells("| γ |").map(|gamma| {
+        auroc(&[
+            ("momentum", 1.0),
+            ("curvature", 1.0),
+            ("reasoning_entropy", -gamma.trim().parse::<f64>().unwrap()),
+        ])
+    });
+    assert_eq!(Vec::from_iter(swept), Vec::from_iter(cells("| AUROC |").map(str::trim)));
+}
