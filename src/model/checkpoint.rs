@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::export::Export;
 use crate::repository::{GENAI_CONFIG, WEIGHTS};
-use crate::{Architecture, Repository};
+use crate::{Architecture, Repository, Weights};
 
 /// A configuration, a tokenizer, and weights as safetensors or in an ONNX export.
 pub struct Checkpoint {
@@ -62,9 +62,18 @@ impl Checkpoint {
         self.weight_files_of(|_| true)
     }
 
+    /// Opens the files that hold any tensor whose name `is_wanted` accepts. All names are those of the
+    /// architecture's description, whatever prefix the files give them.
+    pub(crate) fn weights(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Weights> {
+        let names = self.architecture.spec()?.tensors;
+        let files =
+            self.weight_files_of(|stored| names.of_stored(stored).is_some_and(|name| is_wanted(&name)))?;
+        Ok(Weights::open(&files)?.renamed(|stored| names.of_stored(stored)))
+    }
+
     /// The safetensors files that hold any tensor whose name `is_wanted` accepts. Other shards are not
     /// fetched.
-    pub fn weight_files_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+    fn weight_files_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
         let [single, index] = WEIGHTS;
         ensure!(
             self.export.is_none(),

@@ -53,6 +53,17 @@ pub fn positive(config: &Value, name: &str, default: Option<f64>) -> Result<f64>
     }
 }
 
+/// Reads a number above 0, or `None` for a missing or null key.
+pub fn optional_positive(config: &Value, name: &str) -> Result<Option<f32>> {
+    (!config[name].is_null()).then(|| Ok(positive(config, name, None)? as f32)).transpose()
+}
+
+/// The configuration, with `defaults` for the keys that it lacks. A key that is null stays so.
+pub fn with_defaults(config: &Value, mut defaults: Value) -> Value {
+    config.as_object().into_iter().flatten().for_each(|(key, value)| defaults[key] = value.clone());
+    defaults
+}
+
 /// Reads a boolean. A missing or null key gives `default`.
 pub fn switch(config: &Value, name: &str, default: bool) -> Result<bool> {
     match &config[name] {

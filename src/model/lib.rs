@@ -25,7 +25,7 @@ mod unembedding;
 mod weights;
 mod weights_file;
 
-pub use arch::{Activation, Architecture, Norm, Spec};
+pub use arch::{Activation, Architecture, LogitTransform, Norm, Spec};
 pub use card::{Card, Objective};
 pub use checkpoint::Checkpoint;
 pub use generation_config::GenerationDefaults;

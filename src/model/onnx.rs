@@ -94,6 +94,8 @@ struct Attribute {
     float: Option<f32>,
     #[prost(int64, optional, tag = "3")]
     int: Option<i64>,
+    #[prost(bytes, optional, tag = "4")]
+    text: Option<Vec<u8>>,
     #[prost(message, optional, tag = "6")]
     graph: Option<Graph>,
     #[prost(int32, tag = "20")]
@@ -230,8 +232,10 @@ impl Graph {
     pub fn node(&mut self, operator: &str, inputs: &[&str], outputs: &[&str]) -> &mut Node {
         let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
         let (name, operator) = (outputs[0].to_owned(), operator.to_owned());
+        // An optional input that is left out has an empty name, which only those before a given one need.
+        let given = inputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         self.nodes.push(Node {
-            inputs: owned(inputs),
+            inputs: owned(&inputs[..given]),
             outputs: owned(outputs),
             name,
             operator,
@@ -284,23 +288,23 @@ impl Node {
         self
     }
 
+    fn set(&mut self, name: &str, attribute: Attribute) -> &mut Self {
+        self.attributes.push(Attribute { name: name.into(), ..attribute }.encode_to_vec().into());
+        self
+    }
+
     /// Sets a float attribute.
     pub fn float(&mut self, name: &str, value: f32) -> &mut Self {
-        self.attributes.push(
-            Attribute { name: name.into(), float: Some(value), kind: 1, ..Attribute::default() }
-                .encode_to_vec()
-                .into(),
-        );
-        self
+        self.set(name, Attribute { float: Some(value), kind: 1, ..Attribute::default() })
     }
 
     /// Sets an integer attribute.
     pub fn int(&mut self, name: &str, value: i64) -> &mut Self {
-        self.attributes.push(
-            Attribute { name: name.into(), int: Some(value), kind: 2, ..Attribute::default() }
-                .encode_to_vec()
-                .into(),
-        );
-        self
+        self.set(name, Attribute { int: Some(value), kind: 2, ..Attribute::default() })
+    }
+
+    /// Sets a string attribute.
+    pub fn text(&mut self, name: &str, value: &str) -> &mut Self {
+        self.set(name, Attribute { text: Some(value.into()), kind: 3, ..Attribute::default() })
     }
 }

@@ -5,21 +5,23 @@ use cotlake_core::math::gram::matrix;
 use ndarray::Axis;
 use rayon::prelude::*;
 
-use crate::arch::Norm;
+use crate::Checkpoint;
+use crate::arch::{LogitTransform, Norm};
 use crate::convert::head_name;
-use crate::{Checkpoint, Weights};
 
 /// The number of vocabulary rows of the LM head that one thread multiplies at a time.
 const TOKENS: usize = 4096;
 
 /// A model's final norm and head.
 pub struct Unembedding {
-    /// The norm's weight.
+    /// The factors that the norm multiplies by.
     pub gain: Vec<f32>,
     /// The norm's bias, if it is a layer norm; an RMS norm has none.
     pub bias: Option<Vec<f32>>,
     /// The LM head's matrix, with a row for each token id.
     pub table: Vec<f32>,
+    /// What turns the products with that matrix into logits.
+    pub transform: LogitTransform,
     epsilon: f32,
 }
 
@@ -35,12 +37,13 @@ impl Unembedding {
             let module = name.rsplit_once('.').map_or(name, |(module, _)| module);
             modules.iter().flatten().any(|wanted| wanted.ends_with(module))
         };
-        let weights = Weights::open(&checkpoint.weight_files_of(is_wanted)?)?;
+        let weights = checkpoint.weights(is_wanted)?;
         let vector = |part: &str| weights.read(&format!("{norm}.{part}"), &[model.hidden_size]);
         Ok(Self {
-            gain: vector("weight")?,
+            gain: spec.norm.gains(vector("weight")?),
             bias: (spec.norm == Norm::Layer).then(|| vector("bias")).transpose()?,
             table: weights.read(&head_name(model, spec, &weights), &[model.vocabulary, model.hidden_size])?,
+            transform: spec.logits,
             epsilon: model.epsilon,
         })
     }
@@ -66,7 +69,10 @@ impl Unembedding {
             .par_chunks(TOKENS * width)
             .map(|rows| matrix(states, width).dot(&matrix(rows, width).t()))
             .collect();
-        let row = |row: usize| parts.iter().flat_map(|part| part.index_axis(Axis(0), row)).copied().collect();
+        let row = |row: usize| {
+            let products = parts.iter().flat_map(|part| part.index_axis(Axis(0), row));
+            products.map(|&product| self.transform.apply(product)).collect()
+        };
         (0..states.len() / width).map(row).collect()
     }
 }

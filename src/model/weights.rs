@@ -53,6 +53,12 @@ impl Weights {
         Ok(Self { entries, notes })
     }
 
+    /// Gives each tensor a new name, and drops those that get none.
+    pub(crate) fn renamed(self, rename: impl Fn(&str) -> Option<String>) -> Self {
+        let entries = self.entries.into_iter().filter_map(|(name, entry)| Some((rename(&name)?, entry)));
+        Self { entries: entries.collect(), ..self }
+    }
+
     /// The value of `key` in the `__metadata__` of the files' headers.
     pub fn note(&self, key: &str) -> Option<&str> {
         self.notes.get(key).map(String::as_str)
@@ -66,6 +72,11 @@ impl Weights {
     /// Also tries the name without `transformer.`, a prefix that checkpoints saved from `GPT2Model` lack.
     fn entry(&self, name: &str) -> Option<&Entry> {
         self.entries.get(name).or_else(|| self.entries.get(name.strip_prefix("transformer.")?))
+    }
+
+    /// Whether a tensor is stored in bf16.
+    pub(crate) fn is_bf16(&self, name: &str) -> bool {
+        self.entry(name).is_some_and(|entry| entry.info.dtype == Dtype::BF16)
     }
 
     /// A tensor's shape.
@@ -127,12 +138,35 @@ impl Weights {
         })
     }
 
-    /// The values of a tensor that must have this shape.
-    pub fn read(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+    fn require_shape(&self, name: &str, shape: &[usize]) -> Result<()> {
         let found = self
             .shape(name)
             .with_context(|| format!("the weights lack {name}, which config.json calls for"))?;
         ensure!(found == shape, "{name} has the shape {found:?}, but config.json calls for {shape:?}");
+        Ok(())
+    }
+
+    /// The values of a tensor that must have this shape.
+    pub fn read(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        self.require_shape(name, shape)?;
         self.values(name, 0..shape.iter().product())
+    }
+
+    /// The range of values at `index` of the first dimension, in a tensor that must have this shape.
+    fn part(&self, name: &str, shape: &[usize], index: usize) -> Result<Range<usize>> {
+        let size: usize = shape[1..].iter().product();
+        self.require_shape(name, shape).map(|()| index * size..(index + 1) * size)
+    }
+
+    /// The values at `index` of the first dimension, in a tensor that must have this shape.
+    pub(crate) fn read_part(&self, name: &str, shape: &[usize], index: usize) -> Result<Vec<f32>> {
+        self.values(name, self.part(name, shape, index)?)
+    }
+
+    /// Like [`Self::read_part`], for a tensor of bytes.
+    pub(crate) fn read_part_of_bytes(&self, name: &str, shape: &[usize], index: usize) -> Result<Vec<u8>> {
+        let (bytes, dtype) = self.bytes(name, self.part(name, shape, index)?)?;
+        ensure!(dtype == Dtype::U8, "{name} is stored as {dtype:?}, but config.json calls for bytes");
+        Ok(bytes)
     }
 }

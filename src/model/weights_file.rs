@@ -77,13 +77,45 @@ impl WeightsFile {
         Ok(self.file.write_all(bytes)?)
     }
 
+    /// The type and the bytes of values that are not packed.
+    fn plain(&self, values: &[f32]) -> (Element, Vec<u8>) {
+        if self.storage != Storage::Plain(Element::Bfloat16) {
+            return (Element::Float, bytemuck::cast_slice(values).to_vec());
+        }
+        (
+            Element::Bfloat16,
+            values.iter().flat_map(|&value| half::bf16::from_f32(value).to_ne_bytes()).collect(),
+        )
+    }
+
     /// Adds a weight that is never packed.
     pub fn add(&mut self, name: &str, shape: &[usize], values: &[f32]) -> Result<()> {
-        if self.storage != Storage::Plain(Element::Bfloat16) {
-            return self.write(name, shape, Element::Float, None, bytemuck::cast_slice(values));
+        let (element, bytes) = self.plain(values);
+        self.write(name, shape, element, None, &bytes)
+    }
+
+    /// Adds a matrix to the stack of this name, or begins that stack. No other weight may come between its
+    /// matrices. `exact` is a format that holds all of them exactly.
+    pub fn stack_matrix(&mut self, name: &str, inputs: usize, values: &[f32], exact: Format) -> Result<()> {
+        let format = match self.storage {
+            Storage::Plain(_) => None,
+            Storage::Rounded(format) => Some(format),
+            Storage::Exact => Some(exact),
+        };
+        let packed =
+            |format: Format| (Element::Uint32, bytemuck::cast_slice(&format.pack(values, inputs)).to_vec());
+        let (element, bytes) = format.map_or_else(|| self.plain(values), packed);
+        if let Some(stack) = self.placements.get_mut(name) {
+            stack.shape[0] += 1;
+            self.length += bytes.len() as u64;
+            return Ok(self.file.write_all(&bytes)?);
         }
-        let halves = Vec::from_iter(values.iter().map(|&value| half::bf16::from_f32(value).to_bits()));
-        self.write(name, shape, Element::Bfloat16, None, bytemuck::cast_slice(&halves))
+        let shape = if format.is_some() {
+            vec![1, bytes.len() / element.size()]
+        } else {
+            vec![1, values.len() / inputs, inputs]
+        };
+        self.write(name, &shape, element, format, &bytes)
     }
 
     /// Adds a matrix with a row of `inputs` values for each output. An embedding is not `quantised`, since

@@ -55,7 +55,7 @@ impl Gpt2 {
     fn activate(&self, x: Tensor<2>) -> Tensor<2> {
         match self.activation {
             Activation::Relu => relu(x),
-            Activation::GatedSilu => unreachable!("GPT-2 has no gate"),
+            Activation::GatedSilu | Activation::GatedGeluTanh => unreachable!("GPT-2 has no gate"),
             Activation::Gelu => gelu(x),
             // (1 + tanh u) / 2 equals sigmoid(2u), which is much cheaper to compute.
             Activation::GeluTanh => {

@@ -64,14 +64,62 @@ fn assert_generates_as_it_reads(lab: &Lab) {
 
 #[test]
 fn each_architecture_matches_transformers_past_its_scaling_and_its_window() {
-    for name in ["llama3", "llama-biased", "mistral", "qwen2", "qwen3", "smollm3"] {
+    for row in recorded("architectures.jsonl") {
+        let name = row["model"].as_str().unwrap();
         let lab = lab(&format!("architectures/{name}"));
         for chunk in [512, 7] {
-            lab.ok(&format!("dump --model m --input in.jsonl --store {chunk} --logits --chunk {chunk}"));
+            lab.ok(&format!(
+                "dump --model m --input in.jsonl --store {chunk} --logits --chunk {chunk} --precision f32"
+            ));
             assert_recorded(&lab, &chunk.to_string(), name);
         }
         assert!(lab.value("7", "SELECT max(position) FROM tokens").as_u64() > Some(128));
-        assert_generates_as_it_reads(&lab);
+        if row["continued"].is_null() {
+            assert_generates_as_it_reads(&lab);
+        }
+    }
+}
+
+#[test]
+fn longrope_changes_all_positions_once_a_sequence_is_long() {
+    let (lab, expected) = (lab("architectures/phi3"), of_model("architectures.jsonl", "phi3"));
+    let (prompt, continued) = (&expected["prompt"], numbers(&expected["continued"]));
+    lab.write_rows("prompt.jsonl", &[json!({"prompt": prompt})]);
+    lab.ok(&format!(
+        "dump --model m --input prompt.jsonl --store written --max-new-tokens {}",
+        continued.len()
+    ));
+    let logprobs =
+        lab.sql("written", "SELECT logprob FROM tokens WHERE segment <> 'prompt' ORDER BY position");
+    assert!(distance(&numbers(&column(&logprobs, "logprob")), &continued) < 1e-4);
+
+    // Short and long responses to one prompt share nothing, in either order.
+    let responses = [json!("One."), expected["response"].clone(), json!("One.")];
+    lab.write_rows("mixed.jsonl", &[json!({"prompt": prompt, "responses": responses})]);
+    lab.ok("dump --model m --input mixed.jsonl --store mixed --chunk 16");
+    lab.ok("dump --model m --input in.jsonl --store long");
+    let prompts = |store| {
+        let query = "SELECT mean FROM pooled WHERE segment = 'prompt' AND layer = 2 ORDER BY trace_id";
+        Vec::from_iter(lab.sql(store, query).iter().map(|row| numbers(&row["mean"])))
+    };
+    let ([short, long], mixed) =
+        (["written", "long"].map(|store| prompts(store).remove(0)), prompts("mixed"));
+    assert!(distance(&short, &long) > 0.01);
+    assert!(distance(&mixed.concat(), &[&short[..], &long, &short].concat()) < 1e-5);
+}
+
+#[test]
+fn the_lens_and_the_interventions_run_on_caps_factors_and_mixtures() {
+    for name in ["gemma2", "granite", "gpt-oss", "gpt-neox", "phi3"] {
+        let lab = lab(&format!("architectures/{name}"));
+        lab.ok("dump --model m --input TRACES --store s --limit 4");
+        for pass in ["answers", "lens --target gold", "interventions --target gold"] {
+            lab.ok(&format!("measure s {pass}"));
+        }
+        // At the last layer the lens is the model's own head.
+        let query = "SELECT max(abs(ln(probability) - answer_logprob)) FROM lens l JOIN answers a \
+                     ON a.trace_id = l.trace_id AND prefix = step + 1 WHERE layer = 2";
+        assert!(lab.value("s", query).as_f64().unwrap() < 1e-3, "{name}");
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Prefill<'a> {
     /// The tokens and the states of the last group's last prompt.
     prompt: Vec<u32>,
     prompt_states: Spool,
+    /// Whether that trace was long in LongRoPE's sense, which changes its prompt's states.
+    was_long: bool,
     retention: &'a Retention,
     folder: &'a Path,
     chunk: usize,
@@ -69,7 +71,15 @@ impl<'a> Prefill<'a> {
     /// Starts with an empty KV cache. States that do not fit in memory spill to files in `folder`.
     pub fn new(network: &Network, retention: &'a Retention, folder: &'a Path, chunk: usize) -> Result<Self> {
         let prompt_states = Spool::new(network.architecture().state_values(), SPOOL_BYTES, folder);
-        Ok(Self { cache: network.cache(1)?, prompt: Vec::new(), prompt_states, retention, folder, chunk })
+        Ok(Self {
+            cache: network.cache(1)?,
+            prompt: Vec::new(),
+            prompt_states,
+            was_long: false,
+            retention,
+            folder,
+            chunk,
+        })
     }
 
     /// Whether `next` should be prefilled together with `group`, and not after it.
@@ -94,12 +104,18 @@ impl<'a> Prefill<'a> {
     ) -> Result<Vec<Activations>> {
         let (model, last) = (network.architecture().clone(), group.len() - 1);
         let reusable = if network.depends_on_batch() { &[] } else { &self.prompt[..] };
-        let shared = Vec::from_iter(group.iter().map(|trace| common_prefix(&trace.prompt.ids, reusable)));
+        let length = |trace: &Trace| trace.prompt.ids.len() + trace.response_ids().len();
+        let shared = Vec::from_iter(group.iter().map(|trace| {
+            let is_alike = model.is_long(length(trace)) == self.was_long;
+            if is_alike { common_prefix(&trace.prompt.ids, reusable) } else { 0 }
+        }));
+        self.was_long = model.is_long(length(&group[last]));
         if group.len() == 1 && self.cache.slots() == 1 {
             self.cache.truncate(0, shared[0]);
         } else {
             self.cache = self.cache.fork(self.cache.slots() - 1, &shared)?;
         }
+        group.iter().enumerate().for_each(|(slot, trace)| self.cache.plan(slot, length(trace)));
         let spool = |width| Spool::new(width, spool_bytes, self.folder);
         let member = |trace| {
             let out = Activations {

@@ -3,7 +3,9 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::spec::{Activation, Architecture, Biases, BlockSpec, Norm, Positions, Qkv, Spec, TensorNames};
+use super::Architecture;
+use super::spec::{Activation, Biases, BlockSpec, Norm, Positions, Spec};
+use super::tensor_names::{Qkv, TensorNames};
 use crate::config::{require, size, switch};
 
 const TENSORS: TensorNames = TensorNames {
@@ -11,27 +13,35 @@ const TENSORS: TensorNames = TensorNames {
     final_norm: "transformer.ln_f",
     head: "lm_head",
     blocks: "transformer.h",
-    attention_norm: "ln_1",
+    norms_before: Some(["ln_1", "ln_2"]),
+    norms_after: None,
     qkv: Qkv::Fused("attn.c_attn"),
     qk_norms: None,
+    sinks: None,
     o_proj: "attn.c_proj",
-    mlp_norm: "ln_2",
-    gate: "",
+    gate: None,
     up: "mlp.c_fc",
     down: "mlp.c_proj",
     transposed: true,
+    other_prefixes: &[],
+    unused_prefixes: &[],
 };
+
+/// Reads the activation of an MLP that has no gate.
+pub fn ungated_activation(config: &Value, key: &str, default: &str) -> Result<Activation> {
+    Ok(match config[key].as_str().unwrap_or(default) {
+        "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" => Activation::GeluTanh,
+        "gelu" => Activation::Gelu,
+        "relu" => Activation::Relu,
+        other => bail!("{key} = \"{other}\" is not supported; use gelu_new, gelu or relu"),
+    })
+}
 
 pub fn gpt2(config: &Value) -> Result<Architecture> {
     require(config, "scale_attn_weights", json!(true))?;
     require(config, "scale_attn_by_inverse_layer_idx", json!(false))?;
     require(config, "add_cross_attention", json!(false))?;
-    let activation = match config["activation_function"].as_str().unwrap_or("gelu_new") {
-        "gelu_new" | "gelu_pytorch_tanh" => Activation::GeluTanh,
-        "gelu" => Activation::Gelu,
-        "relu" => Activation::Relu,
-        other => bail!("activation_function = \"{other}\" is not supported; use gelu_new, gelu or relu"),
-    };
+    let activation = ungated_activation(config, "activation_function", "gelu_new")?;
     let width = size(config, "n_embd", None)?;
     let heads = size(config, "n_head", None)?;
     ensure!(
@@ -39,14 +49,14 @@ pub fn gpt2(config: &Value) -> Result<Architecture> {
         "the width {width} must be an even multiple of the {heads} heads"
     );
     let num_layers = size(config, "n_layer", None)?;
-    let spec = Spec {
-        norm: Norm::Layer,
+    let spec = Spec::new(
+        Norm::Layer,
         activation,
-        positions: Positions::Learned("transformer.wpe"),
-        biases: Biases { qkv: true, o_proj: true, mlp: true },
-        blocks: vec![BlockSpec { window: None, rotates: false }; num_layers],
-        tensors: TENSORS,
-    };
+        Positions::Learned("transformer.wpe"),
+        Biases { qkv: true, o_proj: true, mlp: true },
+        vec![BlockSpec { rope: None, ..BlockSpec::PLAIN }; num_layers],
+        TENSORS,
+    );
     Ok(Architecture {
         spec: Some(spec),
         num_layers,

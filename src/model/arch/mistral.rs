@@ -3,14 +3,15 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::llama::{LLAMA, LlamaType, sliding_window};
-use super::spec::{Architecture, Biases, BlockSpec};
+use super::Architecture;
+use super::llama::{LLAMA, LlamaType, NO_BIASES, sliding_window};
+use super::spec::BlockSpec;
 
 const MISTRAL: LlamaType = LlamaType {
     context: 131_072,
     kv_heads: Some(8),
-    biases: |_| Ok(Biases { qkv: false, o_proj: false, mlp: false }),
-    block: |config, _| Ok(BlockSpec { window: sliding_window(config, Some(4096))?, rotates: true }),
+    biases: |_| Ok(NO_BIASES),
+    block: |config, _| Ok(BlockSpec { window: sliding_window(config, Some(4096))?, ..BlockSpec::PLAIN }),
     ..LLAMA
 };
 

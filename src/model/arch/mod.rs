@@ -1,28 +1,49 @@
 //! Architectures as data. Each family has a file that turns its `config.json` into an [`Architecture`], from
 //! which the graph, the head and the names of the weights all follow.
 
+mod architecture;
+mod gemma;
 mod gpt2;
+mod gpt_neox;
+mod gpt_oss;
+mod granite;
 mod llama;
 mod mistral;
+mod olmo;
+mod phi3;
 mod qwen;
 mod rope;
 mod smollm3;
 mod spec;
+mod tensor_names;
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use crate::config::{HIDDEN_SIZE, NUM_LAYERS, require, size_by_any_name};
-pub use spec::{Activation, Architecture, Norm, Positions, Qkv, Spec};
+pub use architecture::Architecture;
+pub use rope::Rope;
+pub use spec::{Activation, LogitTransform, Mixture, Norm, Positions, Spec};
+pub use tensor_names::{ExpertTensors, QkNorms, Qkv};
 
 type Family = fn(&Value) -> Result<Architecture>;
 
 /// Each supported `model_type`.
-const FAMILIES: [(&str, Family); 6] = [
+const FAMILIES: [(&str, Family); 16] = [
     ("llama", llama::llama),
     ("mistral", mistral::mistral),
     ("qwen2", qwen::qwen2),
     ("qwen3", qwen::qwen3),
+    ("qwen3_moe", qwen::qwen3_moe),
+    ("gemma2", gemma::gemma2),
+    ("gemma3", gemma::gemma3),
+    ("gemma3_text", gemma::gemma3_text),
+    ("phi3", phi3::phi3),
+    ("olmo2", olmo::olmo2),
+    ("olmo3", olmo::olmo3),
+    ("granite", granite::granite),
+    ("gpt_oss", gpt_oss::gpt_oss),
+    ("gpt_neox", gpt_neox::gpt_neox),
     ("smollm3", smollm3::smollm3),
     ("gpt2", gpt2::gpt2),
 ];
@@ -30,7 +51,6 @@ const FAMILIES: [(&str, Family); 6] = [
 impl Architecture {
     /// Reads a checkpoint's `config.json`, and refuses settings that the graphs do not implement.
     pub fn from_config(config: &Value) -> Result<Self> {
-        require(config, "quantization_config", Value::Null)?;
         let kind = config["model_type"].as_str().context("it has no model_type")?;
         let Some((_, family)) = FAMILIES.iter().find(|(name, _)| *name == kind) else {
             bail!(
@@ -39,8 +59,15 @@ impl Architecture {
                 FAMILIES.map(|(name, _)| name).join(", ")
             );
         };
+        let model = family(config)?;
+        let experts = model.spec()?.mixture.map(|mixture| mixture.tensors);
+        let is_mxfp4 = matches!(experts, Some(ExpertTensors::Mxfp4));
+        if !is_mxfp4 {
+            require(config, "quantization_config", Value::Null)?;
+        }
         let dtype = config["dtype"].as_str().or(config["torch_dtype"].as_str());
-        Ok(Self { is_bf16: dtype == Some("bfloat16"), ..family(config)? })
+        // Every value of MXFP4 is one of bf16, and those checkpoints name no type for their other weights.
+        Ok(Self { is_bf16: is_mxfp4 || dtype == Some("bfloat16"), ..model })
     }
 
     /// The sizes of an ONNX export, from its `config.json` or its `genai_config.json`.

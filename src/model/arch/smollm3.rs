@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::llama::{LLAMA, LlamaType, is_windowed, sliding_window};
-use super::spec::{Architecture, BlockSpec};
+use super::Architecture;
+use super::llama::{LLAMA, LlamaType, is_windowed_if_switched_on, sliding_window};
+use super::spec::BlockSpec;
 use crate::config::size;
 
 fn block(config: &Value, block: usize) -> Result<BlockSpec> {
@@ -16,8 +17,12 @@ fn block(config: &Value, block: usize) -> Result<BlockSpec> {
             flag.with_context(|| format!("no_rope_layers has neither 0 nor 1 for block {block}"))?
         }
     };
-    let window = if is_windowed(config, block, !rotates)? { sliding_window(config, None)? } else { None };
-    Ok(BlockSpec { window, rotates })
+    let window = if is_windowed_if_switched_on(config, block, !rotates)? {
+        sliding_window(config, None)?
+    } else {
+        None
+    };
+    Ok(BlockSpec { window, rope: rotates.then_some(0), ..BlockSpec::PLAIN })
 }
 
 pub fn smollm3(config: &Value) -> Result<Architecture> {

@@ -1,15 +1,16 @@
-//! The description of a decoder: its sizes, what its blocks compute, and what its weights are called.
-
-use anyhow::{Context, Result};
+//! The description of what a decoder computes.
 
 use super::rope::Rope;
-use crate::Precision;
+use super::tensor_names::{ExpertTensors, TensorNames};
+use crate::kernels::Gate;
 
 /// The activation function of an MLP.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
     /// `silu(gate(x)) * up(x)`.
     GatedSilu,
+    /// `gelu(gate(x)) * up(x)`, with GELU's approximation by tanh.
+    GatedGeluTanh,
     /// GELU by its approximation with tanh.
     GeluTanh,
     /// The exact GELU.
@@ -18,53 +19,106 @@ pub enum Activation {
     Relu,
 }
 
+impl Activation {
+    /// What joins the MLP's two first projections, if it has two.
+    pub(crate) fn gate(self) -> Option<Gate> {
+        match self {
+            Self::GatedSilu => Some(Gate::SILU),
+            Self::GatedGeluTanh => Some(Gate::GELU_TANH),
+            Self::GeluTanh | Self::Gelu | Self::Relu => None,
+        }
+    }
+}
+
 /// The kind of all of a model's norms.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Norm {
     /// Divides by the root mean square, and multiplies by a weight.
     Rms,
+    /// Like `Rms`, but it multiplies by one plus the weight.
+    RmsPlusOne,
     /// Also subtracts the mean first, and adds a bias last.
     Layer,
 }
 
+impl Norm {
+    /// The factors that a norm with these weights multiplies by.
+    pub(crate) fn gains(self, mut weights: Vec<f32>) -> Vec<f32> {
+        if self == Self::RmsPlusOne {
+            weights.iter_mut().for_each(|weight| *weight += 1.0);
+        }
+        weights
+    }
+}
+
 /// How a model knows a token's position.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Positions {
-    /// It rotates queries and keys.
-    Rotary(Rope),
+    /// It rotates queries and keys, in each block by one of these.
+    Rotary(Vec<Rope>),
     /// It adds a row of this tensor to the token's embedding.
     Learned(&'static str),
 }
 
-/// How a checkpoint stores the projections to queries, keys and values.
+/// A mixture of experts: gated MLPs, of which a router chooses a few for each token and weighs their results.
 #[derive(Clone, Copy, Debug)]
-pub enum Qkv {
-    /// As three modules.
-    Separate([&'static str; 3]),
-    /// As one module with all queries, then all keys, then all values.
-    Fused(&'static str),
+pub struct Mixture {
+    pub experts: usize,
+    /// The number of experts that a token goes to.
+    pub chosen: usize,
+    /// The inner width of an expert.
+    pub width: usize,
+    /// Whether the chosen experts' probabilities are scaled to add up to 1.
+    pub normalises: bool,
+    pub gate: Gate,
+    pub router: &'static str,
+    pub tensors: ExpertTensors,
 }
 
-/// The names of a checkpoint's modules, whose tensors end in `.weight` and `.bias`. Those of a block follow
-/// `blocks` and the block's number.
+/// The constant factors of a decoder.
 #[derive(Clone, Copy, Debug)]
-pub struct TensorNames {
-    pub embedding: &'static str,
-    pub final_norm: &'static str,
-    pub head: &'static str,
-    pub blocks: &'static str,
-    pub attention_norm: &'static str,
-    pub qkv: Qkv,
-    /// The RMS norms of each query head and each key head, if the model has them.
-    pub qk_norms: Option<[&'static str; 2]>,
-    pub o_proj: &'static str,
-    pub mlp_norm: &'static str,
-    /// Read only if the activation is gated.
-    pub gate: &'static str,
-    pub up: &'static str,
-    pub down: &'static str,
-    /// Whether a block's matrices have a row for each input, as GPT-2's do, and not for each output.
-    pub transposed: bool,
+pub struct Scales {
+    /// On the embedding. Layer 0 includes it.
+    pub embedding: f32,
+    /// Whether that factor is rounded to bf16 when the model runs in bf16.
+    pub rounds_embedding: bool,
+    /// On attention's scores, in place of one over the root of a head's width.
+    pub attention: Option<f32>,
+    /// On the attention's output and the MLP's.
+    pub branches: f32,
+}
+
+impl Default for Scales {
+    fn default() -> Self {
+        Self { embedding: 1.0, rounds_embedding: false, attention: None, branches: 1.0 }
+    }
+}
+
+/// What turns the LM head's products into logits.
+#[derive(Clone, Copy, Debug)]
+pub struct LogitTransform {
+    /// The factor on the products.
+    pub scale: f32,
+    /// A soft cap c, which then turns x into c·tanh(x / c).
+    pub cap: Option<f32>,
+}
+
+impl Default for LogitTransform {
+    fn default() -> Self {
+        Self { scale: 1.0, cap: None }
+    }
+}
+
+impl LogitTransform {
+    /// The logit for a product.
+    pub fn apply(&self, product: f32) -> f32 {
+        self.cap.map_or(product * self.scale, |cap| cap * (product * self.scale / cap).tanh())
+    }
+
+    /// The derivative of [`Self::apply`] where it gives `logit`.
+    pub fn slope(&self, logit: f32) -> f32 {
+        self.scale * self.cap.map_or(1.0, |cap| 1.0 - (logit / cap).powi(2))
+    }
 }
 
 /// Which projections have a bias.
@@ -80,8 +134,15 @@ pub struct Biases {
 pub struct BlockSpec {
     /// How many tokens a token attends to, itself included; `None` for all.
     pub window: Option<usize>,
-    /// Whether the rotary embedding is applied.
-    pub rotates: bool,
+    /// Which of the model's rotary embeddings is applied, if any.
+    pub rope: Option<usize>,
+    /// Whether the model's mixture of experts takes the place of the MLP.
+    pub is_mixture: bool,
+}
+
+impl BlockSpec {
+    /// Attention over all tokens with the first rotary embedding, and one MLP.
+    pub const PLAIN: Self = Self { window: None, rope: Some(0), is_mixture: false };
 }
 
 /// What a decoder computes.
@@ -95,77 +156,49 @@ pub struct Spec {
     pub(crate) biases: Biases,
     pub(crate) blocks: Vec<BlockSpec>,
     pub(crate) tensors: TensorNames,
+    pub(crate) scales: Scales,
+    /// The soft cap on attention's scores, after their scaling.
+    pub(crate) attention_cap: Option<f32>,
+    pub(crate) logits: LogitTransform,
+    /// Whether the MLP reads the block's input, and not the sum of that and the attention's output.
+    pub(crate) is_parallel: bool,
+    pub(crate) mixture: Option<Mixture>,
 }
 
-/// The sizes and constants of a decoder.
-#[derive(Clone, Debug, Default)]
-pub struct Architecture {
-    /// What the decoder computes; `None` for an ONNX export, whose own graph says that.
-    pub spec: Option<Spec>,
-    /// The number of transformer blocks.
-    pub num_layers: usize,
-    /// The length of a hidden state.
-    pub hidden_size: usize,
-    /// The inner width of a block's MLP.
-    pub intermediate_size: usize,
-    /// The number of query heads.
-    pub heads: usize,
-    /// The number of key and value heads.
-    pub kv_heads: usize,
-    /// The width of one head.
-    pub head_dim: usize,
-    /// The vocabulary size, which is the length of a row of logits.
-    pub vocabulary: usize,
-    /// The context length: the most tokens that a sequence may have.
-    pub context: usize,
-    /// The norms' ε.
-    pub epsilon: f32,
-    /// Whether the LM head shares the input embedding's weights.
-    pub tied: bool,
-    /// Whether `config.json` says that the weights are bfloat16.
-    pub is_bf16: bool,
-}
-
-impl Architecture {
-    /// What the decoder computes. It fails for an ONNX export.
-    pub fn spec(&self) -> Result<&Spec> {
-        self.spec.as_ref().context("the weights of an ONNX export cannot be read apart; name its checkpoint")
+impl Spec {
+    /// A decoder with no factors, caps or mixture.
+    pub(super) fn new(
+        norm: Norm,
+        activation: Activation,
+        positions: Positions,
+        biases: Biases,
+        blocks: Vec<BlockSpec>,
+        tensors: TensorNames,
+    ) -> Self {
+        let (scales, logits) = Default::default();
+        let (attention_cap, is_parallel, mixture) = (None, false, None);
+        Self {
+            norm,
+            activation,
+            positions,
+            biases,
+            blocks,
+            tensors,
+            scales,
+            attention_cap,
+            logits,
+            is_parallel,
+            mixture,
+        }
     }
 
-    /// The width of an attention head in the graph. ONNX Runtime's rotary embedding needs a multiple of 16,
-    /// so other widths are padded with zeros, which change no dot product.
-    pub fn padded_head_dim(&self) -> usize {
-        self.head_dim.next_multiple_of(16)
+    /// The rotary embeddings, of which there may be none.
+    pub(crate) fn ropes(&self) -> &[Rope] {
+        if let Positions::Rotary(ropes) = &self.positions { ropes } else { &[] }
     }
 
-    /// The cosines and sines by which a padded head rotates at each position.
-    pub(crate) fn rotations(&self, rope: Rope, positions: impl Iterator<Item = usize>) -> Vec<f32> {
-        rope.table(self.head_dim, self.padded_head_dim() / 2, positions)
-    }
-
-    /// The number of values in one token's hidden states at all layers, the embedding's output included.
-    pub fn state_values(&self) -> usize {
-        (self.num_layers + 1) * self.hidden_size
-    }
-
-    /// The number of weights in the blocks' matrices and the LM head, all of which each call reads.
-    pub fn matrix_weights(&self) -> usize {
-        let is_gated = self.spec.as_ref().is_none_or(|spec| spec.activation == Activation::GatedSilu);
-        let mlp = if is_gated { 3 } else { 2 } * self.intermediate_size;
-        let block = 2 * (self.heads + self.kv_heads) * self.padded_head_dim() + mlp;
-        (self.num_layers.saturating_mul(block) + self.vocabulary).saturating_mul(self.hidden_size)
-    }
-
-    /// Estimates the bytes that those weights take, with their quantisation scales. An input embedding of its
-    /// own is not counted, because only the rows in use are paged in.
-    pub fn weight_bytes(&self, precision: Precision) -> usize {
-        let float_bits = if self.is_bf16 || precision == Precision::Bf16 { 16 } else { 32 };
-        self.matrix_weights().saturating_mul(precision.bits().map_or(float_bits, |bits| bits + 1)) / 8
-    }
-
-    /// The bytes that one token takes in the KV cache.
-    pub fn cache_bytes(&self, precision: Precision) -> usize {
-        let value = if precision == Precision::Bf16 { 2 } else { 4 };
-        2 * self.num_layers * self.kv_heads * self.padded_head_dim() * value
+    /// The mixture of experts of a block, if it has one.
+    pub(crate) fn mixture_of(&self, block: usize) -> Option<Mixture> {
+        self.mixture.filter(|_| self.blocks[block].is_mixture)
     }
 }

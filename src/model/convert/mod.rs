@@ -1,5 +1,7 @@
 //! Converting a checkpoint's weights, once, into a file in the cache that ONNX Runtime maps into memory.
 
+mod experts;
+mod projection;
 mod tensors;
 
 use std::fs::File;
@@ -17,7 +19,7 @@ pub use tensors::head_name;
 
 /// Part of the cache key. Raise it whenever the layout of the weights changes, so that stale conversions are
 /// not reused.
-const LAYOUT_VERSION: u32 = 4;
+const LAYOUT_VERSION: u32 = 5;
 const PLACEMENTS_FILE: &str = "weights.json";
 
 impl Storage {
@@ -43,7 +45,7 @@ pub fn cached(checkpoint: &Checkpoint, setup: Setup) -> Result<Converted> {
         || format!("cannot write to {}; free some space or set COTLAKE_CACHE", parent.display());
     if !folder.exists() {
         memory::require(checkpoint, setup, &parent)?;
-        let weights = Weights::open(&checkpoint.weight_files()?)?;
+        let weights = checkpoint.weights(|_| true)?;
         let note = format!("Converting {} to ONNX, once, in {}", checkpoint.name, folder.display());
         checkpoint.files.events.note(note);
         // Concurrent jobs each convert into their own folder, and the first to finish renames its into place.
@@ -70,9 +72,11 @@ pub fn damaged(folder: &Path) -> String {
 pub fn write(model: &Architecture, weights: &Weights, storage: Storage, folder: &Path) -> Result<Converted> {
     let mut out = WeightsFile::create(&folder.join(WEIGHTS_FILE), storage)?;
     tensors::write(model, weights, &mut out)?;
-    // Older checkpoints also hold buffers that are not needed: GPT-2's causal masks and Llama's `inv_freq`.
+    // Older checkpoints also hold buffers that are not needed: causal masks, and the rotary embedding's `inv_freq`.
     let is_buffer = |name: &&str| {
-        [".attn.bias", ".attn.masked_bias", ".inv_freq"].iter().any(|ending| name.ends_with(ending))
+        [".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
     };
     if let Some(name) = weights.unread().into_iter().find(|name| !is_buffer(name)) {
         bail!(

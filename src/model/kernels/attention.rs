@@ -34,6 +34,10 @@ pub struct Attention<'a> {
     pub heads: usize,
     /// The factor on the scores. It must be positive.
     pub scale: f32,
+    /// A soft cap c, which turns a scaled score x into c·tanh(x / c).
+    pub cap: Option<f32>,
+    /// For each query head a further score, not to be scaled, that has no value; or none.
+    pub sinks: &'a [f32],
     /// How many tokens a token attends to, itself included.
     pub window: usize,
     pub rotation: Option<Rotation<'a>>,
@@ -89,6 +93,15 @@ fn weigh(scores: &mut [f32], visible: Range<usize>, scale: f32, softmax: &mut So
     let rescale = exp_negative((softmax.max - max) * scale);
     result.iter_mut().for_each(|value| *value *= rescale);
     *softmax = Softmax { max, sum: softmax.sum * rescale + sums.iter().sum::<f32>() };
+}
+
+/// Turns each score x into `cap`·tanh(x / `cap`).
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn soft_cap(scores: &mut [f32], cap: f32) {
+    for score in scores {
+        let small = exp_negative(score.abs() * (-2.0 / cap));
+        *score = (cap * (1.0 - small) / (1.0 + small)).copysign(*score);
+    }
 }
 
 /// Divides the last `new` of `length` positions at the multiples of `size`.
@@ -193,7 +206,10 @@ impl Attention<'_> {
         results.clear();
         results.resize(rows * result_width, 0.0);
         softmaxes.clear();
-        softmaxes.resize(rows, Softmax { max: f32::MIN, sum: 0.0 });
+        softmaxes.extend((0..rows).map(|query| match self.sinks.get(place(query).1) {
+            Some(sink) => Softmax { max: sink / self.scale, sum: 1.0 },
+            None => Softmax { max: f32::MIN, sum: 0.0 },
+        }));
         for (query, words) in queries.chunks_mut(query_words).enumerate() {
             product.encode(self.rotated(place(query).0, place(query).1, head), words);
         }
@@ -227,6 +243,9 @@ impl Attention<'_> {
                 let [from, to] =
                     [end.saturating_sub(self.window), end].map(|at| at.saturating_sub(start).min(tokens));
                 let result = &mut results[query * result_width..][..result_width];
+                if let Some(cap) = self.cap {
+                    soft_cap(&mut scores[..tokens], cap / self.scale);
+                }
                 weigh(&mut scores[..tokens], from..to, self.scale, &mut softmaxes[query], result);
                 product.encode(&scores[..tokens], &mut weights[query * weight_words..]);
             }

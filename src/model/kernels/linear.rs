@@ -15,7 +15,33 @@ const ENCODED_ROWS: usize = 8;
 const ROW_PADDING: usize = 16;
 const HALF: usize = PANEL / 2;
 
+/// How a gated MLP joins the gate's output g and the up projection's u. With g at most `limit`, and u within
+/// ±`limit`, the result is g · σ(`linear` · g + `cubic` · g³) · (u + `shift`).
+#[derive(Clone, Copy, Debug)]
+pub struct Gate {
+    pub linear: f32,
+    pub cubic: f32,
+    pub limit: f32,
+    pub shift: f32,
+}
+
+impl Gate {
+    pub const SILU: Self = Self { linear: 1.0, cubic: 0.0, limit: f32::INFINITY, shift: 0.0 };
+    /// (1 + tanh x) / 2 is σ(2x), and 1.595769 is 2√(2/π).
+    pub const GELU_TANH: Self = Self { linear: 1.595_769_1, cubic: 1.595_769_1 * 0.044_715, ..Self::SILU };
+
+    /// Unlike `f32::min`, the comparisons here keep a NaN.
+    #[inline(always)]
+    fn apply(self, gate: f32, up: f32) -> f32 {
+        let at_most = |value: f32| if value > self.limit { self.limit } else { value };
+        let (gate, up) = (at_most(gate), -at_most(-at_most(up)));
+        let small = exp_negative(-gate.abs() * (self.linear + self.cubic * gate * gate));
+        gate * (if gate < 0.0 { small } else { 1.0 }) / (1.0 + small) * (up + self.shift)
+    }
+}
+
 /// A packed matrix and what is done with its product.
+#[derive(Clone, Copy)]
 pub struct Linear<'a> {
     pub product: Product,
     pub weights: &'a [u32],
@@ -24,8 +50,8 @@ pub struct Linear<'a> {
     pub inputs: usize,
     /// The width of the result.
     pub outputs: usize,
-    /// Whether the matrix and the bias come from [`interleave_gate`], and the result is `silu(gate) * up`.
-    pub gated: bool,
+    /// With a gate, the matrix and the bias come from [`interleave_gate`].
+    pub gate: Option<Gate>,
 }
 
 /// Joins the two matrices, or biases, of a gated MLP, so that each panel has some outputs of `gate` and then
@@ -41,26 +67,37 @@ pub fn interleave_gate(gate: &[f32], up: &[f32], inputs: usize) -> Vec<f32> {
     joined
 }
 
-/// Adds the bias to a panel's sums. With `gated`, it then leaves the activated values in each row's first half.
+/// Adds the bias to a panel's sums. With a gate, it then leaves the activated values in each row's first half.
 #[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
-fn finish(sums: &mut [[f32; PANEL]], bias: &[f32], gated: bool) {
+fn finish(sums: &mut [[f32; PANEL]], bias: &[f32], gate: Option<Gate>) {
     for row in sums {
         row.iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
-        for at in 0..if gated { HALF } else { 0 } {
-            let (gate, small) = (row[at], exp_negative(-row[at].abs()));
-            row[at] = gate * (if gate < 0.0 { small } else { 1.0 }) / (1.0 + small) * row[HALF + at];
+        if let Some(gate) = gate {
+            for at in 0..HALF {
+                row[at] = gate.apply(row[at], row[HALF + at]);
+            }
         }
     }
 }
 
 impl Linear<'_> {
     fn outputs_of_a_panel(&self) -> usize {
-        if self.gated { HALF } else { PANEL }
+        if self.gate.is_some() { HALF } else { PANEL }
     }
 
     /// The words that the packed matrix must have.
     pub fn words(&self) -> usize {
         self.outputs.div_ceil(self.outputs_of_a_panel()) * self.product.format.panel_words(self.inputs)
+    }
+
+    /// One of `count` layers whose weights and biases this holds in turn.
+    pub fn one_of(self, index: usize, count: usize) -> Self {
+        let (words, biases) = (self.words(), self.bias.len() / count);
+        Self {
+            weights: &self.weights[index * words..][..words],
+            bias: &self.bias[index * biases..][..biases],
+            ..self
+        }
     }
 
     /// Applies the layer to each row of `input`. `scratch` is memory that calls may share.
@@ -94,7 +131,7 @@ impl Linear<'_> {
                     let sums = Sums { values: sums.as_flattened_mut(), stride: PANEL, adds: slab > 0 };
                     product.multiply(input, words, sums, next);
                 }
-                finish(&mut sums, self.bias.get(index * PANEL..).unwrap_or_default(), self.gated);
+                finish(&mut sums, self.bias.get(index * PANEL..).unwrap_or_default(), self.gate);
                 let width = self.outputs_of_a_panel();
                 for (row, sums) in sums.iter().enumerate() {
                     // SAFETY: only this thread has this panel, and panels have different columns.

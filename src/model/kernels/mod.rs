@@ -4,6 +4,7 @@
 //! same, bit for bit, whatever else is in the call and however many threads there are.
 
 mod attention;
+mod experts;
 mod float_tiles;
 mod integer_tiles;
 mod linear;
@@ -16,7 +17,8 @@ mod threads;
 mod tile;
 
 pub use attention::{Attention, Rotation};
-pub use linear::{Linear, interleave_gate};
+pub use experts::Experts;
+pub use linear::{Gate, Linear, interleave_gate};
 pub use pages::{PageLayout, Pages};
 pub use panel::Format;
 pub use product::{Instructions, Product};

@@ -72,7 +72,14 @@ fn a_linear_layer_matches_naive_sums_and_ignores_its_batch() {
             for instructions in Instructions::available() {
                 let (product, weights) =
                     (Product::new(instructions, format, rounds), &format.pack(&matrix, inputs));
-                let linear = Linear { product, weights, bias: &bias, inputs, outputs, gated };
+                let linear = Linear {
+                    product,
+                    weights,
+                    bias: &bias,
+                    inputs,
+                    outputs,
+                    gate: gated.then_some(Gate::SILU),
+                };
                 let (mut together, mut alone) = (vec![0.0; rows * outputs], vec![0.0; rows * outputs]);
                 // Scratch memory that holds NaN shows any padding that is not cleared.
                 linear.apply(&input, &mut together, &mut vec![u32::MAX; 20_000], THREE);
@@ -94,10 +101,59 @@ fn an_input_that_is_not_finite_stays_visible() {
         for instructions in Instructions::available() {
             let (product, weights) = (Product::new(instructions, format, true), &format.pack(&[1.0, 2.0], 2));
             let mut output = [0.0];
-            let linear = Linear { product, weights, bias: &[], inputs: 2, outputs: 1, gated: false };
+            let linear = Linear { product, weights, bias: &[], inputs: 2, outputs: 1, gate: None };
             linear.apply(&[1.0, fault], &mut output, &mut Vec::new(), ONE);
             assert!(!output[0].is_finite(), "{instructions:?} {format:?}");
         }
+    }
+}
+
+#[test]
+fn a_mixture_sums_its_chosen_experts_and_reads_no_other() {
+    let (mut rng, rows, width, inner, count) = (ChaCha8Rng::seed_from_u64(3), 9, 20, 40, 5);
+    let [input, mut router] = [rows * width, rows * count].map(|count| random(&mut rng, count));
+    let mut matrices = Vec::from_iter((0..count).map(|_| [(); 3].map(|()| random(&mut rng, width * inner))));
+    // No row chooses the last expert, so its weights must not matter.
+    router.chunks_mut(count).for_each(|logits| logits[count - 1] = -2.0);
+    matrices[count - 1].iter_mut().for_each(|matrix| matrix.fill(f32::NAN));
+    let packed = |pack: &dyn Fn(&[Vec<f32>; 3]) -> Vec<u32>| Vec::from_iter(matrices.iter().flat_map(pack));
+    let up = packed(&|[gate, up, _]| Format::F32.pack(&interleave_gate(gate, up, width), width));
+    let down = packed(&|[_, _, down]| Format::F32.pack(down, inner));
+    let wide = |values: &[f32]| rounded(values, Format::F32, true);
+    let times =
+        |matrix: &[f32], row: &[f64]| Vec::from_iter(wide(matrix).chunks(row.len()).map(|own| dot(own, row)));
+    let gelu = |g: f64, u: f64| g / 2.0 * (1.0 + (0.797_884_560_8 * (g + 0.044_715 * g.powi(3))).tanh()) * u;
+    let clamped =
+        |g: f64, u: f64| g.min(1.5) / (1.0 + (-1.702 * g.min(1.5)).exp()) * (u.clamp(-1.5, 1.5) + 1.0);
+    for (gate, formula, normalises) in [
+        (Gate::GELU_TANH, gelu as fn(f64, f64) -> f64, false),
+        (Gate { linear: 1.702, cubic: 0.0, limit: 1.5, shift: 1.0 }, clamped, true),
+    ] {
+        let mut naive = Vec::new();
+        for (row, logits) in wide(&input).chunks(width).zip(wide(&router).chunks(count)) {
+            let mut order = Vec::from_iter(0..count);
+            order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+            let total: f64 =
+                order[..if normalises { 2 } else { count }].iter().map(|&at| logits[at].exp()).sum();
+            let [first, second] = [order[0], order[1]].map(|expert| {
+                let [gate, up, down] = &matrices[expert];
+                let joined = times(gate, row).into_iter().zip(times(up, row)).map(|(g, u)| formula(g, u));
+                times(down, &Vec::from_iter(joined.map(|value| value * logits[expert].exp() / total)))
+            });
+            naive.extend(first.iter().zip(second).map(|(a, b)| a + b));
+        }
+        let product = Product::new(Instructions::best(), Format::F32, false);
+        let up = Linear { product, weights: &up, bias: &[], inputs: width, outputs: inner, gate: Some(gate) };
+        let down = Linear { weights: &down, inputs: inner, outputs: width, gate: None, ..up };
+        let mut output = vec![f32::NAN; rows * width];
+        Experts { up, down, count, chosen: 2, normalises }.apply(
+            &input,
+            &router,
+            &mut output,
+            &mut Vec::new(),
+            THREE,
+        );
+        assert_near(&output, &naive, 1e-4, gate);
     }
 }
 
@@ -139,9 +195,11 @@ fn naive_attention(attention: &Attention) -> Vec<f64> {
     for (token, query) in (0..tokens).flat_map(|token| (0..heads).map(move |query| (token, query))) {
         let (seen, key) =
             (&all[(token + 1).saturating_sub(attention.window)..=token], heads + query / (heads / kv_heads));
-        let weights = Vec::from_iter(
-            seen.iter().map(|seen| (dot(&all[token][query], &seen[key]) * f64::from(attention.scale)).exp()),
-        );
+        let scores = seen.iter().map(|seen| dot(&all[token][query], &seen[key]) * f64::from(attention.scale));
+        let capped =
+            scores.map(|score| attention.cap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh()));
+        let sink = attention.sinks.get(query).copied().map(f64::from);
+        let weights = Vec::from_iter(capped.chain(sink).map(f64::exp));
         let weighted = |at: usize| {
             seen.iter().zip(&weights).map(|(seen, weight)| weight * seen[key + kv_heads][at]).sum::<f64>()
         };
@@ -174,6 +232,8 @@ fn attention_matches_its_formula_however_a_sequence_is_divided_and_shared() {
                 layer: 1,
                 heads,
                 scale: 0.7,
+                cap: (head_dim == 80).then_some(2.0),
+                sinks: if head_dim == 16 { &[0.5, -1.0, 3.0, 0.0] } else { &[] },
                 window,
                 rotation: rotates.then_some(Rotation(&table)),
                 qkv: &qkv,

@@ -57,6 +57,7 @@ impl Trunk<'_> {
                             .fork(slot - 1, &[branches[slot].shared_with(&branches[slot - 1].tokens)])?;
                         cache.copy_from(slot, &earlier, 0)?;
                     }
+                    cache.plan(slot, branches[slot].tokens.len());
                     spans.push(Span { slot, tokens: &branches[slot].tokens[cache.length(slot)..] });
                 }
                 for call in in_chunks(spans, self.chunk) {

@@ -19,6 +19,8 @@ pub struct DenseBody<'a> {
     pub session: &'a mut Session,
     pub model: &'a Architecture,
     pub cache: &'a mut DenseCache,
+    /// For each slot, whether LongRoPE takes it as long.
+    pub is_long: &'a [bool],
     pub is_patchable: bool,
 }
 
@@ -60,8 +62,13 @@ impl DenseBody<'_> {
         binding.bind_input(graph::TOKENS, &Tensor::from_array((shape, ids))?)?;
         binding.bind_input(graph::LAST_POSITIONS, &Tensor::from_array(([slots.len()], last))?)?;
         binding.bind_input(graph::LONGEST, &Tensor::from_array(([1usize], vec![longest as i32]))?)?;
-        if let Positions::Learned(_) = self.model.spec()?.positions {
-            let positions = Vec::from_iter(lengths.iter().flat_map(|&length| (length as i64..).take(new)));
+        let short_context = self.model.short_context();
+        if short_context.is_some() || matches!(self.model.spec()?.positions, Positions::Learned(_)) {
+            // LongRoPE's tables have the rows for long sequences after those for short ones.
+            let firsts = slots.clone().map(|slot| {
+                self.cache.lengths[slot] + short_context.filter(|_| self.is_long[slot]).unwrap_or(0)
+            });
+            let positions = Vec::from_iter(firsts.flat_map(|first| (first as i64..).take(new)));
             binding.bind_input(graph::POSITIONS, &Tensor::from_array((shape, positions))?)?;
         }
         if self.is_patchable {

@@ -6,7 +6,20 @@ use super::dense_cache::DenseCache;
 use crate::kernels::Pages;
 
 /// The keys and values of some sequences.
-pub struct KvCache(pub(super) Slots);
+pub struct KvCache {
+    pub(super) slots: Slots,
+    pub(super) histories: Vec<History>,
+}
+
+/// What it takes to compute a slot again, which LongRoPE needs when a sequence passes from short to long or back.
+#[derive(Clone, Default)]
+pub(super) struct History {
+    pub tokens: Vec<u32>,
+    /// Whether the slot's keys and values are those of a long sequence.
+    pub is_long: bool,
+    /// The length that the sequence is known to reach.
+    pub planned: usize,
+}
 
 pub(super) enum Slots {
     /// For cotlake's attention. Copies of a sequence share its pages, so they cost almost nothing.
@@ -16,25 +29,31 @@ pub(super) enum Slots {
 }
 
 impl KvCache {
+    pub(super) fn new(slots: Slots, count: usize) -> Self {
+        Self { slots, histories: vec![History::default(); count] }
+    }
+
     /// The number of slots.
     pub fn slots(&self) -> usize {
-        match &self.0 {
-            Slots::Paged(slots) => slots.len(),
-            Slots::Dense(cache) => cache.lengths.len(),
-        }
+        self.histories.len()
+    }
+
+    /// Says what length a slot will reach in the coming calls, so that all of them give the states that one call
+    /// would. It holds until the slot is truncated or replaced, and matters only to LongRoPE.
+    pub fn plan(&mut self, slot: usize, length: usize) {
+        self.histories[slot].planned = length;
     }
 
     /// The number of tokens in a slot.
     pub fn length(&self, slot: usize) -> usize {
-        match &self.0 {
-            Slots::Paged(slots) => slots[slot].length(),
-            Slots::Dense(cache) => cache.lengths[slot],
-        }
+        self.histories[slot].tokens.len()
     }
 
     /// Forgets all but the first `length` tokens of a slot.
     pub fn truncate(&mut self, slot: usize, length: usize) {
-        match &mut self.0 {
+        self.histories[slot].tokens.truncate(length);
+        self.plan(slot, 0);
+        match &mut self.slots {
             Slots::Paged(slots) => slots[slot].truncate(length),
             Slots::Dense(cache) => cache.lengths[slot] = cache.lengths[slot].min(length),
         }
@@ -42,7 +61,8 @@ impl KvCache {
 
     /// Makes `slot` a copy of the slot `from` of `source`.
     pub fn copy_from(&mut self, slot: usize, source: &Self, from: usize) -> Result<()> {
-        match (&mut self.0, &source.0) {
+        self.histories[slot] = History { planned: 0, ..source.histories[from].clone() };
+        match (&mut self.slots, &source.slots) {
             (Slots::Paged(slots), Slots::Paged(source)) => slots[slot].clone_from(&source[from]),
             (Slots::Dense(cache), Slots::Dense(source)) => cache.copy_from(slot, source, from)?,
             _ => bail!("the KV caches are of different models"),
@@ -52,10 +72,11 @@ impl KvCache {
 
     /// A new cache with a slot for each of `lengths`, which holds that many tokens of the slot `from`.
     pub fn fork(&self, from: usize, lengths: &[usize]) -> Result<Self> {
-        let mut forked = Self(match &self.0 {
+        let slots = match &self.slots {
             Slots::Paged(_) => Slots::Paged(vec![Pages::default(); lengths.len()]),
             Slots::Dense(cache) => Slots::Dense(DenseCache::new(cache.layout, lengths.len())?),
-        });
+        };
+        let mut forked = Self::new(slots, lengths.len());
         for (slot, &length) in lengths.iter().enumerate() {
             forked.copy_from(slot, self, from)?;
             forked.truncate(slot, length);

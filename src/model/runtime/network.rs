@@ -13,7 +13,7 @@ use super::dense_body::DenseBody;
 use super::dense_cache::{DenseCache, Layout};
 use super::kv_cache::{KvCache, Slots};
 use super::patch::{self, Patch};
-use super::span::Span;
+use super::span::{Span, in_chunks};
 use super::{operators, packed_body, session};
 use crate::export::{Export, Interface};
 use crate::kernels::{Format, Instructions, PageLayout, Pages};
@@ -22,6 +22,8 @@ use crate::{Architecture, Checkpoint, Device, Precision, Setup, Variant, convert
 
 /// The most bytes of logits that one call of the LM head should make.
 const LOGITS_BYTES: usize = 64 << 20;
+/// The most tokens in one call, when LongRoPE makes a KV cache void.
+const RECOMPUTED_TOKENS: usize = 256;
 /// Sessions start one at a time. ONNX Runtime looks for a domain of operators in a global table and then adds
 /// it, and fails if another thread has added it in between.
 static REGISTERING: Mutex<()> = Mutex::new(());
@@ -127,26 +129,28 @@ impl Network {
                 scratch: Default::default(),
             })),
         };
-        let [body, head] = [graph::body(model, weights, variant)?, graph::head(model, weights, variant)?]
-            .map(|bytes| {
-                let mut builder = session::builder(environment, &weights.folder, device, threads)?;
-                if let Backend::Packed(context) = &backend {
-                    // The optimiser has nothing to fuse here, and would only delay the start.
-                    builder = builder
-                        .with_optimization_level(GraphOptimizationLevel::Disable)
-                        .map_err(ort::Error::<()>::from)?
-                        .with_operators(operators::domain(context)?)
-                        .map_err(ort::Error::<()>::from)?;
-                }
-                let _alone = operators::lock(&REGISTERING);
-                builder.commit_from_memory(&bytes).with_context(|| match device {
-                    Device::Cpu => convert::damaged(&weights.folder),
-                    Device::Cuda => format!(
-                        "the GPU cannot run all of '{}'; it needs bf16, and room for the weights",
-                        checkpoint.name
-                    ),
-                })
-            });
+        let [body, head] =
+            [graph::body(model, weights, variant, precision)?, graph::head(model, weights, variant)?].map(
+                |bytes| {
+                    let mut builder = session::builder(environment, &weights.folder, device, threads)?;
+                    if let Backend::Packed(context) = &backend {
+                        // The optimiser has nothing to fuse here, and would only delay the start.
+                        builder = builder
+                            .with_optimization_level(GraphOptimizationLevel::Disable)
+                            .map_err(ort::Error::<()>::from)?
+                            .with_operators(operators::domain(context)?)
+                            .map_err(ort::Error::<()>::from)?;
+                    }
+                    let _alone = operators::lock(&REGISTERING);
+                    builder.commit_from_memory(&bytes).with_context(|| match device {
+                        Device::Cpu => convert::damaged(&weights.folder),
+                        Device::Cuda => format!(
+                            "the GPU cannot run all of '{}'; it needs bf16, and room for the weights",
+                            checkpoint.name
+                        ),
+                    })
+                },
+            );
         Ok(Self { architecture: model.clone(), variant, body: body?, head: head?, backend })
     }
 
@@ -169,11 +173,12 @@ impl Network {
 
     /// A KV cache with `slots` empty sequences.
     pub fn cache(&self, slots: usize) -> Result<KvCache> {
-        Ok(KvCache(match &self.backend {
+        let empty = match &self.backend {
             Backend::Packed(_) => Slots::Paged(vec![Pages::default(); slots]),
             Backend::Dense(layout) => Slots::Dense(DenseCache::new(*layout, slots)?),
             Backend::Export(interface) => Slots::Dense(DenseCache::new(interface.layout, slots)?),
-        }))
+        };
+        Ok(KvCache::new(empty, slots))
     }
 
     /// Appends each span's tokens to its slot. No span may be empty, and no two may have the same slot.
@@ -182,6 +187,23 @@ impl Network {
     /// [`Variant::Output`] perhaps only at the last. `patches` count tokens in that order, and need
     /// [`Variant::Patchable`].
     pub fn forward(&mut self, cache: &mut KvCache, spans: &[Span], patches: &[Patch]) -> Result<Rows> {
+        for &Span { slot, tokens } in spans {
+            let history = &mut cache.histories[slot];
+            let is_long = self.architecture.is_long(history.planned.max(history.tokens.len() + tokens.len()));
+            if std::mem::replace(&mut history.is_long, is_long) != is_long {
+                let (earlier, planned) = (history.tokens.clone(), history.planned);
+                cache.truncate(slot, 0);
+                cache.plan(slot, planned);
+                for call in in_chunks([Span { slot, tokens: &earlier }], RECOMPUTED_TOKENS) {
+                    self.extend(cache, &call, &[])?;
+                }
+            }
+        }
+        self.extend(cache, spans, patches)
+    }
+
+    /// Like [`Self::forward`], but it takes each slot to be as long or short as it is marked.
+    fn extend(&mut self, cache: &mut KvCache, spans: &[Span], patches: &[Patch]) -> Result<Rows> {
         let (model, is_patchable) = (&self.architecture, self.variant == Variant::Patchable);
         ensure!(
             is_patchable || patches.is_empty(),
@@ -189,14 +211,15 @@ impl Network {
         );
         let tokens: usize = spans.iter().map(|span| span.tokens.len()).sum();
         let of_values = |values: Vec<f32>| Ok(Tensor::from_array(([values.len()], values))?);
-        let tensor = match (&self.backend, &mut cache.0) {
+        let is_long = &Vec::from_iter(cache.histories.iter().map(|history| history.is_long));
+        let tensor = match (&self.backend, &mut cache.slots) {
             (Backend::Packed(context), Slots::Paged(slots)) => {
                 let inputs =
                     if is_patchable { patch::inputs(patches, model, [1, tokens])? } else { Vec::new() };
-                packed_body::forward(&mut self.body, context, model, slots, spans, inputs)
+                packed_body::forward(&mut self.body, context, model, slots, is_long, spans, inputs)
             }
             (Backend::Dense(_), Slots::Dense(cache)) => {
-                DenseBody { session: &mut self.body, model, cache, is_patchable }
+                DenseBody { session: &mut self.body, model, cache, is_long, is_patchable }
                     .forward(spans, patches)
                     .and_then(of_values)
             }
@@ -210,6 +233,7 @@ impl Network {
             _ => bail!("the KV cache is of another model"),
         };
         let tensor = tensor.context("the model failed")?;
+        spans.iter().for_each(|span| cache.histories[span.slot].tokens.extend(span.tokens));
         Ok(Rows { width: tensor.extract_tensor().1.len() / tokens, tensor })
     }
 

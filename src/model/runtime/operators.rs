@@ -2,7 +2,8 @@
 //!
 //! - `Embed(tokens, matrix)` looks up rows of a packed matrix.
 //! - `Linear(x, matrix, bias?)` multiplies by a packed matrix.
-//! - `Attention(qkv, rotation?)` attends over the KV caches in [`Context::sequences`], and extends them.
+//! - `Experts(x, router, up, down, up_bias?, down_bias?)` runs a mixture of experts on the router's logits.
+//! - `Attention(qkv, rotation?, sinks?)` attends over the KV caches in [`Context::sequences`], and extends them.
 //! - `Summarise(logits, tokens)` gives the statistics of each row of logits that has a token.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,7 +16,7 @@ use ort::value::{PrimitiveTensorElementType, TensorElementType as Type};
 use ort::{Error, Result};
 
 use crate::kernels::{
-    Attention, Format, Instructions, Linear, PageLayout, Pages, Product, Rotation, Threads,
+    Attention, Experts, Format, Gate, Instructions, Linear, PageLayout, Pages, Product, Rotation, Threads,
 };
 use crate::onnx::COTLAKE;
 
@@ -40,10 +41,15 @@ struct Attributes {
     format: Format,
     /// The width of the output.
     width: usize,
-    gated: bool,
+    gate: Option<Gate>,
+    /// The inner width of an expert.
+    inner: usize,
+    chosen: usize,
+    normalises: bool,
     layer: usize,
     window: usize,
     scale: f32,
+    cap: Option<f32>,
 }
 
 /// One run of a node.
@@ -97,7 +103,7 @@ impl Call<'_> {
     }
 
     fn linear(&self) -> Result<()> {
-        let Attributes { format, width, gated, .. } = *self.attributes;
+        let Attributes { format, width, gate, .. } = *self.attributes;
         let (mut shape, input) = self.input::<f32>(0)?;
         let linear = Linear {
             product: Product::new(self.context.instructions, format, self.context.rounds),
@@ -105,7 +111,7 @@ impl Call<'_> {
             bias: self.input(2)?.1,
             inputs: shape.pop().unwrap_or(0) as usize,
             outputs: width,
-            gated,
+            gate,
         };
         require(linear.inputs > 0 && linear.words() == linear.weights.len())?;
         self.output(&shape, |output, threads| {
@@ -113,9 +119,35 @@ impl Call<'_> {
         })
     }
 
+    fn experts(&self) -> Result<()> {
+        let Attributes { format, width, gate, inner, chosen, normalises, .. } = *self.attributes;
+        let ((mut shape, input), (router_shape, router)) = (self.input::<f32>(0)?, self.input::<f32>(1)?);
+        let product = Product::new(self.context.instructions, format, self.context.rounds);
+        let layer = |at: usize, inputs, outputs, gate| {
+            Result::<_>::Ok(Linear {
+                product,
+                weights: self.input(at)?.1,
+                bias: self.input(at + 2)?.1,
+                inputs,
+                outputs,
+                gate,
+            })
+        };
+        let (up, down) = (layer(2, width, inner, gate)?, layer(3, inner, width, None)?);
+        let count = router_shape.last().map_or(0, |&count| count as usize);
+        require(
+            shape.pop() == Some(width as i64)
+                && [up, down].iter().all(|all| all.weights.len() == count * all.words()),
+        )?;
+        let experts = Experts { up, down, count, chosen, normalises };
+        self.output(&shape, |output, threads| {
+            experts.apply(input, router, output, &mut lock(&self.context.scratch), threads)
+        })
+    }
+
     fn attention(&self) -> Result<()> {
         let Context { instructions, layout, .. } = *self.context;
-        let Attributes { width, layer, window, scale, .. } = *self.attributes;
+        let Attributes { width, layer, window, scale, cap, .. } = *self.attributes;
         let (mut shape, qkv) = self.input::<f32>(0)?;
         let attention = Attention {
             product: Product::new(instructions, layout.format, true),
@@ -123,6 +155,8 @@ impl Call<'_> {
             layer,
             heads: width / layout.head_dim,
             scale,
+            cap,
+            sinks: self.input(2)?.1,
             window,
             rotation: Some(self.input(1)?.1).filter(|table| !table.is_empty()).map(Rotation),
             qkv,
@@ -191,13 +225,22 @@ impl Operator for Own {
 
     fn create_kernel(&self, node: &KernelContext) -> Result<Node> {
         let number = |name: &str| node.get::<i64>(name).map(|number| number as usize);
+        let gate = || {
+            let [linear, cubic, limit, shift] =
+                ["linear", "cubic", "limit", "shift"].map(|name| node.get(name));
+            Some(Gate { linear: linear?, cubic: cubic?, limit: limit?, shift: shift? })
+        };
         let attributes = Attributes {
             format: Format::ALL[number("format").unwrap_or(0)],
             width: number("width").unwrap_or(0),
-            gated: number("gated") == Some(1),
+            gate: gate(),
+            inner: number("inner").unwrap_or(0),
+            chosen: number("chosen").unwrap_or(0),
+            normalises: number("normalises") == Some(1),
             layer: number("layer").unwrap_or(0),
             window: number("window").unwrap_or(usize::MAX),
             scale: node.get("scale").unwrap_or(1.0),
+            cap: node.get("softcap"),
         };
         Ok(Node { attributes, compute: self.compute, context: self.context.clone() })
     }
@@ -205,10 +248,16 @@ impl Operator for Own {
 
 /// The operators, for a session to register.
 pub fn domain(context: &Arc<Context>) -> Result<OperatorDomain> {
-    let operators: [(_, &[Type], _, Compute); 4] = [
+    let operators: [(_, &[Type], _, Compute); 5] = [
         ("Embed", &[Type::Int64, Type::Uint32], 2, |call| call.embed()),
         ("Linear", &[Type::Float32, Type::Uint32, Type::Float32], 2, |call| call.linear()),
-        ("Attention", &[Type::Float32, Type::Float32], 1, |call| call.attention()),
+        (
+            "Experts",
+            &[Type::Float32, Type::Float32, Type::Uint32, Type::Uint32, Type::Float32, Type::Float32],
+            4,
+            |call| call.experts(),
+        ),
+        ("Attention", &[Type::Float32, Type::Float32, Type::Float32], 1, |call| call.attention()),
         ("Summarise", &[Type::Float32, Type::Int64], 2, |call| call.summarise()),
     ];
     operators.into_iter().try_fold(

@@ -10,29 +10,32 @@ use crate::arch::Positions;
 use crate::kernels::Pages;
 use crate::{Architecture, graph};
 
-/// Runs the spans, whose tokens are one row of the graph's inputs. `inputs` holds any patches.
+/// Runs the spans, whose tokens are one row of the graph's inputs. `inputs` holds any patches, and `is_long`
+/// says for each slot whether LongRoPE takes it as long.
 pub fn forward(
     body: &mut Session,
     context: &Context,
     model: &Architecture,
     slots: &mut [Pages],
+    is_long: &[bool],
     spans: &[Span],
     mut inputs: Vec<(String, DynValue)>,
 ) -> Result<Tensor<f32>> {
     let tokens = Vec::from_iter(spans.iter().flat_map(|span| span.tokens).map(|&token| i64::from(token)));
     let shape = [1, tokens.len()];
     inputs.push((graph::TOKENS.into(), Tensor::from_array((shape, tokens))?.into()));
-    let positions = spans.iter().flat_map(|span| (slots[span.slot].length()..).take(span.tokens.len()));
-    inputs.push(match model.spec()?.positions {
-        Positions::Rotary(rope) => {
-            let table = ([shape[1], model.padded_head_dim()], model.rotations(rope, positions));
-            (graph::ROTATION.into(), Tensor::from_array(table)?.into())
-        }
-        Positions::Learned(_) => {
-            let positions = Vec::from_iter(positions.map(|position| position as i64));
-            (graph::POSITIONS.into(), Tensor::from_array((shape, positions))?.into())
-        }
+    let positions = spans.iter().flat_map(|span| {
+        (slots[span.slot].length()..).take(span.tokens.len()).map(|position| (position, is_long[span.slot]))
     });
+    let (spec, head_dim) = (model.spec()?, model.padded_head_dim());
+    for (index, rope) in spec.ropes().iter().enumerate() {
+        let table = ([shape[1], head_dim], rope.table(head_dim / 2, positions.clone()));
+        inputs.push((graph::rotation_name(index), Tensor::from_array(table)?.into()));
+    }
+    if let Positions::Learned(_) = spec.positions {
+        let positions = Vec::from_iter(positions.map(|(position, _)| position as i64));
+        inputs.push((graph::POSITIONS.into(), Tensor::from_array((shape, positions))?.into()));
+    }
     let lend = |span: &Span| {
         let mut pages = std::mem::take(&mut slots[span.slot]);
         pages.grow(&context.layout, span.tokens.len());

@@ -74,6 +74,7 @@ impl Sequence {
         } else {
             common_prefix(&tokens[..first], &self.tokens)
         });
+        self.cache.plan(0, tokens.len());
         let patches =
             Vec::from_iter(patches.iter().map(|patch| Patch { token: first + patch.token, ..*patch }));
         for call in in_chunks([Span { slot: 0, tokens: &tokens[self.tokens.len()..] }], self.chunk) {
@@ -128,7 +129,12 @@ impl Sequence {
             }
             scored.push((branches.len() - 1, continuation));
         }
-        let states = self.read_branches(network, &branches)?;
+        // Short and long sequences can share no KV cache under LongRoPE, so each kind has its own trunk.
+        let short = network.architecture().short_context().unwrap_or(usize::MAX);
+        let mut states = Vec::new();
+        for alike in branches.chunk_by(|a, b| (a.tokens.len() > short) == (b.tokens.len() > short)) {
+            states.extend(self.read_branches(network, alike)?);
+        }
         let predictors = Vec::from_iter(scored.iter().flat_map(|&(branch, _)| &states[branch]).copied());
         let tokens = scored.iter().flat_map(|(_, continuation)| continuation.iter().copied());
         let summaries = network.summaries(&predictors, tokens)?;

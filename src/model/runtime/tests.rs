@@ -1,20 +1,29 @@
-//! The graph for a GPU, run on the CPU and compared with the graph that has cotlake's operators.
+//! A model's several ways to compute the same values, compared. The graph for a GPU runs on the CPU here.
 
 use std::collections::BTreeMap;
 
 use prost::Message;
 
-use super::{Edit, Network, Patch, Span};
+use super::{Edit, Network, Patch, Sequence, Span};
 use crate::convert;
 use crate::onnx::{Element, Model, Tensor};
 use crate::weights_file::{Converted, Storage, WEIGHTS_FILE};
-use crate::{Checkpoint, Device, Precision, Setup, Variant, Weights, graph};
+use crate::{Checkpoint, Device, Precision, Setup, Unembedding, Variant, graph};
 
-const MODELS: [&str; 5] = [
+const MODELS: [&str; 14] = [
     "architectures/qwen2",
     "architectures/qwen3",
+    "architectures/qwen3-moe",
     "architectures/llama-biased",
     "architectures/smollm3",
+    "architectures/gemma2",
+    "architectures/gemma3",
+    "architectures/phi3",
+    "architectures/olmo3",
+    "architectures/granite",
+    "architectures/gpt-neox",
+    "architectures/gpt-oss",
+    "architectures/gpt-oss-mxfp4",
     "tiny-gpt2",
 ];
 const SETUP: Setup = Setup { variant: Variant::Patchable, precision: Precision::F32, device: Device::Cpu };
@@ -22,7 +31,7 @@ const SETUP: Setup = Setup { variant: Variant::Patchable, precision: Precision::
 fn converted(name: &str, storage: Storage) -> (Checkpoint, Converted, tempfile::TempDir) {
     let path = format!("{}/../../tests/data/{name}", env!("CARGO_MANIFEST_DIR"));
     let checkpoint = Checkpoint::find(&path, None, &Default::default()).unwrap();
-    let weights = Weights::open(&checkpoint.weight_files().unwrap()).unwrap();
+    let weights = checkpoint.weights(|_| true).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let converted = convert::write(&checkpoint.architecture, &weights, storage, folder.path()).unwrap();
     (checkpoint, converted, folder)
@@ -60,6 +69,33 @@ fn onnx_runtimes_operators_and_cotlakes_give_the_same_values() {
     }
 }
 
+#[test]
+fn the_head_without_a_graph_gives_the_graphs_logits() {
+    for name in MODELS {
+        let (checkpoint, weights, _folder) = converted(name, Storage::Exact);
+        let mut state = Vec::from_iter((0..checkpoint.architecture.hidden_size).map(|at| (at as f32).sin()));
+        let logits = Network::of_weights(&checkpoint, &weights, SETUP, 1).unwrap().logits(&state).unwrap();
+        let head = Unembedding::read(&checkpoint).unwrap();
+        head.normalise(&mut state);
+        assert!(
+            head.logits(&state)[0].iter().zip(logits.values()).all(|(a, b)| (a - b).abs() < 1e-5),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn queries_on_both_sides_of_longropes_limit_score_as_each_does_alone() {
+    let (checkpoint, weights, _folder) = converted("architectures/phi3", Storage::Exact);
+    let network = &mut Network::of_weights(&checkpoint, &weights, SETUP, 2).unwrap();
+    let query = |length: u32| (Vec::from_iter((0..length).map(|at| 2 + at * 7 % 300)), &[5, 6, 7][..]);
+    let queries = [30, 62, 63, 90, 64, 20, 61].map(query);
+    let together = Sequence::new(network, 7).unwrap().logprobs(network, queries.clone()).unwrap();
+    let alone =
+        queries.map(|query| Sequence::new(network, 512).unwrap().logprobs(network, [query]).unwrap()[0]);
+    assert_eq!(together, alone);
+}
+
 /// A graph's operators apart from casts, and the bytes of each of its weights.
 fn contents(graph: &[u8], weights: &Converted) -> (Vec<String>, BTreeMap<String, Vec<u8>>) {
     let graph = Model::decode(graph).unwrap().graph.unwrap();
@@ -80,7 +116,8 @@ fn the_gpus_graphs_are_the_float32_ones_with_rounded_weights() {
     for name in MODELS {
         let [exact, rounded] =
             [Element::Float, Element::Bfloat16].map(|element| converted(name, Storage::Plain(element)));
-        for build in [graph::body, graph::head] {
+        let body = |model: &_, weights: &_, variant| graph::body(model, weights, variant, Precision::Bf16);
+        for build in [body, graph::head] {
             let [(operators, mut weights), found] = [&exact, &rounded].map(|(checkpoint, weights, _)| {
                 contents(&build(&checkpoint.architecture, weights, SETUP.variant).unwrap(), weights)
             });

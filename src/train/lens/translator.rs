@@ -7,7 +7,7 @@ use cotlake_core::flags::from_one;
 use cotlake_core::math::logits::softmax;
 use cotlake_core::math::vector;
 use cotlake_core::stats::Scaler;
-use cotlake_model::{Architecture, Checkpoint, Unembedding};
+use cotlake_model::{Architecture, Checkpoint, LogitTransform, Unembedding};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use serde::Serialize;
@@ -27,6 +27,7 @@ pub struct Head {
     gain: Tensor<2>,
     bias: Option<Tensor<2>>,
     table: Tensor<2>,
+    transform: LogitTransform,
     width: usize,
     vocabulary: usize,
     epsilon: f32,
@@ -34,11 +35,11 @@ pub struct Head {
 
 impl Head {
     pub fn new(checkpoint: &Checkpoint) -> Result<Self> {
-        let Unembedding { gain, bias, table, .. } = Unembedding::read(checkpoint)?;
+        let Unembedding { gain, bias, table, transform, .. } = Unembedding::read(checkpoint)?;
         let Architecture { hidden_size: width, vocabulary, epsilon, .. } = checkpoint.architecture;
         let of_width = |values: Vec<f32>| matrix(values, &[width]);
         let [gain, table] = [gain, table].map(of_width);
-        Ok(Self { gain, bias: bias.map(of_width), table, width, vocabulary, epsilon })
+        Ok(Self { gain, bias: bias.map(of_width), table, transform, width, vocabulary, epsilon })
     }
 
     /// The final norm without its gain and bias.
@@ -49,18 +50,28 @@ impl Head {
         states.clone() / (states.square().mean_dim(1) + self.epsilon).sqrt()
     }
 
-    /// The next-token distribution for each hidden state, flattened row after row.
-    fn distributions(&self, states: Tensor<2>) -> Vec<f32> {
+    /// The next-token logits for each hidden state, flattened row after row.
+    fn logits(&self, states: Tensor<2>) -> Vec<f32> {
         let normed =
             self.bias.iter().fold(self.standardise(states) * self.gain.clone(), |x, bias| x + bias.clone());
-        let mut logits = values(normed.matmul(self.table.clone().transpose()));
+        let products = values(normed.matmul(self.table.clone().transpose()));
+        products.into_iter().map(|product| self.transform.apply(product)).collect()
+    }
+
+    fn softmax(&self, mut logits: Vec<f32>) -> Vec<f32> {
         logits.chunks_mut(self.vocabulary).for_each(softmax);
         logits
     }
 
+    /// The next-token distribution for each hidden state, flattened row after row.
+    fn distributions(&self, states: Tensor<2>) -> Vec<f32> {
+        self.softmax(self.logits(states))
+    }
+
     /// For each hidden state, the mean of the LM head's rows weighted by the next-token distribution.
     ///
-    /// The gradient of KL(p ‖ q) with respect to q's normed state is q's mean row minus p's. So the model's
+    /// With no soft cap, the gradient of KL(p ‖ q) with respect to q's normed state is q's mean row minus p's,
+    /// times the logits' factor. So the model's
     /// own distribution p is computed once for all layers, and autodiff never sees a tensor of the
     /// vocabulary's size.
     fn expectations(&self, states: Tensor<2>) -> Tensor<2> {
@@ -90,7 +101,7 @@ pub struct Translator {
 pub struct TrainingData<'a> {
     head: &'a Head,
     tokens: &'a [&'a [f32]],
-    /// The training targets: [`Head::expectations`] of the last layer of `tokens`.
+    /// [`Head::expectations`] of the last layer of `tokens`; empty under a soft cap.
     targets: Vec<f32>,
     held_out: Vec<&'a [f32]>,
     /// The model's own next-token distributions on the held-out tokens.
@@ -99,7 +110,10 @@ pub struct TrainingData<'a> {
 
 impl<'a> TrainingData<'a> {
     pub fn new(head: &'a Head, tokens: &'a [&'a [f32]], held_out: Vec<&'a [f32]>) -> Self {
-        let expected = tokens.chunks(ROWS).map(|tokens| head.expectations(head.last_layer(tokens)));
+        let expected = tokens
+            .chunks(ROWS)
+            .filter(|_| head.transform.cap.is_none())
+            .map(|tokens| head.expectations(head.last_layer(tokens)));
         let targets = expected.flat_map(values).collect();
         Self { head, tokens, targets, outputs: head.distributions(head.last_layer(&held_out)), held_out }
     }
@@ -107,6 +121,23 @@ impl<'a> TrainingData<'a> {
     fn divergence(&self, states: Tensor<2>) -> f64 {
         let pairs = self.outputs.iter().zip(self.head.distributions(states));
         pairs.map(|(p, q)| f64::from(p * (p / q).ln())).sum::<f64>() / self.held_out.len() as f64
+    }
+
+    /// The gradient of KL(p ‖ q) with respect to each of `states` after the final norm. They give q, and p is the
+    /// model's own distribution for the tokens of `batch`.
+    fn gradient(&self, states: Tensor<2>, batch: &[usize]) -> Tensor<2> {
+        let (head, width) = (self.head, self.head.width);
+        if head.transform.cap.is_none() {
+            let targets = stack(batch.iter().map(|&token| &self.targets[token * width..][..width]), width);
+            return (head.expectations(states) - targets) * head.transform.scale;
+        }
+        // A cap gives each logit its own slope, which depends on q. So p cannot be reduced in advance.
+        let tokens = Vec::from_iter(batch.iter().map(|&token| self.tokens[token]));
+        let (logits, own) = (head.logits(states), head.distributions(head.last_layer(&tokens)));
+        let differences = head.softmax(logits.clone()).into_iter().zip(own).map(|(q, p)| q - p);
+        let slopes =
+            differences.zip(logits).map(|(difference, logit)| difference * head.transform.slope(logit));
+        matrix(slopes.collect(), &[head.vocabulary]).matmul(head.table.clone())
     }
 
     /// Fits the map of the layer at index `at`, starting from the identity. `None` if training diverges.
@@ -126,13 +157,11 @@ impl<'a> TrainingData<'a> {
             batches::shuffled(rows.len(), config.batch_size, ChaCha8Rng::seed_from_u64(config.seed));
         for (done, batch) in (0..config.updates).zip(batches) {
             let states = stack(batch.iter().map(|&token| rows[token]), width);
-            let targets = stack(batch.iter().map(|&token| &self.targets[token * width..][..width]), width);
             let leaves = tensors::leaves(&optimizer.weights);
             let inputs = (states.clone() - means.clone()) * scales.clone();
             let mapped = states.autodiff()
                 + (inputs.autodiff().matmul(leaves["weight"].clone()) + leaves["bias"].clone()) * size;
-            let slopes =
-                (head.expectations(matrix(values(mapped.clone()), &[width])) - targets) * head.gain.clone();
+            let slopes = self.gradient(matrix(values(mapped.clone()), &[width]), &batch) * head.gain.clone();
             let loss = (head.standardise(mapped) * slopes.autodiff()).sum() / batch.len() as f64;
             let rate = RATE * (1.0 - done as f64 / config.updates as f64);
             optimizer.update(tensors::gradients(loss, &leaves), rate, done).then_some(())?;
@@ -162,4 +191,46 @@ pub struct TrainConfig {
     /// Seed of their order
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gradient_matches_finite_differences_under_a_cap_and_a_factor() {
+        let rows = [[1.0f32, -2.0], [0.5, 3.0], [-1.5, 0.25]];
+        // Both states have a mean square of 1, so the norm leaves them as they are.
+        let (state, last) = ([0.2f32, 1.4], [1.0f32, -1.0]);
+        for transform in
+            [LogitTransform { scale: 0.5, cap: None }, LogitTransform { scale: 1.0, cap: Some(2.0) }]
+        {
+            let log_probabilities = |state: [f64; 2]| {
+                let logits = rows.map(|[a, b]| {
+                    let scaled =
+                        (f64::from(a) * state[0] + f64::from(b) * state[1]) * f64::from(transform.scale);
+                    if transform.cap.is_some() { 2.0 * (scaled / 2.0).tanh() } else { scaled }
+                });
+                logits.map(|logit| logit - logits.map(f64::exp).iter().sum::<f64>().ln())
+            };
+            let divergence = |state| {
+                let pairs = log_probabilities(last.map(f64::from)).into_iter().zip(log_probabilities(state));
+                pairs.map(|(p, q)| p.exp() * (p - q)).sum::<f64>()
+            };
+            let [gain, table] = [vec![1.0; 2], rows.concat()].map(|values| matrix(values, &[2]));
+            let head = Head { gain, bias: None, table, transform, width: 2, vocabulary: 3, epsilon: 0.0 };
+            let tokens = [&last[..]];
+            let data = TrainingData::new(&head, &tokens, tokens.to_vec());
+            for (at, found) in
+                values(data.gradient(matrix(state.to_vec(), &[2]), &[0])).into_iter().enumerate()
+            {
+                let [above, below] = [1e-5, -1e-5].map(|step| {
+                    divergence(std::array::from_fn(|own| {
+                        f64::from(state[own]) + if own == at { step } else { 0.0 }
+                    }))
+                });
+                assert!((f64::from(found) - (above - below) / 2e-5).abs() < 1e-5, "{transform:?}");
+            }
+        }
+    }
 }

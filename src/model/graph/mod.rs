@@ -1,0 +1,148 @@
+//! Builds a decoder's two ONNX graphs: the body, which outputs hidden states, and the LM head.
+//!
+//! The graphs are separate so that logits are computed only for the tokens that need them. On packed weights,
+//! the embedding, the products and the attention are cotlake's own operators; on plain ones, ONNX Runtime's.
+
+mod attention;
+mod builder;
+mod mlp;
+mod names;
+
+use anyhow::Result;
+use cotlake_core::math::logits::Summary;
+use half::bf16;
+
+use crate::arch::{LogitTransform, Positions};
+use crate::onnx::{COTLAKE, Element};
+use crate::weights_file::Converted;
+use crate::{Architecture, Precision};
+use builder::Builder;
+pub use names::{
+    LAST_POSITIONS, LOGITS, LONGEST, POSITIONS, STATES, SUMMARIES, TOKENS, Variant, cache_names, patch_names,
+    rotation_name,
+};
+
+impl Builder<'_> {
+    /// Declares the body's inputs, and returns the states of layer 0.
+    fn embedding(&mut self, precision: Precision) -> String {
+        self.graph.input(TOKENS, Element::Int64, "slots new");
+        self.weight("embedding");
+        if self.is_packed {
+            self.on_packed("Embed", &[TOKENS, "embedding"], self.model.hidden_size, "embedded");
+        } else {
+            self.graph.input(LAST_POSITIONS, Element::Int32, "slots");
+            self.graph.input(LONGEST, Element::Int32, "1");
+            self.graph.node("Gather", &["embedding", TOKENS], &["embedded"]);
+        }
+        let scales = self.spec.scales;
+        let rounds = scales.rounds_embedding && precision == Precision::Bf16;
+        let embedded = self.scaled(
+            "embedded",
+            if rounds { bf16::from_f32(scales.embedding).to_f32() } else { scales.embedding },
+        );
+        for rope in 0..self.spec.ropes().len() {
+            if self.is_packed {
+                self.graph.input(&rotation_name(rope), Element::Float, "new head");
+            } else {
+                ["cos", "sin"].into_iter().for_each(|table| self.weight(&format!("{table}.{rope}")));
+            }
+        }
+        let is_learned = matches!(self.spec.positions, Positions::Learned(_));
+        if is_learned || !self.is_packed && self.model.short_context().is_some() {
+            self.graph.input(POSITIONS, Element::Int64, "slots new");
+        }
+        if !is_learned {
+            return embedded;
+        }
+        self.weight("position_embedding");
+        let positions = self.combine("Gather", "position_embedding", POSITIONS, "positioned".into());
+        self.combine("Add", &embedded, &positions, "layer.0".into())
+    }
+
+    fn patched(&mut self, layer: usize, input: &str) -> String {
+        let [factor, term] = patch_names(layer);
+        // ONNX takes symbolic dimensions of one name to be equal. Each layer gets its own names, so that an
+        // unpatched layer can pass size 1 and broadcast.
+        let factor = self.float_input(&factor, &format!("slots.{layer} new.{layer} 1"));
+        let term = self.float_input(&term, &format!("slots.{layer} new.{layer} width.{layer}"));
+        let kept = self.combine("Mul", input, &factor, format!("kept.{layer}"));
+        self.combine("Add", &kept, &term, format!("patched.{layer}"))
+    }
+
+    /// What the attention or the MLP adds to the residual stream: `compute`, between its norms.
+    fn branch(
+        &mut self,
+        block: usize,
+        name: &str,
+        input: &str,
+        compute: fn(&mut Self, usize, &str) -> String,
+    ) -> String {
+        let normed = self.norm_if_any(input, &format!("{block}.{name}_norm"));
+        let output = compute(self, block, &normed);
+        let output = self.norm_if_any(&output, &format!("{block}.{name}_output_norm"));
+        self.scaled(&output, self.spec.scales.branches)
+    }
+
+    fn block(&mut self, block: usize, input: &str) -> String {
+        let attended = self.branch(block, "attention", input, Self::attention);
+        let middle = self.combine("Add", input, &attended, format!("{block}.middle"));
+        let fed = self.branch(block, "mlp", if self.spec.is_parallel { input } else { &middle }, Self::mlp);
+        self.combine("Add", &middle, &fed, format!("layer.{}", block + 1))
+    }
+}
+
+/// Builds the body graph, as the bytes of an ONNX file.
+pub fn body(
+    model: &Architecture,
+    weights: &Converted,
+    variant: Variant,
+    precision: Precision,
+) -> Result<Vec<u8>> {
+    let mut builder = Builder::new(model, weights)?;
+    let mut layers = vec![builder.embedding(precision)];
+    for layer in 0..=model.num_layers {
+        if variant == Variant::Patchable {
+            layers[layer] = builder.patched(layer, &layers[layer]);
+        }
+        if layer < model.num_layers {
+            layers.push(builder.block(layer, &layers[layer]));
+        }
+    }
+    if variant.is_normed() {
+        layers[model.num_layers] = builder.norm(&layers[model.num_layers], "final_norm");
+    }
+    let first = if variant == Variant::Output { model.num_layers } else { 0 };
+    let layers: Vec<&str> = layers[first..].iter().map(String::as_str).collect();
+    builder.graph.output(STATES, Element::Float, &format!("slots new {}", layers.len() * model.hidden_size));
+    builder.widened(STATES, |builder, name| {
+        builder.graph.node("Concat", &layers, &[name]).int("axis", -1);
+    });
+    Ok(builder.graph.into_file("body"))
+}
+
+/// Builds the head graph, as the bytes of an ONNX file. The head applies the final norm if the body does not.
+pub fn head(model: &Architecture, weights: &Converted, variant: Variant) -> Result<Vec<u8>> {
+    let mut builder = Builder::new(model, weights)?;
+    let states = builder.float_input(STATES, &format!("rows {}", model.hidden_size));
+    let normed = if variant.is_normed() { states } else { builder.norm(&states, "final_norm") };
+    let LogitTransform { scale, cap } = builder.spec.logits;
+    let products = if scale == 1.0 && cap.is_none() { LOGITS } else { "products" };
+    builder.graph.output(LOGITS, Element::Float, &format!("rows {}", model.vocabulary));
+    builder.widened(products, |builder, name| {
+        builder.linear_into(&normed, "head", model.vocabulary, name);
+    });
+    if let Some(cap) = cap {
+        builder.times(products, scale / cap, "uncapped");
+        builder.graph.node("Tanh", &["uncapped"], &["capped"]);
+        builder.times("capped", cap, LOGITS);
+    } else if scale != 1.0 {
+        builder.times(products, scale, LOGITS);
+    }
+    if builder.is_packed {
+        builder.graph.input(TOKENS, Element::Int64, "scored");
+        builder.graph.output(SUMMARIES, Element::Float, &format!("scored {}", Summary::VALUES));
+        let node = builder.graph.node("Summarise", &[LOGITS, TOKENS], &[SUMMARIES]);
+        node.domain(COTLAKE).int("width", Summary::VALUES as i64);
+    }
+    Ok(builder.graph.into_file("head"))
+}
