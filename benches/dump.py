@@ -22,8 +22,8 @@ TARGET, LOADING_SECONDS, MEMORY_ALLOWANCE = 1.5, 3, 1e9
 
 def pooled_table(trace_id: int, states: torch.Tensor, spans: list[torch.Tensor]) -> pa.Table:
     layers, _, width = states.shape
-    means = torch.cat([states[:, span].mean(1) for span in spans]).numpy()
-    lasts = torch.cat([states[:, span[-1]] for span in spans]).numpy()
+    means = torch.cat([states[:, span].mean(1) for span in spans]).cpu().numpy()
+    lasts = torch.cat([states[:, span[-1]] for span in spans]).cpu().numpy()
     return pa.table(
         {
             "trace_id": np.full(len(means), trace_id),
@@ -47,8 +47,8 @@ def token_table(trace_id: int, logits: torch.Tensor, ids: torch.Tensor) -> pa.Ta
         "logit_energy": 0.7 * cooled,
         "self_certainty": -log_p.mean(-1) - np.log(logits.shape[-1]),
     }
-    table = {name: values.numpy() for name, values in columns.items()}
-    table["top_ids"] = pa.FixedSizeListArray.from_arrays(top.indices.numpy().ravel(), 5)
+    table = {name: values.cpu().numpy() for name, values in columns.items()}
+    table["top_ids"] = pa.FixedSizeListArray.from_arrays(top.indices.cpu().numpy().ravel(), 5)
     return pa.table({"trace_id": np.full(len(ids), trace_id), **table})
 
 
@@ -69,17 +69,37 @@ def peer(model: Any, tokenizer: Any, traces: list[Row], batch_size: int, out: Pa
         batch = encoded[at : at + batch_size]
         # Padding on the right needs no mask in a causal model.
         padded = torch.nn.utils.rnn.pad_sequence([item[2] for item in batch], batch_first=True)
-        output = model.model(padded, output_hidden_states=True, use_cache=False)
+        output = model.model(padded.to(model.device), output_hidden_states=True, use_cache=False)
         for row, (trace_id, first, ids, steps) in enumerate(batch):
             states = torch.stack([layer[row] for layer in output.hidden_states]).float()
             spoken = torch.arange(first, len(ids))
             spans = [torch.arange(first), spoken, *(spoken[steps == step] for step in np.unique(steps))]
             pooled.append(pooled_table(trace_id, states, spans))
             logits = model.lm_head(output.last_hidden_state[row, first - 1 : len(ids) - 1])
-            tokens.append(token_table(trace_id, logits.float(), ids[first:]))
+            tokens.append(token_table(trace_id, logits.float(), ids[first:].to(model.device)))
     for name, tables in [("pooled", pooled), ("tokens", tokens)]:
         pq.write_table(pa.concat_tables(tables), out / f"{name}.parquet", compression="none", use_dictionary=False)
     return sum(len(item[2]) for item in encoded) / (time.perf_counter() - start)
+
+
+def peer_rates(model: Any, tokenizer: Any, traces: list[Row], out: Path) -> dict[int, float]:
+    """The peer's tokens a second at each batch size, which doubles for as long as that gains."""
+    size = 2
+    rates = {size: peer(model, tokenizer, traces, size, out) for size in (1, 2)}
+    while rates[size] == max(rates.values()) and size < len(traces):
+        size *= 2
+        rates[size] = peer(model, tokenizer, traces, size, out)
+    return rates
+
+
+def stored_traces(store: Path) -> list[Row]:
+    return rows(
+        "sql",
+        store,
+        """SELECT trace_id, prompt, response, prompt_tokens + response_tokens AS tokens, steps FROM traces
+           JOIN (SELECT trace_id, array_agg(text ORDER BY step) AS steps FROM steps GROUP BY trace_id) s
+           USING (trace_id) ORDER BY trace_id""",
+    )
 
 
 def main(source: str, questions: str) -> None:
@@ -88,19 +108,9 @@ def main(source: str, questions: str) -> None:
         loading = warm_up(scratch)
         flags = ["--keep", "steps", "--limit", questions]
         ours = cotlake("dump", "--model", MODEL, "--input", source, "--store", store, *flags)
-        traces = rows(
-            "sql",
-            store,
-            """SELECT trace_id, prompt, response, prompt_tokens + response_tokens AS tokens, steps FROM traces
-               JOIN (SELECT trace_id, array_agg(text ORDER BY step) AS steps FROM steps GROUP BY trace_id) s
-               USING (trace_id) ORDER BY trace_id""",
-        )
+        traces = stored_traces(store)
         model, tokenizer = load()
-        size = 2
-        rates = {size: peer(model, tokenizer, traces, size, scratch) for size in (1, 2)}
-        while rates[size] == max(rates.values()) and size < len(traces):
-            size *= 2
-            rates[size] = peer(model, tokenizer, traces, size, scratch)
+        rates = peer_rates(model, tokenizer, traces, scratch)
         mean_entropy = rows("sql", store, "SELECT avg(entropy) AS value FROM tokens")[0]["value"]
         assert np.isclose(pq.read_table(scratch / "tokens.parquet")["entropy"].to_numpy().mean(), mean_entropy, 0.02)
     tokens = sum(trace["tokens"] for trace in traces)

@@ -35,8 +35,8 @@ def peer(model: Any, tokenizer: Any, prompts: list[str], batch_size: int) -> flo
         batch = prompts[at : at + batch_size]
         inputs = tokenizer(batch, return_tensors="pt", padding=True, padding_side="left", add_special_tokens=False)
         output = model.generate(
-            input_ids=inputs["input_ids"],
-            attention_mask=inputs["attention_mask"],
+            input_ids=inputs["input_ids"].to(model.device),
+            attention_mask=inputs["attention_mask"].to(model.device),
             pad_token_id=tokenizer.eos_token_id,
             do_sample=False,
             max_new_tokens=MAX_NEW_TOKENS,

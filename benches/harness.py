@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 PROJECT = Path(__file__).parent.parent
-BINARY = Path(os.environ.get("CARGO_TARGET_DIR", PROJECT / "target")) / "release" / "cotlake"
+BINARY = os.environ.get("BINARY", Path(os.environ.get("CARGO_TARGET_DIR", PROJECT / "target")) / "release" / "cotlake")
 MODEL = os.environ.get("MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 TINY = PROJECT / "tests" / "data" / "tiny-llama"
 

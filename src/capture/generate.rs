@@ -146,7 +146,9 @@ impl<'a, W: GenerationHook> Generator<'a, W> {
         generation: &'a GenerationConfig,
         limits: BatchLimits,
     ) -> Result<Self> {
-        Ok(Self { responses: Vec::new(), cache: network.cache(limits.slots)?, limits, tokenizer, generation })
+        let mut cache = network.cache(limits.slots)?;
+        cache.reserve(limits.reserved)?;
+        Ok(Self { responses: Vec::new(), cache, limits, tokenizer, generation })
     }
 
     /// Starts a response after the tokens in the slot `from` of `prefix`. If there is no room for it, decodes
@@ -322,7 +324,9 @@ mod tests {
             }
             (ended, paused)
         };
-        let (alone, _) = generate(BatchLimits { slots: 1, tokens: 1000 });
-        assert!(alone.len() == 6 && generate(BatchLimits { slots: 6, tokens: 150 }) == (alone, true));
+        let (alone, _) = generate(BatchLimits { slots: 1, tokens: 1000, reserved: 0 });
+        assert!(
+            alone.len() == 6 && generate(BatchLimits { slots: 6, tokens: 150, reserved: 0 }) == (alone, true)
+        );
     }
 }

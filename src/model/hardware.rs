@@ -13,8 +13,9 @@ pub struct Hardware {
     /// The arithmetic [default: the store's, else bf16 for a bf16 checkpoint or on cuda, else f32]
     #[arg(long)]
     pub precision: Option<Precision>,
-    /// What runs the model
-    #[arg(long, value_enum, default_value_t)]
+    /// What runs the model: cpu, cuda for the first NVIDIA GPU, or cuda:0,1 for a worker on each of those. GPUs
+    /// are untested
+    #[arg(long, default_value = "cpu")]
     pub device: Device,
 }
 
@@ -40,8 +41,8 @@ impl Hardware {
                     "an ONNX export runs as it is, on the CPU; drop --precision and --device, or name its checkpoint"
                 )
             }
-            (None | Some(Precision::Bf16), Device::Cuda) => Ok(Precision::Bf16),
-            (Some(other), Device::Cuda) => {
+            (None | Some(Precision::Bf16), Device::Cuda(_)) => Ok(Precision::Bf16),
+            (Some(other), Device::Cuda(_)) => {
                 bail!("--device cuda runs only in bf16; drop --precision {}", other.name())
             }
             (Some(asked), Device::Cpu) => Ok(asked),

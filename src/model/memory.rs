@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::DecimalBytes;
 use sysinfo::{ProcessesToUpdate, System};
 
-use crate::{Checkpoint, Device, Precision, Setup};
+use crate::{Architecture, Checkpoint, Device, Gpu, Precision, Setup};
 
 /// The bytes of memory that this process may use: the machine's, or less under a container's limit.
 pub fn memory_limit() -> Option<u64> {
@@ -15,6 +15,36 @@ pub fn memory_limit() -> Option<u64> {
     system.refresh_processes(ProcessesToUpdate::Some(&[pid]), false);
     let cgroup = system.process(pid)?.cgroup_limits();
     Some(cgroup.map_or(system.total_memory(), |limits| limits.total_memory))
+}
+
+/// The memory that is kept free on a GPU for ONNX Runtime, activations and logits.
+const GPU_WORKING_BYTES: usize = 3 << 30;
+
+/// The bytes that a GPU with so many free has left for KV caches, once it holds the model.
+fn spare_of(model: &Architecture, free: usize) -> Option<usize> {
+    // The body and the head are separate sessions, so even a tied embedding is on the GPU twice.
+    let embedding = 2 * model.vocabulary * model.hidden_size;
+    free.checked_sub(model.weight_bytes(Precision::Bf16).saturating_add(embedding + GPU_WORKING_BYTES))
+}
+
+/// The bytes that each of the device's GPUs has left for KV caches once it holds the model; `None` for the CPU.
+/// It fails if one has no room for the model.
+pub fn gpu_cache_bytes(checkpoint: &Checkpoint, device: Device) -> Result<Option<usize>> {
+    let spare = |gpu: Gpu| {
+        let (model, free) = (&checkpoint.architecture, gpu.free_bytes()?);
+        spare_of(model, free).with_context(|| {
+            format!(
+                "'{}' takes about {} in bf16 and {} more to work in, and GPU {} has {} free. A model is not divided \
+                 among GPUs: capture its states with `transformers`, and use `cotlake import`",
+                checkpoint.name,
+                DecimalBytes(model.weight_bytes(Precision::Bf16) as u64),
+                DecimalBytes(GPU_WORKING_BYTES as u64),
+                gpu.0,
+                DecimalBytes(free as u64)
+            )
+        })
+    };
+    Ok(device.gpus().map(spare).collect::<Result<Vec<_>>>()?.into_iter().min())
 }
 
 /// Fails if the converted weights would not fit in memory (on the CPU), or on the disk that holds `folder`.

@@ -77,7 +77,7 @@ pub struct Node {
     #[prost(string, repeated, tag = "2")]
     pub outputs: Vec<String>,
     #[prost(string, tag = "3")]
-    name: String,
+    pub name: String,
     #[prost(string, tag = "4")]
     pub operator: String,
     #[prost(bytes = "bytes", repeated, tag = "5")]

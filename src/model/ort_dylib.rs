@@ -11,7 +11,7 @@ use cotlake_core::{Events, cache};
 use ort::environment::Environment;
 use sha2::{Digest, Sha256};
 
-use crate::Device;
+use crate::{Device, Gpu};
 
 const VERSION: &str = "1.32.0";
 /// The name under which every installation of pip for Python 3 is found.
@@ -64,25 +64,11 @@ const CUDA_WHEEL: Wheel =
     Wheel { sha256: "09637f3e38a1addc308dec5ef825a36eeb786e9615f45ec76aa29909df5cdd36", ..WHEELS[0] };
 const CUDA_PROVIDER: [&str; 2] = ["libonnxruntime_providers_shared.so", "libonnxruntime_providers_cuda.so"];
 
-/// Fails early, before the large CUDA wheel is downloaded, if there is plainly no GPU.
-fn require_gpu() -> Result<()> {
-    let hidden =
-        std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|visible| matches!(visible.trim(), "" | "-1"));
-    let has_driver =
-        OS != "linux" || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|path| Path::new(path).exists());
-    ensure!(
-        has_driver && !hidden,
-        "--device cuda needs a GPU, and finds no NVIDIA GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use --device cpu"
-    );
-    Ok(())
-}
-
 /// The process's one ONNX Runtime environment. The first call's device decides whether the CPU or the CUDA
 /// build is loaded. The environment is never dropped, because unloading the library at exit can crash.
 pub fn environment(device: Device, events: &Events) -> Result<&'static Environment> {
-    if device == Device::Cuda {
-        require_gpu()?;
-    }
+    // This fails before the large wheel for CUDA is fetched.
+    device.gpus().try_for_each(Gpu::require)?;
     static ENVIRONMENT: OnceLock<Result<Environment, String>> = OnceLock::new();
     let load = || -> Result<Environment> {
         let path = locate(device, events)?;
@@ -106,9 +92,17 @@ fn locate(device: Device, events: &Events) -> Result<PathBuf> {
     if let Some(path) = std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()) {
         return Ok(path.into());
     }
+    for gpu in device.gpus() {
+        ensure!(
+            gpu.major_version()? != 10,
+            "Microsoft's wheel of ONNX Runtime {VERSION} has no code for GPU {} (sm_100, such as a B200); \
+             build its library for that, and name it in ORT_DYLIB_PATH",
+            gpu.0
+        );
+    }
     let (package, wheels, beside) = match device {
         Device::Cpu => ("onnxruntime", &WHEELS[..], &[][..]),
-        Device::Cuda => ("onnxruntime-gpu", &[CUDA_WHEEL][..], &CUDA_PROVIDER[..]),
+        Device::Cuda(_) => ("onnxruntime-gpu", &[CUDA_WHEEL][..], &CUDA_PROVIDER[..]),
     };
     let wheel = wheels.iter().find(|wheel| wheel.system == (OS, ARCH)).with_context(|| {
         format!("cotlake knows no wheel of {package} {VERSION} for {OS} on {ARCH}; get its library, and name that in ORT_DYLIB_PATH")

@@ -1,6 +1,10 @@
 //! The number formats that a model runs in, and the devices that it runs on.
 
+use std::str::FromStr;
+
 use clap::ValueEnum;
+
+use crate::cuda::Gpu;
 
 /// The type of a model's weights as it runs.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -35,11 +39,56 @@ impl Precision {
 }
 
 /// What runs a model.
-#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Device {
-    /// The processor
+    /// The processor.
     #[default]
     Cpu,
-    /// The first NVIDIA GPU that CUDA_VISIBLE_DEVICES leaves, in bf16; untested
-    Cuda,
+    /// NVIDIA GPUs, with a bit set for the number of each. One copy of a model runs on the first of them.
+    Cuda(u64),
+}
+
+impl Device {
+    /// Its GPUs, in order.
+    pub fn gpus(self) -> impl Iterator<Item = Gpu> {
+        (0..64).filter(move |&number| matches!(self, Self::Cuda(set) if set >> number & 1 == 1)).map(Gpu)
+    }
+
+    /// The device of a worker. Workers take the GPUs in turn.
+    pub fn of_worker(self, worker: usize) -> Self {
+        let own = self.gpus().nth(worker % self.gpus().count().max(1));
+        own.map_or(self, |Gpu(number)| Self::Cuda(1 << number))
+    }
+}
+
+impl FromStr for Device {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let add = |set: u64, number: &str| Some(set | 1u64.checked_shl(number.trim().parse().ok()?)?);
+        let device = match name {
+            "cpu" => Some(Self::Cpu),
+            "cuda" => Some(Self::Cuda(1)),
+            _ => name
+                .strip_prefix("cuda:")
+                .and_then(|numbers| numbers.split(',').try_fold(0, add))
+                .map(Self::Cuda),
+        };
+        device.ok_or("use cpu, cuda, or cuda with the numbers of GPUs, such as cuda:0,1")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn workers_take_the_named_gpus_in_turn() {
+        let gpus = |name: &str| {
+            let device = name.parse::<Device>().ok()?;
+            Some(Vec::from_iter((0..3).flat_map(|worker| device.of_worker(worker).gpus()).map(|gpu| gpu.0)))
+        };
+        assert_eq!(["cpu", "cuda", "cuda:5,2"].map(gpus), [vec![], vec![0, 0, 0], vec![2, 5, 2]].map(Some));
+        assert_eq!(["gpu", "cuda:", "cuda:0,", "cuda:-1", "cuda:64"].map(gpus), [const { None }; 5]);
+    }
 }

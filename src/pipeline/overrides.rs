@@ -23,8 +23,8 @@ pub struct Overrides {
     /// The models' arithmetic
     #[arg(long, value_parser = ["f32", "bf16", "int8", "int4"])]
     pub precision: Option<String>,
-    /// What runs the models
-    #[arg(long, value_parser = ["cpu", "cuda"])]
+    /// What runs the models: cpu, cuda, or cuda:0,1 for several GPUs
+    #[arg(long, value_parser = |name: &str| name.parse::<cotlake_model::Device>().map(|_| name.to_owned()))]
     pub device: Option<String>,
     /// Ends each training after this many updates
     #[arg(long, value_name = "N")]

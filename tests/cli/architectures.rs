@@ -263,7 +263,8 @@ fn a_missing_gpu_is_an_error_and_never_the_cpu() {
     lab.ok(dump);
     refuses("measure s answers --device cuda");
     lab.write("p.toml", "models = [\"m\"]\n[[dataset]]\ninput = \"in.jsonl\"");
-    refuses("run p.toml --device cuda");
+    refuses("run p.toml --device cuda:0,1");
+    lab.refuses(&format!("{dump} --device cuda:first"), &["such as cuda:0,1"]);
 }
 
 #[test]

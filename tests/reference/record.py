@@ -69,6 +69,8 @@ def response_of(row: dict[str, Any]) -> str:
 
 
 def prompt_of(tokenizer: Any, question: str) -> list[int]:
+    if not tokenizer.chat_template:
+        return list(tokenizer(question + "\n")["input_ids"])
     turns = [{"role": "user", "content": question}]
     text = tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
     return list(tokenizer(text, add_special_tokens=False)["input_ids"])
@@ -94,9 +96,9 @@ def values_of(model: Any, tokenizer: Any, row: dict[str, Any]) -> dict[str, Any]
     anchors = [b - len(text[a:b].lstrip()) if text[a:b].strip() else a for a, b in encoded["offset_mapping"]]
     span = np.array([len(prompt) + i for i, anchor in enumerate(anchors) if start <= anchor < end])
     with torch.no_grad():
-        output = model(torch.tensor([ids]), output_hidden_states=True)
-    states = torch.cat(output.hidden_states).double().numpy()
-    logits = output.logits[0].double()
+        output = model(torch.tensor([ids], device=model.device), output_hidden_states=True)
+    states = torch.cat(output.hidden_states).cpu().double().numpy()
+    logits = output.logits[0].cpu().double()
     log_p = logits.log_softmax(-1)
     entropies = -(log_p.exp() * log_p).sum(-1).numpy()
 

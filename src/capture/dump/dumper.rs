@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use cotlake_core::Events;
 use cotlake_core::text::Split;
-use cotlake_model::{Checkpoint, Network, Precision, Setup, Tokenizer, Variant};
+use cotlake_model::{Checkpoint, Device, Network, Precision, Setup, Tokenizer, Variant};
 use cotlake_store::{Dataset, ModelInfo, Store, merged};
 use serde_json::{Value, json};
 
@@ -174,7 +174,11 @@ impl Dumper {
         let workload = Workload { questions, sequences: total, ..estimate.lengths };
         let setup =
             Setup { variant: Variant::of_store(model.final_norm), precision, device: hardware.device };
-        let worker_plan = WorkerPlan::new(job, &checkpoint.architecture, setup, &workload);
+        if setup.device != Device::Cpu {
+            // A GPU's batch is sized from its free memory, of which an earlier data set's model would hide some.
+            self.networks.clear();
+        }
+        let worker_plan = WorkerPlan::new(job, checkpoint, setup, &workload)?;
         estimate.check_disk(corpus, &self.root, &model, &retention, total, &worker_plan)?;
         if self.loaded != Some((setup, worker_plan.threads)) || self.networks.len() != worker_plan.workers {
             self.networks.clear();

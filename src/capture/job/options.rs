@@ -28,7 +28,7 @@ pub struct Job {
     /// Threads for the model [default: one for each core]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
     pub threads: Option<usize>,
-    /// Workers, each with its own questions and its share of the threads [default: 1, but more for a small model]
+    /// Workers on the CPU, each with its own questions and its share of the threads [default: 1, but more for a small model]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
     pub workers: Option<usize>,
 }

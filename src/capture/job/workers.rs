@@ -7,15 +7,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use cotlake_model::{Architecture, Checkpoint, Device, Network, Setup, memory_limit};
+use cotlake_model::{Architecture, Checkpoint, Network, Setup, gpu_cache_bytes, memory_limit};
 use rayon::prelude::*;
 
 use super::options::Job;
 
 /// The default batch size of each worker. Larger batches make the products hardly any faster.
 const BATCH_SIZE: usize = 64;
-/// The KV cache of a GPU, whose memory is not known.
-const GPU_CACHE_BYTES: usize = 4 << 30;
+/// The same on a GPU, which takes that many tokens in about the time that it needs to read the weights.
+const GPU_BATCH_SIZE: usize = 256;
 /// The memory that is assumed if the system does not say.
 const ASSUMED_MEMORY: u64 = 8 << 30;
 /// A model with more weights than this gets one worker. Its products are long enough for threads to share.
@@ -43,12 +43,14 @@ pub struct BatchLimits {
     pub slots: usize,
     /// The most tokens in the KV caches of all of them.
     pub tokens: usize,
+    /// The tokens for which each slot gets room from the start.
+    pub reserved: usize,
 }
 
 impl BatchLimits {
     /// Limits for responses so short that only their number matters.
     pub fn of_slots(slots: usize) -> Self {
-        Self { slots, tokens: usize::MAX }
+        Self { slots, tokens: usize::MAX, reserved: 0 }
     }
 }
 
@@ -82,8 +84,28 @@ pub fn cores(asked: Option<usize>) -> usize {
 impl WorkerPlan {
     /// Divides a job. The number of workers does not depend on how much is already done, so a resumed job
     /// divides its questions and threads like an unbroken one.
-    pub fn new(job: &Job, model: &Architecture, setup: Setup, workload: &Workload) -> Self {
-        Self::within(memory_limit().unwrap_or(ASSUMED_MEMORY) as usize, job, model, setup, workload)
+    ///
+    /// It fails if the model does not fit on a GPU.
+    pub fn new(job: &Job, checkpoint: &Checkpoint, setup: Setup, workload: &Workload) -> Result<Self> {
+        let model = &checkpoint.architecture;
+        Ok(match gpu_cache_bytes(checkpoint, setup.device)? {
+            Some(spare) => Self::on_gpus(spare, job, model, setup, workload),
+            None => {
+                Self::within(memory_limit().unwrap_or(ASSUMED_MEMORY) as usize, job, model, setup, workload)
+            }
+        })
+    }
+
+    /// One worker for each GPU, which has `spare` bytes for KV caches. Every slot there is as long as the longest.
+    fn on_gpus(spare: usize, job: &Job, model: &Architecture, setup: Setup, workload: &Workload) -> Self {
+        let workers = setup.device.gpus().count();
+        // Prefill has a cache of its own, which may grow to half as much again as it needs.
+        let tokens = (spare / model.cache_bytes(setup.precision)).saturating_sub(workload.longest * 3 / 2);
+        let fitting = (tokens / workload.longest_generated.max(1)).clamp(1, GPU_BATCH_SIZE);
+        let slots = job.batch_size.unwrap_or(fitting * workers).min(workload.sequences).div_ceil(workers);
+        let reserved = workload.longest_generated.min(tokens / slots.max(1));
+        let limits = BatchLimits { reserved, ..BatchLimits::of_slots(slots) };
+        Self { workers, threads: (cores(job.threads) / workers).max(1), limits }
     }
 
     fn within(memory: usize, job: &Job, model: &Architecture, setup: Setup, workload: &Workload) -> Self {
@@ -93,25 +115,21 @@ impl WorkerPlan {
         // Workers share the weights of a checkpoint, which are mapped from one file, but not those of an export.
         let own_weights = if model.spec.is_none() { model.weight_bytes(setup.precision) } else { 0 };
         let suits = |&workers: &usize| {
-            setup.device == Device::Cpu
-                && model.matrix_weights() <= SMALL_MODEL_WEIGHTS
+            model.matrix_weights() <= SMALL_MODEL_WEIGHTS
                 && cores.is_multiple_of(workers)
                 && workers * QUESTIONS_PER_WORKER <= workload.questions
                 && workers * (WORKING_BYTES + own_weights + token_bytes * workload.longest) <= spare / 2
         };
         let workers = job.workers.unwrap_or_else(|| (1..=cores).rfind(suits).unwrap_or(1));
-        let slots = |usual: usize| job.batch_size.unwrap_or(usual).min(workload.sequences).div_ceil(workers);
         let limits = if model.spec.is_none() {
             // An export is called for one sequence at a time, so further slots would gain nothing.
             BatchLimits::of_slots(1)
-        } else if setup.device == Device::Cuda {
-            // On a GPU every slot is as long as the longest.
-            let fitting = GPU_CACHE_BYTES / (token_bytes * workload.longest_generated.max(1));
-            BatchLimits::of_slots(slots(fitting.clamp(1, BATCH_SIZE * workers)))
         } else {
+            let slots =
+                job.batch_size.unwrap_or(BATCH_SIZE * workers).min(workload.sequences).div_ceil(workers);
             BatchLimits {
-                slots: slots(BATCH_SIZE * workers),
                 tokens: (spare / workers).saturating_sub(WORKING_BYTES) / token_bytes,
+                ..BatchLimits::of_slots(slots)
             }
         };
         Self { workers, threads: (cores / workers).max(1), limits }
@@ -120,7 +138,10 @@ impl WorkerPlan {
     /// Loads the model for each worker.
     pub fn load(&self, checkpoint: &Checkpoint, setup: Setup) -> Result<Vec<Network>> {
         Network::prepare(checkpoint, setup)?;
-        (0..self.workers).into_par_iter().map(|_| Network::load(checkpoint, setup, self.threads)).collect()
+        let load = |worker| {
+            Network::load(checkpoint, Setup { device: setup.device.of_worker(worker), ..setup }, self.threads)
+        };
+        (0..self.workers).into_par_iter().map(load).collect()
     }
 }
 
@@ -180,10 +201,12 @@ pub fn run_workers<W: Send>(
 
 #[cfg(test)]
 mod tests {
+    use cotlake_model::Device;
+
     use super::*;
 
     #[test]
-    fn the_kv_cache_gets_half_of_the_memory_that_the_weights_leave() {
+    fn the_kv_cache_follows_the_memory_that_the_weights_leave() {
         let config = serde_json::json!({
             "model_type": "llama", "dtype": "bfloat16", "num_hidden_layers": 24, "hidden_size": 2048,
             "intermediate_size": 8192, "num_attention_heads": 32, "vocab_size": 49152,
@@ -200,6 +223,13 @@ mod tests {
             let plan =
                 WorkerPlan::within(gigabytes * 1_000_000_000, &Job::default(), &model, setup, &workload);
             assert_eq!((plan.workers, plan.limits.slots, plan.limits.tokens), (1, 64, tokens));
+        }
+        // On a GPU a slot of 8,192 tokens takes 1.61 GB. One that does not fit gets what there is.
+        let setup = Setup { device: "cuda:0,2".parse().unwrap(), ..setup };
+        for (gigabytes, slots, reserved) in [(1, 1, 4936), (70, 43, 8192), (900, 250, 8192)] {
+            let plan =
+                WorkerPlan::on_gpus(gigabytes * 1_000_000_000, &Job::default(), &model, setup, &workload);
+            assert_eq!((plan.workers, plan.limits.slots, plan.limits.reserved), (2, slots, reserved));
         }
     }
 

@@ -143,7 +143,7 @@ impl<'a> ScoringModel<'a> {
     /// Divides the work among workers, and loads a copy of this variant of the model's ONNX graphs for each.
     pub fn load(&self, variant: Variant, workload: &Workload) -> Result<(WorkerPlan, Vec<Network>)> {
         let setup = Setup { variant, precision: self.precision, device: self.scope.hardware.device };
-        let worker_plan = WorkerPlan::new(&self.scope.job, &self.checkpoint.architecture, setup, workload);
+        let worker_plan = WorkerPlan::new(&self.scope.job, &self.checkpoint, setup, workload)?;
         worker_plan.load(&self.checkpoint, setup).map(|networks| (worker_plan, networks))
     }
 

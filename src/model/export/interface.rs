@@ -5,10 +5,10 @@ use ort::memory::Allocator;
 use ort::session::Session;
 use ort::value::{DynValue, Tensor};
 
+use crate::Architecture;
 use crate::graph::STATES;
 use crate::onnx::{Element, Graph};
 use crate::runtime::{DenseCache, Layout};
-use crate::{Architecture, Device};
 
 /// The name of an export's input of token ids.
 pub const TOKENS: &str = "input_ids";
@@ -53,8 +53,7 @@ fn integers(values: Vec<i64>, element: i32) -> Result<DynValue> {
 impl Interface {
     /// Reads the interface from the inputs and outputs of a body graph that `Export::split` made.
     pub fn new(body: &Graph, model: &Architecture, depends_on_batch: bool) -> Result<Self> {
-        let layout =
-            Layout { tensors: 1, heads: 1, head_dim: 1, context: model.context, device: Device::Cpu };
+        let layout = Layout { tensors: 1, heads: 1, head_dim: 1, context: model.context, gpu: None };
         let mut own = Self {
             integers: Vec::new(),
             pasts: Vec::new(),

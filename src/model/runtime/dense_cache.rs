@@ -1,16 +1,15 @@
 //! A KV cache as whole tensors with a row for each sequence, as ONNX Runtime's attention and exports take it.
 
+use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ort::AsPointer;
-use ort::memory::{AllocationDevice, Allocator};
+use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
 use ort::value::{DynTensor, TensorElementType};
 
-use crate::Device;
-
-const WORD: TensorElementType = TensorElementType::Float32;
+use crate::cuda::{Gpu, GpuBuffer, Rows};
 
 /// The shape of a model's KV cache.
 #[derive(Clone, Copy)]
@@ -20,133 +19,150 @@ pub struct Layout {
     pub head_dim: usize,
     pub context: usize,
     /// On a GPU the values are bf16, else float32.
-    pub device: Device,
+    pub gpu: Option<Gpu>,
+}
+
+/// The memory of one tensor.
+enum Buffer {
+    Host(Vec<f32>),
+    Gpu(GpuBuffer),
 }
 
 impl Layout {
-    /// Allocates one zeroed cache tensor. It is typed as four-byte words even if it holds bf16, because `ort`
-    /// cannot copy bf16 tensors between devices.
-    fn zeros(&self, slots: usize, capacity: usize) -> Result<DynTensor> {
-        let zeros = DynTensor::new(&Allocator::default(), WORD, [slots, self.heads, capacity, self.words()])?;
-        Ok(if self.device == Device::Cuda { zeros.to(AllocationDevice::CUDA, 0)? } else { zeros })
+    /// The bytes that one head takes at one position.
+    fn head_bytes(&self) -> usize {
+        self.head_dim * if self.gpu.is_some() { 2 } else { 4 }
     }
 
-    /// The number of four-byte words that one head takes at one position.
-    fn words(&self) -> usize {
-        if self.device == Device::Cuda { self.head_dim / 2 } else { self.head_dim }
+    /// A slot's heads in a tensor of this capacity.
+    fn rows(&self, slot: usize, capacity: usize) -> Rows {
+        let pitch = capacity * self.head_bytes();
+        Rows { start: slot * self.heads * pitch, pitch }
+    }
+
+    /// Allocates one tensor. It is zeroed because attention may read past a sequence's end, and weigh that by 0.
+    fn zeros(&self, slots: usize, capacity: usize) -> Result<Buffer> {
+        let bytes = self.rows(slots, capacity).start;
+        Ok(match self.gpu {
+            Some(gpu) => Buffer::Gpu(GpuBuffer::zeros(gpu, bytes)?),
+            None => Buffer::Host(vec![0.0; bytes / size_of::<f32>()]),
+        })
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.gpu.map_or(Ok(()), Gpu::wait)
+    }
+}
+
+impl Buffer {
+    /// Copies `count` rows of `width` bytes.
+    fn copy_rows(&mut self, to: Rows, source: &Self, from: Rows, count: usize, width: usize) -> Result<()> {
+        match (self, source) {
+            _ if width == 0 => {}
+            (Self::Gpu(target), Self::Gpu(source)) => target.copy_rows(to, source, from, count, width)?,
+            (Self::Host(target), Self::Host(source)) => {
+                let (target, source): (&mut [u8], &[u8]) =
+                    (bytemuck::cast_slice_mut(target), bytemuck::cast_slice(source));
+                let rows =
+                    target[to.start..].chunks_mut(to.pitch).zip(source[from.start..].chunks(from.pitch));
+                rows.take(count)
+                    .for_each(|(target, source)| target[..width].copy_from_slice(&source[..width]));
+            }
+            _ => bail!("the KV caches are on different devices"),
+        }
+        Ok(())
+    }
+
+    /// Some of its bytes as a tensor of this shape, which must not outlive the buffer.
+    ///
+    /// `ort`'s own borrowed tensors are cloned when they are bound, which would lose an update in place.
+    unsafe fn view(&mut self, bytes: Range<usize>, shape: &[i64]) -> Result<DynTensor> {
+        let (data, size, element, place): (*mut c_void, _, _, _) = match self {
+            Self::Host(values) => (
+                values.as_mut_ptr().cast(),
+                size_of_val(&values[..]),
+                TensorElementType::Float32,
+                MemoryInfo::default(),
+            ),
+            Self::Gpu(GpuBuffer { gpu, data, bytes }) => {
+                let place = MemoryInfo::new(
+                    AllocationDevice::CUDA,
+                    gpu.0,
+                    AllocatorType::Device,
+                    MemoryType::Default,
+                )?;
+                (*data, *bytes, TensorElementType::Bfloat16, place)
+            }
+        };
+        assert!(bytes.end <= size);
+        let mut value = std::ptr::null_mut();
+        // SAFETY: the bytes lie within the buffer, and the runtime never frees data that it is given this way.
+        unsafe {
+            ort::Error::result_from_status((ort::api().CreateTensorWithDataAsOrtValue)(
+                place.ptr(),
+                data.byte_add(bytes.start),
+                bytes.len(),
+                shape.as_ptr(),
+                shape.len(),
+                element.into(),
+                &mut value,
+            ))?;
+            Ok(DynTensor::from_ptr(
+                NonNull::new(value).context("the runtime made no tensor")?,
+                Some(&Allocator::default()),
+            ))
+        }
     }
 }
 
 /// Key and value tensors of shape `[slot, head, position, head width]`, which the model updates in place.
 pub struct DenseCache {
-    tensors: Vec<DynTensor>,
+    /// It is empty until room is first reserved.
+    tensors: Vec<Buffer>,
     pub lengths: Vec<usize>,
     capacity: usize,
     pub layout: Layout,
 }
 
-/// Views part of `tensor`, on any device, from the four-byte word `start` on, with the given type and shape.
-/// The view must not outlive `tensor`.
-///
-/// `ort`'s own borrowed tensors are cloned when they are bound, which would lose an update in place.
-unsafe fn view(
-    tensor: &DynTensor,
-    start: usize,
-    element: TensorElementType,
-    shape: &[i64],
-) -> Result<DynTensor> {
-    let bytes = element.byte_size(shape.iter().product::<i64>() as usize).unwrap_or(0);
-    assert!(start * size_of::<f32>() + bytes <= tensor.shape().num_elements() * size_of::<f32>());
-    let data = tensor.data_ptr().cast::<f32>().wrapping_add(start).cast_mut().cast();
-    let (create, place, mut value) =
-        (ort::api().CreateTensorWithDataAsOrtValue, tensor.memory_info().ptr(), std::ptr::null_mut());
-    // SAFETY: the bytes lie within the tensor, and the runtime never frees data that it is given this way.
-    unsafe {
-        ort::Error::result_from_status(create(
-            place,
-            data,
-            bytes,
-            shape.as_ptr(),
-            shape.len(),
-            element.into(),
-            &mut value,
-        ))?;
-        Ok(DynTensor::from_ptr(
-            NonNull::new(value).context("the runtime made no tensor")?,
-            Some(&Allocator::default()),
-        ))
-    }
-}
-
-/// Copies `words` four-byte words between two tensors. The copy goes through ONNX Runtime, so it works on a
-/// GPU.
-fn copy_on_device(
-    source: &DynTensor,
-    from: usize,
-    target: &mut DynTensor,
-    to: usize,
-    words: usize,
-) -> Result<()> {
-    // SAFETY: both views are dropped when this call ends, and until then only its view accesses the target.
-    let (source, mut target) =
-        unsafe { (view(source, from, WORD, &[words as i64])?, view(target, to, WORD, &[words as i64])?) };
-    Ok(source.copy_into(&mut target)?)
-}
-
-fn copy_slot(
-    layout: &Layout,
-    (source, from): (&DynTensor, usize),
-    (target, to): (&mut DynTensor, usize),
-    length: usize,
-) -> Result<()> {
-    let (words, capacities) = (length * layout.words(), [source.shape()[2], target.shape()[2]]);
-    for head in (0..layout.heads).filter(|_| length > 0) {
-        let start =
-            |slot: usize, capacity: i64| (slot * layout.heads + head) * capacity as usize * layout.words();
-        let (from, to) = (start(from, capacities[0]), start(to, capacities[1]));
-        match layout.device {
-            Device::Cpu => target.try_extract_tensor_mut::<f32>()?.1[to..][..words]
-                .copy_from_slice(&source.try_extract_tensor::<f32>()?.1[from..][..words]),
-            Device::Cuda => copy_on_device(source, from, target, to, words)?,
-        }
-    }
-    Ok(())
-}
-
 impl DenseCache {
     /// A cache of empty slots. Its capacity grows as tokens are added.
-    pub fn new(layout: Layout, slots: usize) -> Result<Self> {
-        let tensors = (0..layout.tensors).map(|_| layout.zeros(slots, 1)).collect::<Result<_>>()?;
-        Ok(Self { tensors, lengths: vec![0; slots], capacity: 1, layout })
+    pub fn new(layout: Layout, slots: usize) -> Self {
+        Self { tensors: Vec::new(), lengths: vec![0; slots], capacity: 0, layout }
     }
 
-    /// Makes room for `length` tokens in every slot.
+    /// Makes room for `length` tokens in every slot. A cache that has to grow again gets half as much on top.
     pub fn reserve(&mut self, length: usize) -> Result<()> {
         if length <= self.capacity {
             return Ok(());
         }
-        let capacity = (self.capacity * 3 / 2).max(length + 32).min(self.layout.context).max(length);
+        let (layout, slots) = (self.layout, self.lengths.len());
+        let capacity = (self.capacity * 3 / 2).min(layout.context).max(length);
+        let width = self.lengths.iter().max().unwrap_or(&0) * layout.head_bytes();
+        let [from, to] = [self.capacity, capacity].map(|capacity| layout.rows(0, capacity));
         // Tensors are replaced one at a time, so that the old and the new cache are never both in memory.
-        for tensor in &mut self.tensors {
-            let mut larger = self.layout.zeros(self.lengths.len(), capacity)?;
-            for (slot, &length) in self.lengths.iter().enumerate() {
-                copy_slot(&self.layout, (tensor, slot), (&mut larger, slot), length)?;
-            }
-            *tensor = larger;
+        let mut smaller = std::mem::take(&mut self.tensors).into_iter();
+        for _ in 0..layout.tensors {
+            let mut larger = layout.zeros(slots, capacity)?;
+            smaller
+                .next()
+                .map(|old| larger.copy_rows(to, &old, from, slots * layout.heads, width))
+                .transpose()?;
+            self.tensors.push(larger);
         }
         self.capacity = capacity;
-        Ok(())
+        layout.wait()
     }
 
     /// Makes a slot a copy of the slot `from` of `source`.
     pub fn copy_from(&mut self, slot: usize, source: &Self, from: usize) -> Result<()> {
-        let length = source.lengths[from];
+        let (layout, length) = (self.layout, source.lengths[from]);
         self.reserve(length)?;
+        let (to, from) = (layout.rows(slot, self.capacity), layout.rows(from, source.capacity));
         for (tensor, source) in self.tensors.iter_mut().zip(&source.tensors) {
-            copy_slot(&self.layout, (source, from), (tensor, slot), length)?;
+            tensor.copy_rows(to, source, from, layout.heads, length * layout.head_bytes())?;
         }
         self.lengths[slot] = length;
-        Ok(())
+        layout.wait()
     }
 
     /// Calls `run` with views of some slots' tensors, in the type and shape that the body graph takes. `run`
@@ -156,38 +172,18 @@ impl DenseCache {
         slots: Range<usize>,
         run: impl FnOnce(&mut [DynTensor]) -> Result<T>,
     ) -> Result<T> {
-        let Layout { heads, head_dim, device, .. } = self.layout;
-        let element = if device == Device::Cuda { TensorElementType::Bfloat16 } else { WORD };
-        let shape = [slots.len(), heads, self.capacity, head_dim].map(|size| size as i64);
-        let start = slots.start * heads * self.capacity * self.layout.words();
+        let shape =
+            [slots.len(), self.layout.heads, self.capacity, self.layout.head_dim].map(|size| size as i64);
+        let [start, end] = [slots.start, slots.end].map(|slot| self.layout.rows(slot, self.capacity).start);
         // SAFETY: the views are dropped when this call ends, and the cache is borrowed until then.
-        let views = self.tensors.iter().map(|tensor| unsafe { view(tensor, start, element, &shape) });
+        let views = self.tensors.iter_mut().map(|tensor| unsafe { tensor.view(start..end, &shape) });
         run(&mut views.collect::<Result<Vec<_>>>()?)
     }
 
-    /// Each head's buffer, at full capacity, in one tensor of a slot. The cache must be on the CPU.
+    /// Each head's buffer, at full capacity, in one tensor of a slot. Room must have been reserved.
     pub fn heads(&mut self, tensor: usize, slot: usize) -> Result<impl Iterator<Item = &mut [f32]>> {
         let Layout { heads, head_dim, .. } = self.layout;
-        let values = self.tensors[tensor].try_extract_tensor_mut()?.1;
+        let Buffer::Host(values) = &mut self.tensors[tensor] else { bail!("the KV cache is on a GPU") };
         Ok(values.chunks_mut(self.capacity * head_dim).skip(slot * heads).take(heads))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use ort::value::Tensor;
-
-    use super::*;
-
-    #[test]
-    fn the_copy_for_a_gpu_moves_just_its_words_on_the_cpu_too() {
-        crate::ort_dylib::environment(Device::Cpu, &Default::default()).unwrap();
-        let tensor = |values: [f32; 6]| Tensor::from_array(([2, 3], values.to_vec())).unwrap().upcast();
-        let mut target = tensor([0.0; 6]);
-        copy_on_device(&tensor([1.0, 2.0, 3.0, 4.0, 5.0, 6.0]), 1, &mut target, 3, 2).unwrap();
-        assert_eq!(target.try_extract_tensor::<f32>().unwrap().1, [0.0, 0.0, 0.0, 2.0, 3.0, 0.0]);
-        // SAFETY: the view ends before its tensor.
-        let narrow = unsafe { view(&target, 0, TensorElementType::Bfloat16, &[2, 6]) }.unwrap();
-        assert_eq!((narrow.data_ptr(), &narrow.shape()[..]), (target.data_ptr(), &[2, 6][..]));
     }
 }

@@ -39,9 +39,15 @@ impl KvCache {
     }
 
     /// Says what length a slot will reach in the coming calls, so that all of them give the states that one call
-    /// would. It holds until the slot is truncated or replaced, and matters only to LongRoPE.
+    /// would. It holds until the slot is truncated or replaced. LongRoPE needs it, and it spares a GPU's cache
+    /// from growing with each call.
     pub fn plan(&mut self, slot: usize, length: usize) {
         self.histories[slot].planned = length;
+    }
+
+    /// Allocates room for `length` tokens in every slot at once. A paged cache needs none in advance.
+    pub fn reserve(&mut self, length: usize) -> Result<()> {
+        if let Slots::Dense(cache) = &mut self.slots { cache.reserve(length) } else { Ok(()) }
     }
 
     /// The number of tokens in a slot.
@@ -74,7 +80,7 @@ impl KvCache {
     pub fn fork(&self, from: usize, lengths: &[usize]) -> Result<Self> {
         let slots = match &self.slots {
             Slots::Paged(_) => Slots::Paged(vec![Pages::default(); lengths.len()]),
-            Slots::Dense(cache) => Slots::Dense(DenseCache::new(cache.layout, lengths.len())?),
+            Slots::Dense(cache) => Slots::Dense(DenseCache::new(cache.layout, lengths.len())),
         };
         let mut forked = Self::new(slots, lengths.len());
         for (slot, &length) in lengths.iter().enumerate() {

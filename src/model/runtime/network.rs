@@ -106,15 +106,33 @@ impl Network {
         setup: Setup,
         threads: usize,
     ) -> Result<Self> {
+        let (model, Setup { variant, precision, .. }) = (&checkpoint.architecture, setup);
+        let graphs =
+            [graph::body(model, weights, variant, precision)?, graph::head(model, weights, variant)?];
+        Self::of_graphs(checkpoint, weights, graphs, setup, threads)
+    }
+
+    /// Starts sessions for a body and a head that were built on these weights.
+    pub(super) fn of_graphs(
+        checkpoint: &Checkpoint,
+        weights: &Converted,
+        graphs: [Vec<u8>; 2],
+        setup: Setup,
+        threads: usize,
+    ) -> Result<Self> {
         let Setup { variant, precision, device } = setup;
         let environment = ort_dylib::environment(device, &checkpoint.files.events)?;
         let model = &checkpoint.architecture;
         let Architecture { num_layers: layers, kv_heads, context, .. } = *model;
         let (head_dim, rounds) = (model.padded_head_dim(), precision == Precision::Bf16);
         let backend = match weights.storage {
-            Storage::Plain(_) => {
-                Backend::Dense(Layout { tensors: 2 * layers, heads: kv_heads, head_dim, context, device })
-            }
+            Storage::Plain(_) => Backend::Dense(Layout {
+                tensors: 2 * layers,
+                heads: kv_heads,
+                head_dim,
+                context,
+                gpu: device.gpus().next(),
+            }),
             _ => Backend::Packed(Arc::new(operators::Context {
                 instructions: Instructions::best(),
                 rounds,
@@ -129,28 +147,25 @@ impl Network {
                 scratch: Default::default(),
             })),
         };
-        let [body, head] =
-            [graph::body(model, weights, variant, precision)?, graph::head(model, weights, variant)?].map(
-                |bytes| {
-                    let mut builder = session::builder(environment, &weights.folder, device, threads)?;
-                    if let Backend::Packed(context) = &backend {
-                        // The optimiser has nothing to fuse here, and would only delay the start.
-                        builder = builder
-                            .with_optimization_level(GraphOptimizationLevel::Disable)
-                            .map_err(ort::Error::<()>::from)?
-                            .with_operators(operators::domain(context)?)
-                            .map_err(ort::Error::<()>::from)?;
-                    }
-                    let _alone = operators::lock(&REGISTERING);
-                    builder.commit_from_memory(&bytes).with_context(|| match device {
-                        Device::Cpu => convert::damaged(&weights.folder),
-                        Device::Cuda => format!(
-                            "the GPU cannot run all of '{}'; it needs bf16, and room for the weights",
-                            checkpoint.name
-                        ),
-                    })
-                },
-            );
+        let [body, head] = graphs.map(|bytes| {
+            let mut builder = session::builder(environment, &weights.folder, device, threads)?;
+            if let Backend::Packed(context) = &backend {
+                // The optimiser has nothing to fuse here, and would only delay the start.
+                builder = builder
+                    .with_optimization_level(GraphOptimizationLevel::Disable)
+                    .map_err(ort::Error::<()>::from)?
+                    .with_operators(operators::domain(context)?)
+                    .map_err(ort::Error::<()>::from)?;
+            }
+            let _alone = operators::lock(&REGISTERING);
+            builder.commit_from_memory(&bytes).with_context(|| match device {
+                Device::Cpu => convert::damaged(&weights.folder),
+                Device::Cuda(_) => format!(
+                    "the GPU cannot run all of '{}'; it needs bf16, and room for the weights",
+                    checkpoint.name
+                ),
+            })
+        });
         Ok(Self { architecture: model.clone(), variant, body: body?, head: head?, backend })
     }
 
@@ -175,8 +190,8 @@ impl Network {
     pub fn cache(&self, slots: usize) -> Result<KvCache> {
         let empty = match &self.backend {
             Backend::Packed(_) => Slots::Paged(vec![Pages::default(); slots]),
-            Backend::Dense(layout) => Slots::Dense(DenseCache::new(*layout, slots)?),
-            Backend::Export(interface) => Slots::Dense(DenseCache::new(interface.layout, slots)?),
+            Backend::Dense(layout) => Slots::Dense(DenseCache::new(*layout, slots)),
+            Backend::Export(interface) => Slots::Dense(DenseCache::new(interface.layout, slots)),
         };
         Ok(KvCache::new(empty, slots))
     }
@@ -188,6 +203,7 @@ impl Network {
     /// [`Variant::Patchable`].
     pub fn forward(&mut self, cache: &mut KvCache, spans: &[Span], patches: &[Patch]) -> Result<Rows> {
         for &Span { slot, tokens } in spans {
+            cache.reserve(cache.histories[slot].planned)?;
             let history = &mut cache.histories[slot];
             let is_long = self.architecture.is_long(history.planned.max(history.tokens.len() + tokens.len()));
             if std::mem::replace(&mut history.is_long, is_long) != is_long {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use ort::environment::Environment;
+use ort::ep::cuda::AttentionBackend;
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
 
@@ -34,13 +35,23 @@ pub fn builder(
             )?)
     };
     let builder = on_cpu()?;
-    if device == Device::Cpu {
-        return Ok(builder);
-    }
+    let Some(gpu) = device.gpus().next() else { return Ok(builder) };
+    // The weights bypass the arena, which grows by doubling and so could take twice their size.
+    let builder = builder
+        .with_config_entry("session.use_device_allocator_for_initializers", "1")
+        .map_err(ort::Error::<()>::from)?;
+    // Left to itself, ONNX Runtime prefers cuDNN's attention on newer GPUs. That builds and keeps a graph for each
+    // new shape, and the lengths of our calls vary.
+    let attention =
+        AttentionBackend::FLASH_ATTENTION | AttentionBackend::EFFICIENT_ATTENTION | AttentionBackend::MATH;
     // Without `error_on_failure` and `with_disable_cpu_fallback`, ONNX Runtime would silently run some or all
     // of the graph on the CPU.
-    let provider = ort::ep::CUDA::default().build().error_on_failure();
+    let provider = ort::ep::CUDA::default()
+        .with_device_id(gpu.0)
+        .with_attention_backend(attention)
+        .build()
+        .error_on_failure();
     builder.with_execution_providers([provider]).and_then(SessionBuilder::with_disable_cpu_fallback).map_err(|error| {
-        anyhow!("cannot start CUDA; it needs CUDA 13 and cuDNN 9 on the library path, and --device cuda for all of a command: {error}")
+        anyhow!("cannot start CUDA; it needs CUDA 13 with cuBLAS and cuRAND on the library path, and --device cuda for all of a command: {error}")
     })
 }

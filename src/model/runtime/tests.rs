@@ -1,13 +1,11 @@
 //! A model's several ways to compute the same values, compared. The graph for a GPU runs on the CPU here.
 
-use std::collections::BTreeMap;
-
 use prost::Message;
 
 use super::{Edit, Network, Patch, Sequence, Span};
 use crate::convert;
-use crate::onnx::{Element, Model, Tensor};
-use crate::weights_file::{Converted, Storage, WEIGHTS_FILE};
+use crate::onnx::{Element, Model, Tensor, ValueInfo};
+use crate::weights_file::{Converted, Storage};
 use crate::{Checkpoint, Device, Precision, Setup, Unembedding, Variant, graph};
 
 const MODELS: [&str; 14] = [
@@ -96,42 +94,66 @@ fn queries_on_both_sides_of_longropes_limit_score_as_each_does_alone() {
     assert_eq!(together, alone);
 }
 
-/// A graph's operators apart from casts, and the bytes of each of its weights.
-fn contents(graph: &[u8], weights: &Converted) -> (Vec<String>, BTreeMap<String, Vec<u8>>) {
-    let graph = Model::decode(graph).unwrap().graph.unwrap();
-    let file = std::fs::read(weights.folder.join(WEIGHTS_FILE)).unwrap();
-    let weight = |bytes| {
-        let tensor = Tensor::decode(bytes).unwrap();
-        let number =
-            |key| tensor.external_data.iter().find(|entry| entry.key == key)?.value.parse::<usize>().ok();
-        Some((tensor.name.clone(), file[number("offset")?..][..number("length")?].to_vec()))
-    };
-    let operators = graph.nodes.into_iter().map(|node| node.operator).filter(|name| name != "Cast");
-    (operators.collect(), graph.initializers.into_iter().filter_map(weight).collect())
+/// Rewrites a bf16 graph for the CPU, which has no kernels in that type. Every bf16 tensor becomes a float32 one,
+/// and those that the casts, products and sums make are rounded to bf16 as a GPU would round them.
+fn emulated(file: &[u8]) -> Vec<u8> {
+    let source = Model::decode(file).unwrap().graph.unwrap();
+    let mut graph = source.clone();
+    for list in [&mut graph.inputs, &mut graph.outputs] {
+        list.retain(|value| value.layout().0 != Element::Bfloat16 as i32);
+    }
+    let is_narrow = |value: &&ValueInfo| value.layout().0 == Element::Bfloat16 as i32;
+    source.inputs.iter().filter(is_narrow).for_each(|value| graph.input(&value.name, Element::Float, ""));
+    source.outputs.iter().filter(is_narrow).for_each(|value| graph.output(&value.name, Element::Float, ""));
+    graph.nodes.clear();
+    for at in 0..graph.initializers.len() {
+        let mut tensor = Tensor::decode(graph.initializers[at].clone()).unwrap();
+        if !tensor.external_data.is_empty() {
+            graph.cast(&format!("{}.stored", tensor.name), Element::Float, &tensor.name);
+            tensor.name += ".stored";
+            graph.initializers[at] = tensor.encode_to_vec().into();
+        }
+    }
+    for mut node in source.nodes {
+        if !["Cast", "FusedMatMul", "Add", "GroupQueryAttention"].contains(&&*node.operator) {
+            graph.nodes.push(node);
+            continue;
+        }
+        let name = node.outputs[0].clone();
+        let [exact, rounded] = ["exact", "rounded"].map(|part| format!("{name}.{part}"));
+        (node.name, node.outputs[0]) = (exact.clone(), exact.clone());
+        graph.nodes.push(node);
+        graph.cast(&exact, Element::Bfloat16, &rounded);
+        graph.cast(&rounded, Element::Float, &name);
+    }
+    graph.into_file("emulated")
 }
 
-/// The CPU cannot run the GPU's bf16 graphs, so they are compared with the float32 ones of the test above.
 #[test]
-fn the_gpus_graphs_are_the_float32_ones_with_rounded_weights() {
+fn the_gpus_bf16_graphs_give_the_exact_values_but_for_their_rounding() {
     for name in MODELS {
-        let [exact, rounded] =
-            [Element::Float, Element::Bfloat16].map(|element| converted(name, Storage::Plain(element)));
-        let body = |model: &_, weights: &_, variant| graph::body(model, weights, variant, Precision::Bf16);
-        for build in [body, graph::head] {
-            let [(operators, mut weights), found] = [&exact, &rounded].map(|(checkpoint, weights, _)| {
-                contents(&build(&checkpoint.architecture, weights, SETUP.variant).unwrap(), weights)
-            });
-            // Rounds float32 to the nearest bf16, with ties to even.
-            let round = |bits: u32| ((bits + 0x7fff + (bits >> 16 & 1)) >> 16) as u16;
-            for bytes in weights.values_mut() {
-                let words = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
-                *bytes = words.flat_map(|word| round(word).to_le_bytes()).collect();
-            }
-            assert!(!weights.is_empty() && found == (operators, weights), "{name}");
-        }
-        // ONNX Runtime checks all types and shapes before it looks for kernels, so a missing CPU kernel is the
-        // only error allowed.
-        if let Err(fault) = Network::of_weights(&rounded.0, &rounded.1, SETUP, 1) {
+        let (checkpoint, weights, _folder) = converted(name, Storage::Exact);
+        let exact = exercise(&mut Network::of_weights(&checkpoint, &weights, SETUP, 1).unwrap());
+        let (checkpoint, weights, _folder) = converted(name, Storage::Plain(Element::Bfloat16));
+        let model = &checkpoint.architecture;
+        let graphs = [
+            graph::body(model, &weights, SETUP.variant, Precision::Bf16),
+            graph::head(model, &weights, SETUP.variant),
+        ];
+        let graphs = graphs.map(|graph| emulated(&graph.unwrap()));
+        let rounded = exercise(&mut Network::of_graphs(&checkpoint, &weights, graphs, SETUP, 1).unwrap());
+        // A token whose router is nearly tied may go to another expert, so the largest errors are left out.
+        let mut errors =
+            Vec::from_iter(exact.iter().zip(&rounded).map(|(a, b)| (a - b).abs() / a.abs().max(1.0)));
+        errors.sort_by(f32::total_cmp);
+        let error = errors[errors.len() * 95 / 100];
+        assert!(exact.len() == rounded.len() && error > 1e-4 && error < 0.05, "{name}: {error}");
+        let logits = exact.iter().zip(&rounded).rev().take(2 * model.vocabulary);
+        assert!(logits.into_iter().all(|(a, b)| (a - b).abs() < 0.3), "{name}");
+
+        // The graphs as they are must pass ONNX Runtime's checks of types and shapes, which come before it looks
+        // for kernels.
+        if let Err(fault) = Network::of_weights(&checkpoint, &weights, SETUP, 1) {
             let fault = format!("{fault:#}");
             assert!(fault.contains("find an implementation") || fault.contains("find kernel"), "{fault}");
         }
