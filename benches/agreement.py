@@ -32,13 +32,17 @@ def scores(store: Path, source: str, questions: str, precision: str) -> Scores:
 
 
 def beside_transformers(store: Path, ours: Scores) -> tuple[list[str], float]:
-    """The methods that the reference computes, and the largest relative difference in any of them."""
+    """The methods that the reference computes, and the largest difference in any of them.
+
+    A difference is relative to a score above 1. Smaller ones are sums whose terms may cancel almost wholly.
+    """
     model, tokenizer = load(torch.float32)
     query = f"SELECT trace_id, id, question, response FROM traces ORDER BY trace_id LIMIT {PEER_TRACES}"
     errors: dict[str, float] = {}
     for row in rows("sql", store, query):
         for method, value in values_of(model, tokenizer, row)["scores"].items():
-            errors[method] = max(errors.get(method, 0), abs(ours[method][row["trace_id"]] / value - 1))
+            error = abs(ours[method][row["trace_id"]] - value) / max(1, abs(value))
+            errors[method] = max(errors.get(method, 0), error)
     return list(errors), max(errors.values())
 
 

@@ -4,6 +4,7 @@ mod corpus;
 mod dump;
 mod generate;
 mod grade;
+mod harmony;
 mod import;
 pub mod input;
 mod job;

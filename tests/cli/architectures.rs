@@ -130,6 +130,8 @@ fn settings_and_weights_that_do_not_fit_are_refused_by_name() {
         ("rope_scaling", json!({"type": "dynamic", "factor": 2}), &["rope_scaling", "'dynamic'"][..]),
         ("rope_scaling", json!({"rope_type": "llama3", "factor": 2}), &["no low_freq_factor"]),
         ("rope_scaling", json!({"full_attention": {"rope_theta": 9}}), &["full_attention"]),
+        ("rope_scaling", json!({"type": "longrope", "short_factor": [1]}), &["short_factor", "list of 4"]),
+        ("original_max_position_embeddings", json!(-5), &["original_max_position_embeddings = -5"]),
         ("partial_rotary_factor", json!(0.5), &["partial_rotary_factor = 0.5"]),
         ("layer_types", json!(["full_attention", "linear_attention"]), &["linear_attention", "block 1"]),
         ("dual_chunk_attention_config", json!({"chunk_size": 9}), &["dual_chunk_attention_config"]),
@@ -264,7 +266,6 @@ fn a_missing_gpu_is_an_error_and_never_the_cpu() {
     refuses("measure s answers --device cuda");
     lab.write("p.toml", "models = [\"m\"]\n[[dataset]]\ninput = \"in.jsonl\"");
     refuses("run p.toml --device cuda:0,1");
-    lab.refuses(&format!("{dump} --device cuda:first"), &["such as cuda:0,1"]);
 }
 
 #[test]

@@ -122,6 +122,48 @@ fn the_budget_closes_the_reasoning_and_such_traces_are_counted_apart() {
 }
 
 #[test]
+fn a_harmony_model_reads_every_response_in_a_channel() {
+    let [analysis, last] = ["analysis", "final"].map(|name| format!("<|channel|>{name}<|message|>"));
+    let (lab, between) = (Lab::new(), format!("<|end|><|start|>assistant{last}"));
+    let template = format!(
+        "{{% if false %}}{analysis}{between}{{% endif %}}{{{{ messages[0].content }}}}<|start|>assistant"
+    );
+    lab.model("m", "tokenizer_config.json", |config| config["chat_template"] = template.into());
+    let whole = format!("{analysis}Two and two.{between}4");
+    lab.write_rows(
+        "in.jsonl",
+        &[
+            json!({"id": 0, "question": "Sum?", "answer": 4, "response": "It is 4"}),
+            json!({"id": 1, "question": "Sum?", "answer": 4, "response": "4", "reasoning_content": "Two and two."}),
+            json!({"id": 2, "question": "Sum?", "answer": 4, "response": whole}),
+        ],
+    );
+    dump(&lab, "s", "--think none");
+    let read = lab.sql("s", "SELECT prompt, response, correct FROM traces ORDER BY id");
+    let expected = [(&*last, "It is 4"), ("", &whole), ("", &whole)].map(|(header, response)| {
+        json!({"prompt": format!("Sum?<|start|>assistant{header}"), "response": response, "correct": true})
+    });
+    assert_eq!(read, expected);
+    // The model chooses its own channel, and is taken to think.
+    dump(&lab, "written", "--generate --limit 1 --max-new-tokens 2");
+    assert_eq!(lab.value("written", "SELECT prompt FROM traces"), "Sum?<|start|>assistant");
+    let settings = lab.files("written/datasets").remove(0);
+    assert!(std::fs::read_to_string(settings).unwrap().contains("\"paragraph\""));
+}
+
+#[test]
+fn a_system_message_that_the_template_drops_gets_a_warning() {
+    let lab = Lab::new();
+    questions(&lab);
+    for (turn, is_dropped) in [("0", false), ("-1", true)] {
+        let template = format!("{{{{ messages[{turn}].content }}}}");
+        lab.model("m", "tokenizer_config.json", |config| config["chat_template"] = template.into());
+        let said = dump(&lab, &format!("s{turn}"), "--system Hi --limit 1 --max-new-tokens 2");
+        assert_eq!(said.contains("--system changes nothing"), is_dropped, "{said}");
+    }
+}
+
+#[test]
 fn the_store_records_the_date_that_a_template_reads() {
     let lab = Lab::new();
     questions(&lab);

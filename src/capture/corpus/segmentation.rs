@@ -25,6 +25,11 @@ pub struct Segmentation {
 /// Joins a given response into one text. Thinking from a separate field goes first, between the thinking
 /// tags.
 pub fn compose(response: &Response, tags: &Tags) -> String {
+    compose_between(response, tags, tags)
+}
+
+/// Like [`compose`], but thinking from a separate field goes between `marks`.
+pub fn compose_between(response: &Response, tags: &Tags, marks: &Tags) -> String {
     let joined = || response.steps.iter().map(|step| step.text.as_str()).collect::<Vec<_>>().join("\n");
     let text = response.text.as_deref().filter(|text| !text.trim().is_empty());
     let thinking = response.thinking.as_deref().map(|all| &all[tags.spans(all, false).reasoning]);
@@ -33,8 +38,8 @@ pub fn compose(response: &Response, tags: &Tags) -> String {
         (None, _) => response.text.clone().unwrap_or_default(),
         // Some logs keep the thinking both in its own field and in the text.
         (Some(_), Some(text)) if tags.closes(text) => text.to_owned(),
-        (Some(thinking), Some(text)) => format!("{}{thinking}{}{text}", tags.open, tags.close),
-        (Some(thinking), None) => format!("{}{thinking}", tags.open),
+        (Some(thinking), Some(text)) => format!("{}{thinking}{}{text}", marks.open, marks.close),
+        (Some(thinking), None) => format!("{}{thinking}", marks.open),
     }
 }
 

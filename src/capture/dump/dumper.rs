@@ -10,7 +10,7 @@ use cotlake_store::{Dataset, ModelInfo, Store, merged};
 use serde_json::{Value, json};
 
 use super::decoding::{self, Decoding};
-use super::estimate::Estimate;
+use super::estimate::{Estimate, SAMPLE};
 use super::plan::{self, Retention};
 use super::prompts::Prompts;
 use super::settings::{Settings, StorageOptions};
@@ -57,7 +57,7 @@ fn will_think(corpus: &Corpus, prompts: &Prompts, tokenizer: &Tokenizer) -> Resu
     let record = corpus.record(entry)?;
     let prompt = match &record.prompt {
         Some(own) => own.clone(),
-        None => prompts.render(tokenizer, &record, None)?.text,
+        None => prompts.render(tokenizer, &record, None, None)?.text,
     };
     Ok(Some(decoding::thinks(&prompt, tokenizer.template_source(), &corpus.reading.tags)))
 }
@@ -146,6 +146,12 @@ impl Dumper {
         let datasets = existing.as_ref().map(Store::datasets).transpose()?.unwrap_or_default();
         let begun = datasets.iter().find(|dataset| dataset.name == corpus.name);
         prompts.set_date(prompting.date, tokenizer, corpus, &datasets);
+        if prompts.loses_system(tokenizer) {
+            let name = &model.name;
+            corpus.events.warn(format!(
+                "the chat template of {name} drops a system message, so --system changes nothing"
+            ));
+        }
         let thinks = will_think(corpus, &prompts, tokenizer)?;
         let generation = thinks.map(|thinks| decoding.resolve(checkpoint, thinks, begun)).transpose()?;
         let usual_split = stored(begun, "split").or((thinks == Some(true)).then_some(Split::Paragraph));
@@ -154,7 +160,10 @@ impl Dumper {
         let (corpus, prompts) = (&*corpus, &prompts);
         let builder = TraceBuilder { corpus, checkpoint, tokenizer, prompts, samples: decoding.samples };
         let traces = |ranks| corpus.rows(ranks).iter().map(|row| builder.count(row)).sum();
-        let estimate = Estimate::new(&builder, generation.as_ref().map_or(0, |own| own.max_new_tokens))?;
+        // A GPU's cache is allocated once and fills its memory, so there the longest of all traces must be known.
+        let sample = if hardware.device == Device::Cpu { SAMPLE } else { usize::MAX };
+        let estimate =
+            Estimate::new(&builder, generation.as_ref().map_or(0, |own| own.max_new_tokens), sample)?;
         let keep = match storage.keep.or(stored(begun, "keep")) {
             Some(keep) => keep,
             None => estimate.default_keep(&model, storage, traces(0..corpus.questions()))?,

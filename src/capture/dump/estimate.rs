@@ -16,7 +16,7 @@ use crate::job::{WorkerPlan, Workload};
 
 /// The number of traces that are tokenised for the estimate. Questions are in hash order, so the first ones
 /// are a random sample.
-const SAMPLE: usize = 200;
+pub const SAMPLE: usize = 200;
 /// The default `--keep` is the finest unit at which the whole input takes at most this many bytes.
 const BUDGET: f64 = 2e9;
 /// The assumed length of a step in a response that is still to be generated.
@@ -36,8 +36,8 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// Measures a sample. A response still to be generated counts as `max_new_tokens` long.
-    pub fn new(builder: &TraceBuilder, max_new_tokens: usize) -> Result<Self> {
+    /// Measures the first `sample` traces. A response still to be generated counts as `max_new_tokens` long.
+    pub fn new(builder: &TraceBuilder, max_new_tokens: usize, sample: usize) -> Result<Self> {
         let reading = &builder.corpus.reading;
         let (mut sum, mut traces) = (Self::default(), 0.0);
         for entry in &builder.corpus.entries {
@@ -62,7 +62,7 @@ impl Estimate {
                     sum.lengths.longest_generated = sum.lengths.longest_generated.max(prompt + tokens);
                 }
             }
-            if traces >= SAMPLE as f64 {
+            if traces >= sample as f64 {
                 break;
             }
         }

@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 use super::settings::Prompting;
 use crate::corpus::{Corpus, segmentation};
+use crate::harmony;
 use crate::input::{self, ChoiceSurvey, Record};
 
 /// The prompt settings, with the few-shot examples loaded from their file.
@@ -122,6 +123,13 @@ impl Prompts {
         serde_json::from_value(dataset.settings.clone()).ok()
     }
 
+    /// Whether there is a system message, and the chat template leaves such messages out.
+    pub fn loses_system(&self, tokenizer: &Tokenizer) -> bool {
+        let turns = [Message::new("system", "A system message."), Message::new("user", "A question?")];
+        let rendered = || tokenizer.render(&turns, &self.template_arg, self.date);
+        self.system.is_some() && rendered().is_ok_and(|prompt| !prompt.contains(&turns[0].content))
+    }
+
     fn messages(&self, record: &Record) -> Vec<Message> {
         let ask = |question: &str| match &self.prompt {
             Some(prompt) => prompt.replace("{question}", question),
@@ -145,16 +153,19 @@ impl Prompts {
     }
 
     /// Applies the model's chat template. If `dropped` is given and the template ends by opening the
-    /// reasoning with one of those tags, that tag is removed.
+    /// reasoning with one of those tags, that tag is removed. `response` is the text that will follow, unless the
+    /// model is to generate it.
     pub fn render(
         &self,
         tokenizer: &Tokenizer,
         record: &Record,
         dropped: Option<&Tags>,
+        response: Option<&str>,
     ) -> Result<Tokenised> {
         let rendered = tokenizer.render(&self.messages(record), &self.template_arg, self.date)?;
         let prompt =
             dropped.filter(|_| tokenizer.has_template()).and_then(|tags| tags.without_opening(&rendered));
-        tokenizer.encode_prompt(prompt.unwrap_or(&rendered), tokenizer.has_template())
+        let header = response.map_or("", |response| harmony::missing_header(&rendered, response));
+        tokenizer.encode_prompt(&[prompt.unwrap_or(&rendered), header].concat(), tokenizer.has_template())
     }
 }

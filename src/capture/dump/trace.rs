@@ -10,6 +10,7 @@ use cotlake_store::{EMPTY_RESPONSE, TraceRow};
 use super::prompts::Prompts;
 use super::spool::{Pool, Spool};
 use crate::corpus::{Corpus, Ends, Entry, segmentation};
+use crate::harmony;
 use crate::input::{Record, Response, Step};
 
 /// A trace's texts and tokens.
@@ -95,7 +96,12 @@ impl TraceBuilder<'_> {
         let drops_opening = given.is_some_and(|(response, text)| {
             !self.corpus.habits.of(record, response).tagged || tags.opening(text).is_some()
         });
-        self.prompts.render(self.tokenizer, record, drops_opening.then_some(tags))
+        self.prompts.render(
+            self.tokenizer,
+            record,
+            drops_opening.then_some(tags),
+            given.map(|(_, text)| text),
+        )
     }
 
     /// Builds and tokenises a row's traces. A trace that is empty or too long for the model is marked as
@@ -105,9 +111,13 @@ impl TraceBuilder<'_> {
         let stored_tokenizer = corpus.origin.as_ref().map(|(store, _)| &store.model().tokenizer);
         let same_tokens = stored_tokenizer == Some(&self.tokenizer.fingerprint);
         let same_prompt = self.prompts.are_stored(self.tokenizer, corpus);
+        let marks = harmony::marks(self.tokenizer, &corpus.reading.tags);
         let draft = |sample: u32| -> Result<Trace> {
             let mut row = segmentation::base_row(corpus, entry, &record, sample);
             let given = record.responses.get(sample as usize);
+            if let Some((given, marks)) = given.zip(marks.as_ref()) {
+                row.response = segmentation::compose_between(given, &corpus.reading.tags, marks);
+            }
             let stored = given.and_then(|given| given.tokens.as_ref());
             let prompt = match stored.filter(|_| same_prompt) {
                 Some((prompt, _)) => prompt.clone(),

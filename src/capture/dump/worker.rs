@@ -63,8 +63,14 @@ impl GenerationHook for Capture<'_> {
         let closing = closing.filter(|_| self.tags.spans(response, self.trace.ends.opened).unclosed)?;
         self.trace.row.at_budget = Some(true);
         // Nothing comes before the tag: a forced token in the reasoning would enter the scores.
-        Some(format!("{closing}\n\n"))
+        Some(format!("{}\n\n", unwritten(&closing, response)))
     }
+}
+
+/// What is still missing of a closing mark, of which the response may have written the first tokens.
+fn unwritten<'a>(closing: &'a str, response: &str) -> &'a str {
+    let mut starts = closing.char_indices().map(|(at, _)| at);
+    &closing[starts.rfind(|&at| response.ends_with(&closing[..at])).unwrap_or(0)..]
 }
 
 fn finish(Completion { hook, response, cut_off }: Completion<Capture>) -> Finished {
@@ -147,5 +153,18 @@ impl Work<'_> {
         }
         drop((guard, prefill));
         generator.drain(decoding)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_closing_mark_that_has_begun_is_only_completed() {
+        let rests =
+            ["Four.", "Four.<|end|>", "Four.<|end|><|"].map(|text| unwritten("<|end|><|start|>", text));
+        assert_eq!(rests, ["<|end|><|start|>", "<|start|>", "start|>"]);
+        assert_eq!(unwritten("◁/think▷", "so◁"), "/think▷");
     }
 }

@@ -19,7 +19,7 @@ pub struct Job {
     /// Takes every Nth shard, from shard I; I counts from 0
     #[arg(long, value_name = "I/N", default_value = "0/1")]
     pub part: Part,
-    /// Responses generated at a time [default: 64 for each worker, or fewer while memory is short]
+    /// Responses generated at a time [default: 64 for each worker, or 256 on a GPU; fewer if memory is short]
     #[arg(long, value_name = "N", value_parser = from_one())]
     pub batch_size: Option<usize>,
     /// The most tokens read in one call of the model

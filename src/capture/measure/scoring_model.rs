@@ -13,6 +13,7 @@ use super::driver::Plan;
 use super::settings::{Layout, Scope};
 use super::stored::{NO_STEPS, Source, StoredTrace};
 use crate::dump::too_long;
+use crate::harmony;
 use crate::input::Record;
 use crate::job::{WorkerPlan, Workload};
 
@@ -154,7 +155,11 @@ impl<'a> ScoringModel<'a> {
         let prompt =
             self.tokenizer.render(&[Message::new("user", request)], &unthinking, source.prompts.date)?;
         let prompt = source.reading.tags.without_opening(&prompt).unwrap_or(&prompt);
-        Ok(self.tokenizer.encode_prompt(&format!("{prompt}{cue}"), self.tokenizer.has_template())?.ids)
+        let header = harmony::missing_header(prompt, cue);
+        Ok(self
+            .tokenizer
+            .encode_prompt(&format!("{prompt}{header}{cue}"), self.tokenizer.has_template())?
+            .ids)
     }
 
     /// Tokenises a trace's prefixes in a layout. The stored token ids are reused if this model has the same
@@ -173,7 +178,7 @@ impl<'a> ScoringModel<'a> {
             let begins_opened = tags.opening(text).is_none()
                 && (tags.closes(text) || tags.without_opening(&trace.prompt.text).is_some());
             let record = Record { question: trace.row.question.clone(), ..Record::default() };
-            &prompts.render(&self.tokenizer, &record, (!begins_opened).then_some(tags))?
+            &prompts.render(&self.tokenizer, &record, (!begins_opened).then_some(tags), Some(text))?
         };
         let response =
             if self.same_tokens { &trace.response } else { &self.tokenizer.encode_continuation(text)? };

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::config::{LARGEST_SIZE, positive, require, switch, with_defaults};
+use crate::config::{LARGEST_SIZE, optional_positive, positive, require, switch, with_defaults};
 
 /// How each pair of dimensions blends its original frequency with that frequency divided by the scaling
 /// factor.
@@ -69,7 +69,10 @@ impl Rope {
 
     /// Reads a rotation of part of each head. `share` is that part, unless the settings give their own.
     pub fn partial(config: &Value, defaults: RopeDefaults, share: f64) -> Result<Self> {
-        let (key, original) = (settings_key(config), config["original_max_position_embeddings"].as_f64());
+        let (key, original) = (
+            settings_key(config),
+            optional_positive(config, "original_max_position_embeddings")?.map(f64::from),
+        );
         let share = positive(&config[key], "partial_rotary_factor", Some(share)).context(key)?;
         let dimensions = (defaults.head_dim as f64 * share) as usize;
         ensure!(
@@ -137,6 +140,8 @@ impl Rope {
                 rope.amplitude = number("attention_factor", Some(usual))? as f32;
             }
             "longrope" => {
+                let is_usable = (2.0..=LARGEST_SIZE as f64).contains(&original);
+                ensure!(is_usable, "original_max_position_embeddings = {original} is not a usable size");
                 let [short, long] =
                     ["short_factor", "long_factor"].map(|name| factors(own, name, dimensions / 2));
                 rope.blend = Blend::Long { original: original as usize, short: short?, long: long? };
