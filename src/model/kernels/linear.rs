@@ -28,7 +28,7 @@ pub struct Gate {
 impl Gate {
     pub const SILU: Self = Self { linear: 1.0, cubic: 0.0, limit: f32::INFINITY, shift: 0.0 };
     /// (1 + tanh x) / 2 is σ(2x), and 1.595769 is 2√(2/π).
-    pub const GELU_TANH: Self = Self { linear: 1.595_769_1, cubic: 1.595_769_1 * 0.044_715, ..Self::SILU };
+    pub const GELU_TANH: Self = Self { linear: 1.595_769, cubic: 1.595_769 * 0.044_715, ..Self::SILU };
 
     /// Unlike `f32::min`, the comparisons here keep a NaN.
     #[inline(always)]
