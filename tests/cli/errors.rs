@@ -61,7 +61,7 @@ fn faults_in_a_model() {
     lab.refuses(&dump("."), &["no config.json"]);
     for (key, value, parts) in [
         ("model_type", json!("mamba"), &["config.json", "'mamba' is not supported", "llama, mistral"][..]),
-        ("rope_scaling", json!({"rope_type": "longrope"}), &["rope_scaling", "'longrope'"]),
+        ("rope_scaling", json!({"rope_type": "dynamic"}), &["rope_scaling", "'dynamic'"]),
         ("hidden_act", json!("gelu"), &["hidden_act", "gelu"]),
         ("num_hidden_layers", json!(7), &["lack model.layers.6"]),
         ("intermediate_size", json!(64), &["shape [48, 32]"]),
