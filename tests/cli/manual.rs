@@ -87,9 +87,17 @@ fn the_stores_page_has_what_the_schemas_declare() {
 #[test]
 fn the_reasoning_models_results_follow_from_the_committed_scores() {
     let page = std::fs::read_to_string(project("docs/results.md")).unwrap();
+    for name in ["GSM8K", "CommonsenseQA"] {
+        let section = page.split("\n##").find(|section| section.starts_with(&format!("# {name}\n")));
+        assert_follows_from_the_scores(section.unwrap(), &name.to_lowercase());
+    }
+}
+
+fn assert_follows_from_the_scores(section: &str, dataset: &str) {
     let file = std::fs::read_to_string(project("docs/results/reasoning.csv")).unwrap();
     let mut traces = Vec::from_iter(file.lines().map(|line| Vec::from_iter(line.split(','))));
     let header = traces.remove(0);
+    traces.retain(|trace| trace[0] == dataset);
     let at = |name: &str| header.iter().position(|own| *own == name).unwrap();
     // The share of pairs of a right and a wrong trace in which the right one has the higher weighted sum.
     let auroc = |terms: &[(&str, f64)]| {
@@ -106,7 +114,6 @@ fn the_reasoning_models_results_follow_from_the_committed_scores() {
             right.iter().flat_map(|a| wrong.iter().map(move |b| f64::from(a > b) + f64::from(a == b) / 2.0));
         format!("{:.3}", wins.sum::<f64>() / (right.len() * wrong.len()) as f64)
     };
-    let section = page.split("\n## ").nth(1).unwrap();
     for method in &header[at("kinetics")..] {
         let row = format!("| `{method}` | {} [", auroc(&[(method, 1.0)]));
         assert!(section.contains(&row), "{row}");
