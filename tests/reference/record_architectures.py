@@ -204,7 +204,7 @@ def pack_experts(model: Any, folder: Path) -> None:
 
 def continued(model: Any, ids: list[int]) -> list[float]:
     """The log-probabilities of greedy tokens, each from a call on all tokens before it."""
-    logprobs = []
+    logprobs: list[torch.Tensor] = []
     while len(ids) < 2 * model.config.original_max_position_embeddings:
         best = model(torch.tensor([ids])).logits[0, -1].log_softmax(-1).max(-1)
         ids, logprobs = [*ids, int(best.indices)], [*logprobs, best.values]

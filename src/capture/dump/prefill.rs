@@ -14,6 +14,8 @@ use crate::job::Progress;
 
 /// The memory that one trace's states may take during prefill before they spill to disk.
 pub const SPOOL_BYTES: usize = 32 << 20;
+/// The buffer of a trace that is known to spill. It is small enough to stay in the CPU's cache.
+const SPILLING_BYTES: usize = 2 << 20;
 /// The most traces that are prefilled together.
 const MOST_TRACES: usize = 16;
 /// A trace waits for the one before it to be prefilled only if it then shares this many more tokens.
@@ -118,10 +120,13 @@ impl<'a> Prefill<'a> {
         group.iter().enumerate().for_each(|(slot, trace)| self.cache.plan(slot, length(trace)));
         let spool = |width| Spool::new(width, spool_bytes, self.folder);
         let member = |trace| {
+            let spills =
+                Trace::response_ids(trace).len() * model.state_values() * size_of::<f32>() > spool_bytes;
+            let state_bytes = if spills { SPILLING_BYTES.min(spool_bytes) } else { spool_bytes };
             let out = Activations {
                 prompt_pool: Pool::default(),
                 prompt_states: self.retention.prompt_states.then(|| spool(model.state_values())),
-                states: spool(model.state_values()),
+                states: Spool::new(model.state_values(), state_bytes, self.folder),
                 logits: self.retention.logits.then(|| spool(model.vocabulary)),
                 summaries: Vec::new(),
             };

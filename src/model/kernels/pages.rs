@@ -47,10 +47,20 @@ impl PageLayout {
 }
 
 /// The KV cache of one sequence. A clone shares every page, and a page is copied when one owner writes to it.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Pages {
-    pages: Vec<Arc<Box<[Line]>>>,
+    pages: Vec<Page>,
     length: usize,
+    /// Pages that hold no tokens now. Their values are never used, as those after a sequence's end are not.
+    spare: Vec<Page>,
+}
+
+type Page = Arc<Box<[Line]>>;
+
+impl Clone for Pages {
+    fn clone(&self) -> Self {
+        Self { pages: self.pages.clone(), length: self.length, spare: Vec::new() }
+    }
 }
 
 impl Pages {
@@ -65,11 +75,19 @@ impl Pages {
         self.pages.truncate(self.length.div_ceil(PAGE_TOKENS));
     }
 
+    /// Like [`Self::truncate`], but it keeps the pages that no copy shares, for the tokens that come next. Fresh
+    /// memory costs page faults, which only one thread would take while the others wait.
+    pub fn truncate_for_reuse(&mut self, length: usize) {
+        let unused = self.pages.drain(self.length.min(length).div_ceil(PAGE_TOKENS)..);
+        self.spare.extend(unused.filter(|page| Arc::strong_count(page) == 1));
+        self.truncate(length);
+    }
+
     /// Adds room for `tokens` more tokens, whose keys and values attention then writes.
     pub fn grow(&mut self, layout: &PageLayout, tokens: usize) {
         self.length += tokens;
         let blank = || Arc::new(bytemuck::zeroed_slice_box(layout.bytes() / size_of::<Line>()));
-        self.pages.resize_with(self.length.div_ceil(PAGE_TOKENS), blank);
+        self.pages.resize_with(self.length.div_ceil(PAGE_TOKENS), || self.spare.pop().unwrap_or_else(blank));
     }
 
     /// The words of a page, or none if there is no such page.

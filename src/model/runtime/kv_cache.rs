@@ -60,6 +60,8 @@ impl KvCache {
         self.histories[slot].tokens.truncate(length);
         self.plan(slot, 0);
         match &mut self.slots {
+            // In a batch, the memory that one slot frees must be there for the others.
+            Slots::Paged(slots) if slots.len() == 1 => slots[slot].truncate_for_reuse(length),
             Slots::Paged(slots) => slots[slot].truncate(length),
             Slots::Dense(cache) => cache.lengths[slot] = cache.lengths[slot].min(length),
         }
