@@ -1,6 +1,7 @@
 """Generation of 64 responses at a time, beside llama.cpp with bf16 weights.
 
-Usage: python benches/llama.py PATH_TO_LLAMA_BATCHED_BENCH, which conda-forge's llama.cpp has.
+Usage: python benches/llama.py PATH_TO_LLAMA_BATCHED_BENCH. Build llama.cpp for this processor and with no BLAS, as
+it is by default on Linux: conda-forge's build is several times slower in bf16.
 
 The peer runs prompts and responses of cotlake's mean lengths, all in step. It neither samples nor keeps states.
 """
