@@ -68,6 +68,11 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Each worker's share of the batch: of `--batch-size` if that is given, and otherwise `usual`.
+    fn slots(&self, job: &Job, workers: usize, usual: usize) -> usize {
+        job.batch_size.unwrap_or(usual * workers).min(self.sequences).div_ceil(workers)
+    }
+
     /// Adds the sequences of another workload. `questions` is left unchanged.
     pub fn add(&mut self, more: &Self) {
         self.sequences += more.sequences;
@@ -102,7 +107,7 @@ impl WorkerPlan {
         // Prefill has a cache of its own, which may grow to half as much again as it needs.
         let tokens = (spare / model.cache_bytes(setup.precision)).saturating_sub(workload.longest * 3 / 2);
         let fitting = (tokens / workload.longest_generated.max(1)).clamp(1, GPU_BATCH_SIZE);
-        let slots = job.batch_size.unwrap_or(fitting * workers).min(workload.sequences).div_ceil(workers);
+        let slots = workload.slots(job, workers, fitting);
         let reserved = workload.longest_generated.min(tokens / slots.max(1));
         let limits = BatchLimits { reserved, ..BatchLimits::of_slots(slots) };
         Self { workers, threads: (cores(job.threads) / workers).max(1), limits }
@@ -125,8 +130,7 @@ impl WorkerPlan {
             // An export is called for one sequence at a time, so further slots would gain nothing.
             BatchLimits::of_slots(1)
         } else {
-            let slots =
-                job.batch_size.unwrap_or(BATCH_SIZE * workers).min(workload.sequences).div_ceil(workers);
+            let slots = workload.slots(job, workers, BATCH_SIZE);
             BatchLimits {
                 tokens: (spare / workers).saturating_sub(WORKING_BYTES) / token_bytes,
                 ..BatchLimits::of_slots(slots)

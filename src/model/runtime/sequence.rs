@@ -130,9 +130,12 @@ impl Sequence {
             scored.push((branches.len() - 1, continuation));
         }
         // Short and long sequences can share no KV cache under LongRoPE, so each kind has its own trunk.
-        let short = network.architecture().short_context().unwrap_or(usize::MAX);
+        let model = network.architecture();
+        let kinds = Vec::from_iter(
+            branches.chunk_by(|a, b| model.is_long(a.tokens.len()) == model.is_long(b.tokens.len())),
+        );
         let mut states = Vec::new();
-        for alike in branches.chunk_by(|a, b| (a.tokens.len() > short) == (b.tokens.len() > short)) {
+        for alike in kinds {
             states.extend(self.read_branches(network, alike)?);
         }
         let predictors = Vec::from_iter(scored.iter().flat_map(|&(branch, _)| &states[branch]).copied());
