@@ -150,3 +150,33 @@ impl Store {
         self.finish_pending()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ModelInfo, Shard, Table, TableWriter, TraceRow};
+
+    #[test]
+    fn a_reader_finds_the_files_that_another_job_has_committed_but_not_yet_moved() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open_or_create(folder.path(), ModelInfo::default(), &Default::default()).unwrap();
+        let staging = store.staging().unwrap();
+        let rows = [TraceRow { trace_id: 7, ..TraceRow::default() }];
+        let mut writer = TableWriter::new(&store, &staging, Table::Traces).unwrap();
+        writer.write_rows(&rows).unwrap();
+        let content = serde_json::json!({"dataset": "sums", "start": 0, "end": 1});
+        let content: Shard = serde_json::from_value(content).unwrap();
+        store.add("shard".into(), content, vec![writer.finish().unwrap()]).unwrap();
+        let shard = &store.shards().unwrap()[0];
+        let file = &shard.files[0];
+        let move_back =
+            || std::fs::rename(store.path_of(file), store.pending_path(Shard::KIND, file)).unwrap();
+
+        move_back();
+        assert_eq!(store.read_rows::<TraceRow, _>(shard, Table::Traces).unwrap(), rows);
+        move_back();
+        store.verify(file).unwrap();
+        move_back();
+        store.verify_size(file).unwrap();
+    }
+}

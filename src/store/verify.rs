@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cotlake_core::hash;
 
 use crate::{EbrmRun, Local, Shard, Store, StoredFile, Table, files};
@@ -71,9 +71,10 @@ impl Store {
             ensure!(checksum == file.checksum, "it changed on its way; run the command again");
             Ok(local)
         };
-        fetch().or_else(|error| {
+        fetch().or_else(|_| {
+            // This says what is wrong with the file, or moves it into place if its job has not yet done so.
             self.verify(file)?;
-            Err(error.context(files::cannot_read(&path)))
+            fetch().with_context(|| files::cannot_read(&path))
         })
     }
 

@@ -19,6 +19,7 @@ use super::worker::Work;
 use super::{migration, sink, totals};
 use crate::corpus::Corpus;
 use crate::generate::GenerationConfig;
+use crate::grade::when_graded;
 use crate::job::{LeadLimiter, WorkerPlan, Workload, workers};
 
 /// Dumps data sets into one model's store. The model is loaded once, and only if there is work.
@@ -207,7 +208,8 @@ impl Dumper {
                 work.run(&worker_plan, index, network, sink, failed)
             })
         })?;
-        totals::report(&store, &corpus.name)
+        // Other jobs may add or regrade shards while they are counted.
+        when_graded(std::slice::from_ref(&store), || totals::report(&store, &corpus.name))
     }
 }
 
