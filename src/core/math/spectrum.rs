@@ -26,7 +26,16 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
             sums[lane] += a[lane] * b[lane];
         }
     }
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+    for ((sum, a), b) in sums.iter_mut().zip(a_rest).zip(b_rest) {
+        *sum += a * b;
+    }
+    // The rows are short, so adding the lanes one after another would take longer than the loop above.
+    for half in [16, 8, 4, 2, 1] {
+        for lane in 0..half {
+            sums[lane] += sums[half + lane];
+        }
+    }
+    sums[0]
 }
 
 /// Orthogonalises `vector` against the orthonormal rows of `basis` (Gram–Schmidt) and normalises it. Returns

@@ -12,6 +12,7 @@ use super::pages::{PAGE_TOKENS, PageLayout, Pages};
 use super::panel::PANEL;
 use super::product::{Encoded, Product, Sums};
 use super::threads::{SharedOutput, Threads};
+use super::tile::prefetch;
 
 /// The pages whose scores are held at a time. Groups begin at multiples of this, whatever the queries are.
 const GROUP_PAGES: usize = 4;
@@ -19,6 +20,7 @@ const GROUP_TOKENS: usize = GROUP_PAGES * PAGE_TOKENS;
 /// About this many queries share one reading of a head's keys and values.
 const TASK_ROWS: usize = 48;
 const LANES: usize = 16;
+const ROWS_AHEAD: usize = 6;
 
 /// The rotary embedding of each new token: `head_dim / 2` cosines, and then as many sines.
 #[derive(Clone, Copy)]
@@ -104,6 +106,19 @@ fn soft_cap(scores: &mut [f32], cap: f32) {
     }
 }
 
+/// Applies a rotary embedding, which pairs each dimension of the first half with one of the second.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn rotate(values: &[f32], table: &[f32], rotated: &mut [f32]) {
+    let half = values.len() / 2;
+    let ((first, second), (cos, sin)) = (values.split_at(half), table.split_at(half));
+    let (low, high) = rotated.split_at_mut(half);
+    let (second, sin, high) = (&second[..half], &sin[..half], &mut high[..half]);
+    for at in 0..half {
+        low[at] = first[at] * cos[at] - second[at] * sin[at];
+        high[at] = second[at] * cos[at] + first[at] * sin[at];
+    }
+}
+
 /// Divides the last `new` of `length` positions at the multiples of `size`.
 fn pieces(length: usize, new: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
     let start = length - new;
@@ -122,18 +137,19 @@ impl Attention<'_> {
         &self.qkv[row * self.width() + head * self.layout.head_dim..][..self.layout.head_dim]
     }
 
-    /// A head after its rotary embedding, which pairs each dimension of the first half with one of the second.
+    /// Prefetches a head of a later row, if there is one. Rows are too far apart for the CPU to do so by itself.
+    fn prefetch(&self, row: usize, head: usize) {
+        let (start, width) = ((row + ROWS_AHEAD) * self.width(), self.layout.head_dim);
+        let values = self.qkv.get(start + head * width..start + (head + 1) * width).unwrap_or_default();
+        values.chunks(LANES).for_each(|line| prefetch(line.as_ptr()));
+    }
+
+    /// A head after its rotary embedding.
     fn rotated<'b>(&'b self, row: usize, head: usize, buffer: &'b mut Vec<f32>) -> &'b [f32] {
         let (values, width) = (self.head(row, head), self.layout.head_dim);
         let Some(Rotation(table)) = self.rotation else { return values };
-        let ((first, second), (cos, sin)) =
-            (values.split_at(width / 2), table[row * width..][..width].split_at(width / 2));
         buffer.resize(width, 0.0);
-        let (low, high) = buffer.split_at_mut(width / 2);
-        for at in 0..width / 2 {
-            low[at] = first[at] * cos[at] - second[at] * sin[at];
-            high[at] = second[at] * cos[at] + first[at] * sin[at];
-        }
+        rotate(values, &table[row * width..][..width], buffer);
         buffer
     }
 
@@ -181,6 +197,8 @@ impl Attention<'_> {
         let PageLayout { format, kv_heads, .. } = self.layout;
         let (keys, values) = words.split_at_mut(self.layout.key_words());
         for (row, position) in (task.first_row..).zip(task.positions.clone()) {
+            self.prefetch(row, self.heads + task.kv_head);
+            self.prefetch(row, self.heads + kv_heads + task.kv_head);
             let key = self.rotated(row, self.heads + task.kv_head, buffer);
             format.write_output(keys, position % PAGE_TOKENS, key);
             let parts = self.head(row, self.heads + kv_heads + task.kv_head).chunks(PANEL);
@@ -211,7 +229,9 @@ impl Attention<'_> {
             None => Softmax { max: f32::MIN, sum: 0.0 },
         }));
         for (query, words) in queries.chunks_mut(query_words).enumerate() {
-            product.encode(self.rotated(place(query).0, place(query).1, head), words);
+            let (row, own) = place(query);
+            self.prefetch(row, own);
+            product.encode(self.rotated(row, own, head), words);
         }
 
         let offset = (self.layer * layout.kv_heads + task.kv_head) * layout.head_words();

@@ -1,5 +1,7 @@
 //! A linear layer on a packed matrix, with its bias and, for a gated MLP, its activation.
 
+use std::ops::Range;
+
 use cotlake_core::math::logits::exp_negative;
 use multiversion::multiversion;
 
@@ -116,26 +118,36 @@ impl Linear<'_> {
 
         let output = SharedOutput::new(output, self.outputs);
         let panels = self.weights.chunks(product.format.panel_words(inputs));
-        // A thread takes its next panel early, to prefetch it, unless that would leave other threads idle.
-        let looks_ahead = panels.len() >= 4 * threads.count;
+        let (count, width) = (panels.len(), self.outputs_of_a_panel());
         let slab_words = product.format.panel_words(SLAB_INPUTS);
         threads.share(panels.enumerate(), |panels| {
-            let (mut panels, mut sums) = (panels.peekable(), vec![[0.0; PANEL]; rows]);
+            let (mut panels, mut sums) = (panels.peekable(), vec![0.0; PANEL * rows]);
             while let Some((index, panel)) = panels.next() {
+                // A thread takes its next panel early, to prefetch it, unless that could leave other threads idle.
+                let looks_ahead = index + 2 * (threads.count - 1) < count;
                 let following = looks_ahead.then(|| panels.peek()).flatten().map_or(&[][..], |next| next.1);
-                let nexts =
-                    panel.chunks(slab_words).skip(1).chain([&following[..slab_words.min(following.len())]]);
-                for (slab, (words, next)) in panel.chunks(slab_words).zip(nexts).enumerate() {
+                // Each tile is written as soon as it is done. The stores miss the cache, and so overlap with the
+                // next tile's arithmetic.
+                let write = |rows: Range<usize>, sums: &mut [f32]| {
+                    let sums = &mut sums.as_chunks_mut().0[..rows.len()];
+                    finish(sums, self.bias.get(index * PANEL..).unwrap_or_default(), self.gate);
+                    for (row, sums) in rows.zip(sums) {
+                        // SAFETY: only this thread has this panel, and panels have different columns.
+                        unsafe { output.write(row, index * width, &sums[..width]) };
+                    }
+                };
+                let mut slabs = panel.chunks(slab_words).enumerate().peekable();
+                while let Some((slab, words)) = slabs.next() {
                     let input =
                         Encoded { words: &scratch[product.row_words(slab * SLAB_INPUTS)..], rows, stride };
-                    let sums = Sums { values: sums.as_flattened_mut(), stride: PANEL, adds: slab > 0 };
-                    product.multiply(input, words, sums, next);
-                }
-                finish(&mut sums, self.bias.get(index * PANEL..).unwrap_or_default(), self.gate);
-                let width = self.outputs_of_a_panel();
-                for (row, sums) in sums.iter().enumerate() {
-                    // SAFETY: only this thread has this panel, and panels have different columns.
-                    unsafe { output.write(row, index * width, &sums[..width]) };
+                    let sums = Sums { values: &mut sums, stride: PANEL, adds: slab > 0 };
+                    match slabs.peek() {
+                        Some((_, next)) => product.multiply(input, words, sums, next),
+                        None => {
+                            let next = &following[..slab_words.min(following.len())];
+                            product.multiply_then(input, words, sums, next, write);
+                        }
+                    }
                 }
             }
         });

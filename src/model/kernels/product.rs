@@ -1,5 +1,7 @@
 //! Choosing a kernel for this CPU, and multiplying any number of rows by one panel with it.
 
+use std::ops::Range;
+
 use cotlake_core::math::quantise::BLOCK;
 use multiversion::multiversion;
 
@@ -153,6 +155,18 @@ impl Product {
     /// Multiplies rows by the blocks in `panel`. Meanwhile it prefetches `next`, the blocks that the caller
     /// will multiply by next, so that reading memory overlaps with the arithmetic.
     pub fn multiply(&self, input: Encoded, panel: &[u32], sums: Sums, next: &[u32]) {
+        self.multiply_then(input, panel, sums, next, |_, _| {});
+    }
+
+    /// Like [`Self::multiply`], but calls `then` after each tile, with its rows and the sums from its first row on.
+    pub fn multiply_then(
+        &self,
+        input: Encoded,
+        panel: &[u32],
+        sums: Sums,
+        next: &[u32],
+        mut then: impl FnMut(Range<usize>, &mut [f32]),
+    ) {
         let blocks = panel.len() / self.format.panel_words(BLOCK);
         let Some(last_row) = input.rows.checked_sub(1) else { return };
         assert!(last_row * input.stride + self.row_words(blocks * BLOCK) <= input.words.len());
@@ -177,6 +191,7 @@ impl Product {
             };
             // SAFETY: `Instructions` holds only what this CPU has, and the lengths were checked above.
             unsafe { (self.kernel)(&tile) };
+            then(first..end, &mut sums.values[first * sums.stride..]);
         }
     }
 }

@@ -32,13 +32,18 @@ impl Tile {
     #[inline(always)]
     pub fn prefetch(&self, step: usize) {
         for line in 4 * step..4 * step + 4 {
-            let _address = self.ahead.wrapping_add(line * self.ahead_step);
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: a prefetch of any address is harmless, and every x86-64 CPU has the instruction.
-            unsafe {
-                std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
-            }
+            prefetch(self.ahead.wrapping_add(line * self.ahead_step));
         }
+    }
+}
+
+/// Starts to fetch the cache line at an address into the L2 cache.
+#[inline(always)]
+pub fn prefetch<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch of any address is harmless, and every x86-64 CPU has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
     }
 }
 
