@@ -2,10 +2,10 @@
 //! with a channel: `analysis` for reasoning, or `final` for the answer.
 
 use cotlake_core::text::Tags;
+use cotlake_core::text::spans::{HARMONY_ANALYSIS, HARMONY_FINAL};
 use cotlake_model::Tokenizer;
 
 const ASSISTANT: &str = "<|start|>assistant";
-const ANALYSIS: &str = "<|channel|>analysis<|message|>";
 const FINAL: &str = "<|channel|>final<|message|>";
 
 /// What must come between a prompt and a text that the model did not generate. In harmony, a text with no header
@@ -17,6 +17,6 @@ pub fn missing_header(prompt: &str, text: &str) -> &'static str {
 
 /// The marks between which this model writes its reasoning, if it uses harmony and `tags` are the default ones.
 pub fn marks(tokenizer: &Tokenizer, tags: &Tags) -> Option<Tags> {
-    let applies = *tags == Tags::default() && tokenizer.template_source().contains(ANALYSIS);
-    applies.then(|| Tags { open: ANALYSIS.into(), close: format!("<|end|>{ASSISTANT}{FINAL}") })
+    let applies = *tags == Tags::default() && tokenizer.template_source().contains(HARMONY_ANALYSIS);
+    applies.then(|| Tags { open: HARMONY_ANALYSIS.into(), close: HARMONY_FINAL.into() })
 }

@@ -25,7 +25,10 @@ const PAIRS: [(&str, &str); 9] = [
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
     ("<|START_THINKING|>", "<|END_THINKING|>"),
 ];
-const HARMONY_FINAL: &str = "<|end|><|start|>assistant<|channel|>final<|message|>";
+/// The marks with which gpt-oss's harmony format opens its reasoning, and closes it to begin the answer.
+pub const HARMONY_ANALYSIS: &str = "<|channel|>analysis<|message|>";
+/// See [`HARMONY_ANALYSIS`].
+pub const HARMONY_FINAL: &str = "<|end|><|start|>assistant<|channel|>final<|message|>";
 
 /// How one family of models marks its reasoning.
 #[derive(Clone)]
@@ -264,7 +267,7 @@ mod tests {
 
     #[test]
     fn the_marks_of_other_models_need_no_flag() {
-        let harmony = ("<|channel|>analysis<|message|>", HARMONY_FINAL);
+        let harmony = (HARMONY_ANALYSIS, HARMONY_FINAL);
         let others = [harmony, ("<|channel>thought\n", "<channel|>"), ("analysis", "assistantfinal")];
         for (open, close) in PAIRS.into_iter().chain(others) {
             assert_eq!(parts(&format!("{open}A{close}b"), false), ("A", vec!["b"], false), "{open}");
