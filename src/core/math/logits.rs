@@ -34,6 +34,22 @@ impl Summary {
     /// The number of floats with which a summary leaves a graph.
     pub const VALUES: usize = 6 + 2 * TOP;
 
+    /// Summarises `size` logits from their [`TOP`] largest, the logit of the token that came next, and the sums
+    /// Σe^z, Σz·e^z, Σe^(z/T) and Σz, where z is a logit minus the largest. `None` if a logit is not finite.
+    pub fn of_sums(top: Vec<(u32, f32)>, sums: [f64; 4], size: usize, logit: f32) -> Option<Self> {
+        let [mass, weighted, cooled, total] = sums;
+        let (max, size) = (top.first()?.1, size as f64);
+        total.is_finite().then(|| Self {
+            logprob: (f64::from(logit - max) - mass.ln()) as f32,
+            entropy: (mass.ln() - weighted / mass) as f32,
+            max_prob: mass.recip() as f32,
+            temp_scaled: cooled.recip() as f32,
+            logit_energy: (f64::from(max) + f64::from(TEMPERATURE) * cooled.ln()) as f32,
+            self_certainty: (mass.ln() - total / size - size.ln()) as f32,
+            top,
+        })
+    }
+
     /// A summary as floats, which hold any token id exactly. What is missing is NaN.
     pub fn to_values(summary: Option<Self>) -> [f32; Self::VALUES] {
         let mut values = [f32::NAN; Self::VALUES];
@@ -147,19 +163,8 @@ fn sums(logits: &[f32], max: f32) -> [f64; 4] {
 /// `None` if a logit is not finite.
 pub fn summarise(logits: &[f32], token: u32) -> Option<Summary> {
     let top = top(logits, TOP);
-    let max = top.first()?.1;
-    let [mass, weighted, cooled, total] = sums(logits, max);
-    let size = logits.len() as f64;
-    total.is_finite().then_some(())?;
-    Some(Summary {
-        logprob: (f64::from(logits.get(token as usize)? - max) - mass.ln()) as f32,
-        entropy: (mass.ln() - weighted / mass) as f32,
-        max_prob: mass.recip() as f32,
-        temp_scaled: cooled.recip() as f32,
-        logit_energy: (f64::from(max) + f64::from(TEMPERATURE) * cooled.ln()) as f32,
-        self_certainty: (mass.ln() - total / size - size.ln()) as f32,
-        top,
-    })
+    let sums = sums(logits, top.first()?.1);
+    Summary::of_sums(top, sums, logits.len(), *logits.get(token as usize)?)
 }
 
 #[cfg(test)]
