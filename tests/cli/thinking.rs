@@ -84,6 +84,20 @@ fn a_model_that_thinks_may_fill_its_context_and_has_paragraphs_for_steps() {
 }
 
 #[test]
+fn a_template_with_no_opening_tag_thinks_only_if_its_prompt_asks_for_that() {
+    let lab = thinking_lab();
+    let granite =
+        "{% if thinking %}Write your thoughts between <think></think>{% endif %}{{ messages[0].content }}";
+    let phi = "Your name is Phi, an AI math expert developed by Microsoft.{{ messages[0].content }}";
+    let cases = [(granite, "", 2048), (granite, "--template-arg thinking=true", 512), (phi, "", 512)];
+    for (store, (template, flags, limit)) in cases.into_iter().enumerate() {
+        lab.change("m/tokenizer_config.json", |config| config["chat_template"] = template.into());
+        let said = dump(&lab, &format!("s{store}"), &format!("--limit 1 {flags}"));
+        assert!(said.contains(&format!("--max-new-tokens {limit}")), "{said}");
+    }
+}
+
+#[test]
 fn the_budget_closes_the_reasoning_and_such_traces_are_counted_apart() {
     let lab = thinking_lab();
     dump(&lab, "free", "--max-new-tokens 20");

@@ -62,11 +62,21 @@ pub struct Decoding {
     pub seed: u64,
 }
 
-/// Whether a model will reason between tags after this prompt: the prompt opens the reasoning, or the chat
-/// template knows such tags and has not closed them in advance.
+/// Sentences by which a chat template that opens no tag makes its model reason: Granite 3.3's with its thinking on,
+/// and Phi-4-mini-reasoning's.
+const THINKING_PROMPTS: [&str; 2] = [
+    "Write your thoughts between <think></think>",
+    "Your name is Phi, an AI math expert developed by Microsoft.",
+];
+
+/// Whether a model will reason between tags after this prompt: the prompt opens the reasoning or is known to ask for
+/// it, or the chat template otherwise knows such tags and has not closed them in advance.
 pub fn thinks(prompt: &str, template: &str, tags: &Tags) -> bool {
-    let closing = tags.closing_for(template).filter(|_| tags.closes(template));
-    tags.without_opening(prompt).is_some() || closing.is_some_and(|tag| !prompt.trim_end().ends_with(&tag))
+    let template = THINKING_PROMPTS.iter().fold(template.to_owned(), |rest, known| rest.replace(known, ""));
+    let closing = tags.closing_for(&template).filter(|_| tags.closes(&template));
+    tags.without_opening(prompt).is_some()
+        || THINKING_PROMPTS.iter().any(|known| prompt.contains(known))
+        || closing.is_some_and(|tag| !prompt.trim_end().ends_with(&tag))
 }
 
 impl Decoding {
