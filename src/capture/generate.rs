@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use cotlake_core::hash;
 use cotlake_core::text::Tokenised;
-use cotlake_model::{Architecture, KvCache, Network, Sampling, Span, Tokenizer, Transcript, in_chunks};
-use rayon::prelude::*;
+use cotlake_model::{
+    Architecture, Choice, Draw, KvCache, Network, Predictor, Sampling, Span, Tokenizer, Transcript, in_chunks,
+};
 use serde::Serialize;
 
 use crate::job::{BatchLimits, Progress};
@@ -31,11 +32,20 @@ pub struct GenerationConfig {
     pub continues: bool,
 }
 
-/// Per-response state that is called back with each token's logits and hidden states.
-pub trait GenerationHook: Send {
-    /// Receives the logits from which the token at `position` was sampled. `ends` says that it is an end
-    /// token.
-    fn on_token(&mut self, logits: &[f32], token: u32, position: usize, ends: bool) -> Result<()>;
+/// Per-response state that is called back with each token and, if it asks for them, its hidden states.
+pub trait GenerationHook {
+    /// Receives the token at `position`. `ends` says that it is an end token.
+    fn on_token(&mut self, choice: Choice, position: usize, ends: bool) -> Result<()>;
+
+    /// Whether each [`Choice`] must have its whole row of logits.
+    fn keeps_logits(&self) -> bool {
+        false
+    }
+
+    /// Whether [`Self::on_states`] is to be called.
+    fn keeps_states(&self) -> bool {
+        false
+    }
 
     /// Receives the hidden states of all layers for the token at `position`.
     fn on_states(&mut self, _states: &[f32], _width: usize, _position: usize) -> Result<()> {
@@ -58,7 +68,7 @@ pub trait GenerationHook: Send {
 pub struct Request<W> {
     pub hook: W,
     /// The last-layer state that gives the next token's logits.
-    pub predictor: Vec<f32>,
+    pub predictor: Predictor,
     /// The response's own random seed, so that its draws do not depend on the rest of the batch.
     pub seed: u64,
 }
@@ -69,6 +79,13 @@ pub struct Completion<W> {
     pub response: Tokenised,
     /// Whether the response stopped at `max_new_tokens` or at the end of the model's context.
     pub cut_off: bool,
+}
+
+/// The prefix of a response that has just ended, still in its slot of the KV cache, for reading the response again.
+pub struct Prefix<'a> {
+    pub network: &'a mut Network,
+    pub cache: &'a mut KvCache,
+    pub slot: usize,
 }
 
 /// A response in progress.
@@ -89,28 +106,33 @@ impl<W: GenerationHook> Response<W> {
         self.start + self.transcript.ids().len()
     }
 
-    /// Chooses the next token; `None` if it is an end token.
-    fn sample(
-        &mut self,
-        logits: &[f32],
-        config: &GenerationConfig,
-        tokenizer: &Tokenizer,
-    ) -> Result<Option<u32>> {
-        let (position, ids) = (self.end(), self.transcript.ids());
-        let Request { hook, seed, .. } = &mut self.request;
+    /// Begins to close the reasoning, if it is still open when the think budget is used up.
+    fn watch_budget(&mut self, config: &GenerationConfig, tokenizer: &Tokenizer) -> Result<()> {
         if self.forced.is_empty()
-            && config.think_budget.is_some_and(|budget| ids.len() >= budget)
-            && let Some(closing) = hook.on_budget(self.transcript.text())
+            && config.think_budget.is_some_and(|budget| self.transcript.ids().len() >= budget)
+            && let Some(closing) = self.request.hook.on_budget(self.transcript.text())
         {
             self.forced = tokenizer.encode_continuation(&closing)?.ids.into();
         }
-        let forced = self.forced.pop_front();
-        let token = forced.unwrap_or_else(|| {
-            let earlier = hook.prompt().iter().chain(ids).copied();
-            config.sampling.choose(logits, earlier, hash::uniform(hash::mix(*seed, ids.len() as u64)))
-        });
-        let ends = forced.is_none() && tokenizer.is_end(token);
-        hook.on_token(logits, token, position, ends)?;
+        Ok(())
+    }
+
+    fn draw(&self) -> Draw<'_> {
+        let (Request { hook, predictor, seed }, ids) = (&self.request, self.transcript.ids());
+        Draw {
+            predictor,
+            forced: self.forced.front().copied(),
+            earlier: [hook.prompt(), ids],
+            uniform: hash::uniform(hash::mix(*seed, ids.len() as u64)),
+            keeps_logits: hook.keeps_logits(),
+        }
+    }
+
+    /// Passes the next token to the hook and returns it; `None` if it is an end token.
+    fn accept(&mut self, choice: Choice, tokenizer: &Tokenizer) -> Result<Option<u32>> {
+        let (token, position) = (choice.token, self.end());
+        let ends = self.forced.pop_front().is_none() && tokenizer.is_end(token);
+        self.request.hook.on_token(choice, position, ends)?;
         Ok((!ends).then_some(token))
     }
 }
@@ -135,7 +157,7 @@ pub struct DecodeContext<'a, W> {
     /// Counts the generated tokens.
     pub progress: &'a Progress,
     /// Is called with each response that ends.
-    pub done: &'a mut dyn FnMut(Completion<W>) -> Result<()>,
+    pub done: &'a mut dyn FnMut(Completion<W>, Prefix) -> Result<()>,
 }
 
 impl<'a, W: GenerationHook> Generator<'a, W> {
@@ -199,7 +221,7 @@ impl<'a, W: GenerationHook> Generator<'a, W> {
             tokens: &transcript.ids()[self.cache.length(*slot) - start..],
         });
         for call in in_chunks(missing, RECOMPUTE_CHUNK) {
-            network.forward(&mut self.cache, &call, &[])?;
+            network.advance(&mut self.cache, &call, false)?;
         }
         Ok(running)
     }
@@ -208,18 +230,16 @@ impl<'a, W: GenerationHook> Generator<'a, W> {
     fn step(&mut self, decoding: &mut DecodeContext<W>) -> Result<()> {
         let Self { tokenizer, generation, .. } = *self;
         let network = &mut *decoding.network;
-        let Architecture { hidden_size, vocabulary, context, .. } = *network.architecture();
+        let Architecture { hidden_size, context, .. } = *network.architecture();
         let running = self.schedule(network)?;
         let mut tokens = Vec::new();
         for responses in self.responses[..running].chunks_mut(network.head_rows()) {
-            let predictors = Vec::from_iter(responses.iter().flat_map(|own| &own.request.predictor).copied());
-            let logits = network.logits(&predictors)?;
-            let pairs = responses.par_iter_mut().zip(logits.values().par_chunks(vocabulary));
-            tokens.extend(
-                pairs
-                    .map(|(own, logits)| own.sample(logits, generation, tokenizer))
-                    .collect::<Result<Vec<_>>>()?,
-            );
+            responses.iter_mut().try_for_each(|own| own.watch_budget(generation, tokenizer))?;
+            let draws = Vec::from_iter(responses.iter().map(Response::draw));
+            let choices = network.choose(&generation.sampling, &draws)?;
+            for (own, choice) in responses.iter_mut().zip(choices) {
+                tokens.push(own.accept(choice, tokenizer)?);
+            }
         }
         let spans = self
             .responses
@@ -227,19 +247,21 @@ impl<'a, W: GenerationHook> Generator<'a, W> {
             .zip(&tokens)
             .map(|(own, token)| Span { slot: own.slot, tokens: token.as_slice() });
         let spans = Vec::from_iter(spans.filter(|span| !span.tokens.is_empty()));
-        let rows = (!spans.is_empty()).then(|| network.forward(&mut self.cache, &spans, &[])).transpose()?;
+        let keeps_states = self.responses.iter().any(|own| own.request.hook.keeps_states());
+        let advanced = (!spans.is_empty()).then(|| network.advance(&mut self.cache, &spans, keeps_states));
+        let (rows, predictors) = advanced.transpose()?.unwrap_or_default();
         decoding.progress.add_tokens(spans.len())?;
-        let (mut rows, mut at) = (rows.iter().flat_map(|rows| rows.iter()), 0);
+        let mut rows = rows.iter().flat_map(|rows| rows.iter());
+        let (mut predictors, mut at) = (predictors.into_iter(), 0);
         for token in tokens {
             let response = &mut self.responses[at];
             let (mut stop, mut cut_off) = (None, false);
-            if let Some((token, row)) = token.and_then(|token| Some((token, rows.next()?))) {
-                response.request.hook.on_states(
-                    row,
-                    hidden_size,
-                    response.start + response.transcript.ids().len(),
-                )?;
-                response.request.predictor.copy_from_slice(&row[row.len() - hidden_size..]);
+            if let Some((token, predictor)) = token.and_then(|token| Some((token, predictors.next()?))) {
+                let position = response.end();
+                rows.next()
+                    .map(|row| response.request.hook.on_states(row, hidden_size, position))
+                    .transpose()?;
+                response.request.predictor = predictor;
                 let before = response.transcript.text().len();
                 response.transcript.push(tokenizer, token)?;
                 stop = find_stop(response.transcript.text(), before, &generation.stop);
@@ -251,13 +273,12 @@ impl<'a, W: GenerationHook> Generator<'a, W> {
                 at += 1;
                 continue;
             }
-            let Response { request, transcript, slot, .. } = self.responses.remove(at);
+            let Response { request, transcript, slot, start, .. } = self.responses.remove(at);
+            let completion =
+                Completion { hook: request.hook, response: transcript.finish(tokenizer, stop)?, cut_off };
+            self.cache.truncate(slot, start);
+            (decoding.done)(completion, Prefix { network, cache: &mut self.cache, slot })?;
             self.cache.truncate(slot, 0);
-            (decoding.done)(Completion {
-                hook: request.hook,
-                response: transcript.finish(tokenizer, stop)?,
-                cut_off,
-            })?;
         }
         Ok(())
     }
@@ -282,8 +303,12 @@ mod tests {
     struct States(u64, Vec<f32>);
 
     impl GenerationHook for States {
-        fn on_token(&mut self, _: &[f32], _: u32, _: usize, _: bool) -> Result<()> {
+        fn on_token(&mut self, _: Choice, _: usize, _: bool) -> Result<()> {
             Ok(())
+        }
+
+        fn keeps_states(&self) -> bool {
+            true
         }
 
         fn on_states(&mut self, states: &[f32], _: usize, _: usize) -> Result<()> {
@@ -306,14 +331,18 @@ mod tests {
         let progress = &Progress::new("", 6, &Default::default());
         let mut generate = |limits: BatchLimits| {
             let (mut ended, mut paused) = (std::collections::BTreeMap::new(), false);
-            let done = &mut |own: Completion<States>| {
+            let done = &mut |own: Completion<States>, _: Prefix| {
                 ended.insert(own.hook.0, (own.response.ids, own.hook.1));
                 Ok(())
             };
             let mut generator = Generator::new(network, &tokenizer, &config, limits).unwrap();
             let decoding = &mut DecodeContext { network, progress, done };
             for seed in 0..6 {
-                let request = Request { hook: States(seed, Vec::new()), predictor: predictor.clone(), seed };
+                let request = Request {
+                    hook: States(seed, Vec::new()),
+                    predictor: Predictor::OnHost(predictor.clone()),
+                    seed,
+                };
                 generator.start(decoding, request, &prefix.cache, 0).unwrap();
             }
             while !generator.responses.is_empty() {

@@ -45,6 +45,7 @@ impl Hardware {
             (Some(other), Device::Cuda(_)) => {
                 bail!("--device cuda runs only in bf16; drop --precision {}", other.name())
             }
+            (_, Device::Emulated) => Ok(Precision::F32),
             (Some(asked), Device::Cpu) => Ok(asked),
             (None, Device::Cpu) => {
                 let stored = stored.and_then(|name| Precision::from_str(name, false).ok());

@@ -6,6 +6,7 @@ mod checkpoint;
 pub mod config;
 mod convert;
 mod cuda;
+mod digest;
 mod download;
 mod export;
 mod generation_config;
@@ -36,7 +37,10 @@ pub use hardware::{Hardware, Setup};
 pub use memory::{gpu_cache_bytes, memory_limit};
 pub use precision::{Device, Precision};
 pub use repository::Repository;
-pub use runtime::{Edit, KvCache, Network, PLAIN_ATTENTION, Patch, Sequence, Span, common_prefix, in_chunks};
+pub use runtime::{
+    Choice, Draw, Edit, KvCache, Network, PLAIN_ATTENTION, Patch, Predictor, Sequence, Span, common_prefix,
+    in_chunks,
+};
 pub use sampling::Sampling;
 pub use tokenizer::{Tokenizer, Transcript};
 pub use tuned_lens::{LensCard, TunedLens};

@@ -101,7 +101,7 @@ fn locate(device: Device, events: &Events) -> Result<PathBuf> {
         );
     }
     let (package, wheels, beside) = match device {
-        Device::Cpu => ("onnxruntime", &WHEELS[..], &[][..]),
+        Device::Cpu | Device::Emulated => ("onnxruntime", &WHEELS[..], &[][..]),
         Device::Cuda(_) => ("onnxruntime-gpu", &[CUDA_WHEEL][..], &CUDA_PROVIDER[..]),
     };
     let wheel = wheels.iter().find(|wheel| wheel.system == (OS, ARCH)).with_context(|| {

@@ -46,6 +46,8 @@ pub enum Device {
     Cpu,
     /// NVIDIA GPUs, with a bit set for the number of each. One copy of a model runs on the first of them.
     Cuda(u64),
+    /// The processor, running a GPU's graphs in float32. It is for testing that path where there is no GPU.
+    Emulated,
 }
 
 impl Device {
@@ -68,6 +70,7 @@ impl FromStr for Device {
         let add = |set: u64, number: &str| Some(set | 1u64.checked_shl(number.trim().parse().ok()?)?);
         let device = match name {
             "cpu" => Some(Self::Cpu),
+            "emulated" => Some(Self::Emulated),
             "cuda" => Some(Self::Cuda(1)),
             _ => name
                 .strip_prefix("cuda:")

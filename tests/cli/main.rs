@@ -13,6 +13,7 @@ mod fairness;
 mod formats;
 mod gain;
 mod generation;
+mod gpu;
 mod grading;
 mod hub;
 mod import;

@@ -203,6 +203,8 @@ fn a_huge_state_is_stored_faithfully_and_an_infinite_one_refused() {
     assert_eq!(lab.value("s", "SELECT max(state[1]) FROM hidden WHERE layer = 0"), 70_144.0);
     fill_embedding(&lab, "infinite", 0x7f80);
     lab.refuses("dump --model infinite --input TRACES --store t", &["trace '", "layer 0", "position 0"]);
+    let pooled = "dump --model infinite --input TRACES --store t2 --keep traces --device emulated";
+    lab.refuses(pooled, &["trace '", "layer 0", "positions 0 to"]);
 }
 
 #[test]

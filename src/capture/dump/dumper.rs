@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use super::decoding::{self, Decoding};
 use super::estimate::{Estimate, SAMPLE};
 use super::plan::{self, Retention};
+use super::pooling::Pooler;
 use super::prompts::Prompts;
-use super::settings::{Settings, StorageOptions};
+use super::settings::{Keep, Settings, StorageOptions};
 use super::trace::TraceBuilder;
 use super::worker::Work;
 use super::{migration, sink, totals};
@@ -189,7 +190,14 @@ impl Dumper {
             self.networks.clear();
         }
         let worker_plan = WorkerPlan::new(job, checkpoint, setup, &workload)?;
-        estimate.check_disk(corpus, &self.root, &model, &retention, total, &worker_plan)?;
+        // Under LongRoPE, reading a long response again would give other states than generating it did.
+        let pools_on_device = setup.device != Device::Cpu
+            && keep == Keep::Traces
+            && !retention.logits
+            && !checkpoint.architecture.is_long(workload.longest.max(workload.longest_generated));
+        let pooler = pools_on_device.then_some(Pooler { reading: &corpus.reading, chunk: job.chunk });
+        let spooled = if pools_on_device { 0 } else { worker_plan.most_tokens(&workload) };
+        estimate.check_disk(corpus, &self.root, &model, &retention, total, spooled)?;
         if self.loaded != Some((setup, worker_plan.threads)) || self.networks.len() != worker_plan.workers {
             self.networks.clear();
             (self.networks, self.loaded) =
@@ -203,7 +211,7 @@ impl Dumper {
         sink::write_shards(&store, corpus, &retention, &batches, |sink, reducer, progress| {
             let limiter = LeadLimiter::new(worker_plan.workers);
             let (builder, batches, generation) = (&builder, &batches, &generation.unwrap_or_default());
-            let work = Work { builder, reducer, limiter, batches, settings, generation, progress };
+            let work = Work { builder, reducer, limiter, batches, settings, generation, progress, pooler };
             workers::run_workers(&mut self.networks, |index, network, failed| {
                 work.run(&worker_plan, index, network, sink, failed)
             })

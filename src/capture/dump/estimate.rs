@@ -12,7 +12,7 @@ use super::plan::Retention;
 use super::settings::{Keep, StorageOptions};
 use super::trace::TraceBuilder;
 use crate::corpus::{Corpus, segmentation};
-use crate::job::{WorkerPlan, Workload};
+use crate::job::Workload;
 
 /// The number of traces that are tokenised for the estimate. Questions are in hash order, so the first ones
 /// are a random sample.
@@ -95,7 +95,8 @@ impl Estimate {
         Ok(Keep::Traces)
     }
 
-    /// Reports the estimated size of the dump, and fails if it cannot fit on the store's disk.
+    /// Reports the estimated size of the dump, and fails if it cannot fit on the store's disk. `spooled` is the
+    /// most tokens whose states may wait there for their responses to end.
     pub fn check_disk(
         &self,
         corpus: &Corpus,
@@ -103,7 +104,7 @@ impl Estimate {
         model: &ModelInfo,
         retention: &Retention,
         traces: usize,
-        worker_plan: &WorkerPlan,
+        spooled: usize,
     ) -> Result<()> {
         let Corpus { name, events, .. } = corpus;
         let needed = self.bytes(model, retention, traces) as u64;
@@ -117,9 +118,7 @@ impl Estimate {
         let existing = std::path::absolute(root)?.ancestors().find(|path| path.exists()).map(Path::to_owned);
         let free = existing.and_then(|path| fs4::available_space(path).ok());
         let Some(free) = free else { return Ok(()) };
-        let WorkerPlan { workers, limits, .. } = *worker_plan;
-        let tokens = workers * (limits.slots * self.lengths.longest_generated).min(limits.tokens);
-        let waiting = (tokens * model.layers * model.width * size_of::<f32>()) as u64;
+        let waiting = (spooled * model.layers * model.width * size_of::<f32>()) as u64;
         if (needed..needed + waiting).contains(&free) {
             events.warn(format!(
                 "the disk of {} has {} free, and the states of unfinished responses may take about {} on it; \

@@ -4,12 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use cotlake_core::math::logits::{self, Summary};
-use cotlake_model::{KvCache, Network, Span, common_prefix, in_chunks};
+use cotlake_model::{KvCache, Network, Predictor, Span, common_prefix, in_chunks};
 use rayon::prelude::*;
 
 use super::plan::Retention;
+use super::pooling::{LastPrompt, Pooler};
 use super::spool::{Pool, Spool};
-use super::trace::{Activations, Trace};
+use super::trace::{Activations, States, Trace};
 use crate::job::Progress;
 
 /// The memory that one trace's states may take during prefill before they spill to disk.
@@ -35,6 +36,8 @@ pub struct Prefill<'a> {
     retention: &'a Retention,
     folder: &'a Path,
     chunk: usize,
+    /// What reads the traces instead, if their states are pooled on a GPU.
+    pooling: Option<(Pooler<'a>, LastPrompt)>,
 }
 
 /// One trace of a group, while it is prefilled.
@@ -44,7 +47,7 @@ struct Member<'a> {
     /// The position of the next token.
     position: usize,
     /// The last-layer states that wait for the LM head. Each predicts a response token that is not yet scored.
-    predictors: Vec<f32>,
+    predictors: Vec<Vec<f32>>,
 }
 
 impl Member<'_> {
@@ -53,7 +56,7 @@ impl Member<'_> {
         let (prompt, response) = (self.trace.prompt.ids.len(), self.trace.response_ids().len());
         self.position += 1;
         if (prompt..prompt + response).contains(&self.position) {
-            self.predictors.extend_from_slice(&row[row.len() - hidden_size..]);
+            self.predictors.push(row[row.len() - hidden_size..].to_vec());
         }
         if self.position > prompt {
             return self.out.states.push(row);
@@ -71,7 +74,13 @@ impl Member<'_> {
 
 impl<'a> Prefill<'a> {
     /// Starts with an empty KV cache. States that do not fit in memory spill to files in `folder`.
-    pub fn new(network: &Network, retention: &'a Retention, folder: &'a Path, chunk: usize) -> Result<Self> {
+    pub fn new(
+        network: &Network,
+        retention: &'a Retention,
+        folder: &'a Path,
+        chunk: usize,
+        pooler: Option<Pooler<'a>>,
+    ) -> Result<Self> {
         let prompt_states = Spool::new(network.architecture().state_values(), SPOOL_BYTES, folder);
         Ok(Self {
             cache: network.cache(1)?,
@@ -81,6 +90,7 @@ impl<'a> Prefill<'a> {
             retention,
             folder,
             chunk,
+            pooling: pooler.map(|pooler| (pooler, LastPrompt::default())),
         })
     }
 
@@ -104,6 +114,9 @@ impl<'a> Prefill<'a> {
         spool_bytes: usize,
         progress: &Progress,
     ) -> Result<Vec<Activations>> {
+        if let (Some((pooler, last)), [trace]) = (&mut self.pooling, group) {
+            return Ok(vec![pooler.prefill((network, &mut self.cache), last, trace, progress)?]);
+        }
         let (model, last) = (network.architecture().clone(), group.len() - 1);
         let reusable = if network.depends_on_batch() { &[] } else { &self.prompt[..] };
         let length = |trace: &Trace| trace.prompt.ids.len() + trace.response_ids().len();
@@ -126,7 +139,7 @@ impl<'a> Prefill<'a> {
             let out = Activations {
                 prompt_pool: Pool::default(),
                 prompt_states: self.retention.prompt_states.then(|| spool(model.state_values())),
-                states: Spool::new(model.state_values(), state_bytes, self.folder),
+                states: States::Tokens(Spool::new(model.state_values(), state_bytes, self.folder)),
                 logits: self.retention.logits.then(|| spool(model.vocabulary)),
                 summaries: Vec::new(),
             };
@@ -171,23 +184,23 @@ impl<'a> Prefill<'a> {
 
 /// Runs the LM head on all members' waiting predictors, and summarises the logits for their next tokens.
 fn score(network: &mut Network, members: &mut [Member], keeps_logits: bool) -> Result<()> {
-    let width = network.architecture().hidden_size;
     let (mut states, mut tokens, mut owners) = (Vec::new(), Vec::new(), Vec::new());
     for (index, Member { trace, out, predictors, .. }) in members.iter_mut().enumerate() {
-        tokens.extend(&trace.response_ids()[out.summaries.len()..][..predictors.len() / width]);
+        tokens.extend(&trace.response_ids()[out.summaries.len()..][..predictors.len()]);
         owners.resize(tokens.len(), index);
         states.append(predictors);
     }
     if !keeps_logits {
-        let summaries = network.try_summaries(&states, &tokens)?;
+        let scored = Vec::from_iter(states.into_iter().map(Predictor::OnHost).zip(tokens));
+        let summaries = network.try_summaries(&scored)?;
         return owners
             .into_iter()
             .zip(summaries)
             .try_for_each(|(owner, summary)| members[owner].add_summary(summary));
     }
     let mut targets = owners.into_iter().zip(tokens);
-    for states in states.chunks(network.head_rows() * width) {
-        for (row, (owner, token)) in network.logits(states)?.iter().zip(&mut targets) {
+    for states in states.chunks(network.head_rows()) {
+        for (row, (owner, token)) in network.logits(&states.concat())?.iter().zip(&mut targets) {
             members[owner].add_summary(logits::summarise(row, token))?;
             members[owner].out.logits.as_mut().map(|spool| spool.push(row)).transpose()?;
         }

@@ -20,7 +20,7 @@ use super::geometry::Steps;
 use super::plan::Retention;
 use super::settings::Keep;
 use super::spool::{Pool, Spool};
-use super::trace::{Activations, Trace};
+use super::trace::{Activations, States, Trace};
 use crate::corpus::{Disagreements, InputOptions, segmentation};
 
 /// The store and settings that all shards of a dump are written with.
@@ -139,12 +139,17 @@ impl<'a> ShardWriter<'a> {
         self.add_rows(Table::Steps, &steps)?;
         self.add_rows(Table::Tokens, &token_rows(&trace, &response, &places, &activations.summaries))?;
         self.add_pool(trace_id, PROMPT, &activations.prompt_pool)?;
-        self.add_pools(trace_id, &places, &activations.states)?;
-        self.add_geometry(trace_id, &places, &activations.states)?;
-        if let Some(states) = &activations.prompt_states {
-            self.add_hidden(trace_id, 0, &vec![PROMPT; start], states)?;
+        match &activations.states {
+            States::Pooled(pools) => self.add_segments(trace_id, pools)?,
+            States::Tokens(states) => {
+                self.add_pools(trace_id, &places, states)?;
+                self.add_geometry(trace_id, &places, states)?;
+                if let Some(states) = &activations.prompt_states {
+                    self.add_hidden(trace_id, 0, &vec![PROMPT; start], states)?;
+                }
+                self.add_hidden(trace_id, start, &places, states)?;
+            }
         }
-        self.add_hidden(trace_id, start, &places, &activations.states)?;
         activations.logits.map_or(Ok(()), |logits| self.add_logits(trace_id, start, &places, &logits))
     }
 
@@ -190,8 +195,12 @@ impl<'a> ShardWriter<'a> {
             }
             Ok(())
         })?;
-        self.add_pool(trace_id, Place { segment: Segment::Reasoning, step: None }, &reasoning)?;
-        self.add_pool(trace_id, Place { segment: Segment::Answer, step: None }, &answer)
+        self.add_segments(trace_id, &[reasoning, answer])
+    }
+
+    fn add_segments(&mut self, trace_id: i64, [reasoning, answer]: &[Pool; 2]) -> Result<()> {
+        self.add_pool(trace_id, Place { segment: Segment::Reasoning, step: None }, reasoning)?;
+        self.add_pool(trace_id, Place { segment: Segment::Answer, step: None }, answer)
     }
 
     /// Writes the eigenvalues and energies that the SARE method needs. If `hidden` keeps every layer, the

@@ -101,7 +101,7 @@ impl Spool {
 }
 
 /// Pools a stream of rows into their mean and the last row.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pool {
     sum: Vec<f64>,
     /// The last row.
@@ -113,11 +113,22 @@ pub struct Pool {
 impl Pool {
     /// Adds a row.
     pub fn add(&mut self, row: &[f32]) {
-        self.sum.resize(row.len(), 0.0);
-        vector::accumulate(&mut self.sum, row, 1.0);
+        self.add_sum(row, 1);
         self.last.clear();
         self.last.extend_from_slice(row);
-        self.rows += 1;
+    }
+
+    /// Adds the sum of some rows, and leaves `last` to the caller.
+    pub fn add_sum(&mut self, sum: &[f32], rows: usize) {
+        self.sum.resize(sum.len(), 0.0);
+        vector::accumulate(&mut self.sum, sum, 1.0);
+        self.rows += rows;
+    }
+
+    /// Adds the rows of an earlier pool before its own, of which it must have some.
+    pub fn prepend(&mut self, earlier: &Self) {
+        self.sum.iter_mut().zip(&earlier.sum).for_each(|(sum, earlier)| *sum += earlier);
+        self.rows += earlier.rows;
     }
 
     /// The mean row.

@@ -27,15 +27,34 @@ pub struct Trace {
     pub ends: Ends,
 }
 
-/// A trace's hidden states and logits. Step boundaries are known only once the text ends, so the states of
-/// every token are buffered here.
+/// The hidden states of a response.
+pub enum States {
+    /// Those of every token. They are buffered, since step boundaries are known only once the text ends.
+    Tokens(Spool),
+    /// The pools of the reasoning and of the answer, from a GPU.
+    Pooled([Pool; 2]),
+}
+
+impl States {
+    /// The buffer of every token's states, if there is one.
+    pub fn spool(&mut self) -> Option<&mut Spool> {
+        if let Self::Tokens(spool) = self { Some(spool) } else { None }
+    }
+
+    /// Adds the next token's states to the buffer, if there is one.
+    pub fn push(&mut self, row: &[f32]) -> Result<()> {
+        self.spool().map_or(Ok(()), |spool| spool.push(row))
+    }
+}
+
+/// A trace's hidden states and logits.
 pub struct Activations {
     /// The prompt's states, pooled.
     pub prompt_pool: Pool,
     /// The prompt's states, if they are to be stored.
     pub prompt_states: Option<Spool>,
-    /// Each response token's states.
-    pub states: Spool,
+    /// The response's states.
+    pub states: States,
     /// Each response token's logits, if they are to be stored.
     pub logits: Option<Spool>,
     /// The statistics of the distribution that predicted each response token.
@@ -47,6 +66,7 @@ impl Trace {
     pub fn response_ids(&self) -> &[u32] {
         self.response.as_ref().map_or(&[], |response| &response.ids)
     }
+
     /// Fails if one token's states hold a NaN or an infinity, as after an overflow in the model.
     pub fn require_finite(&self, states: &[f32], width: usize, position: usize) -> Result<()> {
         match vector::first_non_finite(states) {

@@ -3,18 +3,20 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use cotlake_core::math::logits;
 use cotlake_core::text::Tags;
-use cotlake_model::Network;
+use cotlake_model::{Choice, Network, Predictor};
 use cotlake_store::EMPTY_RESPONSE;
 
 use super::plan::Batch;
+use super::pooling::Pooler;
 use super::prefill::{self, Prefill};
 use super::reduce::Reducer;
 use super::settings::Settings;
 use super::sink::{Finished, Sink};
-use super::trace::{Activations, Trace, TraceBuilder};
-use crate::generate::{Completion, DecodeContext, GenerationConfig, GenerationHook, Generator, Request};
+use super::trace::{Activations, States, Trace, TraceBuilder};
+use crate::generate::{
+    Completion, DecodeContext, GenerationConfig, GenerationHook, Generator, Prefix, Request,
+};
 use crate::job::{LeadLimiter, Progress, WorkerPlan};
 
 /// The memory that the states of one worker's batch may take before they spill to disk.
@@ -29,6 +31,8 @@ pub struct Work<'a> {
     pub settings: &'a Settings,
     pub generation: &'a GenerationConfig,
     pub progress: &'a Progress,
+    /// What pools the states, if a GPU does.
+    pub pooler: Option<Pooler<'a>>,
 }
 
 /// A trace whose states are captured as it is generated.
@@ -40,13 +44,21 @@ struct Capture<'a> {
 }
 
 impl GenerationHook for Capture<'_> {
-    fn on_token(&mut self, logits: &[f32], token: u32, position: usize, ends: bool) -> Result<()> {
-        let summary = logits::summarise(logits, token).with_context(|| self.trace.bad_logits(position))?;
+    fn on_token(&mut self, choice: Choice, position: usize, ends: bool) -> Result<()> {
+        let summary = choice.summary.with_context(|| self.trace.bad_logits(position))?;
         if !ends {
             self.activations.summaries.push(summary);
-            self.activations.logits.as_mut().map(|spool| spool.push(logits)).transpose()?;
+            self.activations.logits.as_mut().map(|spool| spool.push(&choice.logits)).transpose()?;
         }
         Ok(())
+    }
+
+    fn keeps_logits(&self) -> bool {
+        self.activations.logits.is_some()
+    }
+
+    fn keeps_states(&self) -> bool {
+        matches!(self.activations.states, States::Tokens(_))
     }
 
     fn on_states(&mut self, states: &[f32], width: usize, position: usize) -> Result<()> {
@@ -73,17 +85,21 @@ fn unwritten<'a>(closing: &'a str, response: &str) -> &'a str {
     &closing[starts.rfind(|&at| response.ends_with(&closing[..at])).unwrap_or(0)..]
 }
 
-fn finish(Completion { hook, response, cut_off }: Completion<Capture>) -> Finished {
+fn finish(completion: Completion<Capture>, prefix: Prefix, pooler: Option<Pooler>) -> Result<Finished> {
+    let Completion { hook, response, cut_off } = completion;
     let Capture { shard, mut trace, mut activations, .. } = hook;
     activations.summaries.truncate(response.ids.len());
-    for spool in activations.logits.iter_mut().chain([&mut activations.states]) {
+    for spool in activations.logits.iter_mut().chain(activations.states.spool()) {
         spool.truncate(response.ids.len());
     }
     trace.row.response.clone_from(&response.text);
     trace.row.skipped = response.text.trim().is_empty().then(|| EMPTY_RESPONSE.to_owned());
     trace.ends.cut_off = cut_off;
     trace.response = Some(response);
-    Finished { shard, activations: trace.row.skipped.is_none().then_some(activations), trace }
+    if let Some(pooler) = pooler.filter(|_| trace.row.skipped.is_none()) {
+        activations.states = pooler.reread(prefix, &trace)?;
+    }
+    Ok(Finished { shard, activations: trace.row.skipped.is_none().then_some(activations), trace })
 }
 
 impl Work<'_> {
@@ -97,7 +113,7 @@ impl Work<'_> {
         sink: &Sink,
         failed: &AtomicBool,
     ) -> Result<()> {
-        let Self { builder, reducer, settings, progress, .. } = *self;
+        let Self { builder, reducer, settings, progress, pooler, .. } = *self;
         let submit = |finished: Finished| {
             progress.add_trace(finished.trace.row.skipped.as_deref());
             sink.send(finished)
@@ -105,8 +121,9 @@ impl Work<'_> {
         let guard = self.limiter.guard(index);
         let mut generator = Generator::new(network, builder.tokenizer, self.generation, worker_plan.limits)?;
         let mut prefill =
-            Prefill::new(network, reducer.retention, reducer.staging.path(), settings.job.chunk)?;
-        let decoding = &mut DecodeContext { network, progress, done: &mut |written| submit(finish(written)) };
+            Prefill::new(network, reducer.retention, reducer.staging.path(), settings.job.chunk, pooler)?;
+        let done = &mut |written, prefix: Prefix| submit(finish(written, prefix, pooler)?);
+        let decoding = &mut DecodeContext { network, progress, done };
         // Prefills a group of one shard's traces. Those that have no response then join the generator's batch.
         let mut run = |prefill: &mut Prefill, decoding: &mut DecodeContext<_>, shard, group: Vec<Trace>| {
             let generates = group.iter().any(|trace| trace.response.is_none());
@@ -119,8 +136,9 @@ impl Work<'_> {
                     continue;
                 }
                 let last = &activations.prompt_pool.last;
+                let width = decoding.network.architecture().hidden_size;
                 let request = Request {
-                    predictor: last[last.len() - decoding.network.architecture().hidden_size..].to_vec(),
+                    predictor: Predictor::OnHost(last[last.len() - width..].to_vec()),
                     seed: trace.row.seed(settings.decoding.seed),
                     hook: Capture { tags: &builder.corpus.reading.tags, shard, trace, activations },
                 };

@@ -9,7 +9,7 @@ use cotlake_model::{Unembedding, Weights};
 use cotlake_store::ModelInfo;
 
 use crate::dump::prefill::SPOOL_BYTES;
-use crate::dump::{Activations, Pool, Spool, Trace};
+use crate::dump::{Activations, Pool, Spool, States, Trace};
 
 const TOKENS: &str = "token_ids";
 const STATES: &str = "hidden_states";
@@ -200,6 +200,12 @@ impl Captured {
         for tokens in response.chunks(BLOCK) {
             summaries.extend(self.summaries(model, trace, head, start + summaries.len(), tokens)?);
         }
-        Ok(Activations { prompt_pool, prompt_states: None, states, logits: None, summaries })
+        Ok(Activations {
+            prompt_pool,
+            prompt_states: None,
+            states: States::Tokens(states),
+            logits: None,
+            summaries,
+        })
     }
 }

@@ -111,7 +111,7 @@ impl Import {
                     Ok(Finished { shard, trace, activations })
                 })?;
                 let tokens =
-                    finished.activations.as_ref().map(|all| all.prompt_pool.rows + all.states.rows());
+                    finished.activations.as_ref().map(|all| all.prompt_pool.rows + all.summaries.len());
                 progress.add_tokens(tokens.unwrap_or(0))?;
                 progress.add_trace(finished.trace.row.skipped.as_deref());
                 sink.send(finished)

@@ -139,6 +139,11 @@ impl WorkerPlan {
         Self { workers, threads: (cores / workers).max(1), limits }
     }
 
+    /// The most tokens that all workers' batches of generation hold at a time.
+    pub fn most_tokens(&self, workload: &Workload) -> usize {
+        self.workers * (self.limits.slots * workload.longest_generated).min(self.limits.tokens)
+    }
+
     /// Loads the model for each worker.
     pub fn load(&self, checkpoint: &Checkpoint, setup: Setup) -> Result<Vec<Network>> {
         Network::prepare(checkpoint, setup)?;

@@ -1,7 +1,7 @@
 //! Forced answers: short answers that a model generates right after a cue such as "The answer is".
 
 use anyhow::Result;
-use cotlake_model::{KvCache, Network, Sampling};
+use cotlake_model::{KvCache, Network, Predictor, Sampling};
 use cotlake_store::TraceRow;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use super::rollouts::TextOnly;
 use super::stored::StoredTrace;
 use crate::InputOptions;
 use crate::corpus::segmentation;
-use crate::generate::{Completion, DecodeContext, GenerationConfig, Generator, Request};
+use crate::generate::{Completion, DecodeContext, GenerationConfig, Generator, Prefix, Request};
 use crate::job::Progress;
 
 /// A forced answer may be this many tokens longer than the expected one: enough for a box or a short sum.
@@ -77,7 +77,7 @@ impl<'a> Forcing<'a> {
         network: &mut Network,
         work: impl FnOnce(&mut Generator<'a, Numbered<'a>>, &mut DecodeContext<Numbered<'a>>) -> Result<()>,
     ) -> Result<()> {
-        let mut done = |written: Completion<Numbered<'a>>| {
+        let mut done = |written: Completion<Numbered<'a>>, _: Prefix| {
             self.texts[written.hook.1] = written.response.text;
             Ok(())
         };
@@ -93,8 +93,8 @@ impl<'a> Forcing<'a> {
         predictor: &[f32],
         seed: u64,
     ) -> Result<()> {
-        let request =
-            Request { hook: TextOnly(self.trace, self.texts.len()), predictor: predictor.to_vec(), seed };
+        let predictor = Predictor::OnHost(predictor.to_vec());
+        let request = Request { hook: TextOnly(self.trace, self.texts.len()), predictor, seed };
         self.texts.push(String::new());
         self.with_context(network, |generator, decoding| generator.start(decoding, request, context, 0))
     }

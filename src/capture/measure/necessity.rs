@@ -51,6 +51,7 @@ struct DryRun<'a> {
     pass: &'a NecessityPass<'a>,
     queue: &'a TaskQueue<'a, Task, NecessityRow>,
     network: &'a mut Network,
+    limits: BatchLimits,
     sequence: &'a mut Sequence,
     trace: &'a StoredTrace,
     task: &'a Task,
@@ -72,9 +73,12 @@ impl DryRun<'_> {
         let (generation, samples) =
             (forcing::generation(self.task.answer.len(), settings.temperature), settings.samples);
         let predictor = self.sequence.read(self.network, &self.task.context(steps), 1)?.to_vec();
-        let slots = usize::from(samples).min(settings.scope.job.batch_size.unwrap_or(usize::MAX));
-        let generator =
-            Generator::new(self.network, &supervisor.tokenizer, &generation, BatchLimits::of_slots(slots))?;
+        let limits = BatchLimits {
+            slots: self.limits.slots.min(samples.into()),
+            reserved: self.limits.reserved.min(self.sequence.cache.length(0) + generation.max_new_tokens),
+            ..self.limits
+        };
+        let generator = Generator::new(self.network, &supervisor.tokenizer, &generation, limits)?;
         let mut forcing = Forcing::new(generator, self.trace, self.queue.progress);
         for sample in 0..samples {
             let seed = hash::mix(row.seed(settings.seed), sample.into());
@@ -124,7 +128,8 @@ struct NecessityPass<'a> {
 impl Pass for NecessityPass<'_> {
     type Row = NecessityRow;
     type Task = Task;
-    type Worker = Network;
+    /// A copy of the model, and the limits of its batch.
+    type Worker = (Network, BatchLimits);
 
     fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[NecessityRow]) -> Result<Plan<Task>> {
         let gold = match trace.row.gold.clone().filter(|gold| !gold.trim().is_empty()) {
@@ -139,18 +144,25 @@ impl Pass for NecessityPass<'_> {
         let (prefixes, cue) = self.prompter.prefixes_and_cue(trace, source)?;
         let answer = self.supervisor.tokenizer.encode_continuation(&chain::reply(&gold))?.ids;
         let longest = prefixes.ends[trace.num_steps()] + cue.len() + answer.len() + SPARE_TOKENS;
-        let workload = Workload { sequences: 1, longest, ..Workload::default() };
+        let sequences = self.settings.samples.into();
+        let workload = Workload { questions: 0, sequences, longest, longest_generated: longest };
         Ok(self.supervisor.replace_if_it_fits(Task { prefixes, cue, gold, answer }, workload))
     }
 
-    fn workers(&self, workload: &Workload) -> Result<Vec<Network>> {
-        Ok(self.supervisor.load(Variant::Output, workload)?.1)
+    fn workers(&self, workload: &Workload) -> Result<Vec<Self::Worker>> {
+        let (worker_plan, networks) = self.supervisor.load(Variant::Output, workload)?;
+        Ok(networks.into_iter().map(|network| (network, worker_plan.limits)).collect())
     }
 
-    fn work(&self, network: &mut Network, queue: &TaskQueue<Task, NecessityRow>) -> Result<()> {
+    fn work(
+        &self,
+        (network, limits): &mut Self::Worker,
+        queue: &TaskQueue<Task, NecessityRow>,
+    ) -> Result<()> {
         let sequence = &mut Sequence::new(network, self.settings.scope.job.chunk)?;
         while let Some((trace, task)) = queue.take() {
-            let statuses = DryRun { pass: self, queue, network, sequence, trace, task }.statuses();
+            let statuses =
+                DryRun { pass: self, queue, network, limits: *limits, sequence, trace, task }.statuses();
             let row = |(step, status): (usize, StepStatus)| NecessityRow {
                 step,
                 important: status.is_important(),

@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use cotlake_core::count;
-use cotlake_core::math::vector;
-use cotlake_model::{Network, Sequence, Variant};
+use cotlake_model::{Choice, Network, Predictor, Sequence, Variant};
 use cotlake_store::{Coverage, Store, Table};
 use serde_json::json;
 
@@ -16,7 +15,9 @@ use super::scoring_model::{Prefixes, ScoringModel};
 use super::settings::{Layout, Rollouts};
 use super::stored::{Source, StoredTrace};
 use crate::dump::too_long;
-use crate::generate::{Completion, DecodeContext, GenerationConfig, GenerationHook, Generator, Request};
+use crate::generate::{
+    Completion, DecodeContext, GenerationConfig, GenerationHook, Generator, Prefix, Request,
+};
 use crate::job::{BatchLimits, Workload};
 
 struct Task {
@@ -28,10 +29,10 @@ struct Task {
 /// logits are finite, and carries a tag `T` by which the caller identifies the finished continuation.
 pub struct TextOnly<'a, T>(pub &'a StoredTrace, pub T);
 
-impl<T: Send> GenerationHook for TextOnly<'_, T> {
-    fn on_token(&mut self, logits: &[f32], _: u32, position: usize, _: bool) -> Result<()> {
+impl<T> GenerationHook for TextOnly<'_, T> {
+    fn on_token(&mut self, choice: Choice, position: usize, _: bool) -> Result<()> {
         ensure!(
-            vector::first_non_finite(logits).is_none(),
+            choice.summary.is_some(),
             "{}: the logits for position {position} of a rollout are not finite; check the model's weights",
             self.0.row.name()
         );
@@ -92,7 +93,8 @@ impl Pass for RolloutPass<'_> {
         // A trace's rollouts are submitted only when all have ended, so that no stored success rate rests on
         // fewer rollouts than were requested.
         let mut waiting: HashMap<i64, Vec<RolloutRow>> = HashMap::new();
-        let mut done = |Completion { hook, response, cut_off }: Completion<TextOnly<(&Task, RolloutRow)>>| {
+        let mut done = |Completion { hook, response, cut_off }: Completion<TextOnly<(&Task, RolloutRow)>>,
+                        _: Prefix| {
             let (TextOnly(trace, (task, mut row)), reading) = (hook, &queue.source.reading);
             (row.tokens, row.text) = (Some(response.ids.len()), response.text);
             row.truncated =
@@ -116,7 +118,7 @@ impl Pass for RolloutPass<'_> {
                 let predictor =
                     sequence.read(decoding.network, prefix, 1).with_context(|| trace.row.name())?;
                 let request = Request {
-                    predictor: predictor.to_vec(),
+                    predictor: Predictor::OnHost(predictor.to_vec()),
                     seed: row.seed(trace, self.settings.seed),
                     hook: TextOnly(trace, (task, row.clone())),
                 };

@@ -26,6 +26,7 @@ impl Storage {
     /// The storage that a setup needs. A bf16 checkpoint has one file for both `f32` and `bf16`.
     fn of(model: &Architecture, setup: Setup) -> Self {
         match setup.precision {
+            _ if setup.device == Device::Emulated => Self::Plain(Element::Float),
             _ if setup.device != Device::Cpu => Self::Plain(Element::Bfloat16),
             Precision::Int8 => Self::Rounded(Format::Int8),
             Precision::Int4 => Self::Rounded(Format::Int4),

@@ -5,22 +5,29 @@
 
 mod attention;
 mod builder;
+mod head;
 mod mlp;
 mod names;
 
 use anyhow::Result;
-use cotlake_core::math::logits::Summary;
 use half::bf16;
 
-use crate::arch::{LogitTransform, Positions};
-use crate::onnx::{COTLAKE, Element};
+use crate::arch::Positions;
+use crate::onnx::Element;
 use crate::weights_file::Converted;
 use crate::{Architecture, Precision};
 use builder::Builder;
+pub use head::head;
 pub use names::{
-    LAST_POSITIONS, LOGITS, LONGEST, POSITIONS, STATES, SUMMARIES, TOKENS, Variant, cache_names, patch_names,
-    rotation_name,
+    DIGESTS, HEAT, LAST_LAYER, LAST_POSITIONS, LOGITS, LONGEST, PICKED, POSITIONS, SELECTIONS, STATES,
+    SUMMARIES, SUMS, TOKENS, Variant, cache_names, patch_names, rotation_name,
 };
+
+/// Whether the body has the input [`POSITIONS`].
+pub fn takes_positions(model: &Architecture, is_packed: bool) -> bool {
+    let is_learned = model.spec.as_ref().is_some_and(|spec| matches!(spec.positions, Positions::Learned(_)));
+    is_learned || !is_packed && model.short_context().is_some()
+}
 
 impl Builder<'_> {
     /// Declares the body's inputs, and returns the states of layer 0.
@@ -47,11 +54,10 @@ impl Builder<'_> {
                 ["cos", "sin"].into_iter().for_each(|table| self.weight(&format!("{table}.{rope}")));
             }
         }
-        let is_learned = matches!(self.spec.positions, Positions::Learned(_));
-        if is_learned || !self.is_packed && self.model.short_context().is_some() {
+        if takes_positions(self.model, self.is_packed) {
             self.graph.input(POSITIONS, Element::Int64, "slots new");
         }
-        if !is_learned {
+        if !matches!(self.spec.positions, Positions::Learned(_)) {
             return embedded;
         }
         self.weight("position_embedding");
@@ -89,6 +95,20 @@ impl Builder<'_> {
         let fed = self.branch(block, "mlp", if self.spec.is_parallel { input } else { &middle }, Self::mlp);
         self.combine("Add", &middle, &fed, format!("layer.{}", block + 1))
     }
+
+    /// Adds the outputs that spare a GPU from sending all states to the host.
+    fn reductions(&mut self, last_layer: &str) {
+        self.graph.output(LAST_LAYER, Element::Float, &format!("rows {}", self.model.hidden_size));
+        self.widened("last_layer.by_slot", |builder, name| {
+            builder.graph.node("Identity", &[last_layer], &[name]);
+        });
+        self.graph.node("Flatten", &["last_layer.by_slot"], &[LAST_LAYER]).int("axis", 2);
+        // The factors are 0 or 1 and the states come from bf16, so a product in TensorFloat-32 rounds neither.
+        self.graph.input(SELECTIONS, Element::Float, "sums rows");
+        self.graph.output(SUMS, Element::Float, "");
+        self.graph.node("Flatten", &[STATES], &["states.rows"]).int("axis", 2);
+        self.graph.node("MatMul", &[SELECTIONS, "states.rows"], &[SUMS]);
+    }
 }
 
 /// Builds the body graph, as the bytes of an ONNX file.
@@ -117,32 +137,8 @@ pub fn body(
     builder.widened(STATES, |builder, name| {
         builder.graph.node("Concat", &layers, &[name]).int("axis", -1);
     });
+    if !builder.is_packed {
+        builder.reductions(layers[layers.len() - 1]);
+    }
     Ok(builder.graph.into_file("body"))
-}
-
-/// Builds the head graph, as the bytes of an ONNX file. The head applies the final norm if the body does not.
-pub fn head(model: &Architecture, weights: &Converted, variant: Variant) -> Result<Vec<u8>> {
-    let mut builder = Builder::new(model, weights)?;
-    let states = builder.float_input(STATES, &format!("rows {}", model.hidden_size));
-    let normed = if variant.is_normed() { states } else { builder.norm(&states, "final_norm") };
-    let LogitTransform { scale, cap } = builder.spec.logits;
-    let products = if scale == 1.0 && cap.is_none() { LOGITS } else { "products" };
-    builder.graph.output(LOGITS, Element::Float, &format!("rows {}", model.vocabulary));
-    builder.widened(products, |builder, name| {
-        builder.linear_into(&normed, "head", model.vocabulary, name);
-    });
-    if let Some(cap) = cap {
-        builder.times(products, scale / cap, "uncapped");
-        builder.graph.node("Tanh", &["uncapped"], &["capped"]);
-        builder.times("capped", cap, LOGITS);
-    } else if scale != 1.0 {
-        builder.times(products, scale, LOGITS);
-    }
-    if builder.is_packed {
-        builder.graph.input(TOKENS, Element::Int64, "scored");
-        builder.graph.output(SUMMARIES, Element::Float, &format!("scored {}", Summary::VALUES));
-        let node = builder.graph.node("Summarise", &[LOGITS, TOKENS], &[SUMMARIES]);
-        node.domain(COTLAKE).int("width", Summary::VALUES as i64);
-    }
-    Ok(builder.graph.into_file("head"))
 }

@@ -12,6 +12,18 @@ pub const LONGEST: &str = "longest";
 /// The body's output: each token's hidden states at all layers, concatenated. The head's input has this name
 /// too, and holds one layer.
 pub const STATES: &str = "cotlake.states";
+/// An output of a GPU's body: a row for each token, with its state at the last layer.
+pub const LAST_LAYER: &str = "cotlake.last_layer";
+/// An input of a GPU's body: a row for each sum, with 1 for the tokens that it includes and 0 for the others.
+pub const SELECTIONS: &str = "selections";
+/// An output of a GPU's body: those sums of the tokens' hidden states.
+pub const SUMS: &str = "cotlake.sums";
+/// An input of a GPU's head: the rows of its states that it is to read.
+pub const PICKED: &str = "picked";
+/// An input of a GPU's head: the inverse of the temperature at which tokens are sampled.
+pub const HEAT: &str = "heat";
+/// An output of a GPU's head: a digest of each row of logits.
+pub const DIGESTS: &str = "cotlake.digests";
 /// The head's output of whole logits.
 pub const LOGITS: &str = "cotlake.logits";
 /// The head's output of the logits' statistics, if it has cotlake's operators.

@@ -28,6 +28,12 @@ enum Buffer {
     Gpu(GpuBuffer),
 }
 
+/// How ONNX Runtime names the memory of a GPU, or else of the host.
+pub fn memory_of(gpu: Option<Gpu>) -> Result<MemoryInfo<'static>> {
+    let Some(Gpu(number)) = gpu else { return Ok(MemoryInfo::default()) };
+    Ok(MemoryInfo::new(AllocationDevice::CUDA, number, AllocatorType::Device, MemoryType::Default)?)
+}
+
 impl Layout {
     /// The bytes that one head takes at one position.
     fn head_bytes(&self) -> usize {
@@ -77,23 +83,15 @@ impl Buffer {
     ///
     /// `ort`'s own borrowed tensors are cloned when they are bound, which would lose an update in place.
     unsafe fn view(&mut self, bytes: Range<usize>, shape: &[i64]) -> Result<DynTensor> {
-        let (data, size, element, place): (*mut c_void, _, _, _) = match self {
-            Self::Host(values) => (
-                values.as_mut_ptr().cast(),
-                size_of_val(&values[..]),
-                TensorElementType::Float32,
-                MemoryInfo::default(),
-            ),
+        let (data, size, element, gpu): (*mut c_void, _, _, _) = match self {
+            Self::Host(values) => {
+                (values.as_mut_ptr().cast(), size_of_val(&values[..]), TensorElementType::Float32, None)
+            }
             Self::Gpu(GpuBuffer { gpu, data, bytes }) => {
-                let place = MemoryInfo::new(
-                    AllocationDevice::CUDA,
-                    gpu.0,
-                    AllocatorType::Device,
-                    MemoryType::Default,
-                )?;
-                (*data, *bytes, TensorElementType::Bfloat16, place)
+                (*data, *bytes, TensorElementType::Bfloat16, Some(*gpu))
             }
         };
+        let place = memory_of(gpu)?;
         assert!(bytes.end <= size);
         let mut value = std::ptr::null_mut();
         // SAFETY: the bytes lie within the buffer, and the runtime never frees data that it is given this way.

@@ -3,16 +3,15 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
-use cotlake_core::math::logits::{self, Summary};
+use ort::session::Session;
 use ort::session::builder::GraphOptimizationLevel;
-use ort::session::{OutputSelector, RunOptions, Session};
-use ort::value::{Tensor, TensorRef};
-use rayon::prelude::*;
+use ort::value::Tensor;
 
-use super::dense_body::DenseBody;
+use super::dense_body::{DenseBody, Taps};
 use super::dense_cache::{DenseCache, Layout};
 use super::kv_cache::{KvCache, Slots};
 use super::patch::{self, Patch};
+use super::rows::{Predictor, Rows};
 use super::span::{Span, in_chunks};
 use super::{operators, packed_body, session};
 use crate::export::{Export, Interface};
@@ -20,34 +19,14 @@ use crate::kernels::{Format, Instructions, PageLayout, Pages};
 use crate::weights_file::{Converted, Storage};
 use crate::{Architecture, Checkpoint, Device, Precision, Setup, Variant, convert, graph, ort_dylib};
 
-/// The most bytes of logits that one call of the LM head should make.
-const LOGITS_BYTES: usize = 64 << 20;
 /// The most tokens in one call, when LongRoPE makes a KV cache void.
 const RECOMPUTED_TOKENS: usize = 256;
 /// Sessions start one at a time. ONNX Runtime looks for a domain of operators in a global table and then adds
 /// it, and fails if another thread has added it in between.
 static REGISTERING: Mutex<()> = Mutex::new(());
 
-/// A graph's output of hidden states or logits, with one row for each token.
-pub struct Rows {
-    tensor: Tensor<f32>,
-    width: usize,
-}
-
-impl Rows {
-    /// All values, row after row.
-    pub fn values(&self) -> &[f32] {
-        self.tensor.extract_tensor().1
-    }
-
-    /// The rows in order.
-    pub fn iter(&self) -> std::slice::Chunks<'_, f32> {
-        self.values().chunks(self.width)
-    }
-}
-
 /// The kind of a model's graphs.
-enum Backend {
+pub(super) enum Backend {
     /// They have cotlake's operators, on packed weights.
     Packed(Arc<operators::Context>),
     /// They have only ONNX Runtime's operators.
@@ -61,8 +40,8 @@ pub struct Network {
     architecture: Architecture,
     variant: Variant,
     body: Session,
-    head: Session,
-    backend: Backend,
+    pub(super) head: Session,
+    pub(super) backend: Backend,
 }
 
 impl Network {
@@ -159,7 +138,7 @@ impl Network {
             }
             let _alone = operators::lock(&REGISTERING);
             builder.commit_from_memory(&bytes).with_context(|| match device {
-                Device::Cpu => convert::damaged(&weights.folder),
+                Device::Cpu | Device::Emulated => convert::damaged(&weights.folder),
                 Device::Cuda(_) => format!(
                     "the GPU cannot run all of '{}'; it needs bf16, and room for the weights",
                     checkpoint.name
@@ -179,6 +158,11 @@ impl Network {
     /// KV cache. Otherwise there is no gain in reading several sequences together.
     pub fn is_paged(&self) -> bool {
         matches!(self.backend, Backend::Packed(_))
+    }
+
+    /// Whether these are a GPU's graphs, which can pool hidden states and reduce logits where they compute them.
+    pub fn reduces_on_device(&self) -> bool {
+        matches!(self.backend, Backend::Dense(_))
     }
 
     /// The model's shape.
@@ -202,6 +186,45 @@ impl Network {
     /// [`Variant::Output`] perhaps only at the last. `patches` count tokens in that order, and need
     /// [`Variant::Patchable`].
     pub fn forward(&mut self, cache: &mut KvCache, spans: &[Span], patches: &[Patch]) -> Result<Rows> {
+        self.make_ready(cache, spans)?;
+        let (states, _) = self.extend(cache, spans, patches, Taps::States)?;
+        let tokens = spans.iter().map(|span| span.tokens.len()).sum();
+        Ok(Rows::new(states.context("the model gave no states")?, tokens))
+    }
+
+    /// Like [`Self::forward`], but it returns each token's predictor, and the rows only with `keeps_states`.
+    /// Without that a GPU sends nothing to the host.
+    pub fn advance(
+        &mut self,
+        cache: &mut KvCache,
+        spans: &[Span],
+        keeps_states: bool,
+    ) -> Result<(Option<Rows>, Vec<Predictor>)> {
+        if self.reduces_on_device() && !keeps_states {
+            return self.pool(cache, spans, &[]);
+        }
+        let (rows, width) = (self.forward(cache, spans, &[])?, self.architecture.hidden_size);
+        let predictors =
+            rows.iter().map(|row| Predictor::OnHost(row[row.len() - width..].to_vec())).collect();
+        Ok((keeps_states.then_some(rows), predictors))
+    }
+
+    /// Like [`Self::advance`], but the rows are the sums of the states of each list of tokens in `sums`; `None` if
+    /// there is no list. It needs [`Self::reduces_on_device`].
+    pub fn pool(
+        &mut self,
+        cache: &mut KvCache,
+        spans: &[Span],
+        sums: &[Vec<usize>],
+    ) -> Result<(Option<Rows>, Vec<Predictor>)> {
+        ensure!(self.reduces_on_device(), "this graph of the model cannot pool its states");
+        self.make_ready(cache, spans)?;
+        let (values, predictors) = self.extend(cache, spans, &[], Taps::Sums(sums))?;
+        Ok((values.map(|values| Rows::new(values, sums.len())), predictors))
+    }
+
+    /// Gives the spans' slots their planned room, and computes again those that LongRoPE now rotates otherwise.
+    fn make_ready(&mut self, cache: &mut KvCache, spans: &[Span]) -> Result<()> {
         for &Span { slot, tokens } in spans {
             cache.reserve(cache.histories[slot].planned)?;
             let history = &mut cache.histories[slot];
@@ -211,33 +234,46 @@ impl Network {
                 cache.truncate(slot, 0);
                 cache.plan(slot, planned);
                 for call in in_chunks([Span { slot, tokens: &earlier }], RECOMPUTED_TOKENS) {
-                    self.extend(cache, &call, &[])?;
+                    self.extend(cache, &call, &[], Taps::Sums(&[]))?;
                 }
             }
         }
-        self.extend(cache, spans, patches)
+        Ok(())
     }
 
-    /// Like [`Self::forward`], but it takes each slot to be as long or short as it is marked.
-    fn extend(&mut self, cache: &mut KvCache, spans: &[Span], patches: &[Patch]) -> Result<Rows> {
+    /// Runs the body, and takes each slot to be as long or short as it is marked. Only a GPU's graph follows
+    /// `taps`; the others always give all states.
+    fn extend(
+        &mut self,
+        cache: &mut KvCache,
+        spans: &[Span],
+        patches: &[Patch],
+        taps: Taps,
+    ) -> Result<(Option<Tensor<f32>>, Vec<Predictor>)> {
         let (model, is_patchable) = (&self.architecture, self.variant == Variant::Patchable);
         ensure!(
             is_patchable || patches.is_empty(),
             "this graph of the model cannot change its residual stream"
         );
         let tokens: usize = spans.iter().map(|span| span.tokens.len()).sum();
-        let of_values = |values: Vec<f32>| Ok(Tensor::from_array(([values.len()], values))?);
+        let of_values = |values: Vec<f32>| {
+            Ok((!values.is_empty()).then(|| Tensor::from_array(([values.len()], values))).transpose()?)
+        };
+        let mut predictors = Vec::new();
         let is_long = &Vec::from_iter(cache.histories.iter().map(|history| history.is_long));
         let tensor = match (&self.backend, &mut cache.slots) {
             (Backend::Packed(context), Slots::Paged(slots)) => {
                 let inputs =
                     if is_patchable { patch::inputs(patches, model, [1, tokens])? } else { Vec::new() };
-                packed_body::forward(&mut self.body, context, model, slots, is_long, spans, inputs)
+                packed_body::forward(&mut self.body, context, model, slots, is_long, spans, inputs).map(Some)
             }
             (Backend::Dense(_), Slots::Dense(cache)) => {
                 DenseBody { session: &mut self.body, model, cache, is_long, is_patchable }
-                    .forward(spans, patches)
-                    .and_then(of_values)
+                    .forward(spans, patches, taps)
+                    .and_then(|tapped| {
+                        predictors = tapped.predictors;
+                        of_values(tapped.values)
+                    })
             }
             (Backend::Export(interface), Slots::Dense(cache)) => {
                 let mut states = Vec::new();
@@ -250,70 +286,6 @@ impl Network {
         };
         let tensor = tensor.context("the model failed")?;
         spans.iter().for_each(|span| cache.histories[span.slot].tokens.extend(span.tokens));
-        Ok(Rows { width: tensor.extract_tensor().1.len() / tokens, tensor })
-    }
-
-    /// The most hidden states to pass to one call of [`Self::logits`].
-    pub fn head_rows(&self) -> usize {
-        (LOGITS_BYTES / size_of::<f32>() / self.architecture.vocabulary).max(1)
-    }
-
-    /// Runs the head, and takes from it only the output of this name.
-    fn run_head(&mut self, states: &[f32], tokens: &[u32], output: &str) -> Result<Tensor<f32>> {
-        let width = self.architecture.hidden_size;
-        let states = TensorRef::from_array_view(([states.len() / width, width], states))?;
-        let options = RunOptions::new()?.with_outputs(OutputSelector::no_default().with(output));
-        let outputs = if self.is_paged() {
-            let mut ids = Tensor::<i64>::new(&Default::default(), [tokens.len()])?;
-            if !tokens.is_empty() {
-                ids.extract_tensor_mut().1.iter_mut().zip(tokens).for_each(|(id, &token)| *id = token.into());
-            }
-            self.head.run_with_options(ort::inputs![states, ids], &options)
-        } else {
-            self.head.run_with_options(ort::inputs![states], &options)
-        };
-        Ok(outputs
-            .context("the model's head failed")?
-            .remove(output)
-            .context("the model gave no logits")?
-            .downcast()?)
-    }
-
-    /// The next-token logits for each of these last-layer hidden states. If the variant's body leaves out the
-    /// final norm, the head applies it, and so accepts any layer's states.
-    pub fn logits(&mut self, states: &[f32]) -> Result<Rows> {
-        let rows =
-            Rows { tensor: self.run_head(states, &[], graph::LOGITS)?, width: self.architecture.vocabulary };
-        ensure!(
-            rows.values().len() == states.len() / self.architecture.hidden_size * rows.width,
-            "the model's logits do not have the configuration's vocab_size"
-        );
-        Ok(rows)
-    }
-
-    /// Summarises the next-token distribution after each hidden state, with the log-probability of the
-    /// matching item of `tokens`. An item is `None` if its logits are not finite. The head runs in chunks, so
-    /// any number of states may be passed.
-    pub fn try_summaries(&mut self, states: &[f32], tokens: &[u32]) -> Result<Vec<Option<Summary>>> {
-        let rows = tokens.len().div_ceil(tokens.len().div_ceil(self.head_rows()).max(1)).max(1);
-        let mut summaries = Vec::new();
-        for (states, tokens) in states.chunks(rows * self.architecture.hidden_size).zip(tokens.chunks(rows)) {
-            if self.is_paged() {
-                let values = self.run_head(states, tokens, graph::SUMMARIES)?;
-                summaries.extend(values.extract_tensor().1.as_chunks().0.iter().map(Summary::from_values));
-            } else {
-                let logits = self.logits(states)?;
-                let pairs = logits.values().par_chunks(logits.width).zip(tokens);
-                summaries.par_extend(pairs.map(|(row, &token)| logits::summarise(row, token)));
-            }
-        }
-        Ok(summaries)
-    }
-
-    /// Like [`Self::try_summaries`], but logits that are not finite are an error.
-    pub fn summaries(&mut self, states: &[f32], tokens: impl Iterator<Item = u32>) -> Result<Vec<Summary>> {
-        let tokens = Vec::from_iter(tokens.take(states.len() / self.architecture.hidden_size));
-        let summaries = self.try_summaries(states, &tokens)?.into_iter().collect::<Option<_>>();
-        summaries.context("the logits are not finite; check the model's weights")
+        Ok((tensor, predictors))
     }
 }

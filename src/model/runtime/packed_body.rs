@@ -6,7 +6,6 @@ use ort::value::{DynValue, Tensor};
 
 use super::operators::{Context, lock};
 use super::span::Span;
-use crate::arch::Positions;
 use crate::kernels::Pages;
 use crate::{Architecture, graph};
 
@@ -32,7 +31,7 @@ pub fn forward(
         let table = ([shape[1], head_dim], rope.table(head_dim / 2, positions.clone()));
         inputs.push((graph::rotation_name(index), Tensor::from_array(table)?.into()));
     }
-    if let Positions::Learned(_) = spec.positions {
+    if graph::takes_positions(model, true) {
         let positions = Vec::from_iter(positions.map(|(position, _)| position as i64));
         inputs.push((graph::POSITIONS.into(), Tensor::from_array((shape, positions))?.into()));
     }
