@@ -18,6 +18,7 @@ from harness import MODEL, Row, cotlake, rows, verdicts, warm_up
 from peer import load
 
 TARGET, LOADING_SECONDS, MEMORY_ALLOWANCE = 1.5, 3, 1e9
+ROUNDS = 3
 
 
 def pooled_table(trace_id: int, states: torch.Tensor, spans: list[torch.Tensor]) -> pa.Table:
@@ -106,24 +107,29 @@ def main(source: str, questions: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch, store = Path(folder), Path(folder) / "store"
         loading = warm_up(scratch)
-        flags = ["--keep", "steps", "--limit", questions]
-        ours = cotlake("dump", "--model", MODEL, "--input", source, "--store", store, *flags)
+        flags = ["--model", MODEL, "--input", source, "--keep", "steps", "--limit", questions]
+        peak_bytes = cotlake("dump", "--store", store, *flags).peak_bytes
         traces = stored_traces(store)
+        tokens = sum(trace["tokens"] for trace in traces)
         model, tokenizer = load()
         rates = peer_rates(model, tokenizer, traces, scratch)
+        best = max(rates, key=rates.__getitem__)
+        print(f"{len(traces)} traces, {tokens} tokens; transformers is fastest in batches of {best}")
+        # The machine's speed drifts, so the two take turns and the median round counts.
+        ratios = []
+        for turn in range(ROUNDS):
+            ours = tokens / cotlake("dump", "--store", scratch / str(turn), *flags).seconds
+            theirs = peer(model, tokenizer, traces, best, scratch)
+            print(f"cotlake, with loading the model: {ours:.0f} tokens/s; transformers, already loaded: {theirs:.0f}")
+            ratios.append(ours / theirs)
         mean_entropy = rows("sql", store, "SELECT avg(entropy) AS value FROM tokens")[0]["value"]
         assert np.isclose(pq.read_table(scratch / "tokens.parquet")["entropy"].to_numpy().mean(), mean_entropy, 0.02)
-    tokens = sum(trace["tokens"] for trace in traces)
-    print(f"{len(traces)} traces, {tokens} tokens")
-    print(f"cotlake, with loading the model: {tokens / ours.seconds:.0f} tokens/s")
-    for size, rate in rates.items():
-        print(f"transformers, batch {size}, model already loaded: {rate:.0f} tokens/s")
-    ratio = tokens / ours.seconds / max(rates.values())
+    ratio = float(np.median(ratios))
     weights = 2 * model.num_parameters()
-    peak = f"peak {ours.peak_bytes / 1e9:.2f} GB, beside {weights / 1e9:.2f} GB of bf16 weights"
+    peak = f"peak {peak_bytes / 1e9:.2f} GB, beside {weights / 1e9:.2f} GB of bf16 weights"
     verdicts(
         (f"{ratio:.2f} times; target {TARGET}", ratio >= TARGET),
-        (f"{peak}; target 1 GB more", ours.peak_bytes < weights + MEMORY_ALLOWANCE),
+        (f"{peak}; target 1 GB more", peak_bytes < weights + MEMORY_ALLOWANCE),
         (f"a dump of two tokens takes {loading:.1f} s; target {LOADING_SECONDS}", loading <= LOADING_SECONDS),
     )
 
