@@ -1,4 +1,4 @@
-"""DuckDB and pyarrow read every table of a store as cotlake does, and the manual's recipes run.
+"""DuckDB, pyarrow and `datasets` read every table of a store as cotlake does, and the manual's recipes run.
 
 Usage: python tests/other_readers.py PATH_TO_COTLAKE
 """
@@ -8,6 +8,7 @@ import json
 import tempfile
 from pathlib import Path
 
+import datasets
 import duckdb
 import numpy as np
 import pyarrow.parquet as pq
@@ -26,10 +27,12 @@ def check(store, dtype):
         cotlake("measure", store, kind)
     cotlake("train", "probe", "--store", store, "--label", "step = 0")
     cotlake("train", "critic", "--store", store, "--states")
-    cotlake("features", store)
+    own = store.with_suffix(".csv")
+    cotlake("sql", store, "SELECT trace_id, length(response) AS value FROM traces", "--out", own)
+    cotlake("features", store, "--scores", f"own={own}")
     ebrm = store.with_suffix(".ebrm")
     cotlake("train", "ebrm", "--store", ebrm, "--task", "logic", "--updates", 1)
-    for schema in (PROJECT / "schemas" / "v1").iterdir():
+    for schema in (PROJECT / "schemas" / "v2").iterdir():
         table = schema.stem
         root = ebrm if table.startswith("ebrm_") else store
         columns = [column["name"] for column in json.loads(schema.read_text())["columns"]]
@@ -37,6 +40,8 @@ def check(store, dtype):
         arrow, duck = pq.read_table(root / table), duckdb.read_parquet(f"{root}/{table}/*.parquet")
         assert arrow.num_rows == len(duck.fetchall()) == count > 0, table
         assert arrow.column_names == duck.columns == columns, table
+        loaded = datasets.Dataset.from_parquet(f"{root}/{table}/*.parquet", cache_dir=f"{store}.cache")
+        assert (loaded.column_names, len(loaded.to_list())) == (columns, count), table
 
     out = store.with_suffix(".parquet")
     for table, column, keys in (("hidden", "state", "layer DESC, position"), ("logits", "logits", "position")):
@@ -64,8 +69,9 @@ def check_recipes(store):
     assert np.allclose(names["states"].mean(0), mean, atol=1e-5)
 
 
+datasets.disable_progress_bars()
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     check(Path("runs/a"), "f32")
     check(Path("runs/b"), "bf16")
     check_recipes("runs/a")
-print("DuckDB, Polars and pyarrow agree with cotlake")
+print("DuckDB, Polars, pyarrow and datasets agree with cotlake")

@@ -8,6 +8,7 @@ mod harmony;
 mod import;
 pub mod input;
 mod job;
+pub mod live;
 pub mod measure;
 mod openai;
 

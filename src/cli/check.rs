@@ -43,6 +43,7 @@ impl Arguments {
     pub fn run(self, events: &Events) -> anyhow::Result<()> {
         let store = Store::open_any(&self.store, events)?;
         store.runs()?;
+        store.vocabulary()?;
         cotlake_query::methods::added_methods(&store)?;
         for dataset in store.datasets()? {
             store.gradings()?.read::<serde::de::IgnoredAny>(&dataset.name)?;

@@ -29,10 +29,14 @@ const EXAMPLES: &[&str] = &[
     "train ebrm --task logic --store runs/ebrm",
     "train ebrm --task logic,graph,arithmetic --store runs/ebrm --recipe repaired --size full --seeds 3",
     "features runs/a --method ablations",
-    "table runs/a runs/b --format latex",
+    "features runs/a --scores mine=scores.csv",
+    "table runs/a runs/b --layout wide --average --format latex",
+    "table runs/a --baseline length --metrics auroc,auroc_diff",
+    "table runs/a runs/b --paired",
     "table runs/a --of steps",
     "table s3://lab/runs/a --scheduler 10.0.0.1:50050",
     "sweep runs/a --gamma 0:100:0.1 --best",
+    "sweep runs/a --method late_doubt.sql --param window=5:50:5",
     "report runs/a runs/b --out report.html",
     r#"sql runs/a "SELECT layer, avg(norm(mean)) FROM pooled GROUP BY layer ORDER BY layer""#,
     r#"sql runs/a "SELECT * FROM scores" --out scores.parquet"#,
@@ -67,7 +71,7 @@ mod tests {
 
     #[test]
     fn every_command_has_an_example_and_every_example_parses() {
-        let root = crate::cli::definition();
+        let root = crate::cli::command::definition();
         for command in root.get_subcommands().flat_map(|command| command.get_subcommands().chain([command])) {
             let help = command.get_after_help().unwrap().to_string();
             assert!(help.contains("\n  cotlake "), "{}", command.get_name());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use cotlake_capture::when_graded;
 use cotlake_core::{Events, count};
-use cotlake_query::{Features, MethodSelection, Resources};
+use cotlake_query::{Features, GivenScores, MethodSelection, Resources};
 use cotlake_store::Store;
 
 #[derive(clap::Args)]
@@ -15,6 +15,8 @@ pub struct Arguments {
     selection: MethodSelection,
     #[command(flatten)]
     resources: Resources,
+    #[command(flatten)]
+    scores: GivenScores,
 }
 
 impl Arguments {
@@ -25,6 +27,7 @@ impl Arguments {
             events.note("EBRM's runs have no features to compute");
             return Ok(());
         }
+        when_graded(std::slice::from_ref(&store), || self.scores.add_to(&engine, &store))?;
         let features =
             when_graded(std::slice::from_ref(&store), || Features::all(&engine, &store, &self.selection))?;
         let methods = count(features.methods.len(), "method");

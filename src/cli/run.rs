@@ -1,11 +1,10 @@
 //! `cotlake run`
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use cotlake_core::Events;
 
-use super::output::Output;
+use super::output::{Destination, Output};
 use crate::pipeline::{self, Overrides};
 
 #[derive(clap::Args)]
@@ -19,18 +18,12 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+    pub fn run(self, destination: &mut Destination, events: &Events) -> anyhow::Result<()> {
         pipeline::run(&self.pipeline, &self.overrides, events, |tables| {
             // Machine-readable formats get only the first table: tables with different columns are not one
             // CSV.
             let shown = if self.output.format.is_data() { 1 } else { usize::MAX };
-            for (index, table) in tables.iter().take(shown).enumerate() {
-                if index > 0 {
-                    writeln!(std::io::stdout())?;
-                }
-                self.output.print(table, events)?;
-            }
-            Ok(())
+            tables.iter().take(shown).try_for_each(|table| self.output.show(table, destination, events))
         })
     }
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use cotlake_core::Events;
 use cotlake_eval::{SweepSettings, named, sweep};
 use cotlake_query::Resources;
+use cotlake_report::Format;
 
-use super::output::Output;
+use super::output::{Destination, Output};
 use crate::stores::with_stores;
 
 #[derive(clap::Args)]
@@ -16,7 +17,7 @@ pub struct Arguments {
     stores: Vec<PathBuf>,
     #[command(flatten)]
     settings: SweepSettings,
-    /// Prints the best γ and its held-out AUROC in place of the curve
+    /// Prints the best value and its held-out AUROC in place of the curve
     #[arg(long)]
     best: bool,
     #[command(flatten)]
@@ -26,10 +27,15 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+    pub fn run(self, destination: &mut Destination, events: &Events) -> anyhow::Result<()> {
         let engine = crate::engine::start(&self.resources, events)?;
         let sweep =
             with_stores(&self.stores, events, |stores| sweep(&engine, &named(stores)?, &self.settings))?;
-        self.output.print(if self.best { &sweep.best } else { &sweep.curve }, events)
+        let table = match self.output.format {
+            _ if self.best => &sweep.best,
+            Format::Table => &sweep.summary,
+            _ => &sweep.curve,
+        };
+        self.output.show(table, destination, events)
     }
 }

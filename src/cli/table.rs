@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use cotlake_core::Events;
 use cotlake_query::{MethodSelection, Resources};
 
-use super::output::Output;
+use super::output::{Destination, Output};
 use crate::stores::{TableRequest, with_stores};
 
 #[derive(clap::Args)]
@@ -24,11 +24,11 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+    pub fn run(self, destination: &mut Destination, events: &Events) -> anyhow::Result<()> {
         let engine = crate::engine::start(&self.resources, events)?;
         let table = with_stores(&self.stores, events, |stores| {
             self.request.evaluate(&engine, stores, &self.selection)
         })?;
-        self.output.print(&table, events)
+        self.output.show(&table, destination, events)
     }
 }

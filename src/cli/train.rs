@@ -7,7 +7,7 @@ use cotlake_model::{LensCard, Objective};
 use cotlake_query::Resources;
 use cotlake_train::{self, Critic, Lens, Probe, Training};
 
-use super::output::Output;
+use super::output::{Destination, Output};
 use crate::stores::graded_store;
 
 #[derive(clap::Subcommand)]
@@ -63,7 +63,7 @@ fn divergences(card: &LensCard) -> anyhow::Result<Table> {
 }
 
 impl Arguments {
-    pub fn run(self, events: &Events) -> anyhow::Result<()> {
+    pub fn run(self, destination: &mut Destination, events: &Events) -> anyhow::Result<()> {
         match &self.kind {
             Kind::Supervisor(settings) => cotlake_train::train(Objective::Answer, settings, events),
             Kind::Orm(settings) => cotlake_train::train(Objective::Outcome, settings, events),
@@ -73,16 +73,18 @@ impl Arguments {
                 probe.train(&store, &engine)?;
                 let table =
                     probes::table(&engine, &named(&[store])?, Some(&probe.name()), &EvalOptions::default())?;
-                output.print(&table, events)
+                output.show(&table, destination, events)
             }
             Kind::Ebrm(ebrm) => ebrm.train(events).map(drop),
             Kind::Critic { critic, resources } => critic.train(
                 &graded_store(&critic.destination.store, events)?,
                 &crate::engine::start(resources, events)?,
             ),
-            Kind::Lens { lens, output } => {
-                output.print(&divergences(&lens.train(&graded_store(&lens.store, events)?)?)?, events)
-            }
+            Kind::Lens { lens, output } => output.show(
+                &divergences(&lens.train(&graded_store(&lens.store, events)?)?)?,
+                destination,
+                events,
+            ),
         }
     }
 }

@@ -101,6 +101,7 @@ fn state(config: SessionConfig) -> datafusion::common::Result<SessionState> {
         SessionContext::new_with_state(state.with_runtime_env(engine::environment().build_arc()?).build());
     engine::register_functions(&context);
     [Dtype::F32, Dtype::Bf16].into_iter().for_each(|dtype| context.register_udf(engine::unpack(dtype)));
+    context.register_udf(engine::text_map());
     Ok(context.state())
 }
 

@@ -11,6 +11,7 @@ use cotlake_store::{EMPTY_RESPONSE, MISSING_RESPONSE, Store, identity};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::options::group_column;
 use crate::{Column, EvalOptions, Row, row};
 
 /// The columns of `traces` that a table can be grouped by, beside the input's own fields.
@@ -62,8 +63,8 @@ impl Member {
 pub struct Cohort {
     pub model: String,
     pub dataset: String,
-    /// The value of the field that the table is grouped by.
-    pub group: Option<String>,
+    /// Each field that the table is grouped by, with its value.
+    pub groups: Vec<(String, String)>,
     /// Whether the model wrote all the responses that it read.
     pub own_traces: bool,
     pub members: Vec<Member>,
@@ -86,16 +87,20 @@ pub struct NamedStore {
 /// Names the stores of one table, and refuses those that it cannot compare.
 pub fn named(stores: &[Store]) -> Result<Vec<NamedStore>> {
     stores.iter().try_for_each(Store::require_model)?;
-    if let Some(other) = stores.iter().find(|store| store.model().final_norm != stores[0].model().final_norm)
+    let mut with_states = stores.iter().filter(|store| store.model().has_states());
+    if let Some(first) = with_states.next()
+        && let Some(other) = with_states.find(|store| store.model().final_norm != first.model().final_norm)
     {
         bail!(
             "{} and {} differ in final_norm, so their scores do not compare; dump both with one --final-norm",
-            stores[0].root().display(),
+            first.root().display(),
             other.root().display()
         );
     }
     for store in stores {
-        let Some(layers) = &store.model().captured_layers else { continue };
+        let Some(layers) = store.model().captured_layers.as_ref().filter(|some| !some.is_empty()) else {
+            continue;
+        };
         store.events().warn(format!(
             "{} has only the layers {layers:?}, so no method that reads states sees any other",
             store.root().display()
@@ -155,27 +160,32 @@ impl NamedStore {
         options: &EvalOptions,
         columns: &[&str],
     ) -> Result<Vec<Cohort>> {
-        let by = options.by.as_deref();
-        let column = by.filter(|by| GROUPING_COLUMNS.contains(by));
-        let grouping = by.map(|_| format!("{} AS grouping", column.unwrap_or("fields")));
+        let is_column = |by: &str| GROUPING_COLUMNS.contains(&by);
+        let source = |(at, by): (usize, &String)| {
+            format!("{} AS grouping_{at}", if is_column(by) { by } else { "fields" })
+        };
+        let sources = Vec::from_iter(options.by.iter().enumerate().map(source));
+        let columns = Vec::from_iter(columns.iter().copied().chain(sources.iter().map(String::as_str)));
         let (mut groups, mut fields) = (BTreeMap::<_, Vec<Member>>::new(), BTreeSet::new());
-        let members = self.members(catalog, options, &[columns, grouping.as_deref().as_slice()].concat())?;
-        for mut member in members {
-            let grouping = member.more.remove("grouping").unwrap_or_default();
-            fields.extend(grouping.as_object().into_iter().flat_map(|fields| fields.keys().cloned()));
-            let group = by.map(|by| group_of(&grouping, by));
-            // Groups whose values are integers sort numerically, and not as text.
-            let rank = group.as_ref().and_then(|group| group.parse::<i64>().ok());
-            groups.entry((member.dataset.clone(), rank, group)).or_default().push(member);
+        for mut member in self.members(catalog, options, &columns)? {
+            let value = |(at, by): (usize, &String)| {
+                let grouping = member.more.remove(&format!("grouping_{at}")).unwrap_or_default();
+                fields.extend(grouping.as_object().into_iter().flat_map(|fields| fields.keys().cloned()));
+                let group = group_of(&grouping, by);
+                // Groups whose values are integers sort numerically, and not as text.
+                (group.parse::<i64>().ok(), group)
+            };
+            let values = Vec::from_iter(options.by.iter().enumerate().map(value));
+            groups.entry((member.dataset.clone(), values)).or_default().push(member);
         }
         let is_field = |by: &str| fields.iter().any(|name| name.eq_ignore_ascii_case(by));
-        if let Some(by) = by.filter(|by| column.is_none() && !is_field(by)) {
+        if let Some(by) = options.by.iter().find(|by| !is_column(by) && !is_field(by)) {
             let known = Vec::from_iter(fields.iter().map(String::as_str).chain(GROUPING_COLUMNS)).join(", ");
             let place = self.store.root().display();
             bail!("no trace in {place} has a field '{by}'; --by takes one of: {known}");
         }
         let held = self.store.held_questions()?;
-        let cohort = |((dataset, _, group), mut members): ((String, _, _), Vec<Member>)| {
+        let cohort = |((dataset, values), mut members): ((String, Vec<(_, String)>), Vec<Member>)| {
             let mut questions = Questions::default();
             let generators =
                 Vec::from_iter(BTreeSet::from_iter(members.iter().map(|member| member.generator.clone())));
@@ -190,7 +200,7 @@ impl NamedStore {
                 own_traces: generators == [Some(self.store.model().name.clone())],
                 generators: generators.len(),
                 dataset,
-                group,
+                groups: options.by.iter().cloned().zip(values.into_iter().map(|value| value.1)).collect(),
                 members,
                 questions,
             }
@@ -205,12 +215,25 @@ pub fn key_columns() -> [Column; 2] {
 }
 
 impl Cohort {
+    /// The values of the fields that the table is grouped by, as one text.
+    pub fn group(&self) -> Option<String> {
+        self.groups.iter().map(|(_, value)| value.clone()).reduce(|all, value| format!("{all} / {value}"))
+    }
+
+    /// The columns that say which cohort a row is about.
+    pub fn keys(&self) -> Row {
+        let mut row =
+            row! { Row::default(); model: &self.model, dataset: &self.dataset, group: self.group() };
+        self.groups.iter().for_each(|(field, value)| row.set(&group_column(field), value));
+        row
+    }
+
     /// The columns that every table row about this cohort starts from.
     pub fn row(&self) -> Row {
         let [truncated, at_budget, skipped, unlabelled] = self.counts();
         row! {
-            Row::default();
-            model: &self.model, dataset: &self.dataset, group: self.group.as_ref(), own_traces: self.own_traces,
+            self.keys();
+            own_traces: self.own_traces,
             truncated: truncated, at_budget: at_budget, unfinished: truncated + at_budget, skipped: skipped, unlabelled: unlabelled, missing_questions: self.missing_questions,
             marked_model: self.marked_model(), place: self.place(), subject: self.name(), title: self.title(), census: self.census(),
         }
@@ -218,7 +241,7 @@ impl Cohort {
 
     /// The cohort's data set, followed by its group if it has one.
     pub fn place(&self) -> String {
-        self.group.as_ref().map_or(self.dataset.clone(), |group| format!("{} / {group}", self.dataset))
+        self.group().map_or(self.dataset.clone(), |group| format!("{} / {group}", self.dataset))
     }
 
     /// The model's name, marked with † if the model did not write all the responses itself.

@@ -5,7 +5,7 @@ use cotlake_query::{Engine, MethodSelection};
 
 use crate::cohort::{self, NamedStore};
 use crate::steps;
-use crate::{Subject, Table, TableSettings, accuracy, commitment, probes, traces};
+use crate::{Subject, Table, TableSettings, accuracy, commitment, paired, probes, traces};
 
 /// Makes a table of the stores, after adding the methods in `added` and computing any missing features.
 pub fn evaluate(
@@ -14,8 +14,9 @@ pub fn evaluate(
     added: &MethodSelection,
     settings: &TableSettings,
 ) -> Result<Table> {
-    let TableSettings { of, methods, options, .. } = settings;
+    let TableSettings { of, methods, comparison, options, .. } = settings;
     let mut table = match of {
+        _ if comparison.paired => paired::table(engine, stores, added, settings),
         Subject::Traces | Subject::Selection => traces::table(engine, stores, added, settings),
         Subject::Accuracy => accuracy::table(engine, stores, options),
         Subject::Probes => probes::table(engine, stores, None, options),
@@ -23,7 +24,7 @@ pub fn evaluate(
             commitment::table(engine, stores, settings)
         }
         Subject::Ebrm => bail!("a model's store has no runs of EBRM"),
-        _ => steps::Request { parts: of.of_steps(), settings: &settings.steps, methods, options }
+        _ => steps::Request { parts: of.of_steps(), settings: &settings.steps, methods, comparison, options }
             .table(engine, stores, added),
     }?;
     table.notes.extend(cohort::shortfalls(stores)?);

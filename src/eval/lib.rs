@@ -2,11 +2,14 @@
 //! them.
 
 mod accuracy;
+mod average;
 mod cohort;
 mod commitment;
+mod comparison;
 mod evaluate;
 mod metrics;
 mod options;
+mod paired;
 pub mod probes;
 mod selection;
 mod steps;

@@ -1,76 +1,91 @@
 //! Every metric of every method on one cohort, with paired intervals.
 
-use cotlake_core::stats::{Case, Estimate, Ranking, Strata};
-use cotlake_query::{Method, REFERENCE, Scores, VOTING};
+use anyhow::Result;
+use cotlake_core::stats::{Case, Estimate, Ranking, Resampled, Strata};
+use cotlake_query::{Method, Scores, VOTING};
 
 use crate::cohort::{self, Cohort, Member};
+use crate::comparison::Comparison;
 use crate::table::mark_best;
-use crate::{Column, EvalOptions, Layout, TableBuilder, row};
+use crate::{Column, EvalOptions, Layout, Row, TableBuilder, row};
 
 const COLUMNS: &str = "method n positives auroc± aupr fpr95 aupr_low aupr_high fpr95_low fpr95_high prr± ece± auroc_finished± \
-    auroc_diff± chance_aupr truncated skipped unlabelled own_traces positive trained reads_labels auroc_within± at_budget";
+    auroc_diff± chance_aupr truncated skipped unlabelled own_traces positive trained reads_labels auroc_within± at_budget baseline";
 
+/// The note that explains the mark ‡, which [`label`] gives to a method that is trained.
+pub const TRAINED_NOTE: &str = "‡ Trained on the labels of the data set's other folds of questions.";
 /// The note that explains the mark §, which [`label`] gives to a method that reads the labels.
 pub const READS_LABELS_NOTE: &str =
     "§ Its SQL reads the labels that it is scored against, so it is no fair score.";
 
 /// A method's name, marked if it is trained or reads the labels.
 pub fn label(method: &Method) -> String {
-    let mark =
-        [(method.is_trained, " ‡"), (method.reads_labels, " §")].into_iter().find(|(applies, _)| *applies);
-    format!("{}{}", method.name, mark.map_or("", |(_, mark)| mark))
+    format!("{}{}", method.name, mark(method.is_trained, method.reads_labels))
 }
 
-/// The methods that get a row for a cohort: the reference method, and those that score the cohort's traces.
+/// What follows the name of such a method.
+pub fn mark(is_trained: bool, reads_labels: bool) -> &'static str {
+    [(reads_labels, " §"), (is_trained, " ‡")]
+        .into_iter()
+        .find(|(applies, _)| *applies)
+        .map_or("", |(_, mark)| mark)
+}
+
+/// The methods that get a row for a cohort: the baseline, and those that score the cohort's traces.
 pub fn applicable<'a>(
     cohort: &Cohort,
     methods: &'a [(Method, Scores)],
-) -> impl Iterator<Item = &'a (Method, Scores)> {
+    baseline: &str,
+) -> std::vec::IntoIter<&'a (Method, Scores)> {
     let applies = |(method, scores): &&(Method, Scores)| {
         let scored = cohort.members.iter().filter(|member| scores.contains_key(&member.trace_id)).count();
         // A voting method must score half of the traces: a few duplicate questions are not repeated sampling.
         let needed =
             if VOTING.contains(&method.name.as_str()) { cohort.members.len().div_ceil(2) } else { 1 };
-        method.name == REFERENCE || scored >= needed
+        method.name == baseline || scored >= needed
     };
     methods.iter().filter(applies).collect::<Vec<_>>().into_iter()
 }
 
 /// An empty table of metrics. If `wide`, models and methods run down and data sets across, as in a paper;
 /// otherwise each cohort gets a table of its own.
-pub fn table(options: &EvalOptions, wide: bool) -> TableBuilder {
-    let [method, auroc] = [Column::plain("label", "method"), Column::estimate("auroc", "AUROC")];
-    if !wide {
-        let columns = [
-            method,
-            Column::plain("n", "n"),
-            auroc,
-            cohort::within_column(),
-            Column::estimate("aupr", "AUPR"),
-            Column::estimate("fpr95", "FPR@95"),
-            Column::value("prr", "PRR"),
-            Column::value("ece", "ECE"),
-            Column::estimate("auroc_finished", "AUROC, finished").when("unfinished"),
-            Column::difference("shown_diff", &format!("Δ AUROC vs {REFERENCE}")),
+pub fn table(options: &EvalOptions, comparison: &Comparison, wide: bool) -> Result<TableBuilder> {
+    let method = Column::plain("label", "method");
+    let estimate = if wide { Column::value } else { Column::estimate };
+    let all = [
+        ("auroc", Column::estimate("auroc", "AUROC")),
+        ("auroc_within", cohort::within_column()),
+        ("aupr", estimate("aupr", "AUPR")),
+        ("fpr95", estimate("fpr95", "FPR@95")),
+        ("prr", Column::value("prr", "PRR")),
+        ("ece", Column::value("ece", "ECE")),
+        ("auroc_finished", Column::estimate("auroc_finished", "AUROC, finished").when("unfinished")),
+        ("auroc_diff", Column::difference("shown_diff", "Δ AUROC vs {baseline}")),
+    ];
+    let mut table = if wide {
+        let is_usual = |name: &str| {
+            ["auroc", "auroc_within", "aupr", "fpr95"].contains(&name)
+                || name == "auroc_diff" && comparison.baseline.is_some()
+        };
+        let mut metrics = comparison.columns(&all, is_usual)?;
+        metrics[0].remark = Some("fewer");
+        let metrics = metrics.into_iter().map(|metric| Column { group: Some("place"), ..metric }.repeated());
+        let main =
+            Layout::new(&[], [Column::plain("wide_model", "model"), method].into_iter().chain(metrics));
+        let counts = [
+            Column::plain("counts", "traces"),
+            Column::value("cohort_chance", "chance AUPR"),
+            Column::estimate("finished", "{baseline} AUROC, finished"),
         ];
-        return options.table(COLUMNS, [Layout::new(cohort::TITLE, columns)]);
-    }
-    let metrics = [
-        auroc.with_remark("fewer"),
-        cohort::within_column(),
-        Column::value("aupr", "AUPR"),
-        Column::value("fpr95", "FPR@95"),
-    ];
-    let metrics = metrics
-        .map(|metric| Column { heading: format!("{{place}} {}", metric.heading), ..metric }.repeated());
-    let main = Layout::new(&[], [Column::plain("wide_model", "model"), method].into_iter().chain(metrics));
-    let counts = [
-        Column::plain("counts", "traces"),
-        Column::value("cohort_chance", "chance AUPR"),
-        Column::estimate("finished", &format!("{REFERENCE} AUROC, finished")),
-    ];
-    let counts = Layout::new(&[], cohort::key_columns().into_iter().chain(counts)).only("is_reference");
-    options.table(COLUMNS, [main.pivot(&["model", "label"], "place", "-"), counts])
+        let counts = Layout::new(&[], cohort::key_columns().into_iter().chain(counts)).only("has_counts");
+        options.table(COLUMNS, [main.pivot(&["model", "label"], "place", "-"), counts])
+    } else {
+        let columns =
+            [method, Column::plain("n", "n")].into_iter().chain(comparison.columns(&all, |_| true)?);
+        options.table(COLUMNS, [Layout::new(cohort::TITLE, columns)])
+    };
+    comparison.drop_others(&mut table, &all);
+    Ok(table)
 }
 
 /// One method's rankings of a cohort's traces. They are sorted once, and each bootstrap resample reweights
@@ -83,7 +98,7 @@ struct Rankings<'a> {
     finished: Option<Ranking>,
     /// The ranking by the probability of being right, if the method's scores are probabilities.
     calibration: Option<Ranking>,
-    /// The rankings by this method and by the reference method on the traces that both score. `None` if both
+    /// The rankings by this method and by the baseline on the traces that both score. `None` if both
     /// score exactly the same traces.
     common: Option<[Ranking; 2]>,
 }
@@ -118,7 +133,7 @@ impl<'a> Rankings<'a> {
         }
     }
 
-    /// The metrics of one bootstrap resample. `reference` is the reference method's AUROC in that resample.
+    /// The metrics of one bootstrap resample. `reference` is the baseline's AUROC in that resample.
     fn statistics(&self, weights: &[u32], reference: Option<f64>, options: &EvalOptions) -> [Option<f64>; 8] {
         let weight = |question: u32| weights[question as usize];
         let auroc_of = |ranking: &Ranking| ranking.curve(weight).auroc();
@@ -139,49 +154,87 @@ impl<'a> Rankings<'a> {
     }
 }
 
-/// Adds a cohort's rows, comparing each method with the scores `reference`. Returns a note that says why, if
-/// the cohort's metrics are undefined.
-pub fn add(
-    table: &mut TableBuilder,
+/// One method's metrics on a cohort, or their means over several.
+pub struct Measured<'a> {
+    pub method: &'a Method,
+    pub n: usize,
+    pub positives: usize,
+    /// The numbers of questions in the smaller class, in the smaller class of the finished traces, and in the
+    /// negative class.
+    pub fewest: [usize; 3],
+    /// In the order of [`Rankings::statistics`].
+    pub statistics: [Resampled; 8],
+}
+
+/// Computes the metrics of each method that applies to a cohort. `baseline` is a method's name and its scores.
+pub fn measure<'a>(
     cohort: &Cohort,
-    methods: &[(Method, Scores)],
-    reference: &Scores,
+    methods: &'a [(Method, Scores)],
+    (baseline, reference): &(String, Scores),
     options: &EvalOptions,
-) -> Option<String> {
+) -> Vec<Measured<'a>> {
     let ranked = |method| Rankings::new(cohort, method, reference, options);
-    let rankings = Vec::from_iter(applicable(cohort, methods).map(ranked));
+    let rankings = Vec::from_iter(applicable(cohort, methods, baseline).map(ranked));
     let reference = rank(cohort, reference, options, |_| true);
-    let estimates = options.bootstrap.estimate(&cohort.questions, |weights| {
+    let resampled = options.bootstrap.resample(&cohort.questions, |weights| {
         let reference = reference.curve(|question| weights[question as usize]).auroc();
         rankings.iter().flat_map(|ranked| ranked.statistics(weights, reference, options)).collect()
     });
-    let fullest = rankings.iter().max_by_key(|ranked| ranked.all.len());
-    let (most, chance) = fullest.map_or((0, None), |fullest| (fullest.all.len(), fullest.all.prevalence()));
-    let census =
-        cohort.census() + &chance.map_or(String::new(), |chance| format!("; chance AUPR {chance:.3}"));
-    let base = row! { cohort.row(); counts: cohort.census(), census: census, cohort_chance: chance, positive: options.positive_name() };
-    let start = table.rows.len();
-    for (ranked, &[auroc, aupr, fpr95, prr, ece, finished, difference, within]) in
-        rankings.iter().zip(estimates.as_chunks().0)
+    let measured = |(ranked, statistics): (&Rankings<'a>, &[Resampled; 8])| {
+        let Rankings { method, all, finished, .. } = ranked;
+        let fewest = [
+            all.fewest_questions(),
+            finished.as_ref().unwrap_or(all).fewest_questions(),
+            all.questions_by_class()[0],
+        ];
+        Measured { method, n: all.len(), positives: all.positives(), fewest, statistics: statistics.clone() }
+    };
+    rankings.iter().zip(resampled.as_chunks().0).map(measured).collect()
+}
+
+/// Adds a row for each method, and marks the best of them.
+pub fn add_rows(table: &mut TableBuilder, base: &Row, methods: &[Measured], baseline: &str) {
+    let (start, most) = (table.rows.len(), methods.iter().map(|own| own.n).max().unwrap_or(0));
+    for &Measured { method, n, positives, fewest: [fewest, of_finished, negatives], ref statistics } in
+        methods
     {
-        let Rankings { method, all, .. } = ranked;
-        let (n, fewest) = (all.len(), all.fewest_questions());
-        let finished =
-            finished.widen_metric(ranked.finished.as_ref().map_or(fewest, Ranking::fewest_questions));
-        let is_reference = method.name == REFERENCE;
+        let [auroc, aupr, fpr95, prr, ece, finished, difference, within] =
+            statistics.each_ref().map(Resampled::estimate);
+        let finished = finished.widen_metric(of_finished);
         table.rows.push(row! {
             base;
             method: &method.name, label: label(method), trained: method.is_trained, reads_labels: method.reads_labels,
-            n: n, positives: all.positives(), chance_aupr: all.prevalence(),
+            n: n, positives: positives, baseline: baseline,
             auroc: auroc.widen_metric(fewest), auroc_within: within.widen_metric(fewest), auroc_finished: finished, finished: finished,
-            aupr: aupr.widen_metric(fewest), fpr95: fpr95.widen_metric(all.questions_by_class()[0]), ece: ece,
+            aupr: aupr.widen_metric(fewest), fpr95: fpr95.widen_metric(negatives), ece: ece,
             prr: if prr.value > Some(0.5) { prr.widen_metric(fewest) } else { prr },
-            auroc_diff: difference, shown_diff: if is_reference { Estimate::default() } else { difference }, is_reference: is_reference,
+            auroc_diff: difference, shown_diff: if method.name == baseline { Estimate::default() } else { difference },
             fewer: (n < most).then(|| format!(", n = {n}")), competes: n == most && !method.reads_labels,
         });
     }
     for name in ["auroc", "auroc_within", "auroc_finished", "aupr", "prr", "fpr95", "ece"] {
         mark_best(&mut table.rows[start..], name, if matches!(name, "fpr95" | "ece") { -1.0 } else { 1.0 });
+    }
+}
+
+/// Adds a cohort's rows. Returns a note that says why, if the cohort's metrics are undefined.
+pub fn add(
+    table: &mut TableBuilder,
+    cohort: &Cohort,
+    methods: &[Measured],
+    baseline: &str,
+    options: &EvalOptions,
+) -> Option<String> {
+    let prevalence = |own: &Measured| (own.n > 0).then(|| own.positives as f64 / own.n as f64);
+    let chance = methods.iter().max_by_key(|own| own.n).and_then(prevalence);
+    let census =
+        cohort.census() + &chance.map_or(String::new(), |chance| format!("; chance AUPR {chance:.3}"));
+    let base = row! { cohort.row(); counts: cohort.census(), census: census, cohort_chance: chance, positive: options.positive_name() };
+    let start = table.rows.len();
+    add_rows(table, &base, methods, baseline);
+    for (row, own) in table.rows[start..].iter_mut().zip(methods) {
+        row.set("chance_aupr", prevalence(own));
+        row.set("has_counts", own.method.name == baseline);
     }
     let reason = match chance {
         Some(0.0 | 1.0) => "its traces are all right or all wrong",

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, bail};
 use cotlake_core::stats::{Bootstrap, Case, Convention, Estimate, Questions};
-use cotlake_query::{Method, Parameters, STEP_CONTROLS, methods};
+use cotlake_query::{DEFAULT_GAMMA, Method, Parameters, STEP_CONTROLS, methods};
 
 use crate::{Layout, TableBuilder};
 
 /// The control that every table shows.
-const CONTROL: &str = "length";
+pub const CONTROL: &str = "length";
 
 /// The class that metrics call positive.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -26,9 +26,9 @@ pub struct EvalOptions {
     /// Takes only this data set; may be repeated
     #[arg(long, value_name = "NAME")]
     pub dataset: Vec<String>,
-    /// Gives each value of an input field, or of `generator`, rows of its own
-    #[arg(long, alias = "group-by", value_name = "FIELD")]
-    pub by: Option<String>,
+    /// Gives each value of an input field or of `generator` rows of its own, or each combination of several
+    #[arg(long, alias = "group-by", value_name = "FIELDS", value_delimiter = ',')]
+    pub by: Vec<String>,
     /// The positive class [default: wrong for --of steps, else right]
     #[arg(long, value_name = "CLASS")]
     pub positive: Option<Positive>,
@@ -40,11 +40,32 @@ pub struct EvalOptions {
     pub bootstrap: Bootstrap,
 }
 
+/// The name of the column that has the values of one of several fields of `--by`.
+pub fn group_column(field: &str) -> String {
+    format!("group_{field}")
+}
+
 impl EvalOptions {
     /// An empty table whose columns are the cohort's keys, then `columns`, and last `missing_questions`.
     pub(crate) fn table(&self, columns: &str, layouts: impl IntoIterator<Item = Layout>) -> TableBuilder {
-        let group = if self.by.is_some() { "group" } else { "" };
-        TableBuilder::new(&format!("model dataset {group} {columns} missing_questions"), layouts)
+        let group = if self.by.is_empty() { "" } else { "group" };
+        let mut table =
+            TableBuilder::new(&format!("model dataset {group} {columns} missing_questions"), layouts);
+        if self.by.len() > 1 {
+            table.columns.splice(3..3, self.by.iter().map(|field| group_column(field)));
+        }
+        table
+    }
+
+    /// The same for a table of steps, in which the faulty ones are the positive class unless `--positive` says
+    /// otherwise.
+    pub(crate) fn for_steps(&self) -> Self {
+        Self { positive: self.positive.or(Some(Positive::Wrong)), ..self.clone() }
+    }
+
+    /// The positive class of steps, in a word.
+    pub(crate) fn positive_step_name(&self) -> &'static str {
+        if self.for_steps().right_is_positive() { "sound" } else { "faulty" }
     }
 
     /// Whether a right answer, or an important step, is the positive class.
@@ -110,6 +131,14 @@ impl MethodFilter {
     /// The parameter values from `--param` and `--gamma`.
     pub fn parameters(&self) -> Parameters {
         self.param.iter().cloned().chain(self.gamma.map(|gamma| ("gamma".to_owned(), gamma))).collect()
+    }
+
+    /// The note that states γ and the other parameters that were given.
+    pub fn note(&self) -> String {
+        let mut parameters = self.parameters();
+        let gamma = parameters.remove("gamma").unwrap_or(DEFAULT_GAMMA);
+        let others: String = parameters.iter().map(|(name, value)| format!(", {name} = {value}")).collect();
+        format!("γ = {gamma}{others}.")
     }
 
     /// Whether a method has a row.

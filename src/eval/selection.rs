@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result};
 use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::selection::{best_of, majority};
 use cotlake_query::{Method, Scores, VOTING};
@@ -19,9 +20,9 @@ pub fn table(options: &EvalOptions) -> TableBuilder {
     let shown = [
         Column::plain("label", "picked by"),
         Column::estimate("accuracy", "accuracy"),
-        Column::difference("diff", "Δ vs majority"),
+        Column::difference("diff", "Δ vs {baseline}"),
     ];
-    let columns = "method questions responses accuracy± diff± own_traces scored reads_labels";
+    let columns = "method questions responses accuracy± diff± own_traces scored reads_labels baseline";
     options.table(columns, [Layout::new(cohort::TITLE, shown)])
 }
 
@@ -35,7 +36,13 @@ struct Picker<'a> {
 }
 
 /// Adds a cohort's rows, if it has questions with several labelled responses.
-pub fn add(table: &mut TableBuilder, cohort: &Cohort, methods: &[(Method, Scores)], options: &EvalOptions) {
+pub fn add(
+    table: &mut TableBuilder,
+    cohort: &Cohort,
+    methods: &[(Method, Scores)],
+    baseline: Option<&str>,
+    options: &EvalOptions,
+) -> Result<()> {
     // The key includes the text because translations share a question id, but are different questions.
     let mut questions: BTreeMap<(u32, Option<&str>), Vec<&Member>> = BTreeMap::new();
     for member in cohort.members.iter().filter(|member| member.correct.is_some()) {
@@ -43,7 +50,7 @@ pub fn add(table: &mut TableBuilder, cohort: &Cohort, methods: &[(Method, Scores
     }
     questions.retain(|_, responses| responses.len() > 1);
     if questions.is_empty() {
-        return;
+        return Ok(());
     }
     let right = |member: &Member| member.correct == Some(true);
     let picker = |name, method, pick: &dyn Fn(&[&Member]) -> f64| Picker {
@@ -61,16 +68,21 @@ pub fn add(table: &mut TableBuilder, cohort: &Cohort, methods: &[(Method, Scores
     };
     let mut pickers = vec![picker("majority", None, &vote), by_score("random", None, &|_| None)];
     for own @ (method, scores) in
-        applicable(cohort, methods).filter(|(method, _)| !VOTING.contains(&method.name.as_str()))
+        applicable(cohort, methods, "").filter(|(method, _)| !VOTING.contains(&method.name.as_str()))
     {
         pickers.push(by_score(&method.name, Some(own), &|member| scores.get(&member.trace_id).copied()));
     }
     pickers.push(by_score("oracle", None, &|member| right(member).then_some(1.0)));
+    let baseline = baseline.unwrap_or(pickers[0].name);
+    let reference = pickers.iter().position(|picker| picker.name == baseline);
+    let reference = reference.with_context(|| {
+        format!("'{baseline}' picks no responses for {}; check --baseline", cohort.name())
+    })?;
     let estimates = options.bootstrap.estimate(&cohort.questions, |weights| {
         let accuracies =
             Vec::from_iter(pickers.iter().map(|picker| weighted_mean(&picker.outcomes, weights)));
-        let over_majority = |own: Option<f64>| Some(own? - accuracies[0]?);
-        accuracies.iter().flat_map(|&own| [own, over_majority(own)]).collect()
+        let difference = |own: Option<f64>| Some(own? - accuracies[reference]?);
+        accuracies.iter().flat_map(|&own| [own, difference(own)]).collect()
     });
 
     let responses: usize = questions.values().map(Vec::len).sum();
@@ -78,7 +90,7 @@ pub fn add(table: &mut TableBuilder, cohort: &Cohort, methods: &[(Method, Scores
         (cohort.generators > 1).then(|| format!(", by {} generators together", cohort.generators));
     let census =
         format!("{responses} responses to {} questions{}", questions.len(), generators.unwrap_or_default());
-    let base = row! { cohort.row(); census: census, questions: questions.len(), responses: responses };
+    let base = row! { cohort.row(); census: census, questions: questions.len(), responses: responses, baseline: baseline };
     let scored = |picker: &Picker| {
         let (_, scores) = picker.method?;
         Some(questions.values().flatten().filter(|member| scores.contains_key(&member.trace_id)).count())
@@ -93,8 +105,9 @@ pub fn add(table: &mut TableBuilder, cohort: &Cohort, methods: &[(Method, Scores
             method: picker.name, scored: scored(picker), reads_labels: reads_labels, competes: !reads_labels && fewer.is_none(),
             label: picker.method.map_or(picker.name.to_owned(), |(method, _)| label(method)) + &fewer.unwrap_or_default(),
             accuracy: accuracy.widen_share(resampled),
-            diff: if picker.name == "majority" { difference } else { difference.widen_difference(resampled) },
+            diff: if picker.name == baseline { difference } else { difference.widen_difference(resampled) },
         });
     }
     mark_best(&mut table.rows[start..], "accuracy", 1.0);
+    Ok(())
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use cotlake_query::MethodSelection;
 
 use crate::commitment::settings::CommitmentSettings;
+use crate::comparison::Comparison;
 use crate::options::{EvalOptions, MethodFilter};
 use crate::steps::{Part, StepSettings};
 
@@ -61,6 +62,8 @@ pub struct TableSettings {
     #[arg(long, value_enum, default_value_t)]
     pub(crate) layout: Arrangement,
     #[command(flatten)]
+    pub(crate) comparison: Comparison,
+    #[command(flatten)]
     pub(crate) steps: StepSettings,
     /// Which traces are scored, and how.
     #[command(flatten)]
@@ -91,7 +94,7 @@ impl TableSettings {
 
     /// Refuses a flag that would change nothing in this table.
     pub fn check(&self, added: &MethodSelection) -> Result<()> {
-        let Self { of, methods, steps, options, .. } = self;
+        let Self { of, methods, comparison, steps, options, .. } = self;
         let of_steps = !of.of_steps().is_empty();
         let of_commitment = matches!(of, Subject::Commitment | Subject::Interventions | Subject::Savings);
         let of_methods = of_steps || matches!(of, Subject::Traces | Subject::Selection);
@@ -108,6 +111,25 @@ impl TableSettings {
             *of == Subject::Traces || self.layout == Arrangement::Long,
             "--layout wide is for --of traces"
         );
+        let flags: [(_, _, &[Subject], _); 4] = [
+            (
+                "--baseline",
+                comparison.baseline.is_some(),
+                &[Subject::Traces, Subject::Steps, Subject::Selection],
+                "traces, steps and selection",
+            ),
+            (
+                "--metrics",
+                !comparison.metrics.is_empty(),
+                &[Subject::Traces, Subject::Steps],
+                "traces and steps",
+            ),
+            ("--average", comparison.average, &[Subject::Traces], "traces"),
+            ("--paired", comparison.paired, &[Subject::Traces, Subject::Accuracy], "traces and accuracy"),
+        ];
+        for (flag, is_given, subjects, names) in flags {
+            ensure!(!is_given || subjects.contains(of), "{flag} is for --of {names}");
+        }
         ensure!(
             of_methods || methods.only.is_empty() && added.method.is_empty() && added.forget.is_empty(),
             "--only, --method and --forget are for tables of methods, such as --of traces"
@@ -117,7 +139,7 @@ impl TableSettings {
             "this table takes no --gamma or --param"
         );
         ensure!(
-            *of != Subject::Ebrm || options.dataset.is_empty() && options.by.is_none(),
+            *of != Subject::Ebrm || options.dataset.is_empty() && options.by.is_empty(),
             "--of ebrm takes no --dataset or --by; pick rows with `cotlake sql`"
         );
         Ok(())

@@ -2,16 +2,86 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
-use cotlake_query::{DEFAULT_GAMMA, Engine, Features, Method, MethodSelection, REFERENCE, Scores, VOTING};
+use anyhow::{Context, Result, ensure};
+use cotlake_query::{Engine, Features, Method, MethodSelection, REFERENCE, Scores, VOTING};
 
 use crate::cohort::{self, NamedStore};
+use crate::options::{CONTROL, MethodFilter};
 use crate::subject::Arrangement;
-use crate::{Subject, Table, TableSettings, metrics, selection};
+use crate::{Subject, Table, TableBuilder, TableSettings, average, metrics, selection};
 
-const TRAINED_NOTE: &str = "‡ Trained on the labels of the data set's other folds of questions.";
 const UNTRAINED_NOTE: &str =
     "A trained score needs about ten right and ten wrong traces; SARE's need --keep steps too.";
+
+/// The methods of one store that a table shows, with their scores.
+#[derive(Default)]
+pub struct ScoredMethods {
+    pub methods: Vec<(Method, Scores)>,
+    /// Whether `--only` names a trained method that gave no scores.
+    lacks_trained: bool,
+}
+
+impl ScoredMethods {
+    /// `baseline` is shown even if `filter` does not name it.
+    pub fn load(features: &Features, filter: &MethodFilter, baseline: Option<&str>) -> Result<Self> {
+        let is_shown =
+            |method: &&Method| !method.per_step && (filter.shows(method) || Some(&*method.name) == baseline);
+        let scored = |method: &Method| Ok((method.clone(), features.scores(method, &filter.parameters())?));
+        let methods = features.methods.iter().filter(is_shown).map(scored).collect::<Result<Vec<_>>>()?;
+        let is_untrained = |(method, scores): &(Method, Scores)| method.is_trained && scores.is_empty();
+        Ok(Self { lacks_trained: !filter.only.is_empty() && methods.iter().any(is_untrained), methods })
+    }
+
+    /// The methods that gave no scores, although they need neither training nor several responses.
+    fn unscored(&self) -> impl Iterator<Item = String> {
+        let empty = self.methods.iter().filter(|(method, scores)| scores.is_empty() && !method.is_trained);
+        empty.map(|(method, _)| method.name.clone()).filter(|name| !VOTING.contains(&name.as_str()))
+    }
+
+    /// Explains the marks of these methods, unless the table does so already.
+    pub fn add_notes(&self, table: &mut TableBuilder) {
+        let has_trained = self.methods.iter().any(|(method, scores)| method.is_trained && !scores.is_empty());
+        let reads_labels = self.methods.iter().any(|(method, _)| method.reads_labels);
+        for (applies, note) in [
+            (has_trained, metrics::TRAINED_NOTE),
+            (reads_labels, metrics::READS_LABELS_NOTE),
+            (self.lacks_trained, UNTRAINED_NOTE),
+        ] {
+            if applies && !table.notes.iter().any(|own| own == note) {
+                table.note(note);
+            }
+        }
+        for (method, _) in
+            self.methods.iter().filter(|own| own.0.name.starts_with("probe:") && own.1.is_empty())
+        {
+            table.note(format!(
+                "{} has no scores, since its labels have changed; run its `train probe` or `measure probe` again.",
+                method.name
+            ));
+        }
+    }
+}
+
+/// For each store, the name and the scores of the method that the others are compared with. A store that has no
+/// kinetics, as after some imports, takes the control. In the wide layout all then do, since they share a heading.
+fn baselines(stores: &[(&NamedStore, Features)], settings: &TableSettings) -> Result<Vec<(String, Scores)>> {
+    let scores = |(store, features): &(&NamedStore, Features), name: &str| {
+        let method = features.methods.iter().find(|method| !method.per_step && method.name == name);
+        let method = method
+            .with_context(|| format!("{} has no method '{name}' for traces; check --baseline", store.name))?;
+        anyhow::Ok((name.to_owned(), features.scores(method, &settings.methods.parameters())?))
+    };
+    let asked = settings.comparison.baseline.as_deref();
+    let mut all =
+        stores.iter().map(|store| scores(store, asked.unwrap_or(REFERENCE))).collect::<Result<Vec<_>>>()?;
+    let all_change = settings.layout == Arrangement::Wide && all.iter().any(|own| own.1.is_empty());
+    for (store, own) in stores.iter().zip(&mut all) {
+        if asked.is_none() && (all_change || own.1.is_empty()) {
+            *own = scores(store, CONTROL)?;
+        }
+    }
+    Ok(all)
+}
 
 pub fn table(
     engine: &Engine,
@@ -19,46 +89,55 @@ pub fn table(
     added: &MethodSelection,
     settings: &TableSettings,
 ) -> Result<Table> {
-    let TableSettings { of, methods: filter, layout, options, .. } = settings;
-    let mut parameters = filter.parameters();
-    let (is_selection, is_wide) = (*of == Subject::Selection, *layout == Arrangement::Wide);
-    let mut table = if is_selection { selection::table(options) } else { metrics::table(options, is_wide) };
-    let (mut cohorts, mut known, mut undefined) = (Vec::new(), Vec::new(), Vec::new());
-    // `unscored` holds the methods that gave no scores in some store. `trained` records that a trained method
-    // gave scores, and `untrained` that one named in `--only` gave none.
-    let (mut unscored, mut untrained, mut trained) = (BTreeSet::new(), false, false);
-    for store in stores {
-        let features = Features::all(engine, &store.store, added)?;
-        let mut methods: Vec<(Method, Scores)> = Vec::new();
-        for method in features.methods.iter().filter(|method| !method.per_step) {
-            known.push(method.clone());
-            if filter.shows(method) || method.name == REFERENCE {
-                let scores = features.scores(method, &parameters)?;
-                trained |= method.is_trained && !scores.is_empty();
-                untrained |= method.is_trained && scores.is_empty() && !filter.only.is_empty();
-                if !method.is_trained && scores.is_empty() && !VOTING.contains(&method.name.as_str()) {
-                    unscored.insert(method.name.clone());
-                }
-                methods.push((method.clone(), scores));
-            }
-        }
-        let reference = methods.iter().find(|(method, _)| method.name == REFERENCE);
-        let reference = reference.map(|(_, scores)| scores.clone()).unwrap_or_default();
-        methods.retain(|(method, _)| filter.shows(method));
-        let columns: &[&str] = if is_selection { &selection::COLUMNS } else { &[] };
+    let TableSettings { of, methods: filter, layout, comparison, options, .. } = settings;
+    let is_selection = *of == Subject::Selection;
+    let mut table = match is_selection {
+        true => selection::table(options),
+        false => metrics::table(options, comparison, *layout == Arrangement::Wide)?,
+    };
+    let (mut cohorts, mut known, mut undefined, mut all) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let stores = stores.iter().map(|store| Ok((store, Features::all(engine, &store.store, added)?)));
+    let stores = stores.collect::<Result<Vec<_>>>()?;
+    let baselines = if is_selection { Vec::new() } else { baselines(&stores, settings)? };
+    let mut averaged = BTreeSet::new();
+    for (at, (store, features)) in stores.iter().enumerate() {
+        known.extend(features.methods.iter().filter(|method| !method.per_step).cloned());
+        let scored = ScoredMethods::load(features, filter, comparison.baseline.as_deref())?;
+        let columns: &[&str] = if is_selection {
+            &selection::COLUMNS
+        } else if comparison.average {
+            &["question"]
+        } else {
+            &[]
+        };
         let own = store.cohorts(&features.catalog(), options, columns)?;
         let start = table.rows.len();
-        for cohort in &own {
-            if is_selection {
-                selection::add(&mut table, cohort, &methods, options);
-            } else {
-                undefined.extend(metrics::add(&mut table, cohort, &methods, &reference, options));
+        if is_selection {
+            let baseline = comparison.baseline.as_deref();
+            own.iter().try_for_each(|cohort| {
+                selection::add(&mut table, cohort, &scored.methods, baseline, options)
+            })?;
+        } else {
+            let (baseline, mut measured) = (&baselines[at], Vec::new());
+            for cohort in &own {
+                let methods = metrics::measure(cohort, &scored.methods, baseline, options);
+                undefined.extend(metrics::add(&mut table, cohort, &methods, &baseline.0, options));
+                measured.extend(comparison.average.then_some((cohort, methods)));
+            }
+            if comparison.average {
+                averaged.insert(Vec::from_iter(own.iter().map(|cohort| cohort.place())));
+                ensure!(
+                    averaged.len() == 1,
+                    "the stores have different data sets or groups, so their averages could not be compared; name those that all have with --dataset"
+                );
+                average::add(&mut table, &measured, &baseline.0, options)?;
             }
         }
         // A line of the wide layout spans all data sets, so its model gets the mark † if any of them has it.
         let marked = own.iter().map(|cohort| cohort.marked_model()).max();
         table.rows[start..].iter_mut().for_each(|row| row.set("wide_model", marked.as_ref()));
         cohorts.extend(own);
+        all.push(scored);
     }
     filter.require_known(&known)?;
 
@@ -72,6 +151,7 @@ pub fn table(
         );
     } else {
         table.note(options.note("answer", options.positive_name()));
+        table.notes.extend(comparison.average.then(|| average::NOTE.into()));
         table.notes.extend(cohort::within_note(&cohorts).into_iter().chain(undefined));
         for cohort in &cohorts {
             let read = cohort.members.iter().filter(|member| member.skipped.is_none());
@@ -79,15 +159,11 @@ pub fn table(
             table.notes.extend(options.bootstrap.rare_class_note(&cohort.name(), labels));
         }
     }
-    let gamma = parameters.remove("gamma").unwrap_or(DEFAULT_GAMMA);
-    let others: String = parameters.iter().map(|(name, value)| format!(", {name} = {value}")).collect();
     let intervals = options.bootstrap.note().map_or(String::new(), |note| format!(" {note}"));
-    table.note(format!("γ = {gamma}{others}.{intervals}"));
+    table.note(filter.note() + &intervals);
     table.notes.extend(cohort::foreign_traces_note(&cohorts));
-    let reads_labels = known.iter().any(|method| method.reads_labels && filter.shows(method));
-    let marks =
-        [(trained, TRAINED_NOTE), (reads_labels, metrics::READS_LABELS_NOTE), (untrained, UNTRAINED_NOTE)];
-    marks.into_iter().filter(|(applies, _)| *applies).for_each(|(_, note)| table.note(note));
+    all.iter().for_each(|scored| scored.add_notes(&mut table));
+    let unscored = BTreeSet::from_iter(all.iter().flat_map(ScoredMethods::unscored));
     if !unscored.is_empty() {
         table.note(format!(
             "No scores from {}: the store lacks what they read. `hidden` needs --keep tokens and all layers, and an import may lack layers or logits.",

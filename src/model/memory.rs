@@ -35,7 +35,7 @@ pub fn gpu_cache_bytes(checkpoint: &Checkpoint, device: Device) -> Result<Option
         spare_of(model, free).with_context(|| {
             format!(
                 "'{}' takes about {} in bf16 and {} more to work in, and GPU {} has {} free. A model is not divided \
-                 among GPUs: capture its states with `transformers`, and use `cotlake import`",
+                 among GPUs: load it with `transformers`, and pass it to `cotlake.capture` in Python",
                 checkpoint.name,
                 DecimalBytes(model.weight_bytes(Precision::Bf16) as u64),
                 DecimalBytes(GPU_WORKING_BYTES as u64),

@@ -14,6 +14,9 @@ use sha2::{Digest, Sha256};
 use crate::{Device, Gpu};
 
 const VERSION: &str = "1.32.0";
+/// The environment variable by which the Python package names the library of the `onnxruntime` that it depends on.
+/// Unlike `ORT_DYLIB_PATH` it does not count for a GPU, which needs another build.
+const CPU_RUNTIME: &str = "COTLAKE_CPU_RUNTIME";
 /// The name under which every installation of pip for Python 3 is found.
 const PIP: &str = "pip3";
 
@@ -90,6 +93,9 @@ pub fn environment(device: Device, events: &Events) -> Result<&'static Environme
 
 fn locate(device: Device, events: &Events) -> Result<PathBuf> {
     if let Some(path) = std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()) {
+        return Ok(path.into());
+    }
+    if let Some(path) = std::env::var_os(CPU_RUNTIME).filter(|_| device.gpus().next().is_none()) {
         return Ok(path.into());
     }
     for gpu in device.gpus() {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use chrono::NaiveDate;
 use cotlake_core::hash;
 use cotlake_core::text::{ChatTemplate, Message, Tokenised, template};
+use rayon::prelude::*;
 use serde_json::{Map, Value};
 
 use crate::repository::GENAI_CONFIG;
@@ -217,6 +218,12 @@ impl Tokenizer {
             transcript.push(self, id)?;
         }
         transcript.finish(self, None)
+    }
+
+    /// The text that each token id has within a longer text; `None` for an id that the tokenizer does not use.
+    pub fn texts(&self) -> Vec<Option<String>> {
+        let text = |id| self.inner.id_to_token(id).and_then(|_| self.decode_continuation(&[id]).ok());
+        (0..self.vocabulary as u32).into_par_iter().map(text).collect()
     }
 
     fn decode(&self, ids: &[u32]) -> Result<String> {

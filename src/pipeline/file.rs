@@ -153,6 +153,7 @@ impl Pipeline {
         pipeline.features = features.parse()?;
         pipeline.features.selection.names()?;
         pipeline.tables = stages.each(tables, |_, section| section.parse())?;
+        sweeps.iter_mut().for_each(|sweep| sweep.map(&["method"], |method| paths::method(folder, method)));
         pipeline.sweep = stages.each(sweeps, |_, section| section.parse())?.pop();
         Ok(pipeline)
     }

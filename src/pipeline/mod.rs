@@ -4,7 +4,7 @@ mod ebrm;
 mod file;
 mod overrides;
 mod paths;
-mod section;
+pub mod section;
 mod stages;
 
 use std::collections::BTreeMap;

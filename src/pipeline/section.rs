@@ -132,6 +132,12 @@ impl Section {
     /// Parses the keys as flags of the same names. An error gives the line of the key at fault.
     pub fn parse<T: Args + FromArgMatches>(&self) -> Result<T> {
         let command = T::augment_args(Command::new("pipeline")).no_binary_name(true).disable_help_flag(true);
+        let parsed = command.clone().try_get_matches_from(self.words(&command)?);
+        parsed.and_then(|matches| T::from_arg_matches(&matches)).map_err(|error| self.explain(&error))
+    }
+
+    /// The keys as the words of a command line, for this command's flags.
+    pub fn words(&self, command: &Command) -> Result<Vec<String>> {
         let mut words = Vec::new();
         for Entry { key, values, place } in &self.entries {
             let named = |flag: &&clap::Arg| {
@@ -155,15 +161,17 @@ impl Section {
                 (_, values) => words.extend(values.iter().map(|value| format!("--{key}={value}"))),
             }
         }
-        let parsed = command.try_get_matches_from(words).and_then(|matches| T::from_arg_matches(&matches));
-        parsed.map_err(|error| {
-            let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
-            let at_fault =
-                self.entries.iter().find(|entry| flag.split(' ').next() == Some(&format!("--{}", entry.key)));
-            let message = error.render().to_string();
-            let paragraph = message.split("\n\n").next().unwrap_or_default();
-            let cause = paragraph.trim_start_matches("error: ").replace("'--", "'").replace(" --", " ");
-            anyhow!("{}: {cause}", at_fault.map_or(&self.place, |entry| &entry.place))
-        })
+        Ok(words)
+    }
+
+    /// An error of clap's, in terms of keys.
+    pub fn explain(&self, error: &clap::Error) -> anyhow::Error {
+        let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+        let at_fault =
+            self.entries.iter().find(|entry| flag.split(' ').next() == Some(&format!("--{}", entry.key)));
+        let message = error.render().to_string();
+        let paragraph = message.split("\n\n").next().unwrap_or_default();
+        let cause = paragraph.trim_start_matches("error: ").replace("'--", "'").replace(" --", " ");
+        anyhow!("{}: {cause}", at_fault.map_or(&self.place, |entry| &entry.place))
     }
 }

@@ -9,11 +9,11 @@ use datafusion::arrow::compute::{concat_batches, sort_to_indices, take_arrays};
 use crate::Classified;
 use crate::derived::advantages::{self, TALLIES};
 use crate::derived::cache::{DerivedCache, Group};
-use crate::derived::{commitment, energies};
+use crate::derived::{commitment, energies, folds};
 use crate::engine::{Catalog, Engine, Parameters};
 use crate::fit::trace_scores;
 use crate::methods::values::{self, Score};
-use crate::methods::{Method, MethodSelection, added, catalogue};
+use crate::methods::{Method, MethodSelection, added, catalogue, given};
 
 /// Each trace's score, where it has one. Higher means more likely right.
 pub type Scores = HashMap<i64, f64>;
@@ -30,14 +30,20 @@ pub struct Features<'a> {
     groups: Vec<Group>,
     /// Each method's files in `scores` or `step_scores`.
     scores: HashMap<String, Vec<StoredFile>>,
+    folds: Vec<StoredFile>,
 }
 
 impl<'a> Features<'a> {
     /// Brings the table `kinetics` up to date, and nothing else.
     pub fn terms(engine: &'a Engine, store: &'a Store) -> Result<Self> {
         let cache = DerivedCache::open(engine, store)?;
-        let mut features =
-            Self { groups: cache.groups()?, cache, methods: Vec::new(), scores: HashMap::new() };
+        let mut features = Self {
+            groups: cache.groups()?,
+            cache,
+            methods: Vec::new(),
+            scores: HashMap::new(),
+            folds: Vec::new(),
+        };
         let Method { sql, parameters, tables, .. } = &catalogue::kinetics_table()?;
         let write = |cache: &DerivedCache, group: &Group, writer: &mut TableWriter| {
             let mut batches = Vec::new();
@@ -66,7 +72,10 @@ impl<'a> Features<'a> {
             "the variants of kinetics go through all layers, and {} has only some; import all of them",
             store.root().display()
         );
-        let (core, added) = (catalogue::core()?, catalogue::parse_added(&after)?);
+        // Probes count as added methods, so that no fitted score reads what was fitted on its own folds.
+        let added = [catalogue::of_probes(store)?, catalogue::parse_added(&after)?].concat();
+        let core = catalogue::core()?;
+        features.folds = folds::current(&features.cache, &features.groups)?;
         features.derive(Table::Energies, "", &[Table::Hidden], energies::is_due, energies::write)?;
         features.derive(Table::Advantages, TALLIES, &advantages::INPUTS, |_| true, advantages::write)?;
         features.derive_commitment()?;
@@ -84,6 +93,11 @@ impl<'a> Features<'a> {
             })?;
         }
         added::save(store, &before, &after)?;
+        if !selection.forget.is_empty() && features.groups.iter().any(|group| group.has(Table::GivenScores)) {
+            selection.forget.iter().try_for_each(|name| store.remove_run(&given::run_of(name)))?;
+            // The groups may list files that are now gone.
+            return Self::all(engine, store, &MethodSelection::default());
+        }
         for method in &added {
             let mut files = Vec::new();
             features.for_each_group(method, |group| {
@@ -93,6 +107,12 @@ impl<'a> Features<'a> {
             features.scores.insert(method.name.clone(), files);
         }
         Ok(features)
+    }
+
+    /// Brings the table `folds` up to date, and nothing else. Returns its files.
+    pub(crate) fn folds(engine: &Engine, store: &Store) -> Result<Vec<StoredFile>> {
+        let cache = DerivedCache::open(engine, store)?;
+        folds::current(&cache, &cache.groups()?)
     }
 
     /// Brings `kinetics`, `statements` and `commitment` up to date, and nothing else.
@@ -203,10 +223,14 @@ impl<'a> Features<'a> {
     }
 
     fn for_each_group(&self, method: &Method, mut visit: impl FnMut(&Group) -> Result<()>) -> Result<()> {
+        let mut with_folds = |group: &Group| match method.tables.contains(&Table::Folds) {
+            true => visit(&group.with(&self.folds)),
+            false => visit(group),
+        };
         if method.per_trace {
-            self.groups.iter().try_for_each(visit)
+            self.groups.iter().try_for_each(with_folds)
         } else {
-            visit(&Group::whole(&self.groups))
+            with_folds(&Group::whole(&self.groups))
         }
     }
 
@@ -263,7 +287,7 @@ impl<'a> Features<'a> {
         Ok(scores)
     }
 
-    /// The scores of a method for steps, by run.
+    /// The scores of a method for steps, by run. A method for traces has only the step 0.
     pub fn step_scores(
         &self,
         method: &Method,

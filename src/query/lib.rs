@@ -5,10 +5,13 @@ pub mod engine;
 mod features;
 pub mod fit;
 pub mod methods;
+mod states;
 
 pub use derived::commitment::{Classified, classifier};
 pub use engine::{Address, Catalog, Cluster, Engine, Parameters, Query, Resources, Session};
 pub use features::{Features, Scores, StepScores};
 pub use methods::{
-    DEFAULT_GAMMA, IMPORTANCE_LABELS, Importance, Method, MethodSelection, REFERENCE, STEP_CONTROLS, VOTING,
+    DEFAULT_GAMMA, GivenScores, IMPORTANCE_LABELS, Importance, Method, MethodSelection, REFERENCE,
+    STEP_CONTROLS, VOTING,
 };
+pub use states::{StateSelection, States};

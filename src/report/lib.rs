@@ -4,6 +4,7 @@ mod cells;
 mod escape;
 mod format;
 pub mod html;
+mod latex;
 mod plot;
 mod printer;
 mod results;
@@ -12,4 +13,4 @@ mod text;
 
 pub use format::Format;
 pub use printer::{Printer, write};
-pub use results::{BatchPrinter, ResultFile};
+pub use results::{BatchPrinter, ResultFile, abridged};

@@ -44,6 +44,14 @@ pub struct Printer<'a> {
     out: &'a mut dyn Write,
 }
 
+/// Replaces a long list by its first items and its length.
+pub fn shorten_list(cell: &mut Value) {
+    if let Some(items) = cell.as_array().filter(|items| items.len() > SHOWN_ITEMS) {
+        let shown: Vec<String> = items[..SHOWN_ITEMS].iter().map(Value::to_string).collect();
+        *cell = format!("[{},… {} in all]", shown.join(","), items.len()).into();
+    }
+}
+
 fn csv_line(cells: impl IntoIterator<Item = String>) -> Result<Vec<u8>> {
     let mut writer = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
     writer.write_record(cells)?;
@@ -85,12 +93,7 @@ impl<'a> Printer<'a> {
                 writeln!(self.out, "{object}")?
             }
             format => {
-                for cell in row.iter_mut().filter(|_| format == Format::Table) {
-                    if let Some(items) = cell.as_array().filter(|items| items.len() > SHOWN_ITEMS) {
-                        let shown: Vec<String> = items[..SHOWN_ITEMS].iter().map(Value::to_string).collect();
-                        *cell = format!("[{},… {} in all]", shown.join(","), items.len()).into();
-                    }
-                }
+                row.iter_mut().filter(|_| format == Format::Table).for_each(shorten_list);
                 self.sheet.rows.push(row.iter().map(Cell::from).collect());
             }
         }

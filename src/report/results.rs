@@ -6,14 +6,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow::array::RecordBatch;
-use cotlake_core::count;
+use cotlake_core::{count, shorten};
+use cotlake_eval::{Column, Layout, Row, Table, TableBuilder};
 use cotlake_store::Store;
 use parquet::arrow::ArrowWriter;
 
-use crate::cells::{names_of, rows_of};
+use crate::cells::{names_of, plain, rows_of};
 use crate::format::Format;
-use crate::printer::Printer;
+use crate::printer::{Printer, shorten_list};
 
+/// The most rows of a query, and characters of a cell, that a notebook shows.
+const SHOWN_ROWS: usize = 40;
+const SHOWN_CHARACTERS: usize = 200;
 /// A Parquet row group is closed once it holds this many bytes.
 const ROW_GROUP_BYTES: usize = 16 << 20;
 
@@ -53,6 +57,26 @@ impl<'a> BatchPrinter<'a> {
     pub fn finish(self) -> Result<()> {
         self.printer.map_or(Ok(()), Printer::finish)
     }
+}
+
+/// The first rows of a query, with long texts and lists cut short, as a table for a notebook to show. There must be
+/// a batch.
+pub fn abridged(batches: &[RecordBatch]) -> Result<Table> {
+    let (names, total) = (names_of(&batches[0]), batches.iter().map(RecordBatch::num_rows).sum::<usize>());
+    let columns = names.iter().enumerate().map(|(at, name)| Column::plain(&format!("column {at}"), name));
+    let mut table = TableBuilder::new("row", [Layout::new(&[], columns)]);
+    for batch in batches {
+        for cells in rows_of(&batch.slice(0, batch.num_rows().min(SHOWN_ROWS - table.rows.len())))? {
+            let mut row = Row::default();
+            for (at, mut cell) in cells.into_iter().enumerate() {
+                shorten_list(&mut cell);
+                row.set(&format!("column {at}"), shorten(&plain(&cell), SHOWN_CHARACTERS));
+            }
+            table.rows.push(row);
+        }
+    }
+    table.notes.extend((total > SHOWN_ROWS).then(|| format!("The first {SHOWN_ROWS} of {total} rows.")));
+    table.finish()
 }
 
 /// A file that a query's rows are saved to. It is written atomically.

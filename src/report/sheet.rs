@@ -38,9 +38,19 @@ pub struct Sheet {
     /// The model and data set that a titled sheet is about. The HTML report uses this to place figures.
     pub subject: Option<String>,
     pub headings: Vec<String>,
+    /// For each column that is in a group, its heading in two parts: the group's, and its own.
+    #[serde(skip)]
+    pub groups: Vec<Option<(String, String)>>,
     pub rows: Vec<Vec<Cell>>,
     /// The lines of a plot, which only a terminal shows.
     pub plot: Vec<String>,
+}
+
+impl Sheet {
+    /// Whether a column has bare numbers, and so is aligned to the right.
+    pub fn is_numeric(&self, column: usize) -> bool {
+        self.rows.iter().any(|row| row[column].is_number)
+    }
 }
 
 fn value<'a>(row: &'a Row, name: &str) -> &'a Value {
@@ -119,13 +129,20 @@ fn arrange(layout: &Layout, rows: &[&Row]) -> Sheet {
         layout.lines[0][index].condition.is_none_or(|name| source.iter().any(|row| is_set(row, name)))
     });
     let blank = Row::new();
-    let headings = shown
-        .iter()
-        .map(|&(index, source)| heading(&layout.lines[0][index], source.first().map_or(&blank, |row| row)));
+    let parts = shown.iter().map(|&(index, source)| {
+        let (column, row) = (&layout.lines[0][index], source.first().map_or(&blank, |row| row));
+        let own = heading(column, row);
+        match column.group.map(|name| plain(value(row, name))) {
+            Some(group) => (format!("{group} {own}"), Some((group, own))),
+            None => (own, None),
+        }
+    });
+    let (headings, groups) = parts.unzip();
     let mut sheet = Sheet {
         subject: first("subject").filter(|_| !title.is_empty()),
         title,
-        headings: headings.collect(),
+        headings,
+        groups,
         ..Sheet::default()
     };
     let side_by_side: Vec<Vec<&Row>> = layout

@@ -6,9 +6,9 @@ use anyhow::Result;
 use cotlake_core::escape_controls;
 use unicode_width::UnicodeWidthStr;
 
-use crate::escape;
 use crate::format::Format;
 use crate::sheet::{Cell, Sheet};
+use crate::{escape, latex};
 
 /// A column is padded to at most this width. A wider cell overflows its column.
 const WIDEST_COLUMN: usize = 100;
@@ -26,20 +26,18 @@ pub fn write_line(line: &str, format: Format, out: &mut dyn Write) -> Result<()>
 pub fn write_sheet(sheet: &Sheet, format: Format, out: &mut dyn Write) -> Result<()> {
     sheet.title.iter().try_for_each(|line| write_line(line, format, out))?;
     let escape = match format {
+        Format::Latex => return latex::write_tabular(sheet, out),
         Format::Markdown => escape::markdown,
-        Format::Latex => escape::latex,
         _ => escape_controls,
     };
-    let written = |cell: &Cell| match (escape(&format!("{}{}", cell.text, cell.detail)), format) {
-        (text, Format::Markdown) if cell.is_best => format!("**{text}**"),
-        (text, Format::Latex) if cell.is_best => format!("\\textbf{{{text}}}"),
-        (text, _) => text,
+    let written = |cell: &Cell| {
+        let text = escape(&format!("{}{}", cell.text, cell.detail));
+        if cell.is_best && format == Format::Markdown { format!("**{text}**") } else { text }
     };
     let columns = 0..sheet.headings.len();
     let head: Vec<String> = sheet.headings.iter().map(|name| escape(name)).collect();
     let body: Vec<Vec<String>> = sheet.rows.iter().map(|row| row.iter().map(written).collect()).collect();
-    let numeric =
-        Vec::from_iter(columns.clone().map(|column| sheet.rows.iter().any(|row| row[column].is_number)));
+    let numeric = Vec::from_iter(columns.clone().map(|column| sheet.is_numeric(column)));
     match format {
         Format::Markdown => {
             let rule: Vec<String> =
@@ -47,13 +45,6 @@ pub fn write_sheet(sheet: &Sheet, format: Format, out: &mut dyn Write) -> Result
             for row in [&head, &rule].into_iter().chain(&body) {
                 writeln!(out, "| {} |", row.join(" | "))?;
             }
-        }
-        Format::Latex => {
-            let alignment: String = numeric.iter().map(|&numeric| if numeric { 'r' } else { 'l' }).collect();
-            writeln!(out, "\\begin{{tabular}}{{{alignment}}}\n\\toprule")?;
-            writeln!(out, "{} \\\\\n\\midrule", head.join(" & "))?;
-            body.iter().try_for_each(|row| writeln!(out, "{} \\\\", row.join(" & ")))?;
-            writeln!(out, "\\bottomrule\n\\end{{tabular}}")?;
         }
         _ => {
             let widest = |column: usize| {

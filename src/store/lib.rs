@@ -12,6 +12,7 @@ mod hidden;
 pub mod identity;
 mod listing;
 mod manifest;
+pub mod maps;
 pub mod packed;
 mod pending;
 mod progress;
@@ -26,6 +27,7 @@ mod store;
 mod verify;
 mod view;
 mod viewing;
+mod vocabulary;
 mod writer;
 
 pub use bucket::{client as s3_client, is_remote};

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The version of the layout and of `schemas/`.
-pub const FORMAT_VERSION: u32 = 1;
+/// The version of a new store's layout, and of `schemas/`. A store of version 1 keeps that version. It differs
+/// only in that its files hold text maps as Parquet's maps.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// The contents of `manifest.json`. A store of EBRM's runs has only the version and `"model": null`.
 #[derive(Serialize, Deserialize)]
@@ -57,9 +58,22 @@ impl ModelInfo {
     /// The `precision` of states that were captured elsewhere.
     pub const IMPORTED: &str = "imported";
 
+    /// The start of the `revision` of a model that ran in another library.
+    pub const CAPTURED: &str = "captured:";
+
+    /// Whether the revision is a checkpoint's. It is not for a model that ran in another library or behind an API.
+    pub fn has_checkpoint(&self) -> bool {
+        !self.revision.is_empty() && !self.revision.starts_with(Self::CAPTURED)
+    }
+
     /// Whether the hidden states were captured by another tool and imported.
     pub fn is_imported(&self) -> bool {
         self.precision == Self::IMPORTED
+    }
+
+    /// Whether the store has any hidden states. An import of log-probabilities alone has none.
+    pub fn has_states(&self) -> bool {
+        self.captured_layers.as_ref().is_none_or(|layers| !layers.is_empty())
     }
 
     /// The layers that the store has states of.

@@ -12,7 +12,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Commit, Shard, Store, Table, files, identity};
+use crate::{Commit, Shard, Store, Table, files, identity, maps};
 
 /// The entry of `fields` with the answers that are accepted in place of `gold`, as a JSON list.
 const ACCEPTED_ANSWERS: &str = "gold_aliases";
@@ -174,7 +174,7 @@ impl Store {
                     ProjectionMask::columns(reader.parquet_schema(), columns.iter().copied())
                 });
                 for batch in reader.with_projection(mask).build()? {
-                    rows.extend(from_batch(&batch?)?);
+                    rows.extend(from_batch(&maps::with_maps(&batch?)?)?);
                 }
                 Ok(())
             };

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, MapBuilder, StringBuilder};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::ModelInfo;
+use crate::{ModelInfo, maps};
 
 /// Declares [`Table`] from each variant and the name of its file in `schemas/`.
 macro_rules! tables {
@@ -25,7 +24,7 @@ macro_rules! tables {
             /// The table's name, and the JSON text of its schema.
             fn declared(self) -> (&'static str, &'static str) {
                 match self {
-                    $(Self::$variant => ($name, include_str!(concat!("schemas/v1/", $name, ".json"))),)*
+                    $(Self::$variant => ($name, include_str!(concat!("schemas/v2/", $name, ".json"))),)*
                 }
             }
         }
@@ -59,6 +58,8 @@ tables! {
     Interventions "interventions",
     Statements "statements",
     Commitment "commitment",
+    Folds "folds",
+    GivenScores "given_scores",
     EbrmRuns "ebrm_runs",
     EbrmEpochs "ebrm_epochs",
     EbrmExamples "ebrm_examples",
@@ -119,8 +120,11 @@ impl Table {
 
     /// Whether `features` can compute the table from other tables.
     pub fn is_derived(self) -> bool {
-        use Table::{Advantages, Commitment, Energies, Kinetics, Scores, Statements, States, StepScores};
-        [Kinetics, Scores, StepScores, Energies, States, Advantages, Statements, Commitment].contains(&self)
+        use Table::{
+            Advantages, Commitment, Energies, Folds, Kinetics, Scores, Statements, States, StepScores,
+        };
+        [Kinetics, Scores, StepScores, Energies, States, Advantages, Statements, Commitment, Folds]
+            .contains(&self)
     }
 
     /// Whether every dump provides the table or the data to derive it, with any `--keep` and without
@@ -135,8 +139,8 @@ impl Table {
         serde_json::from_str(self.declared().1).expect("the embedded schemas are valid")
     }
 
-    /// The table's Arrow schema in a store of `model`, which decides the sizes of the packed columns.
-    pub fn schema(self, model: &ModelInfo) -> SchemaRef {
+    /// The table's Arrow schema with its text maps as maps. `model` decides the sizes of the packed columns.
+    pub(crate) fn schema(self, model: &ModelInfo) -> SchemaRef {
         let packed = |length: usize| DataType::FixedSizeBinary((length * model.dtype.size()) as i32);
         let field = |column: Column| {
             let data_type = match column.kind {
@@ -146,10 +150,7 @@ impl Table {
                 Kind::Float32 => DataType::Float32,
                 Kind::Float64 => DataType::Float64,
                 Kind::Text => DataType::Utf8,
-                Kind::TextMap => {
-                    let mut map = MapBuilder::new(None, StringBuilder::new(), StringBuilder::new());
-                    map.finish().data_type().clone()
-                }
+                Kind::TextMap => maps::map_type(),
                 Kind::Int32List => DataType::new_list(DataType::Int32, true),
                 Kind::Float32List => DataType::new_list(DataType::Float32, true),
                 Kind::PackedState => packed(model.width),

@@ -4,13 +4,14 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use arrow::datatypes::SchemaRef;
 use cotlake_core::Events;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::manifest::{FORMAT_VERSION, Manifest};
 use crate::settings::require_same;
-use crate::{Exclusion, ModelInfo, Table, View, commit, files, is_remote, write_atomically};
+use crate::{Exclusion, ModelInfo, Table, View, commit, files, is_remote, maps, write_atomically};
 
 const MANIFEST: &str = "manifest.json";
 /// The file that records the model's local path. The path is not in the manifest, since the manifest never
@@ -22,6 +23,7 @@ const MODEL_FOLDER: &str = "model_folder.json";
 #[derive(Clone, Debug)]
 pub struct Store {
     pub(crate) root: PathBuf,
+    pub(crate) format_version: u64,
     pub(crate) model: ModelInfo,
     pub(crate) has_model: bool,
     pub(crate) view: Arc<View>,
@@ -108,16 +110,20 @@ impl Store {
         let version = &unchecked["format_version"];
         let shown = path.display();
         ensure!(
-            !version.is_u64() || *version == FORMAT_VERSION,
-            "{shown} has format version {version}, and this cotlake reads {FORMAT_VERSION}; upgrade cotlake"
+            version.as_u64().is_none_or(|version| version <= FORMAT_VERSION.into()),
+            "{shown} has format version {version}, and this cotlake reads up to {FORMAT_VERSION}; upgrade cotlake"
         );
         let manifest: Value = files::parse(&path, &bytes)?;
-        ensure!(version.is_u64(), "{shown} is damaged (it has no format version); restore it from a copy");
+        let format_version = version.as_u64().filter(|&version| version > 0);
+        let format_version = format_version.with_context(|| {
+            format!("{shown} is damaged (it has no format version); restore it from a copy")
+        })?;
         let has_model = manifest.get("model") != Some(&Value::Null);
         let model =
             if has_model { files::parse::<Manifest>(&path, &bytes)?.model } else { ModelInfo::default() };
         let store = Self {
             root: root.to_owned(),
+            format_version,
             model,
             has_model,
             view: Arc::default(),
@@ -191,6 +197,12 @@ impl Store {
     /// The tables that this kind of store can have.
     pub fn tables(&self) -> impl Iterator<Item = Table> {
         Table::ALL.into_iter().filter(|table| table.is_of_ebrm() != self.has_model)
+    }
+
+    /// The Arrow schema of a table's files in this store.
+    pub fn schema(&self, table: Table) -> SchemaRef {
+        let schema = table.schema(&self.model);
+        if self.format_version == 1 { schema } else { maps::schema_with_lists(&schema) }
     }
 
     /// The model whose hidden states the store holds; a default value in a store of EBRM's runs.

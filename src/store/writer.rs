@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::json::ReaderBuilder;
@@ -16,7 +16,7 @@ use parquet::schema::types::ColumnPath;
 use serde::Serialize;
 use tempfile::TempPath;
 
-use crate::{Staging, Store, StoredFile, Table, files};
+use crate::{Staging, Store, StoredFile, Table, files, maps};
 
 /// This many small batches are concatenated into one, since a batch of a few rows takes many times the memory
 /// of its values.
@@ -46,7 +46,10 @@ struct RowGroupBuffer {
 /// row group mixes lanes, so a query on one lane skips the other lanes' row groups.
 pub struct TableWriter {
     table: Table,
+    /// The schema of the file.
     schema: SchemaRef,
+    /// The same with its text maps as maps, for rows that are given as structs.
+    row_schema: SchemaRef,
     writer: ArrowWriter<File>,
     path: TempPath,
     lanes: BTreeMap<usize, RowGroupBuffer>,
@@ -80,18 +83,19 @@ pub fn properties(schema: &SchemaRef) -> WriterProperties {
 impl TableWriter {
     /// Starts a file in a job's staging folder.
     pub fn new(store: &Store, staging: &Staging, table: Table) -> Result<Self> {
-        let schema = table.schema(store.model());
+        let (schema, row_schema) = (store.schema(table), table.schema(store.model()));
         let file = tempfile::Builder::new()
             .prefix(table.name())
             .make_in(staging.path(), |path| File::create_new(path));
         let (file, path) = file.with_context(|| files::cannot_write(staging.path()))?.into_parts();
         let writer = ArrowWriter::try_new(file, schema.clone(), Some(properties(&schema)))?;
-        Ok(Self { table, schema, writer, path, lanes: BTreeMap::new(), rows: 0 })
+        Ok(Self { table, schema, row_schema, writer, path, lanes: BTreeMap::new(), rows: 0 })
     }
 
     /// Adds rows whose fields are named as the table's columns.
     pub fn write_rows(&mut self, rows: &[impl Serialize]) -> Result<()> {
-        let mut decoder = ReaderBuilder::new(self.schema.clone()).with_strict_mode(true).build_decoder()?;
+        let mut decoder =
+            ReaderBuilder::new(self.row_schema.clone()).with_strict_mode(true).build_decoder()?;
         rows.chunks(1024).try_for_each(|rows| {
             decoder.serialize(rows)?;
             decoder.flush()?.map_or(Ok(()), |batch| self.write_columns(0, batch.columns().to_vec()))
@@ -99,7 +103,13 @@ impl TableWriter {
     }
 
     /// Adds rows, given as the table's columns in order.
-    pub fn write_columns(&mut self, lane: usize, columns: Vec<ArrayRef>) -> Result<()> {
+    pub fn write_columns(&mut self, lane: usize, mut columns: Vec<ArrayRef>) -> Result<()> {
+        for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
+            if let Some(own) = column.as_map_opt().filter(|_| matches!(field.data_type(), DataType::List(_)))
+            {
+                *column = maps::as_list(own)?;
+            }
+        }
         let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
         self.rows += batch.num_rows();
         let waiting = self.lanes.entry(lane).or_default();

@@ -1,5 +1,7 @@
-//! Stores that the first release wrote. `record_format.py` and `record_unfinished.py` in tests/reference made them, once and for all.
+//! Stores that each release wrote. `record_format.py` and `record_unfinished.py` in tests/reference made them, once and for all.
 
+use arrow::datatypes::DataType;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, column, project};
@@ -24,9 +26,18 @@ fn holds(ours: &Value, recorded: &Value) -> bool {
 
 #[test]
 fn format_1_opens_whole() {
-    let lab = unpacked("format-1.zip");
+    assert_opens_whole("format-1.zip", 31);
+}
+
+#[test]
+fn format_2_opens_whole() {
+    assert_opens_whole("format-2.zip", 33);
+}
+
+fn assert_opens_whole(archive: &str, tables: usize) {
+    let lab = unpacked(archive);
     let recorded: Value = serde_json::from_str(&lab.read("rows.json")).unwrap();
-    assert_eq!(recorded.as_object().unwrap().len(), 31);
+    assert_eq!(recorded.as_object().unwrap().len(), tables);
     for store in ["traces", "ebrm"] {
         assert_eq!(lab.both(&format!("check {store}")).1, "");
     }
@@ -34,7 +45,7 @@ fn format_1_opens_whole() {
         let (store, table) = name.split_once('/').unwrap();
         let mut ours = lab.sql(store, &format!("SELECT * FROM {table}"));
         for mut row in rows.as_array().unwrap().iter().cloned() {
-            if table == "advantages" {
+            if table == "advantages" && archive == "format-1.zip" {
                 // Every step here is a first or a last one, which that release derived as false though it cannot be judged.
                 (row["consequential"], row["half_consequential"]) = (Value::Null, Value::Null);
             }
@@ -56,6 +67,15 @@ fn format_1_is_resumed_extended_and_reported() {
     }
     lab.ok(&format!("{dump} --dataset second"));
     assert_eq!(lab.value("traces", "SELECT count(*) FROM traces"), 12);
+    assert_eq!(lab.value("traces", "SELECT count(*) FROM traces WHERE fields['level'] = '2'"), 6);
+    // Its new files keep the map, so that other tools can still read all of a table's files as one.
+    for file in lab.files("traces/traces") {
+        let reader = ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(file).unwrap()).unwrap();
+        assert!(matches!(reader.schema().field_with_name("fields").unwrap().data_type(), DataType::Map(..)));
+    }
+    lab.write("own.csv", "id,dataset,value\n0,second,3\n");
+    lab.ok("features traces --scores own=own.csv");
+    assert_eq!(lab.value("traces", "SELECT value FROM scores WHERE method = 'own'"), 3.0);
     assert!(lab.ok("table traces --format csv").contains(",momentum,"));
     lab.ok("report traces ebrm");
 }

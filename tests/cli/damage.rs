@@ -102,7 +102,7 @@ fn sql_cannot_write_into_any_store() {
     ] {
         lab.refuses(&format!("sql s `{statement}`"), &["cannot change a store"]);
     }
-    lab.ok("sql s `DROP TABLE steps; COPY (SELECT 1) TO 's/mine.csv'`");
+    lab.ok("sql s `DROP TABLE tokens; COPY (SELECT 1) TO 's/mine.csv'`");
     assert_eq!(lab.both("check s").1, "");
     assert!(lab.contents("s") == lab.contents("other"));
 }

@@ -221,7 +221,7 @@ fn a_store_of_a_later_format_is_refused() {
     let lab = Lab::with_store(&sums(1), "");
     lab.write(
         "s/manifest.json",
-        lab.read("s/manifest.json").replace("\"format_version\": 1", "\"format_version\": 2"),
+        lab.read("s/manifest.json").replace("\"format_version\": 2", "\"format_version\": 3"),
     );
-    lab.refuses("table s", &["format version 2", "upgrade"]);
+    lab.refuses("table s", &["format version 3", "upgrade"]);
 }

@@ -147,6 +147,67 @@ fn an_import_has_a_dumps_scores_as_far_as_its_files_allow() {
     }
 }
 
+/// A trace's tensors with the dump's pooled states in place of its tokens' states.
+fn pooled(lab: &Lab, at: usize, tensors: &Tensors) -> Tensors {
+    let mut tensors = tensors.clone();
+    tensors.retain(|name, _| ["token_ids", "entropy"].contains(name));
+    for (names, rows) in [
+        (["prompt_mean", "prompt_last"], "segment = 'prompt'"),
+        (["reasoning_mean", "reasoning_last"], "segment = 'reasoning' AND step IS NULL"),
+        (["step_mean", "step_last"], "step IS NOT NULL"),
+    ] {
+        let query = format!(
+            "SELECT mean, last FROM pooled JOIN traces USING (trace_id) WHERE id = '{at}' AND {rows} ORDER BY step, layer"
+        );
+        let rows = lab.sql("s", &query);
+        let shape = if names[0] == "step_mean" { vec![rows.len() / 7, 7, 32] } else { vec![7, 32] };
+        for (name, state) in names.into_iter().zip(["mean", "last"]) {
+            tensors.insert(name, (shape.clone(), rows.iter().flat_map(|row| numbers(&row[state])).collect()));
+        }
+    }
+    tensors
+}
+
+#[test]
+fn pooled_states_give_the_scores_that_they_allow() {
+    let (lab, traces) = captured(sums(4), true);
+    let traces = Vec::from_iter(traces.iter().enumerate().map(|(at, tensors)| pooled(&lab, at, tensors)));
+    let save_only = |is_kept: &dyn Fn(&str) -> bool| {
+        for (at, mut tensors) in traces.iter().cloned().enumerate() {
+            tensors.retain(|name, _| *name == "token_ids" || is_kept(name));
+            save(&lab, &format!("states/{at}.safetensors"), &tensors, &[("final_norm", "true")]);
+        }
+    };
+    for (store, names, methods) in [
+        ("all", "_ entropy", "coe_c coe_r entropy kinetics length"),
+        ("means", "reasoning_mean", "coe_c coe_r length"),
+        ("lasts", "reasoning_last entropy", "entropy length"),
+        ("none", "entropy", "entropy length"),
+    ] {
+        save_only(&|name| names.split(' ').any(|part| name.contains(part)));
+        lab.ok(&format!("{IMPORT} {store}"));
+        assert_eq!(same_methods(&lab, store), methods, "{store}");
+        lab.ok(&format!("report {store}"));
+    }
+    for store in ["all", "means", "lasts"] {
+        lab.ok(&format!("table {store} --method ablations"));
+    }
+    let query = "SELECT * FROM pooled ORDER BY 1, 2, 3, 4";
+    assert!(lab.sql("all", query) == lab.sql("s", query));
+
+    save_only(&|_| true);
+    lab.refuses(&format!("{IMPORT} new --keep tokens"), &["--keep tokens"]);
+    save(
+        &lab,
+        "states/2.safetensors",
+        &Tensors::from_iter(
+            traces[2].clone().into_iter().chain([("step_mean", traces[1]["step_mean"].clone())]),
+        ),
+        &[("final_norm", "true")],
+    );
+    lab.refuses(&format!("{IMPORT} new"), &["2.safetensors", "step_mean has the shape", "--split"]);
+}
+
 #[test]
 fn some_layers_are_stored_under_their_own_numbers_and_make_no_path() {
     let (lab, mut traces) = captured(sums(30), false);
@@ -201,7 +262,11 @@ fn a_file_that_does_not_fit_its_row_is_refused_before_anything_is_written() {
     );
     broken(&|_| {}, &[("prompt_tokens", "3")], &["prompt of 3 tokens"]);
     broken(&|_| {}, &[("final_norm", "false")], &["final_norm", "mixed"]);
-    broken(&|tensors| drop(tensors.remove("hidden_states")), &[], &["no tensor hidden_states"]);
+    broken(
+        &|tensors| drop(tensors.remove("hidden_states")),
+        &[],
+        &["have hidden_states", "others have none"],
+    );
     broken(&|tensors| drop(tensors.remove("token_ids")), &[], &["no tensor token_ids"]);
     broken(&|tensors| drop(tensors.remove("logits")), &[], &["other statistics"]);
     broken(&|tensors| tensors.get_mut("token_ids").unwrap().1[1] = 999.0, &[], &["token 999"]);

@@ -185,7 +185,8 @@ impl Lab {
         }
         self.ok("train probe --store s --label `step = 0`");
         self.ok("train critic --store s --states");
-        self.ok("features s");
+        self.ok("sql s `SELECT trace_id, length(response) AS value FROM traces` --out own.parquet");
+        self.ok("features s --scores own=own.parquet");
     }
 
     /// Dumps `in.jsonl` with the tiny model, and returns standard error.

@@ -62,7 +62,7 @@ fn the_stores_page_has_what_the_schemas_declare() {
     const MARK: &str = "<!-- The rest is generated from schemas/ by: COTLAKE_WRITE_DOCS=1 cargo test --release the_stores_page -->\n";
     let page = std::fs::read_to_string(project("docs/store.md")).unwrap();
     let mut expected = format!("{}{MARK}", page.split_once(MARK).unwrap().0);
-    for file in files("schemas/v1", "json") {
+    for file in files("schemas/v2", "json") {
         let schema: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
         let text = |value: &Value| value.as_str().unwrap().replace('|', "\\|");
         let name = file.file_stem().unwrap().to_str().unwrap();

@@ -235,10 +235,10 @@ fn the_files_have_the_columns_that_the_schemas_declare() {
     let lab = Lab::with_store(&sums(8), "--logits");
     lab.measure_all();
     let schemas: Vec<_> =
-        std::fs::read_dir(project("schemas/v1")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(schemas.len(), 31);
+        std::fs::read_dir(project("schemas/v2")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert_eq!(schemas.len(), 33);
     lab.ok("train ebrm --store e --task logic --updates 1 --iterations 1");
-    let released = crate::compatibility::unpacked("format-1.zip");
+    let released = crate::compatibility::unpacked("format-2.zip");
     let open = |lab: &Lab, folder: String| {
         ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(&lab.files(&folder)[0]).unwrap())
             .unwrap()
@@ -256,7 +256,7 @@ fn the_files_have_the_columns_that_the_schemas_declare() {
             let kind = match field.data_type() {
                 DataType::Utf8 => "text".into(),
                 DataType::Boolean => "bool".into(),
-                DataType::Map(..) => "text map".into(),
+                DataType::List(item) if item.data_type().is_nested() => "text map".into(),
                 DataType::List(item) => format!("{} list", item.data_type()),
                 DataType::FixedSizeBinary(128) => "packed state".into(),
                 DataType::FixedSizeBinary(1344) => "packed logits".into(),

@@ -36,15 +36,18 @@ measure traces lens
 measure traces interventions
 train probe --store traces --label "step = 0"
 train critic --store traces --states
-features traces --method momentum
+sql traces "SELECT trace_id, length(response) AS value FROM traces" --out own.csv
+features traces --method momentum --scores own=own.csv
 train ebrm --store ebrm --task logic --updates 1 --iterations 2 --test-examples 2
 """
 
 
-def plain(value: Any) -> Any:
+def plain(column: str, value: Any) -> Any:
     """A cell as JSON holds it."""
     if isinstance(value, bytes):
         return list(struct.unpack(f"<{len(value) // 4}f", value))
+    if column in ("fields", "settings"):
+        return {entry["key"]: entry["value"] for entry in value}
     return value
 
 
@@ -57,8 +60,8 @@ def main(binary: Path, scratch: Path) -> None:
     (scratch / "traces" / "model_folder.json").write_text('"tiny-llama"')
     recorded = {}
     for folder in sorted({path.parent for path in scratch.glob("*/*/*.parquet")}):
-        rows = pq.read_table(folder).to_pylist(maps_as_pydicts="strict")
-        recorded[f"{folder.parent.name}/{folder.name}"] = [{key: plain(row[key]) for key in row} for row in rows]
+        rows = pq.read_table(folder).to_pylist()
+        recorded[f"{folder.parent.name}/{folder.name}"] = [{key: plain(key, row[key]) for key in row} for row in rows]
     (scratch / "rows.json").write_text(json.dumps(recorded))
     version = json.loads((scratch / "traces" / "manifest.json").read_text())["format_version"]
     shutil.make_archive(str(DATA / f"format-{version}"), "zip", scratch)

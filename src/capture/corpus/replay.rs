@@ -67,6 +67,7 @@ pub fn records(
         for row in traces.chunk_by(|a, b| identity::row_of(a.trace_id) == identity::row_of(b.trace_id)) {
             let response = |trace: &TraceRow| Response {
                 thinking: None,
+                logprobs: None,
                 text: Some(trace.response.clone()),
                 steps: steps.remove(&trace.trace_id).unwrap_or_default(),
                 label: trace.given_label,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use cotlake_core::Events;
 use cotlake_core::text::Split;
 use cotlake_model::{Checkpoint, Device, Network, Precision, Setup, Tokenizer, Variant};
-use cotlake_store::{Dataset, ModelInfo, Store, merged};
+use cotlake_store::{ModelInfo, Store, merged};
 use serde_json::{Value, json};
 
 use super::decoding::{self, Decoding};
@@ -14,7 +14,7 @@ use super::estimate::{Estimate, SAMPLE};
 use super::plan::{self, Retention};
 use super::pooling::Pooler;
 use super::prompts::Prompts;
-use super::settings::{Keep, Settings, StorageOptions};
+use super::settings::{Keep, Settings, StorageOptions, stored};
 use super::trace::TraceBuilder;
 use super::worker::Work;
 use super::{migration, sink, totals};
@@ -62,11 +62,6 @@ fn will_think(corpus: &Corpus, prompts: &Prompts, tokenizer: &Tokenizer) -> Resu
         None => prompts.render(tokenizer, &record, None, None)?.text,
     };
     Ok(Some(decoding::thinks(&prompt, tokenizer.template_source(), &corpus.reading.tags)))
-}
-
-/// A setting that a data set recorded.
-fn stored<T: serde::de::DeserializeOwned>(dataset: Option<&Dataset>, name: &str) -> Option<T> {
-    serde_json::from_value(dataset?.settings[name].clone()).ok()
 }
 
 fn model_info(
@@ -129,14 +124,6 @@ impl Dumper {
         let precision =
             hardware.precision(checkpoint, stored_model.map(|stored| stored.precision.as_str()))?;
         let model = model_info(checkpoint, tokenizer, storage, precision, stored_model);
-        if let Some((name, _)) =
-            prompting.template_arg.iter().find(|(name, _)| !tokenizer.uses_variable(name))
-        {
-            corpus.events.warn(format!(
-                "no chat template of {} reads {name}, so that --template-arg changes nothing",
-                model.name
-            ));
-        }
         checkpoint.name.clone_from(&model.name);
         let existing =
             existing.map(|_| Store::open_or_create(&self.root, model.clone(), &self.events)).transpose()?;
@@ -148,19 +135,21 @@ impl Dumper {
         let datasets = existing.as_ref().map(Store::datasets).transpose()?.unwrap_or_default();
         let begun = datasets.iter().find(|dataset| dataset.name == corpus.name);
         prompts.set_date(prompting.date, tokenizer, corpus, &datasets);
-        if prompts.loses_system(tokenizer) {
-            let name = &model.name;
-            corpus.events.warn(format!(
-                "the chat template of {name} drops a system message, so --system changes nothing"
-            ));
-        }
+        prompts.warn_of_idle_flags(tokenizer, corpus, &model.name);
         let thinks = will_think(corpus, &prompts, tokenizer)?;
         let generation = thinks.map(|thinks| decoding.resolve(checkpoint, thinks, begun)).transpose()?;
         let usual_split = stored(begun, "split").or((thinks == Some(true)).then_some(Split::Paragraph));
         corpus.reading.split = corpus.reading.split.or(usual_split);
 
-        let (corpus, prompts) = (&*corpus, &prompts);
-        let builder = TraceBuilder { corpus, checkpoint, tokenizer, prompts, samples: decoding.samples };
+        let (corpus, prompts, context) = (&*corpus, &prompts, checkpoint.architecture.context);
+        let builder = TraceBuilder {
+            corpus,
+            model: &checkpoint.name,
+            context,
+            tokenizer,
+            prompts,
+            samples: decoding.samples,
+        };
         let traces = |ranks| corpus.rows(ranks).iter().map(|row| builder.count(row)).sum();
         // A GPU's cache is allocated once and fills its memory, so there the longest of all traces must be known.
         let sample = if hardware.device == Device::Cpu { SAMPLE } else { usize::MAX };
@@ -174,6 +163,8 @@ impl Dumper {
         let recorded = recorded(&builder, &retention, decoding, generation.as_ref());
         let (dataset, batches) = plan::outstanding(existing.as_ref(), corpus, recorded, job, traces)?;
         if batches.is_empty() {
+            // The error is ignored, so that a read-only store can still be found up to date.
+            existing.inspect(|store| drop(store.add_vocabulary(|| tokenizer.texts())));
             return Ok(());
         }
         warn_of_idle_flags(corpus, prompts, settings, thinks)?;
@@ -207,6 +198,7 @@ impl Dumper {
         // retried with other settings.
         let store = Store::open_or_create(&self.root, model, &self.events)?;
         checkpoint.files.place().map(|place| store.set_model_folder(&place)).transpose()?;
+        store.add_vocabulary(|| tokenizer.texts())?;
         plan::begin(&store, &dataset, job)?;
         sink::write_shards(&store, corpus, &retention, &batches, |sink, reducer, progress| {
             let limiter = LeadLimiter::new(worker_plan.workers);

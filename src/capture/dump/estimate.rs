@@ -56,7 +56,7 @@ impl Estimate {
                     let parts = segmentation::segment(&mut trace.row, &trace.steps, trace.ends, reading)?;
                     sum.steps += parts.steps.len() as f64;
                 } else {
-                    let tokens = max_new_tokens.min(builder.checkpoint.architecture.context - prompt);
+                    let tokens = max_new_tokens.min(builder.context - prompt);
                     sum.response_tokens += tokens as f64;
                     sum.steps += tokens as f64 / TOKENS_PER_STEP;
                     sum.lengths.longest_generated = sum.lengths.longest_generated.max(prompt + tokens);

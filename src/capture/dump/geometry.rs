@@ -7,57 +7,55 @@ use anyhow::Result;
 use cotlake_core::math::gram::{FEWEST_TOKENS, Gram};
 use cotlake_core::math::spectrum::Spectrum;
 use cotlake_core::text::Place;
-use cotlake_store::{EnergyRow, SpectrumRow};
+use cotlake_store::{EnergyRow, ModelInfo, SpectrumRow};
 
 use super::spool::Spool;
 
 /// The number of eigenvalues in each row of `spectra`.
 const EIGENVALUES: usize = 64;
 
-/// A response's hidden states, and the step that each token belongs to.
-pub struct Steps<'a> {
-    pub trace_id: i64,
-    pub places: &'a [Place],
-    pub states: &'a Spool,
-    pub width: usize,
-    pub layers: usize,
+/// The index and the token range of each step that has tokens.
+pub fn steps(places: &[Place]) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let mut end = 0;
+    places.chunk_by(|a, b| a.step == b.step).filter_map(move |run| {
+        end += run.len();
+        Some((run[0].step?, end - run.len()..end))
+    })
 }
 
-impl Steps<'_> {
-    /// The index and the token range of each step that has tokens.
-    fn each(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
-        let mut end = 0;
-        self.places.chunk_by(|a, b| a.step == b.step).filter_map(move |run| {
-            end += run.len();
-            Some((run[0].step?, end - run.len()..end))
-        })
+/// One trace's rows of `spectra` and `energies`, which are computed step by step.
+pub struct Geometry {
+    trace_id: i64,
+    width: usize,
+    layers: usize,
+    needs_energies: bool,
+    spectrum: Spectrum,
+    pub spectra: Vec<SpectrumRow>,
+    pub energies: Vec<EnergyRow>,
+}
+
+impl Geometry {
+    pub fn new(trace_id: i64, model: &ModelInfo, needs_energies: bool) -> Self {
+        let (width, layers, spectrum) = (model.width, model.layers, Spectrum::new(model.width));
+        Self { trace_id, width, layers, needs_energies, spectrum, spectra: Vec::new(), energies: Vec::new() }
     }
 
-    /// Reads one layer's states for a range of tokens. All layers at once may not fit in memory, since a step
-    /// can be as long as its trace.
-    fn layer(&self, tokens: &Range<usize>, layer: usize) -> Result<Vec<f32>> {
-        self.states.slice(tokens.clone(), layer * self.width..(layer + 1) * self.width)
-    }
-
-    pub fn energies(&self) -> Result<Vec<EnergyRow>> {
-        let mut rows = Vec::new();
-        for (step, tokens) in self.each().filter(|(_, tokens)| tokens.len() >= FEWEST_TOKENS) {
-            let mut lower = Gram::new(&self.layer(&tokens, 1)?, self.width);
-            for layer in 1..self.layers - 1 {
-                let upper = Gram::new(&self.layer(&tokens, layer + 1)?, self.width);
-                rows.push(EnergyRow { trace_id: self.trace_id, step, layer, energy: lower.energy(&upper) });
-                lower = upper;
-            }
+    /// Adds the next step, whose states are the rows `tokens` of `states`. They are read a layer at a time, since a
+    /// step can be as long as its trace, and then all its layers may not fit in memory.
+    pub fn add(&mut self, step: usize, states: &Spool, tokens: Range<usize>) -> Result<()> {
+        let Self { trace_id, width, layers, .. } = *self;
+        let read = |layer: usize| states.slice(tokens.clone(), layer * width..(layer + 1) * width);
+        self.spectrum.add(&read(layers - 1)?);
+        self.spectra.push(SpectrumRow { trace_id, step, eigenvalues: self.spectrum.largest(EIGENVALUES) });
+        if !self.needs_energies || tokens.len() < FEWEST_TOKENS {
+            return Ok(());
         }
-        Ok(rows)
-    }
-
-    pub fn spectra(&self) -> Result<Vec<SpectrumRow>> {
-        let mut spectrum = Spectrum::new(self.width);
-        let row = |(step, tokens)| {
-            spectrum.add(&self.layer(&tokens, self.layers - 1)?);
-            Ok(SpectrumRow { trace_id: self.trace_id, step, eigenvalues: spectrum.largest(EIGENVALUES) })
-        };
-        self.each().map(row).collect()
+        let mut lower = Gram::new(&read(1)?, width);
+        for layer in 1..layers - 1 {
+            let upper = Gram::new(&read(layer + 1)?, width);
+            self.energies.push(EnergyRow { trace_id, step, layer, energy: lower.energy(&upper) });
+            lower = upper;
+        }
+        Ok(())
     }
 }

@@ -14,7 +14,7 @@ pub mod reduce;
 pub mod settings;
 pub mod sink;
 pub mod spool;
-mod totals;
+pub mod totals;
 pub mod trace;
 pub mod worker;
 
@@ -26,4 +26,4 @@ pub use prompts::Prompts;
 pub use settings::{Keep, Settings, named_value};
 pub use sink::Finished;
 pub use spool::{Pool, Spool};
-pub use trace::{Activations, States, Trace, too_long};
+pub use trace::{Activations, Piece, States, Trace, too_long};

@@ -9,7 +9,7 @@ use cotlake_model::{KvCache, Network, Predictor, Span, common_prefix, in_chunks}
 
 use super::spool::Pool;
 use super::trace::{Activations, States, Trace};
-use crate::corpus::{InputOptions, segmentation};
+use crate::corpus::InputOptions;
 use crate::generate::Prefix;
 use crate::job::Progress;
 
@@ -43,9 +43,7 @@ pub struct LastPrompt {
 
 impl Pooler<'_> {
     fn parts_of_response(&self, trace: &Trace) -> Result<Vec<Part>> {
-        let Some(response) = &trace.response else { return Ok(Vec::new()) };
-        let segments = segmentation::segment(&mut trace.row.clone(), &trace.steps, trace.ends, self.reading)?;
-        let places = response.places(&segments.reasoning, &segments.steps).into_iter();
+        let places = trace.places(self.reading)?.into_iter();
         Ok(places
             .map(|place| if place.segment == Segment::Reasoning { Part::Reasoning } else { Part::Answer })
             .collect())
@@ -142,14 +140,13 @@ impl Pooler<'_> {
             last.prefixes.push(pool);
         }
         let prompt_pool = last.prefixes.last().cloned().unwrap_or_default();
-        let states = States::Pooled([reasoning, answer]);
-        Ok(Activations { prompt_pool, prompt_states: None, states, logits: None, summaries })
+        Ok(Activations::new(prompt_pool, States::Pooled([reasoning, answer], Vec::new()), summaries))
     }
 
     /// Pools a response that has just been generated. Its segments are known only now, so it is read again.
     pub fn reread(&self, prefix: Prefix, trace: &Trace) -> Result<States> {
         let [_, _, reasoning, answer] =
             self.pool(prefix, trace, &self.parts_of_response(trace)?, |_, _| Ok(()))?;
-        Ok(States::Pooled([reasoning, answer]))
+        Ok(States::Pooled([reasoning, answer], Vec::new()))
     }
 }

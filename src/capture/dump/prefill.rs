@@ -9,8 +9,9 @@ use rayon::prelude::*;
 
 use super::plan::Retention;
 use super::pooling::{LastPrompt, Pooler};
+use super::sink::Stream;
 use super::spool::{Pool, Spool};
-use super::trace::{Activations, States, Trace};
+use super::trace::{Activations, Piece, States, Trace};
 use crate::job::Progress;
 
 /// The memory that one trace's states may take during prefill before they spill to disk.
@@ -106,12 +107,14 @@ impl<'a> Prefill<'a> {
     }
 
     /// Prefills each trace's prompt, and its response if it has one. Each buffer of the returned states and
-    /// logits keeps up to `spool_bytes` in memory.
+    /// logits keeps up to `spool_bytes` in memory. A `stream` is for a group of one trace, and gets its response's
+    /// states in place of that buffer.
     pub fn run(
         &mut self,
         network: &mut Network,
         group: &[Trace],
         spool_bytes: usize,
+        stream: Option<&Stream>,
         progress: &Progress,
     ) -> Result<Vec<Activations>> {
         if let (Some((pooler, last)), [trace]) = (&mut self.pooling, group) {
@@ -139,7 +142,10 @@ impl<'a> Prefill<'a> {
             let out = Activations {
                 prompt_pool: Pool::default(),
                 prompt_states: self.retention.prompt_states.then(|| spool(model.state_values())),
-                states: States::Tokens(Spool::new(model.state_values(), state_bytes, self.folder)),
+                states: match stream {
+                    Some(_) => States::Streamed,
+                    None => States::Tokens(Spool::new(model.state_values(), state_bytes, self.folder)),
+                },
                 logits: self.retention.logits.then(|| spool(model.vocabulary)),
                 summaries: Vec::new(),
             };
@@ -162,6 +168,7 @@ impl<'a> Prefill<'a> {
         let tokens = Vec::from_iter(group.iter().zip(&shared).map(rest));
         let spans = tokens.iter().enumerate().map(|(slot, tokens)| Span { slot, tokens });
         for call in in_chunks(spans, self.chunk) {
+            let in_prompt = group[0].prompt.ids.len().saturating_sub(members[0].position);
             let rows = network
                 .forward(&mut self.cache, &call, &[])
                 .with_context(|| group[call[0].slot].row.name())?;
@@ -174,7 +181,12 @@ impl<'a> Prefill<'a> {
                 }
                 member.add(row, model.hidden_size)?;
             }
-            drop(rows);
+            match stream.filter(|_| in_prompt < call[0].tokens.len()) {
+                Some(stream) => {
+                    stream.send(Piece::States(Box::new(rows), in_prompt * model.state_values()))?
+                }
+                None => drop(rows),
+            }
             score(network, &mut members, self.retention.logits)?;
             progress.add_tokens(call.iter().map(|span| span.tokens.len()).sum())?;
         }

@@ -124,10 +124,24 @@ impl Prompts {
     }
 
     /// Whether there is a system message, and the chat template leaves such messages out.
-    pub fn loses_system(&self, tokenizer: &Tokenizer) -> bool {
+    fn loses_system(&self, tokenizer: &Tokenizer) -> bool {
         let turns = [Message::new("system", "A system message."), Message::new("user", "A question?")];
         let rendered = || tokenizer.render(&turns, &self.template_arg, self.date);
         self.system.is_some() && rendered().is_ok_and(|prompt| !prompt.contains(&turns[0].content))
+    }
+
+    /// Warns of settings that this model's chat template ignores.
+    pub fn warn_of_idle_flags(&self, tokenizer: &Tokenizer, corpus: &Corpus, model: &str) {
+        if let Some(name) = self.template_arg.keys().find(|name| !tokenizer.uses_variable(name)) {
+            corpus.events.warn(format!(
+                "no chat template of {model} reads {name}, so that --template-arg changes nothing"
+            ));
+        }
+        if self.loses_system(tokenizer) {
+            corpus.events.warn(format!(
+                "the chat template of {model} drops a system message, so --system changes nothing"
+            ));
+        }
     }
 
     fn messages(&self, record: &Record) -> Vec<Message> {

@@ -16,11 +16,11 @@ use cotlake_core::text::{Place, Segment, Tokenised};
 use cotlake_store::{StagedFile, Staging, Store, Table, TableWriter, TokenRow};
 use serde::Serialize;
 
-use super::geometry::Steps;
+use super::geometry::{self, Geometry};
 use super::plan::Retention;
 use super::settings::Keep;
 use super::spool::{Pool, Spool};
-use super::trace::{Activations, States, Trace};
+use super::trace::{Activations, Piece, States, Trace};
 use crate::corpus::{Disagreements, InputOptions, segmentation};
 
 /// The store and settings that all shards of a dump are written with.
@@ -41,6 +41,22 @@ pub struct ShardWriter<'a> {
     tables: BTreeMap<Table, TableWriter>,
 }
 
+/// A trace whose states are being added.
+struct OpenTrace {
+    trace: Trace,
+    response: Tokenised,
+    /// The place of each token of the response.
+    places: Vec<Place>,
+    /// The number of those tokens whose states have been added.
+    added: usize,
+    /// The pools of the reasoning and of the answer.
+    segments: [Pool; 2],
+    /// The pool of the step that the last added token lies in, unless that step has ended.
+    step: Pool,
+    /// `None` unless the data set keeps what SARE needs.
+    geometry: Option<Geometry>,
+}
+
 const PROMPT: Place = Place { segment: Segment::Prompt, step: None };
 
 fn ids(trace_id: i64, rows: usize) -> ArrayRef {
@@ -51,8 +67,8 @@ fn integers(values: impl Iterator<Item = Option<usize>>) -> ArrayRef {
     Arc::new(values.map(|value| value.map(|value| value as i32)).collect::<Int32Array>())
 }
 
-fn lists(values: Vec<f32>, width: usize) -> ArrayRef {
-    let offsets = OffsetBuffer::from_lengths(repeat_n(width, values.len() / width));
+fn lists(values: Vec<f32>, count: usize) -> ArrayRef {
+    let offsets = OffsetBuffer::from_lengths(repeat_n(values.len() / count, count));
     let item = Arc::new(Field::new_list_field(DataType::Float32, true));
     Arc::new(ListArray::new(item, offsets, Arc::new(Float32Array::from(values)), None))
 }
@@ -115,10 +131,56 @@ impl<'a> ShardWriter<'a> {
     /// Adds a trace to every table. A skipped trace has no activations, and gets only a row in `traces`.
     pub fn add(
         &mut self,
-        mut trace: Trace,
+        trace: Trace,
         activations: Option<Activations>,
         disagreements: &mut Disagreements,
     ) -> Result<()> {
+        let open = self.begin(trace, disagreements)?;
+        activations.map_or(Ok(()), |activations| self.end(open, activations))
+    }
+
+    /// Adds a trace that arrives in pieces, and returns whether all of it came. One step's states are held at a
+    /// time, of which `step_bytes` stay in memory.
+    pub fn add_pieces(
+        &mut self,
+        trace: Trace,
+        pieces: impl IntoIterator<Item = Piece>,
+        step_bytes: usize,
+        disagreements: &mut Disagreements,
+    ) -> Result<bool> {
+        let (mut open, width) = (self.begin(trace, disagreements)?, self.row_width());
+        let mut step_states = Spool::new(width, step_bytes, self.reducer.staging.path());
+        let mut steps = Vec::from_iter(geometry::steps(&open.places)).into_iter().peekable();
+        for piece in pieces {
+            let (values, offset) = match piece {
+                Piece::States(values, offset) => (values, offset),
+                Piece::End(activations) => return self.end(open, *activations).map(|()| true),
+            };
+            let (block, first) = (&(*values).as_ref()[offset..], open.added);
+            self.add_block(&mut open, block)?;
+            let Some(geometry) = &mut open.geometry else { continue };
+            for (token, row) in (first..).zip(block.chunks(width)) {
+                steps
+                    .peek()
+                    .filter(|(_, tokens)| tokens.contains(&token))
+                    .map(|_| step_states.push(row))
+                    .transpose()?;
+                if let Some((step, tokens)) = steps.next_if(|(_, tokens)| tokens.end == token + 1) {
+                    geometry.add(step, &step_states, 0..tokens.len())?;
+                    step_states.truncate(0);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// The number of values in one token's states at all layers.
+    fn row_width(&self) -> usize {
+        self.reducer.store.model().layers * self.reducer.store.model().width
+    }
+
+    /// Grades a trace, and writes its rows of `traces` and `steps`.
+    fn begin(&mut self, mut trace: Trace, disagreements: &mut Disagreements) -> Result<OpenTrace> {
         let reading = self.reducer.reading;
         let segments = segmentation::segment(&mut trace.row, &trace.steps, trace.ends, reading)?;
         let graded = segmentation::grade(&mut trace.row, reading);
@@ -131,26 +193,82 @@ impl<'a> ShardWriter<'a> {
         trace.row.reasoning_tokens =
             places.iter().filter(|place| place.segment == Segment::Reasoning).count();
         self.table(Table::Traces)?.write_rows(std::slice::from_ref(&trace.row))?;
-        let Some(activations) = activations else { return Ok(()) };
+        if trace.row.skipped.is_none() {
+            let mut steps = segments.step_rows(&trace.row, &trace.steps)?;
+            places.iter().filter_map(|place| place.step).for_each(|step| steps[step].tokens += 1);
+            self.add_rows(Table::Steps, &steps)?;
+        }
+        // If `hidden` keeps every layer, the energies are left for `features` to compute from it.
+        let (model, retention) = (self.reducer.store.model(), self.reducer.retention);
+        let geometry = (retention.keep != Keep::Traces && model.captured_layers.is_none())
+            .then(|| Geometry::new(trace.row.trace_id, model, retention.layers.len() < model.layers));
+        Ok(OpenTrace {
+            trace,
+            response,
+            places,
+            added: 0,
+            segments: Default::default(),
+            step: Pool::default(),
+            geometry,
+        })
+    }
 
-        let (trace_id, start) = (trace.row.trace_id, trace.prompt.ids.len());
-        let mut steps = segments.step_rows(&trace.row, &trace.steps)?;
-        places.iter().filter_map(|place| place.step).for_each(|step| steps[step].tokens += 1);
-        self.add_rows(Table::Steps, &steps)?;
-        self.add_rows(Table::Tokens, &token_rows(&trace, &response, &places, &activations.summaries))?;
-        self.add_pool(trace_id, PROMPT, &activations.prompt_pool)?;
-        match &activations.states {
-            States::Pooled(pools) => self.add_segments(trace_id, pools)?,
-            States::Tokens(states) => {
-                self.add_pools(trace_id, &places, states)?;
-                self.add_geometry(trace_id, &places, states)?;
-                if let Some(states) = &activations.prompt_states {
-                    self.add_hidden(trace_id, 0, &vec![PROMPT; start], states)?;
+    /// Adds the states of the response's next tokens to their pools and to `hidden`.
+    fn add_block(&mut self, open: &mut OpenTrace, block: &[f32]) -> Result<()> {
+        let OpenTrace { trace, places, added, segments, step, .. } = open;
+        let (trace_id, width, mut rest) = (trace.row.trace_id, self.row_width(), block);
+        let own = &places[*added..][..block.len() / width];
+        self.add_hidden(trace_id, trace.prompt.ids.len() + *added, own, block)?;
+        for run in own.chunk_by(|a, b| a == b) {
+            let (place, rows) = (run[0], &rest[..run.len() * width]);
+            (*added, rest) = (*added + run.len(), &rest[rows.len()..]);
+            segments[usize::from(place.segment != Segment::Reasoning)].add_all(rows, width);
+            if self.reducer.retention.keep != Keep::Traces && place.step.is_some() {
+                step.add_all(rows, width);
+                if places.get(*added) != Some(&place) {
+                    self.add_pool(trace_id, place, &std::mem::take(step))?;
                 }
-                self.add_hidden(trace_id, start, &places, states)?;
             }
         }
-        activations.logits.map_or(Ok(()), |logits| self.add_logits(trace_id, start, &places, &logits))
+        Ok(())
+    }
+
+    /// Writes all that is still missing of a trace that the model has read.
+    fn end(&mut self, mut open: OpenTrace, activations: Activations) -> Result<()> {
+        let (trace_id, start) = (open.trace.row.trace_id, open.trace.prompt.ids.len());
+        let tokens = token_rows(&open.trace, &open.response, &open.places, &activations.summaries);
+        self.add_rows(Table::Tokens, &tokens)?;
+        self.add_pool(trace_id, PROMPT, &activations.prompt_pool)?;
+        if let Some(states) = &activations.prompt_states {
+            let (places, width) = (vec![PROMPT; start], self.row_width());
+            states.blocks(|first, block| {
+                self.add_hidden(trace_id, first, &places[..block.len() / width], block)
+            })?;
+        }
+        match activations.states {
+            States::Streamed => {}
+            States::Pooled(segments, steps) => {
+                open.segments = segments;
+                for (step, pool) in steps.iter().enumerate() {
+                    self.add_pool(trace_id, Place { segment: Segment::Reasoning, step: Some(step) }, pool)?;
+                }
+            }
+            States::Tokens(states) => {
+                states.blocks(|_, block| self.add_block(&mut open, block))?;
+                if let Some(geometry) = &mut open.geometry {
+                    geometry::steps(&open.places)
+                        .try_for_each(|(step, tokens)| geometry.add(step, &states, tokens))?;
+                }
+            }
+        }
+        for (segment, pool) in [Segment::Reasoning, Segment::Answer].into_iter().zip(&open.segments) {
+            self.add_pool(trace_id, Place { segment, step: None }, pool)?;
+        }
+        if let Some(Geometry { spectra, energies, .. }) = &open.geometry {
+            self.add_rows(Table::Spectra, spectra)?;
+            self.add_rows(Table::Energies, energies)?;
+        }
+        activations.logits.map_or(Ok(()), |logits| self.add_logits(trace_id, start, &open.places, &logits))
     }
 
     /// Writes one span's mean and last state to `pooled`, a row for each layer. Each segment has its own lane
@@ -162,7 +280,8 @@ impl<'a> ShardWriter<'a> {
         let (present, width) =
             (self.reducer.store.model().present_layers(), self.reducer.store.model().width);
         let of_present = |states: &[f32]| {
-            present.iter().flat_map(|layer| &states[layer * width..][..width]).copied().collect()
+            let layers = present.iter().filter_map(|layer| states.get(layer * width..(layer + 1) * width));
+            Vec::from_iter(layers).concat()
         };
         let layers = present.len();
         let columns = vec![
@@ -171,51 +290,11 @@ impl<'a> ShardWriter<'a> {
             Arc::new(StringArray::from_iter_values(repeat_n(span.segment.name(), layers))),
             integers(repeat_n(span.step, layers)),
             integers(repeat_n(Some(pool.rows), layers)),
-            lists(of_present(&pool.mean()), width),
-            lists(of_present(&pool.last), width),
+            lists(of_present(&pool.mean()), layers),
+            lists(of_present(&pool.last), layers),
         ];
         let lane = if span.step.is_some() { usize::MAX } else { span.segment as usize };
         self.table(Table::Pooled)?.write_columns(lane, columns)
-    }
-
-    fn add_pools(&mut self, trace_id: i64, places: &[Place], states: &Spool) -> Result<()> {
-        let model = self.reducer.store.model();
-        let by_step = self.reducer.retention.keep != Keep::Traces;
-        let (mut reasoning, mut answer, mut step) = (Pool::default(), Pool::default(), Pool::default());
-        states.blocks(|first, block| {
-            for (at, row) in (first..).zip(block.chunks(model.layers * model.width)) {
-                let place = places[at];
-                if place.segment == Segment::Reasoning { &mut reasoning } else { &mut answer }.add(row);
-                if by_step && place.step.is_some() {
-                    step.add(row);
-                    if places.get(at + 1) != Some(&place) {
-                        self.add_pool(trace_id, place, &std::mem::take(&mut step))?;
-                    }
-                }
-            }
-            Ok(())
-        })?;
-        self.add_segments(trace_id, &[reasoning, answer])
-    }
-
-    fn add_segments(&mut self, trace_id: i64, [reasoning, answer]: &[Pool; 2]) -> Result<()> {
-        self.add_pool(trace_id, Place { segment: Segment::Reasoning, step: None }, reasoning)?;
-        self.add_pool(trace_id, Place { segment: Segment::Answer, step: None }, answer)
-    }
-
-    /// Writes the eigenvalues and energies that the SARE method needs. If `hidden` keeps every layer, the
-    /// energies are left for `features` to compute from it.
-    fn add_geometry(&mut self, trace_id: i64, places: &[Place], states: &Spool) -> Result<()> {
-        let (model, retention) = (self.reducer.store.model(), self.reducer.retention);
-        if retention.keep == Keep::Traces || model.captured_layers.is_some() {
-            return Ok(());
-        }
-        let steps = Steps { trace_id, places, states, width: model.width, layers: model.layers };
-        self.add_rows(Table::Spectra, &steps.spectra()?)?;
-        if retention.layers.len() < model.layers {
-            self.add_rows(Table::Energies, &steps.energies()?)?;
-        }
-        Ok(())
     }
 
     fn packed<'v>(&self, vectors: impl ExactSizeIterator<Item = &'v [f32]>, length: usize) -> ArrayRef {
@@ -227,25 +306,18 @@ impl<'a> ShardWriter<'a> {
 
     /// Writes token states to `hidden`. Each layer has its own lane (its own Parquet row groups), so that a
     /// query on one layer reads no others.
-    fn add_hidden(&mut self, trace_id: i64, start: usize, places: &[Place], states: &Spool) -> Result<()> {
-        let (model, layers) = (self.reducer.store.model(), &self.reducer.retention.layers);
-        if layers.is_empty() {
-            return Ok(());
+    fn add_hidden(&mut self, trace_id: i64, start: usize, places: &[Place], block: &[f32]) -> Result<()> {
+        let (width, rows) = (self.reducer.store.model().width, block.chunks(self.row_width()));
+        let positions = integers((start..).take(rows.len()).map(Some));
+        let steps = integers(places.iter().map(|place| place.step));
+        for &layer in &self.reducer.retention.layers {
+            let state = self.packed(rows.clone().map(|row| &row[layer * width..][..width]), width);
+            let layer_column = integers(repeat_n(Some(layer), rows.len()));
+            let columns =
+                vec![ids(trace_id, rows.len()), layer_column, positions.clone(), steps.clone(), state];
+            self.table(Table::Hidden)?.write_columns(layer, columns)?;
         }
-        states.blocks(|first, block| {
-            let rows = block.chunks(model.layers * model.width);
-            let positions = integers((start + first..).take(rows.len()).map(Some));
-            let steps = integers(places[first..][..rows.len()].iter().map(|place| place.step));
-            for &layer in layers {
-                let state = self
-                    .packed(rows.clone().map(|row| &row[layer * model.width..][..model.width]), model.width);
-                let layer_column = integers(repeat_n(Some(layer), rows.len()));
-                let columns =
-                    vec![ids(trace_id, rows.len()), layer_column, positions.clone(), steps.clone(), state];
-                self.table(Table::Hidden)?.write_columns(layer, columns)?;
-            }
-            Ok(())
-        })
+        Ok(())
     }
 
     fn add_logits(&mut self, trace_id: i64, start: usize, places: &[Place], logits: &Spool) -> Result<()> {

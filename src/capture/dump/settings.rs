@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use chrono::NaiveDate;
 use cotlake_core::flags::from_one;
 use cotlake_model::Hardware;
-use cotlake_store::Dtype;
+use cotlake_store::{Dataset, Dtype};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -75,7 +75,7 @@ pub enum Keep {
 }
 
 /// What is stored.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Storing")]
 pub struct StorageOptions {
     /// The finest unit whose states are stored [default: the finest within 2 GB for the whole input]
@@ -129,4 +129,9 @@ impl Settings {
     pub fn name(&self) -> String {
         self.reading.dataset.clone().unwrap_or_else(|| input::default_name(&self.input[0]))
     }
+}
+
+/// A setting that a data set recorded.
+pub(crate) fn stored<T: serde::de::DeserializeOwned>(dataset: Option<&Dataset>, name: &str) -> Option<T> {
+    serde_json::from_value(dataset?.settings[name].clone()).ok()
 }

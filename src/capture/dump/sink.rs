@@ -8,7 +8,7 @@ use cotlake_store::{Store, identity};
 
 use super::plan::{Batch, Retention};
 use super::reduce::{Reducer, ShardWriter};
-use super::trace::{Activations, Trace};
+use super::trace::{Activations, Piece, Trace};
 use crate::corpus::{Corpus, Disagreements};
 use crate::finish_grading;
 use crate::job::Progress;
@@ -26,23 +26,73 @@ pub struct Finished {
     pub activations: Option<Activations>,
 }
 
+/// What the writer thread is sent.
+enum Delivery {
+    Finished(Box<Finished>),
+    /// A trace, with its shard, whose states are still to come. See [`Sink::stream`].
+    Streamed {
+        shard: usize,
+        trace: Box<Trace>,
+        pieces: Receiver<Piece>,
+        step_bytes: usize,
+    },
+}
+
 /// The sending end of the channel to the writer thread.
-pub struct Sink(SyncSender<Finished>);
+pub struct Sink(SyncSender<Delivery>);
+
+/// The sending end for the pieces of one trace.
+pub struct Stream(SyncSender<Piece>);
+
+fn stopped<T>(_: T) -> anyhow::Error {
+    anyhow!("the writer has stopped")
+}
 
 impl Sink {
     /// Hands over a trace, waiting if the writer is behind.
     pub fn send(&self, finished: Finished) -> Result<()> {
-        self.0.send(finished).map_err(|_| anyhow!("the writer has stopped"))
+        self.0.send(Delivery::Finished(Box::new(finished))).map_err(stopped)
+    }
+
+    /// Hands over a trace whose response is known, before the model reads it. The writer takes no other trace
+    /// until the stream ends. It keeps `step_bytes` of a step's states in memory, and any more on the disk.
+    pub fn stream(&self, shard: usize, trace: Trace, step_bytes: usize) -> Result<Stream> {
+        let (sender, pieces) = sync_channel(0);
+        self.0
+            .send(Delivery::Streamed { shard, trace: Box::new(trace), pieces, step_bytes })
+            .map_err(stopped)?;
+        Ok(Stream(sender))
     }
 }
 
-fn write(reducer: &Reducer, shards: &[Batch], traces: Receiver<Finished>) -> Result<()> {
+impl Stream {
+    /// Hands over a piece, waiting until the writer takes it.
+    pub fn send(&self, piece: Piece) -> Result<()> {
+        self.0.send(piece).map_err(stopped)
+    }
+}
+
+fn write(reducer: &Reducer, shards: &[Batch], deliveries: Receiver<Delivery>) -> Result<()> {
     // Generation starts on the next shard before the previous one has ended, so several shards can be open.
     let mut open: BTreeMap<usize, (ShardWriter, usize)> = BTreeMap::new();
     let mut disagreements = Disagreements::default();
-    for Finished { shard, trace, activations } in traces {
+    for delivery in deliveries {
+        let shard = match &delivery {
+            Delivery::Finished(finished) => finished.shard,
+            Delivery::Streamed { shard, .. } => *shard,
+        };
         let (mut writer, written) = open.remove(&shard).unwrap_or_else(|| (ShardWriter::new(reducer), 0));
-        writer.add(trace, activations, &mut disagreements)?;
+        match delivery {
+            Delivery::Finished(finished) => {
+                writer.add(finished.trace, finished.activations, &mut disagreements)?
+            }
+            Delivery::Streamed { trace, pieces, step_bytes, .. } => {
+                // A stream breaks off only if its sender has failed, and that has its own error to report.
+                if !writer.add_pieces(*trace, pieces, step_bytes, &mut disagreements)? {
+                    return Ok(());
+                }
+            }
+        }
         let Batch { range, traces } = &shards[shard];
         if written + 1 < *traces {
             open.insert(shard, (writer, written + 1));

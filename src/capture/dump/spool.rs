@@ -113,9 +113,21 @@ pub struct Pool {
 impl Pool {
     /// Adds a row.
     pub fn add(&mut self, row: &[f32]) {
-        self.add_sum(row, 1);
+        self.add_all(row, row.len());
+    }
+
+    /// A pool of `rows` rows that was made elsewhere. Its mean or its last row may be empty.
+    pub fn given(rows: usize, mean: &[f32], last: Vec<f32>) -> Self {
+        Self { sum: mean.iter().map(|&value| f64::from(value) * rows as f64).collect(), last, rows }
+    }
+
+    /// Adds one or more rows of `width` values.
+    pub fn add_all(&mut self, rows: &[f32], width: usize) {
+        self.sum.resize(width, 0.0);
+        vector::accumulate_all(&mut self.sum, rows);
+        self.rows += rows.len() / width;
         self.last.clear();
-        self.last.extend_from_slice(row);
+        self.last.extend_from_slice(&rows[rows.len() - width..]);
     }
 
     /// Adds the sum of some rows, and leaves `last` to the caller.

@@ -3,17 +3,18 @@
 use anyhow::{Context, Result, bail};
 use cotlake_core::math::logits::Summary;
 use cotlake_core::math::vector;
-use cotlake_core::text::Tokenised;
-use cotlake_model::{Checkpoint, Tokenizer};
+use cotlake_core::text::{Place, Tokenised};
+use cotlake_model::Tokenizer;
 use cotlake_store::{EMPTY_RESPONSE, TraceRow};
 
 use super::prompts::Prompts;
 use super::spool::{Pool, Spool};
-use crate::corpus::{Corpus, Ends, Entry, segmentation};
+use crate::corpus::{Corpus, Ends, Entry, InputOptions, segmentation};
 use crate::harmony;
 use crate::input::{Record, Response, Step};
 
 /// A trace's texts and tokens.
+#[derive(Clone)]
 pub struct Trace {
     /// The trace's row of `traces`, with the columns that are known so far.
     pub row: TraceRow,
@@ -31,8 +32,11 @@ pub struct Trace {
 pub enum States {
     /// Those of every token. They are buffered, since step boundaries are known only once the text ends.
     Tokens(Spool),
-    /// The pools of the reasoning and of the answer, from a GPU.
-    Pooled([Pool; 2]),
+    /// The pools of the reasoning and of the answer, and then of each step if there are any. They come from a GPU
+    /// or from an imported file.
+    Pooled([Pool; 2], Vec<Pool>),
+    /// None here: they have gone to the writer as they were computed.
+    Streamed,
 }
 
 impl States {
@@ -61,10 +65,32 @@ pub struct Activations {
     pub summaries: Vec<Summary>,
 }
 
+impl Activations {
+    /// Those of a trace of which neither the prompt's states nor logits are stored.
+    pub fn new(prompt_pool: Pool, states: States, summaries: Vec<Summary>) -> Self {
+        Self { prompt_pool, prompt_states: None, states, logits: None, summaries }
+    }
+}
+
+/// A part of a trace that goes to the writer while the model is still reading the rest.
+pub enum Piece {
+    /// The states of the response's next tokens, which are these values from the given offset on.
+    States(Box<dyn AsRef<[f32]> + Send>, usize),
+    /// All else, which ends the trace.
+    End(Box<Activations>),
+}
+
 impl Trace {
     /// The response's token ids; empty if the response is still to be generated.
     pub fn response_ids(&self) -> &[u32] {
         self.response.as_ref().map_or(&[], |response| &response.ids)
+    }
+
+    /// The segment and the step of each token of the response.
+    pub fn places(&self, reading: &InputOptions) -> Result<Vec<Place>> {
+        let Some(response) = &self.response else { return Ok(Vec::new()) };
+        let segments = segmentation::segment(&mut self.row.clone(), &self.steps, self.ends, reading)?;
+        Ok(response.places(&segments.reasoning, &segments.steps))
     }
 
     /// Fails if one token's states hold a NaN or an infinity, as after an overflow in the model.
@@ -90,8 +116,10 @@ impl Trace {
 pub struct TraceBuilder<'a> {
     /// The data set whose rows become traces.
     pub corpus: &'a Corpus,
-    /// The model.
-    pub checkpoint: &'a Checkpoint,
+    /// The model's name.
+    pub model: &'a str,
+    /// The most tokens that the model can read.
+    pub context: usize,
     /// The model's tokenizer.
     pub tokenizer: &'a Tokenizer,
     /// The prompt settings.
@@ -151,7 +179,7 @@ impl TraceBuilder<'_> {
             let ends =
                 given.map_or(Ends { opened, cut_off: false }, |given| Ends::of(given, &record, corpus));
             if given.is_none() {
-                row.generator = Some(self.checkpoint.name.clone());
+                row.generator = Some(self.model.to_owned());
             }
             row.skipped = row.skipped.or_else(|| self.fault(&prompt, response.as_ref()));
             let steps = given.map(|given| given.steps.clone()).unwrap_or_default();
@@ -162,7 +190,7 @@ impl TraceBuilder<'_> {
     }
 
     fn fault(&self, prompt: &Tokenised, response: Option<&Tokenised>) -> Option<String> {
-        let context = self.checkpoint.architecture.context;
+        let context = self.context;
         if prompt.ids.is_empty() {
             Some("empty prompt".into())
         } else if response.is_some_and(|response| response.text.trim().is_empty() || response.ids.is_empty())

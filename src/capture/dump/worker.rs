@@ -13,7 +13,7 @@ use super::prefill::{self, Prefill};
 use super::reduce::Reducer;
 use super::settings::Settings;
 use super::sink::{Finished, Sink};
-use super::trace::{Activations, States, Trace, TraceBuilder};
+use super::trace::{Activations, Piece, States, Trace, TraceBuilder};
 use crate::generate::{
     Completion, DecodeContext, GenerationConfig, GenerationHook, Generator, Prefix, Request,
 };
@@ -129,7 +129,16 @@ impl Work<'_> {
             let generates = group.iter().any(|trace| trace.response.is_none());
             let spool_bytes = (SPOOL_BYTES / if generates { worker_plan.limits.slots } else { 1 })
                 .min(prefill::SPOOL_BYTES);
-            let all = prefill.run(decoding.network, &group, spool_bytes, progress)?;
+            // A given trace that is read alone need not wait in a buffer, unless its stream would keep other
+            // workers from the writer.
+            let can_stream = !generates && worker_plan.workers == 1 && pooler.is_none();
+            if let ([trace], true) = (&group[..], can_stream && !reducer.retention.prompt_states) {
+                let stream = sink.stream(shard, trace.clone(), spool_bytes)?;
+                let mut all = prefill.run(decoding.network, &group, spool_bytes, Some(&stream), progress)?;
+                progress.add_trace(None);
+                return stream.send(Piece::End(Box::new(all.remove(0))));
+            }
+            let all = prefill.run(decoding.network, &group, spool_bytes, None, progress)?;
             for (slot, (trace, activations)) in group.into_iter().zip(all).enumerate() {
                 if trace.response.is_some() {
                     submit(Finished { shard, trace, activations: Some(activations) })?;

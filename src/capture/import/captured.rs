@@ -5,15 +5,25 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use cotlake_core::Events;
 use cotlake_core::math::logits::{self, Summary};
+use cotlake_core::math::vector;
+use cotlake_core::text::{Place, Segment};
 use cotlake_model::{Unembedding, Weights};
 use cotlake_store::ModelInfo;
 
 use crate::dump::prefill::SPOOL_BYTES;
-use crate::dump::{Activations, Pool, Spool, States, Trace};
+use crate::dump::reduce::Reducer;
+use crate::dump::{Activations, Keep, Pool, Spool, States, Trace};
 
 const TOKENS: &str = "token_ids";
 const STATES: &str = "hidden_states";
 const LOGITS: &str = "logits";
+/// The tensors of pooled states: the mean and the last state of the prompt, the reasoning, the answer and each step.
+const POOLED: [[&str; 2]; 4] = [
+    ["prompt_mean", "prompt_last"],
+    ["reasoning_mean", "reasoning_last"],
+    ["answer_mean", "answer_last"],
+    ["step_mean", "step_last"],
+];
 /// The per-token statistics that a file may hold, named as in the table `tokens`, each with its valid range.
 const STATISTICS: [(&str, f32, f32); 6] = [
     ("logprob", f32::MIN, 0.0),
@@ -24,15 +34,18 @@ const STATISTICS: [(&str, f32, f32); 6] = [
     ("self_certainty", 0.0, f32::MAX),
 ];
 /// How far rounding may take a value out of its range.
-const ROUNDING: f32 = 1e-3;
+pub const ROUNDING: f32 = 1e-3;
 /// The number of tokens whose states are read from the file at a time.
 const BLOCK: usize = 64;
 
 pub struct Captured(Weights);
 
-/// Whether a file has logits, and which per-token statistics it lacks.
+/// Which states a file has, whether it has logits, and which per-token statistics it lacks.
 #[derive(PartialEq)]
 pub struct TokenStatistics {
+    finest: Option<Keep>,
+    /// Which of the reasoning's two pooled states it has.
+    pooled: [bool; 2],
     logits: bool,
     lacking: Vec<&'static str>,
 }
@@ -47,7 +60,11 @@ impl TokenStatistics {
                 self.lacking.join(", ")
             ));
         }
-        if model.captured_layers.is_some() {
+        if !model.has_states() {
+            events.warn("the files have no hidden states, so kinetics, CoE and SARE are left out");
+        } else if self.finest != Some(Keep::Tokens) && !self.pooled[0] {
+            events.warn("the files have no reasoning_mean, so kinetics and CoE, which read it, are left out");
+        } else if model.captured_layers.is_some() {
             events.warn(
                 "the files lack some layers, so kinetics, CoE and SARE, which go through all of them, are left out",
             );
@@ -77,6 +94,56 @@ impl Captured {
         is_normed.map(Some).with_context(|| format!("its final_norm is '{said}'; write true or false"))
     }
 
+    /// The finest unit whose states the file has, if it has any.
+    pub fn finest(&self) -> Option<Keep> {
+        let has_any = |names: &[&str]| names.iter().any(|name| self.0.has(name));
+        let units =
+            [(Keep::Tokens, &[STATES][..]), (Keep::Steps, &POOLED[3]), (Keep::Traces, POOLED.as_flattened())];
+        units.into_iter().find(|(_, names)| has_any(names)).map(|(keep, _)| keep)
+    }
+
+    /// The pools of the prompt, of the reasoning, of the answer and then of each step, from the file's pooled states.
+    fn pools(&self, model: &ModelInfo, trace: &Trace, places: &[Place]) -> Result<Vec<Pool>> {
+        let (layers, width) = (model.present_layers(), model.width);
+        // The states of one of a tensor's spans, with zeros at the layers that the file lacks.
+        let read = |name: &str, spans: Option<usize>, span: usize| {
+            let expected = [spans.as_slice(), &[layers.len(), width]].concat();
+            let Some(found) = self.0.shape(name) else { return Ok(Vec::new()) };
+            let remedy = if spans.is_some() {
+                "give the row its steps, or check --split"
+            } else {
+                "check --model and --layers"
+            };
+            ensure!(
+                found == expected,
+                "{name} has the shape {found:?}, and {expected:?} is expected; {remedy}"
+            );
+            let (values, mut whole) =
+                (self.rows(name, span..span + 1, layers.len() * width)?, vec![0.0; model.layers * width]);
+            ensure!(vector::first_non_finite(&values).is_none(), "{name} holds a value that is not finite");
+            layers
+                .iter()
+                .zip(values.chunks(width))
+                .for_each(|(layer, own)| whole[layer * width..][..width].copy_from_slice(own));
+            Ok(whole)
+        };
+        let pool = |names: [&str; 2], tokens: usize, spans: Option<usize>, span: usize| {
+            let (mean, last) = (read(names[0], spans, span)?, read(names[1], spans, span)?);
+            Ok(Pool::given(if mean.is_empty() && last.is_empty() { 0 } else { tokens }, &mean, last))
+        };
+        let reasoning = places.iter().filter(|place| place.segment == Segment::Reasoning).count();
+        let of_segments =
+            POOLED.into_iter().zip([trace.prompt.ids.len(), reasoning, places.len() - reasoning]);
+        let steps = places.iter().filter_map(|place| place.step).max().map_or(0, |last| last + 1);
+        let of_step = |step| {
+            pool(POOLED[3], places.iter().filter(|place| place.step == Some(step)).count(), Some(steps), step)
+        };
+        of_segments
+            .map(|(names, tokens)| pool(names, tokens, None, 0))
+            .chain((0..steps).map(of_step))
+            .collect()
+    }
+
     pub fn tokens(&self) -> Result<Vec<u32>> {
         let id = |id: i64| {
             u32::try_from(id).ok().with_context(|| format!("{TOKENS} holds {id}, which is no token"))
@@ -86,10 +153,14 @@ impl Captured {
 
     /// Checks the file's shapes and values against the model and the trace, and returns which statistics it
     /// has.
-    pub fn check(&self, model: &ModelInfo, trace: &Trace) -> Result<TokenStatistics> {
+    pub fn check(&self, model: &ModelInfo, trace: &Trace, places: &[Place]) -> Result<TokenStatistics> {
+        ensure!(
+            self.finest().is_some() == model.has_states(),
+            "some of the files have {STATES} or pooled states, and others have none; they cannot be mixed"
+        );
         let said = self.final_norm()?;
         ensure!(
-            said.is_none_or(|said| said == model.final_norm),
+            said.is_none_or(|said| said == model.final_norm) || !model.has_states(),
             "its final_norm is not the store's, {}; the two cannot be mixed",
             model.final_norm
         );
@@ -104,7 +175,9 @@ impl Captured {
                 [&[all], rest].concat()
             ),
         };
-        ensure!(has(STATES, &[model.present_layers().len(), model.width])?, "it has no tensor {STATES}");
+        if !has(STATES, &[model.present_layers().len(), model.width])? {
+            self.pools(model, trace, places)?;
+        }
         let mut lacking = Vec::new();
         for (name, least, most) in STATISTICS {
             if !has(name, &[])? {
@@ -119,7 +192,12 @@ impl Captured {
                 );
             }
         }
-        Ok(TokenStatistics { logits: has(LOGITS, &[model.vocabulary])?, lacking })
+        let (finest, logits) = (self.finest(), has(LOGITS, &[model.vocabulary])?);
+        ensure!(
+            finest.is_some() || logits || lacking.len() < STATISTICS.len(),
+            "it has no tensor {STATES}, no pooled states such as reasoning_mean, and no logprob"
+        );
+        Ok(TokenStatistics { finest, pooled: POOLED[1].map(|name| self.0.has(name)), logits, lacking })
     }
 
     /// Reads a range of rows from the tensor `name`, which has `width` values in each row.
@@ -172,20 +250,13 @@ impl Captured {
         rows.iter().zip(tokens).zip(own).map(summary).collect()
     }
 
-    /// Reads the file into the activations that a dump would have produced. Layers that the file lacks are
-    /// filled with zeros, and are never stored.
-    pub fn activations(
-        &self,
-        model: &ModelInfo,
-        trace: &Trace,
-        head: Option<&Unembedding>,
-        scratch: &Path,
-    ) -> Result<Activations> {
+    /// The prompt's pool, and the states of the response's tokens. Layers that the file lacks are filled with
+    /// zeros, and are never stored.
+    fn token_states(&self, model: &ModelInfo, trace: &Trace, scratch: &Path) -> Result<(Pool, States)> {
         let (layers, width, start) = (model.present_layers(), model.width, trace.prompt.ids.len());
-        let (response, mut whole) = (trace.response_ids(), vec![0.0; model.layers * width]);
-        let mut prompt_pool = Pool::default();
+        let (mut whole, mut prompt_pool) = (vec![0.0; model.layers * width], Pool::default());
         let mut states = Spool::new(whole.len(), SPOOL_BYTES, scratch);
-        let end = start + response.len();
+        let end = start + trace.response_ids().len();
         for first in (0..end).step_by(BLOCK) {
             let block = self.rows(STATES, first..end.min(first + BLOCK), layers.len() * width)?;
             for (position, row) in (first..).zip(block.chunks(layers.len() * width)) {
@@ -196,16 +267,35 @@ impl Captured {
                 if position < start { prompt_pool.add(&whole) } else { states.push(&whole)? }
             }
         }
+        Ok((prompt_pool, States::Tokens(states)))
+    }
+
+    /// Reads the file into the activations that a dump would have produced.
+    pub fn activations(
+        &self,
+        reducer: &Reducer,
+        trace: &Trace,
+        head: Option<&Unembedding>,
+    ) -> Result<Activations> {
+        let model = reducer.store.model();
+        let (prompt_pool, states) = if self.0.has(STATES) {
+            self.token_states(model, trace, reducer.staging.path())?
+        } else {
+            let mut pools = self.pools(model, trace, &trace.places(reducer.reading)?)?.into_iter();
+            let [prompt, reasoning, answer] = [(); 3].map(|()| pools.next().unwrap_or_default());
+            let steps = pools.filter(|_| reducer.retention.keep != Keep::Traces).collect();
+            (prompt, States::Pooled([reasoning, answer], steps))
+        };
         let mut summaries = Vec::new();
-        for tokens in response.chunks(BLOCK) {
-            summaries.extend(self.summaries(model, trace, head, start + summaries.len(), tokens)?);
+        for tokens in trace.response_ids().chunks(BLOCK) {
+            summaries.extend(self.summaries(
+                model,
+                trace,
+                head,
+                trace.prompt.ids.len() + summaries.len(),
+                tokens,
+            )?);
         }
-        Ok(Activations {
-            prompt_pool,
-            prompt_states: None,
-            states: States::Tokens(states),
-            logits: None,
-            summaries,
-        })
+        Ok(Activations::new(prompt_pool, states, summaries))
     }
 }

@@ -13,10 +13,10 @@ use crate::job::Part;
 /// The settings of `import`.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Import {
-    /// The model whose states they are: a hub name or a folder. Its tokenizer and config.json are read, but it need not be one that runs here
+    /// The model whose states they are: a hub name or a folder. Its tokenizer and config.json are read, but it need not be one that runs here. For an API's log-probabilities it is only a name
     #[arg(long, value_name = "NAME|DIR")]
     pub(super) model: String,
-    /// Rows as `dump` takes them, each with one response and a field `states` that names its safetensors file
+    /// Rows as `dump` takes them, each with one response and a field `states` that names its safetensors file, or with responses that have `logprobs`
     #[arg(long, value_name = "SOURCE", required = true, num_args = 1..)]
     pub(super) input: Vec<String>,
     /// The store to create, resume or add to
@@ -34,7 +34,7 @@ pub struct Import {
     /// Computes the logits from the last layer, by the checkpoint's final norm and head
     #[arg(long)]
     pub(super) head: bool,
-    /// The finest unit whose states are stored
+    /// The finest unit whose states are stored, if the files have it
     #[arg(long, value_name = "UNIT", default_value = "steps")]
     pub(super) keep: Keep,
     /// The type of the values in `hidden` [default: the store's, else f32]

@@ -80,6 +80,16 @@ impl Source {
         Ok(ModelInfo { dtype, final_norm, ..self.model.clone() })
     }
 
+    /// Takes the files to hold no hidden states.
+    pub fn drop_states(&mut self) {
+        (self.model.captured_layers, self.final_norm) = (Some(Vec::new()), Some(true));
+    }
+
+    /// The text of each token id.
+    pub fn vocabulary(&self) -> Vec<Option<String>> {
+        self.tokenizer.texts()
+    }
+
     /// Loads the model's final norm and LM head, for `--head`.
     pub fn head(&self, model: &ModelInfo) -> Result<Unembedding> {
         ensure!(

@@ -81,6 +81,8 @@ pub struct Response {
     /// Whether this only stands in for a response that never came, as after a failed API request. Such a
     /// response is neither right nor wrong.
     pub is_missing: bool,
+    /// The log-probabilities of its tokens, in the form in which the input has them. Only `import` reads them.
+    pub logprobs: Option<serde_json::Value>,
     /// The stored tokens of the prompt and of the response, if the input is another store.
     pub tokens: Option<(Tokenised, Tokenised)>,
 }

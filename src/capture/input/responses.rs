@@ -225,6 +225,10 @@ fn take_at(row: &mut Row, depth: usize) -> Result<Vec<Response>> {
         }
         responses.push(Response::default());
     }
+    if let [only] = &mut responses[..] {
+        only.logprobs =
+            only.logprobs.take().or_else(|| row.at("logprobs").filter(|all| !is_blank(all)).map(unpacked));
+    }
     for role in [Role::Reasoning, Role::Correct, Role::Answer, Role::Generator, Role::Truncated] {
         for (value, response) in spread(row, role, responses.len())?.into_iter().zip(&mut responses) {
             let Some(value) = value else { continue };

@@ -51,6 +51,7 @@ pub const ON_SERVER: &str = " on a server";
 
 fn own_model(store: &Store) -> Result<Checkpoint> {
     let (model, remedy) = (store.model(), "name it with --supervisor");
+    ensure!(model.has_checkpoint(), "the store's model ran elsewhere, so its weights are unknown; {remedy}");
     let checkpoint = match store.model_folder()? {
         Some(folder) => {
             ensure!(Path::new(&folder).exists(), "the store's model is no longer in {folder}; {remedy}");
@@ -73,7 +74,11 @@ impl<'a> ScoringModel<'a> {
                 let mut runs = store.runs()?;
                 runs.retain(|run| run.model == *name && !scope.fresh && !run.revision.ends_with(ON_SERVER));
                 let of_run = runs.first().map(|run| run.revision.as_str());
-                let pinned = if model.name == *name { Some(model.revision.as_str()) } else { of_run };
+                let pinned = if model.name == *name && model.has_checkpoint() {
+                    Some(model.revision.as_str())
+                } else {
+                    of_run
+                };
                 Checkpoint::find(name, pinned, events)?
             }
         };

@@ -8,8 +8,9 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use arrow::array::RecordBatch;
 use cotlake_core::{Events, read_text};
-use cotlake_query::{Resources, methods};
+use cotlake_query::{Engine, Resources, methods};
 use cotlake_report::ResultFile;
 use cotlake_store::{Store, Table, is_remote};
 
@@ -50,9 +51,9 @@ fn attachment(text: &str) -> Result<(String, PathBuf), String> {
 }
 
 impl Arguments {
-    pub fn run(self, events: &Events, terminal: &Terminal) -> Result<()> {
-        let engine = crate::engine::start(&self.resources, events)?;
-        let mut shell = Shell::new(&engine, self.param.into_iter().collect(), self.output.format);
+    fn shell<'a>(&self, engine: &'a Engine) -> Result<Shell<'a>> {
+        let events = engine.events();
+        let mut shell = Shell::new(engine, self.param.iter().cloned().collect(), self.output.format);
         shell.add_store(None, Store::open_any(&self.store, events)?)?;
         for (at, (name, path)) in self.attach.iter().enumerate() {
             let is_new = self.attach[..at].iter().all(|(other, _)| other != name);
@@ -63,6 +64,18 @@ impl Arguments {
                 shell.session.add_file(name, path)?;
             }
         }
+        Ok(shell)
+    }
+
+    /// Runs the statements that the query holds, and returns the rows of the last.
+    pub fn rows(self, events: &Events) -> Result<Vec<RecordBatch>> {
+        let engine = crate::engine::start(&self.resources, events)?;
+        self.shell(&engine)?.rows(self.query.as_deref().unwrap_or_default())
+    }
+
+    pub fn run(self, events: &Events, terminal: &Terminal) -> Result<()> {
+        let engine = crate::engine::start(&self.resources, events)?;
+        let mut shell = self.shell(&engine)?;
         let out = self.out.map(|path| ResultFile::new(&path, self.output.format)).transpose()?;
         let text = match self.query {
             Some(file) if Path::new(&file).is_file() || file.ends_with(".sql") && !file.contains(' ') => {

@@ -3,6 +3,7 @@
 use std::io::{BufWriter, Write};
 
 use anyhow::{Result, ensure};
+use arrow::array::RecordBatch;
 use cotlake_capture::when_graded;
 use cotlake_query::{Engine, Features, Method, MethodSelection, Parameters, Query, Session};
 use cotlake_report::{BatchPrinter, Format, ResultFile};
@@ -61,6 +62,28 @@ impl<'a> Shell<'a> {
         Ok(())
     }
 
+    /// If the text is a scoring method's SQL file, its header gives defaults for the parameters.
+    fn parameters_of(&self, text: &str) -> Parameters {
+        let mut parameters = Method::parse("", text).map(|method| method.parameters).unwrap_or_default();
+        parameters.extend(self.parameters.clone());
+        parameters
+    }
+
+    /// Runs the SQL statements in `text`, and returns the batches of the last.
+    pub fn rows(&mut self, text: &str) -> Result<Vec<RecordBatch>> {
+        let (parameters, mut batches) = (self.parameters_of(text), Vec::new());
+        for query in Query::parse_all(text)? {
+            self.prepare(&query)?;
+            batches.clear();
+            self.session.run(query, &parameters, |batch| {
+                batches.push(batch);
+                Ok(())
+            })?;
+        }
+        ensure!(!batches.is_empty(), "the query is empty");
+        Ok(batches)
+    }
+
     /// Runs a dot command, or the SQL statements in `text`. The last statement's rows go to `file`, if given.
     pub fn run(&mut self, text: &str, file: Option<ResultFile>) -> Result<()> {
         let mut out = BufWriter::new(std::io::stdout().lock());
@@ -68,9 +91,7 @@ impl<'a> Shell<'a> {
             ensure!(file.is_none(), "--out takes a query, and no listing");
             return listings::print(&self.session, text, self.format, &mut out);
         }
-        // If the text is a scoring method's SQL file, its header gives defaults for the parameters.
-        let mut parameters = Method::parse("", text).map(|method| method.parameters).unwrap_or_default();
-        parameters.extend(self.parameters.clone());
+        let parameters = self.parameters_of(text);
         let mut queries = Query::parse_all(text)?;
         let saved = file.map(|file| (queries.pop(), file));
         for query in queries {

@@ -104,6 +104,39 @@ impl Estimate {
     }
 }
 
+/// A statistic with its value in each resample. Resamples of different cohorts belong together by their number, so
+/// such statistics can be combined.
+#[derive(Clone, Debug, Default)]
+pub struct Resampled {
+    value: Option<f64>,
+    /// Empty if there is only one question.
+    resamples: Vec<Option<f64>>,
+}
+
+impl Resampled {
+    /// The mean of some statistics, which is undefined wherever one of them is.
+    pub fn mean<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let parts = Vec::from_iter(parts);
+        let mean = |of: &dyn Fn(&Self) -> Option<f64>| {
+            Some(parts.iter().map(|part| of(part)).sum::<Option<f64>>()? / parts.len() as f64)
+        };
+        let count = parts.iter().map(|part| part.resamples.len()).min().unwrap_or(0);
+        Self {
+            value: mean(&|part| part.value),
+            resamples: (0..count).map(|at| mean(&|part| part.resamples[at])).collect(),
+        }
+    }
+
+    /// The value with its interval.
+    pub fn estimate(&self) -> Estimate {
+        let mut defined = Vec::from_iter(self.resamples.iter().flatten().copied());
+        defined.sort_by(f64::total_cmp);
+        let interval = (2 * defined.len() > self.resamples.len())
+            .then(|| (quantile(&defined, 0.025), quantile(&defined, 0.975)));
+        Estimate { value: self.value, interval }
+    }
+}
+
 /// Gives each question an index in order of first appearance, and keeps the hash of its id.
 #[derive(Default)]
 pub struct Questions {
@@ -207,27 +240,58 @@ impl Bootstrap {
         questions: &Questions,
         statistics: impl Fn(&[u32]) -> Vec<Option<f64>> + Sync,
     ) -> Vec<Estimate> {
+        self.resample(questions, statistics).iter().map(Resampled::estimate).collect()
+    }
+
+    /// Like [`Self::estimate`], but it keeps each resample's values.
+    pub fn resample(
+        &self,
+        questions: &Questions,
+        statistics: impl Fn(&[u32]) -> Vec<Option<f64>> + Sync,
+    ) -> Vec<Resampled> {
         let resample = |number: u32| {
             let salt = hash::mix(self.seed, number.into());
             let weight = |&question: &u64| poisson(hash::mix(question, salt));
             statistics(&questions.hashes.iter().map(weight).collect::<Vec<_>>())
         };
-        let resamples: Vec<_> = (0..self.resamples).into_par_iter().map(resample).collect();
+        let count = if questions.hashes.len() > 1 { self.resamples } else { 0 };
+        let resamples: Vec<_> = (0..count).into_par_iter().map(resample).collect();
         let values = statistics(&vec![1; questions.hashes.len()]);
-        let estimate = |(i, value): (usize, Option<f64>)| {
-            let mut defined: Vec<f64> = resamples.iter().filter_map(|values| values[i]).collect();
-            defined.sort_by(f64::total_cmp);
-            let interval = (questions.hashes.len() > 1 && 2 * defined.len() > resamples.len())
-                .then(|| (quantile(&defined, 0.025), quantile(&defined, 0.975)));
-            Estimate { value, interval }
+        let own = |(at, value)| Resampled {
+            value,
+            resamples: resamples.iter().map(|all: &Vec<_>| all[at]).collect(),
         };
-        values.into_iter().enumerate().map(estimate).collect()
+        values.into_iter().enumerate().map(own).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_mean_of_two_independent_shares_has_the_textbook_interval() {
+        let share = |prefix: &str| {
+            let mut questions = Questions::default();
+            let values = Vec::from_iter(
+                (0..400).map(|id| (questions.index(&format!("{prefix}{id}")), f64::from(id % 2))),
+            );
+            Bootstrap { resamples: 4000, seed: 0 }
+                .resample(&questions, |weights| vec![weighted_mean(&values, weights)])
+                .remove(0)
+        };
+        let half_width = |a, b| {
+            Resampled::mean(&[share(a), share(b)])
+                .estimate()
+                .interval
+                .map(|(low, high)| (high - low) / 2.0)
+                .unwrap()
+        };
+        // 1.96·sqrt(0.25/800), and 1.96·sqrt(0.25/400) if the same questions come twice.
+        assert!(
+            (half_width("a", "b") - 0.0346).abs() < 0.003 && (half_width("a", "a") - 0.049).abs() < 0.004
+        );
+    }
 
     #[test]
     fn one_question_gives_no_interval() {

@@ -15,7 +15,7 @@ pub mod replicates;
 pub mod selection;
 pub mod sweep;
 
-pub use bootstrap::{Bootstrap, Estimate, Questions};
+pub use bootstrap::{Bootstrap, Estimate, Questions, Resampled};
 pub use clusters::Clusters;
 pub use folds::{FOLDS, Folds, QuestionKeys};
 pub use logistic::{Linear, Scaler};

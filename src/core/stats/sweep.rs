@@ -1,4 +1,4 @@
-//! The kinetics score's metrics as a function of its entropy weight γ, and the cross-validated choice of γ.
+//! A score's metrics as a function of one of its parameters, and the cross-validated choice of that parameter.
 
 use std::str::FromStr;
 
@@ -10,7 +10,7 @@ use super::ranking::{Case, Convention, Ranking, Strata};
 
 const MAX_VALUES: f64 = 100_001.0;
 
-/// The values of γ to try, written `FROM:TO:STEP`. Both ends are included.
+/// The values to try, written `FROM:TO:STEP`. Both ends are included.
 #[derive(Clone, Debug)]
 pub struct Grid(pub Vec<f64>);
 
@@ -40,21 +40,20 @@ impl FromStr for Grid {
     }
 }
 
-/// A case whose score is `base` − γ·`entropy`.
-#[derive(Clone, Copy)]
-pub struct Terms {
-    /// The case, scored at γ = 0.
-    pub base: Case,
-    /// The entropy term, which γ multiplies.
-    pub entropy: f64,
-    /// The fold of the case's question.
-    pub fold: usize,
+/// Cases whose scores depend on the parameter.
+pub struct Cases<'a> {
+    /// The cases. Their own scores are not read.
+    pub cases: &'a [Case],
+    /// Each question's fold, by its index.
+    pub folds: &'a [usize],
+    /// Each case's score at a value.
+    pub scores_at: &'a (dyn Fn(f64) -> Vec<f64> + Sync),
 }
 
-/// The metrics at one γ.
+/// The metrics at one value.
 pub struct Point {
-    /// The weight of the entropy.
-    pub gamma: f64,
+    /// The parameter's value.
+    pub value: f64,
     /// AUROC, AUPR and FPR@95 on all cases.
     pub metrics: [Option<f64>; 3],
     /// The AUROC over pairs of cases from the same generator; `None` if there is only one generator.
@@ -63,86 +62,89 @@ pub struct Point {
     without_fold: [Option<f64>; FOLDS],
 }
 
-fn rank<'a>(terms: impl IntoIterator<Item = &'a Terms>, gamma: f64) -> Ranking {
-    let case = |terms: &Terms| Case { score: terms.base.score - gamma * terms.entropy, ..terms.base };
-    Ranking::new(terms.into_iter().map(case).collect())
+impl Cases<'_> {
+    /// The ranking at a value, of one fold or of all.
+    fn rank(&self, value: f64, fold: Option<usize>) -> Ranking {
+        let scored =
+            self.cases.iter().zip((self.scores_at)(value)).map(|(&case, score)| Case { score, ..case });
+        Ranking::new(
+            scored
+                .filter(|case| fold.is_none_or(|fold| self.folds[case.question as usize] == fold))
+                .collect(),
+        )
+    }
+
+    fn has_several_generators(&self) -> bool {
+        self.cases.iter().any(|other| other.generator != self.cases[0].generator)
+    }
 }
 
-fn has_several_generators(terms: &[Terms]) -> bool {
-    terms.iter().any(|other| other.base.generator != terms[0].base.generator)
-}
-
-/// The metrics at every γ of the grid.
-pub fn curve(terms: &[Terms], grid: &Grid, convention: Convention) -> Vec<Point> {
-    let mut folds = vec![0; terms.iter().map(|terms| terms.base.question as usize + 1).max().unwrap_or(0)];
-    terms.iter().for_each(|terms| folds[terms.base.question as usize] = terms.fold);
-    let has_generators = has_several_generators(terms);
-    let point = |&gamma: &f64| {
-        let ranking = rank(terms, gamma);
+/// The metrics at every value of the grid.
+pub fn curve(cases: &Cases, grid: &Grid, convention: Convention) -> Vec<Point> {
+    let has_generators = cases.has_several_generators();
+    let point = |&value: &f64| {
+        let ranking = cases.rank(value, None);
         let all = ranking.curve(|_| 1);
         Point {
-            gamma,
+            value,
             metrics: [all.auroc(), all.aupr(convention), all.fpr95(convention)],
             within: has_generators.then(|| Strata::by_generator(ranking.cases()).auroc(|_| 1)).flatten(),
             without_fold: std::array::from_fn(|fold| {
-                ranking.curve(|question| u32::from(folds[question as usize] != fold)).auroc()
+                ranking.curve(|question| u32::from(cases.folds[question as usize] != fold)).auroc()
             }),
         }
     };
     grid.0.par_iter().map(point).collect()
 }
 
-/// The first γ at which `auroc` is highest, with that AUROC.
-fn best(points: &[Point], auroc: impl Fn(&Point) -> Option<f64>) -> Option<(f64, f64)> {
-    let defined = points.iter().filter_map(|point| Some((point.gamma, auroc(point)?)));
-    defined.reduce(|best, next| if next.1 > best.1 { next } else { best })
+/// The first value at which `auroc` is highest.
+fn best(points: &[Point], auroc: impl Fn(&Point) -> Option<f64>) -> Option<f64> {
+    let defined = points.iter().filter_map(|point| Some((point.value, auroc(point)?)));
+    Some(defined.reduce(|best, next| if next.1 > best.1 { next } else { best })?.0)
 }
 
-/// The result of tuning γ by cross-validation: its AUROC on questions that had no part in the tuning.
+/// The result of tuning by cross-validation: the AUROC on questions that had no part in the tuning.
 pub struct HeldOut {
-    /// The best γ on all questions: the one to use on new data.
-    pub gamma: Option<f64>,
-    /// For each fold, the best γ on the other folds.
+    /// The best value on all questions: the one to use on new data.
+    pub value: Option<f64>,
+    /// For each fold, the best value on the other folds.
     pub chosen: [Option<f64>; FOLDS],
-    /// The AUROC within the folds, each at its chosen γ.
+    /// The AUROC within the folds, each at its chosen value.
     pub auroc: Estimate,
-    /// The AUROC within the folds at one fixed γ, as a baseline.
+    /// The AUROC within the folds at one fixed value, as a baseline.
     pub untuned: Estimate,
     /// Like `auroc`, but over pairs from the same fold and the same generator. It has no value if there is
     /// only one generator.
     pub within: Estimate,
 }
 
-/// Scores each fold at the γ that is best on the other folds.
+/// Scores each fold at the value that is best on the other folds.
 ///
-/// Scores at different γ are on different scales, so only pairs within a fold are compared.
+/// Scores at different values may be on different scales, so only pairs within a fold are compared.
 pub fn held_out(
-    terms: &[Terms],
+    cases: &Cases,
     questions: &Questions,
     points: &[Point],
-    fixed_gamma: f64,
+    fixed: f64,
     bootstrap: Bootstrap,
 ) -> HeldOut {
     let chosen: [Option<f64>; FOLDS] =
-        std::array::from_fn(|fold| Some(best(points, |point| point.without_fold[fold])?.0));
+        std::array::from_fn(|fold| best(points, |point| point.without_fold[fold]));
     let rankings = |fixed: Option<f64>| -> Vec<Ranking> {
-        let fold = |fold: usize| {
-            let members = terms.iter().filter(|terms| terms.fold == fold);
-            chosen[fold].map(|gamma| rank(members, fixed.unwrap_or(gamma)))
-        };
-        (0..FOLDS).filter_map(fold).collect()
+        (0..FOLDS)
+            .filter_map(|fold| chosen[fold].map(|value| cases.rank(fixed.unwrap_or(value), Some(fold))))
+            .collect()
     };
     let tuned = rankings(None);
-    let mixed_folds = tuned.iter().filter(|_| has_several_generators(terms));
+    let mixed_folds = tuned.iter().filter(|_| cases.has_several_generators());
     let by_generator = mixed_folds.flat_map(|fold| Strata::by_generator(fold.cases()).0);
-    let variants = [Strata(by_generator.collect()), Strata(tuned), Strata(rankings(Some(fixed_gamma)))];
+    let variants = [Strata(by_generator.collect()), Strata(tuned), Strata(rankings(Some(fixed)))];
     let estimates = bootstrap.estimate(questions, |weights| {
         variants.iter().map(|strata| strata.auroc(|question| weights[question as usize])).collect()
     });
-    let fewest = rank(terms, 0.0).fewest_questions();
+    let fewest = cases.rank(fixed, None).fewest_questions();
     let [within, auroc, untuned] = [0, 1, 2].map(|at| estimates[at].widen_metric(fewest));
-    let gamma = best(points, |point| point.metrics[0]).map(|(gamma, _)| gamma);
-    HeldOut { gamma, chosen, auroc, untuned, within }
+    HeldOut { value: best(points, |point| point.metrics[0]), chosen, auroc, untuned, within }
 }
 
 #[cfg(test)]
@@ -174,12 +176,14 @@ mod tests {
                 (1, true) if question.is_multiple_of(8) => 1.0,
                 _ => 0.0,
             };
-            Terms { base: Case { score: 0.0, positive, question, generator: 0 }, entropy, fold }
+            (Case { score: 0.0, positive, question, generator: 0 }, entropy)
         };
-        let terms: Vec<Terms> = indices.into_iter().map(terms_of).collect();
+        let (cases, entropies): (Vec<_>, Vec<f64>) = indices.into_iter().map(terms_of).unzip();
+        let scores_at = &|gamma: f64| entropies.iter().map(|entropy| 0.0 - gamma * entropy).collect();
+        let terms = Cases { cases: &cases, folds: &Vec::from_iter((0..200).map(|at| at % FOLDS)), scores_at };
         let points = curve(&terms, &Grid(vec![-1.0, 1.0]), Convention::Standard);
         let result = held_out(&terms, &questions, &points, 0.0, Bootstrap { resamples: 0, seed: 0 });
-        assert_eq!(result.gamma, Some(1.0));
+        assert_eq!(result.value, Some(1.0));
         assert_eq!(result.chosen.map(Option::unwrap), [-1.0, 1.0, 1.0, 1.0, 1.0]);
         assert!(points[1].metrics[0].unwrap() > 0.5 && result.auroc.value.unwrap() < 0.5);
         assert_eq!(result.untuned.value, Some(0.5));

@@ -114,7 +114,7 @@ fn over_rows(study: &LensData, rows: &[&Lists]) -> (usize, Estimate) {
 /// Compares a block with its counterpart in the first store. Returns the number of questions that both have,
 /// and each statistic's difference on those questions.
 fn differences(study: &LensData, block: &Block) -> Option<(usize, Vec<Estimate>)> {
-    let place = |block: &Block| (block.cohort.dataset.clone(), block.cohort.group.clone());
+    let place = |block: &Block| (block.cohort.dataset.clone(), block.cohort.groups.clone());
     let is_twin = |first: &&Block| {
         first.store == 0 && block.store > 0 && first.is_like(block) && place(first) == place(block)
     };

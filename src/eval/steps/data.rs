@@ -8,7 +8,7 @@ use cotlake_store::{DEFAULT_RUN, Store};
 use serde::Deserialize;
 
 use crate::cohort::Cohort;
-use crate::{EvalOptions, Row};
+use crate::{EvalOptions, Row, metrics};
 
 /// Which steps a table has, and how it sorts them.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -125,6 +125,7 @@ pub struct StepMethod {
     pub method: String,
     pub run: String,
     pub importance: Importance,
+    pub is_trained: bool,
     pub reads_labels: bool,
     pub scores: StepScores,
 }
@@ -140,14 +141,17 @@ impl StepMethod {
 
     /// A copy of `base` with the columns that identify this method and run.
     pub fn row(&self, base: &Row) -> Row {
-        crate::row! { base; method: &self.method, run: &self.run, reads_labels: self.reads_labels, scorer: self.label() }
+        crate::row! { base; method: &self.method, run: &self.run, reads_labels: self.reads_labels, trained: self.is_trained, scorer: self.label() }
     }
 
-    /// The displayed name: the method, the run unless it is the default, and § if the method reads the
-    /// labels.
+    /// The method, and the run unless it is the default.
+    pub fn name(&self) -> String {
+        if self.run == DEFAULT_RUN { self.method.clone() } else { format!("{} ({})", self.method, self.run) }
+    }
+
+    /// The name, marked if the method is trained or reads the labels.
     pub fn label(&self) -> String {
-        let run = if self.run == DEFAULT_RUN { String::new() } else { format!(" ({})", self.run) };
-        format!("{}{run}{}", self.method, if self.reads_labels { " §" } else { "" })
+        self.name() + metrics::mark(self.is_trained, self.reads_labels)
     }
 }
 

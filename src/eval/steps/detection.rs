@@ -1,52 +1,47 @@
 //! How well each step score finds the faulty steps.
 
+use anyhow::{Result, bail};
 use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::detection::{self, Call, Criterion};
 use cotlake_core::stats::{Estimate, FOLDS, Ranking, Strata};
 use cotlake_query::STEP_CONTROLS;
 
 use super::data::{CohortSteps, Step, StepMethod};
-use crate::options::Positive;
+use crate::comparison::Comparison;
 use crate::table::mark_best;
 use crate::{Column, EvalOptions, Layout, Row, TableBuilder, cohort, row};
 
 const COLUMNS: &str = "method run n positives auroc± aupr± fpr95± accuracy± tpr± fpr± first_error_accuracy± \
-    no_error_accuracy± f1± auroc_diff± threshold traces own_traces positive reads_labels auroc_within±";
+    no_error_accuracy± f1± auroc_diff± threshold traces own_traces positive reads_labels auroc_within± baseline trained";
 /// The number of metrics that are estimated for each method.
 const METRICS: usize = 11;
 
-/// This table's options, in which faulty steps are the positive class unless `--positive` says otherwise.
-fn with_default_class(options: &EvalOptions) -> EvalOptions {
-    EvalOptions { positive: options.positive.or(Some(Positive::Wrong)), ..options.clone() }
-}
-
-fn positive_name(options: &EvalOptions) -> &'static str {
-    if with_default_class(options).right_is_positive() { "sound" } else { "faulty" }
-}
-
 /// An empty table.
-pub fn table(options: &EvalOptions) -> TableBuilder {
-    let shown = [
-        Column::plain("scorer", "method"),
-        Column::plain("n", "n"),
-        Column::estimate("auroc", "AUROC"),
-        Column::value("accuracy", "accuracy"),
-        Column::value("tpr", "TPR"),
-        Column::value("fpr", "FPR"),
-        Column::value("first_error_accuracy", "first error"),
-        Column::value("no_error_accuracy", "no error"),
-        Column::estimate("f1", "F1"),
-        Column::difference("shown_diff", "Δ AUROC vs step_length"),
-        cohort::within_column(),
+pub fn table(options: &EvalOptions, comparison: &Comparison) -> Result<TableBuilder> {
+    let all = [
+        ("auroc", Column::estimate("auroc", "AUROC")),
+        ("aupr", Column::estimate("aupr", "AUPR")),
+        ("fpr95", Column::estimate("fpr95", "FPR@95")),
+        ("accuracy", Column::value("accuracy", "accuracy")),
+        ("tpr", Column::value("tpr", "TPR")),
+        ("fpr", Column::value("fpr", "FPR")),
+        ("first_error_accuracy", Column::value("first_error_accuracy", "first error")),
+        ("no_error_accuracy", Column::value("no_error_accuracy", "no error")),
+        ("f1", Column::estimate("f1", "F1")),
+        ("auroc_diff", Column::difference("shown_diff", "Δ AUROC vs {baseline}")),
+        ("auroc_within", cohort::within_column()),
     ];
+    let metrics = comparison.columns(&all, |name| !matches!(name, "aupr" | "fpr95"))?;
+    let shown = [Column::plain("scorer", "method"), Column::plain("n", "n")].into_iter().chain(metrics);
     let mut table = options.table(COLUMNS, [Layout::new(cohort::TITLE, shown)]);
-    table.note(options.note("step", positive_name(options)));
+    comparison.drop_others(&mut table, &all);
+    table.note(options.note("step", options.positive_step_name()));
     table.note(format!(
         "A step is flagged under a threshold from the other {} of {FOLDS} folds of questions: tuned for balanced \
          accuracy for accuracy, TPR and FPR, and for F1 for the shares of traces with the first error or no error found.",
         FOLDS - 1
     ));
-    table
+    Ok(table)
 }
 
 /// Two lists, for the sound and for the faulty steps or traces. Each entry is a question's index, and 1 if
@@ -65,7 +60,7 @@ fn verdicts(calls: &[Call], folds: &[usize], goal: Criterion) -> Verdicts {
 struct Line {
     ranking: Ranking,
     by_generator: Strata,
-    /// The rankings by this method and by the control `step_length`, on the steps that both score.
+    /// The rankings by this method and by the baseline, on the steps that both score.
     paired: [Ranking; 2],
     steps: Verdicts,
     chains: Verdicts,
@@ -75,10 +70,14 @@ struct Line {
 }
 
 impl Line {
-    fn new(view: &CohortSteps, scorer: &StepMethod, options: &EvalOptions, whole_chains: bool) -> Self {
+    fn new(
+        view: &CohortSteps,
+        scorer: &StepMethod,
+        baseline: &StepMethod,
+        options: &EvalOptions,
+        whole_chains: bool,
+    ) -> Self {
         let folds = view.cohort.folds();
-        let length =
-            view.scorers.iter().copied().find(|scorer| scorer.method == STEP_CONTROLS[0]).unwrap_or(scorer);
         let rank = |own: &StepMethod, other: &StepMethod| {
             let case = |(question, step): (u32, &Step)| {
                 Some(options.case(own.of(step)?, !step.faulty?, question, step.generator))
@@ -102,7 +101,7 @@ impl Line {
         Self {
             by_generator: view.cohort.by_generator(&ranking),
             ranking,
-            paired: [rank(scorer, length), rank(length, scorer)],
+            paired: [rank(scorer, baseline), rank(baseline, scorer)],
             steps: verdicts(&steps, &folds, detection::balanced),
             chains: verdicts(if whole_chains { &chains[..] } else { &[] }, &folds, detection::harmonic),
             threshold: detection::tune(&steps, detection::balanced)
@@ -115,7 +114,7 @@ impl Line {
     fn statistics(&self, weights: &[u32], options: &EvalOptions) -> [Option<f64>; METRICS] {
         let curve = |ranking: &Ranking| ranking.curve(|question| weights[question as usize]);
         let all = curve(&self.ranking);
-        let [own, length] = self.paired.each_ref().map(|ranking| curve(ranking).auroc());
+        let [own, baseline] = self.paired.each_ref().map(|ranking| curve(ranking).auroc());
         let positive = usize::from(!options.right_is_positive());
         let [no_error, first_error] = self.chains.each_ref().map(|class| weighted_mean(class, weights));
         [
@@ -128,14 +127,14 @@ impl Line {
             first_error,
             no_error,
             first_error.zip(no_error).map(|(faulty, sound)| detection::harmonic(faulty, sound)),
-            own.zip(length).map(|(own, length)| own - length),
+            own.zip(baseline).map(|(own, baseline)| own - baseline),
             self.by_generator.auroc(|question| weights[question as usize]),
         ]
     }
 
     /// A copy of `base` with the line's counts and estimates. A bootstrap interval that has collapsed to a
     /// point, as at a share of 0 or 1, is replaced by Wilson's.
-    fn row(&self, base: &Row, estimates: [Estimate; METRICS], is_control: bool) -> Row {
+    fn row(&self, base: &Row, estimates: [Estimate; METRICS], is_baseline: bool) -> Row {
         let [auroc, aupr, fpr95, accuracy, tpr, fpr, first_error, no_error, f1, diff, within] = estimates;
         let [negatives, positives] = self.ranking.questions_by_class();
         let [sound, faulty] = self.chains.each_ref().map(questions_among);
@@ -148,23 +147,51 @@ impl Line {
             tpr: tpr.widen_share(positives), fpr: fpr.widen_share(negatives),
             first_error_accuracy: first_error.widen_share(faulty), no_error_accuracy: no_error.widen_share(sound),
             f1: f1.widen_share(faulty.min(sound)), auroc_within: within.widen_metric(fewest),
-            auroc_diff: diff, shown_diff: if is_control { Estimate::default() } else { diff },
+            auroc_diff: diff, shown_diff: if is_baseline { Estimate::default() } else { diff },
         }
+    }
+}
+
+/// The scorer that `--baseline` names, by its method or as a table shows it. The default is the control, if it scores
+/// any step.
+fn find_baseline<'a>(view: &CohortSteps<'a>, asked: Option<&str>) -> Result<Option<&'a StepMethod>> {
+    let (name, all) = (asked.unwrap_or(STEP_CONTROLS[0]), view.scorers.iter().copied());
+    let of_method = Vec::from_iter(all.clone().filter(|scorer| scorer.method == name));
+    match all
+        .clone()
+        .find(|scorer| scorer.name() == name)
+        .or(of_method.first().copied().filter(|_| of_method.len() == 1))
+    {
+        None if asked.is_some() => bail!(
+            "'{name}' is not one score of the steps of {}; --baseline takes: {}",
+            view.cohort.name(),
+            Vec::from_iter(all.map(StepMethod::name)).join(", ")
+        ),
+        found => Ok(found),
     }
 }
 
 /// Adds a cohort's rows. `only` is the index from `--step`: each trace then has just that step, so the
 /// metrics of a trace's first error are left out.
-pub fn add(table: &mut TableBuilder, view: &CohortSteps, only: Option<u16>) {
-    let options = &with_default_class(view.options);
+pub fn add(
+    table: &mut TableBuilder,
+    view: &CohortSteps,
+    only: Option<u16>,
+    baseline: Option<&str>,
+) -> Result<()> {
+    let options = &view.options.for_steps();
     let [sound, faulty] =
         [false, true].map(|label| view.steps().filter(|(_, step)| step.faulty == Some(label)).count());
     if sound + faulty == 0 {
         table.note(format!("No metrics for {}: its steps have no labels.", view.cohort.title()));
-        return;
+        return Ok(());
     }
-    let lines: Vec<Line> =
-        view.scorers.iter().map(|scorer| Line::new(view, scorer, options, only.is_none())).collect();
+    let reference = find_baseline(view, baseline)?;
+    let lines: Vec<Line> = view
+        .scorers
+        .iter()
+        .map(|scorer| Line::new(view, scorer, reference.unwrap_or(scorer), options, only.is_none()))
+        .collect();
     let estimates = options.bootstrap.estimate(&view.cohort.questions, |weights| {
         lines.iter().flat_map(|line| line.statistics(weights, options)).collect()
     });
@@ -173,8 +200,12 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, only: Option<u16>) {
     let (start, most) = (table.rows.len(), lines.iter().map(|line| line.ranking.len()).max());
     for ((scorer, line), own) in view.scorers.iter().zip(&lines).zip(estimates.as_chunks().0) {
         let competes = Some(line.ranking.len()) == most && !scorer.reads_labels;
-        let base = row! { scorer.row(&view.row); census: &census, positive: positive_name(options), competes: competes };
-        table.rows.push(line.row(&base, *own, scorer.method == STEP_CONTROLS[0]));
+        let base = row! { scorer.row(&view.row); census: &census, positive: options.positive_step_name(), competes: competes, baseline: reference.map(StepMethod::name) };
+        table.rows.push(line.row(
+            &base,
+            *own,
+            reference.is_none_or(|reference| std::ptr::eq(reference, *scorer)),
+        ));
     }
     for name in ["auroc", "f1", "auroc_within"] {
         mark_best(&mut table.rows[start..], name, 1.0);
@@ -190,4 +221,5 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, only: Option<u16>) {
     }
     let labels = view.steps().filter_map(|(question, step)| Some((question, step.faulty?)));
     table.notes.extend(options.bootstrap.rare_class_note(&view.cohort.title(), labels));
+    Ok(())
 }

@@ -12,7 +12,8 @@ use anyhow::Result;
 use cotlake_query::{Engine, Features, Importance, Method, MethodSelection, STEP_CONTROLS};
 
 use crate::cohort::{self, Cohort, NamedStore};
-use crate::metrics::READS_LABELS_NOTE;
+use crate::comparison::Comparison;
+use crate::metrics::{READS_LABELS_NOTE, TRAINED_NOTE};
 use crate::options::MethodFilter;
 use crate::{EvalOptions, Table, TableBuilder};
 pub use data::StepSettings;
@@ -47,6 +48,7 @@ pub struct Request<'a> {
     pub parts: &'a [Part],
     pub settings: &'a StepSettings,
     pub methods: &'a MethodFilter,
+    pub comparison: &'a Comparison,
     pub options: &'a EvalOptions,
 }
 
@@ -64,9 +66,19 @@ impl Request<'_> {
         let NamedStore { name, store } = named;
         let mut scorers = Vec::new();
         for &method in methods {
-            let Method { importance, reads_labels, .. } = *method;
+            let Method { importance, is_trained, reads_labels, .. } = *method;
             let scorer = |(run, scores)| {
-                (method, StepMethod { method: method.name.clone(), run, importance, reads_labels, scores })
+                (
+                    method,
+                    StepMethod {
+                        method: method.name.clone(),
+                        run,
+                        importance,
+                        is_trained,
+                        reads_labels,
+                        scores,
+                    },
+                )
             };
             scorers.extend(features.step_scores(method, &self.methods.parameters())?.into_iter().map(scorer));
         }
@@ -82,10 +94,12 @@ impl Request<'_> {
             let own = steps.get_mut(&member.trace_id).into_iter().flatten();
             own.for_each(|step| step.generator = member.generator_index);
         }
-        if scorers.iter().any(|(method, _)| method.reads_labels)
-            && !notes.iter().any(|note| note == READS_LABELS_NOTE)
-        {
-            notes.push(READS_LABELS_NOTE.into());
+        for (method, _) in &scorers {
+            for (applies, note) in
+                [(method.reads_labels, READS_LABELS_NOTE), (method.is_trained, TRAINED_NOTE)]
+            {
+                notes.extend((applies && !notes.iter().any(|own| own == note)).then(|| note.into()));
+            }
         }
         if parts[0] != Part::Energy {
             notes.extend(runs::notes(name, store, features, &cohorts)?);
@@ -106,7 +120,9 @@ impl Request<'_> {
                 let view =
                     CohortSteps { cohort, chains: &chains, scorers: &scorers, options, row: cohort.row() };
                 match part {
-                    Part::Detection => detection::add(table, &view, settings.step),
+                    Part::Detection => {
+                        detection::add(table, &view, settings.step, self.comparison.baseline.as_deref())?
+                    }
                     Part::Gain => gain::add(table, &view, gain::classes),
                     Part::Importance => importance::add(table, &view, &labels, settings.top()),
                     Part::Correlation => correlation::add(table, &view),
@@ -120,14 +136,16 @@ impl Request<'_> {
     /// The first part's table, with the others as its companions.
     pub fn table(&self, engine: &Engine, stores: &[NamedStore], added: &MethodSelection) -> Result<Table> {
         let Self { parts, settings, options, .. } = *self;
-        let empty = |part: &Part| match part {
-            Part::Detection => detection::table(options),
-            Part::Gain => gain::table(options),
-            Part::Energy => energy::table(options),
-            Part::Importance => importance::table(options, settings.top()),
-            Part::Correlation => correlation::table(options),
+        let empty = |part: &Part| {
+            Ok(match part {
+                Part::Detection => detection::table(options, self.comparison)?,
+                Part::Gain => gain::table(options),
+                Part::Energy => energy::table(options),
+                Part::Importance => importance::table(options, settings.top()),
+                Part::Correlation => correlation::table(options),
+            })
         };
-        let mut tables = Vec::from_iter(parts.iter().map(empty));
+        let mut tables = parts.iter().map(empty).collect::<Result<Vec<_>>>()?;
         let (mut known, mut cohorts) = (Vec::new(), Vec::new());
         let mut notes = Vec::from_iter(options.bootstrap.note());
         for store in stores {
@@ -135,7 +153,10 @@ impl Request<'_> {
             let has_place = |method: &&Method| method.per_step && parts.iter().any(|part| part.takes(method));
             let methods = features.methods.iter().filter(has_place);
             known.extend(methods.clone().cloned());
-            let shown = Vec::from_iter(methods.filter(|method| self.methods.shows(method)));
+            let baseline = self.comparison.baseline.as_deref().unwrap_or_default();
+            let is_baseline = |method: &Method| baseline.split(" (").next() == Some(&method.name);
+            let shown =
+                Vec::from_iter(methods.filter(|method| self.methods.shows(method) || is_baseline(method)));
             cohorts.extend(self.add(&mut tables, &mut notes, store, &features, &shown)?);
         }
         self.methods.require_known(&known)?;

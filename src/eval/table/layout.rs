@@ -38,6 +38,8 @@ pub struct Column {
     pub remark: Option<&'static str>,
     /// Whether it is repeated for each value of the [`Pivot`]'s column.
     pub is_repeated: bool,
+    /// If set, names a column whose text goes before the heading. LaTeX puts it above all columns that share it.
+    pub group: Option<&'static str>,
 }
 
 impl Column {

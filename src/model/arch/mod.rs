@@ -55,7 +55,7 @@ impl Architecture {
         let Some((_, family)) = FAMILIES.iter().find(|(name, _)| *name == kind) else {
             bail!(
                 "the architecture '{kind}' is not supported; use one of {}, or an ONNX export, \
-                 or capture its states elsewhere for `cotlake import`",
+                 or run it with `transformers` through `cotlake.capture` in Python",
                 FAMILIES.map(|(name, _)| name).join(", ")
             );
         };

@@ -5,33 +5,46 @@ use crate::arch::{Activation, Mixture};
 use crate::kernels::Gate;
 use crate::onnx::{COTLAKE, MICROSOFT, Node};
 
-/// Gives one of cotlake's operators its gate.
-fn set_gate(node: &mut Node, Gate { linear, cubic, limit, shift }: Gate) -> &mut Node {
-    node.float("linear", linear).float("cubic", cubic).float("limit", limit).float("shift", shift)
-}
-
 impl Builder<'_> {
-    fn mixture(&mut self, block: usize, input: &str, mixture: Mixture) -> String {
-        let Mixture { experts, chosen, width, normalises, gate, .. } = mixture;
-        let [up, down, rows, output] =
-            ["up", "down", "router.rows", "mixed"].map(|part| format!("{block}.{part}"));
-        let router = self.linear(input, &format!("{block}.router"), experts);
+    /// Declares a block's matrices `up` and `down`. Returns their names, and then those of their biases, if any.
+    fn matrices(&mut self, block: usize) -> [String; 4] {
+        let [up, down] = ["up", "down"].map(|part| format!("{block}.{part}"));
         let [up_bias, down_bias] = [&up, &down].map(|weight| {
             self.weight(weight);
             self.bias(weight).unwrap_or_default()
         });
+        [up, down, up_bias, down_bias]
+    }
+
+    /// Adds one of cotlake's operators that runs gated MLPs. The block's matrices follow `inputs`.
+    fn gated(
+        &mut self,
+        operator: &str,
+        block: usize,
+        inputs: &[&str],
+        gate: Gate,
+        inner: usize,
+    ) -> &mut Node {
+        let (matrices, Gate { linear, cubic, limit, shift }) = (self.matrices(block), gate);
+        let [format, down_format] =
+            [0, 1].map(|at| self.weights[&matrices[at]].format.map_or(0, |own| own as i64));
+        let inputs = [inputs, &matrices.each_ref().map(String::as_str)].concat();
+        let node = self.graph.node(operator, &inputs, &[&format!("{block}.fed")]).domain(COTLAKE);
+        node.float("linear", linear).float("cubic", cubic).float("limit", limit).float("shift", shift);
+        node.int("format", format).int("down_format", down_format);
+        node.int("width", self.model.hidden_size as i64).int("inner", inner as i64)
+    }
+
+    fn mixture(&mut self, block: usize, input: &str, mixture: Mixture) -> String {
+        let Mixture { experts, chosen, width, normalises, gate, .. } = mixture;
+        let [rows, output] = ["router.rows", "fed"].map(|part| format!("{block}.{part}"));
+        let router = self.linear(input, &format!("{block}.router"), experts);
         if self.is_packed {
-            let format = self.weights[&up].format.map_or(0, |format| format as i64);
-            let node =
-                self.graph.node("Experts", &[input, &router, &up, &down, &up_bias, &down_bias], &[&output]);
-            set_gate(node.domain(COTLAKE), gate)
-                .int("format", format)
-                .int("width", self.model.hidden_size as i64)
-                .int("inner", width as i64)
-                .int("chosen", chosen as i64)
-                .int("normalises", normalises.into());
+            let node = self.gated("Experts", block, &[input, &router], gate, width);
+            node.int("chosen", chosen as i64).int("normalises", normalises.into());
             return output;
         }
+        let [up, down, up_bias, down_bias] = self.matrices(block);
         self.graph.node("Flatten", &[&router], &[&rows]).int("axis", 2);
         self.graph
             .node("MoE", &[input, &rows, &up, &up_bias, &down, &down_bias], &[&output])
@@ -71,8 +84,7 @@ impl Builder<'_> {
         let width = self.model.intermediate_size;
         let inner = match self.spec.activation.gate() {
             Some(gate) if self.is_packed => {
-                set_gate(self.linear_into(input, &up, width, &gated), gate);
-                gated
+                return self.gated("Mlp", block, &[input], gate, width).outputs[0].clone();
             }
             Some(_) => {
                 let [gate, up] = [gate, up].map(|weight| self.linear(input, &weight, width));

@@ -208,7 +208,7 @@ impl Attention<'_> {
         }
     }
 
-    fn attend(&self, task: &Task, pages: &Pages, scratch: &mut Scratch, output: &SharedOutput) {
+    fn attend(&self, task: &Task, pages: &Pages, scratch: &mut Scratch, output: &SharedOutput<f32>) {
         let Self { product, layout, .. } = *self;
         let Scratch { head, queries, scores, weights, results, softmaxes } = scratch;
         let group = self.heads / layout.kv_heads;

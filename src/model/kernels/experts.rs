@@ -38,14 +38,14 @@ impl Experts<'_> {
             let total = if self.normalises { weights.clone().map(|(_, weight)| weight).sum() } else { 1.0 };
             weights.for_each(|(expert, weight)| routed[expert].push((row, weight / total)));
         }
-        let (mut rows, mut inner) = (Vec::new(), Vec::new());
+        let (mut rows, mut results) = (Vec::new(), Vec::new());
         for (expert, routed) in routed.iter().enumerate().filter(|(_, routed)| !routed.is_empty()) {
             rows.clear();
             routed.iter().for_each(|(row, _)| rows.extend_from_slice(&input[row * width..][..width]));
-            inner.resize(routed.len() * self.up.outputs, 0.0);
-            self.up.one_of(expert, self.count).apply(&rows, &mut inner, scratch, threads);
-            self.down.one_of(expert, self.count).apply(&inner, &mut rows, scratch, threads);
-            for ((row, weight), result) in routed.iter().zip(rows.chunks(width)) {
+            results.resize(rows.len(), 0.0);
+            let [up, down] = [self.up, self.down].map(|all| all.one_of(expert, self.count));
+            up.apply_with(&down, &rows, &mut results, scratch, threads);
+            for ((row, weight), result) in routed.iter().zip(results.chunks(width)) {
                 output[row * width..].iter_mut().zip(result).for_each(|(sum, value)| *sum += weight * value);
             }
         }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use cotlake_core::math::logits::exp_negative;
+use cotlake_core::math::quantise::BLOCK;
 use multiversion::multiversion;
 
 use super::panel::PANEL;
@@ -102,12 +103,45 @@ impl Linear<'_> {
         }
     }
 
+    /// The words from one encoded row of the input to the next.
+    fn stride(&self) -> usize {
+        self.product.row_words(self.inputs) + ROW_PADDING
+    }
+
     /// Applies the layer to each row of `input`. `scratch` is memory that calls may share.
     pub fn apply(&self, input: &[f32], output: &mut [f32], scratch: &mut Vec<u32>, threads: Threads) {
-        let Self { product, inputs, .. } = *self;
-        let (rows, stride) = (input.len() / inputs, product.row_words(inputs) + ROW_PADDING);
-        scratch.resize(scratch.len().max(rows * stride), 0);
-        let groups = input.chunks(ENCODED_ROWS * inputs).zip(scratch.chunks_mut(ENCODED_ROWS * stride));
+        scratch.resize(scratch.len().max(input.len() / self.inputs * self.stride()), 0);
+        self.multiply_into(self.encode(input, scratch, threads), output, threads);
+    }
+
+    /// Applies this layer, which must have a gate, and then `down`. What passes between them is only ever held in
+    /// the form that `down` reads.
+    pub fn apply_with(
+        &self,
+        down: &Self,
+        input: &[f32],
+        output: &mut [f32],
+        scratch: &mut Vec<u32>,
+        threads: Threads,
+    ) {
+        // A gated panel's outputs are one block of the next product's inputs.
+        const _: () = assert!(HALF == BLOCK);
+        assert!(self.gate.is_some() && self.outputs == down.inputs);
+        let (rows, stride) = (input.len() / self.inputs, down.stride());
+        scratch.resize(scratch.len().max(rows * (self.stride() + stride)), 0);
+        let (inner, outer) = scratch.split_at_mut(rows * stride);
+        let shared = SharedOutput::new(inner, stride);
+        self.multiply(self.encode(input, outer, threads), threads, |row, column, values| {
+            let [start, length] = [column, BLOCK].map(|inputs| down.product.row_words(inputs));
+            // SAFETY: only this thread has these columns.
+            down.product.encode(values, unsafe { shared.cells(row, start, length) });
+        });
+        down.multiply_into(Encoded { words: inner, rows, stride }, output, threads);
+    }
+
+    fn encode<'b>(&self, input: &[f32], words: &'b mut [u32], threads: Threads) -> Encoded<'b> {
+        let (Self { product, inputs, .. }, stride) = (*self, self.stride());
+        let groups = input.chunks(ENCODED_ROWS * inputs).zip(words.chunks_mut(ENCODED_ROWS * stride));
         threads.share(groups, |groups| {
             for (rows, words) in groups {
                 rows.chunks(inputs)
@@ -115,8 +149,19 @@ impl Linear<'_> {
                     .for_each(|(row, words)| product.encode(row, words));
             }
         });
+        Encoded { words, rows: input.len() / inputs, stride }
+    }
 
+    fn multiply_into(&self, input: Encoded, output: &mut [f32], threads: Threads) {
         let output = SharedOutput::new(output, self.outputs);
+        // SAFETY: only this thread has these columns.
+        self.multiply(input, threads, |row, column, values| unsafe { output.write(row, column, values) });
+    }
+
+    /// Calls `write` with each row and first column of a panel's results, and those results. Each panel belongs to
+    /// one thread.
+    fn multiply(&self, input: Encoded, threads: Threads, write: impl Fn(usize, usize, &[f32]) + Sync) {
+        let (Self { product, inputs, .. }, rows) = (*self, input.rows);
         let panels = self.weights.chunks(product.format.panel_words(inputs));
         let (count, width) = (panels.len(), self.outputs_of_a_panel());
         let slab_words = product.format.panel_words(SLAB_INPUTS);
@@ -128,18 +173,16 @@ impl Linear<'_> {
                 let following = looks_ahead.then(|| panels.peek()).flatten().map_or(&[][..], |next| next.1);
                 // Each tile is written as soon as it is done. The stores miss the cache, and so overlap with the
                 // next tile's arithmetic.
+                let own = width.min(self.outputs - index * width);
                 let write = |rows: Range<usize>, sums: &mut [f32]| {
                     let sums = &mut sums.as_chunks_mut().0[..rows.len()];
                     finish(sums, self.bias.get(index * PANEL..).unwrap_or_default(), self.gate);
-                    for (row, sums) in rows.zip(sums) {
-                        // SAFETY: only this thread has this panel, and panels have different columns.
-                        unsafe { output.write(row, index * width, &sums[..width]) };
-                    }
+                    rows.zip(sums).for_each(|(row, sums)| write(row, index * width, &sums[..own]));
                 };
                 let mut slabs = panel.chunks(slab_words).enumerate().peekable();
                 while let Some((slab, words)) = slabs.next() {
                     let input =
-                        Encoded { words: &scratch[product.row_words(slab * SLAB_INPUTS)..], rows, stride };
+                        Encoded { words: &input.words[product.row_words(slab * SLAB_INPUTS)..], ..input };
                     let sums = Sums { values: &mut sums, stride: PANEL, adds: slab > 0 };
                     match slabs.peek() {
                         Some((_, next)) => product.multiply(input, words, sums, next),

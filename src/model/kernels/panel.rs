@@ -5,6 +5,7 @@
 //! fetches the same inputs for several outputs. Outputs and inputs are padded with zeros.
 
 use cotlake_core::math::quantise::{self, BLOCK};
+use multiversion::multiversion;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,17 @@ pub enum Format {
 pub fn bf16_bits(value: f32) -> u16 {
     let bits = value.to_bits();
     if value.is_nan() { 0x7fc0 } else { (bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16 }
+}
+
+/// A block's values as words of two bf16, padded with zeros.
+#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
+fn pairs(block: &[f32]) -> [u32; BLOCK / 2] {
+    let mut halves = [0; BLOCK];
+    match <&[f32; BLOCK]>::try_from(block) {
+        Ok(whole) => halves = whole.map(bf16_bits),
+        Err(_) => halves.iter_mut().zip(block).for_each(|(half, &value)| *half = bf16_bits(value)),
+    }
+    bytemuck::cast(halves)
 }
 
 impl Format {
@@ -75,9 +87,12 @@ impl Format {
         let words = panel[output..].iter_mut().step_by(PANEL);
         match self {
             Self::F32 => words.zip(values).for_each(|(word, value)| *word = value.to_bits()),
-            Self::Bf16 => words.zip(values.chunks(2)).for_each(|(word, pair)| {
-                *word = pair.iter().rfold(0, |word, &value| word << 16 | u32::from(bf16_bits(value)));
-            }),
+            Self::Bf16 => {
+                for (block, words) in values.chunks(BLOCK).zip(panel[output..].chunks_mut(PANEL * BLOCK / 2))
+                {
+                    pairs(block).into_iter().enumerate().for_each(|(at, pair)| words[at * PANEL] = pair);
+                }
+            }
             Self::Int8 | Self::Int4 => {
                 let blocks = values.chunks(BLOCK).flat_map(|block| self.quantised(block));
                 words.zip(blocks).for_each(|(word, value)| *word = value);

@@ -28,29 +28,36 @@ impl Threads<'_> {
 }
 
 /// A row-major matrix of which several threads write different columns.
-pub struct SharedOutput<'a> {
-    start: *mut f32,
+pub struct SharedOutput<'a, T> {
+    start: *mut T,
     length: usize,
     width: usize,
-    borrow: PhantomData<&'a mut [f32]>,
+    borrow: PhantomData<&'a mut [T]>,
 }
 
-// SAFETY: values are reached only through `write`, whose callers keep threads apart.
-unsafe impl Sync for SharedOutput<'_> {}
+// SAFETY: values are reached only through `cells`, whose callers keep threads apart.
+unsafe impl<T: Send> Sync for SharedOutput<'_, T> {}
 
-impl<'a> SharedOutput<'a> {
-    pub fn new(values: &'a mut [f32], width: usize) -> Self {
+impl<'a, T: Copy> SharedOutput<'a, T> {
+    pub fn new(values: &'a mut [T], width: usize) -> Self {
         Self { start: values.as_mut_ptr(), length: values.len(), width, borrow: PhantomData }
     }
 
-    /// Writes `values` into a row from `column` on, as far as the row goes.
+    /// `count` cells of a row, from `column` on.
+    ///
+    /// # Safety
+    /// Nothing else may use these cells while the slice lives.
+    pub unsafe fn cells(&self, row: usize, column: usize, count: usize) -> &'a mut [T] {
+        assert!(column + count <= self.width && (row + 1) * self.width <= self.length);
+        // SAFETY: the cells lie within the matrix, which is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(row * self.width + column), count) }
+    }
+
+    /// Writes `values` into a row from `column` on.
     ///
     /// # Safety
     /// No other thread may write the same cells.
-    pub unsafe fn write(&self, row: usize, column: usize, values: &[f32]) {
-        assert!(column <= self.width && (row + 1) * self.width <= self.length);
-        let count = values.len().min(self.width - column);
-        // SAFETY: the cells lie within the matrix, which is borrowed exclusively.
-        unsafe { self.start.add(row * self.width + column).copy_from_nonoverlapping(values.as_ptr(), count) };
+    pub unsafe fn write(&self, row: usize, column: usize, values: &[T]) {
+        unsafe { self.cells(row, column, values.len()) }.copy_from_slice(values);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! - `Embed(tokens, matrix)` looks up rows of a packed matrix.
 //! - `Linear(x, matrix, bias?)` multiplies by a packed matrix.
+//! - `Mlp(x, up, down, up_bias?, down_bias?)` runs a gated MLP.
 //! - `Experts(x, router, up, down, up_bias?, down_bias?)` runs a mixture of experts on the router's logits.
 //! - `Attention(qkv, rotation?, sinks?)` attends over the KV caches in [`Context::sequences`], and extends them.
 //! - `Summarise(logits, tokens)` gives the statistics of each row of logits that has a token.
@@ -39,10 +40,12 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// A node's attributes. Each operator reads only some.
 struct Attributes {
     format: Format,
+    /// The format of an MLP's second matrix.
+    down_format: Format,
     /// The width of the output.
     width: usize,
     gate: Option<Gate>,
-    /// The inner width of an expert.
+    /// The inner width of an MLP or an expert.
     inner: usize,
     chosen: usize,
     normalises: bool,
@@ -103,7 +106,7 @@ impl Call<'_> {
     }
 
     fn linear(&self) -> Result<()> {
-        let Attributes { format, width, gate, .. } = *self.attributes;
+        let Attributes { format, width, .. } = *self.attributes;
         let (mut shape, input) = self.input::<f32>(0)?;
         let linear = Linear {
             product: Product::new(self.context.instructions, format, self.context.rounds),
@@ -111,7 +114,7 @@ impl Call<'_> {
             bias: self.input(2)?.1,
             inputs: shape.pop().unwrap_or(0) as usize,
             outputs: width,
-            gate,
+            gate: None,
         };
         require(linear.inputs > 0 && linear.words() == linear.weights.len())?;
         self.output(&shape, |output, threads| {
@@ -119,21 +122,32 @@ impl Call<'_> {
         })
     }
 
-    fn experts(&self) -> Result<()> {
-        let Attributes { format, width, gate, inner, chosen, normalises, .. } = *self.attributes;
-        let ((mut shape, input), (router_shape, router)) = (self.input::<f32>(0)?, self.input::<f32>(1)?);
-        let product = Product::new(self.context.instructions, format, self.context.rounds);
-        let layer = |at: usize, inputs, outputs, gate| {
-            Result::<_>::Ok(Linear {
-                product,
-                weights: self.input(at)?.1,
-                bias: self.input(at + 2)?.1,
-                inputs,
-                outputs,
-                gate,
-            })
+    /// The two layers of an MLP, or of all experts, whose matrices are the inputs from `first` on.
+    fn layers(&self, first: usize) -> Result<[Linear<'_>; 2]> {
+        let Attributes { format, down_format, width, gate, inner, .. } = *self.attributes;
+        let layer = |at: usize, format, inputs, outputs, gate| {
+            let product = Product::new(self.context.instructions, format, self.context.rounds);
+            let (weights, bias) = (self.input(at)?.1, self.input(at + 2)?.1);
+            Result::<_>::Ok(Linear { product, weights, bias, inputs, outputs, gate })
         };
-        let (up, down) = (layer(2, width, inner, gate)?, layer(3, inner, width, None)?);
+        Ok([layer(first, format, width, inner, gate)?, layer(first + 1, down_format, inner, width, None)?])
+    }
+
+    fn mlp(&self) -> Result<()> {
+        let ((mut shape, input), [up, down]) = (self.input::<f32>(0)?, self.layers(1)?);
+        require(
+            shape.pop() == Some(up.inputs as i64)
+                && [up, down].iter().all(|own| own.weights.len() == own.words()),
+        )?;
+        self.output(&shape, |output, threads| {
+            up.apply_with(&down, input, output, &mut lock(&self.context.scratch), threads)
+        })
+    }
+
+    fn experts(&self) -> Result<()> {
+        let Attributes { width, chosen, normalises, .. } = *self.attributes;
+        let ((mut shape, input), (router_shape, router)) = (self.input::<f32>(0)?, self.input::<f32>(1)?);
+        let [up, down] = self.layers(2)?;
         let count = router_shape.last().map_or(0, |&count| count as usize);
         require(
             shape.pop() == Some(width as i64)
@@ -232,6 +246,7 @@ impl Operator for Own {
         };
         let attributes = Attributes {
             format: Format::ALL[number("format").unwrap_or(0)],
+            down_format: Format::ALL[number("down_format").unwrap_or(0)],
             width: number("width").unwrap_or(0),
             gate: gate(),
             inner: number("inner").unwrap_or(0),
@@ -248,9 +263,12 @@ impl Operator for Own {
 
 /// The operators, for a session to register.
 pub fn domain(context: &Arc<Context>) -> Result<OperatorDomain> {
-    let operators: [(_, &[Type], _, Compute); 5] = [
+    let operators: [(_, &[Type], _, Compute); 6] = [
         ("Embed", &[Type::Int64, Type::Uint32], 2, |call| call.embed()),
         ("Linear", &[Type::Float32, Type::Uint32, Type::Float32], 2, |call| call.linear()),
+        ("Mlp", &[Type::Float32, Type::Uint32, Type::Uint32, Type::Float32, Type::Float32], 3, |call| {
+            call.mlp()
+        }),
         (
             "Experts",
             &[Type::Float32, Type::Float32, Type::Uint32, Type::Uint32, Type::Float32, Type::Float32],

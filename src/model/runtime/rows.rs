@@ -32,6 +32,12 @@ impl Rows {
     }
 }
 
+impl AsRef<[f32]> for Rows {
+    fn as_ref(&self) -> &[f32] {
+        self.values()
+    }
+}
+
 /// A token's last-layer state, from which the head predicts the next token.
 pub enum Predictor {
     /// The state's values.

@@ -24,7 +24,7 @@ const WORKING_COPIES: usize = 32;
 const GROUP_TRACES: usize = 1 << 15;
 
 /// Shards of one data set that are scored together, and what has been derived from them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Group {
     pub name: String,
     pub dataset: String,
@@ -44,6 +44,11 @@ impl Group {
         let has_all_layers = groups.iter().all(|group| group.has_all_layers);
         let excluded = groups.first().map(|group| group.excluded.clone()).unwrap_or_default();
         Self { name: "all".into(), files, has_all_layers, excluded, ..Self::default() }
+    }
+
+    /// A copy of the group that has these files too.
+    pub fn with(&self, files: &[StoredFile]) -> Self {
+        Self { files: [&self.files, files].concat(), ..self.clone() }
     }
 
     /// The group's files in one table.

@@ -4,3 +4,4 @@ pub mod advantages;
 pub mod cache;
 pub mod commitment;
 pub mod energies;
+pub mod folds;

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use cotlake_store::{Store, StoredFile, rows};
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::concat_batches;
 use serde::de::DeserializeOwned;
 
 use super::runtime::Engine;
@@ -64,11 +63,6 @@ impl<'a> Catalog<'a> {
 
     /// A SELECT's rows as one batch.
     pub fn batch(&self, sql: &str) -> Result<RecordBatch> {
-        let mut batches = Vec::new();
-        self.run(sql, &Parameters::new(), |batch| {
-            batches.push(batch);
-            Ok(())
-        })?;
-        Ok(concat_batches(batches[0].schema_ref(), &batches)?)
+        self.prepare(sql)?.0.batch(sql)
     }
 }

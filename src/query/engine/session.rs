@@ -1,6 +1,6 @@
 //! Running SQL.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use cotlake_core::{events, panics};
 use cotlake_store::{Store, StoredFile};
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -46,6 +47,8 @@ pub struct Session<'a> {
     pub(super) context: SessionContext,
     /// The length of the longest list of floats in any table.
     pub(super) list_length: usize,
+    /// The fingerprints of the stores' tokenizers.
+    pub(super) tokenizers: BTreeSet<String>,
     /// The tables that cotlake registered, as opposed to those that a user's statement created.
     pub(super) given: HashMap<TableReference, Arc<dyn TableProvider>>,
     /// Every store table that was ever registered. Replaced tables stay here because a view may still read
@@ -82,7 +85,15 @@ impl<'a> Session<'a> {
         }
         let context = SessionContext::new_with_config_rt(config, engine.environment.clone());
         functions::register(&context);
-        Self { engine, context, list_length: 1, given: HashMap::new(), listed: vec![], attached: vec![] }
+        Self {
+            engine,
+            context,
+            list_length: 1,
+            tokenizers: BTreeSet::new(),
+            given: HashMap::new(),
+            listed: vec![],
+            attached: vec![],
+        }
     }
 
     /// The stores' tables that a plan reads, also through views.
@@ -120,6 +131,22 @@ impl<'a> Session<'a> {
         mut each: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         self.execute(query, parameters, &mut each)
+    }
+
+    /// A SELECT's rows as one batch.
+    pub fn batch(&self, sql: &str) -> Result<RecordBatch> {
+        let mut batches = Vec::new();
+        self.run(Query::select(sql)?, &Parameters::new(), |batch| {
+            batches.push(batch);
+            Ok(())
+        })?;
+        Ok(concat_batches(batches[0].schema_ref(), &batches)?)
+    }
+
+    /// Makes a scan of one file give its rows in their order.
+    pub(crate) fn in_order(self) -> Self {
+        self.context.state_ref().write().config_mut().options_mut().execution.target_partitions = 1;
+        self
     }
 
     /// This must not be generic. Each calling crate would then compile DataFusion's planner, which takes minutes.

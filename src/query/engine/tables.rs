@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use cotlake_core::panics;
-use cotlake_store::{Exclusion, Store, StoredFile, Table};
+use cotlake_store::{Exclusion, Store, StoredFile, Table, maps};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::{MemorySchemaProvider, TableProvider};
 use datafusion::common::TableReference;
@@ -64,7 +64,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// One table of a store. A packed column, which is always the last, is shown as lists of floats.
+    /// One table of a store. A packed column, which is always the last, is shown as lists of floats,
+    /// and a stored list of keys and values as a map.
     fn provider(
         &mut self,
         store: &Store,
@@ -72,7 +73,7 @@ impl Session<'_> {
         table: Table,
         files: Vec<StoredFile>,
     ) -> Result<Arc<dyn TableProvider>> {
-        let schema = table.schema(store.model());
+        let schema = store.schema(table);
         let mut columns = Vec::from_iter(schema.fields().iter().map(|field| ident(field.name())));
         let (last, field) = (columns.len() - 1, schema.field(columns.len() - 1));
         let row_bytes =
@@ -95,7 +96,12 @@ impl Session<'_> {
         }
         let left_out =
             store.exclusions().iter().filter_map(|exclusion| excluded(exclusion, table)).reduce(Expr::or);
-        if row_bytes.is_none() && left_out.is_none() {
+        let map = schema.fields().iter().position(|field| *field.data_type() == maps::list_type());
+        if let Some(at) = map {
+            columns[at] =
+                functions::text_map().call(vec![columns[at].clone()]).alias(schema.field(at).name());
+        }
+        if row_bytes.is_none() && left_out.is_none() && map.is_none() {
             return Ok(provider);
         }
         if row_bytes.is_some() {
@@ -117,6 +123,13 @@ impl Session<'_> {
             && catalog.schema(name).is_none()
         {
             catalog.register_schema(name, Arc::new(MemorySchemaProvider::new()))?;
+        }
+        self.tokenizers.extend(Some(store.model().tokenizer.clone()).filter(|own| !own.is_empty()));
+        if self.tokenizers.len() > 1 {
+            let reason = "cannot tell whose token an id is, since the stores have different tokenizers";
+            self.context.register_udf(functions::token_text(Err(reason)));
+        } else if name.is_none() {
+            self.context.register_udf(functions::token_text(Ok(store)));
         }
         let root = cotlake_store::url(store.root())?;
         for table in store.tables() {

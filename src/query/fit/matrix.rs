@@ -67,8 +67,11 @@ impl Matrix {
             let [numbers, of_layer] = [1, 2].map(|at| batch.column(at).as_primitive::<Int32Type>().values());
             for (at, &id) in batch.column(0).as_primitive::<Int64Type>().values().iter().enumerate() {
                 let place = layers.iter().position(|&layer| layer == of_layer[at] as usize);
+                // An import of pooled states may lack the mean or the last state, which is then an empty list.
+                let states = batch.column(3).as_list::<i32>();
+                let place = place.filter(|_| states.value_length(at) > 0);
                 if let Some((&row, place)) = rows.get(&(id, numbers[at] as usize)).zip(place) {
-                    let state = batch.column(3).as_list::<i32>().value(at);
+                    let state = states.value(at);
                     matrix.row_mut(row)[place * width..][..width]
                         .copy_from_slice(state.as_primitive::<Float32Type>().values());
                     matrix.present[row] = true;

@@ -101,7 +101,7 @@ impl TraceFeatures {
     pub fn all(&self, states: &[usize]) -> Vec<f64> {
         let score = |name: &str| self.scores.get(name).copied().unwrap_or(f64::NAN);
         let scores = Vec::from_iter(SCORES.split(' ').map(score));
-        let sizes = [self.reasoning_tokens.ln(), self.prompt_tokens.ln(), f64::from(self.truncated)];
+        let sizes = [self.reasoning_tokens.ln(), self.prompt_tokens.max(1.0).ln(), f64::from(self.truncated)];
         [&scores[..], &sizes, &self.form, &self.sare(states)].concat()
     }
 }

@@ -63,6 +63,11 @@ fn imputed(features: &[f64], means: &[f32]) -> Vec<f32> {
 }
 
 impl TraceScorer<'_> {
+    /// The mean states, unless the store has none, as after an import of log-probabilities.
+    fn any_states(&self) -> Option<&Matrix> {
+        self.mean_states.filter(|states| states.present.contains(&true))
+    }
+
     fn features(&self, clusters: Option<&Clusters>, at: usize) -> Vec<f64> {
         let (trace, states) = (&self.traces[at], self.source.states(clusters, &self.traces[at]));
         if self.mean_states.is_some() { trace.all(&states) } else { trace.sare(&states) }
@@ -85,7 +90,7 @@ impl Scorer for TraceScorer<'_> {
         let means = fitted.get("means")?;
         let rows = Vec::from_iter(features.iter().map(|row| imputed(row, means)));
         let mut regressions = vec![("", Vec::from_iter(rows.iter().map(Vec::as_slice)), Some(1.0))];
-        if let Some(states) = self.mean_states {
+        if let Some(states) = self.any_states() {
             regressions.push(("states.", examples.iter().map(|&at| states.row(at)).collect(), None));
         }
         for (prefix, rows, penalty) in regressions {
@@ -107,7 +112,7 @@ impl Scorer for TraceScorer<'_> {
         let means = fitted.get("means")?;
         let mut scores = fitted
             .logits("", examples.iter().map(|&at| imputed(&self.features(clusters.as_ref(), at), means)))?;
-        if let Some(states) = self.mean_states {
+        if let Some(states) = self.mean_states.filter(|_| fitted.get("states.weight").is_ok()) {
             let more = fitted.logits("states.", examples.iter().map(|&at| states.row(at)))?;
             scores.iter_mut().zip(more).for_each(|(score, more)| *score += more);
         }

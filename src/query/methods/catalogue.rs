@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use cotlake_core::{Events, read_text};
+use cotlake_store::{Store, Table};
 
 use super::Method;
 use super::added::Added;
@@ -92,6 +93,42 @@ pub(crate) fn core() -> Result<Vec<Method>> {
     CORE.iter().map(built_in).collect()
 }
 
+/// The start of the names of the methods that show a store's probes of traces, for each of a probe's two readers.
+const PROBES: [(&str, &str); 2] = [("probe:", "linear"), ("probe_mlp:", "mlp")];
+
+/// The methods that show the store's probes of whether a trace is right.
+pub(crate) fn of_probes(store: &Store) -> Result<Vec<Method>> {
+    let mut methods = Vec::new();
+    for run in
+        store.runs()?.iter().filter(|run| run.measure == Table::Probes && run.settings["level"] == "trace")
+    {
+        let label = run.settings["label"].as_str().unwrap_or_default().to_lowercase();
+        let lower_is_better = match Vec::from_iter(label.split_whitespace())[..] {
+            ["correct"] => false,
+            ["not", "correct"] => true,
+            _ => continue,
+        };
+        for (prefix, reader) in PROBES {
+            // It gives no scores once a grading has changed any of the labels that it was fitted on.
+            let sql = format!(
+                "WITH own AS (SELECT * FROM probes WHERE reader = '{reader}' AND run = '{}')
+                 SELECT trace_id, probability AS value FROM own
+                 WHERE (SELECT count(*) FROM own JOIN traces USING (trace_id) WHERE own.label IS DISTINCT FROM ({label})) = 0",
+                run.name.replace('\'', "''")
+            );
+            let method = Method::trained(&format!("{prefix}{}", run.name));
+            methods.push(Method {
+                sql,
+                tables: vec![Table::Probes, Table::Traces],
+                per_trace: false,
+                lower_is_better: Some(lower_is_better),
+                ..method
+            });
+        }
+    }
+    Ok(methods)
+}
+
 /// Changes to a store's methods.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct MethodSelection {
@@ -107,12 +144,29 @@ fn is_core(name: &str) -> bool {
     CORE.iter().any(|core| core.0 == name) || TRAINED.contains(&name)
 }
 
+/// Whether a name is that of a built-in method, or could become one's.
+pub(crate) fn is_reserved(name: &str) -> bool {
+    is_core(name) || !ablations(name).is_empty() || PROBES.iter().any(|(prefix, _)| name.starts_with(prefix))
+}
+
 fn ablations(name: &str) -> Vec<&'static str> {
     let all = ABLATIONS.iter().map(|ablation| ablation.0);
     all.filter(|known| name == "ablations" || name == *known).collect()
 }
 
 impl MethodSelection {
+    /// The name of one method, and the selection that adds it if `entry` is a .sql file or an ablation.
+    pub fn of_one(entry: &str) -> (String, Self) {
+        let path = Path::new(entry);
+        let stem = path.file_stem().filter(|_| path.extension().is_some_and(|end| end == "sql"));
+        let is_added = stem.is_some() || ablations(entry) == [entry];
+        let method = Vec::from_iter(is_added.then(|| entry.to_owned()));
+        (
+            stem.map_or(entry.into(), |stem| stem.to_string_lossy().into_owned()),
+            Self { method, forget: Vec::new() },
+        )
+    }
+
     /// The names of the methods to add. Their files are read and parsed, so that errors show before any long
     /// work.
     pub fn names(&self) -> Result<BTreeSet<String>> {

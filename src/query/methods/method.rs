@@ -65,7 +65,7 @@ pub struct Method {
     pub per_step: bool,
     /// What a step's value says of its importance.
     pub importance: Importance,
-    /// Whether it is fitted to labels, and so has no file.
+    /// Whether it is fitted to the labels of other folds. The built-in methods that are have no SQL.
     pub is_trained: bool,
     /// Whether its SQL reads the labels that it is evaluated against, or anything derived from those labels.
     pub reads_labels: bool,
@@ -101,14 +101,20 @@ impl Method {
         let (names, tables) =
             if method.per_step { (STEP_LABELS, &[][..]) } else { (TRACE_LABELS, &TABLES_BY_GOLD[..]) };
         let is_label = |word: &String| LABELS.contains(&word.as_str()) || names.contains(&word.as_str());
-        method.reads_labels = Query::words(sql).iter().any(is_label)
+        // A given score's name is a word of its query, and may be any.
+        method.reads_labels = method.tables != [Table::GivenScores] && Query::words(sql).iter().any(is_label)
             || tables.iter().any(|table| method.tables.contains(table));
         Ok(method)
     }
 
+    /// A method of which only the name is known.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
+    }
+
     /// A method that scores traces with a fitted model, and has no SQL.
     pub(crate) fn trained(name: &str) -> Self {
-        Self { name: name.to_owned(), per_trace: true, is_trained: true, ..Self::default() }
+        Self { per_trace: true, is_trained: true, ..Self::named(name) }
     }
 
     fn declare(&mut self, key: &str, value: &str) -> Result<()> {
@@ -128,6 +134,7 @@ impl Method {
                 self.importance = Importance::from_str(name, false).ok().with_context(unknown)?;
             }
             ("kind", "probability") => self.is_probability = true,
+            ("kind", "trained") => self.is_trained = true,
             ("param", _) => self.parameters.extend([parameter(value).map_err(anyhow::Error::msg)?]),
             _ => {}
         }

@@ -2,9 +2,11 @@
 
 pub(crate) mod added;
 pub(crate) mod catalogue;
+pub(crate) mod given;
 mod method;
 pub(crate) mod values;
 
 pub use added::load as added_methods;
 pub use catalogue::{DEFAULT_GAMMA, IMPORTANCE_LABELS, MethodSelection, REFERENCE, STEP_CONTROLS, VOTING};
+pub use given::GivenScores;
 pub use method::{Importance, Method, parameter};

@@ -84,12 +84,12 @@ pub fn validate(method: &Method, mut scores: Vec<Score>) -> Result<Vec<Score>> {
     match scores.windows(2).find(|pair| pair[0].key() == pair[1].key()).map(|pair| &pair[0]) {
         Some(Score { trace_id, step, .. }) if method.per_step => {
             bail!(
-                "it gives step {step} of trace {trace_id} more than one row; group by trace_id and step, or return run too"
+                "it gives step {step} of trace {trace_id} more than one row; in SQL, group by trace_id and step, or return run too"
             )
         }
         Some(Score { trace_id, .. }) => {
             bail!(
-                "it gives trace {trace_id} more than one row; group by trace_id, or declare `-- unit: step`"
+                "it gives trace {trace_id} more than one row; in SQL, group by trace_id, or declare `-- unit: step`"
             )
         }
         None => Ok(scores),

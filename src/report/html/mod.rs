@@ -2,6 +2,7 @@
 
 mod chart;
 mod figures;
+mod fragment;
 mod models;
 mod overview;
 mod page;
@@ -10,6 +11,7 @@ mod viewer;
 
 pub use chart::Shape;
 pub use figures::{Recipe, recipe};
+pub use fragment::fragment;
 pub use overview::Overview;
 pub use page::{Page, PageSettings};
 pub use section::Section;

@@ -96,7 +96,7 @@ fn sections(engine: &Engine, stores: &[NamedStore], options: &EvalOptions) -> Re
     let mut sections = vec![section(heading, stores, Subject::Traces, &figures::OF_SCORES)?];
     let swept = having(engine, stores, "SELECT 1 FROM kinetics WHERE momentum + entropy IS NOT NULL")?;
     if !swept.is_empty() {
-        let sweep = cotlake_eval::sweep(engine, &swept, &SweepSettings::with(options.clone())?)?;
+        let sweep = cotlake_eval::sweep(engine, &swept, &SweepSettings::with(options.clone()))?;
         sections[0].add(&sweep.best, "The best γ from 0 to 100")?;
     }
     for (heading, rows, subject, recipes) in OPTIONAL {

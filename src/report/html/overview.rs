@@ -59,11 +59,11 @@ impl Overview {
     pub(super) fn of_model(name: &str, catalog: &Catalog) -> Result<Self> {
         let (store, model) = (catalog.store, catalog.store.model());
         let mut about = facts(&json!({
-            "revision": model.revision,
+            "revision": Some(&model.revision).filter(|revision| !revision.is_empty()),
             "precision": model.precision,
             "layers": model.captured_layers.as_ref().map_or(json!(model.layers), |some| json!(some)),
-            "width": model.width,
-            "last layer": if model.final_norm { "after the final norm" } else { "before the final norm" },
+            "width": model.has_states().then_some(model.width),
+            "last layer": model.has_states().then_some(if model.final_norm { "after the final norm" } else { "before the final norm" }),
         }));
         let mut settings = Vec::new();
         for (dataset, questions) in store.datasets()?.into_iter().zip(store.held_questions()?) {

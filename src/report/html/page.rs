@@ -5,7 +5,7 @@ use cotlake_core::escape_controls;
 use cotlake_core::stats::Bootstrap;
 use minijinja::Environment;
 use minijinja::value::Serde;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::overview::Overview;
 use super::section::Section;
@@ -43,9 +43,14 @@ impl Page {
             "style": include_str!("assets/style.css"),
             "scripts": [include_str!("assets/page.js"), include_str!("assets/trace.js"), include_str!("assets/list.js")],
         });
-        // The template's name ends in .html, which turns on minijinja's auto-escaping.
-        let mut environment = Environment::new();
-        environment.add_filter("inert", |text: &str| escape_controls(text));
-        Ok(environment.render_named_str("page.html", include_str!("assets/page.html"), Serde(&context))?)
+        render(include_str!("assets/page.html"), &context)
     }
+}
+
+/// Fills an HTML template. Its filter `inert` escapes control characters.
+pub(super) fn render(template: &str, context: &Value) -> Result<String> {
+    // The template's name ends in .html, which turns on minijinja's auto-escaping.
+    let mut environment = Environment::new();
+    environment.add_filter("inert", |text: &str| escape_controls(text));
+    Ok(environment.render_named_str("page.html", template, Serde(context))?)
 }

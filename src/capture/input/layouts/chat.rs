@@ -73,6 +73,7 @@ pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
         Ok(Response {
             generator: value["model"].as_str().map(str::to_owned),
             cut_off: reason.and_then(was_cut_off),
+            logprobs: Some(choice["logprobs"].clone()).filter(|all| !all.is_null()),
             label: said.label.or(refuses.then_some(false)),
             ..said
         })
@@ -104,7 +105,10 @@ pub fn replies(value: &Value) -> Result<Option<Vec<Response>>> {
             items.iter().filter_map(|item| item["content"].as_array()).flatten().collect();
         let reason = &value["incomplete_details"]["reason"];
         let reason = if reason.is_string() { reason } else { &value["status"] };
-        return Ok(Some(vec![reply(&serde_json::json!({"content": parts, "finish_reason": reason}))?]));
+        let logprobs = Vec::from_iter(parts.iter().filter_map(|part| part["logprobs"].as_array()).flatten());
+        let logprobs = Some(logprobs).filter(|all| !all.is_empty());
+        let choice = serde_json::json!({"content": parts, "finish_reason": reason, "logprobs": logprobs});
+        return Ok(Some(vec![reply(&choice)?]));
     }
     let is_message = speaker(value).is_some() || speaker(&value["message"]).is_some();
     is_message.then(|| reply(value).map(|reply| vec![reply])).transpose()

@@ -1,0 +1,36 @@
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._capture import Description
+
+_Flags = list[tuple[str, list[str]]]
+_Reporter = Callable[[str, str, float], None]
+_Matrix = NDArray[np.float32]
+
+VERSION: str
+PLAIN_ATTENTION: str
+
+class CotlakeError(Exception): ...
+
+class Table:
+    def stream(self) -> Any: ...
+    def render(self, format: Literal["table", "html", "markdown", "latex"]) -> str: ...
+    def notes(self) -> list[str]: ...
+    def __len__(self) -> int: ...
+
+class States:
+    def __init__(self, reporter: _Reporter, store: str, flags: _Flags) -> None: ...
+    def shape(self) -> tuple[int, int, int]: ...
+    def read(self, reporter: _Reporter, first: int, matrix: _Matrix) -> Table: ...
+
+def call(reporter: _Reporter, leading: list[str], flags: _Flags, trailing: list[str]) -> list[Table]: ...
+def capture(
+    reporter: _Reporter,
+    model: Description,
+    read: Callable[[list[int], int], Iterator[tuple[_Matrix, _Matrix]]],
+    flags: _Flags,
+) -> None: ...
+def main(arguments: list[str]) -> int: ...
