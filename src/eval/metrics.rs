@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cotlake_core::stats::{Case, Estimate, Ranking, Resampled, Strata};
-use cotlake_query::{Method, Scores, VOTING};
+use cotlake_query::{Method, Scores};
 
 use crate::cohort::{self, Cohort, Member};
 use crate::comparison::Comparison;
@@ -39,9 +39,8 @@ pub fn applicable<'a>(
 ) -> std::vec::IntoIter<&'a (Method, Scores)> {
     let applies = |(method, scores): &&(Method, Scores)| {
         let scored = cohort.members.iter().filter(|member| scores.contains_key(&member.trace_id)).count();
-        // A voting method must score half of the traces: a few duplicate questions are not repeated sampling.
-        let needed =
-            if VOTING.contains(&method.name.as_str()) { cohort.members.len().div_ceil(2) } else { 1 };
+        // A method that compares responses must score half of the traces: a few duplicate questions are not repeated sampling.
+        let needed = if method.needs_samples { cohort.members.len().div_ceil(2) } else { 1 };
         method.name == baseline || scored >= needed
     };
     methods.iter().filter(applies).collect::<Vec<_>>().into_iter()

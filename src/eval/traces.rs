@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use cotlake_query::{Engine, Features, Method, MethodSelection, REFERENCE, Scores, VOTING};
+use cotlake_query::{Engine, Features, Method, MethodSelection, REFERENCE, Scores};
 
 use crate::cohort::{self, NamedStore};
 use crate::options::{CONTROL, MethodFilter};
@@ -34,8 +34,11 @@ impl ScoredMethods {
 
     /// The methods that gave no scores, although they need neither training nor several responses.
     fn unscored(&self) -> impl Iterator<Item = String> {
-        let empty = self.methods.iter().filter(|(method, scores)| scores.is_empty() && !method.is_trained);
-        empty.map(|(method, _)| method.name.clone()).filter(|name| !VOTING.contains(&name.as_str()))
+        let empty = self
+            .methods
+            .iter()
+            .filter(|(method, scores)| scores.is_empty() && !method.is_trained && !method.needs_samples);
+        empty.map(|(method, _)| method.name.clone())
     }
 
     /// Explains the marks of these methods, unless the table does so already.

@@ -67,13 +67,20 @@ impl<'a> Features<'a> {
         let mut features = Self::terms(engine, store)?;
         let before = added::load(store)?;
         let after = selection.applied_to(&before, engine.events())?;
+        let has_all_layers = store.model().captured_layers.is_none();
         ensure!(
-            store.model().captured_layers.is_none() || after.values().all(Option::is_some),
+            has_all_layers || after.iter().all(|(name, sql)| sql.is_some() || !catalogue::is_ablation(name)),
             "the variants of kinetics go through all layers, and {} has only some; import all of them",
             store.root().display()
         );
         // Probes count as added methods, so that no fitted score reads what was fitted on its own folds.
-        let added = [catalogue::of_probes(store)?, catalogue::parse_added(&after)?].concat();
+        let mut added = [catalogue::of_probes(store)?, catalogue::parse_added(&after)?].concat();
+        // The built-in methods that read states are defined on all layers.
+        added.retain(|method| {
+            has_all_layers
+                || after.get(&method.name) != Some(&None)
+                || !method.tables.contains(&Table::Pooled)
+        });
         let core = catalogue::core()?;
         features.folds = folds::current(&features.cache, &features.groups)?;
         features.derive(Table::Energies, "", &[Table::Hidden], energies::is_due, energies::write)?;

@@ -27,6 +27,7 @@ mod logprobs;
 mod manual;
 mod methods;
 mod own_scores;
+mod peers;
 mod pipelines;
 mod probes;
 mod prompts;

@@ -14,10 +14,22 @@ fn scale(path: &Path) -> Option<f64> {
     chord(path).filter(|&chord| chord > 0.0)
 }
 
-/// The path's length (the summed norms of its first differences), divided by the [`chord`].
+/// The summed norms of the path's first differences.
+pub fn length(path: &Path) -> Option<f64> {
+    path.first().map(|_| path.windows(2).fold(0.0, |sum, pair| sum + distance(pair[0], pair[1])))
+}
+
+/// The path's [`length`], divided by the [`chord`].
 pub fn momentum(path: &Path) -> Option<f64> {
-    let length: f64 = path.windows(2).map(|pair| distance(pair[0], pair[1])).sum();
-    Some(length / scale(path)?)
+    Some(length(path)? / scale(path)?)
+}
+
+/// The mean cosine between each move and the move from the first point to the last.
+pub fn alignment(path: &Path) -> Option<f64> {
+    let from = |start: &[f64], end: &[f64]| Vec::from_iter(start.iter().zip(end).map(|(a, b)| b - a));
+    let whole = from(path.first()?, path.get(1..)?.last()?);
+    let cosines = path.windows(2).map(|pair| angle(&from(pair[0], pair[1]), &whole).map(f64::cos));
+    Some(cosines.sum::<Option<f64>>()? / (path.len() - 1) as f64)
 }
 
 /// The summed norms of the path's second differences, divided by the [`chord`].

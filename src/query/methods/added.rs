@@ -13,7 +13,7 @@ const FOLDER: &str = "methods";
 /// the methods moves them into `FOLDER`.
 const FIRST_RELEASE_FILE: &str = "methods.json";
 
-/// Maps a method's name to its SQL for a user's method, and to `None` for a built-in ablation.
+/// Maps a method's name to its SQL for a user's method, and to `None` for a built-in one.
 pub type Added = BTreeMap<String, Option<String>>;
 
 #[derive(Serialize, Deserialize)]

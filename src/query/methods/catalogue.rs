@@ -75,6 +75,32 @@ const ABLATIONS: [BuiltIn; 11] = [
     ("kinetics_span_later", SHIFTED_SPAN, &[]),
 ];
 
+/// The scores of other papers. A user adds them by name, or all at once with the name `peers`.
+const PEERS: [BuiltIn; 19] = [
+    ("edis", include_str!("sql/peers/edis.sql"), &[]),
+    ("semantic_entropy", include_str!("sql/peers/semantic_entropy.sql"), &[]),
+    ("semantic_entropy_weighted", include_str!("sql/peers/semantic_entropy_weighted.sql"), &[]),
+    ("cocoa", include_str!("sql/peers/cocoa.sql"), &[]),
+    ("cocoa_ppl", include_str!("sql/peers/cocoa_ppl.sql"), &[]),
+    ("cocoa_entropy", include_str!("sql/peers/cocoa_entropy.sql"), &[]),
+    ("eigenscore", include_str!("sql/peers/eigenscore.sql"), &[]),
+    ("clue", include_str!("sql/peers/clue.sql"), &[]),
+    ("clue_distance", include_str!("sql/peers/clue_distance.sql"), &[]),
+    ("mean_difference", include_str!("sql/peers/mean_difference.sql"), &[]),
+    ("net_change", include_str!("sql/peers/net_change.sql"), &[]),
+    ("cumulative_change", include_str!("sql/peers/cumulative_change.sql"), &[]),
+    ("aligned_change", include_str!("sql/peers/aligned_change.sql"), &[]),
+    ("net_change_by_step", include_str!("sql/peers/net_change_by_step.sql"), &[]),
+    ("cumulative_change_by_step", include_str!("sql/peers/cumulative_change_by_step.sql"), &[]),
+    ("aligned_change_by_step", include_str!("sql/peers/aligned_change_by_step.sql"), &[]),
+    ("step_kinetics", include_str!("sql/peers/step_kinetics.sql"), &[]),
+    ("step_coe_r", include_str!("sql/peers/step_coe_r.sql"), &[]),
+    ("step_coe_c", include_str!("sql/peers/step_coe_c.sql"), &[]),
+];
+
+/// The built-in methods that a store has only once they are added, by the name of their group.
+const GROUPS: [(&str, &[BuiltIn]); 2] = [("ablations", &ABLATIONS), ("peers", &PEERS)];
+
 fn built_in(&(name, sql, parameters): &BuiltIn) -> Result<Method> {
     let method = Method::parse(name, sql)?
         .with(&parameters.iter().map(|&(name, value)| (name.to_owned(), value)).collect());
@@ -132,7 +158,7 @@ pub(crate) fn of_probes(store: &Store) -> Result<Vec<Method>> {
 /// Changes to a store's methods.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct MethodSelection {
-    /// Adds a method to the store for good: a .sql file, an ablation's name, or `ablations`
+    /// Adds a method to the store for good: a .sql file, `ablations`, `peers`, or the name of one of those
     #[arg(long, alias = "methods", value_name = "FILE|NAME")]
     pub method: Vec<String>,
     /// Removes an added method and its scores
@@ -146,20 +172,26 @@ fn is_core(name: &str) -> bool {
 
 /// Whether a name is that of a built-in method, or could become one's.
 pub(crate) fn is_reserved(name: &str) -> bool {
-    is_core(name) || !ablations(name).is_empty() || PROBES.iter().any(|(prefix, _)| name.starts_with(prefix))
+    is_core(name) || !optional(name).is_empty() || PROBES.iter().any(|(prefix, _)| name.starts_with(prefix))
 }
 
-fn ablations(name: &str) -> Vec<&'static str> {
-    let all = ABLATIONS.iter().map(|ablation| ablation.0);
-    all.filter(|known| name == "ablations" || name == *known).collect()
+/// The methods of the group with this name, or else the one method of a group that has it.
+fn optional(name: &str) -> Vec<&'static str> {
+    let all = GROUPS.iter().flat_map(|(group, methods)| methods.iter().map(move |method| (group, method.0)));
+    all.filter(|(group, known)| name == **group || name == *known).map(|(_, known)| known).collect()
+}
+
+/// Whether a name is that of a variant of kinetics.
+pub(crate) fn is_ablation(name: &str) -> bool {
+    ABLATIONS.iter().any(|ablation| ablation.0 == name)
 }
 
 impl MethodSelection {
-    /// The name of one method, and the selection that adds it if `entry` is a .sql file or an ablation.
+    /// The name of one method, and the selection that adds it if `entry` is a .sql file or a method of a group.
     pub fn of_one(entry: &str) -> (String, Self) {
         let path = Path::new(entry);
         let stem = path.file_stem().filter(|_| path.extension().is_some_and(|end| end == "sql"));
-        let is_added = stem.is_some() || ablations(entry) == [entry];
+        let is_added = stem.is_some() || optional(entry) == [entry];
         let method = Vec::from_iter(is_added.then(|| entry.to_owned()));
         (
             stem.map_or(entry.into(), |stem| stem.to_string_lossy().into_owned()),
@@ -176,15 +208,15 @@ impl MethodSelection {
     fn additions(&self) -> Result<Vec<(String, Option<String>)>> {
         let mut additions = Vec::new();
         for entry in self.method.iter().filter(|entry| !is_core(entry)) {
-            let (names, path) = (ablations(entry), Path::new(entry));
+            let (names, path) = (optional(entry), Path::new(entry));
             if !names.is_empty() {
                 additions.extend(names.into_iter().map(|name| (name.to_owned(), None)));
                 continue;
             }
             ensure!(
                 path.extension().is_some() || path.exists(),
-                "there is no method '{entry}'; name a .sql file, or one of: ablations, {}",
-                ablations("ablations").join(", ")
+                "there is no method '{entry}'; name a .sql file, or one of: {}",
+                GROUPS.map(|(group, _)| format!("{group}, {}", optional(group).join(", "))).join(", ")
             );
             let (name, sql) = (path.file_stem().unwrap_or_default().to_string_lossy(), read_text(path)?);
             ensure!(!is_core(&name), "{entry}: '{name}' is a built-in method; rename the file");
@@ -199,7 +231,9 @@ impl MethodSelection {
         let mut added = added.clone();
         for name in &self.forget {
             let before = added.len();
-            added.retain(|known, sql| known != name && !(sql.is_none() && name == "ablations"));
+            added.retain(|known, sql| {
+                known != name && !(sql.is_none() && optional(name).contains(&known.as_str()))
+            });
             if added.len() == before {
                 bail!("no method '{name}' was added to this store, so it cannot be forgotten");
             }
@@ -212,15 +246,20 @@ impl MethodSelection {
                     "'{name}' has no line `-- direction: higher` or `lower`; higher is taken for right"
                 ));
             }
+            ensure!(
+                sql.is_some() || added.get(&name).is_none_or(Option::is_none),
+                "the store has a method of your own named '{name}'; remove it first with --forget {name}"
+            );
             added.insert(name, sql);
         }
         Ok(added)
     }
 }
 
-/// Parses the added methods: first the ablations, in the order of [`ABLATIONS`], and then the user's methods.
+/// Parses the added methods: first the built-in ones, in the order of [`GROUPS`], and then the user's.
 pub(crate) fn parse_added(added: &Added) -> Result<Vec<Method>> {
-    let chosen = ABLATIONS.iter().filter(|ablation| added.get(ablation.0) == Some(&None)).map(built_in);
+    let chosen =
+        GROUPS.iter().flat_map(|group| group.1).filter(|own| added.get(own.0) == Some(&None)).map(built_in);
     let own = added.iter().filter_map(|(name, sql)| Some(Method::parse(name, sql.as_ref()?)));
     chosen.chain(own).collect()
 }
@@ -231,8 +270,12 @@ mod tests {
 
     #[test]
     fn built_in_files_declare_a_direction_and_one_gamma() {
-        for method in CORE.iter().chain(&ABLATIONS).map(|entry| built_in(entry).unwrap()) {
-            assert!(method.lower_is_better.is_some() && method.per_trace, "{}", method.name);
+        for method in CORE.iter().chain(&ABLATIONS).chain(&PEERS).map(|entry| built_in(entry).unwrap()) {
+            assert!(
+                method.lower_is_better.is_some() && method.per_trace != method.is_trained,
+                "{}",
+                method.name
+            );
             let gamma = method.sql.contains("$gamma").then_some(&DEFAULT_GAMMA);
             assert_eq!(method.parameters.get("gamma"), gamma);
         }

@@ -61,6 +61,8 @@ pub struct Method {
     /// Whether a trace's value depends only on rows of the same question, so that groups of shards can be
     /// scored separately.
     pub per_trace: bool,
+    /// Whether it scores only the traces of questions that have several responses.
+    pub needs_samples: bool,
     /// Whether it scores steps, and not whole traces.
     pub per_step: bool,
     /// What a step's value says of its importance.
@@ -135,6 +137,7 @@ impl Method {
             }
             ("kind", "probability") => self.is_probability = true,
             ("kind", "trained") => self.is_trained = true,
+            ("needs", "samples") => self.needs_samples = true,
             ("param", _) => self.parameters.extend([parameter(value).map_err(anyhow::Error::msg)?]),
             _ => {}
         }

@@ -17,6 +17,7 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
 use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl};
+use faer::Mat;
 
 use super::declaration::{Declaration, declared};
 use crate::engine::vectors::{Vectors, list_array, list_type, require_same_length, require_vector};
@@ -30,7 +31,19 @@ enum Measure {
 /// The limit on a group's vectors in `gram`. A Gram matrix of this many points takes 128 MB.
 const MOST_GRAM_POINTS: usize = 4096;
 
-const MEASURES: [(&str, Measure, &str); 6] = [
+/// What EigenScore adds to the Gram matrix's diagonal.
+const RIDGE: f64 = 0.001;
+
+fn eigenscore(points: &Path) -> Option<f64> {
+    let means = Vec::from_iter(points.iter().map(|point| point.iter().sum::<f64>() / point.len() as f64));
+    let centred = Mat::from_fn(points.len(), points.first()?.len(), |row, at| points[row][at] - means[row]);
+    // Singular values keep their precision where the Gram matrix's small eigenvalues would not.
+    let mut values = centred.singular_values().ok()?;
+    values.resize(points.len(), 0.0);
+    Some(values.iter().map(|value| (value * value + RIDGE).ln()).sum::<f64>() / points.len() as f64)
+}
+
+const MEASURES: [(&str, Measure, &str); 9] = [
     (
         "path_momentum(layer, v)",
         Measure::Number(path::momentum),
@@ -46,8 +59,23 @@ const MEASURES: [(&str, Measure, &str); 6] = [
         Measure::Number(path::chord),
         "The distance from the first of a group's vectors to the last",
     ),
+    (
+        "path_length(layer, v)",
+        Measure::Number(path::length),
+        "The length of the path through a group's vectors",
+    ),
+    (
+        "path_alignment(layer, v)",
+        Measure::Number(path::alignment),
+        "The mean cosine between each move of such a path and its chord",
+    ),
     ("path_coe_r(layer, v)", Measure::Number(path::coe_real), "Chain-of-Embedding's real score"),
     ("path_coe_c(layer, v)", Measure::Number(path::coe_complex), "Chain-of-Embedding's complex score"),
+    (
+        "eigenscore(sample, v)",
+        Measure::Number(eigenscore),
+        "The mean log eigenvalue of the Gram matrix of a group's vectors, each less its own mean",
+    ),
     ("gram(position, v)", Measure::Gram, "A group's centred Gram matrix, of up to 4,096 vectors"),
 ];
 

@@ -1,6 +1,7 @@
 -- The share of all generators' responses to a question that give this one's answer; 0 with no answer.
 -- direction: higher
 -- scope: trace
+-- needs: samples
 -- kind: probability
 SELECT trace_id, CASE WHEN answer_key IS NULL THEN 0.0 ELSE CAST(votes AS DOUBLE) / responses END AS value
 FROM (

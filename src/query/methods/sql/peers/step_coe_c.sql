@@ -1,0 +1,8 @@
+-- Chain-of-Embedding's complex score (arXiv 2410.13640) of a single step.
+-- direction: higher
+-- scope: trace
+-- unit: step
+SELECT trace_id, step, path_coe_c(layer, mean) AS value
+FROM pooled
+WHERE step IS NOT NULL
+GROUP BY trace_id, step
