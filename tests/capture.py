@@ -48,12 +48,19 @@ def refusal(call):
 
 
 def check_against_dumps(source):
-    for at, (name, rows) in enumerate([(TINY, source), (TINY, lab.DATA / "traces.jsonl"), (REAL, source)]):
+    lengths = []
+    for at, (name, rows) in enumerate(
+        [(TINY, source), (TINY, lab.DATA / "traces.jsonl"), (REAL, lab.DATA / "traces.jsonl")]
+    ):
         model, tokenizer = load(name)
         dumped = cotlake.dump(name, rows, f"dumped{at}", precision="f32")
+        model.get_input_embeddings().register_forward_hook(lambda _, given, __: lengths.append(given[0].shape[1]))
         for chunk in (1024, 7) if name == TINY else (32,):
+            lengths.clear()
             captured = cotlake.capture(model, tokenizer, rows, f"captured{at}-{chunk}", chunk=chunk)
             assert_alike(captured, dumped)
+            # The check of whether the model takes chunks reads 16 tokens.
+            assert max(lengths) <= max(chunk, 16)
             assert not any(Path(captured.path).glob("hidden/*"))
 
 

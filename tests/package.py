@@ -123,7 +123,7 @@ def check_states(store):
             for state, row in zip(matrix, rows.to_arrow().to_pylist(), strict=True):
                 own = np.all([of_tokens[key] == row[key] for key in keys], axis=0)
                 assert np.allclose(state, pool(tokens[own]), atol=1e-5)
-    levelled = cotlake.dump(TINY, [{"question": f"Q{n}", "response": "A.\nB.", "level": n} for n in (1, 2)], "levels")
+    levelled = cotlake.dump(TINY, [{"question": f"Q{n}", "response": "One\nTwo", "level": n} for n in (1, 2)], "levels")
     assert len(levelled.states(layer=0, unit="steps", where="fields['level'] = '2'").rows) == 2
     assert store.states(layer=0, where="false").matrix.shape == (0, 32)
 

@@ -21,6 +21,7 @@ from ._store import Store
 Matrix = NDArray[np.float32]
 # These families leave out the embedding's states, and give the last block's both before and after the final norm.
 WITHOUT_EMBEDDING = ("mamba", "falcon_mamba", "rwkv")
+ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 # The values of each tensor that go into a model's fingerprint.
 SAMPLED_VALUES = 1024
 # The entries of a configuration that change no state.
@@ -52,6 +53,10 @@ class Runner:
         # An adapter's wrapper passes on whatever arguments it gets.
         inner = model.get_base_model() if hasattr(model, "get_base_model") else model
         self.parameters = inspect.signature(inner.forward).parameters
+        # Older releases of `transformers`, and models that bring their own code, use the second name.
+        self.cache_name = "cache" if "cache" in self.parameters else "past_key_values"
+        kinds = set(getattr(self.config, "layer_types", None) or [])
+        self.is_recurrent = self.config.model_type in WITHOUT_EMBEDDING or not kinds <= ATTENTION_LAYERS
 
     def forward(self, tokens: list[int], scored: int, **arguments: Any) -> tuple[Any, Any, Any]:
         """The states as (tokens, layers, width), the logits of at least the last `scored` tokens, and the cache."""
@@ -68,16 +73,16 @@ class Runner:
             if self.config.model_type in WITHOUT_EMBEDDING:
                 layers = [self.model.get_input_embeddings()(ids), *layers[:-2], layers[-1]]
             states = torch.stack([layer[0].cpu() for layer in layers], dim=1)
-            return states, output.logits[0], output.get("past_key_values")
+            return states, output.logits[0], output.get(self.cache_name)
 
     @cached_property
     def takes_chunks(self) -> bool:
         """Whether a trace gives the same states in chunks as in one call.
 
-        It does not if the rotary embedding depends on the length, or if the cache takes only one new token at a time.
+        It does not if the rotary embedding depends on the length, and it may not if layers are recurrent.
         """
         rope = str(getattr(self.config, "rope_parameters", None) or getattr(self.config, "rope_scaling", None))
-        if "past_key_values" not in self.parameters or "longrope" in rope or "dynamic" in rope:
+        if self.cache_name not in self.parameters or self.is_recurrent or "longrope" in rope or "dynamic" in rope:
             return False
         tokens = list(range(5, 21))
         whole, _, _ = self.forward(tokens, 1, use_cache=False)
@@ -85,7 +90,7 @@ class Runner:
         if cache is None:
             return False
         try:
-            rest, _, _ = self.forward(tokens[8:], 1, use_cache=True, past_key_values=cache)
+            rest, _, _ = self.forward(tokens[8:], 1, use_cache=True, **{self.cache_name: cache})
         except (RuntimeError, ValueError):
             return False
         error = np.linalg.norm(array(rest) - array(whole[8:]), axis=2) / np.linalg.norm(array(whole[8:]), axis=2)
@@ -96,7 +101,7 @@ class Runner:
         size, cache = self.chunk if in_chunks else len(tokens), None
         for start in range(0, len(tokens), size):
             own = tokens[start : start + size]
-            past: dict[str, Any] = {} if cache is None else {"past_key_values": cache}
+            past: dict[str, Any] = {} if cache is None else {self.cache_name: cache}
             scored = start + len(own) - max(start, prompt - 1)
             states, logits, cache = self.forward(own, scored, use_cache=in_chunks, **past)
             yield array(states), array(logits)
