@@ -150,9 +150,12 @@ def check_notebook():
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     # A job in the background inherits a Ctrl-C that is ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ["COTLAKE_CACHE"] = f"{folder}/cache"
+    os.environ.pop("ORT_DYLIB_PATH", None)
     warnings.simplefilter("ignore", cotlake.CotlakeWarning)
     dumped = cotlake.dump(TINY, lab.write_sums(Path("in.jsonl"), 45), "s", keep="tokens")
     for check in (check_commands, check_no_copy, check_errors, check_interruption, check_states, check_own_scores):
         check(dumped)
     check_notebook()
+    assert not any(Path("cache").glob("onnxruntime*")), "the runtime was fetched, though the wheel depends on it"
 print("The Python package agrees with the command")
