@@ -1,6 +1,6 @@
 //! What a GPU sends back of a row of logits: its largest values, and some sums over all of it.
 
-use cotlake_core::math::logits::{Summary, TOP};
+use cotlake_core::math::logits::{CONFIDENT, Summary};
 
 /// The most logits in a digest. With their ids they take 2 KB.
 const CANDIDATES: usize = 256;
@@ -42,7 +42,7 @@ impl Digest {
 
     /// The row's summary, where `logit` is that of the token that came next. `None` if a logit is not finite.
     pub fn summary(&self, logit: f32) -> Option<Summary> {
-        let top = self.candidates.iter().take(TOP).copied().collect();
+        let top = self.candidates.iter().take(CONFIDENT).copied().collect();
         Summary::of_sums(top, self.sums, self.vocabulary, logit)
     }
 }

@@ -118,6 +118,7 @@ pub struct TokenRow {
     pub self_certainty: Option<f32>,
     pub top_ids: Option<Vec<u32>>,
     pub top_logits: Option<Vec<f32>>,
+    pub confidence: Option<f32>,
 }
 
 /// A row of `energies`.

@@ -205,6 +205,14 @@ impl Store {
         if self.format_version == 1 { schema } else { maps::schema_with_lists(&schema) }
     }
 
+    /// The columns that new files get. A store of format 1 gets no `tokens.confidence`, its last column, so that all
+    /// its traces are scored alike.
+    pub(crate) fn written_schema(&self, table: Table) -> SchemaRef {
+        let schema = self.schema(table);
+        let kept = schema.fields().len() - usize::from(self.format_version == 1 && table == Table::Tokens);
+        SchemaRef::new(arrow::datatypes::Schema::new(&schema.fields()[..kept]))
+    }
+
     /// The model whose hidden states the store holds; a default value in a store of EBRM's runs.
     pub fn model(&self) -> &ModelInfo {
         &self.model

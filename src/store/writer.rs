@@ -83,7 +83,7 @@ pub fn properties(schema: &SchemaRef) -> WriterProperties {
 impl TableWriter {
     /// Starts a file in a job's staging folder.
     pub fn new(store: &Store, staging: &Staging, table: Table) -> Result<Self> {
-        let (schema, row_schema) = (store.schema(table), table.schema(store.model()));
+        let (schema, row_schema) = (store.written_schema(table), table.schema(store.model()));
         let file = tempfile::Builder::new()
             .prefix(table.name())
             .make_in(staging.path(), |path| File::create_new(path));
@@ -104,6 +104,7 @@ impl TableWriter {
 
     /// Adds rows, given as the table's columns in order.
     pub fn write_columns(&mut self, lane: usize, mut columns: Vec<ArrayRef>) -> Result<()> {
+        columns.truncate(self.schema.fields().len());
         for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
             if let Some(own) = column.as_map_opt().filter(|_| matches!(field.data_type(), DataType::List(_)))
             {

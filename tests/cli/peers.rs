@@ -63,6 +63,38 @@ fn scores_of_tokens_and_of_answers_give_their_worked_examples() {
 }
 
 #[test]
+fn deepconf_gives_its_worked_example_and_takes_five_tokens_where_twenty_are_not_stored() {
+    let lab = Lab::with_store(&sums(2), "--logits");
+    let columns = "trace_id, position, segment, confidence, top_logits, max_prob";
+    let row = |(at, confidence)| format!("0, {at}, 'reasoning', {confidence}.0, [1.0], 0.5");
+    let tokens = table("tokens", columns, [3, 1, 2, 6, 4].into_iter().enumerate().map(row));
+    let short = "--param tail_tokens=2 --param group_tokens=2 --param bottom_share=0.5";
+    for (method, expected) in [("mean", 3.2), ("tail", 5.0), ("lowest", 1.5), ("bottom", 1.75)] {
+        assert_values(&on_example(&lab, &format!("deepconf_{method}"), &tokens, short), &[expected]);
+        assert_values(&on_example(&lab, &format!("deepconf_{method}"), &tokens, ""), &[3.2]);
+    }
+
+    let old = crate::compatibility::unpacked("format-1.zip");
+    old.assemble("tiny-llama", "tiny-llama", "tiny-llama");
+    old.ok("dump --model tiny-llama --input in.jsonl --store traces --logits --dataset second");
+    for (lab, store, count) in [(&lab, "s", 20), (&old, "traces", 5)] {
+        lab.ok(&format!("features {store} --method deepconf_mean"));
+        let mut confidences = BTreeMap::<_, Vec<f64>>::new();
+        for row in lab.sql(store, "SELECT trace_id, logits FROM logits") {
+            let mut logits = numbers(&row["logits"]);
+            logits.sort_by(|a, b| b.total_cmp(a));
+            let normaliser = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
+            let confidence = normaliser - logits[..count].iter().sum::<f64>() / count as f64;
+            confidences.entry(row["trace_id"].as_i64()).or_default().push(confidence);
+        }
+        let expected = confidences.values().map(|own| own.iter().sum::<f64>() / own.len() as f64);
+        let ours =
+            lab.sql(store, "SELECT value FROM scores WHERE method = 'deepconf_mean' ORDER BY trace_id");
+        assert_values(&numbers(&column(&ours, "value")), &Vec::from_iter(expected));
+    }
+}
+
+#[test]
 fn scores_of_states_give_their_worked_examples() {
     let lab = Lab::with_store(&sums(1), "");
     let ends = ["[1, 2, 3, 4]", "[2, 1, 0, 3]", "[0, 1, 5, 2]"].into_iter().enumerate();

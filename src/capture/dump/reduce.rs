@@ -97,6 +97,7 @@ fn token_rows(trace: &Trace, response: &Tokenised, places: &[Place], summaries: 
             temp_scaled: known(|summary| summary.temp_scaled),
             logit_energy: known(|summary| summary.logit_energy),
             self_certainty: known(|summary| summary.self_certainty),
+            confidence: known(|summary| summary.confidence),
             top_ids: top.map(|top| top.iter().map(|top| top.0).collect()),
             top_logits: top.map(|top| top.iter().map(|top| top.1).collect()),
         });

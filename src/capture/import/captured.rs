@@ -239,8 +239,17 @@ impl Captured {
             let summary = |at: usize| {
                 let [logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty] =
                     std::array::from_fn(|column| columns[column][at]);
-                let top = Vec::new();
-                Summary { logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty, top }
+                let (confidence, top) = (f32::NAN, Vec::new());
+                Summary {
+                    logprob,
+                    entropy,
+                    max_prob,
+                    temp_scaled,
+                    logit_energy,
+                    self_certainty,
+                    confidence,
+                    top,
+                }
             };
             return Ok((0..tokens.len()).map(summary).collect());
         };

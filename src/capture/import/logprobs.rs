@@ -1,7 +1,7 @@
 //! Responses that come with their tokens' log-probabilities and no hidden states, as APIs and vLLM give them.
 
 use anyhow::{Context, Result, bail, ensure};
-use cotlake_core::math::logits::{Summary, TOP};
+use cotlake_core::math::logits::{CONFIDENT, Summary, TOP};
 use cotlake_core::text::Tokenised;
 use cotlake_core::{hash, shorten};
 use cotlake_store::{EMPTY_RESPONSE, ModelInfo};
@@ -132,10 +132,22 @@ fn summary(token: &Token) -> Summary {
     let mut top =
         Vec::from_iter(token.top.iter().filter(|own| !own.1.is_nan()).map(|own| (id_of(&own.0), own.1)));
     top.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let likeliest = top.get(..CONFIDENT);
+    let confidence =
+        likeliest.map_or(f32::NAN, |all| -all.iter().map(|own| own.1).sum::<f32>() / CONFIDENT as f32);
     top.truncate(TOP);
     let [entropy, temp_scaled, logit_energy, self_certainty] = [f32::NAN; 4];
     let max_prob = top.first().map_or(f32::NAN, |best| best.1.exp());
-    Summary { logprob: token.logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty, top }
+    Summary {
+        logprob: token.logprob,
+        entropy,
+        max_prob,
+        temp_scaled,
+        logit_energy,
+        self_certainty,
+        confidence,
+        top,
+    }
 }
 
 /// Builds the trace of a record's response number `sample`, with the statistics of its tokens.

@@ -6,6 +6,8 @@ use multiversion::multiversion;
 pub const TEMPERATURE: f32 = 0.7;
 /// The number of likeliest tokens that a [`Summary`] keeps.
 pub const TOP: usize = 5;
+/// The number of likeliest tokens that [`Summary::confidence`] is a mean over.
+pub const CONFIDENT: usize = 20;
 
 const LANES: usize = 16;
 /// Partial sums move to f64 after this many values, which bounds their rounding error.
@@ -26,19 +28,23 @@ pub struct Summary {
     pub logit_energy: f32,
     /// KL(uniform ‖ p).
     pub self_certainty: f32,
+    /// DeepConf's confidence: minus the mean log-probability of the [`CONFIDENT`] likeliest tokens.
+    pub confidence: f32,
     /// The ids and logits of the likeliest tokens, best first.
     pub top: Vec<(u32, f32)>,
 }
 
 impl Summary {
     /// The number of floats with which a summary leaves a graph.
-    pub const VALUES: usize = 6 + 2 * TOP;
+    pub const VALUES: usize = 7 + 2 * TOP;
 
-    /// Summarises `size` logits from their [`TOP`] largest, the logit of the token that came next, and the sums
+    /// Summarises `size` logits from their [`CONFIDENT`] largest, the logit of the token that came next, and the sums
     /// Σe^z, Σz·e^z, Σe^(z/T) and Σz, where z is a logit minus the largest. `None` if a logit is not finite.
-    pub fn of_sums(top: Vec<(u32, f32)>, sums: [f64; 4], size: usize, logit: f32) -> Option<Self> {
+    pub fn of_sums(mut top: Vec<(u32, f32)>, sums: [f64; 4], size: usize, logit: f32) -> Option<Self> {
         let [mass, weighted, cooled, total] = sums;
         let (max, size) = (top.first()?.1, size as f64);
+        let below = top.iter().map(|own| f64::from(max - own.1)).sum::<f64>() / top.len() as f64;
+        top.truncate(TOP);
         total.is_finite().then(|| Self {
             logprob: (f64::from(logit - max) - mass.ln()) as f32,
             entropy: (mass.ln() - weighted / mass) as f32,
@@ -46,6 +52,7 @@ impl Summary {
             temp_scaled: cooled.recip() as f32,
             logit_energy: (f64::from(max) + f64::from(TEMPERATURE) * cooled.ln()) as f32,
             self_certainty: (mass.ln() - total / size - size.ln()) as f32,
+            confidence: (mass.ln() + below) as f32,
             top,
         })
     }
@@ -53,10 +60,19 @@ impl Summary {
     /// A summary as floats, which hold any token id exactly. What is missing is NaN.
     pub fn to_values(summary: Option<Self>) -> [f32; Self::VALUES] {
         let mut values = [f32::NAN; Self::VALUES];
-        if let Some(Self { logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty, top }) =
-            summary
+        if let Some(Self {
+            logprob,
+            entropy,
+            max_prob,
+            temp_scaled,
+            logit_energy,
+            self_certainty,
+            confidence,
+            top,
+        }) = summary
         {
-            let statistics = [logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty];
+            let statistics =
+                [logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty, confidence];
             let all =
                 statistics.into_iter().chain(top.into_iter().flat_map(|(id, logit)| [id as f32, logit]));
             values.iter_mut().zip(all).for_each(|(value, own)| *value = own);
@@ -66,7 +82,8 @@ impl Summary {
 
     /// The inverse of [`Self::to_values`].
     pub fn from_values(values: &[f32; Self::VALUES]) -> Option<Self> {
-        let [logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty, ref top @ ..] = *values;
+        let [logprob, entropy, max_prob, temp_scaled, logit_energy, self_certainty, confidence, ref top @ ..] =
+            *values;
         let top =
             top.chunks(2).filter(|pair| !pair[0].is_nan()).map(|pair| (pair[0] as u32, pair[1])).collect();
         (!logprob.is_nan()).then_some(Self {
@@ -76,6 +93,7 @@ impl Summary {
             temp_scaled,
             logit_energy,
             self_certainty,
+            confidence,
             top,
         })
     }
@@ -162,7 +180,7 @@ fn sums(logits: &[f32], max: f32) -> [f64; 4] {
 /// Summarises the next-token distribution of `logits`, where `token` is the id of the token that came next.
 /// `None` if a logit is not finite.
 pub fn summarise(logits: &[f32], token: u32) -> Option<Summary> {
-    let top = top(logits, TOP);
+    let top = top(logits, CONFIDENT);
     let sums = sums(logits, top.first()?.1);
     Summary::of_sums(top, sums, logits.len(), *logits.get(token as usize)?)
 }
@@ -190,7 +208,14 @@ mod tests {
                 let (p, _) = softmax(&logits, 1.0);
                 let (cooled, cooled_mass) = softmax(&logits, 0.7);
                 let uniform = 1.0 / size as f64;
+                let mut likeliest = p.clone();
+                likeliest.sort_by(|a, b| b.total_cmp(a));
+                likeliest.truncate(20);
                 for (ours, naive) in [
+                    (
+                        summary.confidence,
+                        -likeliest.iter().map(|p| p.ln()).sum::<f64>() / likeliest.len() as f64,
+                    ),
                     (summary.logprob, p[token].ln()),
                     (summary.entropy, -p.iter().map(|p| p * p.ln()).sum::<f64>()),
                     (summary.max_prob, p.iter().copied().fold(0.0, f64::max)),

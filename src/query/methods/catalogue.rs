@@ -76,8 +76,12 @@ const ABLATIONS: [BuiltIn; 11] = [
 ];
 
 /// The scores of other papers. A user adds them by name, or all at once with the name `peers`.
-const PEERS: [BuiltIn; 19] = [
+const PEERS: [BuiltIn; 23] = [
     ("edis", include_str!("sql/peers/edis.sql"), &[]),
+    ("deepconf_mean", include_str!("sql/peers/deepconf_mean.sql"), &[]),
+    ("deepconf_tail", include_str!("sql/peers/deepconf_tail.sql"), &[]),
+    ("deepconf_lowest", include_str!("sql/peers/deepconf_lowest.sql"), &[]),
+    ("deepconf_bottom", include_str!("sql/peers/deepconf_bottom.sql"), &[]),
     ("semantic_entropy", include_str!("sql/peers/semantic_entropy.sql"), &[]),
     ("semantic_entropy_weighted", include_str!("sql/peers/semantic_entropy_weighted.sql"), &[]),
     ("cocoa", include_str!("sql/peers/cocoa.sql"), &[]),
