@@ -47,7 +47,7 @@ impl<'a> Features<'a> {
         let Method { sql, parameters, tables, .. } = &catalogue::kinetics_table()?;
         let write = |cache: &DerivedCache, group: &Group, writer: &mut TableWriter| {
             let mut batches = Vec::new();
-            cache.run_by_shards(group, sql, parameters, |batch| {
+            cache.run_by_shards(group, sql, parameters, false, |batch| {
                 batches.push(batch);
                 Ok(())
             })?;
@@ -253,9 +253,10 @@ impl<'a> Features<'a> {
     /// Runs a method's SQL on a group. The values are negated where needed so that higher is better.
     fn evaluate(&self, group: &Group, method: &Method) -> Result<Vec<Score>> {
         let mut scores = Vec::new();
-        let outcome = self.cache.run_by_shards(group, &method.sql, &method.parameters, |batch| {
-            values::read(&batch, method.per_step).map(|more| scores.extend(more))
-        });
+        let outcome =
+            self.cache.run_by_shards(group, &method.sql, &method.parameters, method.by_shard, |batch| {
+                values::read(&batch, method.per_step).map(|more| scores.extend(more))
+            });
         outcome
             .and_then(|()| values::validate(method, scores))
             .with_context(|| format!("the method '{}'", method.name))

@@ -38,6 +38,19 @@ fn a_method_sees_the_whole_store_unless_it_says_otherwise() {
 }
 
 #[test]
+fn a_method_may_ask_for_one_shard_at_a_time() {
+    let lab = Lab::with_store(&sums(48), "--keep traces");
+    for (scope, seen) in [("trace", 48.0), ("shard", 16.0)] {
+        let sql = format!(
+            "-- direction: higher\n-- scope: {scope}\nSELECT trace_id, count(*) OVER () AS value FROM traces"
+        );
+        lab.write("seen.sql", sql);
+        lab.ok("features s --method seen.sql");
+        assert_eq!(lab.value("s", "SELECT sum(value) FROM scores WHERE method = 'seen'"), 48.0 * seen);
+    }
+}
+
+#[test]
 fn a_faulty_method_is_refused_and_leaves_no_trace() {
     let lab = Lab::with_store(&sums(3), "");
     for (sql, cause) in [

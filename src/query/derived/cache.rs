@@ -195,12 +195,13 @@ impl<'a> DerivedCache<'a> {
         group: &Group,
         sql: &str,
         parameters: &Parameters,
+        one_at_a_time: bool,
         mut each: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         let most =
             self.engine.memory_limit.map_or(usize::MAX, |limit| self.traces_within(limit / WORKING_COPIES));
         let largest = group.shards.iter().map(|shard| shard.rows(Table::Traces)).max().unwrap_or(1);
-        let parts = group.shards.chunks((most / largest.max(1)).max(1));
+        let parts = group.shards.chunks(if one_at_a_time { 1 } else { (most / largest.max(1)).max(1) });
         let is_captured = |file: &&StoredFile| group.shards.iter().any(|shard| shard.files.contains(file));
         if parts.len() <= 1 {
             return self.catalog(group).run(sql, parameters, each);

@@ -61,6 +61,8 @@ pub struct Method {
     /// Whether a trace's value depends only on rows of the same question, so that groups of shards can be
     /// scored separately.
     pub per_trace: bool,
+    /// Whether it runs on one shard at a time, since it holds the states of every step that it reads.
+    pub(crate) by_shard: bool,
     /// Whether it scores only the traces of questions that have several responses.
     pub needs_samples: bool,
     /// Whether it scores steps, and not whole traces.
@@ -125,8 +127,9 @@ impl Method {
             ("direction", "lower") => self.lower_is_better = Some(true),
             ("direction", _) => bail!("the direction is '{value}'; write higher or lower"),
             ("scope", "trace") => self.per_trace = true,
+            ("scope", "shard") => (self.per_trace, self.by_shard) = (true, true),
             ("scope", "store") => self.per_trace = false,
-            ("scope", _) => bail!("the scope is '{value}'; write trace or store"),
+            ("scope", _) => bail!("the scope is '{value}'; write trace, shard or store"),
             ("unit", "step") => self.per_step = true,
             ("unit", "trace") => self.per_step = false,
             ("unit", _) => bail!("the unit is '{value}'; write trace or step"),

@@ -1,6 +1,6 @@
 -- The latent trajectory (arXiv 2510.10494) over steps: how well each move from step to step points along the whole move.
 -- direction: higher
--- scope: trace
+-- scope: shard
 SELECT trace_id, avg(value) AS value
 FROM (
     SELECT trace_id, path_alignment(step, mean) AS value

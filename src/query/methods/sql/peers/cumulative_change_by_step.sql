@@ -1,6 +1,6 @@
 -- The latent trajectory (arXiv 2510.10494) over steps: the length of the mean state's path from step to step.
 -- direction: lower
--- scope: trace
+-- scope: shard
 SELECT trace_id, avg(value) AS value
 FROM (
     SELECT trace_id, path_length(step, mean) AS value

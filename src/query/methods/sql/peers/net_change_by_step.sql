@@ -1,6 +1,6 @@
 -- The latent trajectory (arXiv 2510.10494) over steps: how far the mean state moves from the first step to the last, for each step.
 -- direction: higher
--- scope: trace
+-- scope: shard
 SELECT trace_id, avg(value) AS value
 FROM (
     SELECT trace_id, path_chord(step, mean) / count(*) AS value

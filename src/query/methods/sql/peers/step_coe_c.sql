@@ -1,6 +1,6 @@
 -- Chain-of-Embedding's complex score (arXiv 2410.13640) of a single step.
 -- direction: higher
--- scope: trace
+-- scope: shard
 -- unit: step
 SELECT trace_id, step, path_coe_c(layer, mean) AS value
 FROM pooled

@@ -1,6 +1,6 @@
 -- CoT-Kinetics' energy (arXiv 2505.13408) of a single step.
 -- direction: higher
--- scope: trace
+-- scope: shard
 -- unit: step
 -- param: gamma = 0.8
 SELECT paths.trace_id, paths.step, motion - $gamma * entropy AS value
