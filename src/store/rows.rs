@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use arrow::array::RecordBatch;
 use cotlake_core::hash;
 use parquet::arrow::ProjectionMask;
@@ -12,7 +12,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Commit, Shard, Store, Table, files, identity, maps};
+use crate::{Commit, Shard, Store, Table, identity, maps};
 
 /// The entry of `fields` with the answers that are accepted in place of `gold`, as a JSON list.
 const ACCEPTED_ANSWERS: &str = "gold_aliases";
@@ -179,7 +179,7 @@ impl Store {
                 }
                 Ok(())
             };
-            read().with_context(|| files::cannot_read(&self.path_of(file)))?;
+            read().map_err(|error| self.unreadable(file, error))?;
         }
         Ok(rows)
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use cotlake_core::hash;
 
 use crate::{EbrmRun, Local, Shard, Store, StoredFile, Table, files};
@@ -74,8 +74,14 @@ impl Store {
         fetch().or_else(|_| {
             // This says what is wrong with the file, or moves it into place if its job has not yet done so.
             self.verify(file)?;
-            fetch().with_context(|| files::cannot_read(&path))
+            fetch().map_err(|error| self.unreadable(file, error))
         })
+    }
+
+    /// The error for a file that could not be read. Another job may replace a file at any moment, also after it
+    /// was verified, and that is [`Replaced`], on which callers try again.
+    pub(super) fn unreadable(&self, file: &StoredFile, error: anyhow::Error) -> anyhow::Error {
+        self.verify_size(file).err().unwrap_or_else(|| error.context(files::cannot_read(&self.path_of(file))))
     }
 
     /// Whether a file belongs to `hidden` or `logits` and was not modified after its commit. A query skips
