@@ -179,7 +179,7 @@ fn every_shipped_pipeline_of_steps_runs_with_small_models() {
             "orm default"
         ],
         ["info_gain default", "orm default"],
-        ["info_contrast 1.7B", "info_gain 1.7B", "info_gain 1.7B-own", "info_gain default"],
+        ["info_contrast default", "info_gain 1.7B", "info_gain default", "info_gain default-own"],
         ["info_gain default", "info_gain trusting", "math_shepherd simulated", "orm default"],
     ]);
     assert_eq!(json!(runs), expected);
