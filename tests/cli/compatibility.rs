@@ -79,6 +79,23 @@ fn format_1_is_resumed_extended_and_reported() {
     for line in [dump, "measure traces answers"] {
         assert!(lab.both(line).1.contains("nothing to do"), "{line}");
     }
+    // That release did not let the model format its answer, so these rows are measured again.
+    let is_warned = || lab.both("table traces --of commitment").1.contains("run `measure lens`");
+    assert!(is_warned());
+    for table in ["lens", "interventions"] {
+        // The checks compare no new lens with old interventions.
+        let checks = lab.rows("table traces --of interventions");
+        assert_eq!(checks.iter().any(|row| row["check"] == "patchscopes" && row["n"] != 0), table == "lens");
+        let counts =
+            || lab.sql("traces", &format!("SELECT count(*) AS n, count(cue) AS cued FROM {table}")).remove(0);
+        let before = counts();
+        lab.ok(&format!("measure traces {table}"));
+        assert_eq!(
+            [&before["cued"], &counts()["cued"], &counts()["n"]],
+            [&json!(0), &before["n"], &before["n"]]
+        );
+    }
+    assert!(!is_warned());
     lab.ok(&format!("{dump} --dataset second"));
     assert_eq!(lab.value("traces", "SELECT count(*) FROM traces"), 12);
     assert_eq!(lab.value("traces", "SELECT count(*) FROM traces WHERE fields['level'] = '2'"), 6);

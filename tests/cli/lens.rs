@@ -156,6 +156,56 @@ fn an_answer_is_looked_for_as_its_trace_writes_it_too() {
 }
 
 #[test]
+fn the_cue_ends_with_the_formatting_that_the_model_gives_an_answer() {
+    let dump = format!("dump --model {} --input in.jsonl --keep traces --precision f32", MODELS[2].1);
+    for (response, formatting, answer) in [
+        ("Eggs in a box: 6\nBoxes: 3\nEggs in all: 3 * 6 = 18", ":", " 18"),
+        (
+            "Each box holds 6 eggs.\n\\[ 3 \\times 6 = 18 \\]\nThus, the boxes hold \\(\\boxed{18}\\) eggs.",
+            " \\(\\boxed{",
+            "18",
+        ),
+    ] {
+        let (lab, question) = (Lab::new(), "How many eggs do three boxes of six hold?");
+        lab.write_rows("in.jsonl", &[json!({"question": question, "gold": "18", "response": response})]);
+        lab.ok(&format!("{dump} --store s"));
+        lab.ok("measure s lens --layers 0");
+        lab.ok("measure s lens --layers 0 --run given --cue `\nThe answer is`");
+        lab.ok("measure s interventions");
+        let cue = format!("\nThe answer is{formatting}");
+        let cues = lab.sql("s", "SELECT DISTINCT run, cue FROM lens ORDER BY run");
+        assert_eq!(column(&cues, "cue"), json!([cue, "\nThe answer is"]));
+
+        // The answer's probability after each step and that cue, by a dump of the same text.
+        let prompt = lab.value("s", "SELECT prompt FROM traces");
+        let cued = |steps: usize| {
+            let text = Vec::from_iter(response.lines().take(steps)).join("\n");
+            json!({"id": steps, "prompt": format!("{}{text}{cue}", prompt.as_str().unwrap()), "response": answer})
+        };
+        lab.write_rows("in.jsonl", &[1, 2, 3].map(cued));
+        lab.ok(&format!("{dump} --store cued"));
+        let logprobs = |store, query| numbers(&column(&lab.sql(store, query), "logprob"));
+        let expected = logprobs(
+            "cued",
+            "SELECT sum(logprob) AS logprob FROM tokens JOIN traces USING (trace_id) GROUP BY id ORDER BY id",
+        );
+        for query in [
+            "SELECT ln(probability) AS logprob FROM lens WHERE run = 'default' AND layer = 30 ORDER BY step",
+            "SELECT ln(probability) AS logprob FROM interventions WHERE kind = 'intact' AND prefix > 0 ORDER BY prefix",
+        ] {
+            assert_near(&logprobs("s", query), &expected, &json!({"id": query}));
+        }
+        let last = lab.sql("s", "SELECT probability FROM commitment WHERE step = 2 ORDER BY run");
+        let last = numbers(&column(&last, "probability"));
+        assert!(last[0] > 0.9 && last[1] < 0.6, "{last:?}");
+        let forced =
+            &lab.sql("s", "SELECT text, same FROM interventions WHERE kind = 'truncation' AND prefix = 3")[0];
+        assert!(forced["text"].as_str().unwrap().starts_with(&format!("{formatting}{answer}")), "{forced}");
+        assert_eq!(forced["same"], true);
+    }
+}
+
+#[test]
 fn patching_a_state_with_itself_changes_nothing() {
     let lab = Lab::new();
     lab.write_rows("in.jsonl", &[json!({"prompt": "Name it:", "gold": "the", "steps": [" 12 pears"]})]);

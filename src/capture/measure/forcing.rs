@@ -100,9 +100,16 @@ impl<'a> Forcing<'a> {
     }
 
     /// Generates all answers to their ends, and returns them graded, in the order in which they were started.
-    pub fn finish(mut self, network: &mut Network, reading: &InputOptions) -> Result<Vec<Forced>> {
+    /// `formatting` is the beginning of each answer that its context already had.
+    pub fn finish(
+        mut self,
+        network: &mut Network,
+        formatting: &str,
+        reading: &InputOptions,
+    ) -> Result<Vec<Forced>> {
         self.with_context(network, Generator::drain)?;
-        Ok(self.texts.into_iter().map(|text| Forced::graded(text, &self.trace.row, reading)).collect())
+        let graded = |text| Forced::graded(format!("{formatting}{text}"), &self.trace.row, reading);
+        Ok(self.texts.iter().map(graded).collect())
     }
 }
 

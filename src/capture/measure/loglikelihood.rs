@@ -157,6 +157,11 @@ impl<'a> PrefixPrompter<'a> {
         json!({"layout": self.layout, "cue": self.cue})
     }
 
+    /// Whether the cue is the default phrase, and neither the user's own nor that of a trained model.
+    pub fn has_default_phrase(&self) -> bool {
+        self.cue.is_none() && self.layout != Layout::Chain
+    }
+
     /// A trace's prefixes, and the cue that follows each. The default cue first closes the
     /// thinking tag, if the trace uses one.
     pub fn prefixes_and_cue(&self, trace: &StoredTrace, source: &Source) -> Result<(Prefixes, Tokenised)> {

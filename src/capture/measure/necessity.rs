@@ -85,7 +85,7 @@ impl DryRun<'_> {
             let seed = hash::mix(row.seed(settings.seed), sample.into());
             forcing.start(self.network, &self.sequence.cache, &predictor, seed)?;
         }
-        let forced = forcing.finish(self.network, &self.queue.source.reading)?;
+        let forced = forcing.finish(self.network, "", &self.queue.source.reading)?;
         let right = forced.iter().filter(|forced| forced.correct == Some(true)).count();
         Ok(right as f64 / f64::from(samples) >= settings.sufficiency)
     }

@@ -20,6 +20,7 @@ use crate::job::{WorkerPlan, Workload};
 
 /// All prefixes of a trace, as lengths into one list of token ids. Prefix k is the prompt and the first k
 /// steps.
+#[derive(Clone)]
 pub struct Prefixes {
     pub tokens: Vec<u32>,
     /// The length in tokens of each prefix, starting with the prefix of no steps.

@@ -34,6 +34,7 @@ pub struct Intervention {
     pub same: Option<bool>,
     /// Whether the forced answer is the one that the lens looks for.
     pub is_target: Option<bool>,
+    cue: Option<String>,
 }
 
 /// A trace that has an answer, with the results of one lens run on it.
@@ -127,6 +128,7 @@ struct Direct {
     trace_id: i64,
     run: String,
     correct: Option<bool>,
+    cue: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -147,7 +149,7 @@ struct LensRun {
 pub struct LensResults {
     runs: Vec<LensRun>,
     steps: HashMap<(String, i64), Vec<Classified>>,
-    direct: HashMap<(String, i64), Option<bool>>,
+    direct: HashMap<(String, i64), Direct>,
     tokens: HashMap<i64, Vec<usize>>,
     interventions: HashMap<(String, i64), Vec<Intervention>>,
 }
@@ -166,6 +168,7 @@ fn inner(features: &Features, plain: &Run, tuned: &Run) -> Result<HashMap<i64, V
             SELECT a.trace_id, a.step, make_array(max(a.probability), max(b.probability)) AS pair
             FROM lens a JOIN lens b
                 ON a.trace_id = b.trace_id AND a.step = b.step AND a.layer = b.layer AND a.answer = b.answer
+                AND coalesce(a.cue, '') = coalesce(b.cue, '')
             WHERE a.run = {plain_name} AND b.run = {tuned_name} AND a.layer < {last}
             GROUP BY a.trace_id, a.step
         ) GROUP BY trace_id"
@@ -237,7 +240,7 @@ impl LensResults {
         }
         let catalog = features.catalog();
         for row in catalog.rows::<Intervention>(
-            "SELECT i.trace_id, i.run, i.kind, i.prefix, i.probability, i.correct, i.same,
+            "SELECT i.trace_id, i.run, i.kind, i.prefix, i.probability, i.correct, i.same, i.cue,
                 CASE i.target WHEN 'own' THEN i.same ELSE i.correct END AS is_target
              FROM interventions i JOIN traces t ON t.trace_id = i.trace_id
              WHERE i.answer = CASE i.target WHEN 'own' THEN t.answer ELSE t.gold END
@@ -247,13 +250,19 @@ impl LensResults {
             interventions.entry((row.run.clone(), row.trace_id)).or_default().push(row);
         }
         let direct: Vec<Direct> =
-            catalog.rows("SELECT DISTINCT trace_id, run, direct_correct AS correct FROM lens")?;
+            catalog.rows("SELECT DISTINCT trace_id, run, direct_correct AS correct, cue FROM lens")?;
+        if direct.iter().any(|row| row.cue.is_none()) {
+            let place = store.root().display();
+            store.events().warn(format!(
+                "an earlier release measured the lens of {place}, and missed answers that the model would put in a box or after a colon; run `measure lens` and `measure interventions` again"
+            ));
+        }
         let tokens: Vec<Listed<usize>> = catalog
             .rows("SELECT trace_id, array_agg(tokens ORDER BY step) AS list FROM steps GROUP BY trace_id")?;
         Ok(Self {
             runs,
             steps,
-            direct: direct.into_iter().map(|row| ((row.run, row.trace_id), row.correct)).collect(),
+            direct: direct.into_iter().map(|row| ((row.run.clone(), row.trace_id), row)).collect(),
             tokens: tokens.into_iter().map(|row| (row.trace_id, row.list)).collect(),
             interventions,
         })
@@ -272,14 +281,16 @@ impl LensResults {
                 };
                 let rows =
                     interventions.as_ref().and_then(|run| self.interventions.get(&(run.name.clone(), id)));
+                let direct = self.direct.get(&key);
+                let has_its_cue = |row: &&Intervention| direct.is_some_and(|direct| direct.cue == row.cue);
                 traces.push(Trace {
                     question: questions.index(&member.question_id),
                     correct: member.correct,
-                    direct: self.direct.get(&key).copied().flatten(),
+                    direct: direct.and_then(|direct| direct.correct),
                     steps,
                     tokens: self.tokens.get(&id).cloned().unwrap_or_default(),
                     inner: inner.remove(&id).unwrap_or_default(),
-                    interventions: rows.cloned().unwrap_or_default(),
+                    interventions: rows.into_iter().flatten().filter(has_its_cue).cloned().collect(),
                 });
             }
             let (run, interventions) = (run.clone(), interventions.clone());

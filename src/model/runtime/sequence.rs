@@ -14,6 +14,8 @@ pub struct Sequence {
     tokens: Vec<u32>,
     /// The last-layer hidden states that `read` last returned, kept in case the call is repeated.
     states: Vec<f32>,
+    /// The cache and the tokens that [`Self::read_and_keep`] last left.
+    kept: Option<(KvCache, Vec<u32>)>,
     chunk: usize,
     /// The number of tokens run through the model since the caller last reset this counter.
     pub computed: usize,
@@ -22,7 +24,20 @@ pub struct Sequence {
 impl Sequence {
     /// An empty sequence whose prefill runs at most `chunk` tokens in each call of the model.
     pub fn new(network: &Network, chunk: usize) -> Result<Self> {
-        Ok(Self { cache: network.cache(1)?, tokens: Vec::new(), states: Vec::new(), chunk, computed: 0 })
+        let cache = network.cache(1)?;
+        Ok(Self { cache, tokens: Vec::new(), states: Vec::new(), kept: None, chunk, computed: 0 })
+    }
+
+    /// Sets the sequence to `tokens`, and keeps their KV cache where a copy costs nothing. Later calls then compute
+    /// none of these tokens again, even after a call with fewer of them.
+    pub fn read_and_keep(&mut self, network: &mut Network, tokens: &[u32]) -> Result<()> {
+        self.kept = None;
+        self.read(network, tokens, 0)?;
+        // Under LongRoPE a long sequence's cache is of no use to its short prefixes.
+        if network.is_paged() && !network.architecture().is_long(tokens.len()) {
+            self.kept = Some((self.cache.fork(0, &[tokens.len()])?, tokens.to_vec()));
+        }
+        Ok(())
     }
 
     /// Sets the sequence to `tokens`, and returns the last-layer hidden states of the final `wanted` tokens.
@@ -69,11 +84,16 @@ impl Sequence {
         mut visit: impl FnMut(&[f32]),
     ) -> Result<()> {
         let first = tokens.len() - wanted;
-        self.truncate(if network.depends_on_batch() {
-            0
-        } else {
-            common_prefix(&tokens[..first], &self.tokens)
-        });
+        let shared = |other: &[u32]| {
+            if network.depends_on_batch() { 0 } else { common_prefix(&tokens[..first], other) }
+        };
+        if let Some((cache, kept)) =
+            self.kept.as_ref().filter(|(_, kept)| shared(kept) > shared(&self.tokens))
+        {
+            self.cache.copy_from(0, cache, 0)?;
+            self.tokens.clone_from(kept);
+        }
+        self.truncate(shared(&self.tokens));
         self.cache.plan(0, tokens.len());
         let patches =
             Vec::from_iter(patches.iter().map(|patch| Patch { token: first + patch.token, ..*patch }));

@@ -4,7 +4,7 @@
 use anyhow::{Result, ensure};
 use cotlake_core::text::Tokenised;
 use cotlake_core::text::grading::{self, Spelling};
-use cotlake_model::{Network, Objective, Sequence};
+use cotlake_model::{Network, Objective, Sequence, Transcript};
 use cotlake_store::{Run, Table, TraceRow, merged};
 use serde_json::{Value, json};
 
@@ -19,6 +19,9 @@ use crate::measure::scoring_model::{Prefixes, ScoringModel};
 use crate::measure::settings::Target;
 use crate::measure::stored::{Source, StoredTrace};
 
+/// The most tokens that are generated to see how the model formats an answer.
+const FORMATTING_TOKENS: usize = 16;
+
 /// The answer's probability after one prefix, by the model's final output.
 pub struct AnswerProbability {
     pub probability: f64,
@@ -29,15 +32,21 @@ pub struct AnswerProbability {
 }
 
 /// One trace's prefixes, cue and answer, tokenised for the model.
+#[derive(Clone)]
 pub struct AnswerQuery {
     pub prefixes: Prefixes,
     pub cue: Vec<u32>,
+    pub cue_text: String,
+    /// The end of the cue that the model chose; see [`AnswerQueryBuilder::formatted`].
+    pub formatting: String,
     at: Place,
     pub answer: String,
     /// The spellings of `answer`, whose probabilities are summed.
     pub replies: Vec<AnswerTokens>,
     /// The spellings of the gold answer; empty if the trace has none.
     pub right: Vec<AnswerTokens>,
+    /// `replies` and `right` as text.
+    spellings: [Vec<Spelling>; 2],
 }
 
 impl AnswerQuery {
@@ -91,10 +100,10 @@ impl AnswerQuery {
 
 /// The spellings of the target answer, and those of the gold answer. If the target is the gold answer, only
 /// the input's spelling is used, as in `measure answers`.
-fn spellings(row: &TraceRow, target: Target, source: &Source) -> (Vec<Spelling>, Vec<Spelling>) {
+fn spellings(row: &TraceRow, target: Target, source: &Source) -> [Vec<Spelling>; 2] {
     let gold = Some(Spelling::bare(Target::Gold.of(row))).filter(|gold| !gold.core.is_empty());
     let own = match target {
-        Target::Gold => return (Vec::from_iter(gold.clone()), Vec::from_iter(gold)),
+        Target::Gold => return [Vec::from_iter(gold.clone()), Vec::from_iter(gold)],
         Target::Own => {
             grading::spellings(&row.response, &row.question, target.of(row), source.reading.leniency)
         }
@@ -102,7 +111,15 @@ fn spellings(row: &TraceRow, target: Target, source: &Source) -> (Vec<Spelling>,
     let dressed = |own: &Spelling| Some(Spelling { lead: own.lead.clone(), ..gold.clone()? });
     let is_right = segmentation::grade(&mut row.clone(), &source.reading) == Some(true);
     let right = if is_right { own.clone() } else { own.iter().filter_map(dressed).collect() };
-    (own, right)
+    [own, right]
+}
+
+/// The number of a reply's tokens that go into the cue, and their length in bytes. They end within its first
+/// `marks` bytes, and not with white space. A token such as `{-` thus stays whole, as a part of the answer.
+fn formatting_tokens(reply: &Tokenised, marks: usize) -> (usize, usize) {
+    let tokens = reply.ranges.iter().zip(reply.blanks()).enumerate();
+    let last = tokens.filter(|(_, (range, blank))| range.end <= marks && !blank).last();
+    last.map_or((0, 0), |(at, (range, _))| (at + 1, range.end))
 }
 
 /// Builds the [`AnswerQuery`] of each trace.
@@ -135,9 +152,65 @@ impl<'a> AnswerQueryBuilder<'a> {
     }
 
     /// Whether a row measured with this `answer` and `gold` is still valid, since `grade` may have changed
-    /// either.
-    pub fn holds(&self, trace: &StoredTrace, answer: &str, gold: &Option<String>) -> bool {
-        answer == self.lens_target.target.of(&trace.row) && *gold == trace.row.gold
+    /// either. A row with no `cue` was measured without the model's formatting.
+    pub fn holds(
+        &self,
+        trace: &StoredTrace,
+        answer: &str,
+        gold: &Option<String>,
+        cue: &Option<String>,
+    ) -> bool {
+        answer == self.lens_target.target.of(&trace.row) && *gold == trace.row.gold && cue.is_some()
+    }
+
+    fn extends_cue(&self) -> bool {
+        self.lens_target.at == Place::Cue && self.prompter.has_default_phrase()
+    }
+
+    /// Extends a query's default cue by the formatting that the model writes after it at the end of the trace,
+    /// such as a colon or `\boxed{`. Otherwise a model that knows the answer, but would put it in a box, would
+    /// count as not committed.
+    pub fn formatted(
+        &self,
+        query: &AnswerQuery,
+        network: &mut Network,
+        sequence: &mut Sequence,
+    ) -> Result<AnswerQuery> {
+        if !self.extends_cue() {
+            return Ok(query.clone());
+        }
+        let tokenizer = &self.supervisor.tokenizer;
+        let (mut tokens, mut written) = (query.cued(query.steps()), Transcript::new(true));
+        sequence.read_and_keep(network, &tokens[..tokens.len() - 1])?;
+        // A backslash may begin a box, of which only a part has been written.
+        let may_go_on =
+            |text: &str| grading::split_formatting(text).1.chars().next().is_none_or(|own| own == '\\');
+        while written.ids().len() < FORMATTING_TOKENS && may_go_on(written.text()) {
+            let state = sequence.read(network, &tokens, 1)?;
+            let likeliest = network.summaries(state, [0].into_iter())?[0].top[0].0;
+            written.push(tokenizer, likeliest)?;
+            tokens.push(likeliest);
+        }
+        let written = written.finish(tokenizer, None)?;
+        let marks = grading::split_formatting(&written.text).0;
+        if marks.trim().is_empty() {
+            return Ok(query.clone());
+        }
+        let (count, end) = formatting_tokens(&written, marks.len());
+        let (formatting, rest) = marks.split_at(end);
+        // After a mere colon, the trace's own `$` or box is still to be written.
+        let unwritten = |own: &Spelling| if marks.trim() == ":" { own.clone() } else { own.unformatted() };
+        let [replies, right] = query.spellings.each_ref().map(|spellings| {
+            AnswerTokens::all(tokenizer, rest, &Vec::from_iter(spellings.iter().map(unwritten)))
+        });
+        Ok(AnswerQuery {
+            cue: [&query.cue, &written.ids[..count]].concat(),
+            cue_text: query.cue_text.clone() + formatting,
+            formatting: formatting.to_owned(),
+            replies: replies?,
+            right: right?,
+            ..query.clone()
+        })
     }
 
     /// Builds a trace's query, as a plan to replace the trace's rows, or else gives the reason to skip it.
@@ -147,16 +220,45 @@ impl<'a> AnswerQueryBuilder<'a> {
         if let Some(reason) = target.skip_reason(row).or_else(|| supervisor.skip_reason(trace)) {
             return Ok(Plan::Skip(reason));
         }
-        let (prefixes, Tokenised { ids: cue, .. }) = prompter.prefixes_and_cue(trace, source)?;
+        let (prefixes, Tokenised { ids: cue, text: cue_text, .. }) =
+            prompter.prefixes_and_cue(trace, source)?;
         ensure!(prefixes.trimmed[0] > 0, "its prompt has no token");
-        let (of_target, of_gold) = spellings(row, target, source);
-        let replies = AnswerTokens::all(&supervisor.tokenizer, &of_target)?;
-        let right = AnswerTokens::all(&supervisor.tokenizer, &of_gold)?;
-        let query = AnswerQuery { prefixes, cue, at, answer: target.of(row).to_owned(), replies, right };
+        let spellings = spellings(row, target, source);
+        let replies = AnswerTokens::all(&supervisor.tokenizer, " ", &spellings[0])?;
+        let right = AnswerTokens::all(&supervisor.tokenizer, " ", &spellings[1])?;
+        let (formatting, answer) = (String::new(), target.of(row).to_owned());
+        let query =
+            AnswerQuery { prefixes, cue, cue_text, formatting, at, answer, replies, right, spellings };
         // The workload allows for an answer that is forced after every prefix.
-        let longest = query.prefixes.ends[query.steps()] + query.tail();
+        let formatting = if self.extends_cue() { FORMATTING_TOKENS } else { 0 };
+        let longest = query.prefixes.ends[query.steps()] + formatting + query.tail();
         let workload =
             Workload { questions: 0, sequences: query.steps() + 1, longest, longest_generated: longest };
         Ok(supervisor.replace_if_it_fits(query, workload))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cue_ends_between_two_tokens() {
+        for (pieces, expected) in [
+            (&[" \\", "boxed", "{", "3"][..], (3, " \\boxed{")),
+            (&[" \\", "boxed", "{-", "3"], (2, " \\boxed")),
+            (&[" $\\", "frac"], (0, "")),
+            (&[":", " ", "1"], (1, ":")),
+            (&[":\n\n", "**", "B"], (2, ":\n\n**")),
+        ] {
+            let mut reply = Tokenised::default();
+            for (id, piece) in (0..).zip(pieces) {
+                reply.ranges.push(reply.text.len()..reply.text.len() + piece.len());
+                reply.text.push_str(piece);
+                reply.ids.push(id);
+            }
+            let (count, end) = formatting_tokens(&reply, grading::split_formatting(&reply.text).0.len());
+            assert_eq!((count, &reply.text[..end]), expected);
+        }
     }
 }

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use cotlake_core::math::logits::Summary;
+use cotlake_core::text::Tokenised;
 use cotlake_core::text::grading::Spelling;
-use cotlake_core::text::{Tokenised, chain};
 use cotlake_model::{Network, Patch, Sequence, Tokenizer};
 
 /// If a one-word answer's first token has at least this many letters, that token alone is scored.
@@ -32,12 +32,12 @@ impl AnswerTokens {
         Self { tokens: answer.ids[..scored].to_vec(), first_answer_token, whole: answer.ids.len() }
     }
 
-    /// Tokenises the spellings. One whose tokens begin with another's is left out, so that the spellings are
+    /// Tokenises the spellings, each after `before`. One whose tokens begin with another's is left out, so that the spellings are
     /// mutually exclusive and their probabilities can be summed.
-    pub fn all(tokenizer: &Tokenizer, spellings: &[Spelling]) -> Result<Vec<Self>> {
+    pub fn all(tokenizer: &Tokenizer, before: &str, spellings: &[Spelling]) -> Result<Vec<Self>> {
         let mut all = Vec::<Self>::new();
         for Spelling { lead, core } in spellings {
-            let text = chain::reply(&format!("{lead}{core}"));
+            let text = format!("{before}{lead}{core}");
             let reply =
                 Self::of(&tokenizer.encode_continuation(&text)?, text.len().saturating_sub(core.len()));
             ensure!(reply.whole > 0, "the tokenizer makes no token of the answer");

@@ -73,11 +73,18 @@ impl DonorPool {
 
     /// Runs the model on the pool, and sums each trace's states at `layer` over its uncommitted and its
     /// committed steps. The state used is the one that predicts the first token of the answer proper.
-    pub fn tally(&self, networks: &mut [Network], chunk: usize, layer: usize, threshold: f64) -> Result<()> {
+    pub fn tally(
+        &self,
+        builder: &AnswerQueryBuilder,
+        networks: &mut [Network],
+        layer: usize,
+        threshold: f64,
+    ) -> Result<()> {
         let workers = networks.len();
         workers::run_workers(networks, |worker, network, _| {
-            let mut sequence = Sequence::new(network, chunk)?;
+            let mut sequence = Sequence::new(network, builder.supervisor.scope.job.chunk)?;
             for Donor { row, query, tallies } in self.0.iter().skip(worker).step_by(workers) {
+                let query = builder.formatted(query, network, &mut sequence).with_context(|| row.name())?;
                 let mut sums = [(); 2].map(|()| StateSum(vec![0.0; network.architecture().hidden_size], 0));
                 for prefix in 1..=query.steps() {
                     let AnswerProbability { probability, predictors, likeliest } =

@@ -38,6 +38,7 @@ struct InterventionRow {
     answer: String,
     gold: Option<String>,
     basis: String,
+    cue: Option<String>,
 }
 
 /// A data set's donor pool, the pool's fingerprint, and whether any trace of the data set needs measuring.
@@ -97,6 +98,7 @@ impl Experiment<'_> {
             answer: self.query.answer.clone(),
             gold: self.trace.row.gold.clone(),
             basis: self.basis.1.clone(),
+            cue: Some(self.query.cue_text.clone()),
         }
     }
 
@@ -188,7 +190,8 @@ impl Experiment<'_> {
             return Ok(());
         };
         let (given, steps, kept) = (&donor.query.prefixes, donor.query.steps(), query.prefixes.ends[prefix]);
-        let (room, end) = (self.network.architecture().context - kept - query.tail(), given.trimmed[steps]);
+        let (room, end) =
+            (self.network.architecture().context.saturating_sub(kept + query.tail()), given.trimmed[steps]);
         let start =
             given.ends[steps.saturating_sub(query.steps() - prefix)].clamp(end.saturating_sub(room), end);
         let context = [&query.prefixes.tokens[..kept], &given.tokens[start..end], &query.cue].concat();
@@ -207,7 +210,7 @@ impl Experiment<'_> {
         if let Some(prefix) = commitment.filter(|_| checks.contains(&Check::Donor)) {
             self.corrupt(prefix)?;
         }
-        let answers = self.forcing.finish(self.network, &source.reading)?;
+        let answers = self.forcing.finish(self.network, &self.query.formatting, &source.reading)?;
         let answered = self.awaiting.into_iter().zip(answers);
         self.rows.extend(answered.map(|(row, forced)| InterventionRow { forced, ..row }));
         Ok(self.rows)
@@ -223,8 +226,9 @@ impl Pass for InterventionPass<'_> {
     fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[Self::Row]) -> Result<Plan<AnswerQuery>> {
         let Donors(_, basis, is_due) =
             self.bases.get(&trace.row.dataset).context("its data set is new; run again")?;
-        let is_current =
-            |row: &InterventionRow| self.builder.holds(trace, &row.answer, &row.gold) && row.basis == *basis;
+        let is_current = |row: &InterventionRow| {
+            self.builder.holds(trace, &row.answer, &row.gold, &row.cue) && row.basis == *basis
+        };
         if rows.first().is_some_and(is_current) {
             return Ok(Plan::Current);
         }
@@ -234,7 +238,7 @@ impl Pass for InterventionPass<'_> {
     }
 
     fn workers(&self, workload: &Workload) -> Result<Vec<Self::Worker>> {
-        let Interventions { checks, threshold, scope, .. } = self.settings;
+        let Interventions { checks, threshold, .. } = self.settings;
         let patches = checks.contains(&Check::Patchscopes) || checks.contains(&Check::Ablation);
         let variant = if patches { Variant::Patchable } else { Variant::Raw };
         let (worker_plan, mut networks) = self.builder.supervisor.load(variant, workload)?;
@@ -242,7 +246,7 @@ impl Pass for InterventionPass<'_> {
         for (dataset, Donors(others, _, is_due)) in &self.bases {
             if checks.contains(&Check::Ablation) && is_due.load(Ordering::Relaxed) {
                 events.note(format!("{dataset}: finding the commitment direction at layer {}", self.layer));
-                others.tally(&mut networks, scope.job.chunk, self.layer, *threshold)?;
+                others.tally(&self.builder, &mut networks, self.layer, *threshold)?;
             }
         }
         Ok(networks.into_iter().map(|network| (network, worker_plan.limits)).collect())
@@ -252,6 +256,8 @@ impl Pass for InterventionPass<'_> {
         let (network, limits) = worker;
         let sequence = &mut Sequence::new(network, self.settings.scope.job.chunk)?;
         while let Some((trace, query)) = queue.take() {
+            let query =
+                &self.builder.formatted(query, network, sequence).with_context(|| trace.row.name())?;
             let tokenizer = &self.builder.supervisor.tokenizer;
             let generation = forcing::generation(query.expected(), 0.0);
             let answers =

@@ -34,6 +34,7 @@ struct LensRow {
     gold: Option<String>,
     direct_answer: Option<String>,
     direct_correct: Option<bool>,
+    cue: Option<String>,
 }
 
 struct LensPass<'a> {
@@ -113,7 +114,7 @@ impl LensTrace<'_> {
         )?;
         let mut forcing = Forcing::new(generator, self.trace, queue.progress);
         forcing.start(self.network, &self.sequence.cache, &predictor, 0)?;
-        Ok(forcing.finish(self.network, &queue.source.reading)?.remove(0))
+        Ok(forcing.finish(self.network, &self.query.formatting, &queue.source.reading)?.remove(0))
     }
 
     fn rows(&mut self, queue: &TaskQueue<AnswerQuery, LensRow>) -> Result<Vec<LensRow>> {
@@ -134,6 +135,7 @@ impl LensTrace<'_> {
                 gold: self.trace.row.gold.clone(),
                 direct_answer: direct.forced_answer.clone(),
                 direct_correct: direct.correct,
+                cue: Some(self.query.cue_text.clone()),
             }));
             before = after;
         }
@@ -147,7 +149,7 @@ impl Pass for LensPass<'_> {
     type Worker = Network;
 
     fn plan(&self, trace: &StoredTrace, source: &Source, rows: &[LensRow]) -> Result<Plan<AnswerQuery>> {
-        if rows.first().is_some_and(|row| self.builder.holds(trace, &row.answer, &row.gold)) {
+        if rows.first().is_some_and(|row| self.builder.holds(trace, &row.answer, &row.gold, &row.cue)) {
             return Ok(Plan::Current);
         }
         self.builder.plan(trace, source)
@@ -160,6 +162,8 @@ impl Pass for LensPass<'_> {
     fn work(&self, network: &mut Network, queue: &TaskQueue<AnswerQuery, LensRow>) -> Result<()> {
         let sequence = &mut Sequence::new(network, self.builder.supervisor.scope.job.chunk)?;
         while let Some((trace, query)) = queue.take() {
+            let query =
+                &self.builder.formatted(query, network, sequence).with_context(|| trace.row.name())?;
             let rows = LensTrace { pass: self, network, sequence, trace, query }.rows(queue);
             queue.submit(trace, rows.with_context(|| trace.row.name())?)?;
         }

@@ -31,7 +31,7 @@ pub use mention::{concludes, ends_in, numbers, states};
 use number::Quantity;
 pub use place::answer_span;
 use reading::{Kind, Reader};
-pub use spelling::{Spelling, spellings};
+pub use spelling::{Spelling, spellings, split_formatting};
 
 /// The grader's version. Raise it whenever a verdict may change, so that stores graded by an earlier release
 /// can be recognised.

@@ -6,6 +6,8 @@ use crate::text::Pattern;
 
 /// What may stand right before an answer: a box, a bracket, emphasis, a currency.
 static LEAD: Pattern = pattern!(r"(?:\\boxed\{|\\text(?:bf)?\{|\\[(\[$]|[*(\p{Sc}])*$");
+/// The formatting at the start of a reply: a colon, white space, a box, the start of a formula, emphasis, a dollar.
+static FORMATTING: Pattern = pattern!(r"^(?:\\boxed\{|\\text(?:bf)?\{|\\[(\[$]|[:*$\s])*");
 static TRUTH: Pattern = pattern!(r"(?i)\b(yes|no|true|false)\b");
 
 /// One way to write an answer. Closing braces and other text after the answer are not included.
@@ -22,6 +24,19 @@ impl Spelling {
     pub fn bare(core: &str) -> Self {
         Self { lead: String::new(), core: core.trim().to_owned() }
     }
+
+    /// What is left to write once the formatting before the answer has been written.
+    pub fn unformatted(&self) -> Self {
+        match (split_formatting(&self.lead).1, split_formatting(&self.core).1) {
+            ("", core) if !core.is_empty() => Self::bare(core),
+            (lead, _) => Self { lead: lead.to_owned(), core: self.core.clone() },
+        }
+    }
+}
+
+/// The formatting with which a reply begins, such as `: **` or ` \boxed{`, and the rest of the reply.
+pub fn split_formatting(reply: &str) -> (&str, &str) {
+    reply.split_at(FORMATTING.find(reply).map_or(0, |found| found.end()))
 }
 
 /// The spellings of a response's answer: first the plain form, and then the form in which the response last
@@ -56,6 +71,27 @@ pub fn spellings(response: &str, question: &str, answer: &str, leniency: Lenienc
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn formatting_ends_where_the_answer_begins() {
+        for (formatting, rest) in [
+            (" \\boxed{", "3}."),
+            (":\n\\[\n\\boxed{\\$", "18}"),
+            (": **", "(B)**"),
+            (" $", "\\frac{1}{2}$"),
+            (" \\(", "(3, 4)\\)"),
+            (" ", "calculated as follows:"),
+            ("", "-3"),
+        ] {
+            assert_eq!(split_formatting(&format!("{formatting}{rest}")), (formatting, rest));
+        }
+        for (lead, core, left) in
+            [("\\(\\boxed{", "18", "18"), ("**(", "B", "(B"), ("", "\\text{Eve}", "Eve}"), ("", "*", "*")]
+        {
+            let own = Spelling { lead: lead.into(), core: core.into() }.unformatted();
+            assert_eq!(own.lead + &own.core, left);
+        }
+    }
 
     #[test]
     fn an_answer_is_spelt_plainly_and_as_it_was_last_written() {
