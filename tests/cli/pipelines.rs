@@ -203,7 +203,7 @@ fn every_shipped_pipeline_of_importance_runs_with_small_models() {
         let text = label.replace(&text, "label = \"tokens % 2 = 0\"");
         lab.write(
             "p.toml",
-            text.replace("distilbert/distilgpt2", GPT2).replace("samples = 50", "samples = 2"),
+            text.replace("distilbert/distilgpt2", GPT2).replace("samples = 12", "samples = 2"),
         );
         let run = format!(
             "run p.toml --model TINY --data copies --limit 30 --updates 1 --max-new-tokens 12 --precision f32 --out {name}"
