@@ -8,7 +8,7 @@ use crate::{Column, TableBuilder};
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Comparison {
     /// The method that every other is compared with, by a paired difference [default: kinetics, or length if
-    /// the store lacks it; step_length for --of steps; majority for --of selection]
+    /// the store lacks it; step_length for --of steps and importance; majority for --of selection]
     #[arg(long, value_name = "METHOD")]
     pub baseline: Option<String>,
     /// Shows only these metrics, by their column names in CSV output, as in auroc,aupr,auroc_diff

@@ -148,8 +148,8 @@ impl TableSettings {
             (
                 "--baseline",
                 comparison.baseline.is_some(),
-                &[Subject::Traces, Subject::Steps, Subject::Selection],
-                "traces, steps and selection",
+                &[Subject::Traces, Subject::Steps, Subject::Importance, Subject::Selection],
+                "traces, steps, importance and selection",
             ),
             (
                 "--metrics",

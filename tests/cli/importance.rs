@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, assert_close, column};
+use crate::lab::{Lab, assert_close, assert_near, column};
 
 /// A trace whose steps have these shares of right answers before them. The longest step is the third.
 fn given(n: usize, shares: &[f64]) -> Value {
@@ -58,6 +58,31 @@ fn given_values_are_those_before_a_step() {
         column(&counted.sql("s", "SELECT rollouts FROM advantages ORDER BY step"), "rollouts"),
         json!([10, 20])
     );
+}
+
+#[test]
+fn a_difference_from_the_baseline_is_on_the_steps_that_both_score() {
+    let rows = [given(0, &[0.2, 0.21, 0.19, 0.9, 0.91, 0.9]), given(1, &[0.8, 0.8, 0.1, 0.1, 0.1, 0.1])];
+    let lab = Lab::with_store(&rows, "");
+    lab.write(
+        "late.sql",
+        "-- direction: higher\n-- unit: step\n\
+         SELECT trace_id, step, 1.0 * step AS value FROM steps JOIN traces USING (trace_id) WHERE correct",
+    );
+    let differences = |flags: &str, method: &str| {
+        let table = lab.rows(&format!("table s --of importance --method late.sql {flags}"));
+        let row = table.iter().find(|row| row["method"] == method && row["responses"] == "all").unwrap();
+        json!([row["aupr_diff"], row["auroc_diff"]])
+    };
+    // `late` scores only the first trace. There it ranks the consequential step second of three, and length first.
+    assert_near(&differences("", "late"), &json!([0.5 - 1.0, 0.5 - 1.0]), 1e-12);
+    assert_near(&differences("--baseline late", "step_length"), &json!([0.5, 0.5]), 1e-12);
+    // Over both traces, position ranks one consequential step first and one third, each tied with another step.
+    assert_near(&differences("", "step_position"), &json!([0.5 - 5.0 / 12.0, 0.75 - 0.625]), 1e-12);
+    assert_eq!(differences("", "step_length"), json!([null, null]));
+    assert!(lab.ok("table s --of importance").contains("Δ PR-AUC vs step_length"));
+    lab.refuses("table s --of importance --baseline advantage", &["cannot be the --baseline"]);
+    lab.refuses("table s --of importance --baseline none", &["--baseline takes", "step_position"]);
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Result, ensure};
-use cotlake_query::{Features, Importance, StepScores};
+use anyhow::{Result, bail, ensure};
+use cotlake_query::{Features, Importance, STEP_CONTROLS, StepScores};
 use cotlake_store::{DEFAULT_RUN, Store};
 use serde::Deserialize;
 
@@ -171,5 +171,21 @@ impl CohortSteps<'_> {
     /// Every step, with the index of its question.
     pub fn steps(&self) -> impl Iterator<Item = (u32, &Step)> {
         self.chains.iter().flat_map(|&(question, steps)| steps.iter().map(move |step| (question, step)))
+    }
+
+    /// The scorer that `--baseline` names, by its method or as a table shows it. The default is the length
+    /// control, if it scores any step.
+    pub fn baseline(&self, asked: Option<&str>) -> Result<Option<&StepMethod>> {
+        let (name, all) = (asked.unwrap_or(STEP_CONTROLS[0]), self.scorers.iter().copied());
+        let of_method = Vec::from_iter(all.clone().filter(|scorer| scorer.method == name));
+        let only_run = of_method.first().copied().filter(|_| of_method.len() == 1);
+        match all.clone().find(|scorer| scorer.name() == name).or(only_run) {
+            None if asked.is_some() => bail!(
+                "'{name}' is not one score of the steps of {}; --baseline takes: {}",
+                self.cohort.name(),
+                Vec::from_iter(all.map(StepMethod::name)).join(", ")
+            ),
+            found => Ok(found),
+        }
     }
 }

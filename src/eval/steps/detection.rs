@@ -1,10 +1,9 @@
 //! How well each step score finds the faulty steps.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use cotlake_core::stats::bootstrap::{questions_among, weighted_mean};
 use cotlake_core::stats::detection::{self, Call, Criterion};
 use cotlake_core::stats::{Estimate, FOLDS, Ranking, Strata};
-use cotlake_query::STEP_CONTROLS;
 
 use super::data::{CohortSteps, Step, StepMethod};
 use crate::comparison::Comparison;
@@ -160,25 +159,6 @@ impl Line {
     }
 }
 
-/// The scorer that `--baseline` names, by its method or as a table shows it. The default is the control, if it scores
-/// any step.
-fn find_baseline<'a>(view: &CohortSteps<'a>, asked: Option<&str>) -> Result<Option<&'a StepMethod>> {
-    let (name, all) = (asked.unwrap_or(STEP_CONTROLS[0]), view.scorers.iter().copied());
-    let of_method = Vec::from_iter(all.clone().filter(|scorer| scorer.method == name));
-    match all
-        .clone()
-        .find(|scorer| scorer.name() == name)
-        .or(of_method.first().copied().filter(|_| of_method.len() == 1))
-    {
-        None if asked.is_some() => bail!(
-            "'{name}' is not one score of the steps of {}; --baseline takes: {}",
-            view.cohort.name(),
-            Vec::from_iter(all.map(StepMethod::name)).join(", ")
-        ),
-        found => Ok(found),
-    }
-}
-
 /// Adds a cohort's rows. `only` is the index from `--step`: each trace then has just that step, so the
 /// metrics of a trace's first error are left out.
 pub fn add(
@@ -194,7 +174,7 @@ pub fn add(
         table.note(format!("No metrics for {}: its steps have no labels.", view.cohort.title()));
         return Ok(());
     }
-    let reference = find_baseline(view, baseline)?;
+    let reference = view.baseline(baseline)?;
     let lines: Vec<Line> = view
         .scorers
         .iter()

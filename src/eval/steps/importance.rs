@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cotlake_core::stats::{Case, Ranking, Strata};
 use cotlake_query::{Features, IMPORTANCE_LABELS};
 use cotlake_store::GIVEN_RUN;
@@ -13,7 +13,8 @@ use crate::{Column, EvalOptions, Layout, TableBuilder, cohort, row};
 
 /// The subsets of responses that are ranked separately, each with the value of `correct` that selects it.
 const RESPONSES: [(&str, Option<bool>); 3] = [("all", None), ("right", Some(true)), ("wrong", Some(false))];
-const STATISTICS: [&str; 4] = ["aupr", "precision_at_k", "auroc", "auroc_within"];
+const METRICS: [&str; 4] = ["aupr", "precision_at_k", "auroc", "auroc_within"];
+const DIFFERENCES: [&str; 2] = ["aupr_diff", "auroc_diff"];
 /// The methods that the label `consequential` is made from.
 const ADVANTAGES: [&str; 2] = ["advantage", "advantage_correct"];
 
@@ -52,16 +53,18 @@ pub fn table(options: &EvalOptions, top: f64) -> TableBuilder {
         Column::plain("n", "n"),
         Column::estimate("aupr", "{responses}: PR-AUC").repeated(),
         Column::value("precision_at_k", &format!("P@{top}%")).repeated(),
+        Column::difference("aupr_diff", "all: Δ PR-AUC vs {baseline}").when("baseline"),
         cohort::within_column(),
     ];
     let columns = "label label_run reward responses method run n positives prevalence aupr± precision_at_k± auroc± \
-        k own_traces positive reads_labels auroc_within±";
+        k own_traces positive reads_labels auroc_within± aupr_diff± auroc_diff± baseline";
     let layout = Layout::new(cohort::TITLE, shown).only("is_shown").pivot(&["scorer"], "responses", "-");
     let mut table = options.table(columns, [layout]);
     table.note(options.note("step", positive_name(options)));
     table.note(format!(
         "P@{top}% is the precision in the top {top}% of the steps. A signed score ranks by its size. The noise \
-         ceiling ranks by the even rollouts and labels by the odd ones, so it has a prevalence of its own."
+         ceiling ranks by the even rollouts and labels by the odd ones, so it has a prevalence of its own. \
+         A difference is on the steps that both methods score."
     ));
     table
 }
@@ -69,19 +72,45 @@ pub fn table(options: &EvalOptions, top: f64) -> TableBuilder {
 /// A step's score, and whether it counts as important.
 type ScoreAndLabel<'a> = &'a dyn Fn(&Step, &Label) -> Option<(f64, bool)>;
 
-/// One displayed line: a method, its run, and its ranking of the steps in each subset of [`RESPONSES`].
+/// A ranking of the steps in each subset of [`RESPONSES`].
+type Rankings = [Ranking; RESPONSES.len()];
+
+/// One displayed line: a method, its run, and its rankings.
 struct Line<'a> {
     method: &'a str,
     run: &'a str,
     label: String,
     reads_labels: bool,
-    rankings: [Ranking; RESPONSES.len()],
+    rankings: Rankings,
+    /// The rankings by this method and by the baseline, on the steps that both score.
+    paired: Option<[Rankings; 2]>,
+}
+
+impl Line<'_> {
+    /// The [`DIFFERENCES`] from the baseline in one subset of the responses and one bootstrap resample.
+    fn differences(&self, at: usize, weights: &[u32], options: &EvalOptions) -> [Option<f64>; 2] {
+        let Some(paired) = &self.paired else { return [None; 2] };
+        let [own, baseline] = paired.each_ref().map(|rankings| {
+            let curve = rankings[at].curve(|question| weights[question as usize]);
+            [curve.aupr(options.convention), curve.auroc()]
+        });
+        std::array::from_fn(|metric| Some(own[metric]? - baseline[metric]?))
+    }
+}
+
+/// Whether a scorer is an advantage that may come from the same rollouts as the labels. Two runs with one seed
+/// share their rollouts, so they are surely independent only if exactly one of them came with the input.
+fn is_circular(scorer: &StepMethod, [kind, run, _]: &[String; 3]) -> bool {
+    kind == "consequential"
+        && (scorer.run == GIVEN_RUN) == (run == GIVEN_RUN)
+        && ADVANTAGES.contains(&&*scorer.method)
 }
 
 fn lines<'a>(
     view: &'a CohortSteps,
-    [kind, run, _]: &'a [String; 3],
+    source @ [kind, run, _]: &'a [String; 3],
     labels: &HashMap<(i64, i32), Label>,
+    baseline: Option<&StepMethod>,
 ) -> Vec<Line<'a>> {
     let rank = |case: ScoreAndLabel| {
         RESPONSES.map(|(_, ending)| {
@@ -95,25 +124,26 @@ fn lines<'a>(
     };
     let bound = |method: &'a str, rankings| {
         let label = method.replace('_', " ");
-        Line { method, run, label, reads_labels: false, rankings }
+        Line { method, run, label, reads_labels: false, rankings, paired: None }
     };
-    // An advantage must not be scored against labels made from the same rollouts. Two runs with one seed
-    // share their rollouts, so they are surely independent only if exactly one of them came with the input.
-    let is_circular = |scorer: &StepMethod| {
-        kind == "consequential"
-            && (scorer.run == GIVEN_RUN) == (run == GIVEN_RUN)
-            && ADVANTAGES.contains(&&*scorer.method)
+    let rank_common = |own: &StepMethod, other: &StepMethod| {
+        rank(&|step, label| other.of(step).and(Some((own.importance_of(step)?, label.important))))
     };
     let mut lines = vec![bound("prevalence", rank(&|_, label| Some((0.0, label.important))))];
-    lines.extend(view.scorers.iter().filter(|scorer| !is_circular(scorer)).map(|scorer| Line {
-        method: &scorer.method,
-        run: &scorer.run,
-        label: scorer.label(),
-        reads_labels: scorer.reads_labels,
-        rankings: rank(&|step, label| Some((scorer.importance_of(step)?, label.important))),
+    lines.extend(view.scorers.iter().filter(|scorer| !is_circular(scorer, source)).map(|&scorer| {
+        Line {
+            method: &scorer.method,
+            run: &scorer.run,
+            label: scorer.label(),
+            reads_labels: scorer.reads_labels,
+            rankings: rank_common(scorer, scorer),
+            paired: baseline
+                .filter(|&baseline| !std::ptr::eq(baseline, scorer))
+                .map(|baseline| [rank_common(scorer, baseline), rank_common(baseline, scorer)]),
+        }
     }));
     lines.retain(|line| !line.rankings[0].is_empty());
-    if kind == "consequential" && !lines.is_empty() {
+    if kind == "consequential" {
         let rankings = rank(&|_, label| Some((label.half_advantage?.abs(), label.half_consequential?)));
         lines.push(bound("noise_ceiling", rankings));
     }
@@ -121,22 +151,46 @@ fn lines<'a>(
 }
 
 /// Adds a cohort's rows, for each kind of label that it has.
-pub fn add(table: &mut TableBuilder, view: &CohortSteps, labels: &Labels, top: f64) {
+pub fn add(
+    table: &mut TableBuilder,
+    view: &CohortSteps,
+    labels: &Labels,
+    top: f64,
+    asked: Option<&str>,
+) -> Result<()> {
     let options = view.options;
     let before = table.rows.len();
     for (source, labels) in labels {
-        let lines = lines(view, source, labels);
-        let Some(whole) = lines.first().map(|line| &line.rankings) else { continue };
-        let rankings = lines.iter().flat_map(|line| &line.rankings);
-        let rankings = Vec::from_iter(rankings.map(|ranking| (ranking, view.cohort.by_generator(ranking))));
+        if !view.steps().any(|(_, step)| labels.contains_key(&(step.trace_id, step.step))) {
+            continue;
+        }
+        let baseline = view.baseline(asked)?;
+        ensure!(
+            !baseline.is_some_and(|baseline| is_circular(baseline, source)),
+            "an advantage cannot be the --baseline of {}, since its labels are made from advantages",
+            view.cohort.name()
+        );
+        let lines = lines(view, source, labels, baseline);
+        let whole = &lines[0].rankings;
+        let cells = lines.iter().flat_map(|line| (0..RESPONSES.len()).map(move |at| (line, at)));
+        let cells =
+            Vec::from_iter(cells.map(|(line, at)| (line, at, view.cohort.by_generator(&line.rankings[at]))));
         let estimates = options.bootstrap.estimate(&view.cohort.questions, |weights| {
             let weight = |question: u32| weights[question as usize];
-            let statistics = |(ranking, strata): &(&Ranking, Strata)| {
-                let curve = ranking.curve(weight);
+            let statistics = |(line, at, strata): &(&Line, usize, Strata)| {
+                let [aupr_diff, auroc_diff] = line.differences(*at, weights, options);
+                let curve = line.rankings[*at].curve(weight);
                 let precision = curve.precision_in_top(top / 100.0);
-                [curve.aupr(options.convention), precision, curve.auroc(), strata.auroc(weight)]
+                [
+                    curve.aupr(options.convention),
+                    precision,
+                    curve.auroc(),
+                    strata.auroc(weight),
+                    aupr_diff,
+                    auroc_diff,
+                ]
             };
-            rankings.iter().flat_map(statistics).collect()
+            cells.iter().flat_map(statistics).collect()
         });
         // The right or the wrong responses are displayed only if they have some of the steps, but not all.
         let is_shown = |at: usize| at == 0 || (1..whole[0].len()).contains(&whole[at].len());
@@ -155,10 +209,12 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, labels: &Labels, top: f
         let base = row! {
             view.row;
             title: title, census: counts.join("; "), label: kind, label_run: run, reward: reward, k: top, positive: positive_name(options),
+            baseline: baseline.map(StepMethod::name),
         };
-        let cells = lines.iter().flat_map(|line| (0..RESPONSES.len()).map(move |at| (line, at)));
-        let cells = cells.zip(estimates.as_chunks::<{ STATISTICS.len() }>().0);
-        for ((line, at), own) in cells.filter(|&((_, at), _)| !whole[at].is_empty()) {
+        let cells = cells.iter().zip(estimates.as_chunks::<{ METRICS.len() + DIFFERENCES.len() }>().0);
+        for (&(line, at, _), &[metrics @ .., aupr_diff, auroc_diff]) in
+            cells.filter(|(cell, _)| !whole[cell.1].is_empty())
+        {
             let ranking = &line.rankings[at];
             let row = row! {
                 base;
@@ -166,7 +222,8 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, labels: &Labels, top: f
                 reads_labels: line.reads_labels, n: ranking.len(), positives: ranking.positives(), prevalence: ranking.prevalence(),
             };
             let fewest = ranking.fewest_questions();
-            table.rows.push(row.with(&STATISTICS, own.map(|estimate| estimate.widen_metric(fewest))));
+            let row = row.with(&METRICS, metrics.map(|estimate| estimate.widen_metric(fewest)));
+            table.rows.push(row.with(&DIFFERENCES, [aupr_diff, auroc_diff]));
         }
     }
     if table.rows.len() == before {
@@ -175,4 +232,5 @@ pub fn add(table: &mut TableBuilder, view: &CohortSteps, labels: &Labels, top: f
             view.cohort.title()
         ));
     }
+    Ok(())
 }

@@ -119,12 +119,11 @@ impl Request<'_> {
                 let scorers = Vec::from_iter(own.filter(has_scores));
                 let view =
                     CohortSteps { cohort, chains: &chains, scorers: &scorers, options, row: cohort.row() };
+                let baseline = self.comparison.baseline.as_deref();
                 match part {
-                    Part::Detection => {
-                        detection::add(table, &view, settings.step, self.comparison.baseline.as_deref())?
-                    }
+                    Part::Detection => detection::add(table, &view, settings.step, baseline)?,
                     Part::Gain => gain::add(table, &view, gain::classes),
-                    Part::Importance => importance::add(table, &view, &labels, settings.top()),
+                    Part::Importance => importance::add(table, &view, &labels, settings.top(), baseline)?,
                     Part::Correlation => correlation::add(table, &view),
                     Part::Energy => energy::add(table, &view),
                 }
