@@ -11,6 +11,7 @@ Usage: python benches/export_scores.py STORE NAME. Below docs/results it writes 
 | NAME-commitment.csv | a step that the lens read | a committed model |
 
 A higher score predicts a true label. A verifier's column `METHOD accepted` is 1 where its threshold accepts.
+A trace's `tokens` are its response's, and its `label_share` is the share of its reasoning in steps that say "Wait".
 """
 
 import csv
@@ -24,6 +25,9 @@ VERIFIER = "CASE run WHEN 'default' THEN 'verifier' ELSE 'verifier:' || run END"
 ACCEPTED = f"SELECT trace_id, coalesce(step, -1), {VERIFIER} || ' accepted', CAST(accepted AS INT) FROM verdicts"
 OF_TRACES = f"""SELECT trace_id, -1 AS step, method, value FROM scores
     UNION ALL SELECT trace_id, -1, 'finished', CAST(NOT truncated AND at_budget IS NULL AS INT) FROM traces
+    UNION ALL SELECT trace_id, -1, 'tokens', response_tokens FROM traces
+    UNION ALL SELECT trace_id, -1, 'label_share', 1.0 * sum(tokens * CAST(text LIKE '%Wait%' AS INT)) / sum(tokens)
+        FROM steps GROUP BY trace_id
     UNION ALL {ACCEPTED}"""
 OF_STEPS = f"SELECT trace_id, step, {METHOD} AS method, value FROM step_scores UNION ALL {ACCEPTED}"
 # Signed scores rank by their size, and the controls are turned around, as in `table --of importance`.

@@ -108,7 +108,7 @@ fn every_shipped_pipeline_runs_on_local_copies() {
         let name = file.file_stem().unwrap().to_str().unwrap();
         if OF_STEPS.contains(&name)
             || OF_IMPORTANCE.contains(&name)
-            || ["commitment", "ebrm", "verifier"].contains(&name)
+            || ["commitment", "ebrm", "guided", "verifier"].contains(&name)
         {
             continue;
         }
@@ -135,6 +135,11 @@ fn every_shipped_pipeline_runs_on_local_copies() {
     let shared =
         lab.sql("multilingual/tiny-llama", "SELECT count(*) AS languages FROM traces GROUP BY question_id");
     assert_eq!(column(&shared, "languages"), json!([11]));
+
+    let guided = project("pipelines/guided.toml");
+    lab.ok(&format!("run `{}` --model TINY --data copies --max-new-tokens 4 --out guided", guided.display()));
+    assert!(lab.read("guided/table.md").contains("on guided, against tiny-llama on unguided"));
+    assert!(lab.read("guided/table-2.csv").contains(",unguided,majority,,8,"));
 }
 
 #[test]

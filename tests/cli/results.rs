@@ -107,6 +107,10 @@ impl Scores {
         match metric {
             "picked" => self.picked(method),
             "commitment" => self.commitment(method),
+            "mean" if method == "accuracy" => {
+                mean(&Vec::from_iter(self.0.iter().map(|row| f64::from(row["label"] == "true"))))
+            }
+            "mean" => mean(&self.by_class(&[(method, 1.0)]).concat()),
             // As in cotlake's tables, a vote that under half of the traces have is left out.
             _ if 2 * self.by_class(&[(method, 1.0)]).concat().len() < self.0.len() => f64::NAN,
             "auroc" => self.auroc(&[(method, 1.0)]),
@@ -151,9 +155,11 @@ fn every_marked_table_follows_from_the_committed_scores() {
                 let scores =
                     read.entry([file, dataset].join("/")).or_insert_with(|| Scores::read(file, dataset));
                 let count = |label: &str| scores.0.iter().filter(|row| row["label"] == label).count();
-                assert!(count("true").min(count("false")) >= 20, "{column}");
+                let least = if metric == "mean" { scores.0.len() } else { count("true").min(count("false")) };
+                assert!(least >= 20, "{column}");
                 let value = scores.metric(method, metric);
-                let expected = if value.is_nan() { "-".into() } else { format!("{value:.3}") };
+                let places = if method == "tokens" { 0 } else { 3 };
+                let expected = if value.is_nan() { "-".into() } else { format!("{value:.places$}") };
                 assert_eq!(
                     cell.split(' ').next().unwrap().trim_matches('*'),
                     expected,
