@@ -60,6 +60,8 @@ fn a_probe_recovers_a_planted_direction_and_scores_chance_on_shuffled_labels() {
     assert!(applied["n"] == 600 && auroc(applied) > 0.95 && applied["agreement"] == 1.0, "{applied}");
     assert!((applied["chance_agreement"].as_f64().unwrap() - 0.5).abs() < 0.02);
 
+    let marked = lab.ok("table s --of correlation");
+    assert!(marked.contains("probe ‡") && marked.contains("probe_mlp ‡"), "{marked}");
     assert!(!lab.ok("table s --of probes").contains("too narrow"));
     lab.dump("few", "--keep steps --limit 8");
     lab.ok("measure few probe --model p");
@@ -135,6 +137,7 @@ fn both_critics_learn_the_value_of_a_prefix_and_are_differenced() {
     lab.ok("measure t critic --model c");
     let all = "SELECT round(probability, 4) AS p FROM critics WHERE run = 'text' ORDER BY trace_id, prefix";
     assert_eq!(lab.sql("s", all), lab.sql("t", all));
+    assert!(lab.ok("table t --of correlation").contains("critic (text) ‡"));
     lab.write_rows("more.jsonl", &[trace(124)]);
     lab.ok("dump --model TINY --input more.jsonl --store s");
     lab.refuses(text, &["trained on other values", "--fresh"]);

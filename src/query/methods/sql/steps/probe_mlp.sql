@@ -3,6 +3,7 @@
 -- scope: trace
 -- unit: step
 -- importance: only
+-- kind: trained
 SELECT trace_id, step, run, probability AS value
 FROM probes
 WHERE reader = 'mlp' AND step IS NOT NULL
