@@ -369,7 +369,7 @@ impl<'a> Features<'a> {
 /// Whether a built-in method gets a file for a group. It gets none if the group lacks an optional table that
 /// the method reads, or if the method reads `pooled` and only some layers were captured.
 fn applies(group: &Group, method: &Method) -> bool {
-    if method.is_trained && !method.per_step {
+    if method.is_fitted_by_query() {
         trace_scores::applies(group, method)
     } else {
         (group.has_all_layers || !method.tables.contains(&Table::Pooled))

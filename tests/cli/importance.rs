@@ -66,7 +66,7 @@ fn a_difference_from_the_baseline_is_on_the_steps_that_both_score() {
     let lab = Lab::with_store(&rows, "");
     lab.write(
         "late.sql",
-        "-- direction: higher\n-- unit: step\n\
+        "-- direction: higher\n-- unit: step\n-- kind: trained\n\
          SELECT trace_id, step, 1.0 * step AS value FROM steps JOIN traces USING (trace_id) WHERE correct",
     );
     let differences = |flags: &str, method: &str| {
@@ -79,8 +79,14 @@ fn a_difference_from_the_baseline_is_on_the_steps_that_both_score() {
     assert_near(&differences("--baseline late", "step_length"), &json!([0.5, 0.5]), 1e-12);
     // Over both traces, position ranks one consequential step first and one third, each tied with another step.
     assert_near(&differences("", "step_position"), &json!([0.5 - 5.0 / 12.0, 0.75 - 0.625]), 1e-12);
-    assert_eq!(differences("", "step_length"), json!([null, null]));
+    assert_eq!(
+        json!([differences("", "step_length"), differences("", "prevalence")]),
+        json!([[null, null], [null, null]])
+    );
     assert!(lab.ok("table s --of importance").contains("Δ PR-AUC vs step_length"));
+    assert!(
+        lab.rows("table s --of importance").iter().all(|row| row["trained"] == (row["method"] == "late"))
+    );
     lab.refuses("table s --of importance --baseline advantage", &["cannot be the --baseline"]);
     lab.refuses("table s --of importance --baseline none", &["--baseline takes", "step_position"]);
 }

@@ -173,6 +173,18 @@ impl CohortSteps<'_> {
         self.chains.iter().flat_map(|&(question, steps)| steps.iter().map(move |step| (question, step)))
     }
 
+    /// What `rank` makes of a method and of the baseline, each on the steps that the other scores too. `None` if
+    /// they score the same steps, since their own rankings are paired then.
+    pub fn on_common<R>(
+        &self,
+        own: &StepMethod,
+        baseline: &StepMethod,
+        rank: impl Fn(&StepMethod, &StepMethod) -> R,
+    ) -> Option<[R; 2]> {
+        let differ = self.steps().any(|(_, step)| own.of(step).is_some() != baseline.of(step).is_some());
+        differ.then(|| [rank(own, baseline), rank(baseline, own)])
+    }
+
     /// The scorer that `--baseline` names, by its method or as a table shows it. The default is the length
     /// control, if it scores any step.
     pub fn baseline(&self, asked: Option<&str>) -> Result<Option<&StepMethod>> {

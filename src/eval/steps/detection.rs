@@ -61,8 +61,8 @@ struct Line {
     ranking: Ranking,
     by_generator: Strata,
     by_length: Strata,
-    /// The rankings by this method and by the baseline, on the steps that both score.
-    paired: [Ranking; 2],
+    /// See [`CohortSteps::on_common`].
+    common: Option<[Ranking; 2]>,
     steps: Verdicts,
     chains: Verdicts,
     /// The threshold tuned on all questions, with no fold held out, for use on new data.
@@ -74,7 +74,7 @@ impl Line {
     fn new(
         view: &CohortSteps,
         scorer: &StepMethod,
-        baseline: &StepMethod,
+        baseline: Option<&StepMethod>,
         options: &EvalOptions,
         whole_chains: bool,
     ) -> Self {
@@ -106,7 +106,7 @@ impl Line {
                 view.steps().filter_map(|step| Some((step.1.tokens, case(scorer, step)?))),
             ),
             ranking,
-            paired: [rank(scorer, baseline), rank(baseline, scorer)],
+            common: baseline.and_then(|baseline| view.on_common(scorer, baseline, rank)),
             steps: verdicts(&steps, &folds, detection::balanced),
             chains: verdicts(if whole_chains { &chains[..] } else { &[] }, &folds, detection::harmonic),
             threshold: detection::tune(&steps, detection::balanced)
@@ -115,15 +115,23 @@ impl Line {
         }
     }
 
-    /// The metrics of one bootstrap resample, in the order in which [`Self::row`] names them.
-    fn statistics(&self, weights: &[u32], options: &EvalOptions) -> [Option<f64>; METRICS] {
+    /// The metrics of one bootstrap resample, in the order in which [`Self::row`] names them. `reference` is
+    /// the baseline's AUROC in that resample.
+    fn statistics(
+        &self,
+        weights: &[u32],
+        reference: Option<f64>,
+        options: &EvalOptions,
+    ) -> [Option<f64>; METRICS] {
         let curve = |ranking: &Ranking| ranking.curve(|question| weights[question as usize]);
         let all = curve(&self.ranking);
-        let [own, baseline] = self.paired.each_ref().map(|ranking| curve(ranking).auroc());
+        let auroc = all.auroc();
+        let on_common = |pair: &[Ranking; 2]| pair.each_ref().map(|ranking| curve(ranking).auroc());
+        let [own, baseline] = self.common.as_ref().map_or([auroc, reference], on_common);
         let positive = usize::from(!options.right_is_positive());
         let [no_error, first_error] = self.chains.each_ref().map(|class| weighted_mean(class, weights));
         [
-            all.auroc(),
+            auroc,
             all.aupr(options.convention),
             all.fpr95(options.convention),
             weighted_mean(self.steps.iter().flatten(), weights),
@@ -178,10 +186,15 @@ pub fn add(
     let lines: Vec<Line> = view
         .scorers
         .iter()
-        .map(|scorer| Line::new(view, scorer, reference.unwrap_or(scorer), options, only.is_none()))
+        .map(|scorer| Line::new(view, scorer, reference, options, only.is_none()))
         .collect();
+    let is_baseline =
+        |scorer: &StepMethod| reference.is_some_and(|reference| std::ptr::eq(reference, scorer));
+    let of_baseline = view.scorers.iter().position(|scorer| is_baseline(scorer)).map(|at| &lines[at].ranking);
     let estimates = options.bootstrap.estimate(&view.cohort.questions, |weights| {
-        lines.iter().flat_map(|line| line.statistics(weights, options)).collect()
+        let auroc =
+            of_baseline.and_then(|ranking| ranking.curve(|question| weights[question as usize]).auroc());
+        lines.iter().flat_map(|line| line.statistics(weights, auroc, options)).collect()
     });
     let which = only.map_or(String::new(), |index| format!(", step {index} alone"));
     let census = format!("{}; {faulty} faulty and {sound} sound steps{which}", view.cohort.census());
@@ -189,11 +202,7 @@ pub fn add(
     for ((scorer, line), own) in view.scorers.iter().zip(&lines).zip(estimates.as_chunks().0) {
         let competes = Some(line.ranking.len()) == most && !scorer.reads_labels;
         let base = row! { scorer.row(&view.row); census: &census, positive: options.positive_step_name(), competes: competes, baseline: reference.map(StepMethod::name) };
-        table.rows.push(line.row(
-            &base,
-            *own,
-            reference.is_none_or(|reference| std::ptr::eq(reference, *scorer)),
-        ));
+        table.rows.push(line.row(&base, *own, is_baseline(scorer)));
     }
     for name in ["auroc", "f1", "auroc_within", cohort::SAME_LENGTH] {
         mark_best(&mut table.rows[start..], name, 1.0);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
-use cotlake_core::stats::{Case, Ranking, Strata};
+use cotlake_core::stats::{Case, Curve, Ranking, Strata};
 use cotlake_query::{Features, IMPORTANCE_LABELS};
 use cotlake_store::GIVEN_RUN;
 use serde::Deserialize;
@@ -57,7 +57,7 @@ pub fn table(options: &EvalOptions, top: f64) -> TableBuilder {
         cohort::within_column(),
     ];
     let columns = "label label_run reward responses method run n positives prevalence aupr± precision_at_k± auroc± \
-        k own_traces positive reads_labels auroc_within± aupr_diff± auroc_diff± baseline";
+        k own_traces positive reads_labels auroc_within± aupr_diff± auroc_diff± baseline trained";
     let layout = Layout::new(cohort::TITLE, shown).only("is_shown").pivot(&["scorer"], "responses", "-");
     let mut table = options.table(columns, [layout]);
     table.note(options.note("step", positive_name(options)));
@@ -80,22 +80,11 @@ struct Line<'a> {
     method: &'a str,
     run: &'a str,
     label: String,
-    reads_labels: bool,
+    /// `None` for the prevalence and the noise ceiling.
+    scorer: Option<&'a StepMethod>,
     rankings: Rankings,
-    /// The rankings by this method and by the baseline, on the steps that both score.
-    paired: Option<[Rankings; 2]>,
-}
-
-impl Line<'_> {
-    /// The [`DIFFERENCES`] from the baseline in one subset of the responses and one bootstrap resample.
-    fn differences(&self, at: usize, weights: &[u32], options: &EvalOptions) -> [Option<f64>; 2] {
-        let Some(paired) = &self.paired else { return [None; 2] };
-        let [own, baseline] = paired.each_ref().map(|rankings| {
-            let curve = rankings[at].curve(|question| weights[question as usize]);
-            [curve.aupr(options.convention), curve.auroc()]
-        });
-        std::array::from_fn(|metric| Some(own[metric]? - baseline[metric]?))
-    }
+    /// See [`CohortSteps::on_common`].
+    common: Option<[Rankings; 2]>,
 }
 
 /// Whether a scorer is an advantage that may come from the same rollouts as the labels. Two runs with one seed
@@ -124,23 +113,19 @@ fn lines<'a>(
     };
     let bound = |method: &'a str, rankings| {
         let label = method.replace('_', " ");
-        Line { method, run, label, reads_labels: false, rankings, paired: None }
+        Line { method, run, label, scorer: None, rankings, common: None }
     };
     let rank_common = |own: &StepMethod, other: &StepMethod| {
         rank(&|step, label| other.of(step).and(Some((own.importance_of(step)?, label.important))))
     };
     let mut lines = vec![bound("prevalence", rank(&|_, label| Some((0.0, label.important))))];
-    lines.extend(view.scorers.iter().filter(|scorer| !is_circular(scorer, source)).map(|&scorer| {
-        Line {
-            method: &scorer.method,
-            run: &scorer.run,
-            label: scorer.label(),
-            reads_labels: scorer.reads_labels,
-            rankings: rank_common(scorer, scorer),
-            paired: baseline
-                .filter(|&baseline| !std::ptr::eq(baseline, scorer))
-                .map(|baseline| [rank_common(scorer, baseline), rank_common(baseline, scorer)]),
-        }
+    lines.extend(view.scorers.iter().filter(|scorer| !is_circular(scorer, source)).map(|&scorer| Line {
+        method: &scorer.method,
+        run: &scorer.run,
+        label: scorer.label(),
+        scorer: Some(scorer),
+        rankings: rank_common(scorer, scorer),
+        common: baseline.and_then(|baseline| view.on_common(scorer, baseline, rank_common)),
     }));
     lines.retain(|line| !line.rankings[0].is_empty());
     if kind == "consequential" {
@@ -175,16 +160,29 @@ pub fn add(
         let cells = lines.iter().flat_map(|line| (0..RESPONSES.len()).map(move |at| (line, at)));
         let cells =
             Vec::from_iter(cells.map(|(line, at)| (line, at, view.cohort.by_generator(&line.rankings[at]))));
+        let is_baseline =
+            |line: &Line| line.scorer.zip(baseline).is_some_and(|(own, other)| std::ptr::eq(own, other));
+        let of_baseline = lines.iter().find(|line| is_baseline(line));
         let estimates = options.bootstrap.estimate(&view.cohort.questions, |weights| {
             let weight = |question: u32| weights[question as usize];
+            let areas = |curve: &Curve| [curve.aupr(options.convention), curve.auroc()];
+            let areas_of = |ranking: &Ranking| areas(&ranking.curve(weight));
+            let reference = of_baseline.map(|line| line.rankings.each_ref().map(areas_of));
             let statistics = |(line, at, strata): &(&Line, usize, Strata)| {
-                let [aupr_diff, auroc_diff] = line.differences(*at, weights, options);
                 let curve = line.rankings[*at].curve(weight);
-                let precision = curve.precision_in_top(top / 100.0);
+                let whole @ [aupr, auroc] = areas(&curve);
+                let [own, other] = match (&line.common, reference) {
+                    (Some(pair), _) => pair.each_ref().map(|rankings| areas_of(&rankings[*at])),
+                    (None, Some(reference)) if line.scorer.is_some() && !is_baseline(line) => {
+                        [whole, reference[*at]]
+                    }
+                    _ => Default::default(),
+                };
+                let [aupr_diff, auroc_diff] = [0, 1].map(|metric| Some(own[metric]? - other[metric]?));
                 [
-                    curve.aupr(options.convention),
-                    precision,
-                    curve.auroc(),
+                    aupr,
+                    curve.precision_in_top(top / 100.0),
+                    auroc,
                     strata.auroc(weight),
                     aupr_diff,
                     auroc_diff,
@@ -219,7 +217,8 @@ pub fn add(
             let row = row! {
                 base;
                 responses: RESPONSES[at].0, is_shown: is_shown(at), method: line.method, run: line.run, scorer: &line.label,
-                reads_labels: line.reads_labels, n: ranking.len(), positives: ranking.positives(), prevalence: ranking.prevalence(),
+                reads_labels: line.scorer.is_some_and(|own| own.reads_labels), trained: line.scorer.is_some_and(|own| own.is_trained),
+                n: ranking.len(), positives: ranking.positives(), prevalence: ranking.prevalence(),
             };
             let fewest = ranking.fewest_questions();
             let row = row.with(&METRICS, metrics.map(|estimate| estimate.widen_metric(fewest)));

@@ -222,10 +222,8 @@ mod tests {
     fn built_in_files_declare_a_direction_and_one_gamma() {
         for method in CORE.iter().chain(&ABLATIONS).chain(peers::IN_SQL).map(|entry| built_in(entry).unwrap())
         {
-            // A trained score of steps reads what `train` stored; one of traces is fitted by its own query.
-            let needs_whole_store = method.is_trained && !method.per_step;
             assert!(
-                method.lower_is_better.is_some() && method.per_trace != needs_whole_store,
+                method.lower_is_better.is_some() && method.per_trace != method.is_fitted_by_query(),
                 "{}",
                 method.name
             );

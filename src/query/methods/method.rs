@@ -168,6 +168,12 @@ impl Method {
             && !self.reads_labels
     }
 
+    /// Whether a built-in method is fitted when it is queried. The trained scores of traces are, while those of
+    /// steps read what `train` stored.
+    pub(crate) fn is_fitted_by_query(&self) -> bool {
+        self.is_trained && !self.per_step
+    }
+
     /// The table of its values.
     pub(crate) fn table(&self) -> Table {
         if self.per_step { Table::StepScores } else { Table::Scores }
