@@ -146,21 +146,26 @@ impl Replays<'_> {
             let row = row! { base; rule: "lead", lead: lead, name: format!("lead of {lead}") };
             add(row, self.unscored(Rule::Lead(lead)));
         }
-        let by = |method: &Method| row! { base; method: &method.name, label: label(method) };
+        let is_running = |member: &Member| self.scored.lengths.contains_key(&member.trace_id);
+        let by = |method: &Method, scores: &Scores, is_ranked: &dyn Fn(&Member) -> bool| {
+            let ranked = self.questions.iter().flatten().filter(|member| is_ranked(member));
+            let unscored = ranked.filter(|member| !scores.contains_key(&member.trace_id)).count();
+            row! { base; method: &method.name, label: label(method), unscored: unscored }
+        };
         let of_prefixes = || applicable(cohort, &self.scored.of_prefixes, "");
         for &share in shares {
             let named = |row: Row, rule: &str| row! { row; rule: rule, keep_share: share, name: format!("{rule}, keep {share}") };
             let random = row! { base; method: "random", label: "random" };
             add(named(random, "drop"), self.unscored(Rule::Drop(share)));
             for (method, scores) in of_prefixes() {
-                add(named(by(method), "drop"), self.outcomes(scores, |_| 1.0, |_| Rule::Drop(share)));
+                let row = named(by(method, scores, &is_running), "drop");
+                add(row, self.outcomes(scores, |_| 1.0, |_| Rule::Drop(share)));
             }
             for (method, scores) in of_prefixes() {
-                let others =
-                    self.of_other_folds(scores, |own| self.scored.lengths.contains_key(&own.trace_id));
+                let others = self.of_other_folds(scores, is_running);
                 let least = |own: &[Option<f64>]| *own.get(own.len() - part_of(own.len(), share))?;
                 let rule = |fold: usize| Rule::Stop(least(&others[fold]));
-                add(named(by(method), "stop"), self.outcomes(scores, |_| 1.0, rule));
+                add(named(by(method, scores, &is_running), "stop"), self.outcomes(scores, |_| 1.0, rule));
             }
         }
         for (method, scores) in applicable(cohort, &self.scored.of_traces, "") {
@@ -169,7 +174,7 @@ impl Replays<'_> {
                 let own = scores.get(&member.trace_id).copied();
                 1.0 + others[member.fold].partition_point(|other| *other < own) as f64
             };
-            let row = row! { by(method); rule: "weighted", name: "weighted" };
+            let row = row! { by(method, scores, &|_| true); rule: "weighted", name: "weighted" };
             add(row, self.outcomes(&Scores::new(), rank, |_| Rule::First(most)));
         }
         all
@@ -246,6 +251,7 @@ pub fn table(
     let shown = [
         Column::plain("name", "rule"),
         Column::plain("label", "by"),
+        Column::plain("unscored", "no score, so last").when("unscored"),
         Column::new("tokens", "tokens", Style::Decimal { places: 0, is_signed: false, has_interval: false }),
         Column::value("token_share", "share"),
         Column::estimate("accuracy", "accuracy"),
@@ -253,7 +259,7 @@ pub fn table(
         Column::difference("diff_all", "Δ vs majority of all"),
     ];
     let columns = "rule method samples lead keep_share questions responses running tokens± token_share± accuracy± \
-        majority_accuracy diff± diff_all± own_traces";
+        majority_accuracy diff± diff_all± own_traces unscored";
     let mut table = options.table(columns, [Layout::new(cohort::TITLE, shown).only("is_shown")]);
     let (mut cohorts, mut known, mut unscored, mut has_trained) = (vec![], vec![], BTreeSet::new(), false);
     for store in stores {

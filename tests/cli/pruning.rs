@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, column, sums};
+use crate::lab::{Lab, column, line, sums};
 
 const SAMPLES: usize = 5;
 
@@ -227,6 +227,24 @@ fn a_score_that_knows_the_end_stops_nothing() {
     };
     assert_eq!(json!(["whole", "cheat", "kinetics"].map(rules)), json!([["weighted"], [], ["weighted"]]));
     assert!(lab.ok(table).contains("No scores at the cut from kinetics, whole."));
+}
+
+#[test]
+fn responses_that_a_method_does_not_score_are_counted() {
+    let lab = Lab::with_store(&questions(9), "--keep traces");
+    lab.write(
+        "first.sql",
+        "-- direction: lower\nSELECT trace_id, response_tokens AS value FROM traces WHERE sample = 0",
+    );
+    let table = "table s --of pruning --first-steps 1 --method first.sql --only entropy";
+    assert!(!lab.ok(table).contains("no score, so last"));
+    let table = format!("{table},first");
+    assert!(lab.ok(&table).contains("no score, so last"));
+    let rows = lab.rows(&table);
+    assert_eq!(
+        [&line(&rows, "first")["unscored"], &line(&rows, "entropy")["unscored"]],
+        [20 * (SAMPLES - 1), 0]
+    );
 }
 
 #[test]
