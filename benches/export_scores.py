@@ -1,6 +1,8 @@
 """Saves a store's labels and scores, without its texts, as the files behind docs/results.md.
 
-Usage: python benches/export_scores.py STORE NAME. Below docs/results it writes each of these files that has rows:
+Usage: python benches/export_scores.py STORE NAME [STEPS]
+
+Below docs/results it writes each of these files that has rows:
 
 | file | a row is | `label` is true for |
 |---|---|---|
@@ -11,7 +13,8 @@ Usage: python benches/export_scores.py STORE NAME. Below docs/results it writes 
 | NAME-commitment.csv | a step that the lens read | a committed model |
 
 A higher score predicts a true label. A verifier's column `METHOD accepted` is 1 where its threshold accepts.
-A trace's `tokens` are its response's, and its `label_share` is the share of its reasoning in steps that say "Wait".
+A trace's `tokens` are its response's, and its `label_share` is the share of its reasoning in the steps for which the SQL
+condition STEPS holds, such as "text LIKE '%Wait%'".
 """
 
 import csv
@@ -26,9 +29,9 @@ ACCEPTED = f"SELECT trace_id, coalesce(step, -1), {VERIFIER} || ' accepted', CAS
 OF_TRACES = f"""SELECT trace_id, -1 AS step, method, value FROM scores
     UNION ALL SELECT trace_id, -1, 'finished', CAST(NOT truncated AND at_budget IS NULL AS INT) FROM traces
     UNION ALL SELECT trace_id, -1, 'tokens', response_tokens FROM traces
-    UNION ALL SELECT trace_id, -1, 'label_share', 1.0 * sum(tokens * CAST(text LIKE '%Wait%' AS INT)) / sum(tokens)
-        FROM steps GROUP BY trace_id
     UNION ALL {ACCEPTED}"""
+LABEL_SHARE = """ UNION ALL SELECT trace_id, -1, 'label_share', 1.0 * sum(tokens * CAST(({}) AS INT)) / sum(tokens)
+    FROM steps GROUP BY trace_id"""
 OF_STEPS = f"SELECT trace_id, step, {METHOD} AS method, value FROM step_scores UNION ALL {ACCEPTED}"
 # Signed scores rank by their size, and the controls are turned around, as in `table --of importance`.
 OF_IMPORTANCE = f"""SELECT trace_id, step, {METHOD} AS method, CASE
@@ -70,8 +73,10 @@ def save(path: Path, labelled: list[Row], values: list[Row], keys: list[str]) ->
         writer.writerows(lines.values())
 
 
-def main(store: str, name: str) -> None:
+def main(store: str, name: str, steps: str = "") -> None:
     for ending, labels, values in FILES:
+        if steps and not ending:
+            values += LABEL_SHARE.format(steps)
         query = f"""SELECT trace_id, step, dataset, id, sample, label FROM ({labels}) l JOIN traces USING (trace_id)
             WHERE label IS NOT NULL ORDER BY dataset, trace_id, step"""
         if labelled := rows("sql", store, query):
