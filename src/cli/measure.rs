@@ -26,7 +26,7 @@ enum Kind {
     /// Apply a trained verifier, to estimate whether each answer and each step is right
     ///
     /// Gives each trace and step a calibrated probability, and accepts those above a threshold. It needs a
-    /// verifier from `train verifier`, and a store of the same model that was dumped with --keep steps. It
+    /// verifier from `train verifier`, and a store of the same model, with --keep steps to score steps. It
     /// needs no gold answers, and runs no language model. The results are in the table `verdicts`, for
     /// `cotlake sql`; `cotlake table STORE --of verifier` checks them against labels.
     Verifier(Verdicts),

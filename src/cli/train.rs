@@ -58,9 +58,9 @@ enum Kind {
     Orm(Training),
     /// Train a verifier, which estimates whether answers and steps are right without gold answers
     ///
-    /// It fits logistic regressions on the hidden states and other signals of graded stores, which were
-    /// dumped with --keep steps. It needs about ten right and ten wrong traces, and is useful from some
-    /// hundreds. It scores steps only if the stores have labelled steps. Next, run
+    /// It fits logistic regressions on the hidden states and other signals of graded stores. It needs
+    /// about ten right and ten wrong traces, and is useful from some hundreds. It scores steps only if the
+    /// stores have labelled steps, and were dumped with --keep steps. Next, run
     /// `cotlake measure STORE verifier --model DIR` on another store of the same model.
     Verifier(Verifier),
     /// Train and save `combined`, a score that combines the other scores with the hidden states

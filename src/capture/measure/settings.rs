@@ -94,7 +94,8 @@ impl Target {
 /// The settings of `measure answers`.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Answers {
-    /// Which answer's probability is measured
+    /// Which answer's probability is measured. With `own`, the default name of the run ends in -own, by which
+    /// the score info_contrast finds it
     #[arg(long, value_enum, default_value_t)]
     pub target: Target,
     #[command(flatten)]

@@ -32,7 +32,7 @@ pub struct SweepSettings {
     /// varies far less than the score's other terms, so use a wide range [default: 0:100:0.1]
     #[arg(long, value_name = "FROM:TO:STEP", allow_hyphen_values = true)]
     gamma: Option<Grid>,
-    /// The scoring method to sweep: one that the store has, a variant of kinetics from `ablations`, or a .sql
+    /// The scoring method to sweep: one that the store has, one of `ablations` or `peers`, or a .sql
     /// file, which is added to the store [default: kinetics]
     #[arg(long, value_name = "NAME|FILE")]
     method: Option<String>,
