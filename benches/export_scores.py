@@ -13,8 +13,8 @@ Below docs/results it writes each of these files that has rows:
 | NAME-commitment.csv | a step that the lens read | a committed model |
 
 A higher score predicts a true label. A verifier's column `METHOD accepted` is 1 where its threshold accepts.
-A trace's `tokens` are its response's, and its `label_share` is the share of its reasoning in the steps for which the SQL
-condition STEPS holds, such as "text LIKE '%Wait%'".
+A trace's `tokens` are its response's, and its `label_share` is the share of its reasoning in the steps for which the
+SQL condition STEPS holds, such as "text LIKE '%Wait%'".
 """
 
 import csv
