@@ -103,6 +103,7 @@ pub fn table(
         Column::value("unfamiliar", "unfamiliar"),
     ];
     let mut table = options.table(COLUMNS, [Layout::new(cohort::TITLE, shown)]);
+    let mut cohorts = Vec::new();
     for named @ NamedStore { name, store } in stores {
         let mut runs = store.runs()?;
         runs.retain(|run| {
@@ -112,6 +113,7 @@ pub fn table(
         let verdicts = catalog.rows(VERDICTS)?;
         for cohort in named.cohorts(&catalog, options, &[])? {
             add(&mut table, &cohort, &runs, &verdicts, options);
+            cohorts.push(cohort);
         }
         for run in &runs {
             let datasets = Vec::<String>::deserialize(&run.settings["fitted on"]).unwrap_or_default();
@@ -124,7 +126,7 @@ pub fn table(
         !table.rows.is_empty(),
         "the stores have no verdicts; add them with `cotlake train verifier` or `cotlake measure STORE verifier`"
     );
-    table.note("No question is scored by what was fitted on it. The share of the wrong that are accepted should not exceed the stated error rate.");
-    table.notes.extend(options.bootstrap.note());
+    table.note("No question is scored by what was fitted on it. On average, the share of the wrong that are accepted should not exceed the stated error rate.");
+    table.notes.extend(options.bootstrap.note().into_iter().chain(cohort::foreign_traces_note(&cohorts)));
     table.finish()
 }

@@ -65,6 +65,7 @@ fn a_verifier_is_calibrated_and_keeps_its_error_rate_on_a_store_with_no_labels()
         assert_close(&row["wrong_accepted"], &counted["share"], 1e-12);
     }
     assert!(table[0]["unfamiliar"].as_f64() < Some(0.1));
+    assert!(lab.ok("table labelled --of verifier").contains("† The model read responses"));
     for (command, unit) in [("table labelled", 0), ("table labelled --of steps", 1)] {
         let row = line(&lab.rows(command), "verifier");
         assert_close(&row["auroc"], &table[unit]["auroc"], 1e-12);
