@@ -41,6 +41,20 @@ fn is_closed_pipe(error: &Error) -> bool {
     error.chain().count() == 1 && kind == Some(ErrorKind::BrokenPipe)
 }
 
+/// The words of a command line. A query of `sql` that opens with a `--` comment would pass for a flag, so it gets a
+/// space before it. Clap's `allow_hyphen_values` would take a mistyped flag for the query.
+fn words(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Vec<OsString> {
+    let mut words = Vec::from_iter(arguments.into_iter().map(Into::into));
+    if words.get(1).is_some_and(|command| command == "sql") {
+        for word in &mut words {
+            if let Some(query) = word.to_str().filter(|text| text.starts_with("--") && text.contains('\n')) {
+                *word = format!(" {query}").into();
+            }
+        }
+    }
+    words
+}
+
 /// Runs one command line, whose first word is the program's name.
 ///
 /// Results go to standard output, and progress and errors to standard error. The exit code is 0 on success, 1
@@ -49,7 +63,7 @@ fn is_closed_pipe(error: &Error) -> bool {
 /// This function installs a panic hook and signal handlers. A program that has its own should call the
 /// `cotlake-*` crates instead.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
-    let matches = definition().try_get_matches_from(arguments.into_iter().map(Into::into));
+    let matches = definition().try_get_matches_from(words(arguments));
     let command = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli.command,
         Err(error) => {

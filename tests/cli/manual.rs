@@ -28,13 +28,15 @@ fn its_sql_runs() {
     let mut blocks = 0;
     for (_, page) in pages() {
         for block in page.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
-            lab.write("q.sql", block);
             let store = if block.contains("ebrm_") { "e" } else { "s" };
-            assert!(!lab.rows(&format!("sql {store} q.sql")).is_empty(), "{block}");
+            assert!(!lab.sql(store, block).is_empty(), "{block}");
             blocks += 1;
         }
     }
     assert!(blocks > 0);
+    // Those that begin with a comment look like flags, and a mistyped flag must not pass for one.
+    let mistyped = lab.command("sql s --fromat csv").output().unwrap();
+    assert!(String::from_utf8(mistyped.stderr).unwrap().contains("a similar argument exists: '--format'"));
 }
 
 #[test]
